@@ -1,0 +1,75 @@
+"""Darknet's cfg-driven network engine on PyTorch.
+
+The names in `__all__` are the public interface; the modules that hold them are private. They load on first use, so
+importing the package loads neither torch nor cv2.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from darknet.errors import DarknetError, DarknetWarning
+
+if TYPE_CHECKING:
+    from darknet.engine import Engine
+    from darknet.formats.cfg import Section, SectionList, read_cfg
+    from darknet.formats.options import option
+    from darknet.infer.classifier import Classifier
+    from darknet.infer.detector import Detections, Detector
+    from darknet.layers.base import Context, Layer, LayerOptions
+    from darknet.layers.registry import register_layer
+    from darknet.network import Network
+    from darknet.parse_network_cfg import parse_network_cfg
+    from darknet.shape import Shape
+    from darknet.update.rule import UpdateArgs
+
+__version__ = "0.1.0"
+__all__ = [
+    "Classifier",
+    "Context",
+    "DarknetError",
+    "DarknetWarning",
+    "Detections",
+    "Detector",
+    "Engine",
+    "Layer",
+    "LayerOptions",
+    "Network",
+    "Section",
+    "SectionList",
+    "Shape",
+    "UpdateArgs",
+    "option",
+    "parse_network_cfg",
+    "read_cfg",
+    "register_layer",
+]
+
+_HOMES = {
+    "Classifier": "infer.classifier",
+    "Context": "layers.base",
+    "Detections": "infer.detector",
+    "Detector": "infer.detector",
+    "Engine": "engine",
+    "Layer": "layers.base",
+    "LayerOptions": "layers.base",
+    "Network": "network",
+    "Section": "formats.cfg",
+    "SectionList": "formats.cfg",
+    "Shape": "shape",
+    "UpdateArgs": "update.rule",
+    "option": "formats.options",
+    "read_cfg": "formats.cfg",
+    "register_layer": "layers.registry",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "parse_network_cfg":  # a callable module
+        return import_module("darknet.parse_network_cfg")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'darknet' has no attribute {name!r}")
+    return getattr(import_module(f"darknet.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *globals()})

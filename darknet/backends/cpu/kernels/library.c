@@ -1,0 +1,70 @@
+/* The CPU kernels' entry points. This is a plain C library: it knows neither Python nor libtorch. */
+#include "depthwise.h"
+#include "gemm.h"
+#include "pack.h"
+#include "resize.h"
+#include "rows.h"
+#include "suppress.h"
+#include "team.h"
+#include "winograd.h"
+
+static void run_task(Job *job, i64 task) {
+    const Step *s = job->step;
+    if (s->kind == GEMM) return gemm(job, task);
+    if (s->kind == WINOGRAD) return winograd(job, task);
+    if (s->kind == PACK) return pack(job, task);
+    for (i64 row = task * s->block, end = least(row + s->block, s->batch * s->y.h); row < end; row++) {
+        const i64 n = row / s->y.h, oy = row % s->y.h;
+        switch (s->kind) {
+        case DEPTHWISE: depthwise(job, n, oy); break;
+        case ADD: add(job, n, oy); break;
+        case MULTIPLY:
+        case AFFINE: scale(job, n, oy); break;
+        case MAX_POOL: max_pool(job, n, oy); break;
+        case MEAN: mean(job, n); break;
+        case UPSAMPLE: upsample(job, n, oy); break;
+        case INTERLEAVE: interleave(job, n, oy); break;
+        case RESIZE: resize(job, oy); break;
+        }
+    }
+}
+
+i64 dk_lanes(void) { return LANES; }
+i64 dk_rows(void) { return ROWS; }
+i64 dk_step_size(void) { return sizeof(Step); }
+
+/* The best variant that this processor runs: 0 base, 1 AVX2, 2 AVX-512. */
+i64 dk_level(void) {
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return __builtin_cpu_supports("avx512f") ? 2 : 1;
+#endif
+    return 0;
+}
+
+/* Sets the step's count of tasks, and returns the floats of scratch that each thread needs. */
+i64 dk_prepare(Step *s) {
+    switch (s->kind) {
+    case GEMM: return s->tasks = gemm_tasks(s), gemm_scratch(s) + PANEL;
+    case WINOGRAD: return s->tasks = winograd_tasks(s), winograd_scratch(s);
+    case PACK: return s->tasks = pack_panels(s, s->block), 0;
+    default: return s->tasks = parts(s->batch * s->y.h, s->block), round_up(s->x.c, LANES) * (s->kind == MAX_POOL ? s->x.w : 1);
+    }
+}
+
+i64 dk_packed_floats(const Step *s) { return pack_panels(s, s->kind) * panel_floats(s, s->kind); }
+
+i64 dk_run(const Step *steps, i64 count, float *const *bases, float *scratch, i64 scratch_floats, i64 threads, Parallel parallel) {
+    Team team = {steps, count, threads, scratch_floats, bases, scratch, NULL, 0};
+    return run_team(&team, parallel);
+}
+
+void dk_suppress(const float *boxes, const i64 *classes, uint8_t *keep, i64 count, float thresh, float beta) {
+    suppress(boxes, classes, keep, count, thresh, beta);
+}
+
+/* A hash of the words at these addresses. */
+uint64_t dk_fingerprint(const uint32_t *const *addresses, i64 count) {
+    uint64_t hash = 0;
+    for (i64 i = 0; i < count; i++) hash = hash * 0x100000001b3 + *addresses[i];
+    return hash;
+}

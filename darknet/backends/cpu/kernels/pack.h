@@ -1,0 +1,40 @@
+/* Lays a kernel [filter][input channel][tap] out as its convolution reads it, times each filter's scale.
+ * A PACK step is a copy of that convolution's, with the convolution's kind in `block`. A task is one panel. */
+#pragma once
+#include "gemm.h"
+#include "winograd.h"
+
+INLINE i64 pack_width(i64 kind) { return kind == DEPTHWISE ? LANES : PANEL; }
+INLINE i64 pack_panels(const Step *s, i64 kind) { return kind == DEPTHWISE ? parts(s->y.c, LANES) : s->groups * group_panels(s); }
+INLINE i64 panel_floats(const Step *s, i64 kind) {
+    return pack_width(kind) * (kind == WINOGRAD ? point_count(s) * s->x.c : gemm_depth(s));
+}
+
+static void pack(const Job *job, i64 panel) {
+    const Step *s = job->step;
+    const i64 kind = s->block, width = pack_width(kind), inputs = s->x.c / s->groups, taps = s->size * s->size;
+    const i64 filters = kind == DEPTHWISE ? s->y.c : s->y.c / s->groups, per_group = parts(filters, width);
+    const i64 first = panel / per_group * filters + panel % per_group * width;
+    const i64 count = least(width, filters - panel % per_group * width);
+    float *to = job->y + panel * panel_floats(s, kind);
+    for (i64 c = 0; c < inputs; c++) {
+        float own[9][PANEL];
+        for (i64 tap = 0; tap < taps; tap++) {
+            float *row = kind == WINOGRAD ? own[tap] : to + (tap * inputs + c) * width;
+            for (i64 f = 0; f < width; f++) row[f] = f < count ? job->x[((first + f) * inputs + c) * taps + tap] * s->scale[first + f] : 0;
+        }
+        for (i64 f = 0; f < PANEL && kind == WINOGRAD; f += LANES) {
+            const int m = (int)s->tile;
+            vec rows[3][SIDE], g[3], u[SIDE];
+            for (int i = 0; i < 3; i++) {
+                for (int j = 0; j < 3; j++) g[j] = load(own[3 * i + j] + f);
+                transform_kernel(m, g, rows[i]);
+            }
+            for (int j = 0; j < m + 2; j++) {
+                for (int i = 0; i < 3; i++) g[i] = rows[i][j];
+                transform_kernel(m, g, u);
+                for (int i = 0; i < m + 2; i++) store(to + ((j * (m + 2) + i) * inputs + c) * PANEL + f, u[i]);
+            }
+        }
+    }
+}

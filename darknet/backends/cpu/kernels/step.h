@@ -1,0 +1,30 @@
+/* What the plan tells a kernel. The structs and enums are mirrored in ../native.py. */
+#pragma once
+#include "vector.h"
+
+enum { GEMM, WINOGRAD, DEPTHWISE, ADD, MULTIPLY, AFFINE, MAX_POOL, MEAN, UPSAMPLE, INTERLEAVE, RESIZE, PACK };
+
+/* Channels-last pixels, `pitch` floats apart, so that a view may be some of a wider buffer's channels. */
+typedef struct {
+    i64 base, offset; /* which of a run's buffers (-1 for none), and where in it */
+    i64 h, w, c, pitch;
+} View;
+
+typedef struct {
+    i64 kind, batch;
+    View x, y, other; /* input, output, and a second input */
+    i64 size, stride_y, stride_x, pad, dilation, groups;
+    i64 activation, final; /* y = final(activation(result) + other) */
+    i64 tile;              /* Winograd: the side of an output tile */
+    i64 block, span;       /* a task is `block` pixels, tiles or rows, by `span` panels of output channels */
+    i64 tasks;
+    const float *weights, *scale, *bias;
+} Step;
+
+/* One thread's view of the running step. */
+typedef struct {
+    const Step *step;
+    const float *x, *other;
+    float *y, *scratch;
+    i64 prepared; /* the block whose gathered input is in the scratch, or -1 */
+} Job;

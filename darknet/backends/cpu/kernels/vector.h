@@ -1,0 +1,67 @@
+/* One vector type for every instruction set, through the compiler's vector extensions.
+ *
+ * Loads may read up to a vector past the last channel. Every buffer has that much slack, and lanes never mix, so the
+ * extra ones are simply not stored. */
+#pragma once
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__SSE2__)
+#include <immintrin.h>
+#endif
+
+/* LANES floats per vector. A register tile is ROWS x PANEL, and must leave three registers free. */
+#if defined(__AVX512F__)
+enum { LANES = 16, ROWS = 12 };
+#elif defined(__AVX2__)
+enum { LANES = 8, ROWS = 6 };
+#elif defined(__aarch64__)
+enum { LANES = 4, ROWS = 12 };
+#else
+enum { LANES = 4, ROWS = 6 };
+#endif
+enum { PANEL = 2 * LANES, LINE = 16 /* floats in a cache line */ };
+
+#define INLINE static inline __attribute__((always_inline))
+#define OUTLINE static __attribute__((noinline))
+#define UNROLL _Pragma("GCC unroll 32")
+
+typedef int64_t i64;
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+typedef float loose_vec __attribute__((vector_size(4 * LANES), aligned(4)));
+
+INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
+INLINE i64 most(i64 a, i64 b) { return a > b ? a : b; }
+INLINE i64 parts(i64 n, i64 size) { return (n + size - 1) / size; }
+INLINE i64 round_up(i64 n, i64 size) { return parts(n, size) * size; }
+INLINE int inside(i64 i, i64 n) { return (uint64_t)i < (uint64_t)n; }
+
+INLINE vec splat(float x) { return x - (vec){0}; }
+INLINE vec load(const float *p) { return *(const loose_vec *)p; }
+INLINE void store(float *p, vec v) { *(loose_vec *)p = v; }
+INLINE vec choose(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
+
+/* Stores the first `count` lanes, or all if there are more. */
+INLINE void store_some(float *p, vec v, i64 count) {
+    if (count >= LANES) return store(p, v);
+#if defined(__AVX512F__)
+    _mm512_mask_storeu_ps(p, (__mmask16)((1u << count) - 1), v);
+#else /* AVX2's masked store is very slow on AMD */
+    const float *lanes = (const float *)&v;
+    UNROLL for (int n = LANES / 2; n; n /= 2)
+        if (count & n) memcpy(p, lanes, 4 * n), p += n, lanes += n;
+#endif
+}
+
+/* A NaN in b comes through. */
+INLINE vec higher(vec a, vec b) {
+#if defined(__AVX512F__)
+    return _mm512_max_ps(a, b);
+#elif defined(__AVX2__)
+    return _mm256_max_ps(a, b);
+#else
+    return choose(a > b, a, b);
+#endif
+}
+INLINE vec clamp(vec x, float low, float high) { return -higher(splat(-high), -higher(splat(low), x)); }

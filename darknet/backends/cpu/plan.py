@@ -1,0 +1,163 @@
+"""Compiles a graph into steps for the C kernels, and runs them: in one native call, unless a layer needs torch."""
+
+import ctypes
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from darknet.backends.cpu.memory import PLANES, Layout, separate_outputs
+from darknet.backends.cpu.native import ACTIVATION_CODES, NO_VIEW, SLACK, Kernels, Kind, Step, View, new_floats
+from darknet.backends.cpu.schedule import choose_method, cut_into_tasks
+from darknet.backends.torch_plan import evaluate
+from darknet.graph import ir
+
+Floats = NDArray[np.float32]
+Packed = dict[tuple[int, int, int, int], Floats]  # by layer, position in it, method and tile; shared between plans
+
+
+def _floats(tensor: Tensor | None, count: int, default: float) -> Floats:
+    array = new_floats(count)
+    array[:] = default
+    if tensor is not None:
+        array[:count] = tensor.numpy()
+    return array
+
+
+def _runs_in_torch(node: ir.Node) -> bool:
+    return isinstance(node.op, ir.Call) or (isinstance(node.op, ir.Activate) and node.op.name not in ACTIVATION_CODES)
+
+
+@dataclass(frozen=True)
+class _Workspace:
+    """The memory of one run at a time."""
+
+    arena: Tensor
+    staging: Tensor  # the input, channels last
+    scratch: Tensor
+
+
+class CpuPlan:
+    def __init__(self, graph: ir.Graph, batch: int, threads: int, kernels: Kernels, packed: Packed) -> None:
+        separate_outputs(graph)
+        self.graph, self._batch, self._threads, self._kernels, self._packed = graph, batch, threads, kernels, packed
+        self._layout = Layout(graph, batch)
+        self._constants: list[Floats] = []  # what the steps point at
+        self._idle: list[_Workspace] = []
+        self._convs_in_layer: dict[int, int] = {}
+        whole = self._layout.view(graph.input)
+        steps = [Step(kind=Kind.INTERLEAVE, batch=batch, x=View(base=PLANES), y=whole, other=NO_VIEW)]
+        self.sources = [graph.input]  # each step's node
+        self._pauses: list[tuple[int, ir.Node]] = []  # the nodes that torch runs, each before that step
+        for node in graph.nodes:
+            if _runs_in_torch(node):
+                self._pauses.append((len(steps), node))
+            else:
+                steps += self._steps(node)
+                self.sources += [node] * (len(steps) - len(self.sources))
+        for step in steps:
+            cut_into_tasks(step, kernels, threads)
+        self._scratch_floats = max(map(kernels.prepare, steps))
+        self.steps = (Step * len(steps))(*steps)
+
+    def _steps(self, node: ir.Node) -> Iterator[Step]:
+        op, y = node.op, self._layout.view(node)
+        views = [self._layout.view(source) for source in node.inputs]
+        if isinstance(op, ir.Input | ir.Slice):
+            return
+        if isinstance(op, ir.Concat):
+            for x in views:
+                if (x.base, x.offset) != (y.base, y.offset):
+                    yield Step(Kind.ADD, self._batch, x, View(y.base, y.offset, y.h, y.w, x.c, y.pitch), NO_VIEW)
+                y.offset += x.c
+            return
+        step = Step(Kind.ADD, self._batch, views[0], y, views[1] if len(views) > 1 else NO_VIEW)
+        match op:
+            case ir.Conv():
+                self._fill_conv(step, op, node.layer)
+            case ir.Affine():
+                step.kind, step.scale, step.bias = Kind.AFFINE, self._keep(op.scale, y.c, 1), self._keep(op.bias, y.c, 0)
+            case ir.Activate():
+                step.activation = ACTIVATION_CODES[op.name]
+            case ir.Multiply():
+                step.kind = Kind.MULTIPLY
+            case ir.MaxPool():
+                step.kind, step.size, step.pad = Kind.MAX_POOL, op.size, op.padding // 2
+                step.stride_y, step.stride_x = op.stride
+            case ir.Mean():
+                step.kind = Kind.MEAN
+            case ir.Upsample():
+                step.kind, step.size = Kind.UPSAMPLE, op.factor
+        yield step
+
+    def _keep(self, tensor: Tensor | None, count: int, default: float) -> int:
+        self._constants.append(_floats(tensor, count, default))
+        return self._constants[-1].ctypes.data
+
+    def _fill_conv(self, step: Step, op: ir.Conv, layer: int) -> None:
+        step.size, step.pad, step.dilation, step.groups = op.kernel.shape[2], op.padding, op.dilation, op.groups
+        step.stride_y, step.stride_x = op.stride
+        step.activation, step.final = ACTIVATION_CODES[op.activation], ACTIVATION_CODES[op.final]
+        choose_method(step, self._kernels)
+        self._convs_in_layer[layer] = self._convs_in_layer.get(layer, 0) + 1
+        key = (layer, self._convs_in_layer[layer], step.kind, step.tile)
+        if key not in self._packed:
+            self._packed[key] = self._pack(step, op)
+        self._constants.append(self._packed[key])
+        step.weights, step.bias = self._packed[key].ctypes.data, self._keep(op.bias, step.y.c, 0)
+
+    def _pack(self, conv: Step, op: ir.Conv) -> Floats:
+        packed, kernel = new_floats(self._kernels.packed_floats(conv)), op.kernel.contiguous()
+        step, scale = Step.from_buffer_copy(conv), _floats(op.scale, conv.y.c, 1)
+        step.kind, step.block, step.scale, step.other = Kind.PACK, conv.kind, scale.ctypes.data, NO_VIEW
+        step.x.base, step.x.offset, step.y.base, step.y.offset = 0, 0, 1, 0
+        self._kernels.run_alone(step, kernel.data_ptr(), packed.ctypes.data)
+        return packed
+
+    def _new_workspace(self) -> _Workspace:
+        sizes = self._layout.arena_floats, self._batch * self.graph.input.shape.size, self._scratch_floats * self._threads
+        with torch.inference_mode(False):
+            return _Workspace(*(torch.from_numpy(new_floats(size)) for size in sizes))
+
+    def _tensor(self, node: ir.Node, buffers: list[Tensor]) -> Tensor:
+        view, shape = self._layout.view(node), node.shape
+        buffer = buffers[view.base]
+        strides = (view.h * view.w * view.pitch, 1, view.w * view.pitch, view.pitch)
+        dims = (self._batch, *shape.dims)
+        return buffer.as_strided(dims, strides[: len(dims)], buffer.storage_offset() + view.offset)
+
+    def buffers_for(self, x: Tensor, workspace: _Workspace) -> tuple[list[Tensor], int]:
+        """A run's buffers, and its first step: an input that is channels-last and has slack is read where it lies."""
+        spare = x.untyped_storage().nbytes() // 4 - x.storage_offset() - x.numel()
+        ready = spare >= SLACK and x.dim() == 4 and x.is_contiguous(memory_format=torch.channels_last)
+        sizes = (self._batch * node.shape.size + SLACK for node in self.graph.outputs)
+        outputs = [torch.empty(size, dtype=torch.float32, device="cpu") for size in sizes]
+        inputs = [x, x] if ready else [x.contiguous(), workspace.staging]
+        return [workspace.arena, *inputs, *outputs], int(ready)
+
+    def run_steps(self, start: int, stop: int, buffers: list[Tensor], workspace: _Workspace) -> None:
+        if start < stop:
+            first, bases = ctypes.addressof(self.steps) + start * ctypes.sizeof(Step), [b.data_ptr() for b in buffers]
+            self._kernels.run(first, stop - start, bases, workspace.scratch.data_ptr(), self._scratch_floats, self._threads)
+
+    def __call__(self, x: Tensor) -> list[Tensor]:
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = self._new_workspace()
+        try:
+            buffers, start = self.buffers_for(x, workspace)
+            for stop, node in self._pauses:
+                self.run_steps(start, stop, buffers, workspace)
+                # Copies, since a layer may work in place or keep what it is given.
+                inputs = [self._tensor(s, buffers).clone(memory_format=torch.contiguous_format) for s in node.inputs]
+                target = self._tensor(node, buffers)
+                target.copy_(evaluate(node, inputs).reshape(target.shape))
+                start = stop
+            self.run_steps(start, len(self.steps), buffers, workspace)
+        finally:
+            self._idle.append(workspace)
+        return [self._tensor(node, buffers) for node in self.graph.outputs]

@@ -1,0 +1,104 @@
+"""The fast inference path."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from darknet.backends.cpu.native import Kernels, active_kernels
+from darknet.backends.cpu.plan import CpuPlan
+from darknet.backends.cuda_plan import CudaPlan
+from darknet.backends.torch_plan import TorchPlan
+from darknet.backends.watch import Watch
+from darknet.errors import DarknetError
+from darknet.graph.ir import Call
+from darknet.graph.passes import optimise
+from darknet.network import Network, size_of
+from darknet.shape import Shape
+
+_PLANS_KEPT = 8
+_HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+
+Plan = Callable[[Tensor], list[Tensor]]
+
+
+class Engine:
+    """Runs a network as `net.eval()` would, on the C kernels (CPU) or through torch (CUDA).
+
+    It follows the network: new weights or another device take effect at the next call. Several threads may call it.
+    `half` is "fp16" (or True) or "bf16", for CUDA; inputs and results stay float32.
+    """
+
+    def __init__(self, net: Network, *, half: bool | str = False) -> None:
+        if not isinstance(net, Network):
+            raise DarknetError(f"an Engine takes a network from parse_network_cfg, not {type(net).__name__}")
+        self.net, self._half = net, "fp16" if half is True else half or None
+        if self._half and self._half not in _HALVES:
+            raise DarknetError(f"half must be {' or '.join(_HALVES)}, not {half}")
+        self._lock = threading.Lock()
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Take up the weights anew. This is needed only after a write through `.data` that the Engine cannot see."""
+        like = next((tensor for tensor in self.net._tensors() if tensor.is_floating_point()), None)
+        self.device, self._dtype = self.net._device, torch.float32 if like is None else like.dtype
+        if self._half and self.device.type == "cpu":
+            raise DarknetError("half precision needs a CUDA device; on the CPU float32 is faster")
+        native = self.device.type == "cpu" and self._dtype == torch.float32
+        self._kernels: Kernels | None = active_kernels() if native else None
+        self._plans: dict[tuple[torch.Size, int], Plan] = {}
+        self._prepared: dict[Any, Any] = {}  # packed or folded weights
+        self._watch = Watch(self.net)
+
+    @property
+    def backend(self) -> str:
+        """What runs the network, in words."""
+        if self._kernels:
+            return f"C kernels ({self._kernels.name}), {torch.get_num_threads()} threads"
+        return f"torch on {self.device}" + (f", {self._half}" if self._half else "")
+
+    def _build(self, dims: torch.Size, threads: int) -> Plan:
+        graph = optimise(self.net._lower(Shape(*dims[1:])))
+        if self._kernels:
+            return CpuPlan(graph, dims[0], threads, self._kernels, self._prepared)
+        plan = TorchPlan(graph, _HALVES[self._half] if self._half else self._dtype, self._prepared)
+        capturable = self.device.type == "cuda" and not any(isinstance(node.op, Call) for node in graph.nodes)
+        return CudaPlan(plan) if capturable else plan
+
+    def _plan(self, dims: torch.Size) -> Plan:
+        key = dims, torch.get_num_threads()
+        with self._lock:
+            if self._watch.changed():
+                self.refresh()
+            plan = self._plans[key] = self._plans.pop(key, None) or self._build(*key)  # the newest comes last
+            if len(self._plans) > _PLANS_KEPT:
+                del self._plans[next(iter(self._plans))]
+            return plan
+
+    def _run(self, x: Tensor) -> list[Tensor]:
+        plan = self._plan(x.shape)
+        return plan(x.to(self.device, self._dtype))
+
+    @torch.no_grad()
+    def heads(self, x: Tensor) -> list[Tensor]:
+        """The inputs of the detection layers, in order, each (batch, c, h, w)."""
+        if not self.net._head_indices:
+            return []
+        return [y if y.dim() == 4 else y[:, :, None, None] for y in self._run(self.net._checked(x))]
+
+    @torch.no_grad()
+    def __call__(self, x: Tensor) -> Tensor:
+        x, heads = self.net._checked(x), self.net._heads
+        outputs = self._run(x)
+        if not heads:
+            return self.net._result(outputs[0])
+        return self.net._decode([head.forward(y) for head, y in zip(heads, outputs, strict=True)], size_of(x))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.net, self._half)
+
+
+def _restore(net: Network, half: str | None) -> Engine:
+    return Engine(net, half=half or False)

@@ -1,0 +1,48 @@
+"""The errors and warnings that a user's input can cause."""
+
+import difflib
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+
+PathLike = str | os.PathLike[str]
+
+
+class DarknetError(Exception):
+    """Bad input. The message reads `file:line: cause; fix`, as far as each part is known."""
+
+    def __init__(self, message: str, path: PathLike | None = None, line: int | None = None) -> None:
+        super().__init__(locate(message, path, line))
+        self.path = path
+        self.line = line
+
+
+class ShapeError(DarknetError):
+    """A layer cannot take the shapes it is given. The network adds the layer's place in the cfg."""
+
+
+class DarknetWarning(UserWarning):
+    """Input that was accepted, but perhaps not as its author meant it."""
+
+
+def locate(message: str, path: PathLike | None, line: int | None = None) -> str:
+    if path is None:
+        return message
+    return f"{os.fspath(path)}:{line}: {message}" if line else f"{os.fspath(path)}: {message}"
+
+
+def warn(message: str, path: PathLike | None = None, line: int | None = None) -> None:
+    warnings.warn(locate(message, path, line), DarknetWarning, stacklevel=2)
+
+
+def warn_once_for(summary: str, cases: Sequence[str], shown: int = 5) -> None:
+    """One warning for many like cases: their count and the first few."""
+    if cases:
+        more = f"\n  ... and {len(cases) - shown} more" if len(cases) > shown else ""
+        warn(f"{summary} ({len(cases)}):" + "".join(f"\n  {case}" for case in cases[:shown]) + more)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """`; did you mean X?` if a known word is close, else nothing."""
+    close = difflib.get_close_matches(word, list(known), n=1, cutoff=0.7)
+    return f"; did you mean {close[0]}?" if close else ""

@@ -1,0 +1,175 @@
+"""A cfg file as a doubly linked list of sections, which can be edited and written back with its comments."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pyparsing as pp
+
+from darknet.errors import DarknetError, PathLike, warn
+from darknet.formats.files import read_lines, write_text
+from darknet.formats.stock import find_cfg
+
+
+@cache
+def _line_grammar() -> pp.ParserElement:
+    comment = pp.Regex(r"(?:[#;]|//).*")
+    header = pp.Suppress("[") + pp.Regex(r"[^\[\]=]+")("type") + pp.Suppress("]")
+    value = pp.Regex(r"(?:(?!\s//|(?<=\d)//)[^#;])*")
+    option = pp.Regex(r"(?!//)[^\[=#;][^=#;]*")("key") + pp.Suppress("=") + value("value")
+    return (pp.Opt(option | header) + pp.Opt(comment)).parse_with_tabs()
+
+
+@dataclass(frozen=True)
+class _Line:
+    text: str
+    number: int
+    key: str | None = None  # None for comments, blank lines and repeats of a key
+    value: str = ""
+
+
+class Section:
+    """One `[type]` and its options. The type and the keys are in lower case; the values are text."""
+
+    def __init__(self, type: str, options: dict[str, str] | None = None, line: int = 0, path: str = "<cfg>") -> None:
+        self.type = type
+        self.options = dict(options or {})
+        self.line = line
+        self.path = path
+        self.next: Section | None = None
+        self.prev: Section | None = None
+        self._header = _Line("", line)
+        self._body: list[_Line] = []
+
+    def line_of(self, key: str | None) -> int:
+        """The line of a key, or the section's own if the file does not have the key."""
+        return next((line.number for line in self._body if key and line.key == key), self.line)
+
+    def _lines(self) -> list[str]:
+        lines = [self._header.text if self._header.value == self.type else f"[{self.type}]"]
+        end = 1  # new keys go after the last old one, ahead of the comments that introduce the next section
+        for line in self._body:
+            if line.key is None:
+                lines.append(line.text)
+            elif line.key in self.options:
+                key, _, rest = line.text.partition("=")
+                lines.append(f"{key}={rest.replace(line.value, str(self.options[line.key]), 1)}")
+                end = len(lines)
+        written = {line.key for line in self._body}
+        lines[end:end] = [f"{key}={value}" for key, value in self.options.items() if key not in written]
+        return lines if self._header.text else [*lines, ""]
+
+    def __repr__(self) -> str:
+        return f"Section({self.type!r}, {self.options!r}, line={self.line})"
+
+
+class SectionList:
+    """The sections of a cfg, from `front` to `back`. `str()` gives the file's text."""
+
+    def __init__(self, path: str = "<cfg>") -> None:
+        self.path = path
+        self.front: Section | None = None
+        self.back: Section | None = None
+        self.size = 0
+        self._preamble: list[_Line] = []
+
+    def insert_after(self, place: Section | None, section: Section) -> None:
+        """Link `section` in after `place`, or at the front if that is None."""
+        section.prev, section.next = place, place.next if place else self.front
+        self._link(section.prev, section)
+        self._link(section, section.next)
+        self.size += 1
+
+    def append(self, section: Section) -> None:
+        self.insert_after(self.back, section)
+
+    def remove(self, section: Section) -> None:
+        self._link(section.prev, section.next)
+        section.prev = section.next = None
+        self.size -= 1
+
+    def _link(self, first: Section | None, second: Section | None) -> None:
+        if first:
+            first.next = second
+        else:
+            self.front = second
+        if second:
+            second.prev = first
+        else:
+            self.back = first
+
+    def write(self, path: PathLike) -> None:
+        write_text(path, str(self))
+
+    def __iter__(self) -> Iterator[Section]:
+        section = self.front
+        while section:
+            following = section.next
+            yield section
+            section = following
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __str__(self) -> str:
+        lines = [line.text for line in self._preamble] + [line for section in self for line in section._lines()]
+        return "".join(f"{line}\n" for line in lines)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Copying node by node would recurse once per section.
+        return _parse, (str(self).split("\n")[:-1], self.path, True)
+
+
+def _parse(lines: list[str], path: str, quiet: bool = False) -> SectionList:
+    sections = SectionList(path)
+    parsed: dict[str, dict[str, str] | None] = {}  # most lines of a cfg are repeats
+    for number, text in enumerate(lines, 1):
+        if text not in parsed:
+            try:
+                parsed[text] = _line_grammar().parse_string(text.strip(), parse_all=True).as_dict()
+            except pp.ParseException:
+                parsed[text] = None
+        parts, section, line = parsed[text], sections.back, _Line(text, number)
+        if parts is None:
+            _judge_stray(text.strip(), path, number, section is not None, quiet)
+        elif "type" in parts:
+            section = Section("".join(parts["type"].split()).lower(), line=number, path=path)
+            section._header = _Line(text, number, value=section.type)
+            sections.append(section)
+            continue
+        elif "key" in parts:
+            key, value = "".join(parts["key"].split()).lower(), parts.get("value", "").strip()
+            if section is None:
+                raise DarknetError(f"{key}= comes before any section; a cfg starts with [net]", path, number)
+            if key not in section.options:
+                section.options[key] = value
+                line = _Line(text, number, key, value)
+            elif not quiet:
+                first = f"{key}={section.options[key]} on line {section.line_of(key)}"
+                warn(f"[{section.type}] repeats {key}; as in Darknet the first counts, {first}", path, number)
+        (section._body if section else sections._preamble).append(line)
+    return sections
+
+
+def _judge_stray(text: str, path: str, number: int, in_section: bool, quiet: bool) -> None:
+    """Darknet skips what it cannot parse. That is harmless for prose, but not for a broken header or option."""
+    shown = repr(text[:60])
+    if text.startswith("<") and not in_section:
+        raise DarknetError("this is a web page, not a cfg; download the raw file", path, number)
+    if text.startswith("[") or re.fullmatch(r"\w+\]", text):
+        raise DarknetError(f"{shown} is not a section header; write [name] on a line of its own", path, number)
+    if re.match(r"\w+(\s*:\s*\S+$|\s+[-.\d]+$)|[-.\d,][-.\d,\s]*$|=", text):
+        raise DarknetError(f"cannot read {shown}; write key=value on one line", path, number)
+    if not quiet:
+        warn(f"skipped {shown}, which is not key=value; start a comment with #", path, number)
+
+
+def read_cfg(path: PathLike) -> SectionList:
+    """Read a cfg file, or the stock network of that name."""
+    file = find_cfg(Path(path))
+    return _parse(read_lines(file, "cfg file"), str(file))

@@ -1,0 +1,1 @@
+"""The small graph that layers lower to, and the passes over it. Backends see nothing else."""

@@ -1,0 +1,25 @@
+from torch import Tensor
+
+from darknet.graph.ir import Graph, Node
+from darknet.layers.affine import Affine
+from darknet.layers.base import Context, Layer, LayerOptions
+from darknet.layers.registry import register_layer
+
+
+@register_layer("batchnorm")
+class BatchNorm(Layer):
+    """Batch normalisation on its own."""
+
+    def __init__(self, opt: LayerOptions, ctx: Context) -> None:
+        super().__init__(opt, ctx)
+        self.affine = Affine(ctx.shape.c, True, ctx.dialect, ctx.dialect.bn_momentum)
+        self.affine.biases.requires_grad_(ctx.dialect.batchnorm_stores_bias)  # a bias that is not saved must stay 0
+
+    def stored(self) -> list[Tensor]:
+        return [self.affine.biases] * self.dialect.batchnorm_stores_bias + self.affine.statistics()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.affine(x)
+
+    def lower(self, g: Graph, *inputs: Node) -> Node:
+        return self.affine.lower(g, inputs[0])

@@ -1,0 +1,21 @@
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from darknet.dialect import AB
+from darknet.layers.maxpool import Pool, PoolOptions
+from darknet.layers.registry import register_layer
+from darknet.ops.windows import pad_for_windows
+
+
+@register_layer("local_avgpool", "local_avg", only=AB)
+class LocalAvgPool(Pool):
+    """The mean of each window, over the positions inside the picture."""
+
+    Options = PoolOptions
+
+    def _pool(self, x: Tensor) -> Tensor:
+        return F.avg_pool2d(pad_for_windows(x, self.size, self.stride, self.padding, 0), self.size, self.stride)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._pool(x) / self._pool(torch.ones_like(x[:1, :1]))

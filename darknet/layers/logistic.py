@@ -1,0 +1,22 @@
+import torch
+from torch import Tensor
+
+from darknet.dialect import PJ
+from darknet.graph.ir import Graph, Node
+from darknet.layers.loss_layer import LossLayer, Target
+from darknet.layers.registry import register_layer
+
+
+@register_layer("logistic", only=PJ)
+class Logistic(LossLayer):
+    """The logistic function, with binary cross-entropy as its loss."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.sigmoid()
+
+    def lower(self, g: Graph, *inputs: Node) -> Node:
+        return g.activate(inputs[0], "logistic")
+
+    def loss(self, y: Tensor, target: Target) -> tuple[Tensor, Tensor]:
+        truth, tiny = self._dense_truth(y, target), torch.finfo(y.dtype).tiny
+        return truth - y, -(truth * y.clamp_min(tiny).log() + (1 - truth) * (1 - y).clamp_min(tiny).log()).sum()

@@ -1,0 +1,42 @@
+"""Layers that compare their output with a truth."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from darknet.errors import DarknetError
+from darknet.layers.base import Layer
+
+
+@dataclass(frozen=True)
+class Target:
+    truth: Tensor
+    size: tuple[int, int]  # the input's width and height
+    seen: int  # training rows so far, this mini-batch included
+
+
+class LossLayer(Layer):
+    """Darknet's losses give a delta directly, and it is not the gradient of the cost that they report."""
+
+    _delta: Tensor | None = None
+
+    def loss(self, y: Tensor, target: Target) -> tuple[Tensor, Tensor]:
+        """From the layer's output, the delta of its input and the cost, summed over the mini-batch."""
+        raise NotImplementedError
+
+    def measure(self, y: Tensor, target: Target) -> Tensor:
+        """The cost. The delta is kept for `backward`."""
+        self._delta, cost = self.loss(y.detach(), target)
+        return cost
+
+    def backward(self, delta: Tensor) -> Tensor:
+        """The layer's own delta plus that from later layers, which passes with no Jacobian, as in the C."""
+        (x,), _ = self._take_tape()
+        own, self._delta = self._delta, None
+        return delta.reshape_as(x) if own is None else own.reshape_as(x) + delta.reshape_as(x)
+
+    def _dense_truth(self, y: Tensor, target: Target) -> Tensor:
+        if target.truth.numel() != y.numel():
+            found = f"{y[0].numel()} truth values for each of {len(y)} rows, not {tuple(target.truth.shape)}"
+            raise DarknetError(f"[{self.kind}] needs {found}", self._path, self.line)
+        return target.truth.reshape_as(y)

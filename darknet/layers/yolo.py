@@ -1,0 +1,66 @@
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from darknet.dialect import AB
+from darknet.formats.options import inert, option
+from darknet.layers.head import Places
+from darknet.layers.registry import register_layer
+from darknet.layers.yolo_head import YoloHead, YoloOptions
+from darknet.ops.boxes import iou_loss_delta
+
+_TRACKING = "tracking is not implemented"
+
+
+@register_layer("yolo")
+class Yolo(YoloHead):
+    """The detection layer of YOLOv3 and later."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Options(YoloOptions):
+        new_coords: bool = option(False, "The input is already logistic, and sizes are (2v)^2 anchors.", only=AB)
+        focal_loss: bool = option(False, "Focal loss for the classes.", only=AB)
+        show_details: bool = option(True, "With an IoU loss, the printed cost counts 1 - IoU, not deltas.", only=AB)
+        embedding_layer: str = inert(_TRACKING, AB)
+        track_history_size: str = inert(_TRACKING, AB, "5")
+        sim_thresh: str = inert(_TRACKING, AB, "0.8")
+        dets_for_track: str = inert(_TRACKING, AB, "1")
+        dets_for_show: str = inert(_TRACKING, AB, "1")
+        track_ciou_norm: str = inert(_TRACKING, AB, "0.01")
+
+    opt: Options
+
+    @property
+    def focal(self) -> bool:
+        return self.opt.focal_loss
+
+    @property
+    def costs_overlap(self) -> bool:
+        return self.opt.show_details and self.opt.iou_loss != "mse"
+
+    def _objectness(self, raw: Tensor) -> Tensor:
+        return raw if self.opt.new_coords else raw.sigmoid()
+
+    def _squash(self, entries: Tensor) -> Tensor:
+        y = self._objectness(entries)
+        return torch.cat([self._stretch(y[..., :2]), entries[..., 2:4], y[..., 4:]], -1)
+
+    def boxes(self, entries: Tensor, places: Places) -> Tensor:
+        growth = (2 * entries[..., 2:4]).square() if self.opt.new_coords else entries[..., 2:4].exp()
+        return torch.cat([(places.cell + entries[..., :2]) / places.grid, growth * places.anchor], -1)
+
+    def _rows(self, entries: Tensor, places: Places) -> Tensor:
+        return torch.cat([self.boxes(entries, places), entries[..., 4:]], -1)
+
+    def box_delta(self, entries: Tensor, places: Places, truth: Tensor, weight: Tensor) -> Tensor:
+        opt, weight = self.opt, weight * self.opt.iou_normalizer
+        if opt.iou_loss == "mse":
+            growth = truth[:, 2:] / places.anchor
+            sizes = growth.sqrt() / 2 if opt.new_coords else growth.log()
+            wanted = torch.cat([truth[:, :2] * places.grid - places.cell, sizes], 1)
+            return weight * (2 - truth[:, 2:3] * truth[:, 3:]) * (wanted - entries[:, :4])
+        delta = iou_loss_delta(opt.iou_loss, self.boxes(entries, places), truth)
+        if not opt.new_coords:
+            delta[:, 2:] *= entries[:, 2:4].exp()
+        return self._limited(weight * delta)

@@ -1,0 +1,19 @@
+"""Pooling with Darknet's uneven padding."""
+
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def pad_for_windows(x: Tensor, size: int, stride: tuple[int, int], padding: int, value: float) -> Tensor:
+    """Pad just as far as windows reach. `padding` is the total; the smaller half goes above and left."""
+    before = padding // 2
+    below, right = (
+        max((n + padding - size) // step * step + size - before - n, 0) for n, step in zip(x.shape[2:], stride, strict=True)
+    )
+    return F.pad(x, (before, right, before, below), value=value) if before or below or right else x
+
+
+def max_pool(x: Tensor, size: int, stride: tuple[int, int], padding: int) -> Tensor:
+    if padding % 2 == 0 and padding <= size:
+        return F.max_pool2d(x, size, stride, padding // 2)
+    return F.max_pool2d(pad_for_windows(x, size, stride, padding, float("-inf")), size, stride)

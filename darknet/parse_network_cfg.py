@@ -1,0 +1,91 @@
+"""Builds a network from a cfg. The module is callable, so that it and its function can share one name."""
+
+import sys
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+
+from darknet.dialect import AB, ALEXEYAB, PJ, PJREDDIE, Dialect, dialect_named
+from darknet.errors import DarknetError, PathLike, ShapeError
+from darknet.formats.cfg import Section, SectionList, read_cfg
+from darknet.formats.net_options import NetOptions, read_net_options
+from darknet.formats.options import Reader, dialect_signs
+from darknet.layers.base import Context, Layer
+from darknet.layers.registry import entry_for
+from darknet.layers.shortcut import UnequalSizesError
+from darknet.network import Network
+from darknet.wiring import explain, shape_after
+
+
+def parse_network_cfg(path: PathLike | SectionList, dialect: str | None = None) -> Network:
+    """The network of a cfg file, a stock name or edited sections, with fresh weights and in training mode.
+
+    `dialect` is "alexeyab" or "pjreddie". Without it the cfg decides, and alexeyab is taken if both would do.
+    """
+    sections = path if isinstance(path, SectionList) else read_cfg(path)
+    if sections.front is None:
+        raise DarknetError("the cfg is empty; it needs a [net] section and at least one layer", sections.path)
+    first, *rest = sections
+    if first.type not in ("net", "network"):
+        raise DarknetError(f"a cfg starts with [net], not [{first.type}]", sections.path, first.line)
+    if not rest:
+        raise DarknetError("[net] is followed by no layer", sections.path, first.line)
+    if dialect is not None:
+        return _build(first, rest, dialect_named(dialect), "as asked")
+    signs = _signs(first, rest)
+    if signs[AB] or signs[PJ]:
+        name = max(signs, key=lambda one: len(signs[one]))
+        return _build(first, rest, dialect_named(name), f"from {signs[name][0]}")
+    try:
+        return _build(first, rest, ALEXEYAB, None)
+    except DarknetError as error:
+        if not isinstance(error.__cause__, UnequalSizesError):
+            raise
+        return _build(first, rest, PJREDDIE, f"from the shortcut between sizes on line {error.line}")
+
+
+def _signs(first: Section, rest: list[Section]) -> dict[str, list[str]]:
+    """What in the cfg only one dialect knows."""
+    found = dialect_signs(NetOptions, first)
+    for section in rest:
+        entry, place = entry_for(section), f"[{section.type}] on line {section.line}"
+        if entry.only:
+            found.append((entry.only, place))
+        if section.type == "rnn" and "hidden" not in section.options:  # alexeyab would give it a state of one value
+            found.append((PJ, f"{place}, which has no hidden="))
+        if section.type == "shortcut" and "," in str(section.options.get("from", "")).strip(", "):
+            found.append((AB, f"{place}, which has several sources"))
+        found += dialect_signs(entry.layer.Options, section)
+    return {name: [text for dialect, text in found if dialect == name] for name in (AB, PJ)}
+
+
+def _build(first: Section, rest: list[Section], dialect: Dialect, reason: str | None) -> Network:
+    reader = Reader(dialect)
+    options = read_net_options(reader, first)
+    layers: list[Layer] = []
+    shapes = {-1: options.shape}
+    start = Context(0, options.shape, layers, dialect, options, first, reader)
+    for index, section in enumerate(rest):
+        entry = entry_for(section)
+        ctx = replace(start, index=index, shape=shapes[index - 1], _section=section)
+        try:
+            layer = entry.layer(reader.read(entry.layer.Options, section), ctx)
+            layer.kind = entry.names[0]
+            layer.out_shape = shapes[index] = shape_after(layer, shapes)
+        except ShapeError as error:
+            raise ctx.error(explain(error, index, layers, shapes)) from error
+        except RuntimeError as error:
+            if "allocate" not in str(error):
+                raise
+            raise ctx.error("is too large for this machine's memory; check its filters or outputs") from None
+        layers.append(layer)
+    reader.flush()
+    return Network(layers, options, dialect, first.path, reason)
+
+
+class _CallableModule(ModuleType):
+    def __call__(self, *args: Any, **kwargs: Any) -> Network:
+        return parse_network_cfg(*args, **kwargs)
+
+
+sys.modules[__name__].__class__ = _CallableModule

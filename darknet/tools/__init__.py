@@ -1,0 +1,1 @@
+"""Operations on a whole network or data set."""

@@ -1,0 +1,1 @@
+"""Darknet's weight update: the learning-rate policies and the step itself."""
