@@ -1,1 +1,9 @@
 """Pictures, data sets and augmentation."""
+
+from darknet.errors import DarknetError
+
+try:
+    import cv2  # noqa: F401
+except ImportError as error:
+    _FIX = "pip uninstall -y opencv-python && pip install opencv-python-headless"
+    raise DarknetError(f"OpenCV does not load ({error}); on a machine without a desktop, run: {_FIX}") from error

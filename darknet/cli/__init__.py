@@ -1,0 +1,104 @@
+"""The `darknet_cli` command. Each subcommand is a module with `add_arguments` and `run`, imported on use."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+import darknet
+from darknet.cli.arguments import Parser
+from darknet.errors import DarknetError, DarknetWarning, suggestion
+
+COMMANDS = {
+    "detector train": "train a detector",
+    "detector test": "find objects in pictures",
+    "detector map": "mean average precision on the `valid` list",
+    "detector valid": "write results for the COCO or VOC evaluator",
+    "detector recall": "class-blind recall on the `valid` list",
+    "detector calc_anchors": "fit anchors to the `train` list",
+    "detect": "`detector test` without a .data file",
+    "classifier train": "train a classifier",
+    "classifier valid": "top-1 and top-k accuracy",
+    "classifier predict": "classify pictures",
+    "classify": "`classifier predict` without a .data file",
+    "rnn train": "train a recurrent network on text",
+    "rnn generate": "sample text",
+    "rnn valid": "perplexity of a text",
+    "info": "the layer table, and which path runs the network",
+    "weights list": "the official pretrained files",
+    "weights get": "download some of them",
+    "partial": "keep the first layers' weights, as a backbone",
+    "average": "the mean of several weights files",
+    "denormalize": "fold batch norm into the weights",
+    "rgbgr": "swap red and blue in the first convolution",
+    "ops": "count floating-point operations",
+    "speed": "time the network",
+}
+_EXAMPLES = """examples:
+  darknet_cli detect yolov4-tiny photo.jpg
+  darknet_cli detector train obj.data yolo-obj.cfg yolov4-tiny.conv.29 -map
+  darknet_cli detector test obj.data yolo-obj.cfg backup/yolo-obj_best.weights photos/ -out result.json
+
+`darknet_cli COMMAND -h` explains a command."""
+
+
+def _overview(group: str = "") -> str:
+    rows = [f"  {name:23}{summary}" for name, summary in COMMANDS.items() if not group or name.split()[0] == group]
+    return "\n".join(["usage: darknet_cli COMMAND [ARGUMENTS] [-flags]", "", "commands:", *rows, "", _EXAMPLES])
+
+
+def _take_word(words: list[str], known: set[str]) -> str | None:
+    """Remove and return the next command word. Flags and their values may stand before it, as in Darknet."""
+    for index, word in enumerate(words):
+        if word in known:
+            return words.pop(index)
+        if not word.startswith("-") and not (index and words[index - 1].startswith("-")):
+            raise DarknetError(f"unknown command {word}{suggestion(word, known) or '; use one of ' + ', '.join(sorted(known))}")
+    return None
+
+
+def _dispatch(words: list[str]) -> int:
+    if words[:1] in (["version"], ["-version"], ["--version"]):
+        print(f"darknet-torch {darknet.__version__}")
+        return 0
+    if words[:1] == ["help"]:
+        words = [*words[1:], "-h"]
+    name = _take_word(words, {command.split()[0] for command in COMMANDS}) or ""
+    if name and name not in COMMANDS:
+        name += " " + (_take_word(words, {c.split()[1] for c in COMMANDS if c.startswith(f"{name} ")}) or "")
+    if name not in COMMANDS:
+        asked = bool({"-h", "-help", "--help"} & set(words))
+        print(_overview(name.strip()), file=sys.stdout if asked else sys.stderr)
+        return 0 if asked else 2
+    module = import_module(f"darknet.cli.{name.replace(' ', '_')}")
+    parser = Parser(name, module.__doc__)
+    module.add_arguments(parser)
+    return module.run(parser.read(words)) or 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # we report unreadable pictures ourselves
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a run
+    with warnings.catch_warnings():
+        shown, plain = set[str](), warnings.formatwarning
+
+        def show(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: object) -> None:
+            text = f"warning: {message}\n" if issubclass(category, DarknetWarning) else plain(message, category, filename, lineno)
+            if text not in shown:
+                shown.add(text)
+                sys.stderr.write(text)
+
+        warnings.simplefilter("always", DarknetWarning)
+        warnings.showwarning = show  # type: ignore[assignment]
+        try:
+            return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        except KeyboardInterrupt:
+            return 130
+        except BrokenPipeError:  # as in `darknet_cli ... | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        except (DarknetError, OSError, MemoryError) as error:
+            print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
+            return 1

@@ -1,0 +1,85 @@
+"""Darknet's one-dash flags, and the flags that several commands share."""
+
+import argparse
+import re
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from darknet.dialect import DIALECTS
+from darknet.errors import suggestion
+
+Args = argparse.Namespace
+
+
+def ranged(kind: type, least: float, most: float = float("inf")) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        try:
+            if least <= (value := kind(text)) <= most:
+                return value
+        except ValueError:
+            pass
+        limits = f"of {least} or more" if most == float("inf") else f"from {least} to {most}"
+        raise argparse.ArgumentTypeError(f"{text} is not a {'whole ' * (kind is int)}number {limits}")
+
+    return convert
+
+
+FRACTION, COUNT, WHOLE = ranged(float, 0, 1), ranged(int, 1), ranged(int, 0)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str | None) -> None:
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(f"darknet_cli {command}", description=description, formatter_class=formatter, add_help=False)
+        self.add_argument("-h", "-help", action="help", help="show this help")
+
+    def files(self, usage: str) -> None:
+        """Positional arguments, which `files.py` tells apart by what they are."""
+        self.usage = f"{self.prog} {usage} [-flags]"
+        self.add_argument("files", nargs="*", help=argparse.SUPPRESS)
+
+    def flag(self, name: str, help: str, type: Callable[[str], Any] | None = None, default: Any = None, **more: Any) -> None:
+        """A switch, or with `type` a flag that takes a value."""
+        if type is None:
+            self.add_argument(f"-{name}", action="store_true", help=help)
+        else:
+            shown = help if default is None else f"{help} (default %(default)s)"
+            self.add_argument(f"-{name}", type=type, default=default, help=shown, **more)
+
+    def dialect_flag(self) -> None:
+        self.flag("dialect", "whose Darknet to follow; by default the cfg decides", str, choices=list(DIALECTS))
+
+    def device_flags(self) -> None:
+        self.dialect_flag()
+        self.flag("device", "cpu, or a GPU's number; by default the first GPU if there is one", str)
+        self.flag("i", "Darknet's GPU number; without a GPU, the CPU is used", int, metavar="N")
+        self.flag("nogpu", "the same as -device cpu")
+        self.flag("threads", "CPU threads", COUNT, metavar="N")
+        self.flag("dont_show", "accepted for Darknet's sake: no window is ever opened")
+
+    def inference_flags(self) -> None:
+        self.device_flags()
+        self.flag("half", "half precision, on CUDA", str, nargs="?", const="fp16", choices=["fp16", "bf16"])
+
+    def read(self, words: list[str]) -> Args:
+        """`--flag` means `-flag`. An unknown flag is an error, where Darknet would open it as a picture."""
+        known, spelled = self._option_string_actions, []
+        for index, word in enumerate(words):
+            before = known.get(spelled[-1]) if spelled else None
+            if before is not None and before.nargs is None:
+                spelled[-1] += f"={word}"  # so that a value may start with a dash
+            elif re.match(r"--?[A-Za-z]", word):
+                name, equals, value = word.lstrip("-").partition("=")
+                name = "-" + name.replace("-", "_")
+                if name not in known:
+                    self.error(f"unknown flag {word}{suggestion(name, known)}")
+                action = known[name]
+                if action.nargs == "?" and not equals and words[index + 1 : index + 2] not in [[c] for c in action.choices or ()]:
+                    equals, value = "=", action.const
+                spelled.append(name + equals + value)
+            else:
+                spelled.append(word)
+        return self.parse_intermixed_args(spelled)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}\n{self.format_usage()}")

@@ -1,0 +1,26 @@
+"""Fold batch norm into the kernels and biases. The result needs a cfg without batch_normalize, which is written beside it.
+
+  darknet_cli denormalize my.cfg my.weights folded.weights
+"""
+
+import sys
+
+from darknet.cli import rewriting
+from darknet.cli.arguments import Args
+from darknet.errors import DarknetError
+
+add_arguments = rewriting.add_arguments
+
+
+def run(args: Args) -> None:
+    net, _ = rewriting.load(args)
+    from darknet.formats.cfg import read_cfg
+    from darknet.tools.surgery import fold_batch_norm
+
+    folded, sections = fold_batch_norm(net)
+    cfg = args.out.with_suffix(".cfg")
+    if cfg == args.out or (cfg.exists() and str(read_cfg(cfg)) != str(sections)):
+        raise DarknetError("the new cfg would replace this file; give the result another name", cfg)
+    rewriting.save(folded, args.out)
+    sections.write(cfg)
+    print(f"Its cfg is {cfg}", file=sys.stderr)

@@ -1,0 +1,78 @@
+"""What `detector test` prints and writes for each picture."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from darknet.data.pictures import Pixels, write_picture
+from darknet.errors import warn
+from darknet.formats.files import write_text
+from darknet.formats.labels import find_labels, label_paths
+from darknet.formats.picture_list import Listed
+from darknet.infer.detector import Detections
+from darknet.infer.drawing import by_box
+
+_LATEST = Path("predictions.jpg")
+
+
+def detection_lines(found: Detections, names: Sequence[str], extended: bool) -> list[str]:
+    """Boxes from left to right, each with its classes from the best down."""
+    lines, corners = [], found.xyxy.tolist()
+    for index in (index for entries in sorted(by_box(found), key=lambda own: corners[own[0]][0]) for index in entries):
+        left, top, right, bottom = corners[index]
+        x, y, w, h = (round(value) for value in (left, top, right - left, bottom - top))
+        tail = f"\t(left_x: {x:4}   top_y: {y:4}   width: {w:4}   height: {h:4})" if extended else ""
+        lines.append(f"{names[found.class_id[index]]}: {100 * found.confidence[index]:.0f}%{tail}")
+    return lines
+
+
+def json_record(frame: int, filename: str, found: Detections, names: Sequence[str]) -> dict[str, Any]:
+    objects = [
+        {
+            "class_id": label,
+            "name": names[label],
+            "relative_coordinates": dict(zip(("center_x", "center_y", "width", "height"), (round(v, 6) for v in box), strict=True)),
+            "confidence": round(score, 6),
+        }
+        for box, label, score in zip(found.xywh.tolist(), found.class_id.tolist(), found.confidence.tolist(), strict=True)
+    ]
+    return {"frame_id": frame, "filename": filename, "objects": objects}
+
+
+def write_json(path: Path, records: list[dict[str, Any]]) -> None:
+    write_text(path, json.dumps(records, indent=1) + "\n")
+
+
+def save_labels(picture: Listed, found: Detections, overwrite: bool) -> None:
+    existing = find_labels(picture.path)
+    if existing and not overwrite:
+        warn("kept this label file; pass -overwrite to replace it", existing)
+        return
+    best = [entries[0] for entries in by_box(found)]
+    rows = [f"{found.class_id[i]} {' '.join(f'{value:.4f}' for value in found.xywh[i])}\n" for i in best]
+    write_text(existing or label_paths(picture.path)[0], "".join(rows))
+
+
+class Gallery:
+    """Writes drawn pictures: one each into a folder, and the latest as Darknet's predictions.jpg. Never over an input."""
+
+    def __init__(self, folder: Path | None, latest: bool, inputs: Sequence[Listed]) -> None:
+        self.folder, self._latest = folder, latest
+        self._taken = {picture.path.resolve() for picture in inputs}
+
+    def _free(self, path: Path) -> Path:
+        stem, number = path.stem, 1
+        while path.resolve() in self._taken:
+            number += 1
+            path = path.with_name(f"{stem}-{number}.jpg")
+        return path
+
+    def add(self, picture: Listed, drawn: Pixels) -> None:
+        self._taken.add(picture.path.resolve())
+        if self._latest:
+            write_picture(self._free(_LATEST), drawn)
+        if self.folder:
+            path = self._free(self.folder / f"{picture.path.stem}.jpg")
+            self._taken.add(path.resolve())
+            write_picture(path, drawn)

@@ -1,0 +1,70 @@
+"""Find objects in pictures. A SOURCE is a picture, a folder, a glob pattern or a list; without one, paths are read
+from stdin. One picture is drawn to predictions.jpg, several into predictions/.
+
+  darknet_cli detector test obj.data yolo-obj.cfg yolo-obj_best.weights photo.jpg -ext_output
+  darknet_cli detector test obj.data yolo-obj.cfg yolo-obj_best.weights -out result.json < list.txt
+"""
+
+import sys
+import time
+from pathlib import Path
+
+from darknet.cli.arguments import FRACTION, Args, Parser
+from darknet.cli.files import sort_files
+
+_HIDDEN = "dont_show"  # Darknet leaves out the classes whose names start with this
+
+
+def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") -> None:
+    parser.files(usage)
+    parser.flag("thresh", "the lowest score that counts", FRACTION, 0.25)
+    parser.flag("nms", "the overlap above which the weaker box goes", FRACTION, 0.45)
+    parser.flag("hier", "how sure a step down a class tree must be", FRACTION, 0.5)
+    parser.flag("letter_box", "keep the picture's aspect and pad it")
+    parser.flag("ext_output", "print each box's position too")
+    parser.flag("out", "write the results as JSON", Path, metavar="FILE")
+    parser.flag("names", "the class names, one per line", Path, metavar="FILE")
+    parser.flag("save_dir", "the folder for the drawn pictures", Path, metavar="DIR")
+    parser.flag("dont_save", "draw no pictures")
+    parser.flag("save_labels", "write a label file for each picture that has none")
+    parser.flag("overwrite", "let -save_labels replace label files")
+    parser.inference_flags()
+
+
+def run(args: Args) -> int:
+    files = sort_files(args.files, "cfg", "data weights", more=True)
+    from darknet.cli import detection_output as output
+    from darknet.cli.opening import open_detector
+    from darknet.cli.picture_stream import PictureStream
+    from darknet.formats.data_file import DataFile
+    from darknet.formats.files import require_writable
+    from darknet.infer.drawing import draw_detections
+
+    stream = PictureStream(files.rest)
+    detector = open_detector(args, files, DataFile(files["data"]) if files.get("data") else None)
+    hidden = [index for index, name in enumerate(detector.names) if name.startswith(_HIDDEN)]
+    folder = args.save_dir or (None if stream.single else Path("predictions"))
+    gallery = output.Gallery(folder, not args.save_dir and (stream.single or not stream.listed), stream.listed)
+    if args.out and not args.out.exists():
+        require_writable(args.out.parent, "folder")
+    records = []
+    try:
+        for frame, (picture, pixels) in enumerate(stream, 1):
+            start = time.perf_counter()
+            found = detector.detect(pixels, args.thresh, nms=args.nms, hier_thresh=args.hier)
+            heading = f"{picture.name}: Predicted in {1000 * (time.perf_counter() - start):f} milli-seconds."
+            if args.save_labels:
+                output.save_labels(picture, found, args.overwrite)
+            for label in hidden:
+                found = found[found.class_id != label]
+            if args.out:
+                records.append(output.json_record(frame, picture.name, found, detector.names))
+            if not args.dont_save:
+                gallery.add(picture, draw_detections(pixels, found, detector.names))
+            print(heading, *output.detection_lines(found, detector.names, args.ext_output), sep="\n", flush=True)
+    finally:
+        if args.out and (records or sys.exc_info()[0] is None):  # an interrupted run keeps what it found
+            output.write_json(args.out, records)
+    if folder and not args.dont_save and folder.is_dir():
+        print(f"The drawn pictures are in {folder}", file=sys.stderr)
+    return stream.status

@@ -1,0 +1,69 @@
+"""Tells a command's .data, .cfg and .weights arguments apart by what they are, so that any order works."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from darknet.errors import DarknetError
+from darknet.formats.files import find
+from darknet.formats.picture_list import LIST_SUFFIXES, PICTURE_SUFFIXES
+from darknet.formats.stock import stock_name
+
+_BY_SUFFIX = {".data": "data", ".dataset": "data", ".cfg": "cfg", ".weights": "weights", ".backup": "weights"}
+_WHAT = {"data": "a .data file", "cfg": "a .cfg file or a stock network's name", "weights": "a .weights file"}
+
+
+def _role(word: str) -> str | None:
+    path = Path(word)
+    if path.suffix.lower() in _BY_SUFFIX:
+        return _BY_SUFFIX[path.suffix.lower()]
+    if re.search(r"\.conv\.\d+$", word):
+        return "weights"
+    if stock_name(path):
+        return "cfg"
+    if path.suffix.lower() in PICTURE_SUFFIXES or not path.is_file():
+        return None
+    with path.open("rb") as file:
+        start = file.read(1 << 16)
+    if re.match(rb"(.\0\0\0){3}", start, re.DOTALL):
+        return "weights"
+    text = start.replace(b"\0", b"").lower()
+    if re.search(rb"\[\s*net(work)?\s*\]", text):
+        return "cfg"
+    return "data" if re.search(rb"(?m)^\W*(classes|train|valid|names)\s*=", text) else None
+
+
+@dataclass(frozen=True)
+class Files:
+    roles: dict[str, Path]
+    rest: list[str]  # pictures, folders, patterns and lists
+
+    def __getitem__(self, role: str) -> Path:
+        return self.roles[role]
+
+    def get(self, role: str) -> Path | None:
+        return self.roles.get(role)
+
+
+def sort_files(words: list[str], needed: str, optional: str = "", more: bool = False) -> Files:
+    """`needed` and `optional` list roles in Darknet's order. With `more`, other arguments are passed on."""
+    wanted, roles, rest = [*needed.split(), *optional.split()], dict[str, Path](), []
+    for word in words:
+        role = _role(word)
+        if role is None:
+            rest.append(word)
+        elif role in roles:
+            raise DarknetError(f"both {roles[role]} and {word} are {_WHAT[role]}; give one")
+        elif role not in wanted:
+            raise DarknetError(f"this is {_WHAT[role]}, which the command does not take", word)
+        else:
+            roles[role] = find(word)
+    for role in (role for role in wanted if role not in roles):  # what nothing gave away goes by its position
+        picture = bool(rest) and Path(rest[0]).suffix.lower() in PICTURE_SUFFIXES | LIST_SUFFIXES
+        if rest and not (more and (picture or role not in needed)):
+            roles[role] = Path(rest.pop(0))
+        elif role in needed:
+            raise DarknetError(f"the command needs {_WHAT[role]}; -h shows its arguments")
+    if rest and not more:
+        raise DarknetError(f"unexpected argument {rest[0]}; -h shows the command's arguments")
+    return Files(roles, rest)

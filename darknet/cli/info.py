@@ -1,0 +1,43 @@
+"""A network's layers with their shapes, parameters and operations, its dialect, and the path that runs it.
+Without a cfg: the path, and the stock networks.
+
+  darknet_cli info yolov4-tiny
+"""
+
+from darknet.cli.arguments import Args, Parser
+from darknet.cli.files import sort_files
+from darknet.formats.stock import stock_cfgs
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.files("[CFG] [WEIGHTS]")
+    parser.inference_flags()
+
+
+def run(args: Args) -> None:
+    files = sort_files(args.files, "", "cfg weights")
+    from darknet.backends.cpu.native import built_variants
+    from darknet.cli.opening import device_of, dialect_line
+    from darknet.cli.tables import print_table
+    from darknet.engine import Engine
+    from darknet.parse_network_cfg import parse_network_cfg
+    from darknet.tools.summary import summarise
+
+    net = parse_network_cfg(files.get("cfg") or stock_cfgs()["cifar-small"], args.dialect)
+    if files.get("cfg"):
+        rows = summarise(net)
+        cells = [
+            (row.layer.index, row.layer.kind, row.layer.describe(), row.inputs[0], row.layer.out_shape)
+            + ((f"{row.parameters:,}" if row.parameters else ""), (f"{row.flops / 1e9:.3f}" if row.flops else ""))
+            for row in rows
+        ]
+        print_table(["#>", "layer", "", "input>", "output>", "parameters>", "BFLOPs>"], cells)
+        print(f"Total BFLOPS {sum(row.flops for row in rows) / 1e9:.3f} ")
+        print(f"{len(rows)} layers, {sum(row.parameters for row in rows):,} parameters, {net.weights_size():,} bytes of weights")
+        print(dialect_line(net))
+    else:
+        print(f"Stock networks: {', '.join(stock_cfgs())}")
+    if weights := files.get("weights"):
+        print(f"Weights: {net.load_weights(weights, partial=True)} layers, {net.seen:,} rows seen")
+    why = "" if built_variants() else " (the C kernels are not built; install again with a C compiler at hand)"
+    print(f"Active path: {Engine(net.to(device_of(args)), half=args.half or False).backend}{why}")

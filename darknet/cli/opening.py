@@ -1,0 +1,47 @@
+"""Turns the shared flags and files into networks, and says on stderr what was chosen."""
+
+import sys
+from pathlib import Path
+
+import torch
+
+from darknet.cli.arguments import Args
+from darknet.cli.files import Files
+from darknet.errors import warn
+from darknet.formats.data_file import DataFile
+from darknet.infer.detector import Detector
+from darknet.infer.loading import choose_device, ready_network
+from darknet.network import Network
+
+
+def device_of(args: Args) -> torch.device:
+    if args.threads:
+        torch.set_num_threads(args.threads)
+    if args.device is None and args.i is not None and args.i >= 0 and not args.nogpu:
+        if torch.cuda.is_available():
+            return choose_device(args.i)
+        warn(f"-i {args.i} asks for a GPU, and there is none; the CPU is used")
+    return choose_device("cpu" if args.nogpu or (args.i or 0) < 0 else args.device)
+
+
+def dialect_line(net: Network) -> str:
+    return f"Dialect: {net.dialect} ({net._dialect_reason or 'the default, as the cfg fits both; -dialect overrides it'})"
+
+
+def open_network(args: Args, files: Files) -> Network:
+    net = ready_network(files["cfg"], files.get("weights"), args.dialect, device_of(args))
+    loaded = f"Loading weights from {files.get('weights') or 'the cache'}...Done!"
+    print(f"{dialect_line(net)}\n{loaded} Loaded {len(net.layers)} layers from weights-file ", file=sys.stderr)
+    return net
+
+
+def names_file(data: DataFile | None) -> Path | None:
+    return data.file("names") if data and "names" in data else None
+
+
+def open_detector(args: Args, files: Files, data: DataFile | None) -> Detector:
+    names = getattr(args, "names", None) or names_file(data)
+    detector = Detector(open_network(args, files), names=names, letter_box=args.letter_box or None, half=args.half or False)
+    if data:
+        data.check_classes(len(detector.names), detector.net.path)
+    return detector

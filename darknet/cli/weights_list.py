@@ -1,0 +1,20 @@
+"""The official pretrained files, and which of them are in the cache."""
+
+from darknet.cli.arguments import Args, Parser
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.usage = parser.prog
+
+
+def run(args: Args) -> None:
+    from darknet.cli.tables import print_table
+    from darknet.formats.catalogue import cache_folder, catalogue
+    from darknet.formats.stock import stock_cfgs
+
+    rows = [
+        (name, f"{entry.size / 1e6:.1f}", "yes" * (name in stock_cfgs()), "yes" * entry.path.is_file(), entry.about)
+        for name, entry in catalogue().items()
+    ]
+    print_table(["name", "MB>", "stock cfg", "cached", ""], rows)
+    print(f"Cache: {cache_folder()}")

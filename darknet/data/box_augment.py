@@ -1,0 +1,144 @@
+"""Darknet's augmentation for detectors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from darknet.data.box_set import Boxes
+from darknet.data.colour import distort, random_factor
+from darknet.data.fitting import Size
+from darknet.data.pictures import Pixels
+from darknet.dialect import Dialect
+from darknet.formats.net_options import NetOptions
+
+Draw = Callable[[], tuple[Pixels, Boxes]]  # a random picture of the data set
+_GREY = (128, 128, 128)
+
+
+class Margins(NamedTuple):
+    """Source pixels cut from each side; negative ones are padding."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+def _edges(boxes: Boxes, size: Size) -> Boxes:
+    """Boxes as left, top, right, bottom in pixels, and class."""
+    centres, halves = boxes[:, :2] * size, boxes[:, 2:4] * size / 2
+    return np.concatenate([centres - halves, centres + halves, boxes[:, 4:]], 1, dtype=np.float32)
+
+
+def _clipped(edges: Boxes, left: int, top: int, right: int, bottom: int) -> Boxes:
+    edges = np.concatenate([edges[:, :4].clip([left, top] * 2, [right, bottom] * 2), edges[:, 4:]], 1, dtype=np.float32)
+    return edges[(edges[:, 2:4] - edges[:, :2] >= 1).all(1)]
+
+
+@dataclass(frozen=True)
+class BoxAugmenter:
+    net: NetOptions
+    dialect: Dialect
+    jitter: float
+    resize: float
+    random: float  # multi-scale
+    most_boxes: int
+
+    def size_at(self, iteration: int, seed: int) -> Size:
+        """The input size of an update, counted from 0. It changes every 10; the ends of the run use the largest."""
+        net, rng = self.net, np.random.default_rng([seed, iteration // 10, 1])
+        if not self.random:
+            return net.width, net.height
+        if self.dialect.jitter_places_picture:
+            side = 608 if iteration // 10 * 10 + 200 > net.max_batches else 32 * int(rng.integers(10, 20))
+            return side, side
+        limit = 1.4 if self.random == 1 else self.random
+        factor = limit if iteration < 10 or iteration // 10 * 10 + 100 > net.max_batches else random_factor(rng, limit)
+        w, h = (int(factor * side / net.resize_step + 1.5) * net.resize_step for side in (net.width, net.height))
+        return (net.width, net.height) if factor < 1 and (w > net.width or h > net.height) else (w, h)
+
+    def __call__(self, draw: Draw, size: Size, rng: np.random.Generator) -> tuple[Pixels, Boxes]:
+        """One training picture, and its boxes as fractions."""
+        mixed = rng.random() < 0.5
+        if mixed and self.net.mosaic:
+            pixels, edges = self._mosaic(draw, size, rng)
+        else:
+            pixels, edges, _ = self._one(draw, size, rng)
+            if mixed and self.net.mixup:
+                other, its_edges, _ = self._one(draw, size, rng)
+                pixels, edges = cv2.addWeighted(pixels, 0.5, other, 0.5, 0), np.concatenate([edges, its_edges])
+        edges = rng.permutation(edges)[: self.most_boxes]
+        low, high = edges[:, :2] / size, edges[:, 2:4] / size
+        return pixels, np.concatenate([(low + high) / 2, high - low, edges[:, 4:]], 1, dtype=np.float32)
+
+    def _margins(self, source: Size, size: Size, rng: np.random.Generator) -> Margins:
+        sides, aspect = np.array(source, float), size[0] / size[1]
+        jitter = min(self.jitter, 0.49)  # more could leave nothing of the picture
+        if self.dialect.jitter_places_picture:  # squeezed a little, then placed whole at a random offset
+            w, h = sides * (1 + rng.uniform(-jitter, jitter, 2))
+            spare = sides * (np.array([aspect * h / w, w / h / aspect]).clip(1) - 1)
+            before = spare * rng.random(2)
+            return Margins(*map(int, -before), *map(int, before - spare))
+        margins = (sides * rng.uniform(-jitter, jitter, (2, 2))).astype(int)
+        zoom = max(self.resize, 1 / self.resize)
+        shares = rng.uniform((1 - zoom) / 2, (1 - 1 / zoom) / 2 if self.resize >= 1 else 0, (2, 1))
+        margins += (shares * sides).astype(int)
+        if self.net.letter_box:
+            margins -= ((np.array([sides[1] * aspect, sides[0] / aspect]) - sides).clip(0) / 2).astype(int)
+        margins -= (margins.sum(0) - 0.95 * sides).clip(0).astype(int)  # jitter and zoom together must leave a window
+        return Margins(*map(int, margins.ravel()))
+
+    def _one(self, draw: Draw, size: Size, rng: np.random.Generator, quadrant: int | None = None) -> tuple[Pixels, Boxes, Margins]:
+        """A picture at the input's size, its boxes' edges, and the padding on each side in input pixels."""
+        source, boxes = draw()
+        height, width = source.shape[:2]
+        if self.net.flip and rng.random() < 0.5:
+            source, boxes = cv2.flip(source, 1), np.concatenate([1 - boxes[:, :1], boxes[:, 1:]], 1)
+        m = self._margins((width, height), size, rng)
+        if quadrant is not None and rng.random() < 0.5:  # all the margin goes to the sides that face the cut
+            across, down = m.left + m.right, m.top + m.bottom
+            left, top = across * (quadrant % 2), down * (quadrant // 2)
+            m = Margins(left, top, across - left, down - top)
+        sx, sy = size[0] / max(width - m.left - m.right, 1), size[1] / max(height - m.top - m.bottom, 1)
+        # Cutting the window and resizing it, as one sampling; the half pixels put centres on centres, as cv2.resize does.
+        matrix = np.array([[sx, 0, (0.5 - m.left) * sx - 0.5], [0, sy, (0.5 - m.top) * sy - 0.5]])
+        fill = _GREY if self.dialect.jitter_places_picture else cv2.mean(source[::8, ::8])
+        pixels = cv2.warpAffine(source, matrix, size, flags=cv2.INTER_LINEAR, borderValue=fill)
+        moved = (_edges(boxes, (width, height)) - [m.left, m.top, m.left, m.top, 0]) * [sx, sy, sx, sy, 1]
+        edges = _clipped(moved, 0, 0, *size)
+        pixels = self._degrade(distort(pixels, self.net, rng, self.dialect.jitter_places_picture), edges, rng)
+        return pixels, edges, Margins(*(int(max(-margin, 0) * scale) for margin, scale in zip(m, (sx, sy) * 2, strict=True)))
+
+    def _degrade(self, pixels: Pixels, edges: Boxes, rng: np.random.Generator) -> Pixels:
+        blur = (0, 1, self.net.blur)[rng.integers(3)] if self.net.blur else 0
+        if blur > 1 and len(edges):
+            blur = min(blur, int((edges[:, 2:4] - edges[:, :2]).min()) // 8)
+        if blur:
+            side = 17 if blur == 1 else blur // 2 * 2 + 1
+            sharp, pixels = pixels, cv2.GaussianBlur(pixels, (side, side), 0)
+            for left, top, right, bottom in edges[:, :4].astype(int) if blur == 1 else ():
+                pixels[top:bottom, left:right] = sharp[top:bottom, left:right]
+        if self.net.gaussian_noise and rng.random() < 0.5:
+            noise = rng.standard_normal(pixels.shape, np.float32) * min(self.net.gaussian_noise, 127)
+            pixels = cv2.add(pixels, noise.clip(0, 255).astype(np.uint8))  # Darknet's noise only brightens
+        return pixels
+
+    def _mosaic(self, draw: Draw, size: Size, rng: np.random.Generator) -> tuple[Pixels, Boxes]:
+        """Four full-size pictures, cropped so that a corner of each meets the cut point."""
+        w, h = size
+        cut_x, cut_y = (int(rng.uniform(0.2, 0.8) * side) for side in size)
+        canvas, found = np.empty((h, w, 3), np.uint8), []
+        for quadrant in range(4):
+            pixels, edges, padding = self._one(draw, size, rng, quadrant)
+            x0, x1 = (cut_x, w) if quadrant % 2 else (0, cut_x)
+            y0, y1 = (cut_y, h) if quadrant // 2 else (0, cut_y)
+            left = min(padding.left, cut_x) if quadrant % 2 else max(w - cut_x - padding.right, 0)
+            top = min(padding.top, cut_y) if quadrant // 2 else max(h - cut_y - padding.bottom, 0)
+            canvas[y0:y1, x0:x1] = pixels[top : top + y1 - y0, left : left + x1 - x0]
+            moved = edges + np.array([x0 - left, y0 - top, x0 - left, y0 - top, 0], np.float32)
+            found.append(_clipped(moved, *((x0, y0, x1, y1) if self.net.mosaic_bound else (0, 0, w, h))))
+        edges = np.concatenate(found)
+        return canvas, edges[(edges[:, 2:4] - edges[:, :2] < size).all(1)]

@@ -1,0 +1,106 @@
+"""A classifier's data set: a folder per class, or Darknet's lists, whose paths hold the label."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from darknet.data.box_set import listed_pictures
+from darknet.errors import DarknetError
+from darknet.formats.data_file import DataFile, read_names
+from darknet.formats.picture_list import Listed, read_picture_list
+
+_VALID_FOLDERS = ("valid", "val", "test")
+
+
+@dataclass(frozen=True)
+class Classed:
+    picture: Listed
+    label: int
+
+
+def _class_folders(folder: Path) -> list[str]:
+    names = sorted(path.name for path in folder.iterdir() if path.is_dir() and not path.name.startswith("."))
+    if len(names) < 2:
+        raise DarknetError("this folder needs a folder of pictures for each class, and has fewer than two", folder)
+    return names
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\W\d_]+|\d+", text.lower()))
+
+
+class _Labeller:
+    """Finds the label in a path: a folder's name, else whole words of the file's name, else of a folder's."""
+
+    def __init__(self, labels: list[str]) -> None:
+        self._labels = labels
+        self._by_name = {label: index for index, label in enumerate(labels)}
+        self._by_words = {_words(label): index for index, label in enumerate(labels)}
+        self._longest = max(map(len, self._by_words))
+
+    def _among_words(self, text: str) -> set[int]:
+        words = _words(text)
+        spans = [(i, j) for i in range(len(words)) for j in range(i + 1, min(i + self._longest, len(words)) + 1)]
+        hits = [(i, j) for i, j in spans if words[i:j] in self._by_words]
+        whole = [(i, j) for i, j in hits if not any(a <= i and j <= b and (a, b) != (i, j) for a, b in hits)]
+        return {self._by_words[words[i:j]] for i, j in whole}  # "hot dog" is not also "dog"
+
+    def __call__(self, picture: Listed, root: Path | None) -> int:
+        folders = picture.path.relative_to(root).parts[:1] if root else picture.path.parent.parts[-1:]
+        if folders and folders[0] in self._by_name:
+            return self._by_name[folders[0]]
+        for text in (picture.path.stem, *reversed(picture.path.parent.parts)):
+            if len(found := self._among_words(text)) == 1:
+                return found.pop()
+            if found:
+                fault = f"has several labels in its name ({', '.join(self._labels[i] for i in sorted(found))})"
+                break
+        else:
+            fault = "has none of the labels in its path"
+        fix = "put it in a folder named after its class"
+        raise DarknetError(f"{picture.name} {fault}; {fix}", picture.source, picture.line)
+
+
+class ClassSet:
+    """From a .data file, or from a folder that holds the class folders or `train` and `valid` folders of them."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.data = path, None if path.is_dir() else DataFile(path)
+        self._folders: dict[str, Path] = {}
+        if self.data is None:
+            self._folders["train"] = path / "train" if (path / "train").is_dir() else path
+            if valid := next((path / name for name in _VALID_FOLDERS if (path / name).is_dir()), None):
+                self._folders["valid"] = valid
+        else:
+            given = {key: self.data.file(key) for key in ("train", "valid") if key in self.data and self._no_labels()}
+            self._folders = {key: folder for key, folder in given.items() if folder.is_dir()}
+
+    def _no_labels(self) -> bool:
+        return self.data is None or ("labels" not in self.data and "names" not in self.data)
+
+    def labels(self, shown: bool = False) -> list[str]:
+        """The keys that paths are matched with or, with `shown`, the names for display."""
+        if self.data and not self._no_labels():
+            keys = ("names", "labels") if shown else ("labels", "names")
+            return read_names(self.data.file(next(key for key in keys if key in self.data)))
+        if not self._folders:
+            raise DarknetError("has no `labels =` line; add one, or let `train =` name a folder of class folders", self.path)
+        return _class_folders(next(iter(self._folders.values())))
+
+    def top(self, default: int) -> int:
+        return self.data.count("top", default) if self.data else default
+
+    def validation_key(self) -> str:
+        if self.data:
+            return self.data.validation_key()
+        return "valid" if "valid" in self._folders else "train"
+
+    def samples(self, key: str, classes: int) -> list[Classed]:
+        labels = self.labels()
+        if len(labels) != classes:
+            fix = f"set filters= or output= of the last layer with weights to {len(labels)}"
+            raise DarknetError(f"has {len(labels)} classes, but the network has {classes} outputs; {fix}", self.path)
+        source = self.data.file(key) if self.data else self._folders[key]
+        pictures = listed_pictures(self.data, key) if self.data else read_picture_list(source)
+        labeller = _Labeller(labels)
+        return [Classed(picture, labeller(picture, source if source.is_dir() else None)) for picture in pictures]

@@ -1,0 +1,32 @@
+"""Random changes of colour."""
+
+import cv2
+import numpy as np
+
+from darknet.data.pictures import Pixels
+from darknet.formats.net_options import NetOptions
+
+_LEVELS = np.arange(256, dtype=np.float32)
+
+
+def random_factor(rng: np.random.Generator, limit: float) -> float:
+    """Uniform between 1 and the limit, and inverted half of the time."""
+    factor = 1 + rng.random() * ((limit or 1) - 1)
+    return factor if rng.random() < 0.5 else 1 / factor
+
+
+def distort(pixels: Pixels, net: NetOptions, rng: np.random.Generator, hue_wraps: bool) -> Pixels:
+    if (net.hue, net.saturation, net.exposure) == (0, 1, 1):
+        return pixels
+    saturation, exposure = (_LEVELS * random_factor(rng, limit) for limit in (net.saturation, net.exposure))
+    if net.channels == 1:
+        return cv2.LUT(pixels, exposure.round().clip(0, 255).astype(np.uint8))
+    hue = (_LEVELS + 179 * net.hue * rng.uniform(-1, 1)).round()
+    table = np.stack([(hue if hue_wraps else hue.clip(0)) % 180, saturation, exposure], 1).round().clip(0, 255)
+    hsv = cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_BGR2HSV), table.astype(np.uint8)[None])
+    return cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR)
+
+
+def in_network_order(pixels: Pixels, channels: int) -> Pixels:
+    """(h, w, channels), RGB or grey."""
+    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB if channels == 3 else cv2.COLOR_BGR2GRAY).reshape(*pixels.shape[:2], -1)

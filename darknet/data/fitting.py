@@ -1,0 +1,76 @@
+"""Fits a picture to a network's input as Darknet does, and maps boxes back."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as F
+
+from darknet.backends.cpu.native import NO_VIEW, SLACK, Kernels, Kind, Step, View
+from darknet.data.colour import in_network_order
+from darknet.data.pictures import Pixels
+from darknet.errors import DarknetError
+from darknet.shape import Shape
+
+Fit = Literal["stretch", "letterbox", "crop"]
+Size = tuple[int, int]  # width, height
+_FILL = 0.5
+
+
+def require_pictures(shape: Shape, cfg: str) -> None:
+    if shape.flat or shape.c not in (1, 3):
+        raise DarknetError(f"pictures have 1 or 3 channels, but this network takes {shape}", cfg)
+
+
+def fitted_size(picture: Size, net: Size, fit: Fit) -> Size:
+    """The size that the picture is resized to. It lies inside the input, or with "crop" covers it."""
+    (w, h), (net_w, net_h) = picture, net
+    if fit == "stretch":
+        return net
+    if (net_w * h < net_h * w) == (fit == "letterbox"):
+        return net_w, max(h * net_w // w, 1)
+    return max(w * net_h // h, 1), net_h
+
+
+def resize(planes: Tensor, size: Size) -> Tensor:
+    """Bilinear with aligned corners, which is not what cv2.resize does."""
+    return F.interpolate(planes, size[::-1], mode="bilinear", align_corners=True)
+
+
+def fit_planes(planes: Tensor, net: Size, fit: Fit) -> Tensor:
+    w, h = fitted_size((planes.shape[3], planes.shape[2]), net, fit)
+    left, top = (int((outer - inner) / 2) for outer, inner in zip(net, (w, h), strict=True))
+    resized = resize(planes, (w, h))
+    return resized if (w, h) == net else F.pad(resized, (left, net[0] - w - left, top, net[1] - h - top), value=_FILL)
+
+
+def _fit_natively(pixels: Pixels, net: Size, fit: Fit, kernels: Kernels) -> Tensor:
+    """Resizing, colour order and scaling in one pass, into memory that the Engine reads where it lies."""
+    (height, width, _), (net_w, net_h) = pixels.shape, net
+    w, h = fitted_size((width, height), net, fit)
+    memory = torch.empty(3 * net_w * net_h + SLACK, dtype=torch.float32, device="cpu")
+    if (w, h) != net:
+        memory.numpy().fill(_FILL)
+    corner = 3 * ((net_h - h) // 2 * net_w + (net_w - w) // 2)
+    step = Step(Kind.RESIZE, 1, View(0, 0, height, width, 3, 3 * width), View(1, corner, h, w, 3, 3 * net_w), NO_VIEW, block=8)
+    kernels.run_alone(step, pixels.ctypes.data, memory.data_ptr())
+    return memory.as_strided((1, 3, net_h, net_w), (3 * net_w * net_h, 1, 3 * net_w, 3))
+
+
+def network_input(pixels: Pixels, shape: Shape, fit: Fit, device: torch.device, kernels: Kernels | None) -> Tensor:
+    """(1, c, h, w) RGB or grey, from 0 to 1. On a device, only the bytes are sent up."""
+    if kernels and shape.c == 3 and fit != "crop":
+        return _fit_natively(pixels, (shape.w, shape.h), fit, kernels)
+    data = torch.from_numpy(in_network_order(pixels, shape.c))[None]
+    data = (data.pin_memory() if device.type == "cuda" else data).to(device, non_blocking=True)
+    return fit_planes(data.permute(0, 3, 1, 2).float().div_(255), (shape.w, shape.h), fit)
+
+
+def boxes_in_picture(boxes: NDArray[np.float32], picture: Size, net: Size, fit: Fit) -> NDArray[np.float32]:
+    """(n, 4) cx, cy, w, h from fractions of the input to fractions of the picture."""
+    if fit == "stretch":
+        return boxes
+    share = np.array(fitted_size(picture, net, fit), np.float32) / np.array(net, np.float32)
+    return np.concatenate([(boxes[:, :2] - (1 - share) / 2) / share, boxes[:, 2:] / share], 1)

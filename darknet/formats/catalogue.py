@@ -1,0 +1,107 @@
+"""The official pretrained files: their catalogue, and a checked download into a cache."""
+
+import hashlib
+import http.client
+import json
+import os
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from darknet.errors import DarknetError, suggestion
+from darknet.formats.files import writing
+from darknet.formats.stock import shipped
+from darknet.progress import progress_bar
+
+_TIMEOUT_S = 30
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    file: str
+    urls: list[str]
+    size: int  # with the 20-byte header; the old header is 4 bytes shorter
+    checksums: list[str]  # "algorithm:hex"; any one must match
+    about: str
+
+    @property
+    def name(self) -> str:
+        return self.file.removesuffix(".weights")
+
+    @property
+    def path(self) -> Path:
+        return cache_folder() / self.file
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("DARKNET_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "darknet-torch"
+
+
+def catalogue() -> dict[str, Pretrained]:
+    entries = [Pretrained(**entry) for entry in json.loads((shipped("weights") / "catalogue.json").read_bytes())]
+    return {entry.name: entry for entry in entries}
+
+
+def look_up(name: str) -> Pretrained:
+    known = catalogue()
+    if (key := name.lower().removesuffix(".weights")) not in known:
+        hint = suggestion(key, known) or "; see `darknet_cli weights list`"
+        raise DarknetError(f"the catalogue has no pretrained file named {name}{hint}")
+    return known[key]
+
+
+def _fault(entry: Pretrained, source: BinaryIO, copy: BinaryIO | None, title: str) -> str | None:
+    """Read to the end, copying on the way, and say what is wrong with the bytes."""
+    hashes = {name: hashlib.new(name) for name in {checksum.split(":")[0] for checksum in entry.checksums}}
+    size = 0
+    with progress_bar(title, entry.size, in_bytes=True) as advance:
+        while size <= entry.size and (chunk := source.read(1 << 20)):
+            size += len(chunk)
+            for digest in hashes.values():
+                digest.update(chunk)
+            if copy:
+                copy.write(chunk)
+            advance(len(chunk))
+    if size not in (entry.size, entry.size - 4):
+        return f"it has {'more than ' * (size > entry.size)}{min(size, entry.size):,} bytes, not {entry.size:,}"
+    if entry.checksums and not {f"{name}:{digest.hexdigest()}" for name, digest in hashes.items()} & set(entry.checksums):
+        return "its checksum is not the published one"
+    return None
+
+
+class _BadDownloadError(Exception):
+    pass
+
+
+def _download(entry: Pretrained, url: str) -> None:
+    request = urllib.request.Request(url, headers={"User-Agent": "darknet-torch"})
+    with writing(entry.path) as file:
+        try:
+            with urllib.request.urlopen(request, timeout=_TIMEOUT_S) as response:
+                fault = _fault(entry, response, file, entry.file)
+        except (OSError, http.client.HTTPException) as error:
+            fault = str(getattr(error, "reason", None) or error)
+        if fault:
+            raise _BadDownloadError(f"{url} ({fault})")
+
+
+def fetch(entry: Pretrained) -> Path:
+    """The checked file in the cache, downloaded if it is not there."""
+    if entry.path.is_file():
+        with entry.path.open("rb") as file:
+            if fault := _fault(entry, file, None, f"checking {entry.file}"):
+                raise DarknetError(f"this is not the official file: {fault}; delete it to download it again", entry.path)
+        return entry.path
+    mirror, failures = os.environ.get("DARKNET_MIRROR"), []
+    for url in [f"{mirror.rstrip('/')}/{entry.file}"] if mirror else entry.urls:
+        try:
+            _download(entry, url)
+        except _BadDownloadError as error:
+            failures.append(str(error))
+        else:
+            return entry.path
+    fix = f"get it from {entry.urls[0]} some other way and put it in {cache_folder()}"
+    raise DarknetError(f"could not download {' or '.join(failures)}; {fix}")

@@ -1,0 +1,92 @@
+"""The .data file, and the list of class names."""
+
+import re
+from pathlib import Path
+
+from darknet.errors import DarknetError, PathLike, suggestion, warn
+from darknet.formats.files import find, read_lines, unquote
+
+_KEYS = "classes train valid test names labels backup results eval difficult map top saveweights savelast"
+
+
+class DataFile:
+    """`key = value` lines. Paths are tried in the working folder, then from the file's own folder and its parent."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        self.folders = [self.path.parent, self.path.absolute().parent.parent]
+        self._entries: dict[str, tuple[str, int]] = {}
+        for number, line in enumerate(read_lines(path, ".data file"), 1):
+            text = re.sub(r"(^|\s)[#;].*", "", line).strip()
+            key, equals, value = text.partition("=")
+            key = key.strip().lower()
+            if not equals:
+                if text:
+                    warn(f"skipped {text[:60]!r}, which is not key = value", path, number)
+            elif key in self._entries:
+                warn(f"repeats {key}; as in Darknet the first counts, on line {self._entries[key][1]}", path, number)
+            else:
+                self._entries[key] = unquote(value), number
+                if key not in _KEYS.split():
+                    warn(f"the key {key} is not used{suggestion(key, _KEYS.split())}", path, number)
+
+    def __contains__(self, key: str) -> bool:
+        return bool(self.text(key))
+
+    def text(self, key: str, default: str = "") -> str:
+        return self._entries.get(key, ("", 0))[0] or default
+
+    def line_of(self, key: str) -> int | None:
+        return self._entries[key][1] if key in self._entries else None
+
+    def error(self, key: str, message: str) -> DarknetError:
+        return DarknetError(message, self.path, self.line_of(key))
+
+    def count(self, key: str, default: int) -> int:
+        text = re.sub(r"[#;].*", "", self.text(key, str(default)))
+        if not re.fullmatch(r"0*[1-9][0-9]{0,9}(\.0*)?", text):
+            raise self.error(key, f"{key} = {text} must be a whole number above 0")
+        return int(float(text))
+
+    def folder(self, key: str, default: str) -> Path:
+        """A folder for results. One that does not exist yet is taken from the working folder."""
+        return find(self.text(key, default), self.folders[:1])
+
+    def file(self, key: str) -> Path:
+        """A file or folder that must exist."""
+        if key not in self:
+            raise self.error(key, f"has no `{key} =` line; add one")
+        path = find(self.text(key), self.folders)
+        if not path.exists():
+            raise self.error(key, f"{key} = {self.text(key)} not found in the working folder or beside this file")
+        return path
+
+    def validation_key(self) -> str:
+        if "valid" not in self and "train" in self:
+            warn("has no `valid =` line, so the training pictures are used, which flatters the result", self.path)
+            return "train"
+        return "valid"
+
+    def check_classes(self, classes: int, cfg: str) -> None:
+        if "classes" in self and self.count("classes", 1) != classes:
+            message = f"classes = {self.text('classes')}, but {cfg} has {classes}; the cfg's count is used"
+            warn(message, self.path, self.line_of("classes"))
+
+
+def read_names(path: PathLike) -> list[str]:
+    lines = [line.strip() for line in read_lines(path, "names file")]
+    names = [line.encode("utf-8", "surrogateescape").decode("utf-8", "replace") for line in lines if line]
+    if names != [line for line in lines if line]:
+        warn("some names are not UTF-8, and are shown with \ufffd; save the file as UTF-8", path)
+    last = max((index for index, line in enumerate(lines) if line), default=0)
+    if "" in lines[:last]:
+        warn("blank lines between names are skipped, and take no class number", path, lines.index("") + 1)
+    return names
+
+
+def fit_names(names: list[str], classes: int, path: PathLike | None = None) -> list[str]:
+    """Exactly one name for each class; those that have none get their number."""
+    if path is not None and len(names) != classes:
+        effect = "the others are shown by number" if len(names) < classes else "the extra ones are ignored"
+        warn(f"has {len(names)} names, but the network has {classes} classes; {effect}", path)
+    return names[:classes] + [str(index) for index in range(len(names), classes)]

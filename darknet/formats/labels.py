@@ -1,0 +1,87 @@
+"""Label files: one `class cx cy w h` row per box, in fractions of the picture."""
+
+import math
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet.errors import locate, warn_once_for
+from darknet.formats.files import read_lines
+
+_PICTURE_FOLDERS = ("images", "jpegimages")
+_ROUNDING = 2e-3  # an edge this far outside the picture is only a rounded number
+_PIXELS = 1.5  # a value above this is not a fraction
+
+
+def label_paths(picture: Path) -> list[Path]:
+    """Where a picture's labels may be: beside it, or in a `labels` folder that mirrors `images`."""
+    beside = picture.with_suffix(".txt")
+    parts = beside.absolute().parts
+    folders = [index for index, part in enumerate(parts[:-1]) if part.lower() in _PICTURE_FOLDERS]
+    return [beside, *(Path(*parts[:index], "labels", *parts[index + 1 :]) for index in reversed(folders))]
+
+
+def find_labels(picture: Path) -> Path | None:
+    paths = label_paths(picture)
+    return next((path for path in (*paths, *(p.with_suffix(".TXT") for p in paths)) if path.is_file()), None)
+
+
+def _numbers(text: str) -> list[float]:
+    words = text.replace(";", " ").split()
+    decimal_commas = len(words) >= 5 and "." not in text and not any(word.endswith(",") for word in words)
+    return [float(word) for word in ([w.replace(",", ".") for w in words] if decimal_commas else re.findall(r"[^,;\s]+", text))]
+
+
+class LabelReader:
+    """Reads many label files, and reports each kind of fault once."""
+
+    def __init__(self, classes: int | None) -> None:
+        self.classes = classes
+        self.rows = 0  # the ones that were kept
+        self.faults: defaultdict[str, list[str]] = defaultdict(list)
+
+    def read(self, path: Path) -> NDArray[np.float32]:
+        """(n, 5): cx, cy, w, h, class."""
+        boxes = []
+        for number, line in enumerate(read_lines(path, "label file"), 1):
+            if text := line.partition("#")[0].strip():
+                box, fault = self._row(text)
+                boxes += [box] if box else []
+                if fault:
+                    self.faults[fault].append(locate(text[:70], path, number))
+        self.rows += len(boxes)
+        return np.array(boxes, np.float32).reshape(-1, 5)
+
+    def _row(self, text: str) -> tuple[list[float] | None, str | None]:
+        unreadable = "skipped label rows that are not `class cx cy w h`"
+        try:
+            label, *values = _numbers(text)
+        except ValueError:
+            return None, unreadable
+        if len(values) < 4 or (len(values) > 5 and len(values) % 2) or not all(map(math.isfinite, [label, *values])):
+            return None, unreadable
+        if label != int(label) or label < 0 or (self.classes is not None and label >= self.classes):
+            known = "a whole number" if self.classes is None else f"one of 0 to {self.classes - 1}"
+            return None, f"skipped label rows whose class is not {known}"
+        fault = "ignored a sixth column in label rows" if len(values) == 5 else None
+        if len(values) > 5:
+            xs, ys, fault = values[0::2], values[1::2], "took the bounding boxes of polygon label rows"
+            values = [(min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2, max(xs) - min(xs), max(ys) - min(ys)]
+        x, y, w, h = values[:4]
+        if max(x, y, w, h) > _PIXELS:
+            return None, "skipped label rows in pixels; divide them by the picture's width and height"
+        edges = [x - w / 2, y - h / 2, x + w / 2, y + h / 2]
+        left, top, right, bottom = (min(max(edge, 0), 1) for edge in edges)
+        if right <= left or bottom <= top:
+            return None, "skipped boxes that have no area inside their picture"
+        if min(edges) < -_ROUNDING or max(edges) > 1 + _ROUNDING:
+            clipped = [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top, label]
+            return clipped, "clipped boxes that reach outside their picture"
+        return [x, y, w, h, label], fault
+
+    def report(self) -> None:
+        for summary, cases in self.faults.items():
+            warn_once_for(summary, cases)

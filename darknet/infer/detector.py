@@ -1,0 +1,113 @@
+"""The one pipeline from a picture to boxes, behind the Python interface and every `detector` command."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as F
+
+from darknet.backends.cpu.native import active_kernels
+from darknet.data.fitting import Fit, Size, boxes_in_picture, network_input, require_pictures
+from darknet.data.pictures import Pixels, as_pixels
+from darknet.engine import Engine
+from darknet.errors import DarknetError, PathLike
+from darknet.infer.loading import Device, Names, class_names, ready_network
+from darknet.infer.suppression import suppress
+from darknet.layers.detection import Detection
+from darknet.network import Network
+
+
+@dataclass(frozen=True)
+class Detections:
+    """One entry per box and class, best first. As in Darknet, boxes may reach outside the picture."""
+
+    xywh: NDArray[np.float32]  # (n, 4): centre x, centre y, width, height, as fractions of the picture
+    confidence: NDArray[np.float32]
+    class_id: NDArray[np.int64]
+    box_id: NDArray[np.int64]  # equal for the classes of one box
+    size: Size  # the picture's width and height
+
+    @property
+    def xyxy(self) -> NDArray[np.float32]:
+        """(n, 4): left, top, right, bottom, in the picture's pixels."""
+        centres, halves = self.xywh[:, :2], self.xywh[:, 2:] / 2
+        return np.concatenate([centres - halves, centres + halves], 1) * np.array(self.size * 2, np.float32)
+
+    def __len__(self) -> int:
+        return len(self.confidence)
+
+    def __getitem__(self, chosen: NDArray[np.bool_] | NDArray[np.int64] | slice) -> "Detections":
+        """The entries that a mask, an array of indices or a slice picks."""
+        if isinstance(chosen, int | np.integer):
+            chosen = np.array([chosen])
+        return Detections(self.xywh[chosen], self.confidence[chosen], self.class_id[chosen], self.box_id[chosen], self.size)
+
+
+def detector_classes(net: Network) -> int:
+    if not net._heads:
+        raise DarknetError("this is no detector: it has no [yolo], [region] or [detection]; is it a classifier?", net.path)
+    return max(head.opt.classes for head in net._heads)
+
+
+class Detector:
+    """A detection network with Darknet's preprocessing and NMS.
+
+    `cfg` is a file, a stock name or a Network. Without `weights`, a stock network's official ones are downloaded.
+    `names` is a file or a list. `letter_box` overrides how the cfg and its dialect fit a picture to the input.
+    """
+
+    def __init__(
+        self,
+        cfg: PathLike | Network,
+        weights: PathLike | None = None,
+        names: Names = None,
+        device: Device = None,
+        *,
+        dialect: str | None = None,
+        letter_box: bool | None = None,
+        half: bool | str = False,
+    ) -> None:
+        self.net = net = ready_network(cfg, weights, dialect, device)
+        self._heads = net._heads
+        self.names = class_names(names, detector_classes(net), net.path)
+        require_pictures(net.input_shape, net.path)
+        if letter_box is None:
+            letter_box = net.options.letter_box or (net._dialect.letterboxes and not isinstance(self._heads[-1], Detection))
+        self._fit: Fit = "letterbox" if letter_box else "stretch"
+        self._input_size = net.input_shape.w, net.input_shape.h
+        self.engine = Engine(net, half=half)
+        self._kernels = active_kernels()
+
+    def detect(self, picture: PathLike | Pixels, thresh: float = 0.25, *, nms: float = 0.45, hier_thresh: float = 0.5) -> Detections:
+        """The objects in a picture file or a BGR array. `nms` is the overlap above which the weaker box goes."""
+        return self._suppressed(self._scored(as_pixels(picture), thresh, hier_thresh), nms)
+
+    def _rows(self, heads: list[Tensor], thresh: float) -> list[Tensor]:
+        return [head.candidates(x[0], self._input_size, thresh) for head, x in zip(self._heads, heads, strict=True)]
+
+    def _run(self, pixels: Pixels) -> list[Tensor]:
+        engine = self.engine
+        return engine.heads(network_input(pixels, self.net.input_shape, self._fit, engine.device, engine._kernels))
+
+    @torch.no_grad()
+    def _scored(self, pixels: Pixels, thresh: float, hier_thresh: float = 0.5) -> Detections:
+        """Every box and class above the threshold, before NMS."""
+        parts = zip(self._heads, self._rows(self._run(pixels), thresh), strict=True)
+        return self._above([(rows, head.scores(rows, hier_thresh)) for head, rows in parts], thresh, pixels.shape[1::-1])
+
+    def _above(self, parts: list[tuple[Tensor, Tensor]], thresh: float, size: tuple[int, ...]) -> Detections:
+        """From each head's rows and scores."""
+        width = max(scores.shape[1] for _, scores in parts)
+        padded = [s if s.shape[1] == width else F.pad(s, (0, width - s.shape[1]), value=-1) for _, s in parts]
+        table = torch.cat([torch.cat([rows[:, :4] for rows, _ in parts]), torch.cat(padded)], 1).float().cpu().numpy()
+        box, label = np.nonzero(table[:, 4:] > thresh)
+        boxes = boxes_in_picture(table[box, :4], (size[0], size[1]), self._input_size, self._fit)
+        found = Detections(boxes, table[box, 4 + label], label, box, (size[0], size[1]))
+        return found if np.isfinite(boxes).all() else found[np.isfinite(boxes).all(1)]
+
+    def _suppressed(self, found: Detections, nms: float, in_pixels: bool = False) -> Detections:
+        """DIoU's distance depends on the unit: `detector valid` measures in pixels, all else in fractions."""
+        boxes = found.xywh * np.array(found.size * 2, np.float32) if in_pixels else found.xywh
+        return found[suppress(boxes, found.confidence, found.class_id, nms, self._heads[-1].nms, self._kernels)]

@@ -1,0 +1,61 @@
+"""From a user's arguments to a network that is ready to run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from darknet.errors import DarknetError, PathLike
+from darknet.formats.catalogue import catalogue, fetch
+from darknet.formats.data_file import fit_names, read_names
+from darknet.formats.stock import shipped, stock_name
+from darknet.network import Network
+from darknet.parse_network_cfg import parse_network_cfg
+
+Device = str | int | torch.device | None
+Names = PathLike | Sequence[str] | None
+_COCO_CLASSES = 80
+
+
+def choose_device(wanted: Device) -> torch.device:
+    """`cpu`, a GPU's number or `cuda:N`; by default the first GPU if there is one."""
+    if wanted is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    text = str(wanted).lower()
+    if text == "cpu":
+        return torch.device("cpu")
+    number = "0" if text == "cuda" else text.removeprefix("cuda:")
+    if not number.isdecimal():
+        raise DarknetError(f"unknown device {wanted}; use cpu, or the number of one GPU")
+    if int(number) >= torch.cuda.device_count():
+        raise DarknetError(f"there is no CUDA device {number}: torch sees {torch.cuda.device_count()}; use the device cpu")
+    return torch.device("cuda", int(number))
+
+
+def official_weights(cfg: PathLike) -> Path:
+    """The pretrained file of a stock network, downloaded on first use."""
+    if (entry := catalogue().get(stock_name(Path(cfg)) or "")) is None:
+        raise DarknetError("no weights were given, and this is not a stock network that has official ones", cfg)
+    return fetch(entry)
+
+
+def ready_network(cfg: PathLike | Network, weights: PathLike | None, dialect: str | None, device: Device) -> Network:
+    """A cfg's network with its weights, on the device. A caller's own network stays where it is unless one is named."""
+    if isinstance(cfg, Network):
+        if weights is not None:
+            cfg.load_weights(weights)
+        return cfg if device is None else cfg.to(choose_device(device))
+    target, net = choose_device(device), parse_network_cfg(cfg, dialect)
+    net.load_weights(official_weights(cfg) if weights is None else weights)
+    net.time_steps = 1
+    return net.to(target).eval()
+
+
+def class_names(names: Names, classes: int, cfg: str) -> list[str]:
+    """The given names or file; else the .names file beside the cfg; else COCO's for 80 classes; else numbers."""
+    if names is None:
+        beside = Path(cfg).with_suffix(".names")
+        names = beside if beside.is_file() else shipped("cfg") / "coco.names" if classes == _COCO_CLASSES else ()
+    if isinstance(names, Sequence) and not isinstance(names, str):
+        return fit_names([str(name) for name in names], classes, "names" if names else None)
+    return fit_names(read_names(names), classes, names)

@@ -1,0 +1,108 @@
+"""Average precision as `detector map` defines it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from darknet.data.box_set import Boxes
+from darknet.infer.detector import Detections
+from darknet.ops.boxes import iou
+
+Floats = NDArray[np.float64]
+
+
+def overlaps(boxes: NDArray[np.float32], truths: Boxes) -> NDArray[np.float32]:
+    """(boxes, truths) IoUs."""
+    return iou(torch.from_numpy(boxes)[:, None], torch.from_numpy(truths[:, :4])).numpy()
+
+
+def _best_match(found: Detections, truths: Boxes) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    if not len(truths):
+        return np.zeros(len(found), np.float32), np.zeros(len(found), np.int64)
+    same_class = overlaps(found.xywh, truths) * (found.class_id[:, None] == truths[:, 4])
+    return same_class.max(1), same_class.argmax(1)
+
+
+def average_precision(hits: NDArray[np.bool_], truths: int, points: int) -> float:
+    """From detections by falling score. 0 points means the area under the curve."""
+    if not truths or not len(hits):
+        return 0.0
+    found = hits.cumsum()
+    envelope = np.maximum.accumulate((found / np.arange(1, len(hits) + 1))[::-1])[::-1]
+    if not points:
+        return float(envelope[hits].sum() / truths)
+    reached = np.searchsorted(found * (points - 1), np.arange(points) * truths)  # in integers, so that ties are exact
+    return float(np.append(envelope, 0)[reached].mean())
+
+
+@dataclass(frozen=True)
+class Report:
+    """The arrays have one entry per class. `true`, `false` and `overlap` count detections above `thresh`."""
+
+    ap: Floats
+    truths: NDArray[np.int64]
+    true: NDArray[np.int64]
+    false: NDArray[np.int64]
+    overlap: float  # summed over the true ones
+    detections: int
+    thresh: float
+    iou_thresh: float
+    points: int
+
+    @property
+    def mean_ap(self) -> float:
+        return float(self.ap.mean())
+
+    def lines(self, names: Sequence[str]) -> list[str]:
+        """Darknet's report, to the space."""
+        true, false, truths = int(self.true.sum()), int(self.false.sum()), int(self.truths.sum())
+        precision, recall = true / max(true + false, 1), true / max(truths, 1)
+        f1, mean_iou = 2 * true / max(true + false + truths, 1), self.overlap / max(true + false, 1)
+        method = f"{self.points} Recall-points" if self.points else "Area-Under-Curve for each unique Recall"
+        start = f" for conf_thresh = {self.thresh:.2f},"
+        lines = [
+            f" detections_count = {self.detections}, unique_truth_count = {truths}  ",
+            *(
+                f"class_id = {i}, name = {name}, ap = {100 * self.ap[i]:.2f}%   \t (TP = {self.true[i]}, FP = {self.false[i]}) "
+                for i, name in enumerate(names)
+            ),
+            "",
+            f"{start} precision = {precision:.2f}, recall = {recall:.2f}, F1-score = {f1:.2f} ",
+            f"{start} TP = {true}, FP = {false}, FN = {truths - true}, average IoU = {100 * mean_iou:.2f} % ",
+            "",
+            f" IoU threshold = {100 * self.iou_thresh:.0f} %, used {method} ",
+            f" mean average precision (mAP@{self.iou_thresh:.2f}) = {self.mean_ap:f}, or {100 * self.mean_ap:.2f} % ",
+        ]
+        if not (present := self.truths > 0).all() and present.any():
+            lines.append(f" mean over the {present.sum()} classes that have truths: {100 * self.ap[present].mean():.2f} % ")
+        return lines
+
+
+class Tally:
+    """Gathers pictures' detections, then reports."""
+
+    def __init__(self, classes: int, iou_thresh: float) -> None:
+        self._iou_thresh, self._truths = iou_thresh, np.zeros(classes, np.int64)
+        self._parts = [np.zeros((0, 3))]  # class, score, and the IoU of a true positive or else 0
+
+    def add(self, found: Detections, truths: Boxes, difficult: Boxes | None = None) -> None:
+        """`found` is best first. The first claim on a truth wins, and a later one has no second choice."""
+        self._truths += np.bincount(truths[:, 4].astype(int), minlength=len(self._truths))
+        overlap, nearest = _best_match(found, truths)
+        matched = overlap > self._iou_thresh
+        hit = np.zeros(len(found), np.bool_)
+        hit[np.flatnonzero(matched)[np.unique(nearest[matched], return_index=True)[1]]] = True
+        rows = np.column_stack([found.class_id, found.confidence, overlap * hit])
+        self._parts.append(rows if difficult is None else rows[matched | (_best_match(found, difficult)[0] <= self._iou_thresh)])
+
+    def report(self, thresh: float, points: int) -> Report:
+        rows, classes = np.concatenate(self._parts), len(self._truths)
+        label, score, overlap = rows[np.lexsort((-rows[:, 1], rows[:, 0]))].T
+        hits, sure = overlap > 0, score > thresh
+        by_class = np.split(hits, np.searchsorted(label, np.arange(1, classes)))
+        ap = np.array([average_precision(own, int(n), points) for own, n in zip(by_class, self._truths, strict=True)])
+        true, false = (np.bincount(label[sure & kind].astype(int), minlength=classes) for kind in (hits, ~hits))
+        return Report(ap, self._truths, true, false, float(overlap[sure].sum()), len(rows), thresh, self._iou_thresh, points)

@@ -1,0 +1,74 @@
+"""Runs a network over a data set."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import torch
+
+from darknet.data.box_set import Boxes, Labelled
+from darknet.data.class_set import Classed
+from darknet.data.pictures import Pixels, read_ahead
+from darknet.errors import DarknetError, warn_once_for
+from darknet.formats.picture_list import Listed
+from darknet.infer.classifier import Classifier
+from darknet.infer.detector import Detector
+from darknet.infer.suppression import suppress
+from darknet.metrics.average_precision import Report, Tally, overlaps
+from darknet.progress import progress_bar
+
+_MAP_FLOOR = 0.005
+_RECALL_FLOOR, _RECALL_NMS, _RECALL_IOU = 0.001, 0.4, 0.5
+
+
+def readable(pictures: Sequence[Listed], title: str) -> Iterator[tuple[int, Pixels]]:
+    """Each picture's index and pixels, with a progress bar. Those that fail to decode are reported at the end."""
+    failures = []
+    with progress_bar(title, len(pictures)) as advance:
+        for index, pixels in enumerate(read_ahead(pictures)):
+            if isinstance(pixels, DarknetError):
+                failures.append(str(pixels))
+            else:
+                yield index, pixels
+            advance()
+    if len(failures) == len(pictures):
+        raise DarknetError(f"no picture can be read: {failures[0]}")
+    warn_once_for("skipped unreadable pictures", failures)
+
+
+def mean_average_precision(
+    detector: Detector,
+    samples: Sequence[Labelled],
+    difficult: Mapping[int | None, Boxes],
+    thresh: float = 0.25,
+    iou_thresh: float = 0.5,
+    points: int = 0,
+) -> Report:
+    tally = Tally(len(detector.names), iou_thresh)
+    for index, pixels in readable([sample.picture for sample in samples], "mAP"):
+        sample = samples[index]
+        tally.add(detector.detect(pixels, _MAP_FLOOR), sample.boxes, difficult.get(sample.picture.line))
+    return tally.report(thresh, points)
+
+
+@torch.no_grad()
+def running_recall(detector: Detector, samples: Sequence[Labelled]) -> Iterator[tuple[int, int, int, float, float]]:
+    """Class-blind, after each picture: its index, truths found, truths, proposals per picture and the mean best IoU."""
+    found = total = proposals = 0
+    summed = 0.0
+    for count, (index, pixels) in enumerate(readable([sample.picture for sample in samples], "recall"), 1):
+        parts = [(rows, rows[:, 4:5]) for rows in detector._rows(detector._run(pixels), _RECALL_FLOOR)]
+        boxes = detector._above(parts, _RECALL_FLOOR, pixels.shape[1::-1])
+        kept = suppress(boxes.xywh, boxes.confidence, boxes.class_id, _RECALL_NMS, ("iou", 1), detector._kernels)
+        best = overlaps(boxes.xywh[kept], samples[index].boxes).max(0, initial=0)
+        found, total = found + int((best > _RECALL_IOU).sum()), total + len(best)
+        proposals, summed = proposals + len(kept), summed + float(best.sum())
+        yield index, found, total, proposals / count, summed / max(total, 1)
+
+
+def running_accuracy(classifier: Classifier, samples: Sequence[Classed], top: int) -> Iterator[tuple[int, float, float]]:
+    """After each picture: its index, and the top-1 and top-k accuracy so far. Both dialects take the centre crop."""
+    first = among = 0
+    for count, (index, pixels) in enumerate(readable([sample.picture for sample in samples], "accuracy"), 1):
+        ranking = np.argsort(-classifier._probabilities(pixels, "crop"), kind="stable")[:top]
+        first, among = first + (ranking[0] == samples[index].label), among + (samples[index].label in ranking)
+        yield index, first / count, among / count

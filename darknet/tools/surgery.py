@@ -1,0 +1,55 @@
+"""Changes to a network's weights."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from darknet.errors import DarknetError, PathLike
+from darknet.formats.cfg import SectionList, read_cfg
+from darknet.layers.affine import Affine
+from darknet.layers.convolutional import Convolutional
+from darknet.layers.deconvolutional import Deconvolutional
+from darknet.network import Network
+from darknet.parse_network_cfg import parse_network_cfg
+
+
+@torch.no_grad()
+def load_average(net: Network, files: Sequence[PathLike]) -> None:
+    arrays = [array for layer in net.layers for array in layer.stored()]
+    sums = [torch.zeros_like(array, dtype=torch.float64) for array in arrays]
+    for file in files:
+        net.load_weights(file)
+        for total, array in zip(sums, arrays, strict=True):
+            total += array
+    for total, array in zip(sums, arrays, strict=True):
+        array.copy_(total / len(files))
+
+
+@torch.no_grad()
+def swap_red_and_blue(net: Network) -> None:
+    first = next((layer for layer in net.layers if isinstance(layer, Convolutional)), None)
+    if first is None or first.weights.shape[1] != 3:
+        raise DarknetError("the first convolution does not read 3 colour channels, so there is nothing to swap", net.path)
+    first.weights.copy_(first.weights.flip(1))
+
+
+@torch.no_grad()
+def fold_batch_norm(net: Network) -> tuple[Network, SectionList]:
+    """An equal network whose kernels and biases hold the batch norm, and its cfg."""
+    sections = read_cfg(net.path)
+    for section in sections:
+        for key in ("batch_normalize", "cbn", "dontloadscales"):
+            section.options.pop(key, None)
+    folded = parse_network_cfg(sections, net.dialect)
+    folded.load_state_dict(net.state_dict(), strict=False)
+    folded.seen = net.seen
+    for name, old in net.named_modules():
+        new: Any = folded.get_submodule(name)
+        affine = getattr(old, "affine", None)
+        if isinstance(affine, Affine) and affine.normalize and not new.affine.normalize:
+            scale, bias = affine.folded()
+            filters = int(isinstance(old, Deconvolutional))
+            new.weights.copy_((old.get_parameter("weights").movedim(filters, -1) * scale).movedim(-1, filters))
+            new.affine.biases.copy_(bias)
+    return folded, sections
