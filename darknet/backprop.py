@@ -28,7 +28,7 @@ class _ThroughHook(torch.autograd.Function):
         return output.detach()
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         ctx.layer._tape, ctx.tape = ctx.tape, None
         deltas = _as_tuple(ctx.layer.backward(-gradient))
         ctx.layer._tape = None
@@ -91,7 +91,9 @@ def accumulate(layers: Sequence[Layer], x: Tensor, target: Target, iteration: in
     return torch.stack(costs).mean()
 
 
-def _backward_by_layer(layers: Sequence[Layer], live: list[bool], values: dict[int, Tensor], read: dict[int, list[int]]) -> None:
+def _backward_by_layer(
+    layers: Sequence[Layer], live: list[bool], values: dict[int, Tensor], read: dict[int, list[int]]
+) -> None:
     deltas = {index: torch.zeros_like(value) for index, value in values.items()}
     for layer in reversed(layers):
         if live[layer.index]:

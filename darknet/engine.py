@@ -72,7 +72,8 @@ class Engine:
         with self._lock:
             if self._watch.changed():
                 self.refresh()
-            plan = self._plans[key] = self._plans.pop(key, None) or self._build(*key)  # the newest comes last
+            plan = self._plans.pop(key) if key in self._plans else self._build(*key)
+            self._plans[key] = plan  # the latest used comes last
             if len(self._plans) > _PLANS_KEPT:
                 del self._plans[next(iter(self._plans))]
             return plan

@@ -34,7 +34,9 @@ class Network(nn.Module):
     if TYPE_CHECKING:
         layers: Sequence[Layer]
 
-    def __init__(self, layers: list[Layer], options: NetOptions, dialect: Dialect, path: str, reason: str | None) -> None:
+    def __init__(
+        self, layers: list[Layer], options: NetOptions, dialect: Dialect, path: str, reason: str | None
+    ) -> None:
         super().__init__()
         self.layers = cast("Sequence[Layer]", nn.ModuleList(layers))
         self.options, self.path = options, path
@@ -150,7 +152,9 @@ class Network(nn.Module):
     def _decode(self, outputs: Sequence[Tensor], size: Size) -> Tensor:
         parts = [head.decode(y, size) for head, y in zip(self._heads, outputs, strict=True)]
         width = max(part.shape[2] for part in parts)
-        return torch.cat([part if part.shape[2] == width else F.pad(part, (0, width - part.shape[2])) for part in parts], 1)
+        return torch.cat(
+            [part if part.shape[2] == width else F.pad(part, (0, width - part.shape[2])) for part in parts], 1
+        )
 
     def _result(self, y: Tensor) -> Tensor:
         return y.flatten(1) if self.layers[self._last].gives_vector else y.contiguous()

@@ -23,7 +23,9 @@ def progress_bar(title: str, total: int, *, done: int = 0, in_bytes: bool = Fals
     )
     # Result lines may pass through the bar's console only if they were going to the terminal anyway.
     console = Console(stderr=True, soft_wrap=True)
-    bar = progress.Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty(), speed_estimate_period=300)
+    bar = progress.Progress(
+        *columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty(), speed_estimate_period=300
+    )
     with bar:
         task = bar.add_task(title, total=total, completed=done, note="")
         yield lambda amount=1, note="": bar.update(task, advance=amount, note=note)

@@ -46,7 +46,9 @@ def load(layers: Sequence[Layer], path: PathLike, partial: bool) -> tuple[Header
     header, values, size = read_weights(path, layers[0].dialect)
     arrays = [layer._loaded() for layer in layers]
     if _count(arrays) != len(values) == _count(_saved(layers)):  # saved from this very cfg
-        warn("the file also holds what the cfg's dontload, dontloadscales or numload leaves out; all of it is read", path)
+        warn(
+            "the file also holds what the cfg's dontload, dontloadscales or numload leaves out; all of it is read", path
+        )
         arrays = _saved(layers)
     filled = _layers_filled(layers, arrays, size, header, path, partial)
     pieces: list[tuple[Tensor, NDArray[np.float32]]] = []
@@ -68,7 +70,9 @@ def load(layers: Sequence[Layer], path: PathLike, partial: bool) -> tuple[Header
     return header, filled
 
 
-def _layers_filled(layers: Sequence[Layer], arrays: Arrays, size: int, header: Header, path: PathLike, partial: bool) -> int:
+def _layers_filled(
+    layers: Sequence[Layer], arrays: Arrays, size: int, header: Header, path: PathLike, partial: bool
+) -> int:
     expected = header.size + 4 * _count(arrays)
     sizes = f"the file has {size:,} bytes, but {layers[0]._path} needs {expected:,}"
     if size > expected:
@@ -78,7 +82,7 @@ def _layers_filled(layers: Sequence[Layer], arrays: Arrays, size: int, header: H
     for layer, own in zip(layers, arrays, strict=True):
         if own and end == size:
             if partial and size > header.size:
-                return layer.index
+                return max(index for index in range(layer.index) if arrays[index]) + 1
             use = "a backbone like this can only start training" if size > header.size else "it holds only a header"
             raise DarknetError(f"{sizes}: it ends before {_name(layer)}; {use}", path)
         end += 4 * _count([own])

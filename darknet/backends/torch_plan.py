@@ -33,7 +33,11 @@ def evaluate(node: ir.Node, inputs: list[Tensor]) -> Tensor:
             return activate(op.final, y.add_(inputs[1])) if len(inputs) > 1 else y
         case ir.Affine():
             dims = (-1, *[1] * (x.dim() - 2))
-            return x + op.bias.view(dims) if op.scale is None else torch.addcmul(op.bias.view(dims), x, op.scale.view(dims))
+            return (
+                x + op.bias.view(dims)
+                if op.scale is None
+                else torch.addcmul(op.bias.view(dims), x, op.scale.view(dims))
+            )
         case ir.Activate():
             return activate(op.name, x)
         case ir.Add():
@@ -72,7 +76,9 @@ class TorchPlan:
                 counts[node.layer] = counts.get(node.layer, 0) + 1
                 key = node.layer, counts[node.layer]
                 node.op = folded[key] = folded.get(key) or _fold(node.op, dtype)
-        self._last_reader = {source: node for node in graph.nodes for source in node.inputs if source not in graph.outputs}
+        self._last_reader = {
+            source: node for node in graph.nodes for source in node.inputs if source not in graph.outputs
+        }
 
     def __call__(self, x: Tensor) -> list[Tensor]:
         layout = torch.channels_last if x.dim() == 4 else torch.contiguous_format

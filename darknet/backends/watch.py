@@ -1,6 +1,7 @@
 """Notices that a network's weights have changed, quickly enough to ask before every run."""
 
 from operator import attrgetter, is_
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,20 +17,24 @@ _version = attrgetter("_version")
 class Watch:
     """Sees replaced tensors and layers, moved storage, and all that torch counts as an in-place change.
 
-    Writes through `.data` or NumPy are not counted by torch, so on the CPU a few values of each tensor are compared too.
+    Torch does not count writes through `.data` or NumPy, so on the CPU a few values of each tensor are compared too.
     """
 
     def __init__(self, net: Network) -> None:
         self._net, self._passes = net, net._training_passes
-        modules = list(net.modules())
-        tables = [table for m in modules for table in (m._parameters, m._buffers)] + [net._modules["layers"]._modules]  # type: ignore[union-attr]
+        tables: list[Any] = [table for module in net.modules() for table in (module._parameters, module._buffers)]
+        tables.append(net.get_submodule("layers")._modules)
         entries = [(table, name, value) for table in tables for name, value in table.items() if value is not None]
         self._tables, self._names, self._values = (list(column) for column in zip(*entries, strict=True))
         self._tensors = [value for value in self._values if isinstance(value, Tensor)]
         self._counted = [tensor for tensor in self._tensors if not tensor.is_inference()]
         # These aliases also keep the sampled memory alive.
-        sampled = [t.detach() for t in self._tensors if t.is_cpu and t.numel() and t.dtype in (torch.float32, torch.float64)]
-        self._samples = [t.as_strided((_SAMPLES,), ((t.numel() - 1) // (_SAMPLES - 1),)) for t in sampled if _is_dense(t)]
+        sampled = [
+            t.detach() for t in self._tensors if t.is_cpu and t.numel() and t.dtype in (torch.float32, torch.float64)
+        ]
+        self._samples = [
+            t.as_strided((_SAMPLES,), ((t.numel() - 1) // (_SAMPLES - 1),)) for t in sampled if _is_dense(t)
+        ]
         starts = np.array([sample.data_ptr() for sample in self._samples], np.uint64)
         steps = np.array([sample.stride(0) * sample.element_size() for sample in self._samples], np.uint64)
         self._addresses = (starts[:, None] + steps[:, None] * np.arange(_SAMPLES, dtype=np.uint64)).ravel()

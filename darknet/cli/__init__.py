@@ -54,7 +54,9 @@ def _take_word(words: list[str], known: set[str]) -> str | None:
         if word in known:
             return words.pop(index)
         if not word.startswith("-") and not (index and words[index - 1].startswith("-")):
-            raise DarknetError(f"unknown command {word}{suggestion(word, known) or '; use one of ' + ', '.join(sorted(known))}")
+            raise DarknetError(
+                f"unknown command {word}{suggestion(word, known) or '; use one of ' + ', '.join(sorted(known))}"
+            )
     return None
 
 
@@ -85,7 +87,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         shown, plain = set[str](), warnings.formatwarning
 
         def show(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: object) -> None:
-            text = f"warning: {message}\n" if issubclass(category, DarknetWarning) else plain(message, category, filename, lineno)
+            text = (
+                f"warning: {message}\n"
+                if issubclass(category, DarknetWarning)
+                else plain(message, category, filename, lineno)
+            )
             if text not in shown:
                 shown.add(text)
                 sys.stderr.write(text)

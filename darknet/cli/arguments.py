@@ -38,7 +38,9 @@ class Parser(argparse.ArgumentParser):
         self.usage = f"{self.prog} {usage} [-flags]"
         self.add_argument("files", nargs="*", help=argparse.SUPPRESS)
 
-    def flag(self, name: str, help: str, type: Callable[[str], Any] | None = None, default: Any = None, **more: Any) -> None:
+    def flag(
+        self, name: str, help: str, type: Callable[[str], Any] | None = None, default: Any = None, **more: Any
+    ) -> None:
         """A switch, or with `type` a flag that takes a value."""
         if type is None:
             self.add_argument(f"-{name}", action="store_true", help=help)
@@ -63,7 +65,7 @@ class Parser(argparse.ArgumentParser):
 
     def read(self, words: list[str]) -> Args:
         """`--flag` means `-flag`. An unknown flag is an error, where Darknet would open it as a picture."""
-        known, spelled = self._option_string_actions, []
+        known, spelled = self._option_string_actions, list[str]()
         for index, word in enumerate(words):
             before = known.get(spelled[-1]) if spelled else None
             if before is not None and before.nargs is None:
@@ -74,7 +76,11 @@ class Parser(argparse.ArgumentParser):
                 if name not in known:
                     self.error(f"unknown flag {word}{suggestion(name, known)}")
                 action = known[name]
-                if action.nargs == "?" and not equals and words[index + 1 : index + 2] not in [[c] for c in action.choices or ()]:
+                if (
+                    action.nargs == "?"
+                    and not equals
+                    and words[index + 1 : index + 2] not in [[c] for c in action.choices or ()]
+                ):
                     equals, value = "=", action.const
                 spelled.append(name + equals + value)
             else:

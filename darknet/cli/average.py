@@ -1,6 +1,6 @@
 """The mean of several weights files of one network.
 
-  darknet_cli average my.cfg mean.weights my_8000.weights my_9000.weights
+darknet_cli average my.cfg mean.weights my_8000.weights my_9000.weights
 """
 
 from pathlib import Path

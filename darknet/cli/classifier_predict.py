@@ -36,5 +36,9 @@ def predict(args: Args, files: Files) -> int:
         start = time.perf_counter()
         chances = classifier.predict(pixels)
         print(f"{picture.name}: Predicted in {1000 * (time.perf_counter() - start):f} milli-seconds.")
-        print(*(f"{classifier.names[i]}: {chances[i]:f}" for i in (-chances).argsort(kind="stable")[:top]), sep="\n", flush=True)
+        print(
+            *(f"{classifier.names[i]}: {chances[i]:f}" for i in (-chances).argsort(kind="stable")[:top]),
+            sep="\n",
+            flush=True,
+        )
     return stream.status

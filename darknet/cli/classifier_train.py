@@ -1,7 +1,7 @@
 """Train a classifier. DATA is a .data file, or a folder with a folder per class (or with train/ and valid/ of those).
 
-  darknet_cli classifier train cifar.data cifar-small -topk
-  darknet_cli classifier train flowers/ my.cfg darknet19.conv.23 -epochs 30
+darknet_cli classifier train cifar.data cifar-small -topk
+darknet_cli classifier train flowers/ my.cfg darknet19.conv.23 -epochs 30
 """
 
 from darknet.cli.arguments import Args, Parser
@@ -31,5 +31,7 @@ def run(args: Args) -> None:
     net = run.prepare(len(samples))
     task = ClassificationTask(net, samples, valid, data.top(min(5, classes)), run.seed)
     if args.topk:
-        task.score_every = max(_LEAST_STEPS_BETWEEN_SCORES, _EPOCHS_BETWEEN_SCORES * len(samples) // net.options.update_batch)
+        task.score_every = max(
+            _LEAST_STEPS_BETWEEN_SCORES, _EPOCHS_BETWEEN_SCORES * len(samples) // net.options.update_batch
+        )
     run.train(task, data.data)

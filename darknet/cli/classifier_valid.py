@@ -1,6 +1,6 @@
 """Running top-1 and top-k accuracy on the validation pictures. DATA is a .data file or a folder of class folders.
 
-  darknet_cli classifier valid cifar.data cifar-small backup/cifar-small_final.weights
+darknet_cli classifier valid cifar.data cifar-small backup/cifar-small_final.weights
 """
 
 from darknet.cli.arguments import COUNT, Args, Parser

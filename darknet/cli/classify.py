@@ -1,6 +1,6 @@
 """The five likeliest classes of pictures. The names come from -names, else from the .names file beside the cfg.
 
-  darknet_cli classify darknet19 photo.jpg -names imagenet.shortnames.list
+darknet_cli classify darknet19 photo.jpg -names imagenet.shortnames.list
 """
 
 from darknet.cli import classifier_predict

@@ -1,6 +1,6 @@
-"""Fold batch norm into the kernels and biases. The result needs a cfg without batch_normalize, which is written beside it.
+"""Fold batch norm into the kernels and biases. The cfg that the result needs is written beside it.
 
-  darknet_cli denormalize my.cfg my.weights folded.weights
+darknet_cli denormalize my.cfg my.weights folded.weights
 """
 
 import sys

@@ -32,10 +32,14 @@ def json_record(frame: int, filename: str, found: Detections, names: Sequence[st
         {
             "class_id": label,
             "name": names[label],
-            "relative_coordinates": dict(zip(("center_x", "center_y", "width", "height"), (round(v, 6) for v in box), strict=True)),
+            "relative_coordinates": dict(
+                zip(("center_x", "center_y", "width", "height"), (round(v, 6) for v in box), strict=True)
+            ),
             "confidence": round(score, 6),
         }
-        for box, label, score in zip(found.xywh.tolist(), found.class_id.tolist(), found.confidence.tolist(), strict=True)
+        for box, label, score in zip(
+            found.xywh.tolist(), found.class_id.tolist(), found.confidence.tolist(), strict=True
+        )
     ]
     return {"frame_id": frame, "filename": filename, "objects": objects}
 
@@ -55,7 +59,7 @@ def save_labels(picture: Listed, found: Detections, overwrite: bool) -> None:
 
 
 class Gallery:
-    """Writes drawn pictures: one each into a folder, and the latest as Darknet's predictions.jpg. Never over an input."""
+    """Writes drawn pictures: one each into a folder, and the latest as predictions.jpg. Never over an input."""
 
     def __init__(self, folder: Path | None, latest: bool, inputs: Sequence[Listed]) -> None:
         self.folder, self._latest = folder, latest

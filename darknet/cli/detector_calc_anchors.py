@@ -1,6 +1,6 @@
 """Fit anchors to the boxes of the `train` list, and write anchors.txt and counters_per_class.txt.
 
-  darknet_cli detector calc_anchors obj.data -num_of_clusters 6 -width 416 -height 416
+darknet_cli detector calc_anchors obj.data -num_of_clusters 6 -width 416 -height 416
 """
 
 from darknet.cli.arguments import COUNT, WHOLE, Args, Parser
@@ -34,7 +34,9 @@ def run(args: Args) -> None:
     samples = with_labels(read_picture_list(source, tuple(data.folders)), classes, source)
     boxes = np.concatenate([sample.boxes for sample in samples]).astype(float)
     anchors, overlap = fit_anchors(boxes[:, 2:4] * [args.width, args.height], args.num_of_clusters, args.seed)
-    counters = "counters_per_class = " + ", ".join(map(str, np.bincount(boxes[:, 4].astype(int), minlength=classes or 0)))
+    counters = "counters_per_class = " + ", ".join(
+        map(str, np.bincount(boxes[:, 4].astype(int), minlength=classes or 0))
+    )
     form = "3.0f" if args.width > _GRID_SIDE else ".4f"
     listed = ", ".join(f"{w:{form}},{h:{form}}" for w, h in anchors)
     write_text("anchors.txt", listed)

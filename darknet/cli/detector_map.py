@@ -1,6 +1,6 @@
 """Mean average precision on the .data file's `valid` list, as Darknet computes it.
 
-  darknet_cli detector map obj.data yolo-obj.cfg backup/yolo-obj_best.weights -iou_thresh 0.75
+darknet_cli detector map obj.data yolo-obj.cfg backup/yolo-obj_best.weights -iou_thresh 0.75
 """
 
 from darknet.cli.arguments import FRACTION, WHOLE, Args, Parser
@@ -9,7 +9,9 @@ from darknet.cli.files import sort_files
 
 def add_metric_flags(parser: Parser) -> None:
     parser.flag("iou_thresh", "the IoU above which a detection matches a truth", FRACTION, 0.5)
-    parser.flag("thresh", "the score threshold for TP, FP, precision and recall; AP does not depend on it", FRACTION, 0.25)
+    parser.flag(
+        "thresh", "the score threshold for TP, FP, precision and recall; AP does not depend on it", FRACTION, 0.25
+    )
     parser.flag("points", "recall points: 11 for VOC2007, 101 as in COCO, 0 for the area under the curve", WHOLE, 0)
 
 

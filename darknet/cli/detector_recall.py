@@ -1,6 +1,6 @@
 """The share of the `valid` list's boxes that some proposal overlaps by more than 0.5, whatever its class.
 
-  darknet_cli detector recall obj.data yolo-obj.cfg yolo-obj_best.weights
+darknet_cli detector recall obj.data yolo-obj.cfg yolo-obj_best.weights
 """
 
 import sys
@@ -21,7 +21,9 @@ def run(args: Args) -> None:
 
     data = DataFile(files["data"])
     detector, line = open_detector(args, files, data), ""
-    for index, found, total, proposals, overlap in running_recall(detector, read_box_set(data, data.validation_key(), None)):
+    for index, found, total, proposals, overlap in running_recall(
+        detector, read_box_set(data, data.validation_key(), None)
+    ):
         shares = f"IOU: {100 * overlap:.2f}%\tRecall:{100 * found / max(total, 1):.2f}%"
         line = f"{index:5} {found:5} {total:5}\tRPs/Img: {proposals:.2f}\t{shares}"
         print(line, file=sys.stderr)  # where Darknet prints them

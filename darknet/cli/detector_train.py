@@ -1,7 +1,7 @@
 """Train a detector, from scratch, from a backbone, or on from saved weights. Weights go to the .data file's `backup`.
 
-  darknet_cli detector train obj.data yolo-obj.cfg yolov4-tiny.conv.29 -map
-  darknet_cli detector train obj.data yolo-obj.cfg backup/yolo-obj_last.weights -map
+darknet_cli detector train obj.data yolo-obj.cfg yolov4-tiny.conv.29 -map
+darknet_cli detector train obj.data yolo-obj.cfg backup/yolo-obj_last.weights -map
 """
 
 from darknet.cli.arguments import COUNT, Args, Parser
@@ -47,7 +47,9 @@ def run(args: Args) -> None:
     task = DetectionTask(net, samples, run.seed)
     if args.map:
         valid = read_box_set(data, data.validation_key(), classes)
-        task.validation = Validation(valid, read_difficult(data, classes), names, args.thresh, args.iou_thresh, args.points)
+        task.validation = Validation(
+            valid, read_difficult(data, classes), names, args.thresh, args.iou_thresh, args.points
+        )
         task.score_every = max(_LEAST_STEPS_BETWEEN_MAPS, args.mAP_epochs * len(samples) // net.options.update_batch)
     if args.show_imgs:
         task.draw_batch(net.iteration, names, Path("augmented"))

@@ -27,13 +27,17 @@ def run(args: Args) -> None:
     if files.get("cfg"):
         rows = summarise(net)
         cells = [
-            (row.layer.index, row.layer.kind, row.layer.describe(), row.inputs[0], row.layer.out_shape)
-            + ((f"{row.parameters:,}" if row.parameters else ""), (f"{row.flops / 1e9:.3f}" if row.flops else ""))
+            (
+                *(row.layer.index, row.layer.kind, row.layer.describe(), row.inputs[0], row.layer.out_shape),
+                f"{row.parameters:,}" if row.parameters else "",
+                f"{row.flops / 1e9:.3f}" if row.flops else "",
+            )
             for row in rows
         ]
         print_table(["#>", "layer", "", "input>", "output>", "parameters>", "BFLOPs>"], cells)
         print(f"Total BFLOPS {sum(row.flops for row in rows) / 1e9:.3f} ")
-        print(f"{len(rows)} layers, {sum(row.parameters for row in rows):,} parameters, {net.weights_size():,} bytes of weights")
+        parameters = sum(row.parameters for row in rows)
+        print(f"{len(rows)} layers, {parameters:,} parameters, {net.weights_size():,} bytes of weights")
         print(dialect_line(net))
     else:
         print(f"Stock networks: {', '.join(stock_cfgs())}")

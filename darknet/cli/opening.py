@@ -25,7 +25,9 @@ def device_of(args: Args) -> torch.device:
 
 
 def dialect_line(net: Network) -> str:
-    return f"Dialect: {net.dialect} ({net._dialect_reason or 'the default, as the cfg fits both; -dialect overrides it'})"
+    return (
+        f"Dialect: {net.dialect} ({net._dialect_reason or 'the default, as the cfg fits both; -dialect overrides it'})"
+    )
 
 
 def open_network(args: Args, files: Files) -> Network:
@@ -41,7 +43,9 @@ def names_file(data: DataFile | None) -> Path | None:
 
 def open_detector(args: Args, files: Files, data: DataFile | None) -> Detector:
     names = getattr(args, "names", None) or names_file(data)
-    detector = Detector(open_network(args, files), names=names, letter_box=args.letter_box or None, half=args.half or False)
+    detector = Detector(
+        open_network(args, files), names=names, letter_box=args.letter_box or None, half=args.half or False
+    )
     if data:
         data.check_classes(len(detector.names), detector.net.path)
     return detector

@@ -1,6 +1,6 @@
 """Count the multiplications and additions of one forward pass, in the layers that have weights.
 
-  darknet_cli ops yolov4-tiny
+darknet_cli ops yolov4-tiny
 """
 
 from darknet.cli.arguments import Args, Parser

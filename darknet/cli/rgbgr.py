@@ -1,6 +1,6 @@
 """Swap red and blue in the first convolution, so that the network takes BGR pictures.
 
-  darknet_cli rgbgr my.cfg my.weights my-bgr.weights
+darknet_cli rgbgr my.cfg my.weights my-bgr.weights
 """
 
 from darknet.cli import rewriting

@@ -1,6 +1,6 @@
 """Print the seed text, then symbols sampled from a recurrent network.
 
-  darknet_cli rnn generate char-rnn backup/char-rnn_final.weights -seed "ROMEO:" -len 300
+darknet_cli rnn generate char-rnn backup/char-rnn_final.weights -seed "ROMEO:" -len 300
 """
 
 import os

@@ -1,6 +1,6 @@
 """Train a recurrent network to predict a text's next byte. Weights go to backup/.
 
-  darknet_cli rnn train char-rnn -file book.txt
+darknet_cli rnn train char-rnn -file book.txt
 """
 
 from pathlib import Path

@@ -1,6 +1,6 @@
 """How well a recurrent network predicts the text on stdin, or in -file.
 
-  darknet_cli rnn valid char-rnn backup/char-rnn_final.weights < held-out.txt
+darknet_cli rnn valid char-rnn backup/char-rnn_final.weights < held-out.txt
 """
 
 import math
@@ -29,7 +29,9 @@ def run(args: Args) -> None:
 
     net = open_network(args, files)
     alphabet = alphabet_of(net)
-    prompt = to_symbols(os.fsencode("\n\n" * (not args.tokenized) if args.seed is None else args.seed), alphabet, "-seed")
+    prompt = to_symbols(
+        os.fsencode("\n\n" * (not args.tokenized) if args.seed is None else args.seed), alphabet, "-seed"
+    )
     if args.file:
         text = read_symbols(args.file, alphabet, args.tokenized)
     else:

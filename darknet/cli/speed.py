@@ -1,6 +1,6 @@
 """Time the Engine on a network with random weights.
 
-  darknet_cli speed yolov4-tiny 100
+darknet_cli speed yolov4-tiny 100
 """
 
 import time
@@ -34,4 +34,5 @@ def run(args: Args) -> None:
             engine(x).cpu()
             advance()
         seconds = time.perf_counter() - start
-    print(f"{args.runs} evals, {seconds:f} Seconds\nSpeed: {seconds / args.runs:f} sec/eval\nSpeed: {args.runs / seconds:f} Hz")
+    print(f"{args.runs} evals, {seconds:f} Seconds")
+    print(f"Speed: {seconds / args.runs:f} sec/eval\nSpeed: {args.runs / seconds:f} Hz")

@@ -21,7 +21,7 @@ from darknet.train.task import Task
 
 
 class Run:
-    """`net` is the cfg's own network at first, so that the data can be read against it; `prepare` makes the real one."""
+    """`net` is at first the cfg's own network, to read the data against; `prepare` applies the flags to it."""
 
     def __init__(self, args: Args, files: Files) -> None:
         if args.gpus and "," in args.gpus:
@@ -55,6 +55,8 @@ class Run:
         cores = os.cpu_count() or 1
         workers = min(8, cores - 1 if self._device.type == "cuda" else max(cores // 4, 1))
         trainer = Trainer(self.net, task, backup, workers if args.workers is None else args.workers)
-        print(f"Training on {self._device} up to step {self.net.options.max_batches}, seed {self.seed}", file=sys.stderr)
+        print(
+            f"Training on {self._device} up to step {self.net.options.max_batches}, seed {self.seed}", file=sys.stderr
+        )
         keep_freed_memory()
         trainer.run()

@@ -13,7 +13,9 @@ def add_training_flags(parser: Parser, pictures: bool = True) -> None:
         parser.flag("size", "in place of the cfg's width and height", COUNT, metavar="N")
         parser.flag("workers", "loader processes; 0 loads in the main one", WHOLE, metavar="N")
     parser.flag("seed", "makes the initial weights and the batches repeatable", WHOLE, metavar="N")
-    parser.flag("project", "keep the cfg as trained in DIR/exp, and the weights too if no backup is set", Path, metavar="DIR")
+    parser.flag(
+        "project", "keep the cfg as trained in DIR/exp, and the weights too if no backup is set", Path, metavar="DIR"
+    )
     parser.flag("gpus", "Darknet's list of GPUs; only one is supported", str, metavar="N")
     parser.device_flags()
     parser.set_defaults(size=None, workers=None, time_steps=None)

@@ -1,6 +1,6 @@
 """Download official pretrained files into the cache, check them, and print their paths.
 
-  darknet_cli weights get yolov4-tiny yolov4-tiny.conv.29
+darknet_cli weights get yolov4-tiny yolov4-tiny.conv.29
 """
 
 from darknet.cli.arguments import Args, Parser

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from darknet.data.box_set import Boxes
 from darknet.data.colour import distort, random_factor
@@ -33,9 +34,10 @@ def _edges(boxes: Boxes, size: Size) -> Boxes:
     return np.concatenate([centres - halves, centres + halves, boxes[:, 4:]], 1, dtype=np.float32)
 
 
-def _clipped(edges: Boxes, left: int, top: int, right: int, bottom: int) -> Boxes:
-    edges = np.concatenate([edges[:, :4].clip([left, top] * 2, [right, bottom] * 2), edges[:, 4:]], 1, dtype=np.float32)
-    return edges[(edges[:, 2:4] - edges[:, :2] >= 1).all(1)]
+def _clipped(edges: NDArray[np.floating], left: int, top: int, right: int, bottom: int) -> Boxes:
+    corners = edges[:, :4].clip([left, top] * 2, [right, bottom] * 2)
+    kept = (corners[:, 2:] - corners[:, :2] >= 1).all(1)
+    return np.concatenate([corners, edges[:, 4:]], 1, dtype=np.float32)[kept]
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,9 @@ class BoxAugmenter:
         margins -= (margins.sum(0) - 0.95 * sides).clip(0).astype(int)  # jitter and zoom together must leave a window
         return Margins(*map(int, margins.ravel()))
 
-    def _one(self, draw: Draw, size: Size, rng: np.random.Generator, quadrant: int | None = None) -> tuple[Pixels, Boxes, Margins]:
+    def _one(
+        self, draw: Draw, size: Size, rng: np.random.Generator, quadrant: int | None = None
+    ) -> tuple[Pixels, Boxes, Margins]:
         """A picture at the input's size, its boxes' edges, and the padding on each side in input pixels."""
         source, boxes = draw()
         height, width = source.shape[:2]
@@ -103,14 +107,18 @@ class BoxAugmenter:
             left, top = across * (quadrant % 2), down * (quadrant // 2)
             m = Margins(left, top, across - left, down - top)
         sx, sy = size[0] / max(width - m.left - m.right, 1), size[1] / max(height - m.top - m.bottom, 1)
-        # Cutting the window and resizing it, as one sampling; the half pixels put centres on centres, as cv2.resize does.
+        # Cutting and resizing the window in one sampling; the half pixels put centres on centres, as in cv2.resize.
         matrix = np.array([[sx, 0, (0.5 - m.left) * sx - 0.5], [0, sy, (0.5 - m.top) * sy - 0.5]])
         fill = _GREY if self.dialect.jitter_places_picture else cv2.mean(source[::8, ::8])
         pixels = cv2.warpAffine(source, matrix, size, flags=cv2.INTER_LINEAR, borderValue=fill)
         moved = (_edges(boxes, (width, height)) - [m.left, m.top, m.left, m.top, 0]) * [sx, sy, sx, sy, 1]
         edges = _clipped(moved, 0, 0, *size)
         pixels = self._degrade(distort(pixels, self.net, rng, self.dialect.jitter_places_picture), edges, rng)
-        return pixels, edges, Margins(*(int(max(-margin, 0) * scale) for margin, scale in zip(m, (sx, sy) * 2, strict=True)))
+        return (
+            pixels,
+            edges,
+            Margins(*(int(max(-margin, 0) * scale) for margin, scale in zip(m, (sx, sy) * 2, strict=True))),
+        )
 
     def _degrade(self, pixels: Pixels, edges: Boxes, rng: np.random.Generator) -> Pixels:
         blur = (0, 1, self.net.blur)[rng.integers(3)] if self.net.blur else 0

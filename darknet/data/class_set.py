@@ -84,7 +84,9 @@ class ClassSet:
             keys = ("names", "labels") if shown else ("labels", "names")
             return read_names(self.data.file(next(key for key in keys if key in self.data)))
         if not self._folders:
-            raise DarknetError("has no `labels =` line; add one, or let `train =` name a folder of class folders", self.path)
+            raise DarknetError(
+                "has no `labels =` line; add one, or let `train =` name a folder of class folders", self.path
+            )
         return _class_folders(next(iter(self._folders.values())))
 
     def top(self, default: int) -> int:

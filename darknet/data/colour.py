@@ -29,4 +29,6 @@ def distort(pixels: Pixels, net: NetOptions, rng: np.random.Generator, hue_wraps
 
 def in_network_order(pixels: Pixels, channels: int) -> Pixels:
     """(h, w, channels), RGB or grey."""
-    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB if channels == 3 else cv2.COLOR_BGR2GRAY).reshape(*pixels.shape[:2], -1)
+    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB if channels == 3 else cv2.COLOR_BGR2GRAY).reshape(
+        *pixels.shape[:2], -1
+    )

@@ -54,7 +54,9 @@ def _fit_natively(pixels: Pixels, net: Size, fit: Fit, kernels: Kernels) -> Tens
     if (w, h) != net:
         memory.numpy().fill(_FILL)
     corner = 3 * ((net_h - h) // 2 * net_w + (net_w - w) // 2)
-    step = Step(Kind.RESIZE, 1, View(0, 0, height, width, 3, 3 * width), View(1, corner, h, w, 3, 3 * net_w), NO_VIEW, block=8)
+    step = Step(
+        Kind.RESIZE, 1, View(0, 0, height, width, 3, 3 * width), View(1, corner, h, w, 3, 3 * net_w), NO_VIEW, block=8
+    )
     kernels.run_alone(step, pixels.ctypes.data, memory.data_ptr())
     return memory.as_strided((1, 3, net_h, net_w), (3 * net_w * net_h, 1, 3 * net_w, 3))
 

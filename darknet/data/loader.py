@@ -28,7 +28,7 @@ S = TypeVar("S", bound=_Sample)
 def draw_sample(samples: Sequence[S], rng: np.random.Generator) -> tuple[Pixels, S]:
     """A random picture, with replacement as in Darknet. One that fails to decode does not end a long run."""
     for _ in range(_TRIES):
-        sample = samples[rng.integers(len(samples))]
+        sample = samples[int(rng.integers(len(samples)))]
         if not isinstance(pixels := read_listed(sample.picture), DarknetError):
             return pixels, sample
         warn(f"skipped: {pixels}")
@@ -58,7 +58,12 @@ def _start_worker(_: int) -> None:
 
 def load_batches(make: Callable[[int], Batch], iterations: range, workers: int) -> Iterator[Batch]:
     loader = DataLoader(
-        _Batches(make), batch_size=None, sampler=iterations, num_workers=workers, collate_fn=_as_is, worker_init_fn=_start_worker
+        _Batches(make),
+        batch_size=None,
+        sampler=iterations,
+        num_workers=workers,
+        collate_fn=_as_is,
+        worker_init_fn=_start_worker,
     )
     for batch in loader:
         if isinstance(batch, DarknetError):

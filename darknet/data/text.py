@@ -14,7 +14,9 @@ Symbols = NDArray[np.int32]
 def to_symbols(data: bytes, alphabet: int, source: Path | str, tokenized: bool = False) -> Symbols:
     """Each byte, or with `tokenized` each number in the text."""
     try:
-        symbols = np.array([int(word) for word in data.split()] if tokenized else np.frombuffer(data, np.uint8), np.int32)
+        symbols = np.array(
+            [int(word) for word in data.split()] if tokenized else np.frombuffer(data, np.uint8), np.int32
+        )
     except (ValueError, OverflowError):
         raise DarknetError("a tokenized text holds only whole numbers, with spaces between them", source) from None
     if len(bad := np.flatnonzero((symbols < 0) | (symbols >= alphabet))):

@@ -67,7 +67,9 @@ def _fault(entry: Pretrained, source: BinaryIO, copy: BinaryIO | None, title: st
             advance(len(chunk))
     if size not in (entry.size, entry.size - 4):
         return f"it has {'more than ' * (size > entry.size)}{min(size, entry.size):,} bytes, not {entry.size:,}"
-    if entry.checksums and not {f"{name}:{digest.hexdigest()}" for name, digest in hashes.items()} & set(entry.checksums):
+    if entry.checksums and not {f"{name}:{digest.hexdigest()}" for name, digest in hashes.items()} & set(
+        entry.checksums
+    ):
         return "its checksum is not the published one"
     return None
 
@@ -93,7 +95,9 @@ def fetch(entry: Pretrained) -> Path:
     if entry.path.is_file():
         with entry.path.open("rb") as file:
             if fault := _fault(entry, file, None, f"checking {entry.file}"):
-                raise DarknetError(f"this is not the official file: {fault}; delete it to download it again", entry.path)
+                raise DarknetError(
+                    f"this is not the official file: {fault}; delete it to download it again", entry.path
+                )
         return entry.path
     mirror, failures = os.environ.get("DARKNET_MIRROR"), []
     for url in [f"{mirror.rstrip('/')}/{entry.file}"] if mirror else entry.urls:

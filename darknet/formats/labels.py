@@ -32,7 +32,10 @@ def find_labels(picture: Path) -> Path | None:
 def _numbers(text: str) -> list[float]:
     words = text.replace(";", " ").split()
     decimal_commas = len(words) >= 5 and "." not in text and not any(word.endswith(",") for word in words)
-    return [float(word) for word in ([w.replace(",", ".") for w in words] if decimal_commas else re.findall(r"[^,;\s]+", text))]
+    return [
+        float(word)
+        for word in ([w.replace(",", ".") for w in words] if decimal_commas else re.findall(r"[^,;\s]+", text))
+    ]
 
 
 class LabelReader:

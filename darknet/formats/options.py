@@ -84,7 +84,7 @@ class Reader:
         self._notes.clear()
 
     def read(self, options: type[T], section: Section) -> T:
-        keys, dialect = keys_of(options), self.dialect.name
+        keys, dialect = keys_of(typing.cast("type", options)), self.dialect.name
         values = {key.field: key.rules.defaults[dialect] for key in keys.values() if dialect in key.rules.defaults}
         for name, raw in section.options.items():
             key, text = keys.get(name), str(raw)

@@ -117,7 +117,13 @@ class Graph:
         return self.nodes[-1]
 
     def conv(
-        self, x: Node, kernel: Tensor, stride: tuple[int, int] = (1, 1), padding: int = 0, dilation: int = 1, groups: int = 1
+        self,
+        x: Node,
+        kernel: Tensor,
+        stride: tuple[int, int] = (1, 1),
+        padding: int = 0,
+        dilation: int = 1,
+        groups: int = 1,
     ) -> Node:
         shape = slide(x.shape, len(kernel), (kernel.shape[2] - 1) * dilation + 1, stride, 2 * padding)
         return self.emit(Conv(kernel.detach(), stride, padding, dilation, groups), [x], shape)
@@ -137,6 +143,6 @@ class Graph:
     def readers(self) -> dict[Node, int]:
         """How often each node is read, an output counting once."""
         counts = dict.fromkeys(self.nodes, 0)
-        for node in (*(source for node in self.nodes for source in node.inputs), *self.outputs):
+        for node in (*(source for reader in self.nodes for source in reader.inputs), *self.outputs):
             counts[node] += 1
         return counts

@@ -42,12 +42,16 @@ class Detections:
         """The entries that a mask, an array of indices or a slice picks."""
         if isinstance(chosen, int | np.integer):
             chosen = np.array([chosen])
-        return Detections(self.xywh[chosen], self.confidence[chosen], self.class_id[chosen], self.box_id[chosen], self.size)
+        return Detections(
+            self.xywh[chosen], self.confidence[chosen], self.class_id[chosen], self.box_id[chosen], self.size
+        )
 
 
 def detector_classes(net: Network) -> int:
     if not net._heads:
-        raise DarknetError("this is no detector: it has no [yolo], [region] or [detection]; is it a classifier?", net.path)
+        raise DarknetError(
+            "this is no detector: it has no [yolo], [region] or [detection]; is it a classifier?", net.path
+        )
     return max(head.opt.classes for head in net._heads)
 
 
@@ -74,13 +78,17 @@ class Detector:
         self.names = class_names(names, detector_classes(net), net.path)
         require_pictures(net.input_shape, net.path)
         if letter_box is None:
-            letter_box = net.options.letter_box or (net._dialect.letterboxes and not isinstance(self._heads[-1], Detection))
+            letter_box = net.options.letter_box or (
+                net._dialect.letterboxes and not isinstance(self._heads[-1], Detection)
+            )
         self._fit: Fit = "letterbox" if letter_box else "stretch"
         self._input_size = net.input_shape.w, net.input_shape.h
         self.engine = Engine(net, half=half)
         self._kernels = active_kernels()
 
-    def detect(self, picture: PathLike | Pixels, thresh: float = 0.25, *, nms: float = 0.45, hier_thresh: float = 0.5) -> Detections:
+    def detect(
+        self, picture: PathLike | Pixels, thresh: float = 0.25, *, nms: float = 0.45, hier_thresh: float = 0.5
+    ) -> Detections:
         """The objects in a picture file or a BGR array. `nms` is the overlap above which the weaker box goes."""
         return self._suppressed(self._scored(as_pixels(picture), thresh, hier_thresh), nms)
 
@@ -95,7 +103,9 @@ class Detector:
     def _scored(self, pixels: Pixels, thresh: float, hier_thresh: float = 0.5) -> Detections:
         """Every box and class above the threshold, before NMS."""
         parts = zip(self._heads, self._rows(self._run(pixels), thresh), strict=True)
-        return self._above([(rows, head.scores(rows, hier_thresh)) for head, rows in parts], thresh, pixels.shape[1::-1])
+        return self._above(
+            [(rows, head.scores(rows, hier_thresh)) for head, rows in parts], thresh, pixels.shape[1::-1]
+        )
 
     def _above(self, parts: list[tuple[Tensor, Tensor]], thresh: float, size: tuple[int, ...]) -> Detections:
         """From each head's rows and scores."""
@@ -105,7 +115,7 @@ class Detector:
         box, label = np.nonzero(table[:, 4:] > thresh)
         boxes = boxes_in_picture(table[box, :4], (size[0], size[1]), self._input_size, self._fit)
         found = Detections(boxes, table[box, 4 + label], label, box, (size[0], size[1]))
-        return found if np.isfinite(boxes).all() else found[np.isfinite(boxes).all(1)]
+        return found if np.isfinite(boxes).all() else found[np.isfinite(boxes.sum(1))]
 
     def _suppressed(self, found: Detections, nms: float, in_pixels: bool = False) -> Detections:
         """DIoU's distance depends on the unit: `detector valid` measures in pixels, all else in fractions."""

@@ -18,7 +18,9 @@ _FLOOR = 1e-4  # rarer symbols are never sampled
 def alphabet_of(net: Network) -> int:
     inputs, outputs = net.input_shape.size, net.layers[net._last].outputs
     if inputs != outputs:
-        raise DarknetError(f"a text network has as many outputs as inputs, but this has {outputs} and {inputs}", net.path)
+        raise DarknetError(
+            f"a text network has as many outputs as inputs, but this has {outputs} and {inputs}", net.path
+        )
     return inputs
 
 

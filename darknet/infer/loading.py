@@ -28,7 +28,9 @@ def choose_device(wanted: Device) -> torch.device:
     if not number.isdecimal():
         raise DarknetError(f"unknown device {wanted}; use cpu, or the number of one GPU")
     if int(number) >= torch.cuda.device_count():
-        raise DarknetError(f"there is no CUDA device {number}: torch sees {torch.cuda.device_count()}; use the device cpu")
+        raise DarknetError(
+            f"there is no CUDA device {number}: torch sees {torch.cuda.device_count()}; use the device cpu"
+        )
     return torch.device("cuda", int(number))
 
 

@@ -46,7 +46,9 @@ class Affine(nn.Module):
         if self.normalize and self.training and not self.frozen:
             n = x.numel() // x.shape[1]
             if n < 2:
-                raise DarknetError("batch norm cannot train on one value per channel; raise batch or lower subdivisions")
+                raise DarknetError(
+                    "batch norm cannot train on one value per channel; raise batch or lower subdivisions"
+                )
             # Darknet's variance divides by n - 1 and torch's by n; these two factors make up the difference.
             ratio = (n - 1) / n
             scales = self.scales * math.sqrt(ratio)

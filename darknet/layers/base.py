@@ -213,7 +213,9 @@ class Layer(nn.Module):
     def _take_tape(self) -> tuple[tuple[Tensor, ...], Tensor]:
         tape, self._tape = self._tape, None
         if tape is None:
-            raise DarknetError(f"layer {self.index} has no call to go back through; call layer(x) in training mode first")
+            raise DarknetError(
+                f"layer {self.index} has no call to go back through; call layer(x) in training mode first"
+            )
         return tape
 
     def _slots(self) -> list[Slot]:

@@ -108,7 +108,10 @@ class Convolutional(Layer):
             self.affine = Affine(opt.filters, normalize, ctx.dialect, ctx.dialect.bn_momentum)
         else:
             owner = ctx.layers[ctx.resolve("share_index", opt.share_index)]
-            if not isinstance(owner, Convolutional) or (owner.weights.shape, owner.affine.normalize) != (dims, normalize):
+            if not isinstance(owner, Convolutional) or (owner.weights.shape, owner.affine.normalize) != (
+                dims,
+                normalize,
+            ):
                 alike = "a convolution with the same filters, size, input channels and batch_normalize"
                 raise ctx.error(f"share_index={opt.share_index} must name {alike}", "share_index")
             self.weights, self.affine = owner.weights, owner.affine

@@ -40,14 +40,20 @@ class Detection(Head):
     def output_shape(self, *inputs: Shape) -> Shape:
         if inputs[0].size != (needed := self.opt.side**2 * (self.opt.classes + 5 * self.opt.num)):
             sums = "side x side x (classes + 5 x num)"
-            raise ShapeError(f"gets {inputs[0].size} values, but needs {sums}; set output={needed} in the layer before it")
+            raise ShapeError(
+                f"gets {inputs[0].size} values, but needs {sums}; set output={needed} in the layer before it"
+            )
         return Shape(needed)
 
     def _parts(self, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """(batch, cells, classes), (batch, cells, num) and (batch, cells, num, 4)."""
         cells, num = self.opt.side**2, self.opt.num
         classes, confidence, boxes = y.flatten(1).split([cells * self.opt.classes, cells * num, cells * num * 4], 1)
-        return classes.unflatten(1, (cells, -1)), confidence.unflatten(1, (cells, num)), boxes.unflatten(1, (cells, num, 4))
+        return (
+            classes.unflatten(1, (cells, -1)),
+            confidence.unflatten(1, (cells, num)),
+            boxes.unflatten(1, (cells, num, 4)),
+        )
 
     def _sizes(self, boxes: Tensor) -> Tensor:
         return boxes[..., 2:].square() if self.opt.sqrt else boxes[..., 2:]

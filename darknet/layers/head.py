@@ -97,7 +97,9 @@ class AnchorHead(Head):
         count, own = len(self.mask), self.box_values + 1
         if inputs[0].c != (needed := count * (own + self.opt.classes)):
             sums = f"(classes + {own}) x {count} anchors with classes={self.opt.classes}"
-            raise ShapeError(f"gets {inputs[0].c} channels, but needs {sums}; set filters={needed} in the layer before it")
+            raise ShapeError(
+                f"gets {inputs[0].c} channels, but needs {sums}; set filters={needed} in the layer before it"
+            )
         return inputs[0]
 
     def entries(self, x: Tensor) -> Tensor:

@@ -82,7 +82,7 @@ class Recurrent(Layer):
         self._state = None
 
     def _step(self, fed: dict[str, Tensor], state: State) -> State:
-        """The next state, whose first tensor goes on. `fed` has the results of the reading blocks, and the input `x`."""
+        """The next state, whose first tensor goes on. `fed` has the reading blocks' results, and the input `x`."""
         raise NotImplementedError
 
     def _over_time(self, name: str, x: Tensor, steps: int) -> Tensor:

@@ -69,7 +69,9 @@ class Region(AnchorHead):
             classes = classes.softmax(-1)
         elif not raw:
             classes = classes.sigmoid()
-        return torch.cat([xy if raw else xy.sigmoid(), rest, objectness if opt.background else objectness.sigmoid(), classes], -1)
+        return torch.cat(
+            [xy if raw else xy.sigmoid(), rest, objectness if opt.background else objectness.sigmoid(), classes], -1
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         entries = self._squash(self.entries(x))
@@ -152,7 +154,9 @@ class Region(AnchorHead):
     def _class_error(self, outputs: Tensor, label: Tensor) -> Tensor:
         hot = self.hierarchy.path(label).to(outputs) if self.hierarchy else one_hot(label, self.opt.classes, outputs)
         focal = self.opt.focal_loss and not self.hierarchy
-        return self.opt.class_scale * (hot - outputs) * (focal_weight(outputs.gather(1, label[:, None])) if focal else 1)
+        return (
+            self.opt.class_scale * (hot - outputs) * (focal_weight(outputs.gather(1, label[:, None])) if focal else 1)
+        )
 
     def _classes_taught(self, label: Tensor) -> Tensor:
         """The classes that each label says something about: with a tree, only the groups on its path."""

@@ -35,7 +35,9 @@ class YoloOptions(AnchorOptions):
     label_smooth_eps: float = option(0.0, "Label smoothing.", least=0, most=1, only=AB)
     objectness_smooth: bool = option(False, "Objectness aims at the IoU.", only=AB)
     counters_per_class: tuple[int, ...] = option((), "Boxes per class; rare classes weigh more.", least=0, only=AB)
-    nms_kind: str = option("default", "NMS by IoU, or by DIoU with exponent 0.6 or beta_nms.", choices=_NMS_KINDS, only=AB)
+    nms_kind: str = option(
+        "default", "NMS by IoU, or by DIoU with exponent 0.6 or beta_nms.", choices=_NMS_KINDS, only=AB
+    )
     beta_nms: float = option(0.6, "The exponent of diounms.", least=0, only=AB)
 
 

@@ -66,7 +66,8 @@ class Report:
         lines = [
             f" detections_count = {self.detections}, unique_truth_count = {truths}  ",
             *(
-                f"class_id = {i}, name = {name}, ap = {100 * self.ap[i]:.2f}%   \t (TP = {self.true[i]}, FP = {self.false[i]}) "
+                f"class_id = {i}, name = {name}, ap = {100 * self.ap[i]:.2f}%   \t"
+                f" (TP = {self.true[i]}, FP = {self.false[i]}) "
                 for i, name in enumerate(names)
             ),
             "",
@@ -77,7 +78,9 @@ class Report:
             f" mean average precision (mAP@{self.iou_thresh:.2f}) = {self.mean_ap:f}, or {100 * self.mean_ap:.2f} % ",
         ]
         if not (present := self.truths > 0).all() and present.any():
-            lines.append(f" mean over the {present.sum()} classes that have truths: {100 * self.ap[present].mean():.2f} % ")
+            lines.append(
+                f" mean over the {present.sum()} classes that have truths: {100 * self.ap[present].mean():.2f} % "
+            )
         return lines
 
 
@@ -96,7 +99,9 @@ class Tally:
         hit = np.zeros(len(found), np.bool_)
         hit[np.flatnonzero(matched)[np.unique(nearest[matched], return_index=True)[1]]] = True
         rows = np.column_stack([found.class_id, found.confidence, overlap * hit])
-        self._parts.append(rows if difficult is None else rows[matched | (_best_match(found, difficult)[0] <= self._iou_thresh)])
+        self._parts.append(
+            rows if difficult is None else rows[matched | (_best_match(found, difficult)[0] <= self._iou_thresh)]
+        )
 
     def report(self, thresh: float, points: int) -> Report:
         rows, classes = np.concatenate(self._parts), len(self._truths)
@@ -105,4 +110,6 @@ class Tally:
         by_class = np.split(hits, np.searchsorted(label, np.arange(1, classes)))
         ap = np.array([average_precision(own, int(n), points) for own, n in zip(by_class, self._truths, strict=True)])
         true, false = (np.bincount(label[sure & kind].astype(int), minlength=classes) for kind in (hits, ~hits))
-        return Report(ap, self._truths, true, false, float(overlap[sure].sum()), len(rows), thresh, self._iou_thresh, points)
+        return Report(
+            ap, self._truths, true, false, float(overlap[sure].sum()), len(rows), thresh, self._iou_thresh, points
+        )

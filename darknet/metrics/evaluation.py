@@ -65,7 +65,9 @@ def running_recall(detector: Detector, samples: Sequence[Labelled]) -> Iterator[
         yield index, found, total, proposals / count, summed / max(total, 1)
 
 
-def running_accuracy(classifier: Classifier, samples: Sequence[Classed], top: int) -> Iterator[tuple[int, float, float]]:
+def running_accuracy(
+    classifier: Classifier, samples: Sequence[Classed], top: int
+) -> Iterator[tuple[int, float, float]]:
     """After each picture: its index, and the top-1 and top-k accuracy so far. Both dialects take the centre crop."""
     first = among = 0
     for count, (index, pixels) in enumerate(readable([sample.picture for sample in samples], "accuracy"), 1):

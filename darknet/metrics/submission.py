@@ -19,14 +19,19 @@ _COCO_IDS = [i for i in range(1, 91) if i not in (12, 26, 29, 30, 45, 66, 68, 69
 Results = Iterable[tuple[int, Detections]]  # by the picture's index
 
 
-def detect_all(detector: Detector, pictures: Sequence[Listed], class_map: list[int] | None) -> Iterator[tuple[int, Detections]]:
+def detect_all(
+    detector: Detector, pictures: Sequence[Listed], class_map: list[int] | None
+) -> Iterator[tuple[int, Detections]]:
     """`class_map` gives the network's class for each class of the results."""
     for index, pixels in readable(pictures, "valid"):
         if class_map is None:
             found = detector._scored(pixels, _FLOOR)
         else:
             with torch.no_grad():
-                parts = [(rows, rows[:, 4:5] * rows[:, 5:][:, class_map]) for rows in detector._rows(detector._run(pixels), _FLOOR)]
+                parts = [
+                    (rows, rows[:, 4:5] * rows[:, 5:][:, class_map])
+                    for rows in detector._rows(detector._run(pixels), _FLOOR)
+                ]
             found = detector._above(parts, _FLOOR, pixels.shape[1::-1])
         yield index, detector._suppressed(found, _NMS, in_pixels=True)
 
@@ -57,7 +62,11 @@ def write_voc(folder: Path, prefix: str, pictures: Sequence[Listed], results: Re
     stems = [re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", name) for name in names]  # a name must not choose the folder
     lines: dict[str, list[str]] = {stem: [] for stem in stems}
     for index, found in results:
-        for box, label, score in zip((found.xyxy + 1).clip(1, found.size * 2), found.class_id, found.confidence, strict=True):
-            lines[stems[label]].append(f"{pictures[index].path.stem} {score:f} {' '.join(f'{edge:f}' for edge in box)}\n")
+        for box, label, score in zip(
+            (found.xyxy + 1).clip(1, found.size * 2), found.class_id, found.confidence, strict=True
+        ):
+            lines[stems[label]].append(
+                f"{pictures[index].path.stem} {score:f} {' '.join(f'{edge:f}' for edge in box)}\n"
+            )
     for stem, own in lines.items():
         write_text(folder / f"{prefix}{stem}.txt", "".join(own))

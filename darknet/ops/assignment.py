@@ -11,7 +11,9 @@ from darknet.errors import DarknetError
 from darknet.ops.boxes import iou
 
 
-def split_truth(truth: Tensor, rows: int, classes: int, class_map: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+def split_truth(
+    truth: Tensor, rows: int, classes: int, class_map: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
     """(batch, truths, 5) lists as boxes, classes and a mask of the real ones. A list ends at its first x = 0."""
     if truth.shape[0] != rows or (truth.dim() == 3 and truth.shape[2] != 5) or truth[0].numel() % 5:
         found = tuple(truth.shape)

@@ -8,7 +8,8 @@ def pad_for_windows(x: Tensor, size: int, stride: tuple[int, int], padding: int,
     """Pad just as far as windows reach. `padding` is the total; the smaller half goes above and left."""
     before = padding // 2
     below, right = (
-        max((n + padding - size) // step * step + size - before - n, 0) for n, step in zip(x.shape[2:], stride, strict=True)
+        max((n + padding - size) // step * step + size - before - n, 0)
+        for n, step in zip(x.shape[2:], stride, strict=True)
     )
     return F.pad(x, (before, right, before, below), value=value) if before or below or right else x
 

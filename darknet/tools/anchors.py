@@ -30,7 +30,7 @@ def _settle(sizes: Sizes, count: int, rng: np.random.Generator) -> Sizes:
 
 
 def fit_anchors(sizes: Sizes, count: int, seed: int) -> tuple[Sizes, float]:
-    """The anchors by rising area, and the mean IoU of each box with its best one. The best of several starts is kept."""
+    """The best anchors of several starts, by rising area, and the mean IoU of each box with its nearest one."""
     if (distinct := len(np.unique(sizes, axis=0))) < count:
         raise DarknetError(f"the labels have only {distinct} different box sizes, too few for {count} anchors")
     rng = np.random.default_rng(seed)

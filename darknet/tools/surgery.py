@@ -30,7 +30,9 @@ def load_average(net: Network, files: Sequence[PathLike]) -> None:
 def swap_red_and_blue(net: Network) -> None:
     first = next((layer for layer in net.layers if isinstance(layer, Convolutional)), None)
     if first is None or first.weights.shape[1] != 3:
-        raise DarknetError("the first convolution does not read 3 colour channels, so there is nothing to swap", net.path)
+        raise DarknetError(
+            "the first convolution does not read 3 colour channels, so there is nothing to swap", net.path
+        )
     first.weights.copy_(first.weights.flip(1))
 
 

@@ -11,7 +11,7 @@ from darknet.data.pictures import Pixels
 from darknet.infer.classifier import Classifier, class_count, hierarchy_of
 from darknet.metrics.evaluation import running_accuracy
 from darknet.network import Network
-from darknet.train.task import Task
+from darknet.train.task import Step, Task
 
 
 class ClassificationTask(Task):
@@ -36,12 +36,14 @@ class ClassificationTask(Task):
             pixels, sample = draw_sample(self._samples, rng)
             return pixels, self._truth(sample.label)
 
-        pictures, truths = zip(*(self._augment(draw, rng) for _ in range(net.update_batch * net.time_steps)), strict=True)
+        pictures, truths = zip(
+            *(self._augment(draw, rng) for _ in range(net.update_batch * net.time_steps)), strict=True
+        )
         return np.stack([in_network_order(pixels, net.channels) for pixels in pictures]), np.stack(truths)
 
-    def step_line(self, iteration: int, loss: float, average: float, rate: float, seconds: float, seen: int, hours: float) -> str:
-        progress = f"{iteration}, {seen / self.epoch_size:.3f}"
-        return f"{progress}: {loss:f}, {average:f} avg, {rate:f} rate, {seconds:f} seconds, {seen} images, {hours:f} hours left"
+    def step_line(self, step: Step) -> str:
+        progress = f"{step.iteration}, {step.seen / self.epoch_size:.3f}"
+        return f"{progress}: {step.figures('avg')}, {step.seen} images, {step.hours_left:f} hours left"
 
     def score(self, net: Network) -> float:
         *_, (_, first, among) = running_accuracy(Classifier(net, names=()), self._valid, self._top)

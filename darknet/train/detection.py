@@ -17,7 +17,7 @@ from darknet.infer.drawing import draw_detections
 from darknet.metrics.evaluation import mean_average_precision
 from darknet.network import Network
 from darknet.shape import Shape
-from darknet.train.task import Task
+from darknet.train.task import Step, Task
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,9 @@ class DetectionTask(Task):
         require_pictures(net.input_shape, net.path)
         head, options = net._heads[-1], net.options
         self._samples, self.epoch_size = samples, len(samples)
-        self._augment = BoxAugmenter(options, net._dialect, head.opt.jitter, head.opt.resize, head.multi_scale, head.opt.max)
+        self._augment = BoxAugmenter(
+            options, net._dialect, head.opt.jitter, head.opt.resize, head.multi_scale, head.opt.max
+        )
         self.numbered_every = 1000 if options.max_batches < 10000 else 10000
         sizes = {self._augment.size_at(iteration, seed) for iteration in range(0, min(options.max_batches, 5000), 10)}
         for w, h in sizes:  # a size that does not fit should stop the run now
@@ -46,7 +48,11 @@ class DetectionTask(Task):
         if options.angle or options.cutmix:
             warn("angle and cutmix have no effect on a detector, as in Darknet", net.path)
         if (most := max(len(sample.boxes) for sample in samples)) > head.opt.max:
-            warn(f"a picture has {most} boxes, but only {head.opt.max} are used at a time; raise max=", net.path, head.line)
+            warn(
+                f"a picture has {most} boxes, but only {head.opt.max} are used at a time; raise max=",
+                net.path,
+                head.line,
+            )
 
     def batch(self, iteration: int) -> Batch:
         net, rng, size = self._augment.net, self._rng(iteration), self._augment.size_at(iteration, self.seed)
@@ -64,15 +70,19 @@ class DetectionTask(Task):
     def draw_batch(self, iteration: int, names: list[str], folder: Path) -> None:
         for index, (pixels, truth) in enumerate(zip(*self.batch(iteration), strict=True)):
             boxes, size = truth[truth[:, 0] > 0], (pixels.shape[1], pixels.shape[0])
-            found = Detections(boxes[:, :4], np.ones_like(boxes[:, 0]), boxes[:, 4].astype(int), np.arange(len(boxes)), size)
+            found = Detections(
+                boxes[:, :4], np.ones_like(boxes[:, 0]), boxes[:, 4].astype(int), np.arange(len(boxes)), size
+            )
             write_picture(folder / f"{index}.jpg", draw_detections(as_pixels(pixels[:, :, ::-1]), found, names))
 
-    def step_line(self, iteration: int, loss: float, average: float, rate: float, seconds: float, seen: int, hours: float) -> str:
-        return f" {iteration}: {loss:f}, {average:f} avg loss, {rate:f} rate, {seconds:f} seconds, {seen} images, {hours:f} hours left"
+    def step_line(self, step: Step) -> str:
+        return f" {step.iteration}: {step.figures('avg loss')}, {step.seen} images, {step.hours_left:f} hours left"
 
     def score(self, net: Network) -> float:
         v = self.validation
-        report = mean_average_precision(Detector(net, names=v.names), v.samples, v.difficult, v.thresh, v.iou_thresh, v.points)
+        report = mean_average_precision(
+            Detector(net, names=v.names), v.samples, v.difficult, v.thresh, v.iou_thresh, v.points
+        )
         print("", *report.lines(v.names), sep="\n")
         print(f"\n mean_average_precision (mAP@{v.iou_thresh:.2f}) = {report.mean_ap:f} ")
         return report.mean_ap

@@ -11,7 +11,7 @@ from darknet.data.text import Symbols
 from darknet.errors import DarknetError, warn
 from darknet.infer.language import alphabet_of
 from darknet.network import Network
-from darknet.train.task import Task
+from darknet.train.task import Step, Task
 
 
 class LanguageTask(Task):
@@ -23,7 +23,10 @@ class LanguageTask(Task):
         if len(text) <= net.time_steps:
             raise DarknetError(f"the text has {len(text)} symbols, too few for time_steps={net.time_steps}", source)
         if net.time_steps == 1:
-            warn("with time_steps=1 the network cannot learn to remember; raise it in [net], or pass -time_steps", net.path)
+            warn(
+                "with time_steps=1 the network cannot learn to remember; raise it in [net], or pass -time_steps",
+                net.path,
+            )
         self.epoch_size = max(len(text) // net.time_steps, 1)
 
     def batch(self, iteration: int) -> Batch:
@@ -38,5 +41,5 @@ class LanguageTask(Task):
         blank = torch.zeros(len(x), self._alphabet, device=device)
         return blank.scatter(1, x, 1), blank.scatter(1, truth, 1)
 
-    def step_line(self, iteration: int, loss: float, average: float, rate: float, seconds: float, seen: int, hours: float) -> str:
-        return f"{iteration}: {loss:f}, {average:f} avg, {rate:f} rate, {seconds:f} seconds, {seen / len(self._text):f} epochs"
+    def step_line(self, step: Step) -> str:
+        return f"{step.iteration}: {step.figures('avg')}, {step.seen / len(self._text):f} epochs"

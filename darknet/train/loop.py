@@ -16,14 +16,14 @@ from darknet.errors import DarknetError, warn
 from darknet.network import Network
 from darknet.progress import progress_bar
 from darknet.train.keeper import Keeper, Snapshot
-from darknet.train.task import Task
+from darknet.train.task import Step, Task
 
 _SNAPSHOT_EVERY = 10
 
 
 @contextmanager
 def _stop_requests() -> Iterator[threading.Event]:
-    """The first Ctrl-C or SIGTERM lets the update finish, so that whole weights are saved; a second one does not wait."""
+    """A first Ctrl-C or SIGTERM lets the update finish, so that whole weights are saved; a second does not wait."""
     asked = threading.Event()
 
     def ask(*_: object) -> None:
@@ -64,7 +64,9 @@ class Trainer:
                 hours = -1 if math.isnan(pace) else pace * (self._end - n) / 3600
                 pace = seconds if n <= self._start + 2 else 0.95 * pace + 0.05 * seconds  # the first step warms up
                 average = loss if math.isnan(average) else 0.9 * average + 0.1 * loss
-                print(task.step_line(n, loss, average, net.learning_rate(n), seconds, net.seen, hours), flush=True)
+                print(
+                    task.step_line(Step(n, loss, average, net.learning_rate(n), seconds, net.seen, hours)), flush=True
+                )
                 advance(note=f"loss {average:.3f}")
                 self._after_update(n)
                 if stop.is_set() and n < self._end:

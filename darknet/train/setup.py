@@ -32,7 +32,10 @@ class Overrides:
         batch = self.batch or net.update_batch
         if self.batch:  # a mini-batch never grows past the cfg's, which its author chose to fit memory
             limit = net.mini_batch if net.subdivisions > 1 else batch
-            keys |= {"batch": batch, "subdivisions": next(n for n in range(1, batch + 1) if not batch % n and batch // n <= limit)}
+            keys |= {
+                "batch": batch,
+                "subdivisions": next(n for n in range(1, batch + 1) if not batch % n and batch // n <= limit),
+            }
         if self.epochs:
             steps = math.ceil(self.epochs * epoch_size / batch)
             share = steps / (net.max_batches or steps)
@@ -56,7 +59,9 @@ def start_from(net: Network, weights: Path | None, clear: bool) -> None:
     filled = net.load_weights(weights, partial=True)
     print(f"Loading weights from {weights}...Done! Loaded {filled} layers from weights-file ", file=sys.stderr)
     if not clear and net.iteration >= end:
-        print(f"These weights are at step {net.iteration}, past max_batches={end}: starting at step 0.", file=sys.stderr)
+        print(
+            f"These weights are at step {net.iteration}, past max_batches={end}: starting at step 0.", file=sys.stderr
+        )
     if clear or net.iteration >= end or filled < len(net.layers):
         net.seen = 0
     if net.iteration:

@@ -1,11 +1,27 @@
 """What the training loop needs to know about a kind of network."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from darknet.data.loader import Batch
 from darknet.network import Network
+
+
+@dataclass(frozen=True)
+class Step:
+    iteration: int
+    loss: float
+    average_loss: float
+    rate: float
+    seconds: float
+    seen: int
+    hours_left: float
+
+    def figures(self, average_is: str) -> str:
+        return f"{self.loss:f}, {self.average_loss:f} {average_is}, {self.rate:f} rate, {self.seconds:f} seconds"
 
 
 class Task:
@@ -32,7 +48,7 @@ class Task:
         pixels, truth = (torch.from_numpy(array).to(device) for array in batch)
         return pixels.permute(0, 3, 1, 2).float().div_(255), truth
 
-    def step_line(self, iteration: int, loss: float, average: float, rate: float, seconds: float, seen: int, hours: float) -> str:
+    def step_line(self, step: Step) -> str:
         """Darknet's line for one update."""
         raise NotImplementedError
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from . import classifiers, rnn, yolo_fastest, yolov2, yolov3, yolov4, yolov7
+from . import classifiers, rnn, small, yolo_fastest, yolov2, yolov3, yolov4, yolov7
 
 STOCK: dict[str, Callable[[], str]] = {
     "yolov2-tiny": yolov2.tiny,
@@ -16,5 +16,9 @@ STOCK: dict[str, Callable[[], str]] = {
     "yolo-fastest-1.1": yolo_fastest.v1_1,
     "darknet19": classifiers.darknet19,
     "darknet53": classifiers.darknet53,
+    "cifar": classifiers.cifar,
     "rnn": rnn.characters,
+    "yolo-demo": small.detector,
+    "cifar-small": small.cifar,
+    "char-rnn": small.characters,
 }

@@ -1,4 +1,4 @@
-"""The ImageNet classifiers."""
+"""Darknet's classifiers."""
 
 from . import backbones, yolov2, yolov3
 from .blocks import alternate
@@ -32,6 +32,26 @@ def darknet53() -> str:
     net.block("classifier")
     net.add("avgpool")
     net.output_conv(CLASSES, note=CLASS_COUNT_NOTE)
+    net.add("softmax")
+    return net.text()
+
+
+def cifar() -> str:
+    header = ["Darknet's CIFAR-10 classifier. cifar-small suits a CPU better.", "Input: 28 x 28 RGB. Classes: 10."]
+    size: Options = {"width": 28, "height": 28, "channels": 3, "batch": 128, "min_crop": 32, "max_crop": 32}
+    schedule: Options = {"learning_rate": 0.4, "decay": 0.0005, "max_batches": 5000, "policy": "poly", "power": 4}
+    colour: Options = {"saturation": 0.75, "exposure": 0.75, "hue": 0.1}
+    net = Net([*header, "Architecture by Joseph Redmon, for Darknet."], {**size, **schedule, **colour})
+    for filters in (128, 256, 512):
+        net.block(f"stage, {filters} channels")
+        for _ in range(3):
+            net.conv(filters, 3)
+        if filters < 512:
+            net.maxpool()
+        net.add("dropout", probability=0.5)
+    net.block("classifier")
+    net.output_conv(10, activation="leaky", note=CLASS_COUNT_NOTE)
+    net.add("avgpool")
     net.add("softmax")
     return net.text()
 

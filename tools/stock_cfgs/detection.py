@@ -58,10 +58,10 @@ def format_anchors(anchors: tuple[tuple[float, float], ...]) -> str:
     return ", ".join(f"{width},{height}" for width, height in anchors)
 
 
-def class_count_note(section: str, factor: str, boxes: int) -> str:
+def class_count_note(section: str, factor: str, boxes: int, classes: int = CLASSES) -> str:
     return (
         f"For another class count, set classes in {section} and, in this convolution,\n"
-        f"filters = (classes + 5) * {factor}. Here ({CLASSES} + 5) * {boxes} = {(CLASSES + 5) * boxes}."
+        f"filters = (classes + 5) * {factor}. Here ({classes} + 5) * {boxes} = {(classes + 5) * boxes}."
     )
 
 

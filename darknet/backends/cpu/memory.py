@@ -71,4 +71,6 @@ class Layout:
 
     def view(self, node: Node) -> View:
         buffer, channel = self._places[node]
-        return View(buffer.base, buffer.offset + channel, node.shape.h or 1, node.shape.w or 1, node.shape.c, buffer.channels)
+        return View(
+            buffer.base, buffer.offset + channel, node.shape.h or 1, node.shape.w or 1, node.shape.c, buffer.channels
+        )

@@ -17,8 +17,12 @@ from darknet.errors import DarknetError
 VARIANTS = ("base", "avx2", "avx512")
 SLACK = 32  # floats that a kernel may read past the end of a buffer
 
-Kind = IntEnum("Kind", "GEMM WINOGRAD DEPTHWISE ADD MULTIPLY AFFINE MAX_POOL MEAN UPSAMPLE INTERLEAVE RESIZE PACK", start=0)
-_ACTIVATIONS = "linear relu leaky relie mish swish logistic relu6 ramp elu selu loggy tanh hardtan lhtan plse stair hard_mish gelu"
+Kind = IntEnum(
+    "Kind", "GEMM WINOGRAD DEPTHWISE ADD MULTIPLY AFFINE MAX_POOL MEAN UPSAMPLE INTERLEAVE RESIZE PACK", start=0
+)
+_ACTIVATIONS = (
+    "linear relu leaky relie mish swish logistic relu6 ramp elu selu loggy tanh hardtan lhtan plse stair hard_mish gelu"
+)
 ACTIVATION_CODES = {name: code for code, name in enumerate(_ACTIVATIONS.split())}
 ACTIVATION_CODES["revleaky"] = ACTIVATION_CODES["leaky"]
 
@@ -92,7 +96,9 @@ class Kernels:
         self.prepare(step)
         self.run(ctypes.addressof(step), 1, [x, y], 0, 0, torch.get_num_threads())
 
-    def suppress(self, boxes: NDArray[np.float32], classes: NDArray[np.int64], thresh: float, beta: float) -> NDArray[np.bool_]:
+    def suppress(
+        self, boxes: NDArray[np.float32], classes: NDArray[np.int64], thresh: float, beta: float
+    ) -> NDArray[np.bool_]:
         keep = np.empty(len(boxes), np.bool_)
         self._library.dk_suppress(boxes.ctypes.data, classes.ctypes.data, keep.ctypes.data, len(boxes), thresh, beta)
         return keep
@@ -132,5 +138,7 @@ def active_kernels() -> Kernels | None:
     if not wanted:
         return next(reversed(variants.values()), None)
     if wanted != "torch" and wanted not in variants:
-        raise DarknetError(f"DARKNET_KERNELS={wanted} is not available here; use one of {', '.join([*variants, 'torch'])}")
+        raise DarknetError(
+            f"DARKNET_KERNELS={wanted} is not available here; use one of {', '.join([*variants, 'torch'])}"
+        )
     return variants.get(wanted)

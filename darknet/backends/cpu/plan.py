@@ -79,7 +79,11 @@ class CpuPlan:
             case ir.Conv():
                 self._fill_conv(step, op, node.layer)
             case ir.Affine():
-                step.kind, step.scale, step.bias = Kind.AFFINE, self._keep(op.scale, y.c, 1), self._keep(op.bias, y.c, 0)
+                step.kind, step.scale, step.bias = (
+                    Kind.AFFINE,
+                    self._keep(op.scale, y.c, 1),
+                    self._keep(op.bias, y.c, 0),
+                )
             case ir.Activate():
                 step.activation = ACTIVATION_CODES[op.name]
             case ir.Multiply():
@@ -118,7 +122,11 @@ class CpuPlan:
         return packed
 
     def _new_workspace(self) -> _Workspace:
-        sizes = self._layout.arena_floats, self._batch * self.graph.input.shape.size, self._scratch_floats * self._threads
+        sizes = (
+            self._layout.arena_floats,
+            self._batch * self.graph.input.shape.size,
+            self._scratch_floats * self._threads,
+        )
         with torch.inference_mode(False):
             return _Workspace(*(torch.from_numpy(new_floats(size)) for size in sizes))
 
@@ -141,7 +149,9 @@ class CpuPlan:
     def run_steps(self, start: int, stop: int, buffers: list[Tensor], workspace: _Workspace) -> None:
         if start < stop:
             first, bases = ctypes.addressof(self.steps) + start * ctypes.sizeof(Step), [b.data_ptr() for b in buffers]
-            self._kernels.run(first, stop - start, bases, workspace.scratch.data_ptr(), self._scratch_floats, self._threads)
+            self._kernels.run(
+                first, stop - start, bases, workspace.scratch.data_ptr(), self._scratch_floats, self._threads
+            )
 
     def __call__(self, x: Tensor) -> list[Tensor]:
         try:

@@ -11,7 +11,7 @@
 #endif
 
 /* LANES floats per vector. A register tile is ROWS x PANEL, and must leave three registers free. */
-#if defined(__AVX512F__)
+#if defined(__AVX512F__) || defined(AVX512_SHAPES) /* the latter is for testing on other processors */
 enum { LANES = 16, ROWS = 12 };
 #elif defined(__AVX2__)
 enum { LANES = 8, ROWS = 6 };

@@ -1,0 +1,63 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+INSTALLED := $(VENV)/installed
+KERNELS := $(wildcard darknet/backends/cpu/kernels/*)
+
+.PHONY: install demo test lint format docs bench asan neon gpu-check clean
+
+install: $(INSTALLED)
+
+# opencv-python needs libGL, which servers lack; there the headless build takes its place.
+$(INSTALLED): pyproject.toml setup.py constraints.txt $(KERNELS)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(PIP) install --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -c 'import cv2' 2>/dev/null || \
+	  ($(PIP) uninstall --yes opencv-python opencv-python-headless && $(PIP) install opencv-python-headless)
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/python -m tools.draw_shapes demo
+	cd demo && $(BIN)/darknet_cli detector train shapes.data yolo-demo -seed 1 > train.log
+	cd demo && $(BIN)/darknet_cli detector test shapes.data yolo-demo backup/yolo-demo_final.weights 'valid/000?.jpg' -thresh 0.5
+	cd demo && $(BIN)/darknet_cli detector map shapes.data yolo-demo backup/yolo-demo_final.weights
+	@echo "The pictures with boxes are in demo/predictions."
+
+test: lint
+	$(BIN)/python -m pytest -q
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(INSTALLED)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+# The generated files: cfg/*.cfg and docs/cfg-reference.md.
+docs: $(INSTALLED)
+	$(BIN)/python -m tools.stock_cfgs
+	$(BIN)/python -m tools.cfg_reference
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks.race
+	$(BIN)/python -m benchmarks.operations yolov4-tiny
+	$(BIN)/python -m benchmarks.pipeline
+	$(BIN)/python -m benchmarks.footprint
+
+asan: $(INSTALLED)
+	$(BIN)/python -m tools.check_kernels asan
+
+neon: $(INSTALLED)
+	$(BIN)/python -m tools.check_kernels neon
+
+# Uses the machine's own Python, with torch, numpy, pyparsing, pytest and OpenCV, and installs nothing.
+gpu-check:
+	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no CUDA device")'
+	$(PYTHON) -m pytest -q -m cuda
+	$(PYTHON) -m benchmarks.cuda
+
+clean:
+	rm -rf $(VENV) build demo *.egg-info darknet/backends/cpu/_kernels_*

@@ -1,0 +1,84 @@
+"""Each step of the CPU plan: its time, its GFLOP/s and its share of the measured peak. The slowest is the one to tune.
+
+    python -m benchmarks.operations yolov4-tiny [--side 416] [--threads 2]
+
+The rates count the multiply-adds that a step really does, so Winograd gets no credit here for those that it saves.
+"""
+
+import argparse
+import subprocess
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import darknet
+from benchmarks.timing import race, seeded_network
+from darknet.backends.cpu.native import Kind, Step
+from darknet.cli.tables import print_table
+
+
+def core_peak() -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(__file__).with_name("peak.c")
+        subprocess.run(["cc", "-O2", "-march=native", "-ffp-contract=fast", source, "-o", f"{folder}/peak"], check=True)
+        return float(subprocess.check_output([f"{folder}/peak"]))
+
+
+def flops(step: Step) -> int:
+    if step.kind == Kind.WINOGRAD:
+        tiles = -(-step.y.h // step.tile) * -(-step.y.w // step.tile)
+        return 2 * tiles * (step.tile + 2) ** 2 * step.x.c * step.y.c
+    convolves = step.kind in (Kind.GEMM, Kind.DEPTHWISE)
+    return 2 * step.y.h * step.y.w * step.y.c * step.size**2 * step.x.c // step.groups if convolves else 0
+
+
+def method(step: Step) -> str:
+    name = Kind(step.kind).name.lower()
+    if step.kind == Kind.WINOGRAD:
+        return f"{name} {step.tile}"
+    return f"{name} {step.size}/{step.stride_x}" if flops(step) else name
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cfg")
+    parser.add_argument("--side", type=int)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--seconds", type=float, default=3)
+    args = parser.parse_args()
+    peak = core_peak() * args.threads
+    torch.set_num_threads(args.threads)
+    engine = darknet.Engine(seeded_network(args.cfg, args.side))
+    x = torch.rand(1, *engine.net.input_shape.dims)
+    plan = engine._plan(x.shape)
+    workspace = plan._new_workspace()
+    buffers, _ = plan.buffers_for(x, workspace)
+    (whole,) = race([lambda: engine._run(x)], args.seconds / 3)
+    passes, end = [], time.perf_counter() + args.seconds
+    while time.perf_counter() < end:  # in running order, so that each step finds the caches as it would in a real run
+        marks = [time.perf_counter()]
+        for index in range(len(plan.steps)):
+            plan.run_steps(index, index + 1, buffers, workspace)
+            marks.append(time.perf_counter())
+        passes.append(np.diff(marks))
+
+    def figures(seconds: float, count: int) -> list[str]:
+        rate = count / seconds / 1e9
+        return [f"{1e3 * seconds:.3f}", f"{rate:.0f}" * bool(count), f"{rate / peak:.0%}" * bool(count)]
+
+    rows, totals = [], defaultdict(lambda: np.zeros(2))
+    for step, node, seconds in zip(plan.steps, plan.sources, np.median(passes, 0), strict=True):
+        totals[method(step)] += seconds, flops(step)
+        shape = f"{step.y.w}x{step.y.h} {step.x.c}>{step.y.c}"
+        rows.append([node.layer, method(step), shape, f"{step.tasks} of {step.block}", *figures(seconds, flops(step))])
+    rows += [["all", name, "", "", *figures(*total)] for name, total in totals.items()]
+    print_table(["layer>", "method", "output, channels", "tasks", "ms>", "GFLOP/s>", "of peak>"], rows)
+    print(f"{engine.backend}; peak {peak:.0f} GFLOP/s; the whole plan in one call takes {1e3 * whole:.2f} ms")
+
+
+if __name__ == "__main__":
+    main()

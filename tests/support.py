@@ -1,0 +1,62 @@
+"""Builders and checks that the tests share."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import darknet
+
+ROOT = Path(__file__).resolve().parents[1]
+CONFORMANCE = ROOT / "tests" / "conformance"
+SHARED = ROOT.parent / "shared"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="other people's files, in ../shared, are absent")
+needs_cuda = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
+
+DETECTOR = """[net] batch=4 width=32 height=32 channels=3 learning_rate=0.001 max_batches=6
+[convolutional] batch_normalize=1 filters=4 size=3 stride=8 pad=1 activation=leaky
+[convolutional] filters=7 size=1 activation=linear
+[yolo] mask=0 anchors=16,16 classes=2 num=1"""
+
+
+def cfg_text(compact):
+    """A cfg from words: each section header and each key=value goes on a line of its own."""
+    return "".join(f"{word}\n" for word in compact.split())
+
+
+def randomise(net, seed=0):
+    """Weights that keep values near 1 through any depth, with batch norm that is not the identity."""
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for name, tensor in net.state_dict().items():
+            if name.endswith(("scales", "variance")):
+                tensor.uniform_(0.6, 1.4, generator=generator)
+            else:
+                tensor.normal_(0, 0.2 if tensor.dim() == 1 else tensor[0].numel() ** -0.5, generator=generator)
+    return net
+
+
+def assert_near(actual, expected, tolerance=1e-4, what=""):
+    """Within `tolerance` times the largest expected value."""
+    actual, expected = (np.asarray(torch.as_tensor(v).detach().cpu(), "f8").ravel() for v in (actual, expected))
+    assert actual.size == expected.size, what
+    assert np.abs(actual - expected).max() <= tolerance * np.abs(expected).max(), what
+
+
+def cases(kind, having="case.json"):
+    return [pytest.param(file.parent, id=file.parent.name) for file in sorted((CONFORMANCE / kind).glob(f"*/{having}"))]
+
+
+def load_case(folder, device="cpu"):
+    case = json.loads((folder / "case.json").read_text())
+    net = darknet.parse_network_cfg(folder / "net.cfg", dialect=case["dialect"])
+    net.load_weights(folder / "net.weights")
+    return net.to(device), case, np.load(folder / "data.npz")
+
+
+def model(name):
+    stem = SHARED / "models" / name / name
+    return f"{stem}.cfg", f"{stem}.weights"

@@ -1,0 +1,85 @@
+"""Tests the kernels in builds that the test suite does not make.
+
+python -m tools.check_kernels asan   the Engine's tests under AddressSanitizer, AVX-512's tile shapes included
+python -m tools.check_kernels neon   random networks on an AArch64 build; needs gcc-aarch64-linux-gnu and qemu-user
+"""
+
+import ctypes
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import darknet
+from darknet.backends.cpu.native import Step
+from darknet.backends.cpu.plan import CpuPlan
+from tools.random_networks import random_cfg
+
+ROOT = Path(__file__).resolve().parents[1]
+FLAGS = ["-std=gnu11", "-ffp-contract=fast", "-pthread", "-Wno-psabi"]
+HEADER_WORDS = 16
+
+
+def asan(folder: Path) -> int:
+    for name in ("darknet", "cfg", "tests", "tools"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.so", "conformance", "__pycache__"))
+    shutil.copy(ROOT / "pyproject.toml", folder)
+    cpu = folder / "darknet/backends/cpu"
+    for name, flags in {"base": ["-DAVX512_SHAPES"], "avx2": ["-mavx2", "-mfma"]}.items():
+        build = ["gcc", "-O1", "-g", "-fsanitize=address", "-shared", "-fPIC", *FLAGS, *flags]
+        subprocess.run([*build, cpu / "kernels/library.c", "-o", cpu / f"_kernels_{name}.so"], check=True)
+    libraries = [subprocess.check_output(["gcc", f"-print-file-name=lib{n}.so"], text=True) for n in ("asan", "stdc++")]
+    environment = os.environ | {"LD_PRELOAD": " ".join(map(str.strip, libraries)), "ASAN_OPTIONS": "detect_leaks=0"}
+    tests = ["tests/test_engine.py", "tests/test_detector.py"]
+    return subprocess.run([sys.executable, "-m", "pytest", "-qs", *tests], cwd=folder, env=environment).returncode
+
+
+def _replayed(command: list[str]) -> Any:
+    """A stand-in for CpuPlan.run_steps. The x86 base build has NEON's four lanes, so its packed weights fit."""
+
+    def run_steps(plan: CpuPlan, start: int, stop: int, buffers: list[torch.Tensor], workspace: Any) -> None:
+        steps = (Step * (stop - start))(*map(Step.from_buffer_copy, plan.steps[start:stop]))
+        arrays = [*(b.numpy().ravel() for b in buffers), workspace.scratch.numpy(), *plan._constants]
+        offsets = np.cumsum([8 * HEADER_WORDS, *(-(-array.nbytes // 64) * 64 for array in arrays)]).tolist()
+        moved = {array.ctypes.data: offset for array, offset in zip(arrays, offsets, strict=False)}
+        for step in steps:
+            step.weights, step.scale, step.bias = (moved.get(p) for p in (step.weights, step.scale, step.bias))
+        block = np.zeros(offsets[-1] + (ctypes.sizeof(steps) // 64 + 1) * 64, np.uint8)
+        sizes = [len(block), offsets[-1], len(steps), offsets[len(buffers)], plan._scratch_floats, plan._threads]
+        header = np.array(sizes + offsets[: len(buffers)], np.int64)
+        for offset, data in zip([0, *offsets], [header, *arrays, np.frombuffer(steps, np.uint8)], strict=True):
+            block[offset : offset + data.nbytes] = data.view(np.uint8)
+        result = subprocess.run(command, input=block.tobytes(), capture_output=True, check=True).stdout
+        for array, offset in zip(arrays[: len(buffers)], offsets, strict=False):
+            array[:] = np.frombuffer(result, np.float32, len(array), offset)
+
+    return run_steps
+
+
+def neon(folder: Path, count: int = 150) -> int:
+    program = str(folder / "replay")
+    build = ["aarch64-linux-gnu-gcc", "-O3", "-static", *FLAGS, str(ROOT / "tools/replay.c"), "-o", program, "-lm"]
+    subprocess.run(build, check=True)
+    os.environ["DARKNET_KERNELS"] = "base"
+    CpuPlan.run_steps = _replayed(["qemu-aarch64", program])  # type: ignore[method-assign]
+    failed = 0
+    for seed in range(count):
+        torch.manual_seed(seed)
+        (folder / "net.cfg").write_text("\n".join(random_cfg(random.Random(seed)).split()))
+        net = darknet.parse_network_cfg(folder / "net.cfg").eval().requires_grad_(False)
+        x = torch.randn(2, *net.input_shape.dims)
+        failed += not (darknet.Engine(net)(x) - net(x)).abs().max() <= 1e-4 * net(x).abs().max()
+    print(f"{count - failed} passed, {failed} failed")
+    return int(failed > 0)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit({"asan": asan, "neon": neon}[sys.argv[1]](Path(scratch)))
