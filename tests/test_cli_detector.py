@@ -90,6 +90,7 @@ def test_save_labels_keeps_a_users_labels_unless_told(cli):
 
 
 def test_map_honours_its_flags(cli):
+    Path("d/a.txt").write_text("0 .375 .375 .5 .5\n")
     plain, *others = (
         cli(f"detector map {FILES} {flag}").out for flag in ("", "-letter_box", "-points 11", "-iou_thresh .1")
     )

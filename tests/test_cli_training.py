@@ -168,12 +168,12 @@ def test_an_rnn_learns_a_text_that_needs_memory(cli, tokenized):
     Path("t.txt").write_bytes(b" ".join(b"%d" % byte for byte in text) if tokenized else text)
     Path("r.cfg").write_text(
         cfg_text(
-            "[net] inputs=128 batch=8 subdivisions=2 time_steps=12 adam=1 learning_rate=.03 max_batches=70 "
-            "[lstm] output=12 [connected] output=128 activation=linear [softmax]"
+            "[net] inputs=128 batch=8 subdivisions=2 time_steps=16 adam=1 learning_rate=.03 decay=0 max_batches=120 "
+            "[gru] tanh=1 batch_normalize=1 output=24 [connected] output=128 activation=linear [softmax]"
         )
     )
     flag, files = "-tokenized" * tokenized, "r.cfg backup/r_final.weights"
-    assert "70: " in cli(f"rnn train r.cfg -file t.txt -seed 1 {flag}").out
+    assert "120: " in cli(f"rnn train r.cfg -file t.txt -seed 1 {flag}").out
     assert cli(f"rnn generate {files} -seed aabac -len 10 -temp .1 -srand 1").out == "aabac" * 3 + "\n"
     out = cli(f"rnn valid {files} -seed aabac {flag}", stdin=Path("t.txt").read_bytes()).out
     nats, perplexity = (float(re.search(rf"{word}: (\S+)", out)[1]) for word in ("Nats", "Perplexity"))

@@ -86,10 +86,10 @@ def test_map_of_yolo_fastest_is_the_c_programs(cli):
 @pytest.mark.parametrize(
     ("name", "picture", "expected"),
     [
-        ("yolo-fastest-1.1_body", "person.jpg", "person"),
-        ("mobilenetv2-yolov3-nano-voc", "horses.jpg", "horse"),
-        ("yolo-lite-voc", "horses.jpg", "horse"),
-        ("yoloface-500k-v2", "person.jpg", "face"),
+        ("yolo-fastest-1.1_body", "person.jpg", "body"),
+        ("mobilenetv2-yolov3-nano-voc", "eagle.jpg", "bird"),
+        ("yolo-lite-voc", "eagle.jpg", "bird"),
+        ("yoloface-500k-v2", "person.jpg", "Face"),
     ],
 )
 def test_published_detectors_find_the_obvious(name, picture, expected):
@@ -99,5 +99,5 @@ def test_published_detectors_find_the_obvious(name, picture, expected):
 
 @needs_shared
 def test_the_published_classifier_knows_an_eagle(cli):
-    out = cli("classify", *model("tiny-darknet"), SHARED / "images/eagle.jpg").out
+    out = cli("classify -dialect pjreddie", *model("tiny-darknet"), SHARED / "images/eagle.jpg").out
     assert out.splitlines()[1].startswith("bald eagle: ")

@@ -75,7 +75,7 @@ def test_requires_grad_freezes_and_clip_clamps(build):
     net = build("[net] inputs=3 batch=4 learning_rate=.1 " + STACK.format("", "clip=.01"))
     net.layers[0].requires_grad_(False)
     assert moved_by_step(net, 1) == "-x"
-    assert net.layers[1].weights.abs().max() == pytest.approx(0.01)
+    assert net.layers[1].weights.abs().max().item() == pytest.approx(0.01)
 
 
 def test_a_batch_with_a_nan_loss_changes_no_parameter(build):

@@ -1,4 +1,4 @@
-"""Draws the demo's data set: shapes of any colour, size, turn and texture, on cluttered backgrounds.
+"""Draws the demo's data set: shapes of any colour, size and turn, each kind with its own pattern, amid clutter.
 
 python -m tools.draw_shapes FOLDER
 """
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 Pixels = NDArray[np.uint8]
 SIDE = 160
-COUNTS = {"train": 1000, "valid": 120}
+COUNTS = {"train": 800, "valid": 120}
 # Each outline as the radii of its corners, at even angles.
 OUTLINES = {"disc": [1.0] * 32, "box": [1.0] * 4, "triangle": [1.0] * 3, "star": [1.0, 0.45] * 5}
 
@@ -38,15 +38,20 @@ def _background(rng: np.random.Generator) -> Pixels:
     return canvas
 
 
-def _paint(canvas: Pixels, corners: NDArray[np.float64], rng: np.random.Generator) -> None:
+def _paint(canvas: Pixels, corners: NDArray[np.float64], label: int, rng: np.random.Generator) -> None:
     mask = np.zeros((SIDE, SIDE), np.uint8)
-    cv2.fillPoly(mask, [(corners * 16).round().astype(np.int32)], 255, cv2.LINE_AA, shift=4)
+    outline = [(corners * 16).round().astype(np.int32)]
+    cv2.fillPoly(mask, outline, 255, cv2.LINE_AA, shift=4)
     rows, columns = np.nonzero(mask)
     behind = canvas[rows, columns]
     colour = max((rng.integers(0, 256, 3) for _ in range(3)), key=lambda c: np.abs(c - behind.mean(0)).sum())
-    stripes = rng.uniform(0, 30) * np.sin(rows * rng.normal(0, 0.5) + columns * rng.normal(0, 0.5))
+    turn = np.exp(1j * rng.uniform(0, 2 * np.pi)) * rng.uniform(0.45, 0.7)
+    place = (columns + 1j * rows - complex(*corners.mean(0))) * turn
+    rings, checks, stripes = np.cos(abs(place)), 2 * np.cos(place.real) * np.cos(place.imag), np.cos(place.real)
+    pattern = rng.uniform(30, 70) * (rings, checks, stripes, 0 * stripes)[label].clip(-1, 1)
     cover = mask[rows, columns, None] / 255
-    canvas[rows, columns] = ((colour + stripes[:, None]) * cover + behind * (1 - cover)).clip(0, 255)
+    canvas[rows, columns] = ((colour + pattern[:, None]) * cover + behind * (1 - cover)).clip(0, 255)
+    cv2.polylines(canvas, outline, True, rng.integers(0, 70, 3).tolist(), 2, cv2.LINE_AA, shift=4)
 
 
 def draw_picture(rng: np.random.Generator) -> tuple[Pixels, str]:
@@ -54,7 +59,7 @@ def draw_picture(rng: np.random.Generator) -> tuple[Pixels, str]:
     canvas, rows = _background(rng), []
     placed: list[tuple[NDArray[np.float64], float]] = []
     for _ in range(rng.integers(2, 8)):
-        radius, label = rng.uniform(14, 34), int(rng.integers(len(OUTLINES)))
+        radius, label = rng.uniform(17, 36), int(rng.integers(len(OUTLINES)))
         centre = rng.uniform(radius, SIDE - radius, 2)
         if any(np.hypot(*(centre - other)) < 0.8 * (radius + its_radius) for other, its_radius in placed):
             continue
@@ -62,7 +67,7 @@ def draw_picture(rng: np.random.Generator) -> tuple[Pixels, str]:
         radii = radius * np.array(list(OUTLINES.values())[label])[:, None]
         angles = rng.uniform(0, 2 * np.pi) + np.linspace(0, 2 * np.pi, len(radii), endpoint=False)
         corners = centre + radii * np.column_stack([np.cos(angles), np.sin(angles)]) * rng.uniform(0.8, 1, 2)
-        _paint(canvas, corners, rng)
+        _paint(canvas, corners, label, rng)
         low, high = (corners.min(0) + 0.5) / SIDE, (corners.max(0) + 0.5) / SIDE
         rows.append(f"{label} {' '.join(f'{value:.5f}' for value in (*(low + high) / 2, *(high - low)))}\n")
     noisy = canvas + rng.uniform(0, 8) * rng.standard_normal(canvas.shape, np.float32)

@@ -5,7 +5,7 @@ from .detection import class_count_note, format_anchors
 from .rnn import BYTE_VALUES
 
 DEMO_CLASSES = 4
-DEMO_ANCHORS = ((22, 22), (34, 34), (50, 50))
+DEMO_ANCHORS = ((20, 20), (34, 34))
 
 
 def _adam(learning_rate: float, max_batches: int, decay: float) -> Options:
@@ -14,25 +14,24 @@ def _adam(learning_rate: float, max_batches: int, decay: float) -> Options:
 
 
 def detector() -> str:
-    header = ["The detector of `make demo`.", f"Input: 128 x 128 RGB. Classes: {DEMO_CLASSES} drawn shapes."]
-    colour: Options = {"saturation": 1.5, "exposure": 1.3, "hue": 0.1}
-    size: Options = {"width": 128, "height": 128, "channels": 3, "batch": 16}
-    net = Net(header, {**size, **_adam(0.006, 800, 0.0001), **colour})
+    header = ["The detector of `make demo`.", f"Input: 96 x 96 RGB. Classes: {DEMO_CLASSES} drawn shapes."]
+    size: Options = {"width": 96, "height": 96, "channels": 3, "batch": 16}
+    net = Net(header, {**size, **_adam(0.008, 700, 0.0001), "saturation": 1.3, "exposure": 1.3, "hue": 0.1})
     net.block("backbone, to stride 8")
     for filters in (16, 32, 48):
         net.conv(filters, 3, stride=2)
     fine = net.conv(48, 3)
-    net.block("stride 16, for context")
+    net.block("stride 16, with the finer map pooled in")
     net.conv(64, 3, stride=2)
+    coarse = net.conv(64, 3)
+    net.route(fine)
+    net.route(net.maxpool(), coarse)
+    net.block("head, stride 16")
     net.conv(64, 3)
-    net.conv(48, 1)
-    net.route(net.upsample(), fine)
-    net.block("head, stride 8")
-    net.conv(64, 1)
     masks = len(DEMO_ANCHORS)
     note = class_count_note("[yolo]", "masks", masks, DEMO_CLASSES)
     net.output_conv((DEMO_CLASSES + 5) * masks, note=note)
-    loss: Options = {"jitter": 0.1, "ignore_thresh": 0.6, "iou_thresh": 0.5, "scale_x_y": 1.1}
+    loss: Options = {"jitter": 0.1, "ignore_thresh": 0.6, "iou_thresh": 0.4, "scale_x_y": 1.2}
     net.add("yolo", classes=DEMO_CLASSES, anchors=format_anchors(DEMO_ANCHORS), num=masks, **loss)
     return net.text()
 
@@ -41,7 +40,7 @@ def cifar() -> str:
     header = ["A small classifier for CIFAR-10 and the like.", "Input: 32 x 32 RGB. Classes: 10."]
     augment: Options = {"min_crop": 32, "max_crop": 42, "aspect": 1.1, "saturation": 1.3, "exposure": 1.3, "hue": 0.02}
     size: Options = {"width": 32, "height": 32, "channels": 3, "batch": 64}
-    net = Net(header, {**size, **_adam(0.003, 1500, 0.0005), **augment, "label_smooth_eps": 0.1})
+    net = Net(header, {**size, **_adam(0.003, 1200, 0.0005), **augment})
     for stage, filters in enumerate((32, 64, 128)):
         net.block(f"stage, {filters} channels")
         if stage:
