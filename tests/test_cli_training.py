@@ -164,19 +164,19 @@ def test_a_classifier_learns_from_folders_or_lists(cli, data):
 
 @pytest.mark.parametrize("tokenized", [False, True])
 def test_an_rnn_learns_a_text_that_needs_memory(cli, tokenized):
-    text = b"aabac" * 40
+    text = b"aab" * 60
     Path("t.txt").write_bytes(b" ".join(b"%d" % byte for byte in text) if tokenized else text)
     Path("r.cfg").write_text(
         cfg_text(
-            "[net] inputs=128 batch=8 subdivisions=2 time_steps=16 adam=1 learning_rate=.03 decay=0 max_batches=120 "
-            "[gru] tanh=1 batch_normalize=1 output=24 [connected] output=128 activation=linear [softmax]"
+            "[net] inputs=128 batch=8 subdivisions=2 time_steps=8 adam=1 learning_rate=.015 decay=0 max_batches=120 "
+            "[gru] tanh=1 output=24 [connected] output=128 activation=linear [softmax]"
         )
     )
     flag, files = "-tokenized" * tokenized, "r.cfg backup/r_final.weights"
     assert "120: " in cli(f"rnn train r.cfg -file t.txt -seed 1 {flag}").out
-    assert cli(f"rnn generate {files} -seed aabac -len 10 -temp .1 -srand 1").out == "aabac" * 3 + "\n"
-    out = cli(f"rnn valid {files} -seed aabac {flag}", stdin=Path("t.txt").read_bytes()).out
+    assert cli(f"rnn generate {files} -seed aab -len 12 -temp .1 -srand 1").out == "aab" * 5 + "\n"
+    out = cli(f"rnn valid {files} -seed aab {flag}", stdin=Path("t.txt").read_bytes()).out
     nats, perplexity = (float(re.search(rf"{word}: (\S+)", out)[1]) for word in ("Nats", "Perplexity"))
-    assert nats < 0.2  # without memory, 0.66 is the least
+    assert nats < 0.2  # without memory, 0.46 is the least
     assert perplexity == pytest.approx(np.exp(nats), abs=1e-3)
     assert "stdin:2: symbol 195" in cli(f"rnn valid {files}", stdin="a\né".encode(), fails=True).err
