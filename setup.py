@@ -24,6 +24,7 @@ setup(
             depends=sorted(map(str, SOURCES.glob("*.h"))),
             extra_compile_args=["-O3", "-g0", "-std=gnu11", "-ffp-contract=fast", "-fno-wrapv", "-pthread", *flags],
             extra_link_args=["-pthread"],
+            libraries=["m"],
             optional=True,
             py_limited_api=True,
         )

@@ -31,7 +31,7 @@ def busy_detector(name: str, frame: Pixels) -> darknet.Detector:
 def report(name: str, detector: darknet.Detector, frame: Pixels) -> None:
     x = torch.rand(1, *detector.net.input_shape.dims)
     alone, whole = race([lambda: detector.engine.heads(x), lambda: detector.detect(frame)], 8)
-    counts = f"{len(detector._scored(frame, 0.25))} candidates, {len(detector.detect(frame))} boxes"
+    counts = f"{len(detector.detect(frame, nms=0))} candidates, {len(detector.detect(frame))} boxes"
     print(f"{name}: network {1e3 * alone:.2f} ms, frame to boxes {1e3 * whole:.2f} ms, {whole / alone:.2f}x ({counts})")
 
 

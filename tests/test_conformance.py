@@ -115,7 +115,9 @@ def test_final_boxes(folder, device, kernels, monkeypatch):
     monkeypatch.setattr("darknet.infer.detector.network_input", lambda *_: torch.from_numpy(data["input"][:1]))
     picture = np.zeros((recorded["picture_height"], recorded["picture_width"], 3), np.uint8)
     found = detector.detect(picture, recorded["thresh"], nms=recorded["nms"])
-    assert_same_detections(found, recorded["detections"], recorded["tolerance_abs"], recorded["tolerance_abs"])
+    arguments = detector._run(picture), found.size, recorded["thresh"], 0.5, recorded["nms"]
+    for result in (found, detector._selected_on_device(*arguments)):
+        assert_same_detections(result, recorded["detections"], recorded["tolerance_abs"], recorded["tolerance_abs"])
 
 
 @pytest.mark.parametrize(("name", "fit"), [("resize", "stretch"), ("letterbox", "letterbox")])

@@ -8,6 +8,7 @@ from darknet.backends.cpu.native import built_variants
 
 pytest.importorskip("cv2")
 from darknet.data.fitting import network_input
+from darknet.infer.device_selection import select_on_device
 from darknet.infer.suppression import suppress
 from darknet.metrics.average_precision import Tally
 
@@ -44,6 +45,31 @@ def test_arrays_of_any_layout_give_one_result(build, channels, device):
         assert_near(detector.detect(picture, 0.1).xyxy, expected.xyxy)
     nothing = detector.detect(colour, 1.0)
     assert (nothing.xyxy.shape, nothing.confidence.shape, nothing.class_id.dtype) == ((0, 4), (0,), np.int64)
+
+
+@pytest.mark.parametrize("thresh", [0.0, 0.3])
+@pytest.mark.parametrize("new_coords", [0, 1])
+def test_the_decoding_kernel_equals_torch(build, new_coords, thresh):
+    head = f"[yolo] classes=3 num=3 anchors=9,7,5,8,3,4 scale_x_y=1.3 new_coords={new_coords}"
+    last = f"size=3 activation={'logistic' if new_coords else 'linear'}"
+    heads = f"[conv] filters=16 {last} {head} mask=2,0 [conv] filters=8 {last} {head} mask=1"
+    detector = darknet.Detector(randomise(build(f"[net] width=50 height=30 channels=3 {heads}")))
+    picture = RNG.integers(0, 256, (30, 50, 3), np.uint8)
+    native, detector._native_heads = detector._scored(detector._run(picture), (50, 30), thresh), None
+    expected = detector._scored(detector._run(picture), (50, 30), thresh)
+    assert native.class_id.tolist() == expected.class_id.tolist() != []
+    assert np.array_equal(np.diff(native.box_id) > 0, np.diff(expected.box_id) > 0)
+    assert_near(native.xywh, expected.xywh, 1e-6)
+    assert_near(native.confidence, expected.confidence, 1e-6)
+
+
+def test_device_selection_needs_no_host_and_owns_up_to_a_crowd(build):
+    detector = darknet.Detector(randomise(build(DETECTOR.replace("stride=8", "stride=1"))))
+    inputs = detector._run(RNG.integers(0, 256, (32, 32, 3), np.uint8))
+    assert detector._selected_on_device(inputs, (32, 32), 0.001, 0.5, 0.45) is None
+    assert len(detector._selected_on_device(inputs, (32, 32), 0.999, 0.5, 0.45)) == 0
+    table = select_on_device(detector.net.to("meta")._heads, [inputs[0].to("meta")], (32, 32), (1, 1), 0.2, 0.5, 0.45)
+    assert (table.device.type, table.shape) == ("meta", (1024, 9))
 
 
 def test_a_low_score_has_no_hidden_floor(build):

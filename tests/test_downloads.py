@@ -49,7 +49,7 @@ def test_a_stock_name_downloads_once(cli, server):
     assert "Predicted" in cli("detect yolo-demo d/a.png").out
     assert Path(cli("weights get yolo-demo").out.strip()).read_bytes() == server.body
     assert server.requests == 2  # the dead address, then the live one
-    assert cli("weights list").out.splitlines()[1].split() == ["yolo-demo", "0.5", "yes", "yes"]
+    assert cli("weights list").out.splitlines()[1].split() == ["yolo-demo", "0.7", "yes", "yes"]
 
 
 def test_the_old_header_is_accepted(cli, server):

@@ -90,11 +90,11 @@ def test_a_loss_of_ones_own_gets_true_gradients(build):
         (torch.rand(1, 32, 32, 3), r"takes \(batch, 3, height, width\)"),
         (torch.rand(3, 32, 32), r"takes \(batch, 3, height, width\)"),
         (torch.zeros(1, 3, 32, 32, dtype=torch.uint8), "float tensor"),
-        (torch.rand(1, 3, 40, 40), r"yolo-demo.cfg:\d+: with an input of 40 x 40 x 3.*differ in size"),
+        (torch.rand(1, 3, 48, 48), r"yolov4-tiny.cfg:\d+: with an input of 48 x 48 x 3.*differ in size"),
     ],
 )
 def test_a_wrong_input_is_explained(x, words):
-    net = darknet.parse_network_cfg("yolo-demo")
+    net = darknet.parse_network_cfg("yolov4-tiny")
     for run in (net, darknet.Engine(net)):
         with pytest.raises(darknet.DarknetError, match=words):
             run(x)

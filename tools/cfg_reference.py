@@ -3,6 +3,7 @@
 import inspect
 from dataclasses import MISSING
 from pathlib import Path
+from typing import cast
 
 from darknet.formats.net_options import NetOptions
 from darknet.formats.options import Key, keys_of
@@ -62,7 +63,7 @@ def render() -> str:
     for name, entry in sorted(REGISTRY.items()):
         if name == entry.names[0]:
             notes = [f"Also `[{alias}]`." for alias in entry.names[1:]] + [f"From {entry.only}."] * bool(entry.only)
-            own = {key: value for key, value in keys_of(entry.layer.Options).items() if key not in common}
+            own = {key: value for key, value in keys_of(cast("type", entry.layer.Options)).items() if key not in common}
             parts.append(_section(f"[{name}]", " ".join([str(inspect.getdoc(entry.layer)), *notes]), own))
     refused = [f"- `[{name}]`: {what}." for name, what in UNSUPPORTED.items()]
     return "\n".join(

@@ -54,7 +54,7 @@ def _replayed(command: list[str]) -> Any:
         block = np.zeros(offsets[-1] + (ctypes.sizeof(steps) // 64 + 1) * 64, np.uint8)
         sizes = [len(block), offsets[-1], len(steps), offsets[len(buffers)], plan._scratch_floats, plan._threads]
         header = np.array(sizes + offsets[: len(buffers)], np.int64)
-        for offset, data in zip([0, *offsets], [header, *arrays, np.frombuffer(steps, np.uint8)], strict=True):
+        for offset, data in zip([0, *offsets], [header, *arrays, np.frombuffer(bytes(steps), np.uint8)], strict=True):
             block[offset : offset + data.nbytes] = data.view(np.uint8)
         result = subprocess.run(command, input=block.tobytes(), capture_output=True, check=True).stdout
         for array, offset in zip(arrays[: len(buffers)], offsets, strict=False):

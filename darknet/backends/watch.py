@@ -10,14 +10,15 @@ from torch import Tensor
 from darknet.backends.cpu.native import built_variants
 from darknet.network import Network
 
-_SAMPLES = 4  # values per tensor
+_SMALL = 256  # comparing this many values is quicker than asking torch whether they changed
+_SAMPLES = 4  # values of a larger tensor
 _version = attrgetter("_version")
 
 
 class Watch:
     """Sees replaced tensors and layers, moved storage, and all that torch counts as an in-place change.
 
-    Torch does not count writes through `.data` or NumPy, so on the CPU a few values of each tensor are compared too.
+    Torch does not count writes through `.data` or NumPy, so on the CPU some values of each tensor are compared too.
     """
 
     def __init__(self, net: Network) -> None:
@@ -27,23 +28,18 @@ class Watch:
         entries = [(table, name, value) for table in tables for name, value in table.items() if value is not None]
         self._tables, self._names, self._values = (list(column) for column in zip(*entries, strict=True))
         self._tensors = [value for value in self._values if isinstance(value, Tensor)]
-        self._counted = [tensor for tensor in self._tensors if not tensor.is_inference()]
-        # These aliases also keep the sampled memory alive.
-        sampled = [
-            t.detach() for t in self._tensors if t.is_cpu and t.numel() and t.dtype in (torch.float32, torch.float64)
-        ]
-        self._samples = [
-            t.as_strided((_SAMPLES,), ((t.numel() - 1) // (_SAMPLES - 1),)) for t in sampled if _is_dense(t)
-        ]
-        starts = np.array([sample.data_ptr() for sample in self._samples], np.uint64)
-        steps = np.array([sample.stride(0) * sample.element_size() for sample in self._samples], np.uint64)
-        self._addresses = (starts[:, None] + steps[:, None] * np.arange(_SAMPLES, dtype=np.uint64)).ravel()
-        self._address, self._kernels = self._addresses.ctypes.data, built_variants().get("base")
+        self._kernels = next(reversed(built_variants().values()), None)
+        # These views also keep the sampled memory alive.
+        samples = {id(tensor): _sample(tensor) for tensor in self._tensors if _can_sample(tensor)}
+        self._samples = list(samples.values())
+        self._spans = np.array([(s.data_ptr(), len(s), s.stride(0)) for s in self._samples], np.int64)
+        partly_seen = (t for t in self._tensors if id(t) not in samples or len(samples[id(t)]) < t.numel())
+        self._counted = [tensor for tensor in partly_seen if not tensor.is_inference()]
         self._marks = self._take_marks()
 
     def _take_marks(self) -> tuple[object, ...]:
         if self._kernels:
-            values: object = self._kernels.fingerprint(self._address, len(self._addresses))
+            values: object = self._kernels.fingerprint(self._spans)
         else:
             values = torch.cat(self._samples).numpy().tobytes() if self._samples else b""
         return list(map(_version, self._counted)), list(map(Tensor.data_ptr, self._tensors)), values
@@ -56,5 +52,11 @@ class Watch:
         )
 
 
-def _is_dense(tensor: Tensor) -> bool:
-    return tensor.is_contiguous() or (tensor.dim() == 4 and tensor.is_contiguous(memory_format=torch.channels_last))
+def _can_sample(tensor: Tensor) -> bool:
+    dense = tensor.is_contiguous() or (tensor.dim() == 4 and tensor.is_contiguous(memory_format=torch.channels_last))
+    return dense and tensor.is_cpu and tensor.dtype == torch.float32
+
+
+def _sample(tensor: Tensor) -> Tensor:
+    count = tensor.numel() if tensor.numel() <= _SMALL else _SAMPLES
+    return tensor.detach().as_strided((count,), (max(tensor.numel() - 1, 1) // max(count - 1, 1),))

@@ -34,6 +34,11 @@ def fitted_size(picture: Size, net: Size, fit: Fit) -> Size:
     return max(w * net_h // h, 1), net_h
 
 
+def covered_share(picture: Size, net: Size, fit: Fit) -> tuple[float, float]:
+    w, h = fitted_size(picture, net, fit)
+    return w / net[0], h / net[1]
+
+
 def resize(planes: Tensor, size: Size) -> Tensor:
     """Bilinear with aligned corners, which is not what cv2.resize does."""
     return F.interpolate(planes, size[::-1], mode="bilinear", align_corners=True)
@@ -74,5 +79,5 @@ def boxes_in_picture(boxes: NDArray[np.float32], picture: Size, net: Size, fit: 
     """(n, 4) cx, cy, w, h from fractions of the input to fractions of the picture."""
     if fit == "stretch":
         return boxes
-    share = np.array(fitted_size(picture, net, fit), np.float32) / np.array(net, np.float32)
+    share = np.array(covered_share(picture, net, fit), np.float32)
     return np.concatenate([(boxes[:, :2] - (1 - share) / 2) / share, boxes[:, 2:] / share], 1)

@@ -9,28 +9,33 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from darknet.backends.cpu.native import active_kernels
-from darknet.data.fitting import Fit, Size, boxes_in_picture, network_input, require_pictures
+from darknet.data.fitting import Fit, Size, boxes_in_picture, covered_share, network_input, require_pictures
 from darknet.data.pictures import Pixels, as_pixels
 from darknet.engine import Engine
 from darknet.errors import DarknetError, PathLike
+from darknet.infer.device_selection import select_on_device
 from darknet.infer.loading import Device, Names, class_names, ready_network
+from darknet.infer.native_heads import NativeHeads
 from darknet.infer.suppression import suppress
 from darknet.layers.detection import Detection
 from darknet.network import Network
+
+Floats = NDArray[np.float32]
+Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class Detections:
     """One entry per box and class, best first. As in Darknet, boxes may reach outside the picture."""
 
-    xywh: NDArray[np.float32]  # (n, 4): centre x, centre y, width, height, as fractions of the picture
-    confidence: NDArray[np.float32]
-    class_id: NDArray[np.int64]
-    box_id: NDArray[np.int64]  # equal for the classes of one box
+    xywh: Floats  # (n, 4): centre x, centre y, width, height, as fractions of the picture
+    confidence: Floats
+    class_id: Indices
+    box_id: Indices  # equal for the classes of one box
     size: Size  # the picture's width and height
 
     @property
-    def xyxy(self) -> NDArray[np.float32]:
+    def xyxy(self) -> Floats:
         """(n, 4): left, top, right, bottom, in the picture's pixels."""
         centres, halves = self.xywh[:, :2], self.xywh[:, 2:] / 2
         return np.concatenate([centres - halves, centres + halves], 1) * np.array(self.size * 2, np.float32)
@@ -38,7 +43,7 @@ class Detections:
     def __len__(self) -> int:
         return len(self.confidence)
 
-    def __getitem__(self, chosen: NDArray[np.bool_] | NDArray[np.int64] | slice) -> "Detections":
+    def __getitem__(self, chosen: NDArray[np.bool_] | Indices | slice) -> "Detections":
         """The entries that a mask, an array of indices or a slice picks."""
         if isinstance(chosen, int | np.integer):
             chosen = np.array([chosen])
@@ -85,12 +90,36 @@ class Detector:
         self._input_size = net.input_shape.w, net.input_shape.h
         self.engine = Engine(net, half=half)
         self._kernels = active_kernels()
+        self._native_heads = NativeHeads.of(self._heads, self._input_size)
 
     def detect(
         self, picture: PathLike | Pixels, thresh: float = 0.25, *, nms: float = 0.45, hier_thresh: float = 0.5
     ) -> Detections:
         """The objects in a picture file or a BGR array. `nms` is the overlap above which the weaker box goes."""
-        return self._suppressed(self._scored(as_pixels(picture), thresh, hier_thresh), nms)
+        pixels = as_pixels(picture)
+        inputs, size = self._run(pixels), pixels.shape[1::-1]
+        if (
+            not inputs[0].is_cpu
+            and (found := self._selected_on_device(inputs, size, thresh, hier_thresh, nms)) is not None
+        ):
+            return found
+        return self._suppressed(self._scored(inputs, size, thresh, hier_thresh), nms)
+
+    def _selected_on_device(
+        self, inputs: list[Tensor], size: Size, thresh: float, hier_thresh: float, nms: float
+    ) -> Detections | None:
+        """None if the picture is too crowded for that."""
+        share = covered_share(size, self._input_size, self._fit)
+        table = (
+            select_on_device(self._heads, inputs, self._input_size, share, thresh, hier_thresh, nms)
+            .float()
+            .cpu()
+            .numpy()
+        )
+        return self._from_table(table[table[:, 7] > 0], size) if table[0, 8] else None
+
+    def _from_table(self, table: Floats, size: Size) -> Detections:
+        return self._placed(table[:, :4], table[:, 4], table[:, 5].astype(int), table[:, 6].astype(int), size)
 
     def _rows(self, heads: list[Tensor], thresh: float) -> list[Tensor]:
         return [head.candidates(x[0], self._input_size, thresh) for head, x in zip(self._heads, heads, strict=True)]
@@ -99,22 +128,24 @@ class Detector:
         engine = self.engine
         return engine.heads(network_input(pixels, self.net.input_shape, self._fit, engine.device, engine._kernels))
 
-    @torch.no_grad()
-    def _scored(self, pixels: Pixels, thresh: float, hier_thresh: float = 0.5) -> Detections:
+    def _scored(self, inputs: list[Tensor], size: Size, thresh: float, hier_thresh: float = 0.5) -> Detections:
         """Every box and class above the threshold, before NMS."""
-        parts = zip(self._heads, self._rows(self._run(pixels), thresh), strict=True)
-        return self._above(
-            [(rows, head.scores(rows, hier_thresh)) for head, rows in parts], thresh, pixels.shape[1::-1]
-        )
+        if self._native_heads and self.engine._kernels:
+            return self._from_table(self._native_heads.candidates(inputs, thresh, self.engine._kernels), size)
+        parts = zip(self._heads, self._rows(inputs, thresh), strict=True)
+        return self._above([(rows, head.scores(rows, hier_thresh)) for head, rows in parts], thresh, size)
 
-    def _above(self, parts: list[tuple[Tensor, Tensor]], thresh: float, size: tuple[int, ...]) -> Detections:
+    def _above(self, parts: list[tuple[Tensor, Tensor]], thresh: float, size: Size) -> Detections:
         """From each head's rows and scores."""
         width = max(scores.shape[1] for _, scores in parts)
         padded = [s if s.shape[1] == width else F.pad(s, (0, width - s.shape[1]), value=-1) for _, s in parts]
         table = torch.cat([torch.cat([rows[:, :4] for rows, _ in parts]), torch.cat(padded)], 1).float().cpu().numpy()
         box, label = np.nonzero(table[:, 4:] > thresh)
-        boxes = boxes_in_picture(table[box, :4], (size[0], size[1]), self._input_size, self._fit)
-        found = Detections(boxes, table[box, 4 + label], label, box, (size[0], size[1]))
+        return self._placed(table[box, :4], table[box, 4 + label], label, box, size)
+
+    def _placed(self, boxes: Floats, scores: Floats, labels: Indices, box_ids: Indices, size: Size) -> Detections:
+        """From boxes in the network's input. Those that overflowed are dropped."""
+        found = Detections(boxes_in_picture(boxes, size, self._input_size, self._fit), scores, labels, box_ids, size)
         return found if np.isfinite(boxes).all() else found[np.isfinite(boxes.sum(1))]
 
     def _suppressed(self, found: Detections, nms: float, in_pixels: bool = False) -> Detections:

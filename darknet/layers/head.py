@@ -12,6 +12,7 @@ from darknet.formats.options import option
 from darknet.formats.tree import read_class_map
 from darknet.layers.base import Context, LayerOptions, require_picture
 from darknet.layers.loss_layer import LossLayer
+from darknet.ops.boxes import pair
 from darknet.shape import Shape
 
 Size = tuple[int, int]  # width, height
@@ -126,8 +127,8 @@ class AnchorHead(Head):
 
     def places(self, column: Tensor, row: Tensor, anchor: Tensor, grid: Size, size: Size) -> Places:
         cell = torch.stack(torch.broadcast_tensors(column, row), -1)
-        sizes = self.anchors[self.mask] / self.anchors.new_tensor(self.anchor_unit(grid, size))
-        return Places(cell, sizes[anchor], self.anchors.new_tensor(grid))
+        sizes = self.anchors[self.mask] / pair(self.anchor_unit(grid, size), self.anchors)
+        return Places(cell, sizes[anchor], pair(grid, self.anchors))
 
     def all_places(self, grid: Size, size: Size) -> Places:
         """Places that broadcast against (h, w, anchors)."""

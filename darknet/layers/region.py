@@ -124,7 +124,7 @@ class Region(AnchorHead):
             errors = self._class_error(out[:, obj + 1 :], label.gather(1, nearest).flatten())
             delta[:-1, obj + 1 :] = weight[:, None] * errors * self._classes_taught(label.gather(1, nearest).flatten())
         if target.seen < _PRIOR_ROWS:
-            delta[:-1, :4] = 0.01 * (offsets.new_tensor([0.5, 0.5, 0, 0]) - offsets)
+            delta[:-1, :4] = 0.01 * torch.cat([0.5 - offsets[:, :2], -offsets[:, 2:]], 1)
 
         column, row = cell_of(truth, *grid)
         anchor, picture = (torch.arange(n, device=y.device) for n in (opt.num, len(y)))

@@ -12,7 +12,7 @@ from darknet.layers.base import Context
 from darknet.layers.head import AnchorHead, AnchorOptions, Places
 from darknet.layers.loss_layer import Target
 from darknet.ops.assignment import best_truth, cell_of, focal_weight, one_hot, split_truth, winners
-from darknet.ops.boxes import centred, iou, similarity
+from darknet.ops.boxes import centred, iou, pair, similarity
 
 _OVERLAPS = choices("iou", "giou", "diou", "ciou")
 _NMS_KINDS = choices("default", "greedynms", "diounms", "cornersnms")
@@ -148,7 +148,7 @@ class _Loss:
         """Train each truth's best anchor and those like it. Returns the mean of 1 - IoU over these matches."""
         opt, head, (width, height), count = self.opt, self.head, self.grid, len(self.head.mask)
         shapes = centred(self.truth[:, :, None, 2:])
-        anchors = centred(head.anchors / head.anchors.new_tensor(self.size))
+        anchors = centred(head.anchors / pair(self.size, head.anchors))
         matched = iou(anchors, shapes).argmax(2, keepdim=True) == head.mask
         if opt.iou_thresh < 1:
             matched |= similarity(opt.iou_thresh_kind, anchors[head.mask], shapes) > opt.iou_thresh

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-import torch
 
 from darknet.data.box_set import Boxes, Labelled
 from darknet.data.class_set import Classed
@@ -50,7 +49,6 @@ def mean_average_precision(
     return tally.report(thresh, points)
 
 
-@torch.no_grad()
 def running_recall(detector: Detector, samples: Sequence[Labelled]) -> Iterator[tuple[int, int, int, float, float]]:
     """Class-blind, after each picture: its index, truths found, truths, proposals per picture and the mean best IoU."""
     found = total = proposals = 0

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from darknet.formats.files import write_text, writing
 from darknet.formats.picture_list import Listed
@@ -24,15 +23,12 @@ def detect_all(
 ) -> Iterator[tuple[int, Detections]]:
     """`class_map` gives the network's class for each class of the results."""
     for index, pixels in readable(pictures, "valid"):
+        inputs, size = detector._run(pixels), pixels.shape[1::-1]
         if class_map is None:
-            found = detector._scored(pixels, _FLOOR)
+            found = detector._scored(inputs, size, _FLOOR)
         else:
-            with torch.no_grad():
-                parts = [
-                    (rows, rows[:, 4:5] * rows[:, 5:][:, class_map])
-                    for rows in detector._rows(detector._run(pixels), _FLOOR)
-                ]
-            found = detector._above(parts, _FLOOR, pixels.shape[1::-1])
+            parts = [(rows, rows[:, 4:5] * rows[:, 5:][:, class_map]) for rows in detector._rows(inputs, _FLOOR)]
+            found = detector._above(parts, _FLOOR, size)
         yield index, detector._suppressed(found, _NMS, in_pixels=True)
 
 

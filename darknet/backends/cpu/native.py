@@ -1,4 +1,4 @@
-"""Loads the C kernels, and mirrors the structs in kernels/step.h."""
+"""Loads the C kernels, and mirrors the structs in kernels/step.h and kernels/yolo.h."""
 
 import ctypes
 import os
@@ -44,6 +44,10 @@ class Step(ctypes.Structure):
     )
 
 
+class YoloStruct(ctypes.Structure):
+    _fields_ = (*_fields(c_int64, "h w anchors classes new_coords"), ("sizes", c_void_p), ("scale_x_y", c_float))
+
+
 NO_VIEW = View(base=-1)
 
 
@@ -68,13 +72,15 @@ class Kernels:
             "packed_floats": (c_int64, [c_void_p]),
             "run": (c_int64, [c_void_p, c_int64, c_void_p, c_void_p, c_int64, c_int64, c_void_p]),
             "suppress": (None, [c_void_p, c_void_p, c_void_p, c_int64, c_float, c_float]),
+            "decode_yolo": (c_int64, [c_void_p, c_void_p, c_float, c_int64, c_void_p, c_int64]),
             "fingerprint": (c_uint64, [c_void_p, c_int64]),
         }
+        complete = all(hasattr(self._library, f"dk_{function}") for function in signatures)
+        if not complete or self._library.dk_step_size() != ctypes.sizeof(Step):
+            raise DarknetError("these kernels were built from another version; install the package again", path)
         for function, (result, arguments) in signatures.items():
             entry = getattr(self._library, f"dk_{function}")
             entry.restype, entry.argtypes = result, arguments
-        if self._library.dk_step_size() != ctypes.sizeof(Step):
-            raise DarknetError("these kernels were built from another version; install the package again", path)
         self.lanes, self.rows = self._library.dk_lanes(), self._library.dk_rows()
         self.level = self._library.dk_level()
 
@@ -103,8 +109,12 @@ class Kernels:
         self._library.dk_suppress(boxes.ctypes.data, classes.ctypes.data, keep.ctypes.data, len(boxes), thresh, beta)
         return keep
 
-    def fingerprint(self, addresses: int, count: int) -> int:
-        return self._library.dk_fingerprint(addresses, count)
+    def decode_yolo(self, head: YoloStruct, x: int, thresh: float, first_box: int, out: NDArray[np.float32]) -> int:
+        return self._library.dk_decode_yolo(ctypes.byref(head), x, thresh, first_box, out.ctypes.data, len(out))
+
+    def fingerprint(self, spans: NDArray[np.int64]) -> int:
+        """A hash of the 32-bit words that (n, 3) rows of address, count and stride pick."""
+        return self._library.dk_fingerprint(spans.ctypes.data, len(spans))
 
 
 @cache

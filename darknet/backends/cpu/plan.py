@@ -11,7 +11,7 @@ from torch import Tensor
 
 from darknet.backends.cpu.memory import PLANES, Layout, separate_outputs
 from darknet.backends.cpu.native import ACTIVATION_CODES, NO_VIEW, SLACK, Kernels, Kind, Step, View, new_floats
-from darknet.backends.cpu.schedule import choose_method, cut_into_tasks
+from darknet.backends.cpu.schedule import choose_method, cut_into_tasks, groups_to_merge
 from darknet.backends.torch_plan import evaluate
 from darknet.graph import ir
 
@@ -25,6 +25,15 @@ def _floats(tensor: Tensor | None, count: int, default: float) -> Floats:
     if tensor is not None:
         array[:count] = tensor.numpy()
     return array
+
+
+def _merged(kernel: Tensor, groups: int, fewer: int) -> Tensor:
+    """The same convolution's kernel for fewer, larger groups."""
+    if groups == fewer:
+        return kernel
+    count = groups // fewer
+    blocks = kernel.reshape(fewer, count, -1, 1, *kernel.shape[1:])
+    return (blocks * torch.eye(count).to(kernel).view(count, 1, count, 1, 1, 1)).flatten(3, 4).flatten(0, 2)
 
 
 def _runs_in_torch(node: ir.Node) -> bool:
@@ -105,6 +114,7 @@ class CpuPlan:
         step.size, step.pad, step.dilation, step.groups = op.kernel.shape[2], op.padding, op.dilation, op.groups
         step.stride_y, step.stride_x = op.stride
         step.activation, step.final = ACTIVATION_CODES[op.activation], ACTIVATION_CODES[op.final]
+        step.groups //= groups_to_merge(op.groups, step.x.c, step.y.c, self._kernels)
         choose_method(step, self._kernels)
         self._convs_in_layer[layer] = self._convs_in_layer.get(layer, 0) + 1
         key = (layer, self._convs_in_layer[layer], step.kind, step.tile)
@@ -114,7 +124,10 @@ class CpuPlan:
         step.weights, step.bias = self._packed[key].ctypes.data, self._keep(op.bias, step.y.c, 0)
 
     def _pack(self, conv: Step, op: ir.Conv) -> Floats:
-        packed, kernel = new_floats(self._kernels.packed_floats(conv)), op.kernel.contiguous()
+        packed, kernel = (
+            new_floats(self._kernels.packed_floats(conv)),
+            _merged(op.kernel, op.groups, conv.groups).contiguous(),
+        )
         step, scale = Step.from_buffer_copy(conv), _floats(op.scale, conv.y.c, 1)
         step.kind, step.block, step.scale, step.other = Kind.PACK, conv.kind, scale.ctypes.data, NO_VIEW
         step.x.base, step.x.offset, step.y.base, step.y.offset = 0, 0, 1, 0

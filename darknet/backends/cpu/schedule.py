@@ -3,7 +3,7 @@
 from darknet.backends.cpu.native import Kernels, Kind, Step
 
 _CACHED_FLOATS = 48_000  # a block's input should stay in the second-level cache, beside the weights that pass through
-_TASK_FLOATS = 8192  # less work than this does not pay for a task
+_TASK_FLOATS = 2048  # less work than this does not pay for a task
 _TASKS_PER_THREAD = 8
 # What one weight's trip from memory costs, and one value's Winograd transform, both in multiply-adds.
 _STREAM_COST = 9
@@ -16,6 +16,15 @@ def _parts(count: int, size: int) -> int:
 
 def _winograd_tiles(step: Step, tile: int) -> int:
     return step.batch * _parts(step.y.h, tile) * _parts(step.y.w, tile)
+
+
+def groups_to_merge(groups: int, inputs: int, outputs: int, kernels: Kernels) -> int:
+    """Groups with fewer filters than a vector has lanes run faster as one, whose kernel is mostly zeros."""
+    if groups == inputs == outputs:
+        return 1
+    return max(
+        n for n in range(1, kernels.lanes + 1) if n == 1 or (not groups % n and n * outputs <= groups * kernels.lanes)
+    )
 
 
 def choose_method(step: Step, kernels: Kernels) -> None:

@@ -18,12 +18,17 @@ INLINE void depthwise_run(int size, int stride, int pixels, int whole, const Job
         vec sums[RUN];
         UNROLL for (int p = 0; p < pixels; p++) sums[p] = load(bias + c);
         _Pragma("GCC unroll 1") for (i64 i = first; i < last; i++) {
-            const float *from = corner + i * x.w * x.pitch + c, *taps = weights + c * size * size + i * size * LANES;
+            const float *from = corner + i * x.w * x.pitch + c, *row = weights + c * size * size + i * size * LANES;
+            vec taps[5];
+            UNROLL for (int j = 0; j < size; j++) taps[j] = load(row + j * LANES);
             UNROLL for (int j = 0; j < (pixels - 1) * stride + size; j++, from += x.pitch) {
                 if (!whole && !inside(left + j, x.w)) continue;
-                const vec v = load(from);
+                vec v = load(from);
+#if defined(__AVX2__) /* keeps it in a register, where the compiler would load it again for each tap */
+                __asm__("" : "+v"(v));
+#endif
                 UNROLL for (int p = 0; p < pixels; p++)
-                    if (inside(j - p * stride, size)) sums[p] += v * load(taps + (j - p * stride) * LANES);
+                    if (inside(j - p * stride, size)) sums[p] += v * taps[j - p * stride];
             }
         }
         if (c < direct) {

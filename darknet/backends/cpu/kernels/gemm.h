@@ -20,28 +20,35 @@ INLINE void copy_over(float *to, const float *from, i64 count) {
     }
 }
 
-static void gather_windows(const Job *job, float *rows, i64 pixel, i64 pixels, i64 group) {
+/* A window that lies inside the picture, and whose rows are each one run of floats. */
+INLINE void copy_window(float *to, const float *corner, i64 size, i64 run, i64 line) {
+    for (i64 i = 0; i < size; i++, to += run, corner += line) {
+        if (run > PANEL) copy_over(to, corner, run);
+        else store(to, load(corner)), store(to + LANES, load(corner + LANES));
+    }
+}
+
+OUTLINE void gather_windows(const Job *job, float *to, i64 pixel, i64 pixels, i64 group) {
     const Step s = *job->step;
-    const i64 c = s.x.c / s.groups, run = s.size * c, pitch = spread(gemm_depth(&s)), line = s.x.w * s.x.pitch;
-    const int adjacent = s.x.pitch == c && s.dilation == 1; /* a window's row is one run of floats */
-    i64 ox = pixel % s.y.w, oy = pixel / s.y.w % s.y.h, n = pixel / s.y.w / s.y.h;
-    for (i64 p = 0; p < pixels; p++) {
-        const i64 left = ox * s.stride_x - s.pad, top = oy * s.stride_y - s.pad;
-        const float *corner = job->x + (n * s.x.h + top) * line + left * s.x.pitch + group * c;
-        float *to = rows + p * pitch;
-        if (adjacent && left >= 0 && left + s.size <= s.x.w && top >= 0 && top + s.size <= s.x.h)
+    const i64 c = s.x.c / s.groups, pitch = spread(gemm_depth(&s)), line = s.x.w * s.x.pitch;
+    while (pixels) { /* an output row, or part of one */
+        const i64 ox = pixel % s.y.w, count = least(pixels, s.y.w - ox), top = pixel / s.y.w % s.y.h * s.stride_y - s.pad;
+        const float *row = job->x + (pixel / s.y.w / s.y.h * s.x.h + top) * line + group * c;
+        const int plain = s.x.pitch == c && s.dilation == 1 && top >= 0 && top + s.size <= s.x.h;
+        const i64 plain_lefts = plain ? most(s.x.w - s.size + 1, 0) : 0;
+        for (i64 p = 0, left = ox * s.stride_x - s.pad; p < count; p++, left += s.stride_x, to += pitch) {
+            const float *corner = row + left * s.x.pitch;
+            if (inside(left, plain_lefts)) {
+                s.size == 3 ? copy_window(to, corner, 3, 3 * c, line) : copy_window(to, corner, s.size, s.size * c, line);
+                continue;
+            }
             for (i64 i = 0; i < s.size; i++)
-                for (i64 k = 0; k < run; k += LANES) {
-                    store(to + i * run + k, load(corner + i * line + k));
-                    __asm__("");
+                for (i64 j = 0; j < s.size; j++) {
+                    const int real = inside(top + i * s.dilation, s.x.h) && inside(left + j * s.dilation, s.x.w);
+                    copy_over(to + (i * s.size + j) * c, real ? corner + (i * line + j * s.x.pitch) * s.dilation : 0, c);
                 }
-        else
-            for (i64 i = 0; i < s.size * s.dilation; i += s.dilation)
-                for (i64 j = 0; j < s.size * s.dilation; j += s.dilation, to += c) {
-                    const int real = inside(top + i, s.x.h) && inside(left + j, s.x.w);
-                    copy_over(to, real ? corner + i * line + j * s.x.pitch : 0, c);
-                }
-        if (++ox == s.y.w && (ox = 0, ++oy == s.y.h)) oy = 0, n++;
+        }
+        pixel += count, pixels -= count;
     }
 }
 
@@ -59,12 +66,13 @@ static void gemm(Job *job, i64 task) {
     }
     for (i64 panel = task % spans * s->span, end = least(panel + s->span, panels); panel < end; panel++) {
         const i64 channel = group * filters + panel * PANEL, count = least(PANEL, filters - panel * PANEL);
-        const int direct = is_sloped(s) && count % LANES == 0;
+        const int direct = is_sloped(s);
         p.b = s->weights + (group * panels + panel) * p.depth * PANEL, p.start = s->bias + channel;
         p.c = direct ? job->y + pixel * s->y.pitch + channel : sums, p.c_pitch = direct ? s->y.pitch : PANEL;
         p.extra = direct && job->other ? job->other + pixel * s->other.pitch + channel : 0, p.extra_pitch = s->other.pitch;
         p.slope = direct ? SLOPES[s->activation] : 1;
-        multiply(p, count, sums);
+        p.columns = direct ? count : round_up(count, LANES);
+        multiply(p, sums);
         if (!direct) finish(job, sums, PANEL, pixel, p.rows, channel, count);
     }
 }

@@ -7,6 +7,7 @@
 #include "suppress.h"
 #include "team.h"
 #include "winograd.h"
+#include "yolo.h"
 
 static void run_task(Job *job, i64 task) {
     const Step *s = job->step;
@@ -62,9 +63,19 @@ void dk_suppress(const float *boxes, const i64 *classes, uint8_t *keep, i64 coun
     suppress(boxes, classes, keep, count, thresh, beta);
 }
 
-/* A hash of the words at these addresses. */
-uint64_t dk_fingerprint(const uint32_t *const *addresses, i64 count) {
+i64 dk_decode_yolo(const Yolo *head, const float *x, float thresh, i64 first_box, float *out, i64 room) {
+    return decode_yolo(head, x, thresh, first_box, out, room);
+}
+
+typedef struct { const uint32_t *words; i64 count, stride; } Span;
+
+/* A hash that any change of one word alters. */
+uint64_t dk_fingerprint(const Span *spans, i64 count) {
     uint64_t hash = 0;
-    for (i64 i = 0; i < count; i++) hash = hash * 0x100000001b3 + *addresses[i];
+    for (const Span *s = spans; s < spans + count; s++) {
+        uint32_t sum = 0, factor = 1;
+        for (i64 i = 0; i < s->count; i++, factor += 0x9e3779b8) sum += (s->words[i * s->stride] ^ s->words[i * s->stride] >> 15) * factor;
+        hash = hash * 0x100000001b3 + sum;
+    }
     return hash;
 }

@@ -3,6 +3,7 @@
 #include "vector.h"
 
 enum { DEPTH = 4096 / PANEL }; /* this much of a panel stays in the first-level cache while the rows go by */
+enum { SHALLOW = 32 };         /* up to this depth, the weights are too few to be worth fetching ahead */
 
 typedef struct {
     const float *a, *b;
@@ -10,11 +11,11 @@ typedef struct {
     const float *extra; /* added after the slope, if given */
     float *c;
     i64 a_pitch, start_pitch, extra_pitch, c_pitch;
-    i64 rows, depth;
+    i64 rows, depth, columns;
     float slope; /* c = max(sum, slope * sum) */
 } Product;
 
-INLINE void register_tile(int rows, int vectors, const Product *p, i64 row, const char *ahead, i64 pace) {
+INLINE void register_tile(int rows, int vectors, int deep, const Product *p, i64 row, const char *ahead, i64 pace) {
     vec sums[ROWS][2];
     const i64 pitch = p->a_pitch;
     const float *b = p->b, *a[ROWS / 3]; /* three rows per pointer, which x86 can address with one more register */
@@ -24,7 +25,7 @@ INLINE void register_tile(int rows, int vectors, const Product *p, i64 row, cons
             sums[r][v] = p->start ? load(p->start + (row + r) * p->start_pitch + v * LANES) : splat(0);
     }
     _Pragma("GCC unroll 2") for (i64 k = p->depth; k; k--, b += PANEL, ahead += pace) {
-        __builtin_prefetch(ahead, 0, 2);
+        if (deep) __builtin_prefetch(ahead, 0, 2);
         vec low = load(b), high = vectors > 1 ? load(b + LANES) : low;
         UNROLL for (int r = 0; r < rows; r++) {
             vec x = splat(a[r / 3][r % 3 * pitch]);
@@ -33,40 +34,49 @@ INLINE void register_tile(int rows, int vectors, const Product *p, i64 row, cons
         }
         UNROLL for (int r = 0; r < rows; r += 3) a[r / 3]++;
     }
-    const float slope = p->slope, *extra = p->extra;
-    const i64 extra_pitch = p->extra_pitch, c_pitch = p->c_pitch;
-    float *c = p->c + row * c_pitch;
+    float *c = p->c + row * p->c_pitch;
 #define EACH UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++)
-    if (slope != 1) { EACH sums[r][v] = higher(slope * sums[r][v], sums[r][v]); }
-    if (extra) { EACH sums[r][v] += load(extra + (row + r) * extra_pitch + v * LANES); }
-    EACH store(c + r * c_pitch + v * LANES, sums[r][v]);
+    if (p->slope != 1) { EACH sums[r][v] = higher(p->slope * sums[r][v], sums[r][v]); }
+    if (p->extra) { EACH sums[r][v] += load(p->extra + (row + r) * p->extra_pitch + v * LANES); }
+    if (p->columns == vectors * LANES) {
+        EACH store(c + r * p->c_pitch + v * LANES, sums[r][v]);
+    } else if (p->columns == LANES / 2) {
+        EACH store_some(c + r * p->c_pitch, sums[r][0], LANES / 2);
+    } else {
+        EACH store_some(c + r * p->c_pitch + v * LANES, sums[r][v], p->columns - v * LANES);
+    }
 #undef EACH
 }
 
-/* The rows in tiles of nearly equal height. Meanwhile the weights that come next are fetched, at an even pace, so
- * that streaming them from memory overlaps with the arithmetic. */
-INLINE void row_tiles(int vectors, const Product *p) {
-    const int tiles = (int)parts(p->rows, ROWS), low = (int)p->rows / tiles, taller = (int)p->rows % tiles;
-    const i64 pace = (4 * PANEL + tiles - 1) / tiles;
+/* Full tiles, then the last few of nearly equal height, since a low tile leaves the multipliers idle. In a deep
+ * product, the weights that come next are fetched meanwhile at an even pace, so that their trip from memory overlaps
+ * with the arithmetic. */
+INLINE void row_tiles(int vectors, int deep, const Product *restrict p) {
+    int tiles = (int)parts(p->rows, ROWS), row = 0;
+    const i64 pace = deep ? (4 * PANEL + tiles - 1) / tiles : 0;
     const char *ahead = (const char *)(p->b + most(p->depth, 64) * PANEL);
-    for (int t = 0, row = 0; t < tiles; t++, ahead += pace * p->depth) {
-        const int rows = low + (t < taller);
-#define TILE(n) case n: if (n <= ROWS) register_tile(n <= ROWS ? n : 1, vectors, p, row, ahead, pace); break;
+    for (const int even = p->rows % ROWS ? 3 : 0; tiles > even; tiles--, row += ROWS, ahead += pace * p->depth)
+        register_tile(ROWS, vectors, deep, p, row, ahead, pace);
+    for (; tiles; tiles--, ahead += pace * p->depth) {
+        const int rows = ((int)p->rows - row) / tiles;
+#define TILE(n) case n: if (n <= ROWS) register_tile(n <= ROWS ? n : 1, vectors, deep, p, row, ahead, pace); break;
         switch (rows) { TILE(1) TILE(2) TILE(3) TILE(4) TILE(5) TILE(6) TILE(7) TILE(8) TILE(9) TILE(10) TILE(11) TILE(12) }
 #undef TILE
         row += rows;
     }
 }
 
-OUTLINE void narrow_product(const Product *p) { row_tiles(1, p); }
-OUTLINE void wide_product(const Product *p) { row_tiles(2, p); }
+OUTLINE void narrow_product(const Product *restrict p) { row_tiles(1, 0, p); }
+OUTLINE void shallow_product(const Product *restrict p) { row_tiles(2, 0, p); }
+OUTLINE void deep_product(const Product *restrict p) { row_tiles(2, 1, p); }
 
-/* `count` is how many of the panel's columns matter. A deep product goes in stages, through `partial` (rows x PANEL). */
-INLINE void multiply(Product p, i64 count, float *partial) {
-    void (*product)(const Product *) = count > LANES ? wide_product : narrow_product;
+/* A very deep product goes in stages, through `partial` (rows x PANEL). */
+INLINE void multiply(Product p, float *partial) {
+    void (*product)(const Product *) = p.columns <= LANES ? narrow_product : p.depth <= SHALLOW ? shallow_product : deep_product;
     while (p.depth > DEPTH + DEPTH / 4) {
         Product stage = p;
-        stage.depth = DEPTH, stage.c = partial, stage.c_pitch = PANEL, stage.slope = 1, stage.extra = 0;
+        stage.depth = DEPTH, stage.columns = round_up(p.columns, LANES), stage.slope = 1, stage.extra = 0;
+        stage.c = partial, stage.c_pitch = PANEL;
         product(&stage);
         p.a += DEPTH, p.b += DEPTH * PANEL, p.depth -= DEPTH, p.start = partial, p.start_pitch = PANEL;
     }

@@ -131,10 +131,11 @@ INLINE void winograd_of(int m, Job *job, i64 task) {
     for (i64 panel = task % spans * s->span, end = least(panel + s->span, panels); panel < end; panel++) {
         const i64 count = least(PANEL, s->y.c - panel * PANEL);
         Product p = {.a_pitch = row, .c_pitch = PANEL, .rows = tiles, .depth = s->x.c, .slope = 1};
+        p.columns = round_up(count, LANES);
         for (i64 point = 0; point < points; point++) {
             p.a = inputs + point * inputs_pitch(s), p.c = sums + point * sums_pitch(s);
             p.b = s->weights + (panel * points + point) * s->x.c * PANEL;
-            multiply(p, count, p.c);
+            multiply(p, p.c);
         }
         t = first;
         for (i64 i = 0; i < tiles; i++, next_tile(m, s, &t)) collect_tile(m, job, t, sums + i * PANEL, panel * PANEL, count);
