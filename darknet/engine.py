@@ -64,7 +64,7 @@ class Engine:
         if self._kernels:
             return CpuPlan(graph, dims[0], threads, self._kernels, self._prepared)
         plan = TorchPlan(graph, _HALVES[self._half] if self._half else self._dtype, self._prepared)
-        capturable = self.device.type == "cuda" and not any(isinstance(node.op, Call) for node in graph.nodes)
+        capturable = self.device.type == "cuda" and all(n.op.replayable for n in graph.nodes if isinstance(n.op, Call))
         return CudaPlan(plan) if capturable else plan
 
     def _plan(self, dims: torch.Size) -> Plan:

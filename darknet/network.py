@@ -180,11 +180,12 @@ class Network(nn.Module):
         """One update from a whole batch, split by `subdivisions`. Returns the loss that Darknet prints.
 
         Box truths are (batch, boxes, 5): cx, cy, w, h, class, ending at the first cx of 0. A batch whose loss is not
-        finite leaves the parameters as they were. `by_layer` steps through every layer's hooks, with the same result.
+        finite leaves the network as it was. `by_layer` steps through every layer's hooks, with the same result.
         """
         x, net, layers = self._checked(x), self.options, list(self.layers)
         if not any(isinstance(layer, LossLayer) for layer in layers):
             raise DarknetError("there is no loss to train on; end the cfg with [yolo], [softmax] or [cost]", self.path)
+        truth = torch.as_tensor(truth)
         if len(truth) != len(x):
             raise DarknetError(f"the batch has {len(x)} rows but its truth has {len(truth)}")
         self._shapes_for(Shape(*x.shape[1:]))
@@ -194,7 +195,9 @@ class Network(nn.Module):
         like = next((tensor for tensor in self._tensors() if tensor.is_floating_point()), x)
         sequences = max(len(x) // self._time_steps, 1)
         rows = -(-sequences // net.subdivisions) * self._time_steps
-        iteration, cost = self.iteration, like.new_zeros(())
+        seen, iteration, cost = self.seen, self.iteration, like.new_zeros(())
+        statistics = [buffer for name, buffer in self.named_buffers() if ".rolling_" in name]
+        before = [buffer.clone() for buffer in statistics]
         for part, its_truth in zip(x.split(rows), truth.split(rows), strict=True):
             self.seen += len(part)
             target = Target(its_truth.to(like, non_blocking=True), size_of(x), self.seen)
@@ -205,6 +208,9 @@ class Network(nn.Module):
             backprop.step(layers, net, args, max(n, 1), by_layer)
         else:
             self.zero_grad()
+            self.seen = seen
+            for buffer, old in zip(statistics, before, strict=True):
+                buffer.copy_(old)
         return float(cost) / len(x)
 
     # Files

@@ -122,6 +122,7 @@ def test_files_that_are_no_cfg(text, words):
         ("anchors=16,16", "anchors=16,,16,", "empty item"),
         ("mask=0 anchors=16,16", "mask=1 anchors=8,8,16,16", "beyond num=1"),
         ("batch=4", "batch=4 adversarial_lr=1", "has no effect"),
+        ("batch=4", "batch=4 steps=3 scales=.1", "no effect with policy=constant"),
         ("batch=4", "batch=4 Training", "not key=value"),
     ],
 )

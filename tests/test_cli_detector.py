@@ -58,8 +58,9 @@ def test_many_pictures_get_a_drawing_each(cli, source):
 def test_drawings_replace_neither_inputs_nor_each_other(cli):
     shutil.copy("d/a.png", "d/a.jpg")
     cli(f"{TEST} d/a.* -save_dir d")
+    cli(f"{TEST} d/a.png -save_dir d")
     assert Path("d/a.jpg").read_bytes() == Path("d/a.png").read_bytes()
-    assert sorted(path.name for path in Path("d").glob("a-*")) == ["a-2.jpg", "a-3.jpg"]
+    assert sorted(path.name for path in Path("d").glob("a-*")) == ["a-2.jpg", "a-3.jpg", "a-4.jpg"]
 
 
 def test_a_missing_picture_fails_with_its_line_and_spares_the_rest(cli):
@@ -87,6 +88,16 @@ def test_save_labels_keeps_a_users_labels_unless_told(cli):
     assert re.fullmatch(r"([01]( -?\d\.\d{4}){4}\n)+", Path("d/b.txt").read_text())
     cli(f"{TEST} d -save_labels -overwrite")
     assert Path("d/a.txt").read_text() != before
+
+
+def test_saved_labels_go_to_the_labels_folder_and_two_label_files_are_reported(cli):
+    shutil.copytree("d", "images", ignore=shutil.ignore_patterns("*.txt"))
+    Path("labels").mkdir()
+    cli(f"{TEST} images -save_labels")
+    assert len(list(Path("labels").iterdir())) == 4
+    shutil.copy("d/a.txt", "images")
+    Path("obj.data").write_text("valid = images\n")
+    assert "two different label files" in cli(f"detector map {FILES}").err
 
 
 def test_map_honours_its_flags(cli):
@@ -159,6 +170,11 @@ def test_calc_anchors_finds_the_clusters(cli):
         ("detector map obj.data no.cfg m.weights", "no.cfg: cfg file not found"),
         ("detector test obj.data m.cfg d/a.png", "no weights were given"),
         (f"detector map {FILES} extra", "unexpected argument extra"),
+        (f"{TEST} d/a.png -out m.cfg", "m.cfg: -out would replace this file"),
+        (f"{TEST} -out d/a.png", "-out would replace this file"),
+        ("detect yolov4-tiny m.wieghts d/a.png", "m.wieghts: file not found"),
+        ("average m.cfg m.weights a.weights b.weights", "pass -overwrite"),
+        ("denormalize m.cfg m.weights .", "is a folder"),
         (f"{TEST} *.gif", "no picture matches"),
         (f"{TEST} d/a.png -device 7", "no CUDA device 7"),
         (f"detector train {FILES} -gpus 0,1", "several GPUs"),

@@ -1,4 +1,5 @@
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -43,14 +44,15 @@ def test_a_detector_learns_from_scratch(cli, device):
     result = cli(f"{TRAIN} -map -device {device}")
     assert steps(result) == list(range(1, 201))
     assert "New best mAP!" in result.out
+    assert re.findall(r"next mAP calculation at (\d+) iter", result.out) == ["100", "200"]
     assert saved() == ["m_best", "m_final", "m_last"]
     assert "(mAP@0.50) = 1.000000" in cli("detector map obj.data m.cfg out/m_best.weights").out
 
 
 def test_saves_follow_the_data_file_and_ema_has_its_own(cli):
-    settings("ema_alpha=.5 mosaic=1 hue=.1 subdivisions=2", "random=1")
+    settings("ema_alpha=.5 mosaic=1 hue=.1 subdivisions=2 angle=9", "random=1")
     Path("obj.data").write_text(Path("obj.data").read_text() + "saveweights = 3\n")
-    cli(f"{TRAIN} -show_imgs")
+    assert "angle: no effect in training a detector" in cli(f"{TRAIN} -show_imgs").err
     assert saved() == ["m_3", "m_6", "m_ema", "m_final", "m_last"]
     assert [loaded(f"out/m_{tag}.weights").seen for tag in (3, "final")] == [12, 24]
     assert Path("out/m_ema.weights").read_bytes() != Path("out/m_final.weights").read_bytes()
@@ -67,12 +69,14 @@ def test_a_seed_gives_the_same_bytes_with_any_number_of_workers(cli):
 
 def test_where_a_run_starts(cli):
     cli(TRAIN)
-    again = cli(f"{TRAIN} out/m_final.weights")
+    assert "pass -clear" in cli(f"{TRAIN} out/m_last.weights", fails=True).err
+    shutil.copy("out/m_final.weights", "done.weights")
+    again = cli(f"{TRAIN} done.weights")
     assert (steps(again)[0], "starting at step 0" in again.err) == (1, True)
     settings("max_batches=8")
     assert steps(cli(f"{TRAIN} out/m_final.weights")) == [7, 8]
     settings("max_batches=9")
-    assert steps(cli(f"{TRAIN} out/m_final.weights -clear"))[0] == 1
+    assert steps(cli(f"{TRAIN} out/m_final.weights -clear 1"))[0] == 1
     settings("max_batches=0")
     assert "nothing to train" in cli(TRAIN, fails=True).err
 
@@ -95,6 +99,14 @@ def test_flags_override_the_cfg_and_the_project_keeps_it(cli):
         options = darknet.parse_network_cfg(f"runs/{folder}/m.cfg").options
         assert (options.width, options.subdivisions, options.burn_in, options.steps) == (16, 3, 2, (16,))
         assert Path(f"runs/{folder}/m_final.weights").exists()
+
+
+@pytest.mark.parametrize("policy", ["exp gamma=.99", "sgdr sgdr_cycle=400", "sigmoid gamma=.02 step=400", "poly"])
+def test_epochs_keep_a_schedules_shape(cli, policy):
+    settings(f"max_batches=1000 policy={policy}")
+    cli(f"{TRAIN} -epochs 10 -project runs")
+    short, long = (darknet.parse_network_cfg(cfg) for cfg in ("runs/exp/m.cfg", "m.cfg"))
+    assert short.learning_rate(5) == pytest.approx(long.learning_rate(500))
 
 
 def test_a_nan_loss_stops_the_run_and_keeps_good_weights(cli):
@@ -173,7 +185,7 @@ def test_an_rnn_learns_a_text_that_needs_memory(cli, tokenized):
         )
     )
     flag, files = "-tokenized" * tokenized, "r.cfg backup/r_final.weights"
-    assert "120: " in cli(f"rnn train r.cfg -file t.txt -seed 1 {flag}").out
+    assert "120: " in cli(f"rnn train r.cfg -file t.txt -seed 1 {flag}").err
     assert cli(f"rnn generate {files} -seed aab -len 12 -temp .1 -srand 1").out == "aab" * 5 + "\n"
     out = cli(f"rnn valid {files} -seed aab {flag}", stdin=Path("t.txt").read_bytes()).out
     nats, perplexity = (float(re.search(rf"{word}: (\S+)", out)[1]) for word in ("Nats", "Perplexity"))

@@ -125,3 +125,21 @@ def test_a_classifiers_label_is_a_whole_name(path, expected):
     for name, words in (("cats_and_dog.png", "several labels"), ("wildcats.png", "none of the labels")):
         with pytest.raises(darknet.DarknetError, match=f"l.txt:3: .*{words}"):
             labeller(Listed(Path(name), name, Path("l.txt"), 3), None)
+
+
+def test_labels_that_differ_only_in_case_stay_apart():
+    from darknet.data.class_set import _Labeller
+    from darknet.formats.picture_list import Listed
+
+    assert [_Labeller(["a", "A"])(Listed(Path(name), name), None) for name in ("1_a.png", "2_A.png")] == [0, 1]
+
+
+def test_split_folders_are_told_from_classes_of_the_same_name():
+    from darknet.data.class_set import ClassSet
+
+    for folder in ("a/train/x", "a/train/y", "a/validation/x", "b/car", "b/test", "b/train"):
+        Path(folder).mkdir(parents=True)
+    split, plain = ClassSet(Path("a")), ClassSet(Path("b"))
+    assert (split.labels(), split.validation_key(), plain.labels()) == (["x", "y"], "valid", ["car", "test", "train"])
+    with pytest.warns(darknet.DarknetWarning, match="no valid/ folder"):
+        assert plain.validation_key() == "train"

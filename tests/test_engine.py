@@ -171,6 +171,15 @@ def test_many_threads_share_one_engine(monkeypatch, openmp):
         assert_near(y, net(x))
 
 
+def test_threads_get_inference_from_a_network_in_training_mode(build):
+    net = randomise(build("[net] width=32 height=32 channels=3 [deconv] filters=8 size=3 batch_normalize=1"))
+    expected = reference(net, X)
+    with ThreadPoolExecutor(4) as pool:
+        for y in pool.map(darknet.Engine(net), [X] * 100):
+            assert_near(y, expected)
+    assert all(module.training for module in net.modules())
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_fork_after_use_does_not_hang():
@@ -199,6 +208,9 @@ def test_the_half_precision_plan_on_the_cpu(build):
     (y,) = TorchPlan(optimise(net._lower(net.input_shape)), torch.bfloat16, {})(X)
     assert y.dtype == torch.float32
     assert_near(y, darknet.Engine(net).heads(X)[0], 0.03)
+    net = randomise(darknet.parse_network_cfg("cifar-small"))
+    (y,) = TorchPlan(optimise(net._lower(net.input_shape)), torch.bfloat16, {})(X)
+    assert_near(y.sum(1), [1, 1], 1e-6)  # a called layer's result is not rounded
 
 
 @pytest.mark.parametrize(

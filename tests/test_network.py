@@ -79,6 +79,15 @@ def test_another_dtype(build):
     assert math.isfinite(net.train_step(X, TRUTH))
 
 
+def test_training_under_autocast_and_truths_in_pixels(build):
+    net = randomise(build(DETECTOR))
+    expected = copy.deepcopy(net).train_step(X, TRUTH)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert net.train_step(X, TRUTH) == pytest.approx(expected, rel=0.05)
+    with pytest.raises(darknet.DarknetError, match="in pixels"):
+        net.train_step(X, TRUTH * 32)
+
+
 def test_a_loss_of_ones_own_gets_true_gradients(build):
     net = build("[net] inputs=3 [connected] output=4 [softmax]").double()
     assert torch.autograd.gradcheck(net, torch.rand(2, 3, dtype=torch.float64, requires_grad=True))

@@ -78,12 +78,13 @@ def test_requires_grad_freezes_and_clip_clamps(build):
     assert net.layers[1].weights.abs().max().item() == pytest.approx(0.01)
 
 
-def test_a_batch_with_a_nan_loss_changes_no_parameter(build):
-    net = build("[net] inputs=3 batch=4 " + STACK.format("", ""))
+def test_a_batch_with_a_nan_loss_changes_nothing(build):
+    net = build("[net] inputs=3 batch=4 " + STACK.format("batch_normalize=1", ""))
     twin = copy.deepcopy(net)
-    assert math.isnan(net.train_step(X, TRUTH * math.nan))
-    assert net.train_step(X, TRUTH) == twin.train_step(X, TRUTH)
-    assert all(map(torch.equal, net.parameters(), twin.parameters()))
+    assert math.isnan(net.train_step(X * math.nan, TRUTH))
+    assert net.train_step(X, TRUTH.numpy()) == twin.train_step(X, TRUTH)
+    assert all(map(torch.equal, net.state_dict().values(), twin.state_dict().values()))
+    assert net.seen == 4
 
 
 def test_a_shared_kernel_is_updated_once_with_both_gradients(build):

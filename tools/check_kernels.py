@@ -28,7 +28,7 @@ HEADER_WORDS = 16
 
 
 def asan(folder: Path) -> int:
-    for name in ("darknet", "cfg", "tests", "tools"):
+    for name in ("darknet", "cfg", "weights", "tests", "tools"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.so", "conformance", "__pycache__"))
     shutil.copy(ROOT / "pyproject.toml", folder)
     cpu = folder / "darknet/backends/cpu"

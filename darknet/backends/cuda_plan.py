@@ -11,7 +11,7 @@ _WARM_UPS = 2  # plain runs, in which cuDNN picks its algorithms; a shape that i
 
 
 class CudaPlan:
-    """For graphs without calls only: a called layer may keep state, or wait for the device."""
+    """Only for graphs whose calls are replayable: another may keep state, or wait for the device."""
 
     def __init__(self, plan: TorchPlan) -> None:
         self.graph, self._plan, self._calls = plan.graph, plan, 0

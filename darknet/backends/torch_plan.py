@@ -87,7 +87,9 @@ class TorchPlan:
             inputs = [values[source] for source in node.inputs]
             if isinstance(node.op, ir.Call):
                 inputs = [one.to(x.dtype, memory_format=torch.contiguous_format, copy=True) for one in inputs]
-            values[node] = evaluate(node, inputs).to(self._dtype)
+            else:
+                inputs = [one.to(self._dtype) for one in inputs]
+            values[node] = evaluate(node, inputs)
             for source in node.inputs:
                 if self._last_reader.get(source) is node:
                     values.pop(source, None)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from darknet.dialect import DIALECTS
-from darknet.errors import suggestion
+from darknet.errors import suggestion, warn
 
 Args = argparse.Namespace
 
@@ -24,13 +24,14 @@ def ranged(kind: type, least: float, most: float = float("inf")) -> Callable[[st
     return convert
 
 
-FRACTION, COUNT, WHOLE = ranged(float, 0, 1), ranged(int, 1), ranged(int, 0)
+FRACTION, COUNT, WHOLE = ranged(float, 0, 1), ranged(int, 1, 2**31 - 1), ranged(int, 0, 2**31 - 1)
 
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str | None) -> None:
         formatter = argparse.RawDescriptionHelpFormatter
         super().__init__(f"darknet_cli {command}", description=description, formatter_class=formatter, add_help=False)
+        self._ignored: list[str] = []
         self.add_argument("-h", "-help", action="help", help="show this help")
 
     def files(self, usage: str) -> None:
@@ -48,6 +49,11 @@ class Parser(argparse.ArgumentParser):
             shown = help if default is None else f"{help} (default %(default)s)"
             self.add_argument(f"-{name}", type=type, default=default, help=shown, **more)
 
+    def ignored(self, name: str, takes_value: bool = False) -> None:
+        """A flag of Darknet's that old scripts may pass. It gives a warning."""
+        self.flag(name, "accepted for Darknet's sake, with no effect", str if takes_value else None)
+        self._ignored.append(name)
+
     def dialect_flag(self) -> None:
         self.flag("dialect", "whose Darknet to follow; by default the cfg decides", str, choices=list(DIALECTS))
 
@@ -56,7 +62,7 @@ class Parser(argparse.ArgumentParser):
         self.flag("device", "cpu, or a GPU's number; by default the first GPU if there is one", str)
         self.flag("i", "Darknet's GPU number; without a GPU, the CPU is used", int, metavar="N")
         self.flag("nogpu", "the same as -device cpu")
-        self.flag("threads", "CPU threads", COUNT, metavar="N")
+        self.flag("threads", "CPU threads", ranged(int, 1, 1024), metavar="N")
         self.flag("dont_show", "accepted for Darknet's sake: no window is ever opened")
 
     def inference_flags(self) -> None:
@@ -83,9 +89,13 @@ class Parser(argparse.ArgumentParser):
                 ):
                     equals, value = "=", action.const
                 spelled.append(name + equals + value)
-            else:
+            elif not (word == "1" and spelled[-1:] == ["-clear"]):  # as tutorials write it
                 spelled.append(word)
-        return self.parse_intermixed_args(spelled)
+        args = self.parse_intermixed_args(spelled)
+        for name in self._ignored:
+            if getattr(args, name):
+                warn(f"-{name} has no effect here")
+        return args
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message}\n{self.format_usage()}")

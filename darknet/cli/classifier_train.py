@@ -14,6 +14,7 @@ _EPOCHS_BETWEEN_SCORES, _LEAST_STEPS_BETWEEN_SCORES = 2, 100
 def add_arguments(parser: Parser) -> None:
     parser.files("DATA CFG [WEIGHTS]")
     parser.flag("topk", "measure accuracy on the validation pictures now and then, and keep the best weights")
+    parser.ignored("show_imgs")
     add_training_flags(parser)
 
 

@@ -1,13 +1,14 @@
 """What `detector test` prints and writes for each picture."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from darknet.data.pictures import Pixels, write_picture
-from darknet.errors import warn
-from darknet.formats.files import write_text
+from darknet.errors import DarknetError, warn
+from darknet.formats.files import require_writable, write_text
 from darknet.formats.labels import find_labels, label_paths
 from darknet.formats.picture_list import Listed
 from darknet.infer.detector import Detections
@@ -44,6 +45,16 @@ def json_record(frame: int, filename: str, found: Detections, names: Sequence[st
     return {"frame_id": frame, "filename": filename, "objects": objects}
 
 
+def require_json_target(path: Path) -> None:
+    """Results replace earlier results, and nothing else."""
+    if not path.exists():
+        require_writable(path.parent, "folder")
+    elif path.is_file() and path.suffix.lower() != ".json":
+        with path.open("rb") as file:
+            if not re.match(rb"\s*(\[\s*[\]{]|$)", file.read(64)):
+                raise DarknetError("-out would replace this file with JSON; give it a name of its own", path)
+
+
 def write_json(path: Path, records: list[dict[str, Any]]) -> None:
     write_text(path, json.dumps(records, indent=1) + "\n")
 
@@ -55,7 +66,8 @@ def save_labels(picture: Listed, found: Detections, overwrite: bool) -> None:
         return
     best = [entries[0] for entries in by_box(found)]
     rows = [f"{found.class_id[i]} {' '.join(f'{value:.4f}' for value in found.xywh[i])}\n" for i in best]
-    write_text(existing or label_paths(picture.path)[0], "".join(rows))
+    beside, *mirrored = label_paths(picture.path)
+    write_text(existing or next((path for path in mirrored if path.parent.is_dir()), beside), "".join(rows))
 
 
 class Gallery:
@@ -64,19 +76,23 @@ class Gallery:
     def __init__(self, folder: Path | None, latest: bool, inputs: Sequence[Listed]) -> None:
         self.folder, self._latest = folder, latest
         self._taken = {picture.path.resolve() for picture in inputs}
+        self._homes = {
+            path.parent for path in self._taken
+        }  # folders of inputs, whose other pictures are the user's too
 
-    def _free(self, path: Path) -> Path:
+    def _free(self, path: Path, shy: bool = False) -> Path:
         stem, number = path.stem, 1
-        while path.resolve() in self._taken:
+        while path.resolve() in self._taken or (shy and path.exists()):
             number += 1
             path = path.with_name(f"{stem}-{number}.jpg")
         return path
 
     def add(self, picture: Listed, drawn: Pixels) -> None:
         self._taken.add(picture.path.resolve())
+        self._homes.add(picture.path.resolve().parent)
         if self._latest:
             write_picture(self._free(_LATEST), drawn)
         if self.folder:
-            path = self._free(self.folder / f"{picture.path.stem}.jpg")
+            path = self._free(self.folder / f"{picture.path.stem}.jpg", shy=self.folder.resolve() in self._homes)
             self._taken.add(path.resolve())
             write_picture(path, drawn)

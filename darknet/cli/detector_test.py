@@ -28,6 +28,7 @@ def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") 
     parser.flag("dont_save", "draw no pictures")
     parser.flag("save_labels", "write a label file for each picture that has none")
     parser.flag("overwrite", "let -save_labels replace label files")
+    parser.ignored("benchmark_layers")
     parser.inference_flags()
 
 
@@ -37,7 +38,6 @@ def run(args: Args) -> int:
     from darknet.cli.opening import open_detector
     from darknet.cli.picture_stream import PictureStream
     from darknet.formats.data_file import DataFile
-    from darknet.formats.files import require_writable
     from darknet.infer.drawing import draw_detections
 
     stream = PictureStream(files.rest)
@@ -45,8 +45,8 @@ def run(args: Args) -> int:
     hidden = [index for index, name in enumerate(detector.names) if name.startswith(_HIDDEN)]
     folder = args.save_dir or (None if stream.single else Path("predictions"))
     gallery = output.Gallery(folder, not args.save_dir and (stream.single or not stream.listed), stream.listed)
-    if args.out and not args.out.exists():
-        require_writable(args.out.parent, "folder")
+    if args.out:
+        output.require_json_target(args.out)
     records = []
     try:
         for frame, (picture, pixels) in enumerate(stream, 1):

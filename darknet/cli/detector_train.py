@@ -8,7 +8,6 @@ from darknet.cli.arguments import COUNT, Args, Parser
 from darknet.cli.detector_map import add_metric_flags
 from darknet.cli.files import sort_files
 from darknet.cli.training_flags import add_training_flags
-from darknet.errors import warn
 
 _LEAST_STEPS_BETWEEN_MAPS = 100
 
@@ -19,8 +18,6 @@ def add_arguments(parser: Parser) -> None:
     parser.flag("mAP_epochs", "passes between those measurements", COUNT, 4, metavar="N")
     add_metric_flags(parser)
     parser.flag("show_imgs", "write the first batch, with its boxes, into augmented/")
-    parser.flag("chart", "accepted for Darknet's sake: no chart is drawn", str, metavar="PNG")
-    parser.flag("mjpeg_port", "accepted for Darknet's sake: no chart is served", int, metavar="N")
     add_training_flags(parser)
 
 
@@ -36,8 +33,6 @@ def run(args: Args) -> None:
     from darknet.infer.loading import class_names
     from darknet.train.detection import DetectionTask, Validation
 
-    if args.chart or args.mjpeg_port:
-        warn("-chart and -mjpeg_port have no effect: no chart is drawn")
     data, run = DataFile(files["data"]), Run(args, files)
     classes, class_map = detector_classes(run.net), getattr(run.net._heads[-1], "class_map", None)
     data.check_classes(classes, run.net.path)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from glob import has_magic
 from pathlib import Path
 
 from darknet.errors import DarknetError
@@ -17,7 +18,7 @@ def _role(word: str) -> str | None:
     path = Path(word)
     if path.suffix.lower() in _BY_SUFFIX:
         return _BY_SUFFIX[path.suffix.lower()]
-    if re.search(r"\.conv\.\d+$", word):
+    if re.search(r"\.(conv\.\d+|pth?|onnx|h5)$", word):  # the reader says what is wrong with another format
         return "weights"
     if stock_name(path):
         return "cfg"
@@ -64,6 +65,8 @@ def sort_files(words: list[str], needed: str, optional: str = "", more: bool = F
             roles[role] = Path(rest.pop(0))
         elif role in needed:
             raise DarknetError(f"the command needs {_WHAT[role]}; -h shows its arguments")
+    if rest and "weights" in wanted and "weights" not in roles and not (find(rest[0]).exists() or has_magic(rest[0])):
+        raise DarknetError("file not found; check the path", rest[0])  # perhaps the weights, mistyped
     if rest and not more:
         raise DarknetError(f"unexpected argument {rest[0]}; -h shows the command's arguments")
     return Files(roles, rest)

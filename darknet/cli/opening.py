@@ -20,7 +20,7 @@ def device_of(args: Args) -> torch.device:
     if args.device is None and args.i is not None and args.i >= 0 and not args.nogpu:
         if torch.cuda.is_available():
             return choose_device(args.i)
-        warn(f"-i {args.i} asks for a GPU, and there is none; the CPU is used")
+        warn(f"GPU {args.i} was asked for, and there is none; the CPU is used")
     return choose_device("cpu" if args.nogpu or (args.i or 0) < 0 else args.device)
 
 

@@ -21,6 +21,8 @@ def add_arguments(parser: Parser) -> None:
 
 
 def require_new(out: Path, *inputs: Path) -> None:
+    if out.is_dir():
+        raise DarknetError("this is a folder; name the file to write", out)
     if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
         raise DarknetError("the result would replace a file that it is made from; give another name", out)
 

@@ -10,6 +10,9 @@ def add_training_flags(parser: Parser, pictures: bool = True) -> None:
     parser.flag("epochs", "train for this many passes; burn-in and the schedule shrink to fit", COUNT, metavar="N")
     parser.flag("batch", "in place of the cfg's batch", COUNT, metavar="N")
     if pictures:
+        parser.ignored("chart", takes_value=True)
+        parser.ignored("mjpeg_port", takes_value=True)
+        parser.ignored("dontuse_opencv")
         parser.flag("size", "in place of the cfg's width and height", COUNT, metavar="N")
         parser.flag("workers", "loader processes; 0 loads in the main one", WHOLE, metavar="N")
     parser.flag("seed", "makes the initial weights and the batches repeatable", WHOLE, metavar="N")

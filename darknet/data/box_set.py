@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from darknet.data.pictures import looks_readable
 from darknet.errors import DarknetError, locate, warn_once_for
 from darknet.formats.data_file import DataFile
-from darknet.formats.labels import LabelReader, find_labels, label_paths
+from darknet.formats.labels import LabelReader, find_labels, label_files, label_paths
 from darknet.formats.picture_list import Listed, read_picture_list, require_present
 
 Boxes = NDArray[np.float32]  # (n, 5): cx, cy, w, h, class
@@ -35,7 +35,10 @@ def listed_pictures(data: DataFile, key: str) -> list[Listed]:
 
 def with_labels(pictures: list[Listed], classes: int | None, source: Path) -> list[Labelled]:
     reader, nothing = LabelReader(classes), np.zeros((0, 5), np.float32)
-    files = [find_labels(picture.path) for picture in pictures]
+    found = [label_files(picture.path) for picture in pictures]
+    files = [own[0] if own else None for own in found]
+    doubled = [f"{own[0]}, not {own[1]}" for own in found if len({path.read_bytes() for path in own if own[1:]}) > 1]
+    warn_once_for("pictures have two different label files, and the first is used", doubled)
     if not any(files):
         tried = " or ".join(map(str, label_paths(pictures[0].path)))
         raise DarknetError(f"none of these pictures has a label file; the first one's would be {tried}", source)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from darknet.data.box_set import listed_pictures
-from darknet.errors import DarknetError
+from darknet.errors import DarknetError, warn
 from darknet.formats.data_file import DataFile, read_names
 from darknet.formats.picture_list import Listed, read_picture_list
 
-_VALID_FOLDERS = ("valid", "val", "test")
+_VALID_FOLDERS = ("valid", "val", "validation", "test")
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,11 @@ def _class_folders(folder: Path) -> list[str]:
     return names
 
 
+def _is_split(folder: Path) -> bool:
+    """Whether it holds class folders, rather than being a class that is called `train` or `test`."""
+    return folder.is_dir() and any(path.is_dir() and not path.name.startswith(".") for path in folder.iterdir())
+
+
 def _words(text: str) -> tuple[str, ...]:
     return tuple(re.findall(r"[^\W\d_]+|\d+", text.lower()))
 
@@ -35,7 +40,9 @@ class _Labeller:
     def __init__(self, labels: list[str]) -> None:
         self._labels = labels
         self._by_name = {label: index for index, label in enumerate(labels)}
-        self._by_words = {_words(label): index for index, label in enumerate(labels)}
+        self._by_words: dict[tuple[str, ...], list[int]] = {}
+        for index, label in enumerate(labels):
+            self._by_words.setdefault(_words(label), []).append(index)
         self._longest = max(map(len, self._by_words))
 
     def _among_words(self, text: str) -> set[int]:
@@ -43,7 +50,8 @@ class _Labeller:
         spans = [(i, j) for i in range(len(words)) for j in range(i + 1, min(i + self._longest, len(words)) + 1)]
         hits = [(i, j) for i, j in spans if words[i:j] in self._by_words]
         whole = [(i, j) for i, j in hits if not any(a <= i and j <= b and (a, b) != (i, j) for a, b in hits)]
-        return {self._by_words[words[i:j]] for i, j in whole}  # "hot dog" is not also "dog"
+        alike = [self._by_words[words[i:j]] for i, j in whole]  # "hot dog" is not also "dog"
+        return {index for own in alike for index in ([i for i in own if self._labels[i] in text] or own)}  # "a" or "A"
 
     def __call__(self, picture: Listed, root: Path | None) -> int:
         folders = picture.path.relative_to(root).parts[:1] if root else picture.path.parent.parts[-1:]
@@ -68,8 +76,8 @@ class ClassSet:
         self.path, self.data = path, None if path.is_dir() else DataFile(path)
         self._folders: dict[str, Path] = {}
         if self.data is None:
-            self._folders["train"] = path / "train" if (path / "train").is_dir() else path
-            if valid := next((path / name for name in _VALID_FOLDERS if (path / name).is_dir()), None):
+            self._folders["train"] = path / "train" if _is_split(path / "train") else path
+            if valid := next((path / name for name in _VALID_FOLDERS if _is_split(path / name)), None):
                 self._folders["valid"] = valid
         else:
             given = {key: self.data.file(key) for key in ("train", "valid") if key in self.data and self._no_labels()}
@@ -95,6 +103,8 @@ class ClassSet:
     def validation_key(self) -> str:
         if self.data:
             return self.data.validation_key()
+        if "valid" not in self._folders:
+            warn("has no valid/ folder, so the pictures that training would use are scored", self.path)
         return "valid" if "valid" in self._folders else "train"
 
     def samples(self, key: str, classes: int) -> list[Classed]:

@@ -24,9 +24,16 @@ def label_paths(picture: Path) -> list[Path]:
     return [beside, *(Path(*parts[:index], "labels", *parts[index + 1 :]) for index in reversed(folders))]
 
 
-def find_labels(picture: Path) -> Path | None:
+def label_files(picture: Path) -> list[Path]:
+    """Those that exist. The first one counts."""
     paths = label_paths(picture)
-    return next((path for path in (*paths, *(p.with_suffix(".TXT") for p in paths)) if path.is_file()), None)
+    return [path for path in paths if path.is_file()] or [
+        p for path in paths if (p := path.with_suffix(".TXT")).is_file()
+    ]
+
+
+def find_labels(picture: Path) -> Path | None:
+    return next(iter(label_files(picture)), None)
 
 
 def _numbers(text: str) -> list[float]:

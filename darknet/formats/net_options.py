@@ -122,6 +122,8 @@ def read_net_options(reader: Reader, section: Section) -> NetOptions:
         reader.note(section, "scales", "has more scales than steps; the extra ones are ignored")
     if net.policy == "steps" and list(net.steps) != sorted(net.steps):
         reader.note(section, "steps", "steps are out of order; each one waits for those before it")
+    if net.policy != "steps" and net.steps:
+        reader.note(section, "steps", f"steps and scales have no effect with policy={net.policy}; set policy=steps")
     if net.policy == "sig" and net.gamma > 0:
         reader.note(section, "gamma", "policy=sig with gamma > 0 makes the rate rise; negate it, or use policy=sigmoid")
     if net.batch % net.subdivisions:

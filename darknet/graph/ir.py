@@ -90,6 +90,7 @@ class Call:
     """Plain torch, for what the other operations cannot say."""
 
     function: Callable[..., Tensor]
+    replayable: bool = False  # whether a CUDA graph may hold it
 
 
 Op = Input | Conv | Affine | Activate | Add | Multiply | Concat | Slice | MaxPool | Mean | Upsample | Call

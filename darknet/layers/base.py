@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from darknet.shape import Shape
 from darknet.update.rule import Slot, UpdateArgs, apply_update
 
 MAX_VALUES = 2**31 - 1  # in one array, and in one row of a layer's output
+_MODE_LOCK = threading.Lock()
 
 
 def activation_option(default: str) -> Any:
@@ -107,10 +109,12 @@ class Layer(nn.Module):
     kind: str = ""  # the section's name, without aliases
     in_place: ClassVar[bool] = False  # in training, later readers of the previous layer see this one's output
     gives_vector: ClassVar[bool] = False  # as the network's result, a c x 1 x 1 output is (batch, c)
+    _replayable: ClassVar[bool] = False  # inference keeps no state and never waits for the device
 
     def __init_subclass__(cls) -> None:
         if "forward" in vars(cls) and "lower" not in vars(cls):  # an inherited lowering would describe another forward
             cls.lower = Layer.lower  # type: ignore[method-assign]
+            cls._replayable = vars(cls).get("_replayable", False)
 
     def __init__(self, opt: Any, ctx: Context) -> None:
         super().__init__()
@@ -120,6 +124,7 @@ class Layer(nn.Module):
         self._path = ctx._section.path
         self._clip = opt.clip or ctx._net.clip
         self._optimiser_state: dict[str, dict[str, Tensor]] = {}
+        self._evaluators, self._paused = 0, list[nn.Module]()
         self._tape: tuple[tuple[Tensor, ...], Tensor] | None = None
 
     @property
@@ -160,7 +165,7 @@ class Layer(nn.Module):
 
     def lower(self, g: Graph, *inputs: Node) -> Node:
         """Describe inference to the Engine. By default that is a call of `forward`."""
-        return g.emit(Call(self._infer), inputs, self.output_shape(*(node.shape for node in inputs)))
+        return g.emit(Call(self._infer, self._replayable), inputs, self.output_shape(*(node.shape for node in inputs)))
 
     def _infer(self, *inputs: Tensor) -> Tensor:
         with self._evaluating():
@@ -168,14 +173,20 @@ class Layer(nn.Module):
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
-        training = [module for module in self.modules() if module.training]
+        """Eval mode for as long as any thread is inside."""
+        with _MODE_LOCK:
+            self._evaluators += 1
+            for module in self.modules():
+                if module.training:
+                    module.training = False
+                    self._paused.append(module)
         try:
-            for module in training:
-                module.training = False
             yield
         finally:
-            for module in training:
-                module.training = True
+            with _MODE_LOCK:
+                self._evaluators -= 1
+                while self._paused and not self._evaluators:
+                    self._paused.pop().training = True
 
     # The hooks
 

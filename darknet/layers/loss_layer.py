@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from darknet.errors import DarknetError
@@ -26,14 +27,15 @@ class LossLayer(Layer):
 
     def measure(self, y: Tensor, target: Target) -> Tensor:
         """The cost. The delta is kept for `backward`."""
-        self._delta, cost = self.loss(y.detach(), target)
+        with torch.autocast(y.device.type, enabled=False):
+            self._delta, cost = self.loss(y.detach().to(target.truth.dtype), target)
         return cost
 
     def backward(self, delta: Tensor) -> Tensor:
         """The layer's own delta plus that from later layers, which passes with no Jacobian, as in the C."""
         (x,), _ = self._take_tape()
         own, self._delta = self._delta, None
-        return delta.reshape_as(x) if own is None else own.reshape_as(x) + delta.reshape_as(x)
+        return delta.reshape_as(x) if own is None else own.to(x.dtype).reshape_as(x) + delta.reshape_as(x)
 
     def _dense_truth(self, y: Tensor, target: Target) -> Tensor:
         if target.truth.numel() != y.numel():

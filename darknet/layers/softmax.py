@@ -26,6 +26,7 @@ class Softmax(LossLayer):
         noloss: bool = option(False, "No loss of its own.")
 
     opt: Options
+    _replayable = True
 
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx)

@@ -10,6 +10,8 @@ from torch import Tensor
 from darknet.errors import DarknetError
 from darknet.ops.boxes import iou
 
+_NO_FRACTION = 2
+
 
 def split_truth(
     truth: Tensor, rows: int, classes: int, class_map: Tensor | None = None
@@ -21,6 +23,8 @@ def split_truth(
     truth = truth.reshape(rows, truth[0].numel() // 5, 5)
     real = (truth[..., 0] != 0).cumprod(1).bool()
     if truth.is_cpu:  # on a device, finding the longest list would wait for it
+        if (truth[real][:, :4] > _NO_FRACTION).any():
+            raise DarknetError("box truths must be fractions of the picture, and these are in pixels")
         longest = int(real.sum(1).max())
         truth, real = truth[:, :longest], real[:, :longest]
     if not truth.shape[1]:

@@ -11,7 +11,7 @@ from darknet.data.pictures import Pixels
 from darknet.infer.classifier import Classifier, class_count, hierarchy_of
 from darknet.metrics.evaluation import running_accuracy
 from darknet.network import Network
-from darknet.train.task import Step, Task
+from darknet.train.task import Step, Task, warn_of_unused
 
 
 class ClassificationTask(Task):
@@ -20,6 +20,7 @@ class ClassificationTask(Task):
         require_pictures(net.input_shape, net.path)
         self._samples, self._valid, self._top, self.epoch_size = samples, valid, top, len(samples)
         self._augment, self._classes = ClassAugmenter(net.options), class_count(net)
+        warn_of_unused(net, "a classifier", "gaussian_noise letter_box mosaic_bound")
         tree = hierarchy_of(net)
         self._lineage = tree.lineage.cpu().numpy() if tree else None
 

@@ -17,7 +17,7 @@ from darknet.infer.drawing import draw_detections
 from darknet.metrics.evaluation import mean_average_precision
 from darknet.network import Network
 from darknet.shape import Shape
-from darknet.train.task import Step, Task
+from darknet.train.task import Step, Task, warn_of_unused
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Validation:
 
 
 class DetectionTask(Task):
+    score_name = "mAP"
     validation: Validation  # needed once `score_every` is set
 
     def __init__(self, net: Network, samples: list[Labelled], seed: int) -> None:
@@ -45,8 +46,7 @@ class DetectionTask(Task):
         sizes = {self._augment.size_at(iteration, seed) for iteration in range(0, min(options.max_batches, 5000), 10)}
         for w, h in sizes:  # a size that does not fit should stop the run now
             net._shapes_for(Shape(options.channels, h, w))
-        if options.angle or options.cutmix:
-            warn("angle and cutmix have no effect on a detector, as in Darknet", net.path)
+        warn_of_unused(net, "a detector", "angle aspect cutmix label_smooth_eps min_crop max_crop center")
         if (most := max(len(sample.boxes) for sample in samples)) > head.opt.max:
             warn(
                 f"a picture has {most} boxes, but only {head.opt.max} are used at a time; raise max=",

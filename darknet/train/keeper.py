@@ -28,6 +28,9 @@ class Keeper:
     def path(self, tag: str | int) -> Path:
         return self._folder / f"{self._base}_{tag}.weights"
 
+    def owns(self, weights: Path) -> bool:
+        return weights.parent.samefile(self._folder) and weights.name.startswith(f"{self._base}_")
+
     def _arrays(self) -> list[Tensor]:
         return [array.detach() for layer in self._net.layers for array in layer.stored()]
 

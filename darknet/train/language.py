@@ -16,6 +16,7 @@ from darknet.train.task import Step, Task
 
 class LanguageTask(Task):
     needs_workers = False
+    logs_to_stderr = True  # as in Darknet
 
     def __init__(self, net: Network, text: Symbols, source: Path, seed: int) -> None:
         super().__init__(seed)

@@ -64,9 +64,8 @@ class Trainer:
                 hours = -1 if math.isnan(pace) else pace * (self._end - n) / 3600
                 pace = seconds if n <= self._start + 2 else 0.95 * pace + 0.05 * seconds  # the first step warms up
                 average = loss if math.isnan(average) else 0.9 * average + 0.1 * loss
-                print(
-                    task.step_line(Step(n, loss, average, net.learning_rate(n), seconds, net.seen, hours)), flush=True
-                )
+                step = Step(n, loss, average, net.learning_rate(n), seconds, net.seen, hours)
+                print(task.step_line(step), file=sys.stderr if task.logs_to_stderr else None, flush=True)
                 advance(note=f"loss {average:.3f}")
                 self._after_update(n)
                 if stop.is_set() and n < self._end:
@@ -76,22 +75,23 @@ class Trainer:
         self._save("final")
 
     def _step(self, x: torch.Tensor, truth: torch.Tensor) -> float:
+        step = self._net.iteration + 1
         try:
             loss = self._net.train_step(x, truth)
         except RuntimeError as error:
             if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
                 raise
-            raise self._failure("memory ran out", "raise subdivisions, or lower width and height") from None
+            raise self._failure(step, "memory ran out", "raise subdivisions, or lower width and height") from None
         if not math.isfinite(loss):
-            raise self._diverged()
+            raise self._diverged(step)
         return loss
 
-    def _diverged(self) -> DarknetError:
-        return self._failure("the loss turned NaN or infinite", "lower learning_rate, or lengthen burn_in")
+    def _diverged(self, step: int) -> DarknetError:
+        return self._failure(step, "the loss turned NaN or infinite", "lower learning_rate, or lengthen burn_in")
 
-    def _failure(self, cause: str, fix: str) -> DarknetError:
+    def _failure(self, step: int, cause: str, fix: str) -> DarknetError:
         """Go back to the last good weights and keep them. Untrained ones never replace an earlier run's file."""
-        net, step = self._net, self._net.iteration
+        net = self._net
         self._keeper.restore(self._good)
         kept = ""
         if net.iteration > self._start or not self._keeper.path("last").exists():
@@ -101,7 +101,7 @@ class Trainer:
 
     def _save(self, tag: str | int) -> None:
         if not self._keeper.is_finite():
-            raise self._diverged()
+            raise self._diverged(self._net.iteration)
         self._keeper.save(tag)
 
     def _after_update(self, n: int) -> None:
@@ -117,6 +117,9 @@ class Trainer:
                 with keeper.borrowed():
                     keeper.restore(self._average)
                     self._save("ema")
+        if task.score_every and n < self._end and (scores or n == self._start + 1):
+            due = -(-max(n + 1, net.options.burn_in) // task.score_every) * task.score_every
+            print(f" (next {task.score_name} calculation at {min(due, self._end)} iterations) ")
         if scores:
             score = self._score()
             if line := task.score_line(score, self._best):

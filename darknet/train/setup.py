@@ -42,30 +42,37 @@ class Overrides:
             keys |= {"max_batches": steps, "burn_in": min(net.burn_in, steps // 10)}
             if net.policy == "steps":
                 keys["steps"] = ",".join(str(round(step * share)) for step in net.steps)
+            if net.policy == "sgdr" and net.sgdr_cycle:
+                keys["sgdr_cycle"] = max(round(net.sgdr_cycle * share), 1)
+            if net.policy == "exp":
+                keys["gamma"] = abs(net.gamma) ** (1 / share)
+            if net.policy in ("sig", "sigmoid"):
+                keys["gamma"] = net.gamma / share
             if net.policy in ("step", "sig", "sigmoid"):
                 keys["step"] = max(round(net.step * share), 1)
         return {key: str(value) for key, value in keys.items()}
 
 
-def start_from(net: Network, weights: Path | None, clear: bool) -> None:
-    """Load the starting weights, and settle the first step. A run never succeeds with no steps."""
+def start_from(net: Network, weights: Path | None, clear: bool) -> bool:
+    """Load the starting weights, and settle the first step. A run never succeeds with no steps.
+
+    Returns whether the weights had already reached `max_batches`, and start again unasked.
+    """
     end = net.options.max_batches
     if not end:
         raise DarknetError("[net] has no max_batches, so there is nothing to train; set it, or pass -epochs", net.path)
     if net.options.update_batch * net.time_steps == 1:
         warn("batch=1 is the setting for testing, and trains badly; raise it, or pass -batch", net.path)
     if weights is None:
-        return
+        return False
     filled = net.load_weights(weights, partial=True)
     print(f"Loading weights from {weights}...Done! Loaded {filled} layers from weights-file ", file=sys.stderr)
-    if not clear and net.iteration >= end:
-        print(
-            f"These weights are at step {net.iteration}, past max_batches={end}: starting at step 0.", file=sys.stderr
-        )
-    if clear or net.iteration >= end or filled < len(net.layers):
+    finished = not clear and net.iteration >= end
+    if clear or finished or any(layer.stored() for layer in list(net.layers)[filled:]):
         net.seen = 0
     if net.iteration:
         print(f"Going on from step {net.iteration} of {end}; -clear would start at step 0.", file=sys.stderr)
+    return finished
 
 
 def new_run_folder(project: Path, sections: SectionList) -> Path:

@@ -7,7 +7,15 @@ import torch
 from torch import Tensor
 
 from darknet.data.loader import Batch
+from darknet.errors import warn
+from darknet.formats.net_options import NetOptions
 from darknet.network import Network
+
+
+def warn_of_unused(net: Network, kind: str, keys: str) -> None:
+    """Name the augmentation keys that are set, but that this kind of training does not read."""
+    if used := [key for key in keys.split() if getattr(net.options, key) != getattr(NetOptions, key)]:
+        warn(f"[net] {', '.join(used)}: no effect in training {kind}, as in Darknet", net.path)
 
 
 @dataclass(frozen=True)
@@ -31,7 +39,9 @@ class Task:
     numbered_every = 1000  # updates between files that are kept
     last_every = 100
     score_every = 0  # 0 for never
+    score_name = "accuracy"
     needs_workers = True
+    logs_to_stderr = False
 
     def __init__(self, seed: int) -> None:
         self.seed = seed

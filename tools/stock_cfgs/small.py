@@ -57,7 +57,7 @@ def cifar() -> str:
 
 def characters() -> str:
     header = ["A small language model that predicts the next byte of a text.", "Input: one byte, one-hot."]
-    net = Net(header, {"inputs": BYTE_VALUES, "batch": 64, "time_steps": 48, **_adam(0.008, 1200, 0.0)})
+    net = Net(header, {"inputs": BYTE_VALUES, "batch": 64, "time_steps": 48, **_adam(0.008, 1800, 0.0)})
     net.block("embedding")
     net.add("connected", output=48, activation="linear")
     net.block("memory")
