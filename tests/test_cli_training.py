@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import signal
@@ -139,12 +140,15 @@ def test_a_resumed_run_must_beat_the_best_file(cli, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-def test_ctrl_c_saves_and_exits():
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_whole_group_saves_and_exits(number):
     settings("max_batches=1000000")
     command = [sys.executable, "-m", "darknet", "detector", "train", "obj.data", "m.cfg"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
         first = process.stdout.readline()
-        process.send_signal(signal.SIGINT)
+        os.killpg(process.pid, number)
         rest, err = process.stdout.read(), process.stderr.read()
     assert (process.returncode, "Traceback" in err) == (130, False)
     assert loaded("out/m_last.weights").iteration == len(re.findall(STEP, first + rest)) > 0

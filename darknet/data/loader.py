@@ -52,7 +52,8 @@ def _as_is(batch: Any) -> Any:
 
 
 def _start_worker(_: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process decides how a run ends
+    for number in (signal.SIGINT, signal.SIGTERM):  # sent to the whole group; the main process decides how a run ends
+        signal.signal(number, signal.SIG_IGN)
     cv2.setNumThreads(0)
 
 

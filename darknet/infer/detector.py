@@ -98,24 +98,16 @@ class Detector:
         """The objects in a picture file or a BGR array. `nms` is the overlap above which the weaker box goes."""
         pixels = as_pixels(picture)
         inputs, size = self._run(pixels), pixels.shape[1::-1]
-        if (
-            not inputs[0].is_cpu
-            and (found := self._selected_on_device(inputs, size, thresh, hier_thresh, nms)) is not None
-        ):
-            return found
-        return self._suppressed(self._scored(inputs, size, thresh, hier_thresh), nms)
+        found = None if inputs[0].is_cpu else self._selected_on_device(inputs, size, thresh, hier_thresh, nms)
+        return self._suppressed(self._scored(inputs, size, thresh, hier_thresh), nms) if found is None else found
 
     def _selected_on_device(
         self, inputs: list[Tensor], size: Size, thresh: float, hier_thresh: float, nms: float
     ) -> Detections | None:
         """None if the picture is too crowded for that."""
         share = covered_share(size, self._input_size, self._fit)
-        table = (
-            select_on_device(self._heads, inputs, self._input_size, share, thresh, hier_thresh, nms)
-            .float()
-            .cpu()
-            .numpy()
-        )
+        selected = select_on_device(self._heads, inputs, self._input_size, share, thresh, hier_thresh, nms)
+        table = selected.float().cpu().numpy()
         return self._from_table(table[table[:, 7] > 0], size) if table[0, 8] else None
 
     def _from_table(self, table: Floats, size: Size) -> Detections:

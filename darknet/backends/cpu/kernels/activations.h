@@ -79,6 +79,7 @@ OUTLINE void finish(const Job *job, const float *from, i64 pitch, i64 pixel, i64
     case MISH: return AS(MISH);
     case SWISH: return AS(SWISH);
     case LOGISTIC: return AS(LOGISTIC);
+    case RELU6: return AS(RELU6);
     default: return AS(-1);
     }
 #undef AS
