@@ -32,7 +32,7 @@ def flops(step: Step) -> int:
     if step.kind == Kind.WINOGRAD:
         tiles = -(-step.y.h // step.tile) * -(-step.y.w // step.tile)
         return 2 * tiles * (step.tile + 2) ** 2 * step.x.c * step.y.c
-    convolves = step.kind in (Kind.GEMM, Kind.DEPTHWISE)
+    convolves = step.kind in (Kind.GEMM, Kind.DEPTHWISE, Kind.STRIPS)
     return 2 * step.y.h * step.y.w * step.y.c * step.size**2 * step.x.c // step.groups if convolves else 0
 
 

@@ -1,11 +1,14 @@
-"""One update: forward and backward over each mini-batch, then the step. Fused, or layer by layer through the hooks."""
+"""The passes through a network's layers: forward, backward and the update. Fused, or one by one through the hooks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.modules import module as torch_hooks
 
+from darknet.backends.cpu.native import Kernels
 from darknet.formats.net_options import NetOptions
 from darknet.layers.base import Layer
 from darknet.layers.head import Head
@@ -35,21 +38,46 @@ class _ThroughHook(torch.autograd.Function):
         return None, *(-delta for delta in deltas), *[None] * (ctx.count - len(deltas))
 
 
-def call_layer(layer: Layer, inputs: Sequence[Tensor], losses: bool = False) -> Tensor:
+def _is_watched(layer: Layer) -> bool:
+    """Whether PyTorch's own hooks wait for a call of the layer, or of a module in it."""
+    kinds = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
+    tables = [getattr(module, f"_{kind}") for module in (layer, *layer._modules.values()) if module for kind in kinds]
+    return any(tables) or any(getattr(torch_hooks, f"_global_{kind}") for kind in kinds)
+
+
+def call_layer(layer: Layer, inputs: Sequence[Tensor], losses: bool = False, kernels: Kernels | None = None) -> Tensor:
     """A layer's output under autograd. A loss layer's hook counts only when Darknet's `losses` are in play."""
     hooked = type(layer).backward is not Layer.backward and (losses or not isinstance(layer, LossLayer))
     if hooked and layer.training and torch.is_grad_enabled():
         return _ThroughHook.apply(layer, *inputs, *layer.parameters())
+    if kernels and inputs[0].dim() == 4 and inputs[0].dtype == torch.float32 and not _is_watched(layer):
+        return layer._train_natively(kernels, *inputs)
     return layer._run(*inputs)
 
 
-def frozen_layers(layers: Sequence[Layer]) -> int:
+def walk(
+    layers: Sequence[Layer], x: Tensor, run: Callable[[Layer, list[Tensor]], Tensor], keep: Collection[int] = ()
+) -> dict[int, Tensor]:
+    """Run each layer on its sources. An output is dropped after its last reader, unless its index is in `keep`."""
+    last_reader = {source: layer.index for layer in layers for source in layer.sources}
+    values = {-1: x}
+    for layer in layers:
+        values[layer.index] = run(layer, [values[source] for source in layer.sources])
+        if layer.in_place and layer.training:
+            values[layer.index - 1] = values[layer.index]
+        for source in layer.sources:
+            if last_reader[source] == layer.index and source not in keep:
+                values.pop(source, None)
+    return values
+
+
+def frozen_layers(layers: Sequence[Layer], net: NetOptions) -> int:
     """How many layers at the front neither decay nor move their statistics."""
     stops = [layer.index for layer in layers if layer.opt.stopbackward == 1 and layer.dialect.stopbackward_freezes]
-    return max(stops, default=0)
+    return max([net.freeze, *stops])
 
 
-def _passes_gradient(layers: Sequence[Layer], iteration: int) -> list[bool]:
+def passes_gradient(layers: Sequence[Layer], net: NetOptions, iteration: int) -> list[bool]:
     def stops(layer: Layer) -> bool:
         until = layer.opt.stopbackward
         return until == 1 or until > (iteration if layer.dialect.stopbackward_freezes else 0)
@@ -57,53 +85,49 @@ def _passes_gradient(layers: Sequence[Layer], iteration: int) -> list[bool]:
     def cut(layer: Layer) -> bool:
         return layer.opt.onlyforward and (layer.dialect.onlyforward_cuts_gradient or isinstance(layer, Head))
 
-    stop = max((layer.index for layer in layers if stops(layer)), default=-1)
+    stop = max([net.freeze - 1, *(layer.index for layer in layers if stops(layer))])
     return [layer.index > stop and not cut(layer) for layer in layers]
 
 
-def accumulate(layers: Sequence[Layer], x: Tensor, target: Target, iteration: int, by_layer: bool) -> Tensor:
-    """Add one mini-batch's gradients to the parameters, and return its cost: the mean over the loss layers."""
-    live = _passes_gradient(layers, iteration)
-    values, costs, roots = {-1: x}, [], []
-    last_reader = {source: layer.index for layer in layers for source in layer.sources}
-    alias: dict[int, int] = {}
-    read: dict[int, list[int]] = {}
-    for layer in layers:
-        read[layer.index] = [alias.get(source, source) for source in layer.sources]
-        inputs = [values[source] for source in layer.sources]
+def forward_with_losses(
+    layers: Sequence[Layer], x: Tensor, target: Target, live: list[bool], kernels: Kernels | None, by_layer: bool
+) -> tuple[dict[int, Tensor], Tensor]:
+    """The loss layers' outputs (with `by_layer`, all outputs), and the cost: the mean over the loss layers."""
+    costs = []
+
+    def run(layer: Layer, inputs: list[Tensor]) -> Tensor:
+        nonlocal target
         with torch.set_grad_enabled(live[layer.index]):
-            y = layer(*(x.detach() for x in inputs)) if by_layer else call_layer(layer, inputs, losses=True)
-        values[layer.index] = y = y if live[layer.index] else y.detach()
+            y = layer(*(x.detach() for x in inputs)) if by_layer else call_layer(layer, inputs, True, kernels)
+        y = y if live[layer.index] else y.detach()
         if isinstance(layer, LossLayer):
             costs.append(layer.measure(y, target))
-            roots += [y] if y.requires_grad else []
         if layer.opt.truth:
-            target = Target(y.detach(), target.size, target.seen)
-        if layer.in_place:
-            values[layer.index - 1], alias[layer.index - 1] = y, layer.index
-        for source in set(layer.sources):
-            if last_reader[source] == layer.index and not by_layer:
-                del values[source]
-    if by_layer:
-        _backward_by_layer(layers, live, values, read)
-    elif roots:  # loss layers add their own deltas to these zeros
+            target = replace(target, truth=y.detach())
+        return y
+
+    keep = range(-1, len(layers)) if by_layer else [layer.index for layer in layers if isinstance(layer, LossLayer)]
+    values = walk(layers, x, run, keep)
+    return {index: values[index] for index in keep}, torch.stack(costs).mean()
+
+
+def backward_fused(outputs: dict[int, Tensor]) -> None:
+    if roots := [y for y in outputs.values() if y.requires_grad]:  # loss layers add their own deltas to these zeros
         torch.autograd.backward(roots, [y.new_zeros(()).expand_as(y) for y in roots])
-    return torch.stack(costs).mean()
 
 
-def _backward_by_layer(
-    layers: Sequence[Layer], live: list[bool], values: dict[int, Tensor], read: dict[int, list[int]]
-) -> None:
-    deltas = {index: torch.zeros_like(value) for index, value in values.items()}
+def backward_by_layer(layers: Sequence[Layer], live: list[bool], outputs: dict[int, Tensor]) -> None:
+    deltas = {index: torch.zeros_like(value) for index, value in outputs.items()}
     for layer in reversed(layers):
         if live[layer.index]:
-            for source, delta in zip(read[layer.index], _as_tuple(layer.backward(deltas[layer.index])), strict=True):
-                deltas[source] = deltas[source] + delta
+            for source, delta in zip(layer.sources, _as_tuple(layer.backward(deltas[layer.index])), strict=True):
+                read = source + 1 if source + 1 < layer.index and layers[source + 1].in_place else source
+                deltas[read] = deltas[read] + delta
 
 
 def step(layers: Sequence[Layer], net: NetOptions, args: UpdateArgs, iteration: int, by_layer: bool) -> None:
-    """Update the layers that are due, and clear every gradient."""
-    first = max([frozen_layers(layers), *(layer.index + 1 for layer in layers if layer.opt.train_only_bn)])
+    """Update the layers that are due."""
+    first = max([frozen_layers(layers, net), *(layer.index + 1 for layer in layers if layer.opt.train_only_bn)])
     fused = []
     for layer in layers[first:]:
         if iteration > layer.opt.dont_update and iteration >= layer.opt.burnin_update * net.burn_in:
@@ -112,5 +136,3 @@ def step(layers: Sequence[Layer], net: NetOptions, args: UpdateArgs, iteration: 
             else:
                 fused += layer._slots()
     apply_update(fused, args)
-    for layer in layers:
-        layer.zero_grad()

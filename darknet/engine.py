@@ -11,12 +11,13 @@ from darknet.backends.cpu.native import Kernels, active_kernels
 from darknet.backends.cpu.plan import CpuPlan
 from darknet.backends.cuda_plan import CudaPlan
 from darknet.backends.torch_plan import TorchPlan
-from darknet.backends.watch import Watch
 from darknet.errors import DarknetError
 from darknet.graph.ir import Call
 from darknet.graph.passes import optimise
-from darknet.network import Network, size_of
+from darknet.network import Network
 from darknet.shape import Shape
+from darknet.stepping import size_of
+from darknet.watch import Watch
 
 _PLANS_KEPT = 8
 _HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}

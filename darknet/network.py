@@ -1,5 +1,6 @@
 """A cfg's layers as one torch module."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
@@ -17,12 +18,12 @@ from darknet.graph.ir import Graph
 from darknet.layers.affine import Affine
 from darknet.layers.base import Layer
 from darknet.layers.cost import Cost
-from darknet.layers.head import Head, Size
-from darknet.layers.loss_layer import LossLayer, Target
+from darknet.layers.head import Head
+from darknet.layers.loss_layer import LossLayer
 from darknet.layers.recurrent import Recurrent
-from darknet.shape import Shape
+from darknet.shape import Shape, Size
+from darknet.stepping import Stepper, size_of
 from darknet.update.rates import learning_rate
-from darknet.update.rule import UpdateArgs
 from darknet.wiring import trace_shapes
 
 _LAID_OUT_BY_DIALECT = ("gru", "lstm")  # equal sizes in both, so a mix-up would not show
@@ -48,8 +49,8 @@ class Network(nn.Module):
         self._shapes = {options.shape: trace_shapes(layers, options.shape)}
         self._head_indices = [layer.index for layer in layers if isinstance(layer, Head)]
         self._last = max((layer.index for layer in layers if not isinstance(layer, Cost)), default=0)
-        self._last_reader = {source: layer.index for layer in layers for source in layer.sources}
-        for layer in layers[: backprop.frozen_layers(layers)]:
+        self._stepper = Stepper(options)
+        for layer in layers[: backprop.frozen_layers(layers, options)]:
             for module in layer.modules():
                 if isinstance(module, Affine):
                     module.frozen = True
@@ -124,14 +125,7 @@ class Network(nn.Module):
             self._shapes_for(Shape(*x.shape[1:]))
             self._training_passes += self.training
         keep = list(wanted)
-        values = {-1: x}
-        for layer in self.layers:
-            values[layer.index] = backprop.call_layer(layer, [values[source] for source in layer.sources])
-            if layer.in_place and layer.training:
-                values[layer.index - 1] = values[layer.index]
-            for source in layer.sources:
-                if self._last_reader[source] == layer.index and source not in keep:
-                    values.pop(source, None)
+        values = backprop.walk(self.layers, x, backprop.call_layer, keep)
         return [values[index] for index in keep]
 
     def layer_outputs(self, x: Tensor) -> list[Tensor]:
@@ -182,7 +176,7 @@ class Network(nn.Module):
         Box truths are (batch, boxes, 5): cx, cy, w, h, class, ending at the first cx of 0. A batch whose loss is not
         finite leaves the network as it was. `by_layer` steps through every layer's hooks, with the same result.
         """
-        x, net, layers = self._checked(x), self.options, list(self.layers)
+        x, layers = self._checked(x), list(self.layers)
         if not any(isinstance(layer, LossLayer) for layer in layers):
             raise DarknetError("there is no loss to train on; end the cfg with [yolo], [softmax] or [cost]", self.path)
         truth = torch.as_tensor(truth)
@@ -192,26 +186,9 @@ class Network(nn.Module):
         if not self.training:
             self.train()
         self._training_passes += 1
-        like = next((tensor for tensor in self._tensors() if tensor.is_floating_point()), x)
-        sequences = max(len(x) // self._time_steps, 1)
-        rows = -(-sequences // net.subdivisions) * self._time_steps
-        seen, iteration, cost = self.seen, self.iteration, like.new_zeros(())
-        statistics = [buffer for name, buffer in self.named_buffers() if ".rolling_" in name]
-        before = [buffer.clone() for buffer in statistics]
-        for part, its_truth in zip(x.split(rows), truth.split(rows), strict=True):
-            self.seen += len(part)
-            target = Target(its_truth.to(like, non_blocking=True), size_of(x), self.seen)
-            cost = cost + backprop.accumulate(layers, part.to(like, non_blocking=True), target, iteration, by_layer)
-        if cost.isfinite():
-            n = self.iteration
-            args = UpdateArgs(self.learning_rate(n), len(x), net.momentum, net.decay, net.adam, net.b1, net.b2, net.eps)
-            backprop.step(layers, net, args, max(n, 1), by_layer)
-        else:
-            self.zero_grad()
-            self.seen = seen
-            for buffer, old in zip(statistics, before, strict=True):
-                buffer.copy_(old)
-        return float(cost) / len(x)
+        loss = self._stepper(layers, self.options, x, truth, self.seen, self._time_steps, by_layer)
+        self.seen += len(x) * self._stepper.processes if math.isfinite(loss) else 0
+        return loss
 
     # Files
 
@@ -241,7 +218,3 @@ class Network(nn.Module):
     if TYPE_CHECKING:
 
         def __call__(self, x: Tensor) -> Any: ...
-
-
-def size_of(x: Tensor) -> Size:
-    return (x.shape[3], x.shape[2]) if x.dim() == 4 else (1, 1)

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from darknet.errors import ShapeError
 
+Size = tuple[int, int]  # width, height
+
 
 class Shape(NamedTuple):
     """Channels, height and width. `Shape(n)` is a flat vector: n values that are not a picture."""

@@ -123,7 +123,7 @@ CHANGES = {
 def test_weights_are_never_stale(build, monkeypatch, change, kernels):
     monkeypatch.setenv("DARKNET_KERNELS", kernels)
     if kernels:  # as on a machine without a compiler
-        monkeypatch.setattr("darknet.backends.watch.built_variants", dict)
+        monkeypatch.setattr("darknet.watch.built_variants", dict)
     net = randomise(build(DETECTOR))
     engine = darknet.Engine(net)
     before = engine(X)

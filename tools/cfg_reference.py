@@ -19,7 +19,7 @@ _OPENING = """# cfg reference
 A cfg is a `[net]` section followed by one section for each layer, counted from 0. Names ignore letter case, and `#`,
 `;` or `//` starts a comment. Of a repeated key the first counts. An unknown section, activation or policy, or a value
 that is not a number, is an error; an unknown key is a warning. A key marked with a [dialect](dialects.md) is read by
-that one only. Keys listed as having no effect give a warning unless they have their default.
+that one only; one marked "ours" is read by both, and by no C program. Keys listed as having no effect give a warning unless they have their default.
 """
 
 
@@ -33,7 +33,7 @@ def _row(name: str, key: Key) -> str:
     rules = key.rules
     default = "; ".join([_value(key.default), *(f"{dialect}: {_value(v)}" for dialect, v in rules.defaults.items())])
     listed = f" One of {', '.join(rules.choices)}." if rules.choices and rules.choices is not ACTIVATIONS else ""
-    return f"| `{name}` | {default} | {rules.only or ''} | {rules.doc}{listed} |"
+    return f"| `{name}` | {default} | {rules.only or 'ours' * rules.own} | {rules.doc}{listed} |"
 
 
 def _section(title: str, about: str, keys: dict[str, Key]) -> str:

@@ -1,6 +1,7 @@
 """Runs a graph with torch, on any device."""
 
 from dataclasses import replace
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -70,12 +71,8 @@ class TorchPlan:
 
     def __init__(self, graph: ir.Graph, dtype: torch.dtype, folded: Folded) -> None:
         self.graph, self._dtype = graph, dtype
-        counts: dict[int, int] = {}
-        for node in graph.nodes:
-            if isinstance(node.op, ir.Conv):
-                counts[node.layer] = counts.get(node.layer, 0) + 1
-                key = node.layer, counts[node.layer]
-                node.op = folded[key] = folded.get(key) or _fold(node.op, dtype)
+        for node, name in graph.conv_names().items():
+            node.op = folded[name] = folded.get(name) or _fold(cast("ir.Conv", node.op), dtype)
         self._last_reader = {
             source: node for node in graph.nodes for source in node.inputs if source not in graph.outputs
         }

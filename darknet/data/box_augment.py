@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from darknet.data.box_set import Boxes
 from darknet.data.colour import distort, random_factor
-from darknet.data.fitting import Size
 from darknet.data.pictures import Pixels
 from darknet.dialect import Dialect
 from darknet.formats.net_options import NetOptions
+from darknet.shape import Size
 
 Draw = Callable[[], tuple[Pixels, Boxes]]  # a random picture of the data set
 _GREY = (128, 128, 128)

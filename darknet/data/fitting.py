@@ -12,10 +12,9 @@ from darknet.backends.cpu.native import NO_VIEW, SLACK, Kernels, Kind, Step, Vie
 from darknet.data.colour import in_network_order
 from darknet.data.pictures import Pixels
 from darknet.errors import DarknetError
-from darknet.shape import Shape
+from darknet.shape import Shape, Size
 
 Fit = Literal["stretch", "letterbox", "crop"]
-Size = tuple[int, int]  # width, height
 _FILL = 0.5
 
 

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 from darknet.dialect import AB, PJ
 from darknet.formats.cfg import Section
-from darknet.formats.options import Reader, choices, inert, option, section_error
+from darknet.formats.options import Reader, choices, inert, option, own, section_error
 from darknet.shape import Shape
 
 MAX_SIDE = 32768
-_POLICIES = choices("constant", "step", "steps", "exp", "poly", "sig", "sigmoid", "random") | {"sgdr": AB}
+_POLICIES = choices("constant", "step", "steps", "exp", "poly", "sig", "sigmoid", "random", "linear", "onecycle")
+_POLICIES["sgdr"] = AB
+_OPTIMIZERS = choices("sgd", "nesterov", "adam", "adamw")
 _NOT_BUILT = "this training method is not implemented"
 _C_TUNING = "it tunes the C program only"
 _VIDEO = "training on video sequences is not implemented"
@@ -69,6 +71,58 @@ class NetOptions:
     center: bool = option(False, "Classifier: train on centre crops.", only=PJ, telling=False)
     label_smooth_eps: float = option(0.0, "Classifier: label smoothing.", least=0, most=1, only=AB)
 
+    bn_eps: float | None = own(None, "Batch norm's epsilon, under the root; 1e-5 if absent.", least=1e-12)
+    bn_momentum: float | None = own(None, "How far a batch moves the rolling statistics.", least=1e-9, most=1)
+    letter_box_fill: int | None = own(None, "The padding's grey level; 127.5 if absent.", least=0, most=255)
+    interpolation: str = own(
+        "darknet", "Resizing: with aligned corners, or as OpenCV's.", choices=choices("darknet", "opencv")
+    )
+
+    optimizer: str | None = own(None, "In place of adam=; biases and scales never decay.", choices=_OPTIMIZERS)
+    nominal_batch: int = own(0, "An update takes whole batches up to about this size; decay scales with it.", least=0)
+    sum_gradients: bool = own(False, "Step by the batch's summed gradient, as YOLOv5 does, not by its mean.")
+    lrf: float = own(0.01, "linear, onecycle: the last rate, as a share of learning_rate.", least=0)
+    warmup_momentum: float | None = own(None, "SGD's momentum at the start of burn-in.", least=0, most=1)
+    warmup_bias_lr: float = own(0.0, "The biases' rate at the start of burn-in.", least=0)
+    clip_norm: float = own(0.0, "The limit on the whole gradient's norm.", least=0)
+    ema_decay: float = own(
+        0.0, "Average the weights all through the run; score and deliver the average.", least=0, most=1
+    )
+    ema_ramp: int = own(2000, "That decay rises as 1 - exp(-n / ema_ramp).", least=1)
+    amp: str = own(
+        "0", "Mixed precision on CUDA; 1 is bf16 where the GPU has it.", choices=choices("0", "1", "fp16", "bf16")
+    )
+    freeze: int = own(0, "The first so many layers keep their weights and statistics.", least=0)
+    sync_bn: bool = own(False, "Batch norm takes its statistics over all processes.")
+    shuffle: bool = own(False, "Take each picture once per epoch, rather than at random.")
+    val_every: int = own(0, "Updates between validations; 0 for Darknet's rule.", least=0)
+    best_by: str = own(
+        "map",
+        "What makes a detector best: Darknet's mAP, or 0.1 AP50 + 0.9 AP50:95.",
+        choices=choices("map", "fitness"),
+    )
+    patience: float = own(0.0, "Stop after this many epochs without a better score.", least=0)
+    seed: int | None = own(None, "Of the initial weights, the batches and dropout; random if absent.", least=0)
+    deterministic: bool = own(False, "Only algorithms that repeat to the bit, and seed 0 unless one is given.")
+    device: str | None = own(None, "Where to train: cpu, 0, or 0,1.")
+
+    augment: str = own(
+        "darknet", "Detector: whose augmentation; yolov5 reads the keys below.", choices=choices("darknet", "yolov5")
+    )
+    mosaic_share: float = own(1.0, "The share of pictures that are four joined ones.", least=0, most=1)
+    mixup_share: float = own(0.0, "The share of those that a second mosaic is blended into.", least=0, most=1)
+    close_mosaic: float = own(0.0, "The share of the run, at its end, that has no mosaic.", least=0, most=1)
+    degrees: float = own(0.0, "Largest rotation.", least=0, most=180)
+    translate: float = own(0.1, "Largest shift, as a share of the input.", least=0, most=1)
+    zoom: float = own(0.5, "Pictures are scaled by up to 1 plus or minus this.", least=0, most=0.99)
+    shear: float = own(0.0, "Largest shear, in degrees.", least=0, most=45)
+    perspective: float = own(0.0, "Largest perspective term, per pixel.", least=0, most=0.001)
+    hsv_h: float = own(0.015, "Largest relative change of hue.", least=0, most=1)
+    hsv_s: float = own(0.7, "Largest relative change of saturation.", least=0, most=1)
+    hsv_v: float = own(0.4, "Largest relative change of brightness.", least=0, most=1)
+    fliplr: float = own(0.5, "The share that is mirrored, unless flip=0.", least=0, most=1)
+    flipud: float = own(0.0, "The share that is turned upside down.", least=0, most=1)
+
     random: str = inert("multi-scale training is set by random= in the last detection layer", PJ, telling=False)
     notruth: str = inert(_NOT_BUILT, PJ, telling=False)
     adversarial_lr: str = inert(_NOT_BUILT, AB)
@@ -87,7 +141,7 @@ class NetOptions:
     augment_speed: str = inert(_VIDEO, AB, "2")
     sequential_subdivisions: str = inert(_VIDEO, AB)
     seq_scales: str = inert(_VIDEO, AB)
-    loss_scale: str = inert("training runs in float32", AB, "1")
+    loss_scale: str = inert("amp=fp16 finds its own scale", AB, "1")
     optimized_memory: str = inert(_C_TUNING, AB)
     use_cuda_graph: str = inert(_C_TUNING, AB)
     workspace_size_limit_mb: str = inert(_C_TUNING, AB)
@@ -105,9 +159,14 @@ class NetOptions:
         return max(self.batch // self.subdivisions, 1)
 
     @property
+    def accumulated(self) -> int:
+        """Batches per update."""
+        return max(round(self.nominal_batch / self.batch), 1)
+
+    @property
     def update_batch(self) -> int:
-        """Pictures or sequences per update: `batch`, rounded down to whole mini-batches."""
-        return self.mini_batch * min(self.subdivisions, self.batch)
+        """Pictures or sequences per update, with `batch` rounded down to whole mini-batches."""
+        return self.mini_batch * min(self.subdivisions, self.batch) * self.accumulated
 
 
 def read_net_options(reader: Reader, section: Section) -> NetOptions:

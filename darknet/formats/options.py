@@ -32,11 +32,17 @@ class Rules:
     telling: bool = True  # whether the key's presence shows that dialect
     defaults: Mapping[str, Any] = field(default_factory=dict)  # by dialect
     inert: bool = False  # read but not acted on; `doc` says why
+    own: bool = False  # no C Darknet reads the key
 
 
 def option(default: Any, doc: str = "", *, least: float | None = None, most: float | None = None, **rules: Any) -> Any:
     """A field of an options dataclass, with a line for the reference and the range of valid values."""
     return field(default=default, metadata={"rules": Rules(doc, least=least, most=most, **rules)})
+
+
+def own(default: Any, doc: str, **rules: Any) -> Any:
+    """A key that is ours alone. Without it, a cfg works by Darknet's rules."""
+    return option(default, doc, own=True, **rules)
 
 
 def inert(why: str, only: str | None = None, default: str = "0", telling: bool = True) -> Any:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 
 from torch import Tensor
 
@@ -140,6 +142,11 @@ class Graph:
 
     def max_pool(self, x: Node, size: int, stride: tuple[int, int], padding: int) -> Node:
         return self.emit(MaxPool(size, stride, padding), [x], slide(x.shape, x.shape.c, size, stride, padding))
+
+    def conv_names(self) -> dict[Node, tuple[int, int]]:
+        """Each convolution's layer and its position in that layer, which are the same at every input size."""
+        counts: defaultdict[int, Iterator[int]] = defaultdict(count)
+        return {node: (node.layer, next(counts[node.layer])) for node in self.nodes if isinstance(node.op, Conv)}
 
     def readers(self) -> dict[Node, int]:
         """How often each node is read, an output counting once."""

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from darknet.backends.cpu.native import active_kernels
-from darknet.data.fitting import Fit, Size, boxes_in_picture, covered_share, network_input, require_pictures
+from darknet.data.fitting import Fit, boxes_in_picture, covered_share, network_input, require_pictures
 from darknet.data.pictures import Pixels, as_pixels
 from darknet.engine import Engine
 from darknet.errors import DarknetError, PathLike
@@ -19,6 +19,7 @@ from darknet.infer.native_heads import NativeHeads
 from darknet.infer.suppression import suppress
 from darknet.layers.detection import Detection
 from darknet.network import Network
+from darknet.shape import Size
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int64]

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from darknet.layers.head import AnchorHead, Head, Size
+from darknet.layers.head import AnchorHead, Head
 from darknet.ops.boxes import pair, similarity
+from darknet.shape import Size
 
 _MOST = 1024  # candidates
 _ROUNDS = 12

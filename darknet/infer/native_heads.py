@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from darknet.backends.cpu.native import Kernels, YoloStruct
-from darknet.layers.head import Head, Size
+from darknet.layers.head import Head
 from darknet.layers.yolo import Yolo
+from darknet.shape import Size
 
 _ROOM = 2048  # candidates per head at first; more take a second pass
 

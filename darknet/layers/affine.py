@@ -6,21 +6,35 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from darknet.dialect import Dialect
+from darknet.backends.cpu.native import Kernels
+from darknet.backends.cpu.training.normalization import Values, normalize
 from darknet.errors import DarknetError
 from darknet.graph import ir
+from darknet.layers.base import Context
+from darknet.ops.activations import activate
+from darknet.ops.shared_moments import shared_moments
 
-_EPS = 1e-5
+DARKNET_EPS = 1e-5
+
+
+def _values_per_channel(x: Tensor) -> int:
+    if (n := x.numel() // x.shape[1]) < 2:
+        raise DarknetError("batch norm cannot train on one value per channel; raise batch or lower subdivisions")
+    return n
 
 
 class Affine(nn.Module):
     rolling_mean: Tensor
     rolling_variance: Tensor
 
-    def __init__(self, channels: int, normalize: bool, dialect: Dialect, momentum: float) -> None:
+    def __init__(self, channels: int, normalize: bool, ctx: Context, momentum: float | None = None) -> None:
         super().__init__()
-        self.normalize, self.momentum, self.eps_under_root = normalize, momentum, dialect.bn_eps_under_root
+        net, dialect = ctx._net, ctx.dialect
+        self.normalize, self.momentum = normalize, net.bn_momentum or momentum or dialect.bn_momentum
+        self.eps, self.eps_under_root = net.bn_eps or DARKNET_EPS, dialect.bn_eps_under_root or bool(net.bn_eps)
         self.frozen = False  # use the rolling statistics in training too
+        self.synchronised = False  # take the batch's statistics over all processes
+        self.batches = 0  # that have moved the rolling statistics
         self.biases = nn.Parameter(torch.zeros(channels, dtype=torch.float32))
         if normalize:
             self.scales = nn.Parameter(torch.ones_like(self.biases))
@@ -34,29 +48,48 @@ class Affine(nn.Module):
     def statistics(self) -> list[Tensor]:
         return [self.scales, self.rolling_mean, self.rolling_variance] if self.normalize else []
 
+    @property
+    def measures_batch(self) -> bool:
+        return self.normalize and self.training and not self.frozen
+
     def folded(self) -> tuple[Tensor | None, Tensor]:
         """The scale and bias that this comes to in inference."""
         if not self.normalize:
             return None, self.biases
         variance = self.rolling_variance
-        scale = self.scales / ((variance + _EPS).sqrt() if self.eps_under_root else variance.sqrt() + 1e-6)
+        scale = self.scales / ((variance + self.eps).sqrt() if self.eps_under_root else variance.sqrt() + 1e-6)
         return scale, self.biases - self.rolling_mean * scale
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.normalize and self.training and not self.frozen:
-            n = x.numel() // x.shape[1]
-            if n < 2:
-                raise DarknetError(
-                    "batch norm cannot train on one value per channel; raise batch or lower subdivisions"
-                )
+        if not self.measures_batch:
+            scale, bias = self.folded()
+        elif self.synchronised:
+            mean, variance = shared_moments(x)
+            self._observe(mean.detach(), variance.detach())
+            scale = self.scales / (variance + self.eps).sqrt()
+            bias = self.biases - mean * scale
+        else:
             # Darknet's variance divides by n - 1 and torch's by n; these two factors make up the difference.
-            ratio = (n - 1) / n
-            scales = self.scales * math.sqrt(ratio)
-            statistics = self.rolling_mean, self.rolling_variance
-            return F.batch_norm(x, *statistics, scales, self.biases, True, self.momentum, _EPS * ratio)
-        scale, bias = self.folded()
+            ratio = 1 - 1 / _values_per_channel(x)
+            scales, statistics = self.scales * math.sqrt(ratio), (self.rolling_mean, self.rolling_variance)
+            self.batches += not torch.compiler.is_compiling()
+            return F.batch_norm(x, *statistics, scales, self.biases, True, self.momentum, self.eps * ratio)
         dims = (-1, *[1] * (x.dim() - 2))
         return x + bias.view(dims) if scale is None else torch.addcmul(bias.view(dims), x, scale.view(dims))
+
+    def _observe(self, mean: Tensor | Values, variance: Tensor | Values) -> None:
+        self.batches += 1
+        for rolling, value in ((self.rolling_mean, mean), (self.rolling_variance, variance)):
+            rolling.lerp_(torch.as_tensor(value, dtype=rolling.dtype), self.momentum)
+
+    def train_natively(self, kernels: Kernels, x: Tensor, activation: str) -> Tensor:
+        """`forward` and the activation after it, on the C kernels."""
+        if not self.measures_batch:
+            return normalize(x, *self.folded(), activation, kernels)
+        if self.synchronised:
+            return activate(activation, self(x))
+        _values_per_channel(x)
+        return normalize(x, self.scales, self.biases, activation, kernels, (self.eps, self._observe))
 
     def lower(self, g: ir.Graph, x: ir.Node) -> ir.Node:
         scale, bias = self.folded()

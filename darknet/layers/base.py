@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from darknet.backends.cpu.native import Kernels
 from darknet.dialect import AB, PJ, Dialect
 from darknet.errors import DarknetError, ShapeError
 from darknet.formats.cfg import Section
@@ -115,6 +116,8 @@ class Layer(nn.Module):
         if "forward" in vars(cls) and "lower" not in vars(cls):  # an inherited lowering would describe another forward
             cls.lower = Layer.lower  # type: ignore[method-assign]
             cls._replayable = vars(cls).get("_replayable", False)
+        if "forward" in vars(cls) and "_train_natively" not in vars(cls):
+            cls._train_natively = Layer._train_natively  # type: ignore[method-assign]
 
     def __init__(self, opt: Any, ctx: Context) -> None:
         super().__init__()
@@ -166,6 +169,10 @@ class Layer(nn.Module):
     def lower(self, g: Graph, *inputs: Node) -> Node:
         """Describe inference to the Engine. By default that is a call of `forward`."""
         return g.emit(Call(self._infer, self._replayable), inputs, self.output_shape(*(node.shape for node in inputs)))
+
+    def _train_natively(self, kernels: Kernels, *inputs: Tensor) -> Tensor:
+        """`forward`, for float32 on the CPU, on the C kernels as far as they go."""
+        return self.forward(*inputs)
 
     def _infer(self, *inputs: Tensor) -> Tensor:
         with self._evaluating():
@@ -231,7 +238,13 @@ class Layer(nn.Module):
 
     def _slots(self) -> list[Slot]:
         return [
-            Slot(parameter, self._optimiser_state.setdefault(name, {}), self.opt.learning_rate, self._clip)
+            Slot(
+                parameter,
+                self._optimiser_state.setdefault(name, {}),
+                self.opt.learning_rate,
+                self._clip,
+                "bias" in name,
+            )
             for name, parameter in self.named_parameters()
             if parameter.requires_grad
         ]

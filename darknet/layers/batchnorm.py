@@ -12,7 +12,7 @@ class BatchNorm(Layer):
 
     def __init__(self, opt: LayerOptions, ctx: Context) -> None:
         super().__init__(opt, ctx)
-        self.affine = Affine(ctx.shape.c, True, ctx.dialect, ctx.dialect.bn_momentum)
+        self.affine = Affine(ctx.shape.c, True, ctx)
         self.affine.biases.requires_grad_(ctx.dialect.batchnorm_stores_bias)  # a bias that is not saved must stay 0
 
     def stored(self) -> list[Tensor]:

@@ -33,7 +33,7 @@ class Connected(Layer):
         spread = (2 / ctx.shape.size) ** 0.5
         with torch.no_grad():
             self.weights.uniform_(-spread, spread)
-        self.affine = Affine(opt.output, opt.batch_normalize, ctx.dialect, ctx.dialect.connected_bn_momentum)
+        self.affine = Affine(opt.output, opt.batch_normalize, ctx, ctx.dialect.connected_bn_momentum)
 
     def output_shape(self, *inputs: Shape) -> Shape:
         if inputs[0].size != self.weights.shape[1]:

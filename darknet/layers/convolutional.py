@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from darknet.backends.cpu.native import Kernels
+from darknet.backends.cpu.training.convolution import Window, convolve
 from darknet.dialect import AB, PJ, Dialect
 from darknet.errors import ShapeError
 from darknet.formats.options import inert, option
@@ -105,7 +107,7 @@ class Convolutional(Layer):
         normalize = opt.batch_normalize or opt.cbn
         if opt.share_index is None:
             self.weights = new_kernel(ctx.dialect, dims[1] * opt.size**2, *dims)
-            self.affine = Affine(opt.filters, normalize, ctx.dialect, ctx.dialect.bn_momentum)
+            self.affine = Affine(opt.filters, normalize, ctx)
         else:
             owner = ctx.layers[ctx.resolve("share_index", opt.share_index)]
             if not isinstance(owner, Convolutional) or (owner.weights.shape, owner.affine.normalize) != (
@@ -160,6 +162,15 @@ class Convolutional(Layer):
         bias = None if self.affine.normalize else self.affine.biases
         y = F.conv2d(x, self._kernel(), bias, self.stride, self.padding, self.dilation, self.groups)
         y = activate(self.opt.activation, self.affine(y) if bias is None else y)
+        return y if self.blur is None else self.blur(y)
+
+    def _train_natively(self, kernels: Kernels, *inputs: Tensor) -> Tensor:
+        if self.opt.xnor:
+            return self.forward(*inputs)
+        window = Window(self.opt.size, self.stride, self.padding, self.dilation, self.groups)
+        y = self.affine.train_natively(
+            kernels, convolve(inputs[0], self._kernel(), window, kernels), self.opt.activation
+        )
         return y if self.blur is None else self.blur(y)
 
     def lower(self, g: Graph, *inputs: Node) -> Node:

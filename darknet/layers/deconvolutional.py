@@ -22,7 +22,7 @@ class Deconvolutional(Layer):
         super().__init__(opt, ctx)
         require_picture(ctx.shape)
         self.weights = new_kernel(ctx.dialect, ctx.shape.c * opt.size**2, ctx.shape.c, opt.filters, opt.size, opt.size)
-        self.affine = Affine(opt.filters, opt.batch_normalize, ctx.dialect, ctx.dialect.bn_momentum)
+        self.affine = Affine(opt.filters, opt.batch_normalize, ctx)
 
     def output_shape(self, *inputs: Shape) -> Shape:
         h, w = ((n - 1) * self.opt.stride + self.opt.size - 2 * self.opt.margin for n in inputs[0][1:])

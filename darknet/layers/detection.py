@@ -5,12 +5,12 @@ from torch import Tensor
 
 from darknet.errors import ShapeError
 from darknet.formats.options import option
-from darknet.layers.head import Head, HeadOptions, Size
+from darknet.layers.head import Head, HeadOptions
 from darknet.layers.loss_layer import Target
 from darknet.layers.registry import register_layer
 from darknet.ops.assignment import cell_of, one_hot, split_truth, winners
 from darknet.ops.boxes import iou
-from darknet.shape import Shape
+from darknet.shape import Shape, Size
 
 _RANDOM_ROWS = 64000
 

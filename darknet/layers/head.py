@@ -13,9 +13,7 @@ from darknet.formats.tree import read_class_map
 from darknet.layers.base import Context, LayerOptions, require_picture
 from darknet.layers.loss_layer import LossLayer
 from darknet.ops.boxes import pair
-from darknet.shape import Shape
-
-Size = tuple[int, int]  # width, height
+from darknet.shape import Shape, Size
 
 
 @dataclass(frozen=True, kw_only=True)

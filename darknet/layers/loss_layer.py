@@ -14,6 +14,7 @@ class Target:
     truth: Tensor
     size: tuple[int, int]  # the input's width and height
     seen: int  # training rows so far, this mini-batch included
+    scale: float = 1.0  # on the deltas
 
 
 class LossLayer(Layer):
@@ -29,6 +30,7 @@ class LossLayer(Layer):
         """The cost. The delta is kept for `backward`."""
         with torch.autocast(y.device.type, enabled=False):
             self._delta, cost = self.loss(y.detach().to(target.truth.dtype), target)
+        self._delta = self._delta if target.scale == 1 else self._delta * target.scale
         return cost
 
     def backward(self, delta: Tensor) -> Tensor:

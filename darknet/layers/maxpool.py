@@ -3,6 +3,8 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn import functional as F
 
+from darknet.backends.cpu.native import Kernels
+from darknet.backends.cpu.training import pooling
 from darknet.dialect import AB
 from darknet.formats.options import option
 from darknet.graph.ir import Graph, Node
@@ -31,7 +33,7 @@ class Pool(Layer):
         self.size = opt.size or opt.stride
         self.stride = (opt.stride_y or opt.stride, opt.stride_x or opt.stride)
         self.padding = self.size - 1 if opt.padding is None else opt.padding
-        if self.padding // 2 >= self.size:
+        if (self.padding + 1) // 2 >= self.size:
             raise ctx.error(f"padding={self.padding} puts whole windows outside the picture; lower it", "padding")
 
     def output_shape(self, *inputs: Shape) -> Shape:
@@ -75,6 +77,11 @@ class MaxPool(Pool):
         else:
             y = max_pool(x, self.size, self.stride, self.padding)
         return y if self.blur is None else self.blur(y)
+
+    def _train_natively(self, kernels: Kernels, *inputs: Tensor) -> Tensor:
+        if self.opt.maxpool_depth or self.blur:
+            return self.forward(*inputs)
+        return pooling.max_pool(inputs[0], self.size, self.stride, self.padding, kernels)
 
     def lower(self, g: Graph, *inputs: Node) -> Node:
         if self.opt.maxpool_depth:

@@ -7,12 +7,13 @@ from darknet.dialect import AB, PJ
 from darknet.formats.options import inert, option
 from darknet.formats.tree import read_tree
 from darknet.layers.base import Context
-from darknet.layers.head import AnchorHead, AnchorOptions, Places, Size
+from darknet.layers.head import AnchorHead, AnchorOptions, Places
 from darknet.layers.loss_layer import Target
 from darknet.layers.registry import register_layer
 from darknet.ops.assignment import best_truth, cell_of, focal_weight, one_hot, split_truth, winners
 from darknet.ops.boxes import centred, iou
 from darknet.ops.hierarchy import Hierarchy
+from darknet.shape import Size
 
 _PRIOR_ROWS = 12800  # until this many rows are seen, every box is drawn gently towards its anchor
 _UNUSED = "Darknet does not use it either"

@@ -1,10 +1,11 @@
-"""The learning-rate policies."""
+"""The learning-rate policies, and the other settings that change from update to update."""
 
 import math
 
 import torch
 
 from darknet.formats.net_options import NetOptions
+from darknet.update.rule import UpdateArgs
 
 
 def _falling_logistic(z: float) -> float:
@@ -37,11 +38,18 @@ def _sgdr(net: NetOptions, n: int) -> float:
     return net.learning_rate_min + (net.learning_rate - net.learning_rate_min) * wave
 
 
+def _warmed(net: NetOptions, n: int) -> float:
+    return (n / net.burn_in) ** net.power if n < net.burn_in else 1.0
+
+
 def learning_rate(net: NetOptions, n: int) -> float:
     """The rate of update n, counted from 1."""
-    rate = net.learning_rate
+    rate, done = net.learning_rate, min(n / max(net.max_batches, 1), 1)
+    if net.policy in ("linear", "onecycle"):  # these fall during the burn-in too, so that it ends without a jump
+        fallen = done if net.policy == "linear" else (1 - math.cos(math.pi * done)) / 2
+        return rate * (1 + (net.lrf - 1) * fallen) * _warmed(net, n)
     if n < net.burn_in:
-        return rate * (n / net.burn_in) ** net.power
+        return rate * _warmed(net, n)
     match net.policy:
         case "step":
             return rate * _power(net.gamma if net.scale is None else net.scale, n // net.step)
@@ -50,7 +58,7 @@ def learning_rate(net: NetOptions, n: int) -> float:
         case "exp":
             return rate * _power(net.gamma, n)
         case "poly":
-            return rate * max(1 - n / max(net.max_batches, 1), 0) ** net.power
+            return rate * (1 - done) ** net.power
         case "sigmoid":
             return rate * _falling_logistic(net.gamma * (n - net.step))
         case "sig":  # Caffe's, whose gamma has the other sign
@@ -60,3 +68,26 @@ def learning_rate(net: NetOptions, n: int) -> float:
         case "sgdr":
             return _sgdr(net, n)
     return rate
+
+
+def update_args(net: NetOptions, n: int, rows: int) -> UpdateArgs:
+    """The settings of update n, whose gradients are summed over `rows`."""
+    rate, cold = learning_rate(net, n), 1 - n / net.burn_in if n < net.burn_in else 0
+    momentum = (
+        net.momentum if net.warmup_momentum is None else net.momentum + cold * (net.warmup_momentum - net.momentum)
+    )
+    kind = net.optimizer or ("adam" if net.adam else "sgd")
+    return UpdateArgs(
+        rate,
+        1 if net.sum_gradients else rows,
+        momentum,
+        net.decay * (net.update_batch / net.nominal_batch if net.nominal_batch else 1),
+        kind in ("adam", "adamw"),
+        net.b1,
+        net.b2,
+        net.eps,
+        nesterov=kind == "nesterov",
+        decoupled=kind == "adamw",
+        decays_all=not net.optimizer,
+        bias_rate=rate + cold * net.warmup_bias_lr if cold and net.warmup_bias_lr else None,
+    )

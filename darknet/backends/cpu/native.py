@@ -18,7 +18,10 @@ VARIANTS = ("base", "avx2", "avx512")
 SLACK = 32  # floats that a kernel may read past the end of a buffer
 
 Kind = IntEnum(
-    "Kind", "GEMM WINOGRAD DEPTHWISE ADD MULTIPLY AFFINE MAX_POOL MEAN UPSAMPLE INTERLEAVE RESIZE PACK", start=0
+    "Kind",
+    "GEMM WINOGRAD DEPTHWISE STRIPS ADD MULTIPLY AFFINE MAX_POOL MEAN UPSAMPLE INTERLEAVE RESIZE PACK "
+    "UNPACK KERNEL_GRADIENT SCATTER MOMENTS NORMALIZE GRADIENT_MOMENTS NORMALIZE_BACK UNPOOL",
+    start=0,
 )
 _ACTIVATIONS = (
     "linear relu leaky relie mish swish logistic relu6 ramp elu selu loggy tanh hardtan lhtan plse stair hard_mish gelu"
@@ -40,6 +43,7 @@ class Step(ctypes.Structure):
         *_fields(c_int64, "kind batch"),
         *_fields(View, "x y other"),
         *_fields(c_int64, "size stride_y stride_x pad dilation groups activation final tile block span tasks"),
+        *_fields(c_int64, "method turned shares"),
         *_fields(c_void_p, "weights scale bias"),
     )
 

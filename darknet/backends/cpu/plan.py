@@ -56,7 +56,7 @@ class CpuPlan:
         self._layout = Layout(graph, batch)
         self._constants: list[Floats] = []  # what the steps point at
         self._idle: list[_Workspace] = []
-        self._convs_in_layer: dict[int, int] = {}
+        self._conv_names = graph.conv_names()
         whole = self._layout.view(graph.input)
         steps = [Step(kind=Kind.INTERLEAVE, batch=batch, x=View(base=PLANES), y=whole, other=NO_VIEW)]
         self.sources = [graph.input]  # each step's node
@@ -86,7 +86,7 @@ class CpuPlan:
         step = Step(Kind.ADD, self._batch, views[0], y, views[1] if len(views) > 1 else NO_VIEW)
         match op:
             case ir.Conv():
-                self._fill_conv(step, op, node.layer)
+                self._fill_conv(step, op, self._conv_names[node])
             case ir.Affine():
                 step.kind, step.scale, step.bias = (
                     Kind.AFFINE,
@@ -110,14 +110,13 @@ class CpuPlan:
         self._constants.append(_floats(tensor, count, default))
         return self._constants[-1].ctypes.data
 
-    def _fill_conv(self, step: Step, op: ir.Conv, layer: int) -> None:
+    def _fill_conv(self, step: Step, op: ir.Conv, name: tuple[int, int]) -> None:
         step.size, step.pad, step.dilation, step.groups = op.kernel.shape[2], op.padding, op.dilation, op.groups
         step.stride_y, step.stride_x = op.stride
         step.activation, step.final = ACTIVATION_CODES[op.activation], ACTIVATION_CODES[op.final]
         step.groups //= groups_to_merge(op.groups, step.x.c, step.y.c, self._kernels)
         choose_method(step, self._kernels)
-        self._convs_in_layer[layer] = self._convs_in_layer.get(layer, 0) + 1
-        key = (layer, self._convs_in_layer[layer], step.kind, step.tile)
+        key = (*name, step.kind, step.tile)
         if key not in self._packed:
             self._packed[key] = self._pack(step, op)
         self._constants.append(self._packed[key])
@@ -129,7 +128,7 @@ class CpuPlan:
             _merged(op.kernel, op.groups, conv.groups).contiguous(),
         )
         step, scale = Step.from_buffer_copy(conv), _floats(op.scale, conv.y.c, 1)
-        step.kind, step.block, step.scale, step.other = Kind.PACK, conv.kind, scale.ctypes.data, NO_VIEW
+        step.kind, step.method, step.scale, step.other = Kind.PACK, conv.kind, scale.ctypes.data, NO_VIEW
         step.x.base, step.x.offset, step.y.base, step.y.offset = 0, 0, 1, 0
         self._kernels.run_alone(step, kernel.data_ptr(), packed.ctypes.data)
         return packed

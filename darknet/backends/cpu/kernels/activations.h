@@ -80,6 +80,7 @@ OUTLINE void finish(const Job *job, const float *from, i64 pitch, i64 pixel, i64
     case SWISH: return AS(SWISH);
     case LOGISTIC: return AS(LOGISTIC);
     case RELU6: return AS(RELU6);
+    case TANH: return AS(TANH);
     default: return AS(-1);
     }
 #undef AS

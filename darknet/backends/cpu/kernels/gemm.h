@@ -23,7 +23,7 @@ INLINE void copy_over(float *to, const float *from, i64 count) {
 /* A window that lies inside the picture, and whose rows are each one run of floats. */
 INLINE void copy_window(float *to, const float *corner, i64 size, i64 run, i64 line) {
     for (i64 i = 0; i < size; i++, to += run, corner += line) {
-        if (run > PANEL) copy_over(to, corner, run);
+        if (run > PANEL || run <= LANES) copy_over(to, corner, run);
         else store(to, load(corner)), store(to + LANES, load(corner + LANES));
     }
 }
@@ -52,9 +52,23 @@ OUTLINE void gather_windows(const Job *job, float *to, i64 pixel, i64 pixels, i6
     }
 }
 
+/* One panel of filters on the rows of p, which become the output's pixels from `pixel` on. */
+INLINE void convolve_panel(const Job *job, Product p, i64 pixel, i64 group, i64 panel, float *sums) {
+    const Step *s = job->step;
+    const i64 filters = s->y.c / s->groups, channel = group * filters + panel * PANEL, count = least(PANEL, filters - panel * PANEL);
+    const int direct = is_sloped(s);
+    p.b = s->weights + (group * group_panels(s) + panel) * gemm_depth(s) * PANEL, p.start = s->bias + channel;
+    p.c = direct ? job->y + pixel * s->y.pitch + channel : sums, p.c_pitch = direct ? s->y.pitch : PANEL;
+    p.extra = direct && job->other ? job->other + pixel * s->other.pitch + channel : 0, p.extra_pitch = s->other.pitch;
+    p.slope = direct ? SLOPES[s->activation] : 1;
+    p.columns = direct ? count : round_up(count, LANES);
+    p.runs ? product_by_runs(&p) : multiply(p, sums);
+    if (!direct) finish(job, sums, PANEL, pixel, p.rows, channel, count);
+}
+
 static void gemm(Job *job, i64 task) {
     const Step *s = job->step;
-    const i64 panels = group_panels(s), spans = parts(panels, s->span), filters = s->y.c / s->groups;
+    const i64 panels = group_panels(s), spans = parts(panels, s->span);
     const i64 block = task / spans, group = block % s->groups, pixel = block / s->groups * s->block;
     float *sums = job->scratch, *windows = sums + s->block * PANEL;
     Product p = {.rows = least(s->block, gemm_pixels(s) - pixel), .depth = gemm_depth(s)};
@@ -64,15 +78,6 @@ static void gemm(Job *job, i64 task) {
         if (job->prepared != block) gather_windows(job, windows, pixel, p.rows, group);
         job->prepared = block, p.a = windows, p.a_pitch = spread(p.depth);
     }
-    for (i64 panel = task % spans * s->span, end = least(panel + s->span, panels); panel < end; panel++) {
-        const i64 channel = group * filters + panel * PANEL, count = least(PANEL, filters - panel * PANEL);
-        const int direct = is_sloped(s);
-        p.b = s->weights + (group * panels + panel) * p.depth * PANEL, p.start = s->bias + channel;
-        p.c = direct ? job->y + pixel * s->y.pitch + channel : sums, p.c_pitch = direct ? s->y.pitch : PANEL;
-        p.extra = direct && job->other ? job->other + pixel * s->other.pitch + channel : 0, p.extra_pitch = s->other.pitch;
-        p.slope = direct ? SLOPES[s->activation] : 1;
-        p.columns = direct ? count : round_up(count, LANES);
-        multiply(p, sums);
-        if (!direct) finish(job, sums, PANEL, pixel, p.rows, channel, count);
-    }
+    for (i64 panel = task % spans * s->span, end = least(panel + s->span, panels); panel < end; panel++)
+        convolve_panel(job, p, pixel, group, panel, sums);
 }

@@ -1,9 +1,13 @@
 /* The CPU kernels' entry points. This is a plain C library: it knows neither Python nor libtorch. */
 #include "depthwise.h"
 #include "gemm.h"
+#include "kernel_gradient.h"
+#include "normalize.h"
 #include "pack.h"
 #include "resize.h"
 #include "rows.h"
+#include "scatter.h"
+#include "strips.h"
 #include "suppress.h"
 #include "team.h"
 #include "winograd.h"
@@ -11,13 +15,21 @@
 
 static void run_task(Job *job, i64 task) {
     const Step *s = job->step;
-    if (s->kind == GEMM) return gemm(job, task);
-    if (s->kind == WINOGRAD) return winograd(job, task);
-    if (s->kind == PACK) return pack(job, task);
+    switch (s->kind) {
+    case GEMM: return gemm(job, task);
+    case WINOGRAD: return winograd(job, task);
+    case PACK: return pack(job, task);
+    case UNPACK: return unpack(job, task);
+    case KERNEL_GRADIENT: return kernel_gradient(job, task);
+    case SCATTER: return scatter(job, task);
+    case UNPOOL: return unpool(job, task);
+    case MOMENTS ... NORMALIZE_BACK: return normalize(job, task);
+    }
     for (i64 row = task * s->block, end = least(row + s->block, s->batch * s->y.h); row < end; row++) {
         const i64 n = row / s->y.h, oy = row % s->y.h;
         switch (s->kind) {
         case DEPTHWISE: depthwise(job, n, oy); break;
+        case STRIPS: strips(job, n, oy); break;
         case ADD: add(job, n, oy); break;
         case MULTIPLY:
         case AFFINE: scale(job, n, oy); break;
@@ -47,7 +59,13 @@ i64 dk_prepare(Step *s) {
     switch (s->kind) {
     case GEMM: return s->tasks = gemm_tasks(s), gemm_scratch(s) + PANEL;
     case WINOGRAD: return s->tasks = winograd_tasks(s), winograd_scratch(s);
-    case PACK: return s->tasks = pack_panels(s, s->block), 0;
+    case STRIPS: return s->tasks = parts(s->batch * s->y.h, s->block), strips_scratch(s);
+    case PACK:
+    case UNPACK: return s->tasks = pack_panels(s, s->method), 0;
+    case KERNEL_GRADIENT: return s->tasks = gradient_tasks(s), gradient_scratch(s);
+    case SCATTER: return s->tasks = s->batch, scatter_scratch(s);
+    case UNPOOL: return s->tasks = s->batch, 0;
+    case MOMENTS ... NORMALIZE_BACK: return s->tasks = s->shares, 0;
     default: return s->tasks = parts(s->batch * s->y.h, s->block), round_up(s->x.c, LANES) * (s->kind == MAX_POOL ? s->x.w : 1);
     }
 }

@@ -1,5 +1,5 @@
 /* Lays a kernel [filter][input channel][tap] out as its convolution reads it, times each filter's scale.
- * A PACK step is a copy of that convolution's, with the convolution's kind in `block`. A task is one panel. */
+ * A task is one panel. */
 #pragma once
 #include "gemm.h"
 #include "winograd.h"
@@ -12,16 +12,18 @@ INLINE i64 panel_floats(const Step *s, i64 kind) {
 
 static void pack(const Job *job, i64 panel) {
     const Step *s = job->step;
-    const i64 kind = s->block, width = pack_width(kind), inputs = s->x.c / s->groups, taps = s->size * s->size;
+    const i64 kind = s->method, width = pack_width(kind), inputs = s->x.c / s->groups, taps = s->size * s->size;
     const i64 filters = kind == DEPTHWISE ? s->y.c : s->y.c / s->groups, per_group = parts(filters, width);
     const i64 first = panel / per_group * filters + panel % per_group * width;
     const i64 count = least(width, filters - panel % per_group * width);
     float *to = job->y + panel * panel_floats(s, kind);
+    const i64 filter_pitch = s->turned ? taps : inputs * taps, input_pitch = s->turned ? filters * taps : taps;
     for (i64 c = 0; c < inputs; c++) {
         float own[9][PANEL];
         for (i64 tap = 0; tap < taps; tap++) {
             float *row = kind == WINOGRAD ? own[tap] : to + (tap * inputs + c) * width;
-            for (i64 f = 0; f < width; f++) row[f] = f < count ? job->x[((first + f) * inputs + c) * taps + tap] * s->scale[first + f] : 0;
+            const float *from = job->x + first * filter_pitch + c * input_pitch + (s->turned ? taps - 1 - tap : tap);
+            for (i64 f = 0; f < width; f++) row[f] = f < count ? from[f * filter_pitch] * (s->scale ? s->scale[first + f] : 1) : 0;
         }
         for (i64 f = 0; f < PANEL && kind == WINOGRAD; f += LANES) {
             const int m = (int)s->tile;

@@ -5,6 +5,9 @@
 enum { DEPTH = 4096 / PANEL }; /* this much of a panel stays in the first-level cache while the rows go by */
 enum { SHALLOW = 32 };         /* up to this depth, the weights are too few to be worth fetching ahead */
 
+/* How A is read: by rows, with or without fetching B ahead; by rows that are each in several runs; or by columns. */
+enum { BY_ROWS, BY_DEEP_ROWS, BY_RUNS, BY_COLUMNS };
+
 typedef struct {
     const float *a, *b;
     const float *start; /* the sums start from these, or from 0 */
@@ -12,27 +15,32 @@ typedef struct {
     float *c;
     i64 a_pitch, start_pitch, extra_pitch, c_pitch;
     i64 rows, depth, columns;
+    const i64 *jumps; /* BY_RUNS: from the end of each run of `depth` values to the start of the next */
+    i64 runs;
     float slope; /* c = max(sum, slope * sum) */
 } Product;
 
-INLINE void register_tile(int rows, int vectors, int deep, const Product *p, i64 row, const char *ahead, i64 pace) {
+INLINE void register_tile(int rows, int vectors, int way, const Product *p, i64 row, const char *ahead, i64 pace) {
     vec sums[ROWS][2];
-    const i64 pitch = p->a_pitch;
+    const i64 pitch = way == BY_COLUMNS ? 1 : p->a_pitch, next = way == BY_COLUMNS ? p->a_pitch : 1;
     const float *b = p->b, *a[ROWS / 3]; /* three rows per pointer, which x86 can address with one more register */
     UNROLL for (int r = 0; r < rows; r++) {
         if (r % 3 == 0) a[r / 3] = p->a + (row + r) * pitch;
         UNROLL for (int v = 0; v < vectors; v++)
             sums[r][v] = p->start ? load(p->start + (row + r) * p->start_pitch + v * LANES) : splat(0);
     }
-    _Pragma("GCC unroll 2") for (i64 k = p->depth; k; k--, b += PANEL, ahead += pace) {
-        if (deep) __builtin_prefetch(ahead, 0, 2);
-        vec low = load(b), high = vectors > 1 ? load(b + LANES) : low;
-        UNROLL for (int r = 0; r < rows; r++) {
-            vec x = splat(a[r / 3][r % 3 * pitch]);
-            sums[r][0] += x * low;
-            if (vectors > 1) sums[r][1] += x * high;
+    for (i64 run = 0; run < (way == BY_RUNS ? p->runs : 1); run++) {
+        _Pragma("GCC unroll 2") for (i64 k = p->depth; k; k--, b += PANEL, ahead += pace) {
+            if (way == BY_DEEP_ROWS) __builtin_prefetch(ahead, 0, 2);
+            vec low = load(b), high = vectors > 1 ? load(b + LANES) : low;
+            UNROLL for (int r = 0; r < rows; r++) {
+                vec x = splat(a[r / 3][r % 3 * pitch]);
+                sums[r][0] += x * low;
+                if (vectors > 1) sums[r][1] += x * high;
+            }
+            UNROLL for (int r = 0; r < rows; r += 3) a[r / 3] += next;
         }
-        UNROLL for (int r = 0; r < rows; r += 3) a[r / 3]++;
+        if (way == BY_RUNS) { UNROLL for (int r = 0; r < rows; r += 3) a[r / 3] += p->jumps[run]; }
     }
     float *c = p->c + row * p->c_pitch;
 #define EACH UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++)
@@ -51,24 +59,26 @@ INLINE void register_tile(int rows, int vectors, int deep, const Product *p, i64
 /* Full tiles, then the last few of nearly equal height, since a low tile leaves the multipliers idle. In a deep
  * product, the weights that come next are fetched meanwhile at an even pace, so that their trip from memory overlaps
  * with the arithmetic. */
-INLINE void row_tiles(int vectors, int deep, const Product *restrict p) {
+INLINE void row_tiles(int vectors, int way, const Product *restrict p) {
     int tiles = (int)parts(p->rows, ROWS), row = 0;
-    const i64 pace = deep ? (4 * PANEL + tiles - 1) / tiles : 0;
+    const i64 pace = way == BY_DEEP_ROWS ? (4 * PANEL + tiles - 1) / tiles : 0;
     const char *ahead = (const char *)(p->b + most(p->depth, 64) * PANEL);
     for (const int even = p->rows % ROWS ? 3 : 0; tiles > even; tiles--, row += ROWS, ahead += pace * p->depth)
-        register_tile(ROWS, vectors, deep, p, row, ahead, pace);
+        register_tile(ROWS, vectors, way, p, row, ahead, pace);
     for (; tiles; tiles--, ahead += pace * p->depth) {
         const int rows = ((int)p->rows - row) / tiles;
-#define TILE(n) case n: if (n <= ROWS) register_tile(n <= ROWS ? n : 1, vectors, deep, p, row, ahead, pace); break;
+#define TILE(n) case n: if (n <= ROWS) register_tile(n <= ROWS ? n : 1, vectors, way, p, row, ahead, pace); break;
         switch (rows) { TILE(1) TILE(2) TILE(3) TILE(4) TILE(5) TILE(6) TILE(7) TILE(8) TILE(9) TILE(10) TILE(11) TILE(12) }
 #undef TILE
         row += rows;
     }
 }
 
-OUTLINE void narrow_product(const Product *restrict p) { row_tiles(1, 0, p); }
-OUTLINE void shallow_product(const Product *restrict p) { row_tiles(2, 0, p); }
-OUTLINE void deep_product(const Product *restrict p) { row_tiles(2, 1, p); }
+OUTLINE void narrow_product(const Product *restrict p) { row_tiles(1, BY_ROWS, p); }
+OUTLINE void shallow_product(const Product *restrict p) { row_tiles(2, BY_ROWS, p); }
+OUTLINE void deep_product(const Product *restrict p) { row_tiles(2, BY_DEEP_ROWS, p); }
+OUTLINE void product_by_runs(const Product *restrict p) { p->columns <= LANES ? row_tiles(1, BY_RUNS, p) : row_tiles(2, BY_RUNS, p); }
+OUTLINE void product_by_columns(const Product *restrict p) { p->columns <= LANES ? row_tiles(1, BY_COLUMNS, p) : row_tiles(2, BY_COLUMNS, p); }
 
 /* A very deep product goes in stages, through `partial` (rows x PANEL). */
 INLINE void multiply(Product p, float *partial) {

@@ -2,7 +2,11 @@
 #pragma once
 #include "vector.h"
 
-enum { GEMM, WINOGRAD, DEPTHWISE, ADD, MULTIPLY, AFFINE, MAX_POOL, MEAN, UPSAMPLE, INTERLEAVE, RESIZE, PACK };
+enum {
+    GEMM, WINOGRAD, DEPTHWISE, STRIPS, ADD, MULTIPLY, AFFINE, MAX_POOL, MEAN, UPSAMPLE, INTERLEAVE, RESIZE, PACK,
+    /* for training */
+    UNPACK, KERNEL_GRADIENT, SCATTER, MOMENTS, NORMALIZE, GRADIENT_MOMENTS, NORMALIZE_BACK, UNPOOL
+};
 
 /* Channels-last pixels, `pitch` floats apart, so that a view may be some of a wider buffer's channels. */
 typedef struct {
@@ -18,6 +22,9 @@ typedef struct {
     i64 tile;              /* Winograd: the side of an output tile */
     i64 block, span;       /* a task is `block` pixels, tiles or rows, by `span` panels of output channels */
     i64 tasks;
+    i64 method; /* a step that serves a convolution is a copy of that one's, with its kind here */
+    i64 turned; /* PACK: swap filters with inputs and mirror the taps, for the way back */
+    i64 shares; /* a sum over pixels is kept in this many parts, so that it does not depend on who runs which task */
     const float *weights, *scale, *bias;
 } Step;
 

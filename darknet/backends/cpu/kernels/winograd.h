@@ -115,18 +115,22 @@ INLINE void collect_tile(int m, const Job *job, Tile t, const float *sums, i64 c
         finish(job, (const float *)results[i], PANEL, corner + i * width, columns, channel, count);
 }
 
+INLINE void spread_tiles(int m, const Job *job, Tile t, i64 tiles, float *inputs) {
+    const Step *s = job->step;
+    for (i64 i = 0; i < tiles; i++, next_tile(m, s, &t), inputs += spread(s->x.c)) {
+        const i64 top = t.top - s->pad, left = t.left - s->pad;
+        if (top >= 0 && left >= 0 && top + m + 2 <= s->x.h && left + m + 2 <= s->x.w) spread_tile(m, 1, job, t, inputs);
+        else spread_tile(m, 0, job, t, inputs);
+    }
+}
+
 INLINE void winograd_of(int m, Job *job, i64 task) {
     const Step *s = job->step;
     const i64 panels = parts(s->y.c, PANEL), spans = parts(panels, s->span), block = task / spans, points = point_count(s);
     const i64 tiles = least(s->block, tile_count(s) - block * s->block), row = spread(s->x.c);
     const Tile first = tile_at(m, s, block * s->block);
     float *inputs = job->scratch, *sums = inputs + points * inputs_pitch(s);
-    Tile t = first;
-    for (i64 i = 0; i < tiles && job->prepared != block; i++, next_tile(m, s, &t)) {
-        const i64 top = t.top - s->pad, left = t.left - s->pad;
-        if (top >= 0 && left >= 0 && top + m + 2 <= s->x.h && left + m + 2 <= s->x.w) spread_tile(m, 1, job, t, inputs + i * row);
-        else spread_tile(m, 0, job, t, inputs + i * row);
-    }
+    if (job->prepared != block) spread_tiles(m, job, first, tiles, inputs);
     job->prepared = block;
     for (i64 panel = task % spans * s->span, end = least(panel + s->span, panels); panel < end; panel++) {
         const i64 count = least(PANEL, s->y.c - panel * PANEL);
@@ -137,7 +141,7 @@ INLINE void winograd_of(int m, Job *job, i64 task) {
             p.b = s->weights + (panel * points + point) * s->x.c * PANEL;
             multiply(p, p.c);
         }
-        t = first;
+        Tile t = first;
         for (i64 i = 0; i < tiles; i++, next_tile(m, s, &t)) collect_tile(m, job, t, sums + i * PANEL, panel * PANEL, count);
     }
 }

@@ -1,0 +1,116 @@
+"""Whole training steps, loss and update included, against eager PyTorch on the same network.
+
+    python -m benchmarks.training [CFG ...] [--batch 8] [--rounds 3]
+
+The PyTorch side is a twin made of nn.Conv2d, nn.BatchNorm2d and the like, stepped by torch.optim.SGD. Its loss is
+only a sum of squares, which favours it. Each contestant has its own process, for the sake of its allocator,
+and they take turns.
+"""
+
+import argparse
+import multiprocessing
+import statistics
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+
+import torch
+from torch import Tensor, nn
+
+import darknet
+from benchmarks.timing import seeded_network
+from darknet.cli.tables import print_table
+from darknet.train.memory import keep_freed_memory
+
+CONTESTANTS = {  # whether it is ours, keeps freed memory, and is channels-last
+    "darknet-torch": (True, True, True),
+    "net.train_step alone": (True, False, False),
+    "plain eager": (False, False, False),
+    "eager, memory kept": (False, True, False),
+    "and channels-last": (False, True, True),
+}
+ACTIVATIONS = {
+    "leaky": lambda: nn.LeakyReLU(0.1, inplace=True),
+    "relu": lambda: nn.ReLU(inplace=True),
+    "swish": lambda: nn.SiLU(inplace=True),
+    "mish": nn.Mish,
+    "logistic": nn.Sigmoid,
+    "linear": nn.Identity,
+}
+
+
+def plain_twin(layer: darknet.Layer) -> nn.Module:
+    if layer.kind != "convolutional":
+        return {"yolo": nn.Identity(), "dropout": nn.Dropout(getattr(layer.opt, "probability", 0))}.get(
+            layer.kind, layer
+        )
+    opt, normalizes = layer.opt, layer.opt.batch_normalize
+    inputs = layer.weights.shape[1] * opt.groups
+    conv = nn.Conv2d(inputs, opt.filters, opt.size, opt.stride, opt.margin, groups=opt.groups, bias=not normalizes)
+    return nn.Sequential(conv, *[nn.BatchNorm2d(opt.filters)] * normalizes, ACTIVATIONS[opt.activation]())
+
+
+def eager_step(net: darknet.Network, x: Tensor) -> Callable[[], object]:
+    twins = nn.ModuleList(map(plain_twin, net.layers))
+    if not x.is_contiguous():
+        twins.to(memory_format=torch.channels_last)
+    optimiser = torch.optim.SGD(twins.parameters(), 1e-6, momentum=0.9, weight_decay=5e-4)
+
+    def step() -> None:
+        values = {-1: x}
+        for layer, twin in zip(net.layers, twins, strict=True):
+            values[layer.index] = twin.forward(*(values[source] for source in layer.sources))
+        loss = sum(values[layer.index].square().mean() for layer in net.layers if layer.kind == "yolo")
+        del values
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+
+    return step
+
+
+def serve(pipe: Connection, cfg: str, batch: int, ours: bool, keeps: bool, last: bool) -> None:
+    if keeps:
+        keep_freed_memory()
+    sections = darknet.read_cfg(cfg)
+    sections.front.options.update(batch=str(batch), subdivisions="1", nominal_batch="0")
+    net = seeded_network(sections, 320 if cfg.startswith("yolov5") else None).train()
+    x = torch.rand(batch, *net.input_shape.dims)
+    x = x.contiguous(memory_format=torch.channels_last) if last else x
+    truth = torch.cat(
+        [0.1 + 0.8 * torch.rand(batch, 12, 2), 0.2 * torch.rand(batch, 12, 2), torch.ones(batch, 12, 1)], 2
+    )
+    step = (lambda: net.train_step(x, truth)) if ours else eager_step(net, x)
+    while pipe.recv():
+        start = time.perf_counter()
+        step()
+        pipe.send(time.perf_counter() - start)
+
+
+def seconds_per_step(cfg: str, batch: int, rounds: int) -> list[float]:
+    context, pipes = multiprocessing.get_context("spawn"), []
+    for setting in CONTESTANTS.values():
+        near, far = context.Pipe()
+        context.Process(target=serve, args=(far, cfg, batch, *setting), daemon=True).start()
+        pipes.append(near)
+    times = [[pipe.send(True) or pipe.recv() for pipe in pipes] for _ in range(rounds + 2)]
+    for pipe in pipes:
+        pipe.send(False)
+    return [statistics.median(own) for own in zip(*times[2:], strict=True)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cfgs", nargs="*", default=["yolo-fastest-1.1", "yolov4-tiny"])
+    parser.add_argument("--batch", type=int, default=8)
+    parser.add_argument("--rounds", type=int, default=5)
+    args, rows = parser.parse_args(), []
+    for cfg in args.cfgs:
+        times = seconds_per_step(cfg, args.batch, args.rounds)
+        leads = times[2] / times[0], min(times[2:]) / times[0]
+        rows.append([cfg, *(f"{args.batch / own:.1f}" for own in times), *(f"{lead:.2f}" for lead in leads)])
+    print_table(["pictures/s", *(f"{name}>" for name in CONTESTANTS), "over plain>", "over best>"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""Max pooling that stores no indices: the way back finds each maximum again."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from darknet.backends.cpu.native import NO_VIEW, Kernels, Kind, Step
+from darknet.backends.cpu.schedule import cut_into_tasks
+from darknet.backends.cpu.training.launch import OTHER, Launch, X, Y, dense, new_maps, readable, view
+from darknet.shape import Shape, slide
+
+
+class _MaxPool(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, size: int, stride: tuple[int, int], padding: int, kernels: Kernels) -> Tensor:
+        x, dims = readable(x, kernels)
+        n, shape, threads = dims[0], slide(Shape(*dims[1:4]), dims[1], size, stride, padding), torch.get_num_threads()
+        window, y = (size, *stride, padding // 2), new_maps(n, *shape)
+        step = Step(Kind.MAX_POOL, n, view(X, dims), view(Y, dense(n, *shape)), NO_VIEW, *window)
+        cut_into_tasks(step, kernels, threads)
+        Launch(kernels, threads, [step])(x, y)
+        ctx.save_for_backward(x)
+        ctx.setting = dims, window, kernels
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x,), (dims, window, kernels) = ctx.saved_tensors, ctx.setting
+        (gradient, its_dims), result = readable(gradient, kernels), new_maps(*dims[:4])
+        step = Step(Kind.UNPOOL, dims[0], view(X, its_dims), view(Y, dense(*dims[:4])), view(OTHER, dims), *window)
+        Launch(kernels, torch.get_num_threads(), [step])(gradient, result, x)
+        return result, None, None, None, None
+
+
+def max_pool(x: Tensor, size: int, stride: tuple[int, int], padding: int, kernels: Kernels) -> Tensor:
+    return _MaxPool.apply(x, size, stride, padding, kernels)
