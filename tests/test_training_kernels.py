@@ -11,7 +11,8 @@ from torch.nn import functional as F
 from darknet import backprop
 from darknet.backends.cpu.native import built_variants
 from darknet.backends.cpu.training import pooling
-from darknet.backends.cpu.training.convolution import Window, convolve
+from darknet.backends.cpu.training.block import run_block
+from darknet.backends.cpu.training.block_steps import Block
 from darknet.ops.windows import max_pool
 from tools.random_networks import random_cfg
 
@@ -26,13 +27,19 @@ def results(function, *inputs):
     return y, *torch.autograd.grad(y, inputs, gradient.to(y))
 
 
+def convolve(x, kernel, block, kernels):
+    return run_block(x, kernel, None, torch.zeros(len(kernel)), block, (None, None), kernels)
+
+
 def assert_same_as_torch(own, plain, *inputs):
     for actual, expected in zip(results(own, *inputs), results(plain, *(x.double() for x in inputs)), strict=True):
         assert_near(actual, expected)
 
 
 @pytest.fixture(params=[1, 3])
-def threads(request):
+def threads(request, monkeypatch):
+    """And one picture at a time for each thread, as with large maps."""
+    monkeypatch.setattr("darknet.backends.cpu.schedule._GROUP_FLOATS", 1)
     before = torch.get_num_threads()
     torch.set_num_threads(request.param)
     yield
@@ -47,12 +54,14 @@ def test_convolutions_of_any_shape(kernels):
         c, size = rng.choice([1, 3, 8, 12, 16, 33, 128]), rng.choice([1, 1, 2, 3, 3, 3, 5, 6, 7])
         groups, filters = (c, c) if rng.random() < 0.3 else (1, rng.choice([1, 4, 8, 24, 40, 255]))
         stride = rng.choice([(1, 1), (1, 1), (2, 2), (3, 1)])
-        window = Window(size, stride, rng.choice([size // 2, size // 2, 0, size]), rng.choice([1, 1, 1, 2]), groups)
+        window = Block(
+            filters, size, stride, rng.choice([size // 2, size // 2, 0, size]), rng.choice([1, 1, 1, 2]), groups
+        )
         h, w = (window.span + rng.choice([0, 1, 5, 12, 50 if c < 16 else 9]) for _ in range(2))
-        x = torch.randn(rng.choice([1, 3]), h, w, c + 8).permute(0, 3, 1, 2)[:, 8:]  # some of a wider map's channels
+        x = torch.randn(rng.choice([1, 4]), h, w, c + 8).permute(0, 3, 1, 2)[:, 8:]  # some of a wider map's channels
         assert_same_as_torch(
             lambda x, k, window=window: convolve(x, k, window, kernels),
-            lambda x, k, window=window: F.conv2d(x, k, None, *window[1:]),
+            lambda x, k, window=window: F.conv2d(x, k, None, *window[2:6]),
             rng.choice([x, x.contiguous(), x.contiguous(memory_format=torch.channels_last)]),
             torch.randn(filters, c // groups, size, size),
         )
@@ -63,7 +72,10 @@ def test_convolutions_of_any_shape(kernels):
 def test_a_kernel_too_large_for_a_copy_per_thread(kernels):
     x, kernel = torch.randn(4, 400, 26, 26), torch.randn(350, 400, 3, 3)
     assert_same_as_torch(
-        lambda x, k: convolve(x, k, Window(3, padding=1), kernels), lambda x, k: F.conv2d(x, k, padding=1), x, kernel
+        lambda x, k: convolve(x, k, Block(350, 3, padding=1), kernels),
+        lambda x, k: F.conv2d(x, k, padding=1),
+        x,
+        kernel,
     )
 
 
@@ -78,12 +90,13 @@ def test_the_first_of_equal_maxima_takes_the_gradient(kernels, size, stride, pad
 @pytest.mark.parametrize(
     "activation", ["linear", "relu", "leaky", "relie", "mish", "swish", "logistic", "relu6", "elu"]
 )
+@pytest.mark.usefixtures("threads")
 @pytest.mark.parametrize("keys", ["batch_normalize=0", "batch_normalize=1", "batch_normalize=1 frozen"])
 def test_batch_norm_with_its_activation(build, kernels, activation, keys):
     cfg = f"[net] width=9 height=7 channels=5 [conv] filters=19 activation={activation} {keys.split()[0]}"
     layer = randomise(build(cfg)).layers[0]
     layer.affine.frozen = "frozen" in keys
-    plain, x = copy.deepcopy(layer).double(), 3 * torch.randn(3, 5, 7, 9) + 5
+    plain, x = copy.deepcopy(layer).double(), 3 * torch.randn(5, 5, 7, 9) + 5
     own, expected = layer._train_natively(kernels, x), plain.forward(x.double())
     for y in (own, expected):
         (y * torch.linspace(-1, 2, y.numel()).view(y.shape).sin()).sum().backward()

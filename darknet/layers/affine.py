@@ -7,18 +7,18 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from darknet.backends.cpu.native import Kernels
-from darknet.backends.cpu.training.normalization import Values, normalize
+from darknet.backends.cpu.training.block import run_block
+from darknet.backends.cpu.training.block_steps import Block
 from darknet.errors import DarknetError
 from darknet.graph import ir
 from darknet.layers.base import Context
-from darknet.ops.activations import activate
 from darknet.ops.shared_moments import shared_moments
 
 DARKNET_EPS = 1e-5
 
 
-def _values_per_channel(x: Tensor) -> int:
-    if (n := x.numel() // x.shape[1]) < 2:
+def _require_several(n: int) -> int:
+    if n < 2:
         raise DarknetError("batch norm cannot train on one value per channel; raise batch or lower subdivisions")
     return n
 
@@ -65,31 +65,31 @@ class Affine(nn.Module):
             scale, bias = self.folded()
         elif self.synchronised:
             mean, variance = shared_moments(x)
-            self._observe(mean.detach(), variance.detach())
+            self.rolling_mean.lerp_(mean.detach(), self.momentum)
+            self.rolling_variance.lerp_(variance.detach(), self.momentum)
             scale = self.scales / (variance + self.eps).sqrt()
             bias = self.biases - mean * scale
         else:
             # Darknet's variance divides by n - 1 and torch's by n; these two factors make up the difference.
-            ratio = 1 - 1 / _values_per_channel(x)
+            ratio = 1 - 1 / _require_several(x.numel() // x.shape[1])
             scales, statistics = self.scales * math.sqrt(ratio), (self.rolling_mean, self.rolling_variance)
             self.batches += not torch.compiler.is_compiling()
             return F.batch_norm(x, *statistics, scales, self.biases, True, self.momentum, self.eps * ratio)
         dims = (-1, *[1] * (x.dim() - 2))
         return x + bias.view(dims) if scale is None else torch.addcmul(bias.view(dims), x, scale.view(dims))
 
-    def _observe(self, mean: Tensor | Values, variance: Tensor | Values) -> None:
-        self.batches += 1
-        for rolling, value in ((self.rolling_mean, mean), (self.rolling_variance, variance)):
-            rolling.lerp_(torch.as_tensor(value, dtype=rolling.dtype), self.momentum)
-
-    def train_natively(self, kernels: Kernels, x: Tensor, activation: str) -> Tensor:
-        """`forward` and the activation after it, on the C kernels."""
+    def after_convolution(self, x: Tensor, kernel: Tensor, block: Block, kernels: Kernels) -> Tensor:
+        """The convolution before this, `forward` and the activation, on the C kernels."""
         if not self.measures_batch:
-            return normalize(x, *self.folded(), activation, kernels)
-        if self.synchronised:
-            return activate(activation, self(x))
-        _values_per_channel(x)
-        return normalize(x, self.scales, self.biases, activation, kernels, (self.eps, self._observe))
+            return run_block(x, kernel, *self.folded(), block, (None, None), kernels)
+        n, _, h, w, _ = block.output(x.shape)
+        _require_several(n * h * w)
+        self.batches += 1
+        block, statistics = (
+            block._replace(eps=self.eps, momentum=self.momentum),
+            (self.rolling_mean, self.rolling_variance),
+        )
+        return run_block(x, kernel, self.scales, self.biases, block, statistics, kernels)
 
     def lower(self, g: ir.Graph, x: ir.Node) -> ir.Node:
         scale, bias = self.folded()

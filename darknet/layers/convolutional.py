@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from darknet.backends.cpu.native import Kernels
-from darknet.backends.cpu.training.convolution import Window, convolve
+from darknet.backends.cpu.training.block_steps import Block
 from darknet.dialect import AB, PJ, Dialect
 from darknet.errors import ShapeError
 from darknet.formats.options import inert, option
@@ -165,12 +165,12 @@ class Convolutional(Layer):
         return y if self.blur is None else self.blur(y)
 
     def _train_natively(self, kernels: Kernels, *inputs: Tensor) -> Tensor:
-        if self.opt.xnor:
-            return self.forward(*inputs)
-        window = Window(self.opt.size, self.stride, self.padding, self.dilation, self.groups)
-        y = self.affine.train_natively(
-            kernels, convolve(inputs[0], self._kernel(), window, kernels), self.opt.activation
-        )
+        opt, x = self.opt, inputs[0]
+        dense_or_depthwise = self.groups == 1 or self.groups == x.shape[1] == opt.filters
+        if opt.xnor or self.affine.synchronised or not dense_or_depthwise:
+            return self.forward(x)
+        block = Block(opt.filters, opt.size, self.stride, self.padding, self.dilation, self.groups, opt.activation)
+        y = self.affine.after_convolution(x, self._kernel(), block, kernels)
         return y if self.blur is None else self.blur(y)
 
     def lower(self, g: Graph, *inputs: Node) -> Node:

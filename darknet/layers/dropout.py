@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -9,6 +10,13 @@ from darknet.formats.options import option
 from darknet.graph.ir import Graph, Node
 from darknet.layers.base import Layer, LayerOptions
 from darknet.layers.registry import register_layer
+
+
+def _host_mask(x: Tensor, keep: float) -> Tensor:
+    """Channels last. Sixteen bits a value from NumPy, seeded by torch, are ten times faster than torch's own draws."""
+    bits = np.random.PCG64(int(torch.randint(2**62, ()))).random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
+    mask = torch.from_numpy((bits < np.uint16(min(keep * 2**16, 2**16 - 1))).view(np.uint8))
+    return mask.view(len(x), *x.shape[2:], x.shape[1]).movedim(-1, 1).to(x.dtype).div_(keep or 1)
 
 
 @register_layer("dropout")
@@ -29,13 +37,14 @@ class Dropout(Layer):
         return f"p={self.opt.probability:g}"
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training:
+        if not self.training or not self.opt.probability:
             return x
         if self.opt.dropblock and x.dim() == 4:
             return x * self._block_mask(x)
         keep = 1 - self.opt.probability
-        # Comparing uniform numbers is several times faster on a CPU than F.dropout's Bernoulli draws.
-        return x * torch.rand_like(x).lt_(keep).div_(keep or 1)
+        if x.is_cpu and not torch.compiler.is_compiling():
+            return x * _host_mask(x, keep)
+        return F.dropout(x, self.opt.probability)
 
     def _block_mask(self, x: Tensor) -> Tensor:
         opt, (h, w) = self.opt, x.shape[2:]

@@ -110,7 +110,8 @@ class _Loss:
         overlap_cost = self._match_truths()
         delta = self.delta[:-1]
         if opt.iou_thresh < 1 or self.head.always_shares_boxes:
-            sharers = (delta[:, obj + 1 :] > 0).sum(1) * ((delta[:, obj] != 0) | self.head.always_shares_boxes)
+            sharers = delta.sign().clamp_min_(0)[:, obj + 1 :].sum(1)  # torch sums booleans slowly
+            sharers *= (delta[:, obj] != 0) | self.head.always_shares_boxes
             delta[:, :obj] /= sharers.clamp_min(1)[:, None]
         if self.head.costs_overlap:
             cost = opt.obj_normalizer * delta[:, obj:].square().sum() + opt.iou_normalizer * overlap_cost

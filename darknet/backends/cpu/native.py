@@ -20,7 +20,7 @@ SLACK = 32  # floats that a kernel may read past the end of a buffer
 Kind = IntEnum(
     "Kind",
     "GEMM WINOGRAD DEPTHWISE STRIPS ADD MULTIPLY AFFINE MAX_POOL MEAN UPSAMPLE INTERLEAVE RESIZE PACK "
-    "UNPACK KERNEL_GRADIENT SCATTER MOMENTS NORMALIZE GRADIENT_MOMENTS NORMALIZE_BACK UNPOOL",
+    "UNPACK KERNEL_GRADIENT SCATTER MOMENTS NORMALIZE GRADIENT_MOMENTS NORMALIZE_BACK SETTLE SETTLE_BACK UNPOOL",
     start=0,
 )
 _ACTIVATIONS = (
@@ -43,7 +43,8 @@ class Step(ctypes.Structure):
         *_fields(c_int64, "kind batch"),
         *_fields(View, "x y other"),
         *_fields(c_int64, "size stride_y stride_x pad dilation groups activation final tile block span tasks"),
-        *_fields(c_int64, "method turned shares"),
+        *_fields(c_int64, "method turned shares adds weights_base"),
+        *_fields(c_float, "eps momentum"),
         *_fields(c_void_p, "weights scale bias"),
     )
 

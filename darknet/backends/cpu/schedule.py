@@ -7,6 +7,7 @@ _TASK_FLOATS = 2048  # less work than this does not pay for a task
 _TASKS_PER_THREAD = 8
 _FEW_FILTERS = 64  # up to here, gathering windows is a large part of a convolution's time
 _SUMMED_ROWS = 128  # of a kernel's gradient, for each trip of its sums through the caches
+_GROUP_FLOATS = 200_000  # per thread, of each map that a group of pictures goes through in training
 _SHARED_FLOATS = 1_000_000  # the most of those sums that a thread keeps to itself
 # What one weight's trip from memory costs, and one value's Winograd transform, both in multiply-adds.
 _STREAM_COST = 9
@@ -96,3 +97,10 @@ def scatter_block(window_floats: int, kernels: Kernels) -> int:
 def shares_of_pixels(pixels: int, threads: int) -> int:
     """A share's sums are in float32, so it is kept short."""
     return max(min(threads * _TASKS_PER_THREAD, pixels // 64), pixels // 8192, 1)
+
+
+def pictures_at_a_time(conv: Step, weights: int, threads: int) -> int:
+    """As many as the last-level cache holds, but enough to pay for streaming the weights."""
+    fitting = max(_GROUP_FLOATS * threads, 2 * weights) // (conv.y.h * conv.y.w * max(conv.y.c, conv.x.c))
+    groups = _parts(conv.batch, max(fitting, threads))
+    return min(_parts(_parts(conv.batch, groups), threads) * threads, conv.batch)

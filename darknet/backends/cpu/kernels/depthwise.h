@@ -10,12 +10,18 @@ INLINE void depthwise_run(int size, int stride, int pixels, int whole, const Job
     const View x = s->x;
     const i64 top = oy * s->stride_y - s->pad, left = ox * stride - s->pad, pixel = (n * s->y.h + oy) * s->y.w + ox;
     const i64 first = most(-top, 0), last = least(size, x.h - top), y_pitch = s->y.pitch;
-    const float *corner = job->x + ((n * x.h + top) * x.w + left) * x.pitch, *weights = s->weights, *bias = s->bias;
+    const float *corner = job->x + ((n * x.h + top) * x.w + left) * x.pitch, *weights = job->weights, *bias = s->bias;
     const i64 direct = is_sloped(s) && !job->other ? x.c - x.c % LANES : 0;
     const float slope = direct ? SLOPES[s->activation] : 1;
     float *y = job->y + pixel * y_pitch;
+    const int uncached = s->batch > 1;
     for (i64 c = 0; c < x.c; c += LANES) {
         vec sums[RUN];
+        if (uncached) UNROLL for (int line = 0; line < pixels * LANES; line += LINE) { /* the next row's, in the order of memory */
+            const float *next = corner + size * x.w * x.pitch + stride * (c * pixels + line);
+            UNROLL for (int i = 0; i < stride * stride; i++) __builtin_prefetch(next + i / stride * x.w * x.pitch + i % stride * LINE, 0, 2);
+            __builtin_prefetch(y + s->y.w * y_pitch + c * pixels + line, 1, 2);
+        }
         UNROLL for (int p = 0; p < pixels; p++) sums[p] = load(bias + c);
         _Pragma("GCC unroll 1") for (i64 i = first; i < last; i++) {
             const float *from = corner + i * x.w * x.pitch + c, *row = weights + c * size * size + i * size * LANES;
@@ -63,7 +69,7 @@ static void any_depthwise_row(const Job *job, i64 n, i64 oy) {
                 const i64 iy = top + i * s.dilation, ix = left + j * s.dilation;
                 if (!inside(iy, s.x.h) || !inside(ix, s.x.w)) continue;
                 const float *from = job->x + ((n * s.x.h + iy) * s.x.w + ix) * s.x.pitch;
-                const float *taps = s.weights + (i * s.size + j) * LANES;
+                const float *taps = job->weights + (i * s.size + j) * LANES;
                 for (i64 c = 0; c < s.x.c; c += LANES)
                     store(job->scratch + c, load(job->scratch + c) + load(from + c) * load(taps + c * s.size * s.size));
             }

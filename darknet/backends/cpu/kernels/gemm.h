@@ -57,7 +57,7 @@ INLINE void convolve_panel(const Job *job, Product p, i64 pixel, i64 group, i64 
     const Step *s = job->step;
     const i64 filters = s->y.c / s->groups, channel = group * filters + panel * PANEL, count = least(PANEL, filters - panel * PANEL);
     const int direct = is_sloped(s);
-    p.b = s->weights + (group * group_panels(s) + panel) * gemm_depth(s) * PANEL, p.start = s->bias + channel;
+    p.b = job->weights + (group * group_panels(s) + panel) * gemm_depth(s) * PANEL, p.start = s->bias + channel;
     p.c = direct ? job->y + pixel * s->y.pitch + channel : sums, p.c_pitch = direct ? s->y.pitch : PANEL;
     p.extra = direct && job->other ? job->other + pixel * s->other.pitch + channel : 0, p.extra_pitch = s->other.pitch;
     p.slope = direct ? SLOPES[s->activation] : 1;

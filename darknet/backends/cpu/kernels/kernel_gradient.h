@@ -34,7 +34,7 @@ static void gemm_gradient(const Job *job, float *totals, i64 start, i64 stop, i6
                 if (columns > LANES) store(gradients + i * PANEL + LANES, load(from + LANES));
             }
             const float *a = in_place ? job->x + pixel * s->x.pitch : windows;
-            add_product(totals + panel * depth * PANEL, pixel == start, a, in_place ? s->x.pitch : spread(depth), depth, gradients, count, columns);
+            add_product(totals + panel * depth * PANEL, pixel == start && !s->adds, a, in_place ? s->x.pitch : spread(depth), depth, gradients, count, columns);
         }
     }
 }
@@ -88,7 +88,7 @@ INLINE void winograd_gradient(int m, const Job *job, float *totals, i64 start, i
                 spread_gradient(m, job, t, c, gradients + (c / PANEL - first_panel) * points * pitch + i * PANEL + c % PANEL, pitch);
         for (i64 point = 0; point < points; point++)
             for (i64 panel = first_panel; panel < end_panel; panel++)
-                add_product(totals + (panel * points + point) * s->x.c * PANEL, tile == start, inputs + point * inputs_pitch(s), spread(s->x.c),
+                add_product(totals + (panel * points + point) * s->x.c * PANEL, tile == start && !s->adds, inputs + point * inputs_pitch(s), spread(s->x.c),
                             s->x.c, gradients + ((panel - first_panel) * points + point) * pitch, count, s->y.c - panel * PANEL);
     }
 }
@@ -119,7 +119,7 @@ INLINE void depthwise_taps(int size, const Job *job, float *totals, i64 row, i64
 
 static void depthwise_gradient(const Job *job, float *totals, i64 start, i64 stop) {
     const i64 size = job->step->size;
-    memset(totals, 0, 4 * share_floats(job->step));
+    if (!job->step->adds) memset(totals, 0, 4 * share_floats(job->step));
     for (i64 row = start; row < stop; row++)
         for (i64 i = 0; i < size; i++)
             for (i64 tap = 0; tap < size;) {

@@ -24,6 +24,8 @@ static void run_task(Job *job, i64 task) {
     case SCATTER: return scatter(job, task);
     case UNPOOL: return unpool(job, task);
     case MOMENTS ... NORMALIZE_BACK: return normalize(job, task);
+    case SETTLE: return settle(job);
+    case SETTLE_BACK: return settle_back(job);
     }
     for (i64 row = task * s->block, end = least(row + s->block, s->batch * s->y.h); row < end; row++) {
         const i64 n = row / s->y.h, oy = row % s->y.h;
@@ -66,6 +68,8 @@ i64 dk_prepare(Step *s) {
     case SCATTER: return s->tasks = s->batch, scatter_scratch(s);
     case UNPOOL: return s->tasks = s->batch, 0;
     case MOMENTS ... NORMALIZE_BACK: return s->tasks = s->shares, 0;
+    case SETTLE:
+    case SETTLE_BACK: return s->tasks = 1, 0;
     default: return s->tasks = parts(s->batch * s->y.h, s->block), round_up(s->x.c, LANES) * (s->kind == MAX_POOL ? s->x.w : 1);
     }
 }

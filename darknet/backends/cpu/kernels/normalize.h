@@ -2,15 +2,19 @@
  *
  * `weights` is a table with a row for each of the values below, padded to whole vectors. With d = x - centre and
  * g = other * the activation's slope at gain * d + shift:
- *   MOMENTS           y[share] = the sums of d and d * d
+ *   MOMENTS           y[share] = the sums of d and d * d, around a centre of the share's own; that centre; its count
+ *   SETTLE            fills the table from those, and moves the rolling statistics
  *   NORMALIZE         y = activation(gain * d + shift)
  *   GRADIENT_MOMENTS  y[share] = the sums of g and g * d
+ *   SETTLE_BACK       gives the gradients of the scales and biases from those, and fills in the rest of the table
  *   NORMALIZE_BACK    y = gain * g + tilt * d + lift */
 #pragma once
+#include <math.h>
 #include "activations.h"
 
-enum { CENTRE, GAIN, SHIFT, TILT, LIFT };
-enum { STRETCH = 8 }; /* pixels for which a vector of the table is loaded once */
+enum { CENTRE, GAIN, SHIFT, INVERSE_DEVIATION, TILT, LIFT };
+enum { AHEAD = 512 }; /* floats; the processor's own fetching stops at each page */
+enum { SCALES, BIASES, MEANS, VARIANCES, TABLE }; /* the run's first buffers */
 
 INLINE vec slope_at(i64 kind, vec x, float slope) {
     switch (kind) {
@@ -32,33 +36,47 @@ INLINE vec slope_at(i64 kind, vec x, float slope) {
     }
 }
 
-INLINE void normalize_as(i64 pass, i64 kind, const Job *job, i64 share) {
+/* Memory is read strictly in order, which is twice as fast as any other way. So only a narrow map's sums can stay in
+ * registers for a `stretch` of several pixels. */
+INLINE void normalize_pixels(i64 pass, i64 kind, i64 stretch, const Job *job, float *y, i64 first_pixel, i64 stop) {
     const Step s = *job->step;
-    const i64 pixels = s.batch * s.x.h * s.x.w, stop = pixels * (share + 1) / s.shares, row = round_up(s.x.c, LANES);
+    const i64 row = round_up(s.x.c, LANES);
     const int sums = pass == MOMENTS || pass == GRADIENT_MOMENTS;
-    const float slope = kind == LEAKY ? SLOPES[s.activation] : 1, *input = job->x, *gradient = job->other;
-    float *y = job->y + (sums ? 2 * row * share : 0);
-    if (sums) memset(y, 0, 8 * row);
-    for (i64 start = pixels * share / s.shares; start < stop; start += STRETCH)
+    const float slope = kind == LEAKY ? SLOPES[s.activation] : 1, *input = job->x, *gradient = job->other, *table = job->weights;
+    const float *centres = pass == MOMENTS ? y + 2 * row : table + CENTRE * row;
+    for (i64 start = first_pixel; start < stop; start += stretch)
         for (i64 c = 0; c < s.x.c; c += LANES) {
-            const float *table = s.weights + c;
-            const vec centre = load(table + CENTRE * row), gain = load(table + GAIN * row), shift = load(table + SHIFT * row);
-            vec first = splat(0), second = splat(0);
-            for (i64 pixel = start, end = least(start + STRETCH, stop); pixel < end; pixel++) {
-                if (c % LINE == 0) __builtin_prefetch(input + (pixel + 2 * STRETCH) * s.x.pitch + c);
+            const vec centre = load(centres + c), gain = load(table + GAIN * row + c), shift = load(table + SHIFT * row + c);
+            vec first = sums ? load(y + c) : splat(0), second = sums ? load(y + row + c) : splat(0);
+            for (i64 pixel = start; pixel < start + stretch && (stretch == 1 || pixel < stop); pixel++) {
+                __builtin_prefetch(input + pixel * s.x.pitch + c + AHEAD);
                 const vec d = load(input + pixel * s.x.pitch + c) - centre, z = gain * d + shift;
                 vec v = d;
                 if (pass == NORMALIZE) v = kind == LEAKY ? higher(slope * z, z) : activate(kind, z);
                 if (pass >= GRADIENT_MOMENTS) {
-                    if (c % LINE == 0) __builtin_prefetch(gradient + (pixel + 2 * STRETCH) * s.other.pitch + c);
+                    __builtin_prefetch(gradient + pixel * s.other.pitch + c + AHEAD);
                     v = load(gradient + pixel * s.other.pitch + c) * slope_at(kind, z, slope);
                 }
-                if (pass == NORMALIZE_BACK) v = gain * v + load(table + TILT * row) * d + load(table + LIFT * row);
+                if (pass == NORMALIZE_BACK) v = gain * v + load(table + TILT * row + c) * d + load(table + LIFT * row + c);
                 if (sums) first += v, second += v * d;
                 else store_some(y + pixel * s.y.pitch + c, v, s.x.c - c);
             }
-            if (sums) store(y + c, load(y + c) + first), store(y + row + c, load(y + row + c) + second);
+            if (sums) store(y + c, first), store(y + row + c, second);
         }
+}
+
+INLINE void normalize_as(i64 pass, i64 kind, const Job *job, i64 share) {
+    const Step *s = job->step;
+    const i64 pixels = s->batch * s->x.h * s->x.w, row = round_up(s->x.c, LANES);
+    const i64 start = pixels * share / s->shares, stop = pixels * (share + 1) / s->shares;
+    float *y = job->y;
+    if (pass == MOMENTS || pass == GRADIENT_MOMENTS) memset(y += 4 * row * share, 0, 8 * row);
+    if (pass == MOMENTS) { /* some value of the channel is near enough to its mean that the sums lose few digits */
+        for (i64 c = 0; c < s->x.c; c += LANES) store(y + 2 * row + c, load(job->x + (start + stop) / 2 * s->x.pitch + c));
+        y[3 * row] = (float)(stop - start);
+    }
+    if (s->x.c <= LINE) normalize_pixels(pass, kind, 8, job, y, start, stop);
+    else normalize_pixels(pass, kind, 1, job, y, start, stop);
 }
 
 INLINE void normalize_pass(i64 pass, const Job *job, i64 share) {
@@ -78,5 +96,42 @@ static void normalize(const Job *job, i64 share) {
     case NORMALIZE: return normalize_pass(NORMALIZE, job, share);
     case GRADIENT_MOMENTS: return normalize_pass(GRADIENT_MOMENTS, job, share);
     default: return normalize_pass(NORMALIZE_BACK, job, share);
+    }
+}
+
+/* With no eps, the scales and biases are applied as they are. */
+static void settle(const Job *job) {
+    const Step *s = job->step;
+    const i64 row = round_up(s->x.c, LANES);
+    const double n = (double)(s->batch * s->x.h * s->x.w);
+    float *const *b = job->bases, *table = b[TABLE];
+    for (i64 c = 0; c < s->x.c; c++) {
+        double inverse = 1;
+        if (s->eps) {
+            double centre = job->y[2 * row + c], first = 0, second = 0;
+            for (const float *share = job->y; share < job->y + 4 * row * s->shares; share += 4 * row) {
+                const double offset = share[2 * row + c] - centre, count = share[3 * row];
+                first += share[c] + count * offset, second += share[row + c] + offset * (2 * share[c] + count * offset);
+            }
+            const double mean = centre + first / n, variance = fabs(second - first * first / n) / (n - 1);
+            b[MEANS][c] += s->momentum * (mean - b[MEANS][c]), b[VARIANCES][c] += s->momentum * (variance - b[VARIANCES][c]);
+            table[CENTRE * row + c] = (float)mean, inverse = 1 / sqrt(variance + s->eps);
+        }
+        table[INVERSE_DEVIATION * row + c] = (float)inverse, table[SHIFT * row + c] = b[BIASES][c];
+        table[GAIN * row + c] = (float)(b[SCALES] ? b[SCALES][c] * inverse : inverse);
+    }
+}
+
+static void settle_back(const Job *job) {
+    const Step *s = job->step;
+    const i64 row = round_up(s->x.c, LANES);
+    const double n = (double)(s->batch * s->x.h * s->x.w);
+    float *table = job->bases[TABLE];
+    for (i64 c = 0; c < s->x.c; c++) {
+        const double inverse = table[INVERSE_DEVIATION * row + c], gain = table[GAIN * row + c];
+        double first = 0, second = 0;
+        for (const float *share = job->y; share < job->y + 4 * row * s->shares; share += 4 * row) first += share[c], second += share[row + c];
+        job->bases[BIASES][c] = (float)first, job->bases[SCALES][c] = (float)(second * inverse);
+        if (s->eps) table[TILT * row + c] = (float)(gain * inverse * inverse * second / (1 - n)), table[LIFT * row + c] = (float)(-gain * first / n);
     }
 }

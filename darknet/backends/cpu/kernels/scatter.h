@@ -14,10 +14,11 @@ INLINE void clear_up_to(const Step *s, float *picture, i64 *cleared, i64 row) {
 }
 
 /* `from` is the pixel's gradient if depthwise, and else its whole window. */
-INLINE void add_window(int depthwise, const Step *s, float *picture, const float *from, i64 oy, i64 ox) {
+INLINE void add_window(int depthwise, const Job *job, float *picture, const float *from, i64 oy, i64 ox) {
+    const Step *s = job->step;
     const i64 size = s->size, channels = s->y.c, h = s->y.h, w = s->y.w, dilation = s->dilation;
     const i64 top = oy * s->stride_y - s->pad, left = ox * s->stride_x - s->pad;
-    const float *weights = s->weights;
+    const float *weights = job->weights;
     for (i64 i = 0; i < size; i++)
         for (i64 j = 0; j < size && inside(top + i * dilation, h); j++) {
             if (!inside(left + j * dilation, w)) continue;
@@ -40,11 +41,11 @@ static void scatter(const Job *job, i64 n) {
         Product p = {.a = job->x + (n * pixels + pixel) * s->x.pitch, .a_pitch = s->x.pitch, .c_pitch = pitch, .slope = 1};
         p.rows = least(s->block, pixels - pixel), p.depth = s->x.c, p.columns = PANEL;
         for (i64 column = 0; column < window_floats(s) && s->method != DEPTHWISE; column += PANEL)
-            p.b = s->weights + column * p.depth, p.c = job->scratch + column, deep_product(&p);
+            p.b = job->weights + column * p.depth, p.c = job->scratch + column, deep_product(&p);
         for (i64 i = 0; i < p.rows; i++) {
             if (!ox) clear_up_to(s, picture, &cleared, oy * s->stride_y - s->pad + (s->size - 1) * s->dilation + 1);
-            if (s->method == DEPTHWISE) add_window(1, s, picture, p.a + i * p.a_pitch, oy, ox);
-            else add_window(0, s, picture, job->scratch + i * pitch, oy, ox);
+            if (s->method == DEPTHWISE) add_window(1, job, picture, p.a + i * p.a_pitch, oy, ox);
+            else add_window(0, job, picture, job->scratch + i * pitch, oy, ox);
             if (++ox == s->x.w) ox = 0, oy++;
         }
     }

@@ -5,7 +5,7 @@
 enum {
     GEMM, WINOGRAD, DEPTHWISE, STRIPS, ADD, MULTIPLY, AFFINE, MAX_POOL, MEAN, UPSAMPLE, INTERLEAVE, RESIZE, PACK,
     /* for training */
-    UNPACK, KERNEL_GRADIENT, SCATTER, MOMENTS, NORMALIZE, GRADIENT_MOMENTS, NORMALIZE_BACK, UNPOOL
+    UNPACK, KERNEL_GRADIENT, SCATTER, MOMENTS, NORMALIZE, GRADIENT_MOMENTS, NORMALIZE_BACK, SETTLE, SETTLE_BACK, UNPOOL
 };
 
 /* Channels-last pixels, `pitch` floats apart, so that a view may be some of a wider buffer's channels. */
@@ -25,13 +25,17 @@ typedef struct {
     i64 method; /* a step that serves a convolution is a copy of that one's, with its kind here */
     i64 turned; /* PACK: swap filters with inputs and mirror the taps, for the way back */
     i64 shares; /* a sum over pixels is kept in this many parts, so that it does not depend on who runs which task */
+    i64 adds;   /* KERNEL_GRADIENT: go on from the sums that are there */
+    i64 weights_base; /* unless 0, the run's buffer that stands for `weights` */
+    float eps, momentum;
     const float *weights, *scale, *bias;
 } Step;
 
 /* One thread's view of the running step. */
 typedef struct {
     const Step *step;
-    const float *x, *other;
+    float *const *bases;
+    const float *weights, *x, *other;
     float *y, *scratch;
     i64 prepared; /* the block whose gathered input is in the scratch, or -1 */
 } Job;

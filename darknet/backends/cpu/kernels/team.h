@@ -47,7 +47,8 @@ static void work(void *shared) {
         const Step *s = team->steps + index;
         Counter *taken = team->counters + index * (threads + 1), *done = taken + threads;
         float *scratch = team->scratch + self * team->scratch_floats;
-        Job job = {s, address(team, &s->x), address(team, &s->other), address(team, &s->y), scratch, -1};
+        const float *weights = s->weights_base ? team->bases[s->weights_base] : s->weights;
+        Job job = {s, team->bases, weights, address(team, &s->x), address(team, &s->other), address(team, &s->y), scratch, -1};
         i64 finished = 0;
         for (i64 turn = 0; turn < threads; turn++) {
             const i64 share = (self + turn) % threads, first = s->tasks * share / threads;

@@ -138,7 +138,7 @@ INLINE void winograd_of(int m, Job *job, i64 task) {
         p.columns = round_up(count, LANES);
         for (i64 point = 0; point < points; point++) {
             p.a = inputs + point * inputs_pitch(s), p.c = sums + point * sums_pitch(s);
-            p.b = s->weights + (panel * points + point) * s->x.c * PANEL;
+            p.b = job->weights + (panel * points + point) * s->x.c * PANEL;
             multiply(p, p.c);
         }
         Tile t = first;

@@ -8,8 +8,10 @@ from torch.autograd.function import once_differentiable
 
 from darknet.backends.cpu.native import NO_VIEW, Kernels, Kind, Step
 from darknet.backends.cpu.schedule import cut_into_tasks
-from darknet.backends.cpu.training.launch import OTHER, Launch, X, Y, dense, new_maps, readable, view
+from darknet.backends.cpu.training.launch import Launch, dense, new_maps, readable, view
 from darknet.shape import Shape, slide
+
+X, Y, OTHER = range(3)
 
 
 class _MaxPool(torch.autograd.Function):
