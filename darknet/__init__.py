@@ -20,10 +20,13 @@ if TYPE_CHECKING:
     from darknet.network import Network
     from darknet.parse_network_cfg import parse_network_cfg
     from darknet.shape import Shape
+    from darknet.train.events import Callback, TrainResult
+    from darknet.train.trainer import Trainer
     from darknet.update.rule import UpdateArgs
 
 __version__ = "0.1.0"
 __all__ = [
+    "Callback",
     "Classifier",
     "Context",
     "DarknetError",
@@ -37,6 +40,8 @@ __all__ = [
     "Section",
     "SectionList",
     "Shape",
+    "TrainResult",
+    "Trainer",
     "UpdateArgs",
     "option",
     "parse_network_cfg",
@@ -45,6 +50,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Callback": "train.events",
     "Classifier": "infer.classifier",
     "Context": "layers.base",
     "Detections": "infer.detector",
@@ -56,6 +62,8 @@ _HOMES = {
     "Section": "formats.cfg",
     "SectionList": "formats.cfg",
     "Shape": "shape",
+    "TrainResult": "train.events",
+    "Trainer": "train.trainer",
     "UpdateArgs": "update.rule",
     "option": "formats.options",
     "read_cfg": "formats.cfg",

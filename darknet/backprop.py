@@ -89,6 +89,10 @@ def passes_gradient(layers: Sequence[Layer], net: NetOptions, iteration: int) ->
     return [layer.index > stop and not cut(layer) for layer in layers]
 
 
+def loss_layers(layers: Sequence[Layer]) -> list[int]:
+    return [layer.index for layer in layers if isinstance(layer, LossLayer)]
+
+
 def forward_with_losses(
     layers: Sequence[Layer], x: Tensor, target: Target, live: list[bool], kernels: Kernels | None, by_layer: bool
 ) -> tuple[dict[int, Tensor], Tensor]:
@@ -106,7 +110,7 @@ def forward_with_losses(
             target = replace(target, truth=y.detach())
         return y
 
-    keep = range(-1, len(layers)) if by_layer else [layer.index for layer in layers if isinstance(layer, LossLayer)]
+    keep = range(-1, len(layers)) if by_layer else loss_layers(layers)
     values = walk(layers, x, run, keep)
     return {index: values[index] for index in keep}, torch.stack(costs).mean()
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,7 +33,7 @@ def half_type(amp: str, device: torch.device) -> torch.dtype | None:
 
 
 class Stepper:
-    """The methods with an underscore and a docstring are where several processes come in."""
+    """In one process. The last four methods are where several come in."""
 
     processes, rank = 1, 0
 
@@ -103,7 +104,9 @@ class Stepper:
             cost = cost + own
         return cost
 
-    def _ready_gradients(self, parameters: list[Tensor], limit: float, scale: float, half: torch.dtype | None) -> bool:
+    def _ready_gradients(
+        self, parameters: Sequence[Tensor], limit: float, scale: float, half: torch.dtype | None
+    ) -> bool:
         """Undo the loss scale, and clip. False if fp16 overflowed, so that this update must be left out."""
         gradients = [p.grad for p in parameters if p.grad is not None]
         if not gradients or not (limit or half == torch.float16):
@@ -119,7 +122,9 @@ class Stepper:
         torch._foreach_mul_(gradients, factor / scale)
         return True
 
-    _forward = staticmethod(backprop.forward_with_losses)
+    def _forward(self, *arguments: Any) -> tuple[dict[int, Tensor], Tensor]:
+        """One mini-batch's forward pass."""
+        return backprop.forward_with_losses(*arguments)
 
     def _summing(self, last: bool) -> AbstractContextManager[object]:
         """Around each mini-batch's passes."""

@@ -12,6 +12,7 @@ import torch
 from support import DETECTOR, DEVICES, cfg_text
 
 import darknet
+from darknet.train.task import Score
 
 pytestmark = pytest.mark.usefixtures("project")
 TRAIN = "detector train obj.data m.cfg -seed 1 -workers 0"
@@ -132,7 +133,10 @@ def test_an_unusable_backup_folder_stops_the_run_before_step_one(cli):
 
 def test_a_resumed_run_must_beat_the_best_file(cli, monkeypatch):
     scores = iter([0.5, 0.5, 0.4])
-    monkeypatch.setattr("darknet.train.detection.DetectionTask.score", lambda *_: next(scores))
+    monkeypatch.setattr(
+        "darknet.train.detection.DetectionTask.score",
+        lambda _, net, trial: Score(0 if trial else next(scores), {"mAP": 0}, []),
+    )
     cli(f"{TRAIN} -map")
     settings("max_batches=8")
     cli(f"{TRAIN} -map out/m_last.weights")

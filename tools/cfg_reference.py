@@ -19,7 +19,8 @@ _OPENING = """# cfg reference
 A cfg is a `[net]` section followed by one section for each layer, counted from 0. Names ignore letter case, and `#`,
 `;` or `//` starts a comment. Of a repeated key the first counts. An unknown section, activation or policy, or a value
 that is not a number, is an error; an unknown key is a warning. A key marked with a [dialect](dialects.md) is read by
-that one only; one marked "ours" is read by both, and by no C program. Keys listed as having no effect give a warning unless they have their default.
+that one only; one marked "ours" is read by both, and by no C program.
+Keys listed as having no effect give a warning unless they have their default.
 """
 
 

@@ -12,6 +12,7 @@ from darknet.errors import DarknetError, DarknetWarning, suggestion
 
 COMMANDS = {
     "detector train": "train a detector",
+    "detector new": "fit a cfg to a data set, as `train -fit` does",
     "detector test": "find objects in pictures",
     "detector map": "mean average precision on the `valid` list",
     "detector valid": "write results for the COCO or VOC evaluator",
@@ -66,6 +67,7 @@ def _dispatch(words: list[str]) -> int:
         return 0
     if words[:1] == ["help"]:
         words = [*words[1:], "-h"]
+    whole = list(words)
     name = _take_word(words, {command.split()[0] for command in COMMANDS}) or ""
     if name and name not in COMMANDS:
         name += " " + (_take_word(words, {c.split()[1] for c in COMMANDS if c.startswith(f"{name} ")}) or "")
@@ -76,6 +78,7 @@ def _dispatch(words: list[str]) -> int:
     module = import_module(f"darknet.cli.{name.replace(' ', '_')}")
     parser = Parser(name, module.__doc__)
     module.add_arguments(parser)
+    parser.set_defaults(command_line=whole)
     return module.run(parser.read(words)) or 0
 
 

@@ -24,12 +24,12 @@ def run(args: Args) -> None:
     import numpy as np
 
     from darknet.data.box_set import with_labels
-    from darknet.formats.data_file import DataFile
+    from darknet.formats.data_yaml import open_data
     from darknet.formats.files import write_text
     from darknet.formats.picture_list import read_picture_list
     from darknet.tools.anchors import fit_anchors
 
-    data = DataFile(files["data"])
+    data = open_data(files["data"])
     source, classes = data.file("train"), data.count("classes", 1) if "classes" in data else None
     samples = with_labels(read_picture_list(source, tuple(data.folders)), classes, source)
     boxes = np.concatenate([sample.boxes for sample in samples]).astype(float)

@@ -1,4 +1,4 @@
-"""Mean average precision on the .data file's `valid` list, as Darknet computes it.
+"""Mean average precision on the .data file's `valid` list, as Darknet and as COCO compute it.
 
 darknet_cli detector map obj.data yolo-obj.cfg backup/yolo-obj_best.weights -iou_thresh 0.75
 """
@@ -13,6 +13,7 @@ def add_metric_flags(parser: Parser) -> None:
         "thresh", "the score threshold for TP, FP, precision and recall; AP does not depend on it", FRACTION, 0.25
     )
     parser.flag("points", "recall points: 11 for VOC2007, 101 as in COCO, 0 for the area under the curve", WHOLE, 0)
+    parser.flag("single_cls", "merge all classes into one")
 
 
 def add_evaluation_arguments(parser: Parser) -> None:
@@ -29,13 +30,12 @@ def add_arguments(parser: Parser) -> None:
 def run(args: Args) -> None:
     files = sort_files(args.files, "data cfg", "weights")
     from darknet.cli.opening import open_detector
-    from darknet.data.box_set import read_box_set, read_difficult
-    from darknet.formats.data_file import DataFile
-    from darknet.metrics.evaluation import mean_average_precision
+    from darknet.data.box_set import MERGED_NAME, read_validation_set
+    from darknet.formats.data_yaml import open_data
+    from darknet.metrics.detection import evaluate
 
-    data = DataFile(files["data"])
+    data = open_data(files["data"])
     detector = open_detector(args, files, data)
-    samples = read_box_set(data, data.validation_key(), len(detector.names))
-    difficult = read_difficult(data, len(detector.names))
-    report = mean_average_precision(detector, samples, difficult, args.thresh, args.iou_thresh, args.points)
-    print("", *report.lines(detector.names), sep="\n")
+    truth = read_validation_set(data, detector.names, args.single_cls)
+    scores = evaluate(detector, truth, args.thresh, args.iou_thresh, args.points)
+    print("", *scores.lines([MERGED_NAME] if args.single_cls else detector.names), sep="\n")

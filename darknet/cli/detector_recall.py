@@ -16,10 +16,10 @@ def run(args: Args) -> None:
     files = sort_files(args.files, "data cfg", "weights")
     from darknet.cli.opening import open_detector
     from darknet.data.box_set import read_box_set
-    from darknet.formats.data_file import DataFile
+    from darknet.formats.data_yaml import open_data
     from darknet.metrics.evaluation import running_recall
 
-    data = DataFile(files["data"])
+    data = open_data(files["data"])
     detector, line = open_detector(args, files, data), ""
     for index, found, total, proposals, overlap in running_recall(
         detector, read_box_set(data, data.validation_key(), None)

@@ -37,11 +37,11 @@ def run(args: Args) -> int:
     from darknet.cli import detection_output as output
     from darknet.cli.opening import open_detector
     from darknet.cli.picture_stream import PictureStream
-    from darknet.formats.data_file import DataFile
+    from darknet.formats.data_yaml import open_data
     from darknet.infer.drawing import draw_detections
 
     stream = PictureStream(files.rest)
-    detector = open_detector(args, files, DataFile(files["data"]) if files.get("data") else None)
+    detector = open_detector(args, files, open_data(files["data"]) if files.get("data") else None)
     hidden = [index for index, name in enumerate(detector.names) if name.startswith(_HIDDEN)]
     folder = args.save_dir or (None if stream.single else Path("predictions"))
     gallery = output.Gallery(folder, not args.save_dir and (stream.single or not stream.listed), stream.listed)

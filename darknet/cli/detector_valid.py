@@ -20,13 +20,14 @@ def run(args: Args) -> None:
     files = sort_files(args.files, "data cfg", "weights")
     from darknet.cli.opening import open_detector
     from darknet.data.box_set import listed_pictures
-    from darknet.formats.data_file import DataFile
+    from darknet.formats.coco import CocoFile
+    from darknet.formats.data_yaml import open_data
     from darknet.formats.files import require_writable
     from darknet.formats.tree import read_class_map
     from darknet.metrics.submission import detect_all, write_coco, write_voc
 
-    data = DataFile(files["data"])
-    if (kind := data.text("eval", "voc").lower()) not in ("voc", "coco"):
+    data = open_data(files["data"])
+    if (kind := data.text("eval", "coco" if "annotations" in data else "voc").lower()) not in ("voc", "coco"):
         raise data.error("eval", f"eval = {kind} is not supported; use voc or coco")
     detector, folder = open_detector(args, files, data), data.folder("results", "results")
     require_writable(folder, "results folder")
@@ -35,7 +36,9 @@ def run(args: Args) -> None:
     pictures = listed_pictures(data, data.validation_key())
     results = detect_all(detector, pictures, class_map)
     if kind == "coco":
-        write_coco(folder / f"{(args.out or 'coco_results').removesuffix('.json')}.json", pictures, results, len(names))
+        truth = CocoFile(data.file("annotations"), names) if "annotations" in data else None
+        path = folder / f"{(args.out or 'coco_results').removesuffix('.json')}.json"
+        write_coco(path, pictures, results, len(names), truth)
     else:
         write_voc(folder, args.out or "comp4_det_test_", pictures, results, names)
     print(f"The results are in {folder}", file=sys.stderr)

@@ -10,7 +10,8 @@ from darknet.formats.files import find
 from darknet.formats.picture_list import LIST_SUFFIXES, PICTURE_SUFFIXES
 from darknet.formats.stock import stock_name
 
-_BY_SUFFIX = {".data": "data", ".dataset": "data", ".cfg": "cfg", ".weights": "weights", ".backup": "weights"}
+_BY_SUFFIX = dict.fromkeys([".data", ".dataset", ".yaml", ".yml"], "data")
+_BY_SUFFIX |= {".cfg": "cfg", ".weights": "weights", ".backup": "weights"}
 _WHAT = {"data": "a .data file", "cfg": "a .cfg file or a stock network's name", "weights": "a .weights file"}
 
 

@@ -17,9 +17,10 @@ def add_arguments(parser: Parser) -> None:
 def run(args: Args) -> None:
     files = sort_files(args.files, "", "cfg weights")
     from darknet.backends.cpu.native import built_variants
-    from darknet.cli.opening import device_of, dialect_line
+    from darknet.cli.opening import device_of
     from darknet.cli.tables import print_table
     from darknet.engine import Engine
+    from darknet.infer.loading import dialect_line
     from darknet.parse_network_cfg import parse_network_cfg
     from darknet.tools.summary import summarise
 

@@ -1,7 +1,6 @@
 """Turns the shared flags and files into networks, and says on stderr what was chosen."""
 
 import sys
-from pathlib import Path
 
 import torch
 
@@ -10,7 +9,7 @@ from darknet.cli.files import Files
 from darknet.errors import warn
 from darknet.formats.data_file import DataFile
 from darknet.infer.detector import Detector
-from darknet.infer.loading import choose_device, ready_network
+from darknet.infer.loading import choose_device, dialect_line, ready_network
 from darknet.network import Network
 
 
@@ -24,12 +23,6 @@ def device_of(args: Args) -> torch.device:
     return choose_device("cpu" if args.nogpu or (args.i or 0) < 0 else args.device)
 
 
-def dialect_line(net: Network) -> str:
-    return (
-        f"Dialect: {net.dialect} ({net._dialect_reason or 'the default, as the cfg fits both; -dialect overrides it'})"
-    )
-
-
 def open_network(args: Args, files: Files) -> Network:
     net = ready_network(files["cfg"], files.get("weights"), args.dialect, device_of(args))
     loaded = f"Loading weights from {files.get('weights') or 'the cache'}...Done!"
@@ -37,15 +30,12 @@ def open_network(args: Args, files: Files) -> Network:
     return net
 
 
-def names_file(data: DataFile | None) -> Path | None:
-    return data.file("names") if data and "names" in data else None
-
-
 def open_detector(args: Args, files: Files, data: DataFile | None) -> Detector:
-    names = getattr(args, "names", None) or names_file(data)
+    names = getattr(args, "names", None) or (data.names() if data else None)
+    names = () if getattr(args, "single_cls", False) else names
     detector = Detector(
         open_network(args, files), names=names, letter_box=args.letter_box or None, half=args.half or False
     )
-    if data:
+    if data and not getattr(args, "single_cls", False):
         data.check_classes(len(detector.names), detector.net.path)
     return detector

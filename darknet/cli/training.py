@@ -1,75 +1,62 @@
-"""The steps that the three `train` commands share."""
+"""What the three `train` commands share: from their flags to a Trainer, in one process or in several."""
 
 import os
-import secrets
 import sys
 from pathlib import Path
-
-import torch
+from typing import Any
 
 from darknet.cli.arguments import Args
-from darknet.cli.files import Files
-from darknet.cli.opening import device_of, dialect_line
+from darknet.cli.files import sort_files
+from darknet.cli.training_flags import KEY_FLAGS, SWITCHES
 from darknet.errors import DarknetError
-from darknet.formats.cfg import read_cfg
-from darknet.formats.data_file import DataFile
-from darknet.network import Network
-from darknet.parse_network_cfg import parse_network_cfg
-from darknet.train.keeper import Keeper
-from darknet.train.loop import Trainer
-from darknet.train.setup import Overrides, keep_freed_memory, new_run_folder, start_from
-from darknet.train.task import Task
+
+_PASSED_ON = "fit clear epochs size batch time_steps seed hyp project name workers dialect"
 
 
-class Run:
-    """`net` is at first the cfg's own network, to read the data against; `prepare` applies the flags to it."""
+def settings_of(args: Args, needed: str) -> dict[str, Any]:
+    """With -resume, the files may be left out, and a run's folder or checkpoint may stand among them."""
+    settings = {name: getattr(args, name) for name in _PASSED_ON.split()}
+    words = list(args.files)
+    if args.resume:
+        runs = [w for w in words if w.endswith(("checkpoint.pt", "settings.json")) or Path(w, "settings.json").exists()]
+        if not runs and len(words) == 1 and "data" in needed:
+            runs = words
+        settings["resume"], words = runs[0] if runs else True, [word for word in words if word not in runs[:1]]
+    if words or not args.resume:
+        settings |= sort_files(words, needed, "weights").roles
+    keys = {key: getattr(args, flag) for flag, (key, _) in KEY_FLAGS.items() if getattr(args, flag) is not None}
+    keys |= {key: value for flag, (key, value, _) in SWITCHES.items() if getattr(args, flag) and key not in keys}
+    return settings | {"keys": keys | ({"amp": args.amp} if args.amp else {}) | dict(args.set or ())}
 
-    def __init__(self, args: Args, files: Files) -> None:
-        if args.gpus and "," in args.gpus:
-            raise DarknetError(f"-gpus {args.gpus}: training on several GPUs is not supported; name one")
-        if args.gpus and not args.gpus.isdecimal():
-            raise DarknetError(f"-gpus {args.gpus} is not a GPU's number")
-        args.i = int(args.gpus) if args.gpus else args.i
-        self._args, self._files, self._device = args, files, device_of(args)
-        self.seed = secrets.randbits(31) if args.seed is None else args.seed
-        torch.manual_seed(self.seed)
-        self._sections = read_cfg(files["cfg"])
-        self.net = parse_network_cfg(self._sections, args.dialect)
-        print(dialect_line(self.net), file=sys.stderr)
 
-    def prepare(self, epoch_size: int) -> Network:
-        args, front = self._args, self._sections.front
-        changes = Overrides(args.size, args.batch, args.time_steps, args.epochs).for_cfg(self.net.options, epoch_size)
-        if changes and front:
-            front.options.update(changes)
-            self.net = parse_network_cfg(self._sections, args.dialect)
-            print(f"[net] as trained: {', '.join(f'{key}={value}' for key, value in changes.items())}", file=sys.stderr)
-        self._restarts = start_from(self.net, self._files.get("weights"), args.clear)
-        return self.net.to(self._device)
+def _device(args: Args) -> str | None:
+    from darknet.cli.opening import device_of
 
-    def train(self, task: Task, data: DataFile | None) -> None:
-        args, backup = self._args, Path("backup")
-        if args.project:
-            backup = new_run_folder(args.project, self._sections)
-        if data:
-            backup = data.folder("backup", "") if "backup" in data else backup
-            task.numbered_every = data.count("saveweights", task.numbered_every)
-            task.last_every = data.count("savelast", task.last_every)
-        if self._restarts:
-            self._announce_restart(backup)
-        cores = os.cpu_count() or 1
-        workers = min(8, cores - 1 if self._device.type == "cuda" else max(cores // 4, 1))
-        trainer = Trainer(self.net, task, backup, workers if args.workers is None else args.workers)
-        print(
-            f"Training on {self._device} up to step {self.net.options.max_batches}, seed {self.seed}", file=sys.stderr
-        )
-        keep_freed_memory()
-        trainer.run()
+    if args.gpus and not all(number.strip().isdecimal() for number in args.gpus.split(",")):
+        raise DarknetError(f"-gpus {args.gpus} is not a list of GPUs' numbers")
+    named = args.device or (args.gpus if args.gpus and "," in args.gpus else None)
+    args.device, args.i = None, int(args.gpus) if args.gpus and not named else args.i
+    device = device_of(args)
+    return "cpu" if args.nogpu else named or (None if args.i is None else str(device))
 
-    def _announce_restart(self, backup: Path) -> None:
-        """A resume command that is run once too often must not train over its own results."""
-        weights, done = self._files["weights"], f"have reached max_batches={self.net.options.max_batches}"
-        if Keeper(self.net, backup).owns(weights):
-            fix = "raise max_batches to go on, or pass -clear to start at step 0 and replace the run's files"
-            raise DarknetError(f"this run is finished: its weights {done}; {fix}", weights)
-        print(f"These weights {done}, so training is starting at step 0.", file=sys.stderr)
+
+def train(args: Args, task: str, settings: dict[str, Any]) -> int:
+    from darknet.cli.launcher import follow_launcher, launch
+    from darknet.train.devices import SeveralDevicesError
+    from darknet.train.memory import keep_freed_memory
+    from darknet.train.parallel import SharedError
+    from darknet.train.trainer import Trainer
+
+    follow_launcher()
+    keep_freed_memory()
+    # Darknet's default folder gets the weights too, unless the run's own folder is asked for by name.
+    backup = None if args.project or args.name or isinstance(settings.get("resume"), str) else "backup"
+    try:
+        Trainer(task=task, device=_device(args), backup=backup, **settings).run()
+    except SeveralDevicesError as error:
+        return launch([sys.executable, "-m", "darknet", *args.command_line], error.count)
+    except SharedError:
+        if int(os.environ.get("RANK", 0)):
+            return 1  # the first process reports it
+        raise
+    return 0

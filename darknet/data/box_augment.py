@@ -28,10 +28,15 @@ class Margins(NamedTuple):
     bottom: int
 
 
-def _edges(boxes: Boxes, size: Size) -> Boxes:
+def as_edges(boxes: Boxes, size: Size) -> Boxes:
     """Boxes as left, top, right, bottom in pixels, and class."""
     centres, halves = boxes[:, :2] * size, boxes[:, 2:4] * size / 2
     return np.concatenate([centres - halves, centres + halves, boxes[:, 4:]], 1, dtype=np.float32)
+
+
+def as_fractions(edges: Boxes, size: Size) -> Boxes:
+    low, high = edges[:, :2] / size, edges[:, 2:4] / size
+    return np.concatenate([(low + high) / 2, high - low, edges[:, 4:]], 1, dtype=np.float32)
 
 
 def _clipped(edges: NDArray[np.floating], left: int, top: int, right: int, bottom: int) -> Boxes:
@@ -72,9 +77,7 @@ class BoxAugmenter:
             if mixed and self.net.mixup:
                 other, its_edges, _ = self._one(draw, size, rng)
                 pixels, edges = cv2.addWeighted(pixels, 0.5, other, 0.5, 0), np.concatenate([edges, its_edges])
-        edges = rng.permutation(edges)[: self.most_boxes]
-        low, high = edges[:, :2] / size, edges[:, 2:4] / size
-        return pixels, np.concatenate([(low + high) / 2, high - low, edges[:, 4:]], 1, dtype=np.float32)
+        return pixels, as_fractions(rng.permutation(edges)[: self.most_boxes], size)
 
     def _margins(self, source: Size, size: Size, rng: np.random.Generator) -> Margins:
         sides, aspect = np.array(source, float), size[0] / size[1]
@@ -111,7 +114,7 @@ class BoxAugmenter:
         matrix = np.array([[sx, 0, (0.5 - m.left) * sx - 0.5], [0, sy, (0.5 - m.top) * sy - 0.5]])
         fill = _GREY if self.dialect.jitter_places_picture else cv2.mean(source[::8, ::8])
         pixels = cv2.warpAffine(source, matrix, size, flags=cv2.INTER_LINEAR, borderValue=fill)
-        moved = (_edges(boxes, (width, height)) - [m.left, m.top, m.left, m.top, 0]) * [sx, sy, sx, sy, 1]
+        moved = (as_edges(boxes, (width, height)) - [m.left, m.top, m.left, m.top, 0]) * [sx, sy, sx, sy, 1]
         edges = _clipped(moved, 0, 0, *size)
         pixels = self._degrade(distort(pixels, self.net, rng, self.dialect.jitter_places_picture), edges, rng)
         return (

@@ -1,18 +1,20 @@
 """A detector's data set: pictures with their boxes, checked before any work starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.data.pictures import looks_readable
+from darknet.data.pictures import looks_readable, read_picture
 from darknet.errors import DarknetError, locate, warn_once_for
+from darknet.formats.coco import Annotated, CocoFile
 from darknet.formats.data_file import DataFile
 from darknet.formats.labels import LabelReader, find_labels, label_files, label_paths
 from darknet.formats.picture_list import Listed, read_picture_list, require_present
 
 Boxes = NDArray[np.float32]  # (n, 5): cx, cy, w, h, class
+MERGED_NAME = "item"  # of all classes as one
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Labelled:
 
 def listed_pictures(data: DataFile, key: str) -> list[Listed]:
     """The pictures of one of the .data file's lists. A missing one is an error; an unreadable one is left out."""
-    pictures = read_picture_list(data.file(key), tuple(data.folders))
+    pictures = [one for source in data.sources(key) for one in read_picture_list(source, tuple(data.folders))]
     require_present(pictures)
     bad = {picture for picture in pictures if not looks_readable(picture.path)}
     cases = [locate(picture.name, picture.source, picture.line) for picture in pictures if picture in bad]
@@ -53,10 +55,10 @@ def with_labels(pictures: list[Listed], classes: int | None, source: Path) -> li
 
 
 def read_box_set(data: DataFile, key: str, classes: int | None) -> list[Labelled]:
-    return with_labels(listed_pictures(data, key), classes, data.file(key))
+    return with_labels(listed_pictures(data, key), classes, data.sources(key)[0])
 
 
-def read_difficult(data: DataFile, classes: int) -> dict[int | None, Boxes]:
+def _read_difficult(data: DataFile, classes: int | None) -> dict[int | None, Boxes]:
     """The boxes to ignore, by the line of their picture in the `valid` list."""
     if "difficult" not in data:
         return {}
@@ -65,3 +67,43 @@ def read_difficult(data: DataFile, classes: int) -> dict[int | None, Boxes]:
     boxes = {line: reader.read(file) for line, file in files.items() if file}
     reader.report()
     return boxes
+
+
+def merged(boxes: Boxes) -> Boxes:
+    """All as class 0."""
+    return boxes * np.array([1, 1, 1, 1, 0], np.float32)
+
+
+@dataclass(frozen=True)
+class ValidationSet:
+    samples: list[Labelled]
+    difficult: dict[int, Boxes] = field(default_factory=dict)  # boxes to ignore, by the sample's index
+    annotated: list[Annotated] | None = None  # each sample's entry in a COCO JSON
+    coco_path: Path | None = None
+    merged: bool = False  # all classes count as one
+
+
+def _boxes_of(image: Annotated, picture: Listed, crowd: bool) -> Boxes:
+    size = image.size or read_picture(picture.path).shape[1::-1]
+    rows = np.array([(*a.box, a.label) for a in image.annotations if a.crowd == crowd]).reshape(-1, 5)
+    return np.column_stack([(rows[:, :2] + rows[:, 2:4] / 2) / size, rows[:, 2:4] / size, rows[:, 4]]).astype("f4")
+
+
+def read_validation_set(data: DataFile, names: list[str], single_class: bool = False) -> ValidationSet:
+    """A COCO JSON is the truth for COCO's figures, and for Darknet's too where there are no label files."""
+    key, classes = data.validation_key(), None if single_class else len(names)
+    pictures, annotated, path = listed_pictures(data, key), None, None
+    if "annotations" in data and key == "valid":
+        coco = CocoFile(path := data.file("annotations"), None if single_class else names)
+        annotated = [coco.of(picture) for picture in pictures]
+    if annotated and not any(label_files(picture.path) for picture in pictures):
+        pairs = list(zip(annotated, pictures, strict=True))
+        samples = [Labelled(picture, _boxes_of(image, picture, crowd=False)) for image, picture in pairs]
+        difficult = {index: _boxes_of(*pair, crowd=True) for index, pair in enumerate(pairs)}
+    else:
+        samples, by_line = with_labels(pictures, classes, data.sources(key)[0]), _read_difficult(data, classes)
+        difficult = {index: by_line[picture.line] for index, picture in enumerate(pictures) if picture.line in by_line}
+    if single_class:
+        samples = [Labelled(sample.picture, merged(sample.boxes)) for sample in samples]
+        difficult = {index: merged(boxes) for index, boxes in difficult.items()}
+    return ValidationSet(samples, difficult, annotated, path, single_class)

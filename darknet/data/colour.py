@@ -1,7 +1,10 @@
 """Random changes of colour."""
 
+from typing import Any
+
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from darknet.data.pictures import Pixels
 from darknet.formats.net_options import NetOptions
@@ -22,7 +25,16 @@ def distort(pixels: Pixels, net: NetOptions, rng: np.random.Generator, hue_wraps
     if net.channels == 1:
         return cv2.LUT(pixels, exposure.round().clip(0, 255).astype(np.uint8))
     hue = (_LEVELS + 179 * net.hue * rng.uniform(-1, 1)).round()
-    table = np.stack([(hue if hue_wraps else hue.clip(0)) % 180, saturation, exposure], 1).round().clip(0, 255)
+    return _mapped(pixels, hue if hue_wraps else hue.clip(0), saturation, exposure)
+
+
+def scale_hsv(pixels: Pixels, gains: NDArray[np.float64]) -> Pixels:
+    return pixels if (gains == 1).all() else _mapped(pixels, *(_LEVELS * gains[:, None]).round())
+
+
+def _mapped(pixels: Pixels, hue: NDArray[Any], saturation: NDArray[Any], value: NDArray[Any]) -> Pixels:
+    """Through a table of 256 levels for each of OpenCV's HSV channels."""
+    table = np.stack([hue % 180, saturation, value], 1).round().clip(0, 255)
     hsv = cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_BGR2HSV), table.astype(np.uint8)[None])
     return cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR)
 

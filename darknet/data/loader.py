@@ -1,38 +1,22 @@
 """Makes batches in worker processes. A batch depends on the seed and its number alone, not on who makes it."""
 
+import os
 import signal
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+import threading
+import time
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import cv2
-import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset
 
-from darknet.data.pictures import Pixels, read_listed
-from darknet.errors import DarknetError, warn
-from darknet.formats.picture_list import Listed
+from darknet.errors import DarknetError
 
 Batch = tuple[NDArray[Any], NDArray[Any]]
-_TRIES = 100
-
-
-class _Sample(Protocol):
-    @property
-    def picture(self) -> Listed: ...
-
-
-S = TypeVar("S", bound=_Sample)
-
-
-def draw_sample(samples: Sequence[S], rng: np.random.Generator) -> tuple[Pixels, S]:
-    """A random picture, with replacement as in Darknet. One that fails to decode does not end a long run."""
-    for _ in range(_TRIES):
-        sample = samples[int(rng.integers(len(samples)))]
-        if not isinstance(pixels := read_listed(sample.picture), DarknetError):
-            return pixels, sample
-        warn(f"skipped: {pixels}")
-    raise DarknetError(f"{_TRIES} pictures in a row could not be read; the last was {pixels}")
 
 
 class _Batches(Dataset[Batch | DarknetError]):
@@ -51,20 +35,37 @@ def _as_is(batch: Any) -> Any:
     return batch
 
 
-def _start_worker(_: int) -> None:
+def _start_worker(parent: int, _: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # sent to the whole group; the main process decides how a run ends
         signal.signal(number, signal.SIG_IGN)
     cv2.setNumThreads(0)
+    end_with_parent(parent)  # after a SIGKILL, it would wait for ever to hand over its batch
 
 
-def load_batches(make: Callable[[int], Batch], iterations: range, workers: int) -> Iterator[Batch]:
+def end_with_parent(parent: int) -> None:
+    """From now on, this process ends when that one does."""
+
+    def watch() -> None:
+        import psutil
+
+        with suppress(psutil.Error):
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def load_batches(make: Callable[[int], Batch], iterations: range, workers: int) -> Generator[Batch, None, None]:
     loader = DataLoader(
         _Batches(make),
         batch_size=None,
         sampler=iterations,
         num_workers=workers,
         collate_fn=_as_is,
-        worker_init_fn=_start_worker,
+        generator=torch.Generator(),  # or the loader would draw from the global one
+        worker_init_fn=partial(_start_worker, os.getpid()),
     )
     for batch in loader:
         if isinstance(batch, DarknetError):

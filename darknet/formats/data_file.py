@@ -1,21 +1,28 @@
 """The .data file, and the list of class names."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from darknet.errors import DarknetError, PathLike, suggestion, warn
-from darknet.formats.files import find, read_lines, unquote
+from darknet.formats.files import find, read_lines, unquote, write_text
 
-_KEYS = "classes train valid test names labels backup results eval difficult map top saveweights savelast"
+_KEYS = "classes train valid test names labels backup results eval difficult annotations map top saveweights savelast"
 
 
 class DataFile:
     """`key = value` lines. Paths are tried in the working folder, then from the file's own folder and its parent."""
 
+    _assignment = "{} ="
+
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
         self.folders = [self.path.parent, self.path.absolute().parent.parent]
         self._entries: dict[str, tuple[str, int]] = {}
+        self._read()
+
+    def _read(self) -> None:
+        path = self.path
         for number, line in enumerate(read_lines(path, ".data file"), 1):
             text = re.sub(r"(^|\s)[#;].*", "", line).strip()
             key, equals, value = text.partition("=")
@@ -55,15 +62,41 @@ class DataFile:
     def file(self, key: str) -> Path:
         """A file or folder that must exist."""
         if key not in self:
-            raise self.error(key, f"has no `{key} =` line; add one")
-        path = find(self.text(key), self.folders)
-        if not path.exists():
-            raise self.error(key, f"{key} = {self.text(key)} not found in the working folder or beside this file")
+            raise self.error(key, f"has no {self._line_for(key)}; add one")
+        return self._found(key, self.text(key))
+
+    def _found(self, key: str, text: str) -> Path:
+        if not (path := find(text, self.folders)).exists():
+            raise self.error(key, f"{key} = {text} not found in the working folder or beside this file")
         return path
+
+    def _spelled(self, key: str) -> str:
+        return key
+
+    def _line_for(self, key: str) -> str:
+        return f"`{self._assignment.format(self._spelled(key))}` line"
+
+    def sources(self, key: str) -> list[Path]:
+        """The lists and folders of a set of pictures."""
+        return [self.file(key)]
+
+    def names(self) -> Path | list[str] | None:
+        return self.file("names") if "names" in self else None
+
+    def class_count(self) -> int | None:
+        """As `classes` and the names give it, which must agree."""
+        names = self.names()
+        named = len(read_names(names) if isinstance(names, Path) else names or ())
+        if named and "classes" in self and self.count("classes", 1) != named:
+            raise self.error("classes", f"{self.text('classes')} classes, but {named} names; make them agree")
+        return named or self.count("classes", 1) if named or "classes" in self else None
 
     def validation_key(self) -> str:
         if "valid" not in self and "train" in self:
-            warn("has no `valid =` line, so the training pictures are used, which flatters the result", self.path)
+            warn(
+                f"has no {self._line_for('valid')}, so the training pictures are used, which flatters the result",
+                self.path,
+            )
             return "train"
         return "valid"
 
@@ -82,6 +115,10 @@ def read_names(path: PathLike) -> list[str]:
     if "" in lines[:last]:
         warn("blank lines between names are skipped, and take no class number", path, lines.index("") + 1)
     return names
+
+
+def write_names(path: PathLike, names: Sequence[str]) -> None:
+    write_text(path, "".join(f"{' '.join(name.split()) or index}\n" for index, name in enumerate(names)))
 
 
 def fit_names(names: list[str], classes: int, path: PathLike | None = None) -> list[str]:

@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -45,10 +46,10 @@ def unquote(text: str) -> str:
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'" else text
 
 
-def find(name: str, folders: Iterable[Path] = ()) -> Path:
-    """A path as a user's file spells it: in the working folder, else in one of `folders`. It may not exist."""
+def find(name: str, folders: Iterable[Path] = (), here: bool = True) -> Path:
+    """A path as a user's file spells it: in the working folder (if `here`), else in one of `folders`. Else as it is."""
     spellings = [Path(os.path.expanduser(text)) for text in dict.fromkeys([name, name.replace("\\", "/")])]  # noqa: PTH111
-    for folder in (Path(), *folders):
+    for folder in [Path()] * here + list(folders):
         for spelling in spellings:
             with suppress(OSError):  # a name that is too long
                 if (folder / spelling).exists():
@@ -56,11 +57,21 @@ def find(name: str, folders: Iterable[Path] = ()) -> Path:
     return spellings[-1]
 
 
+def _scratch_mark(target: Path) -> str:
+    return f".{zlib.crc32(os.fsencode(target.name)):08x}-"
+
+
+def remove_leftovers(path: Path) -> None:
+    """Delete what a killed process left of its attempts to write this file."""
+    for scratch in path.parent.glob(f"{_scratch_mark(path)}*.part"):
+        scratch.unlink(missing_ok=True)
+
+
 @contextmanager
 def writing(path: PathLike) -> Iterator[BinaryIO]:
     """A file that replaces `path` once it is complete. After any failure the old file is whole and nothing is left."""
     target = Path(os.path.realpath(path))
-    scratch = target.parent / f".{uuid.uuid4().hex}.part"
+    scratch = target.parent / f"{_scratch_mark(target)}{uuid.uuid4().hex}.part"
     try:
         if target.exists() and not target.is_file():  # /dev/stdout or a pipe must not be replaced
             with Path(path).open("wb") as file:

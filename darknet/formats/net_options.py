@@ -95,6 +95,8 @@ class NetOptions:
     freeze: int = own(0, "The first so many layers keep their weights and statistics.", least=0)
     sync_bn: bool = own(False, "Batch norm takes its statistics over all processes.")
     shuffle: bool = own(False, "Take each picture once per epoch, rather than at random.")
+    cache: bool = own(False, "Keep decoded pictures in memory, in up to a quarter of what is free.")
+    keep_zeros: bool = own(False, "Kernel weights that are exactly 0 stay so, as after pruning.")
     val_every: int = own(0, "Updates between validations; 0 for Darknet's rule.", least=0)
     best_by: str = own(
         "map",

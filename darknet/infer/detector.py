@@ -61,6 +61,11 @@ def detector_classes(net: Network) -> int:
     return max(head.opt.classes for head in net._heads)
 
 
+def fit_of(net: Network) -> Fit:
+    by_dialect = net._dialect.letterboxes and not isinstance(net._heads[-1], Detection)
+    return "letterbox" if net.options.letter_box or by_dialect else "stretch"
+
+
 class Detector:
     """A detection network with Darknet's preprocessing and NMS.
 
@@ -83,11 +88,7 @@ class Detector:
         self._heads = net._heads
         self.names = class_names(names, detector_classes(net), net.path)
         require_pictures(net.input_shape, net.path)
-        if letter_box is None:
-            letter_box = net.options.letter_box or (
-                net._dialect.letterboxes and not isinstance(self._heads[-1], Detection)
-            )
-        self._fit: Fit = "letterbox" if letter_box else "stretch"
+        self._fit: Fit = fit_of(net) if letter_box is None else "letterbox" if letter_box else "stretch"
         self._input_size = net.input_shape.w, net.input_shape.h
         self.engine = Engine(net, half=half)
         self._kernels = active_kernels()
@@ -120,6 +121,9 @@ class Detector:
     def _run(self, pixels: Pixels) -> list[Tensor]:
         engine = self.engine
         return engine.heads(network_input(pixels, self.net.input_shape, self._fit, engine.device, engine._kernels))
+
+    def _candidates(self, pixels: Pixels, thresh: float) -> Detections:
+        return self._scored(self._run(pixels), pixels.shape[1::-1], thresh)
 
     def _scored(self, inputs: list[Tensor], size: Size, thresh: float, hier_thresh: float = 0.5) -> Detections:
         """Every box and class above the threshold, before NMS."""

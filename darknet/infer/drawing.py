@@ -1,14 +1,19 @@
 """Boxes and their names on a picture."""
 
 import colorsys
+import math
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
+from darknet.data.box_set import Boxes
 from darknet.data.pictures import Pixels
 from darknet.infer.detector import Detections
+from darknet.shape import Size
 
+SHEET_PICTURES = 16
+_CELL = 400  # the largest side of a picture on a sheet
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
@@ -25,16 +30,35 @@ def by_box(found: Detections) -> list[list[int]]:
     return list(groups.values())
 
 
-def draw_detections(pixels: Pixels, found: Detections, names: Sequence[str]) -> Pixels:
+def draw_detections(pixels: Pixels, found: Detections, names: Sequence[str], scores: bool = True) -> Pixels:
     canvas, (height, width) = pixels.copy(), pixels.shape[:2]
     line, scale = max(round(max(height, width) / 400), 1), max(max(height, width) / 1500, 0.35)
     corners = found.xyxy.clip(0, np.array([width - 1, height - 1] * 2)).round().astype(int).tolist()
     for entries in reversed(by_box(found)):
         (left, top, right, bottom), colour = corners[entries[0]], _colour(int(found.class_id[entries[0]]))
-        text = ", ".join(f"{names[found.class_id[i]]} {found.confidence[i]:.0%}" for i in entries)
+        text = ", ".join(names[found.class_id[i]] + f" {found.confidence[i]:.0%}" * scores for i in entries)
         (across, down), below = cv2.getTextSize(text, _FONT, scale, max(line // 2, 1))
         x, y = max(min(left, width - across - 2), 0), max(top, down + below + 1)
         cv2.rectangle(canvas, (left, top), (right, bottom), colour, line)
         cv2.rectangle(canvas, (x, y - down - below - 1), (x + across + 2, y), colour, cv2.FILLED)
         cv2.putText(canvas, text, (x + 1, y - below), _FONT, scale, (0, 0, 0), max(line // 2, 1), cv2.LINE_AA)
     return canvas
+
+
+def truth_as_detections(boxes: Boxes, size: Size) -> Detections:
+    return Detections(boxes[:, :4], np.ones_like(boxes[:, 0]), boxes[:, 4].astype(int), np.arange(len(boxes)), size)
+
+
+def draw_sheet(pictures: Sequence[Pixels], captions: Sequence[str] = ()) -> Pixels:
+    """Pictures side by side, in a square."""
+    columns, cell = math.ceil(len(pictures) ** 0.5), min(max(128, *(max(one.shape) for one in pictures)), _CELL)
+    sheet = np.full((math.ceil(len(pictures) / columns) * (cell + 2), columns * (cell + 2), 3), 255, np.uint8)
+    for index, pixels in enumerate(pictures):
+        h, w = (max(side * cell // max(pixels.shape[:2]), 1) for side in pixels.shape[:2])
+        top, left = (place * (cell + 2) for place in divmod(index, columns))
+        sheet[top : top + h, left : left + w] = cv2.resize(pixels, (w, h), interpolation=cv2.INTER_AREA)
+        for colour, thickness in ((0, 3), (255, 1)) if captions else ():
+            cv2.putText(
+                sheet, captions[index], (left + 3, top + 14), _FONT, 0.45, (colour,) * 3, thickness, cv2.LINE_AA
+            )
+    return sheet

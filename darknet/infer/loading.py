@@ -34,6 +34,12 @@ def choose_device(wanted: Device) -> torch.device:
     return torch.device("cuda", int(number))
 
 
+def dialect_line(net: Network) -> str:
+    return (
+        f"Dialect: {net.dialect} ({net._dialect_reason or 'the default, as the cfg fits both; -dialect overrides it'})"
+    )
+
+
 def official_weights(cfg: PathLike) -> Path:
     """The pretrained file of a stock network, downloaded on first use."""
     if (entry := catalogue().get(stock_name(Path(cfg)) or "")) is None:

@@ -26,16 +26,21 @@ def _best_match(found: Detections, truths: Boxes) -> tuple[NDArray[np.float32], 
     return same_class.max(1), same_class.argmax(1)
 
 
+def _envelope(hits: NDArray[np.bool_]) -> Floats:
+    return np.maximum.accumulate((hits.cumsum() / np.arange(1, len(hits) + 1))[::-1])[::-1]
+
+
+def precisions(hits: NDArray[np.bool_], truths: int, points: int) -> Floats:
+    """The highest precision at each of `points` even recalls or more, from detections by falling score."""
+    reached = np.searchsorted(hits.cumsum() * (points - 1), np.arange(points) * truths)  # integers keep ties exact
+    return np.append(_envelope(hits), 0)[reached]
+
+
 def average_precision(hits: NDArray[np.bool_], truths: int, points: int) -> float:
-    """From detections by falling score. 0 points means the area under the curve."""
+    """0 points means the area under the curve."""
     if not truths or not len(hits):
         return 0.0
-    found = hits.cumsum()
-    envelope = np.maximum.accumulate((found / np.arange(1, len(hits) + 1))[::-1])[::-1]
-    if not points:
-        return float(envelope[hits].sum() / truths)
-    reached = np.searchsorted(found * (points - 1), np.arange(points) * truths)  # in integers, so that ties are exact
-    return float(np.append(envelope, 0)[reached].mean())
+    return float(precisions(hits, truths, points).mean() if points else _envelope(hits)[hits].sum() / truths)
 
 
 @dataclass(frozen=True)
@@ -51,15 +56,24 @@ class Report:
     thresh: float
     iou_thresh: float
     points: int
+    curves: Floats  # (classes, 101): precision by recall
 
     @property
     def mean_ap(self) -> float:
         return float(self.ap.mean())
 
+    @property
+    def precision(self) -> float:
+        return float(self.true.sum() / max(self.true.sum() + self.false.sum(), 1))
+
+    @property
+    def recall(self) -> float:
+        return float(self.true.sum() / max(self.truths.sum(), 1))
+
     def lines(self, names: Sequence[str]) -> list[str]:
         """Darknet's report, to the space."""
         true, false, truths = int(self.true.sum()), int(self.false.sum()), int(self.truths.sum())
-        precision, recall = true / max(true + false, 1), true / max(truths, 1)
+        precision, recall = self.precision, self.recall
         f1, mean_iou = 2 * true / max(true + false + truths, 1), self.overlap / max(true + false, 1)
         method = f"{self.points} Recall-points" if self.points else "Area-Under-Curve for each unique Recall"
         start = f" for conf_thresh = {self.thresh:.2f},"
@@ -110,6 +124,16 @@ class Tally:
         by_class = np.split(hits, np.searchsorted(label, np.arange(1, classes)))
         ap = np.array([average_precision(own, int(n), points) for own, n in zip(by_class, self._truths, strict=True)])
         true, false = (np.bincount(label[sure & kind].astype(int), minlength=classes) for kind in (hits, ~hits))
+        curves = np.array([precisions(own, int(n), 101) for own, n in zip(by_class, self._truths, strict=True)])
         return Report(
-            ap, self._truths, true, false, float(overlap[sure].sum()), len(rows), thresh, self._iou_thresh, points
+            ap,
+            self._truths,
+            true,
+            false,
+            float(overlap[sure].sum()),
+            len(rows),
+            thresh,
+            self._iou_thresh,
+            points,
+            curves,
         )

@@ -1,10 +1,11 @@
 """Runs a network over a data set."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from darknet.data.box_set import Boxes, Labelled
+from darknet.data.box_set import Labelled
 from darknet.data.class_set import Classed
 from darknet.data.pictures import Pixels, read_ahead
 from darknet.errors import DarknetError, warn_once_for
@@ -12,10 +13,9 @@ from darknet.formats.picture_list import Listed
 from darknet.infer.classifier import Classifier
 from darknet.infer.detector import Detector
 from darknet.infer.suppression import suppress
-from darknet.metrics.average_precision import Report, Tally, overlaps
+from darknet.metrics.average_precision import overlaps
 from darknet.progress import progress_bar
 
-_MAP_FLOOR = 0.005
 _RECALL_FLOOR, _RECALL_NMS, _RECALL_IOU = 0.001, 0.4, 0.5
 
 
@@ -34,21 +34,6 @@ def readable(pictures: Sequence[Listed], title: str) -> Iterator[tuple[int, Pixe
     warn_once_for("skipped unreadable pictures", failures)
 
 
-def mean_average_precision(
-    detector: Detector,
-    samples: Sequence[Labelled],
-    difficult: Mapping[int | None, Boxes],
-    thresh: float = 0.25,
-    iou_thresh: float = 0.5,
-    points: int = 0,
-) -> Report:
-    tally = Tally(len(detector.names), iou_thresh)
-    for index, pixels in readable([sample.picture for sample in samples], "mAP"):
-        sample = samples[index]
-        tally.add(detector.detect(pixels, _MAP_FLOOR), sample.boxes, difficult.get(sample.picture.line))
-    return tally.report(thresh, points)
-
-
 def running_recall(detector: Detector, samples: Sequence[Labelled]) -> Iterator[tuple[int, int, int, float, float]]:
     """Class-blind, after each picture: its index, truths found, truths, proposals per picture and the mean best IoU."""
     found = total = proposals = 0
@@ -63,12 +48,17 @@ def running_recall(detector: Detector, samples: Sequence[Labelled]) -> Iterator[
         yield index, found, total, proposals / count, summed / max(total, 1)
 
 
+def rankings(classifier: Classifier, samples: Sequence[Classed], top: int) -> Iterator[tuple[int, NDArray[np.int64]]]:
+    """Each picture's index, and its `top` likeliest classes. Both dialects take the centre crop."""
+    for index, pixels in readable([sample.picture for sample in samples], "accuracy"):
+        yield index, np.argsort(-classifier._probabilities(pixels, "crop"), kind="stable")[:top]
+
+
 def running_accuracy(
     classifier: Classifier, samples: Sequence[Classed], top: int
 ) -> Iterator[tuple[int, float, float]]:
-    """After each picture: its index, and the top-1 and top-k accuracy so far. Both dialects take the centre crop."""
+    """After each picture: its index, and the top-1 and top-k accuracy so far."""
     first = among = 0
-    for count, (index, pixels) in enumerate(readable([sample.picture for sample in samples], "accuracy"), 1):
-        ranking = np.argsort(-classifier._probabilities(pixels, "crop"), kind="stable")[:top]
+    for count, (index, ranking) in enumerate(rankings(classifier, samples, top), 1):
         first, among = first + (ranking[0] == samples[index].label), among + (samples[index].label in ranking)
         yield index, first / count, among / count

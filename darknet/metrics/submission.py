@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from darknet.formats.coco import COCO_IDS, CocoFile
 from darknet.formats.files import write_text, writing
 from darknet.formats.picture_list import Listed
 from darknet.infer.detector import Detections, Detector
 from darknet.metrics.evaluation import readable
 
-_FLOOR, _NMS = 0.001, 0.6
-_COCO_IDS = [i for i in range(1, 91) if i not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
+VALID_FLOOR, VALID_NMS = 0.001, 0.6
 
 Results = Iterable[tuple[int, Detections]]  # by the picture's index
 
@@ -23,13 +23,13 @@ def detect_all(
 ) -> Iterator[tuple[int, Detections]]:
     """`class_map` gives the network's class for each class of the results."""
     for index, pixels in readable(pictures, "valid"):
-        inputs, size = detector._run(pixels), pixels.shape[1::-1]
         if class_map is None:
-            found = detector._scored(inputs, size, _FLOOR)
+            found = detector._candidates(pixels, VALID_FLOOR)
         else:
-            parts = [(rows, rows[:, 4:5] * rows[:, 5:][:, class_map]) for rows in detector._rows(inputs, _FLOOR)]
-            found = detector._above(parts, _FLOOR, size)
-        yield index, detector._suppressed(found, _NMS, in_pixels=True)
+            inputs, size = detector._run(pixels), pixels.shape[1::-1]
+            parts = [(rows, rows[:, 4:5] * rows[:, 5:][:, class_map]) for rows in detector._rows(inputs, VALID_FLOOR)]
+            found = detector._above(parts, VALID_FLOOR, size)
+        yield index, detector._suppressed(found, VALID_NMS, in_pixels=True)
 
 
 def _image_ids(pictures: Sequence[Listed]) -> list[int | str]:
@@ -39,16 +39,24 @@ def _image_ids(pictures: Sequence[Listed]) -> list[int | str]:
     return [*numbers] if len(set(numbers)) == len(set(stems)) and len(numbers) == len(stems) else [*stems]
 
 
-def write_coco(path: Path, pictures: Sequence[Listed], results: Results, classes: int) -> None:
-    ids, separator = _image_ids(pictures), "\n"
+def coco_boxes(found: Detections) -> Iterator[tuple[int, list[float], float]]:
+    """Class, box and score as the JSON file holds them: left, top, width and height, clipped and rounded."""
+    corners = found.xyxy.astype(float).clip(0, found.size * 2)
+    boxes = np.concatenate([corners[:, :2], corners[:, 2:] - corners[:, :2]], 1).round(4).tolist()
+    return zip(found.class_id.tolist(), boxes, found.confidence.astype(float).round(6).tolist(), strict=True)
+
+
+def write_coco(
+    path: Path, pictures: Sequence[Listed], results: Results, classes: int, truth: CocoFile | None = None
+) -> None:
+    """With the ids of `truth`, if that is given."""
+    ids, separator = [truth.of(picture).id for picture in pictures] if truth else _image_ids(pictures), "\n"
+    categories = truth.category_ids if truth else COCO_IDS if classes == len(COCO_IDS) else range(1, classes + 1)
     with writing(path) as file:
         file.write(b"[")
         for index, found in results:
-            corners = found.xyxy.astype(float).clip(0, found.size * 2)
-            boxes = np.concatenate([corners[:, :2], corners[:, 2:] - corners[:, :2]], 1).round(4).tolist()
-            for box, label, score in zip(boxes, found.class_id.tolist(), found.confidence.tolist(), strict=True):
-                category = _COCO_IDS[label] if classes == len(_COCO_IDS) else label + 1
-                record = {"image_id": ids[index], "category_id": category, "bbox": box, "score": round(score, 6)}
+            for label, box, score in coco_boxes(found):
+                record = {"image_id": ids[index], "category_id": categories[label], "bbox": box, "score": score}
                 file.write((separator + json.dumps(record)).encode())
                 separator = ",\n"
         file.write(b"\n]\n")

@@ -1,92 +1,178 @@
 """Training a detector."""
 
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from darknet.data.affine_augment import AFFINE_KEYS, AffineAugmenter
 from darknet.data.box_augment import BoxAugmenter
-from darknet.data.box_set import Boxes, Labelled
+from darknet.data.box_set import MERGED_NAME, Boxes, Labelled, merged, read_box_set, read_validation_set
 from darknet.data.colour import in_network_order
-from darknet.data.fitting import require_pictures
-from darknet.data.loader import Batch, draw_sample
-from darknet.data.pictures import Pixels, as_pixels, write_picture
-from darknet.errors import warn
-from darknet.infer.detector import Detections, Detector
-from darknet.infer.drawing import draw_detections
-from darknet.metrics.evaluation import mean_average_precision
+from darknet.data.fitting import covered_share, require_pictures
+from darknet.data.loader import Batch
+from darknet.data.pictures import Pixels, as_pixels, read_ahead, read_listed, write_picture
+from darknet.data.sampler import Sampler
+from darknet.errors import DarknetError, warn
+from darknet.formats.data_file import DataFile
+from darknet.formats.data_yaml import open_data
+from darknet.infer.detector import Detections, Detector, detector_classes, fit_of
+from darknet.infer.drawing import SHEET_PICTURES, draw_detections, draw_sheet, truth_as_detections
+from darknet.infer.loading import class_names
+from darknet.metrics.detection import Evaluation, evaluate
+from darknet.metrics.submission import write_coco
 from darknet.network import Network
-from darknet.shape import Shape
-from darknet.train.task import Step, Task, warn_of_unused
+from darknet.parse_network_cfg import parse_network_cfg
+from darknet.shape import Shape, Size
+from darknet.tools.refit import refit_anchors
+from darknet.train import charts, recipe
+from darknet.train.events import Step
+from darknet.train.overrides import CfgEditor
+from darknet.train.settings import Settings
+from darknet.train.task import TRIAL_SAMPLES, Score, Task, step_figures, warn_of_unused
 
-
-@dataclass(frozen=True)
-class Validation:
-    samples: list[Labelled]
-    difficult: dict[int | None, Boxes]
-    names: list[str]
-    thresh: float
-    iou_thresh: float
-    points: int
+_MEASURED = 1000  # pictures whose boxes judge the anchors
 
 
 class DetectionTask(Task):
-    score_name = "mAP"
-    validation: Validation  # needed once `score_every` is set
+    kind = "detector"
+    metric_names = ("precision", "recall", "mAP", "AP50", "AP50:95")
+    score_name, epochs_between_scores, recipe = "mAP", 4, recipe.DETECTOR
+    data: DataFile
+    sampler: Sampler[Labelled]
 
-    def __init__(self, net: Network, samples: list[Labelled], seed: int) -> None:
-        super().__init__(seed)
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.data = open_data(str(settings.data))
+
+    def class_count(self) -> int:
+        if count := 1 if self.settings.single_cls else self.data.class_count():
+            return count
+        return 1 + int(max(sample.boxes[:, 4].max(initial=0) for sample in read_box_set(self.data, "train", None)))
+
+    def read(self, net: Network) -> None:
+        classes, class_map = detector_classes(net), getattr(net._heads[-1], "class_map", None)
+        if self.settings.single_cls:
+            self.names = [MERGED_NAME]
+            self._samples = [Labelled(s.picture, merged(s.boxes)) for s in read_box_set(self.data, "train", None)]
+        else:
+            self.data.check_classes(classes, net.path)
+            self.names = class_names(self.data.names() or (() if self.settings.fit else None), classes, net.path)
+            self._samples = read_box_set(self.data, "train", classes if class_map is None else len(class_map))
+        self.epoch_size = len(self._samples)
+
+    def fit_further(self, cfg: CfgEditor) -> str | None:
+        for section in cfg.heads:
+            section.options.pop("random", None)
+        if (most := max(len(sample.boxes) for sample in self._samples)) * 4 > cfg.net._heads[-1].opt.max:
+            cfg.set_in_heads("max", str(4 * most))  # a mosaic's worth
+        net = parse_network_cfg(cfg.sections, cfg.net.dialect)
+        labelled = [sample for sample in self._samples if len(sample.boxes)]
+        chosen, fit = labelled[:: len(labelled) // _MEASURED + 1], fit_of(net)
+        sizes = [sample.boxes[:, 2:4].astype(float) for sample in chosen]
+        for own, pixels in zip(sizes, read_ahead([s.picture for s in chosen if fit != "stretch"]), strict=False):
+            if not isinstance(pixels, DarknetError):
+                own *= covered_share(pixels.shape[1::-1], (net.input_shape.w, net.input_shape.h), fit)
+        return refit_anchors(net, cfg.heads, np.concatenate(sizes))
+
+    def configure(self, net: Network, seed: int) -> None:
+        super().configure(net, seed)
         require_pictures(net.input_shape, net.path)
         head, options = net._heads[-1], net.options
-        self._samples, self.epoch_size = samples, len(samples)
         self._augment = BoxAugmenter(
             options, net._dialect, head.opt.jitter, head.opt.resize, head.multi_scale, head.opt.max
         )
-        self.numbered_every = 1000 if options.max_batches < 10000 else 10000
-        sizes = {self._augment.size_at(iteration, seed) for iteration in range(0, min(options.max_batches, 5000), 10)}
+        if self.validates(net):
+            self._valid = read_validation_set(self.data, self.names, self.settings.single_cls)
+        steps = [*range(0, min(options.max_batches, 5000), 10), options.max_batches - 1]
+        sizes = {self._augment.size_at(iteration, seed) for iteration in steps}
         for w, h in sizes:  # a size that does not fit should stop the run now
             net._shapes_for(Shape(options.channels, h, w))
-        warn_of_unused(net, "a detector", "angle aspect cutmix label_smooth_eps min_crop max_crop center")
-        if (most := max(len(sample.boxes) for sample in samples)) > head.opt.max:
+        self.largest = Shape(options.channels, *max(sizes)[::-1])
+        self._affine = (
+            AffineAugmenter(options, fit_of(net), max(sizes), head.opt.max) if options.augment == "yolov5" else None
+        )
+        self.sampler = Sampler(self._samples, seed, options.shuffle, self._affine.prepare if self._affine else None)
+        if not self._affine:
+            warn_of_unused(net, "without augment=yolov5", AFFINE_KEYS)
+        warn_of_unused(
+            net,
+            "in training a detector, as in Darknet",
+            "angle aspect cutmix label_smooth_eps min_crop max_crop center",
+        )
+        if (most := max(len(sample.boxes) for sample in self._samples)) > head.opt.max:
             warn(
                 f"a picture has {most} boxes, but only {head.opt.max} are used at a time; raise max=",
                 net.path,
                 head.line,
             )
 
-    def batch(self, iteration: int) -> Batch:
-        net, rng, size = self._augment.net, self._rng(iteration), self._augment.size_at(iteration, self.seed)
+    def _row(self, number: int, size: Size, progress: float) -> tuple[Pixels, Boxes]:
+        draw_sample, rng = self.sampler.row(number)
 
         def draw() -> tuple[Pixels, Boxes]:
-            pixels, sample = draw_sample(self._samples, rng)
+            pixels, sample = draw_sample()
             return pixels, sample.boxes
 
-        made = [self._augment(draw, size, rng) for _ in range(net.update_batch * net.time_steps)]
+        return self._affine(draw, size, rng, progress) if self._affine else self._augment(draw, size, rng)
+
+    def batch(self, iteration: int, share: tuple[int, int] = (0, 1)) -> Batch:
+        net, size = self.options, self._augment.size_at(iteration, self.seed)
+        rows = self._rows(iteration, share, net.update_batch * net.time_steps)
+        made = [self._row(number, size, iteration / net.max_batches) for number in rows]
         truth = np.zeros((len(made), max(1, *(len(boxes) for _, boxes in made)), 5), np.float32)
         for row, (_, boxes) in zip(truth, made, strict=True):
             row[: len(boxes)] = boxes
         return np.stack([in_network_order(pixels, net.channels) for pixels, _ in made]), truth
 
-    def draw_batch(self, iteration: int, names: list[str], folder: Path) -> None:
-        for index, (pixels, truth) in enumerate(zip(*self.batch(iteration), strict=True)):
-            boxes, size = truth[truth[:, 0] > 0], (pixels.shape[1], pixels.shape[0])
-            found = Detections(
-                boxes[:, :4], np.ones_like(boxes[:, 0]), boxes[:, 4].astype(int), np.arange(len(boxes)), size
-            )
-            write_picture(folder / f"{index}.jpg", draw_detections(as_pixels(pixels[:, :, ::-1]), found, names))
+    def _drawn(self, batch: Batch) -> list[Pixels]:
+        pairs = [(as_pixels(pixels[:, :, ::-1]), truth[truth[:, 0] > 0]) for pixels, truth in zip(*batch, strict=True)]
+        return [self._with_boxes(pixels, boxes) for pixels, boxes in pairs]
+
+    def _with_boxes(self, pixels: Pixels, boxes: Boxes | Detections) -> Pixels:
+        known = not isinstance(boxes, Detections)
+        found = boxes if isinstance(boxes, Detections) else truth_as_detections(boxes, pixels.shape[1::-1])
+        return draw_detections(pixels, found[found.class_id < len(self.names)], self.names, scores=not known)
+
+    def draw_batch(self, batch: Batch, path: Path) -> None:
+        write_picture(path, draw_sheet(self._drawn((batch[0][:SHEET_PICTURES], batch[1][:SHEET_PICTURES]))))
+
+    def show_pictures(self, iteration: int, folder: Path) -> None:
+        for index, pixels in enumerate(self._drawn(self.batch(iteration))):
+            write_picture(folder / f"{index}.jpg", pixels)
 
     def step_line(self, step: Step) -> str:
-        return f" {step.iteration}: {step.figures('avg loss')}, {step.seen} images, {step.hours_left:f} hours left"
-
-    def score(self, net: Network) -> float:
-        v = self.validation
-        report = mean_average_precision(
-            Detector(net, names=v.names), v.samples, v.difficult, v.thresh, v.iou_thresh, v.points
+        return (
+            f" {step.iteration}: {step_figures(step, 'avg loss')}, {step.seen} images, {step.hours_left:f} hours left"
         )
-        print("", *report.lines(v.names), sep="\n")
-        print(f"\n mean_average_precision (mAP@{v.iou_thresh:.2f}) = {report.mean_ap:f} ")
-        return report.mean_ap
 
-    def score_line(self, score: float, best: float) -> str:
-        figures = f"{100 * score:.2f} %, best = {100 * max(score, best):.2f} % "
-        return f" Last accuracy mAP@{self.validation.iou_thresh:.2f} = {figures}" + "\nNew best mAP!" * (score >= best)
+    def score(self, net: Network, trial: bool = False) -> Score:
+        s, valid = (
+            self.settings,
+            replace(self._valid, samples=self._valid.samples[:TRIAL_SAMPLES]) if trial else self._valid,
+        )
+        result = evaluate(Detector(net, names=self.names), valid, s.thresh, s.iou_thresh, s.points)
+        report, coco = result.darknet, result.coco.means if result.coco else {}
+        metrics = {"precision": report.precision, "recall": report.recall, "mAP": report.mean_ap}
+        metrics |= {name: coco[name] for name in ("AP50", "AP50:95") if coco and not np.isnan(coco[name])}
+        by_fitness = net.options.best_by == "fitness" and "AP50" in metrics
+        value = 0.1 * metrics["AP50"] + 0.9 * metrics["AP50:95"] if by_fitness else report.mean_ap
+        last = f" mean_average_precision (mAP@{s.iou_thresh:.2f}) = {report.mean_ap:f} "
+        return Score(value, metrics, ["", *result.lines(self.names), "", last], partial(self._draw_results, result))
+
+    def _draw_results(self, result: Evaluation, folder: Path) -> None:
+        samples, report = self._valid.samples, result.darknet
+        charts.draw_precision_recall(folder / "PR_curve.png", report.curves, report.ap, report.truths, self.names)
+        charts.draw_confusion(folder / "confusion_matrix.png", result.confusion, [*self.names, "background"])
+        write_coco(
+            folder / "predictions.json", [s.picture for s in samples], result.predictions.items(), len(self.names)
+        )
+        shown = {index: read_listed(samples[index].picture) for index in list(result.predictions)[:SHEET_PICTURES]}
+        for name, boxes in (("labels", {i: samples[i].boxes for i in shown}), ("pred", result.predictions)):
+            if drawn := [self._with_boxes(p, boxes[i]) for i, p in shown.items() if not isinstance(p, DarknetError)]:
+                write_picture(folder / f"val_batch0_{name}.jpg", draw_sheet(drawn))
+
+    def best_lines(self, score: Score, best: dict[str, float], is_best: bool) -> list[str]:
+        figures = f"{100 * score.metrics['mAP']:.2f} %, best = {100 * best.get('mAP', 0):.2f} % "
+        return [f" Last accuracy mAP@{self.settings.iou_thresh:.2f} = {figures}", *["New best mAP!"] * is_best]

@@ -1,7 +1,7 @@
 """A run's weights files, under Darknet's names, and the copies that stand behind them."""
 
-import sys
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +9,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from darknet.formats.files import require_writable
+from darknet.formats.files import remove_leftovers
 from darknet.network import Network
+
+
+def weights_base(cfg: str) -> str:
+    return Path(cfg).name.split(".")[0] or "net"  # up to the first dot, as in Darknet
 
 
 @dataclass(frozen=True)
@@ -20,44 +24,50 @@ class Snapshot:
 
 
 class Keeper:
-    def __init__(self, net: Network, folder: Path) -> None:
-        require_writable(folder, "backup folder")
-        self._net, self._folder = net, folder
-        self._base = Path(net.path).name.split(".")[0] or "net"  # up to the first dot, as in Darknet
+    def __init__(self, net: Network, folders: Sequence[Path]) -> None:
+        self._net, self._folders, self._base = net, folders, weights_base(net.path)
+        self.average: list[Tensor] | None = None
+
+    def paths(self, tag: str | int) -> list[Path]:
+        return [folder / f"{self._base}_{tag}.weights" for folder in self._folders]
 
     def path(self, tag: str | int) -> Path:
-        return self._folder / f"{self._base}_{tag}.weights"
-
-    def owns(self, weights: Path) -> bool:
-        return weights.parent.samefile(self._folder) and weights.name.startswith(f"{self._base}_")
+        return self.paths(tag)[0]
 
     def _arrays(self) -> list[Tensor]:
         return [array.detach() for layer in self._net.layers for array in layer.stored()]
 
     def is_finite(self) -> bool:
-        return all(bool(array.isfinite().all()) for array in self._arrays())
+        arrays = [array for array in self._arrays() if array.numel()]
+        return not arrays or bool(torch.stack(torch._foreach_norm(arrays, 1)).isfinite().all())
 
     def save(self, tag: str | int) -> None:
-        print(f"Saving weights to {self.path(tag)}", file=sys.stderr)
-        self._net.save_weights(self.path(tag))
+        for path in self.paths(tag):
+            remove_leftovers(path)
+            self._net.save_weights(path)
 
-    def snapshot(self, device: torch.device | str = "cpu") -> Snapshot:
-        return Snapshot([array.to(device, copy=True) for array in self._arrays()], self._net.seen)
+    def snapshot(self) -> Snapshot:
+        return Snapshot([array.clone() for array in self._arrays()], self._net.seen)
 
     def restore(self, snapshot: Snapshot) -> None:
         for array, kept in zip(self._arrays(), snapshot.arrays, strict=True):
             array.copy_(kept)
         self._net.seen = snapshot.seen
 
-    def blend_into(self, average: Snapshot, keep: float) -> Snapshot:
-        torch._foreach_lerp_(average.arrays, self._arrays(), 1 - keep)
-        return Snapshot(average.arrays, self._net.seen)
+    def update_average(self) -> None:
+        net, n = self._net.options, self._net.iteration
+        if net.ema_decay or (net.ema_alpha and 2 * n >= net.max_batches):
+            keep = net.ema_decay * (1 - math.exp(-n / net.ema_ramp)) if net.ema_decay else net.ema_alpha
+            self.average = self.average or self.snapshot().arrays
+            torch._foreach_lerp_(self.average, self._arrays(), 1 - keep)
 
     @contextmanager
-    def borrowed(self) -> Iterator[None]:
-        """Other weights may be put in the network for a while."""
+    def borrowed(self, averaged: bool = False) -> Iterator[None]:
+        """The average, or any other weights, may be in the network for a while."""
         own = self.snapshot()
         try:
+            if averaged and self.average:
+                self.restore(Snapshot(self.average, own.seen))
             yield
         finally:
             self.restore(own)

@@ -1,33 +1,43 @@
-"""The training loop."""
+"""The training loop, which every process runs."""
 
+import gc
 import math
+import os
 import signal
-import sys
 import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
 
+import numpy as np
 import torch
 
-from darknet.data.loader import load_batches
+from darknet.data.loader import Batch, load_batches
 from darknet.errors import DarknetError, warn
 from darknet.network import Network
-from darknet.progress import progress_bar
-from darknet.train.keeper import Keeper, Snapshot
-from darknet.train.task import Step, Task
+from darknet.train.memory import free_bytes, ran_out, rows_that_fit
+from darknet.train.overrides import fewest_subdivisions
+from darknet.train.parallel import ParallelStepper, Peers
+from darknet.train.task import Task
 
-_SNAPSHOT_EVERY = 10
+# From a step's batch, its loss and whether a signal has come, to whether the run goes on.
+AfterStep = Callable[[Batch, float, bool], bool]
+
+
+class OutOfMemoryError(DarknetError):
+    """Even one row at a time is too much."""
 
 
 @contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
-    """A first Ctrl-C or SIGTERM lets the update finish, so that whole weights are saved; a second does not wait."""
+def _stop_requests(patient: bool) -> Iterator[threading.Event]:
+    """A first Ctrl-C or SIGTERM lets the update finish, so that whole weights are saved.
+
+    A second does not wait, unless `patient`: a launcher passes on the signals that its processes get anyway.
+    """
     asked = threading.Event()
 
     def ask(*_: object) -> None:
-        if asked.is_set():
+        if asked.is_set() and not patient:
             raise KeyboardInterrupt
         asked.set()
 
@@ -40,108 +50,74 @@ def _stop_requests() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-class Trainer:
-    def __init__(self, net: Network, task: Task, backup: Path, workers: int) -> None:
-        self._net, self._task, self._keeper = net, task, Keeper(net, backup)
-        self._workers = workers if task.needs_workers else 0
-        self._start, self._end = net.iteration, net.options.max_batches
-        self._best = -math.inf
-        self._average: Snapshot | None = None
-        self._good = self._keeper.snapshot()  # weights whose loss was seen to be finite
+class Loop:
+    def __init__(self, net: Network, task: Task, peers: Peers, workers: int | None) -> None:
+        self._net, self._task, self._peers, self._device = net.train(), task, peers, net._device
+        self._neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # the processes on this machine
+        cores = max(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 1)
+        usual = min(8, (cores - 1 if self._device.type == "cuda" else cores // 4) // self._neighbours)
+        self._workers = 0 if task.sampler is None else usual if workers is None else workers
+        self._rows, extra = divmod(net.options.update_batch, peers.count)
+        if extra:
+            fault = f"batch={net.options.update_batch} cannot be shared equally among {peers.count} processes"
+            raise DarknetError(f"{fault}; make it a multiple of that", net.path)
+        self.parts = fewest_subdivisions(self._rows, net.options.mini_batch)
 
-    def run(self) -> None:
-        net, task = self._net.train(), self._task
-        self._recall_best()
-        batches = load_batches(task.batch, range(self._start, self._end), self._workers)
-        average = pace = math.nan
-        with _stop_requests() as stop, progress_bar("training", self._end, done=self._start) as advance:
-            clock = time.perf_counter()
-            for batch in batches:
-                before = self._keeper.snapshot() if net.iteration % _SNAPSHOT_EVERY == 0 else self._good
-                loss = self._step(*task.tensors(batch, net._device))
-                self._good, n = before, net.iteration
-                seconds, clock = time.perf_counter() - clock, time.perf_counter()
-                hours = -1 if math.isnan(pace) else pace * (self._end - n) / 3600
-                pace = seconds if n <= self._start + 2 else 0.95 * pace + 0.05 * seconds  # the first step warms up
-                average = loss if math.isnan(average) else 0.9 * average + 0.1 * loss
-                step = Step(n, loss, average, net.learning_rate(n), seconds, net.seen, hours)
-                print(task.step_line(step), file=sys.stderr if task.logs_to_stderr else None, flush=True)
-                advance(note=f"loss {average:.3f}")
-                self._after_update(n)
-                if stop.is_set() and n < self._end:
-                    self._save("last")
-                    print(f"Stopped at step {n}. To go on, train from {self._keeper.path('last')}", file=sys.stderr)
-                    raise KeyboardInterrupt
-        self._save("final")
+    @property
+    def parts(self) -> int:
+        """Mini-batches of this process's rows."""
+        return self._net._stepper.parts
 
-    def _step(self, x: torch.Tensor, truth: torch.Tensor) -> float:
-        step = self._net.iteration + 1
-        try:
-            loss = self._net.train_step(x, truth)
-        except RuntimeError as error:
-            if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
-                raise
-            raise self._failure(step, "memory ran out", "raise subdivisions, or lower width and height") from None
-        if not math.isfinite(loss):
-            raise self._diverged(step)
-        return loss
+    @parts.setter
+    def parts(self, count: int) -> None:
+        self._net._stepper.parts = count
 
-    def _diverged(self, step: int) -> DarknetError:
-        return self._failure(step, "the loss turned NaN or infinite", "lower learning_rate, or lengthen burn_in")
+    def _cut_finer(self, most_rows: int, cause: str) -> None:
+        self.parts = fewest_subdivisions(self._rows, most_rows)
+        if self._peers.rank == 0:
+            warn(f"{cause}, so each batch now goes in {self.parts} subdivisions; the update stays the same size")
 
-    def _failure(self, step: int, cause: str, fix: str) -> DarknetError:
-        """Go back to the last good weights and keep them. Untrained ones never replace an earlier run's file."""
+    def _make_room(self) -> None:
+        """On the CPU the system may kill a process that takes too much, so there the need is estimated first."""
+        net, task, free = self._net, self._task, free_bytes(torch.device("cpu")) / self._neighbours
+        if self._device.type == "cpu" or self._peers.count > 1:  # several cannot go back from the middle of a step
+            room = free if self._device.type == "cpu" else 0.9 * free_bytes(self._device)
+            if (most := -self._peers.most(-rows_that_fit(net, task.largest, room))) < self._rows // self.parts:
+                self._cut_finer(
+                    most, f"memory is short for mini-batches of {self._rows // self.parts} at {task.largest}"
+                )
+        if task.sampler and net.options.cache and (kept := task.sampler.fill_cache(free / 4)) < task.epoch_size:
+            warn(f"the cache has room for {kept} of the {task.epoch_size} pictures; the others are read each time")
+
+    def _step(self, batch: Batch) -> float:
         net = self._net
-        self._keeper.restore(self._good)
-        kept = ""
-        if net.iteration > self._start or not self._keeper.path("last").exists():
-            self._keeper.save("last")
-            kept = f". The last good weights, from step {net.iteration}, are in {self._keeper.path('last')}"
-        return DarknetError(f"{cause} at step {step}; {fix}{kept}", net.path)
+        while True:
+            seed = np.random.SeedSequence([self._task.seed, net.iteration, self._peers.rank]).generate_state(1)
+            torch.manual_seed(int(seed[0]))
+            try:
+                return net.train_step(*self._task.tensors(batch, self._device, self.parts))
+            except (RuntimeError, MemoryError) as error:
+                if not ran_out(error):
+                    raise
+                if self.parts == self._rows or self._peers.count > 1:
+                    raise OutOfMemoryError("memory ran out") from None
+            gc.collect()
+            torch.cuda.empty_cache()
+            self._cut_finer(max(self._rows // self.parts // 2, 1), "memory ran out")
 
-    def _save(self, tag: str | int) -> None:
-        if not self._keeper.is_finite():
-            raise self._diverged(self._net.iteration)
-        self._keeper.save(tag)
-
-    def _after_update(self, n: int) -> None:
-        net, task, keeper = self._net, self._task, self._keeper
-        if net.options.ema_alpha and 2 * n >= self._end:
-            self._average = keeper.blend_into(self._average or keeper.snapshot(net._device), net.options.ema_alpha)
-        scores = task.score_every and (n == self._end or (n % task.score_every == 0 and n >= net.options.burn_in))
-        if n % task.numbered_every == 0:
-            self._save(n)
-        if n % task.last_every == 0 or n == self._end or scores:
-            self._save("last")
-            if self._average:
-                with keeper.borrowed():
-                    keeper.restore(self._average)
-                    self._save("ema")
-        if task.score_every and n < self._end and (scores or n == self._start + 1):
-            due = -(-max(n + 1, net.options.burn_in) // task.score_every) * task.score_every
-            print(f" (next {task.score_name} calculation at {min(due, self._end)} iterations) ")
-        if scores:
-            score = self._score()
-            if line := task.score_line(score, self._best):
-                print(line)
-            if score >= self._best:
-                self._best = score
-                self._save("best")
-
-    def _score(self) -> float:
-        score = self._task.score(self._net.eval())
-        self._net.train()
-        return score
-
-    def _recall_best(self) -> None:
-        """A resumed run must beat the best file that it finds before it replaces it."""
-        path = self._keeper.path("best")
-        if self._start and self._task.score_every and path.exists():
-            with self._keeper.borrowed(), redirect_stdout(None):
-                try:
-                    self._net.load_weights(path)
-                except DarknetError as error:
-                    warn(f"{error}; it is left as it is, so this run saves no best weights")
-                    self._best = math.inf
-                else:
-                    self._best = self._score()
+    def run(self, before_first: Callable[[], bool], after_step: AfterStep) -> bool:
+        """Only the first process calls these two. Returns whether a signal stopped the run."""
+        net, peers = self._net, self._peers
+        self._make_room()
+        if peers.count > 1:
+            net._stepper = ParallelStepper(net, peers)
+        make = partial(self._task.batch, share=(peers.rank, peers.count))
+        with _stop_requests(peers.count > 1) as stop:
+            end = net.options.max_batches if peers.once(before_first) else 0
+            with closing(load_batches(make, range(net.iteration, end), self._workers)) as batches:
+                for batch in batches:
+                    loss = self._step(batch)
+                    stopped = bool(peers.most(stop.is_set())) and net.iteration < end and math.isfinite(loss)
+                    if not peers.once(partial(after_step, batch, loss, stopped)) or stopped:
+                        return stopped
+        return False

@@ -1,71 +1,116 @@
 """What the training loop needs to know about a kind of network."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from darknet.data.loader import Batch
-from darknet.errors import warn
+from darknet.data.sampler import Sampler
+from darknet.errors import DarknetError, warn
+from darknet.formats.data_file import DataFile
 from darknet.formats.net_options import NetOptions
 from darknet.network import Network
+from darknet.train.events import Step
+from darknet.train.overrides import CfgEditor
+from darknet.train.settings import Settings
+
+LEAST_STEPS_BETWEEN_SCORES = 100
+TRIAL_SAMPLES = 4
 
 
-def warn_of_unused(net: Network, kind: str, keys: str) -> None:
-    """Name the augmentation keys that are set, but that this kind of training does not read."""
+def warn_of_unused(net: Network, when: str, keys: str) -> None:
+    """Name the keys that are set, but that this kind of training does not read."""
     if used := [key for key in keys.split() if getattr(net.options, key) != getattr(NetOptions, key)]:
-        warn(f"[net] {', '.join(used)}: no effect in training {kind}, as in Darknet", net.path)
+        warn(f"[net] {', '.join(used)}: no effect {when}", net.path)
+
+
+def step_figures(step: Step, average_is: str) -> str:
+    return f"{step.loss:f}, {step.average_loss:f} {average_is}, {step.rate:f} rate, {step.seconds:f} seconds"
 
 
 @dataclass(frozen=True)
-class Step:
-    iteration: int
-    loss: float
-    average_loss: float
-    rate: float
-    seconds: float
-    seen: int
-    hours_left: float
-
-    def figures(self, average_is: str) -> str:
-        return f"{self.loss:f}, {self.average_loss:f} {average_is}, {self.rate:f} rate, {self.seconds:f} seconds"
+class Score:
+    value: float  # higher is better
+    metrics: dict[str, float]
+    lines: list[str]
+    draw: Callable[[Path], None] | None = None  # writes charts and predictions into a folder
 
 
 class Task:
-    """Supplies batches and a score. Loader workers get a copy, so it holds no network."""
+    """Supplies batches and a score. Other processes get a copy, so it holds no network.
 
-    epoch_size: int  # the data set, in pictures or sequences
-    numbered_every = 1000  # updates between files that are kept
-    last_every = 100
-    score_every = 0  # 0 for never
+    It is made, asked for its classes, `read` against the cfg, and `configured` for the network as it is trained.
+    """
+
+    kind: ClassVar[str]
+    metric_names: ClassVar[tuple[str, ...]]
     score_name = "accuracy"
-    needs_workers = True
+    epochs_between_scores = 2
+    recipe: ClassVar[dict[str, object]] = {}
     logs_to_stderr = False
 
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
+    data: DataFile | None = None
+    sampler: Sampler[Any] | None = None  # of pictures
+    epoch_size: int  # the data set, in pictures or sequences
+    names: list[str]
 
-    def _rng(self, iteration: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed, iteration])
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
 
-    def batch(self, iteration: int) -> Batch:
-        """The inputs and truths of an update, counted from 0, in a compact form."""
+    def class_count(self) -> int:
+        """That of the data, for fitting a network to it."""
+        raise DarknetError(f"fit and single_cls are for detectors and classifiers, not for an {self.kind}")
+
+    def read(self, net: Network) -> None:
+        """The training data, which sets `epoch_size` and `names`."""
         raise NotImplementedError
 
-    def tensors(self, batch: Batch, device: torch.device) -> tuple[Tensor, Tensor]:
+    def validates(self, net: Network) -> bool:
+        return bool(self.settings.validate or self.settings.valid or net.options.patience)
+
+    def fit_further(self, cfg: CfgEditor) -> str | None:
+        """Edit the cfg, now at its final size, for this data. Returns a line about it."""
+        return None
+
+    def configure(self, net: Network, seed: int) -> None:
+        """Also reads the validation data, if there is to be a score."""
+        self.options, self.seed, self.largest = net.options, seed, net.input_shape
+        usual = 10000 if self.kind == "detector" and net.options.max_batches >= 10000 else 1000
+        self.numbered_every = self.data.count("saveweights", usual) if self.data else usual
+        self.last_every = self.data.count("savelast", 100) if self.data else 100
+
+    def batch(self, iteration: int, share: tuple[int, int] = (0, 1)) -> Batch:
+        """The inputs and truths of an update, counted from 0, in a compact form. `share` is a rank and their count."""
+        raise NotImplementedError
+
+    def _rows(self, iteration: int, share: tuple[int, int], per_update: int) -> range:
+        first, count = iteration * per_update, per_update // share[1]
+        return range(first + share[0] * count, first + (share[0] + 1) * count)
+
+    def tensors(self, batch: Batch, device: torch.device, parts: int) -> tuple[Tensor, Tensor]:
         """By default the inputs are pictures' bytes. They stay channels-last, in which convolutions are fastest."""
-        pixels, truth = (torch.from_numpy(array).to(device) for array in batch)
+        pinned = (
+            torch.from_numpy(array).pin_memory() if device.type == "cuda" else torch.from_numpy(array)
+            for array in batch
+        )
+        pixels, truth = (tensor.to(device, non_blocking=True) for tensor in pinned)
         return pixels.permute(0, 3, 1, 2).float().div_(255), truth
+
+    def draw_batch(self, batch: Batch, path: Path) -> None:
+        """A sheet of its pictures with their truths."""
 
     def step_line(self, step: Step) -> str:
         """Darknet's line for one update."""
         raise NotImplementedError
 
-    def score(self, net: Network) -> float:
-        """Validate, print the result, and return it; higher is better."""
+    def score(self, net: Network, trial: bool = False) -> Score:
+        """A `trial` takes only a few samples."""
         raise NotImplementedError
 
-    def score_line(self, score: float, best: float) -> str | None:
-        """What to print once the score is compared with the best before it."""
-        return None
+    def best_lines(self, score: Score, best: dict[str, float], is_best: bool) -> list[str]:
+        """What to print once the score is compared with the best, whose metrics are given."""
+        return []

@@ -90,4 +90,5 @@ def update_args(net: NetOptions, n: int, rows: int) -> UpdateArgs:
         decoupled=kind == "adamw",
         decays_all=not net.optimizer,
         bias_rate=rate + cold * net.warmup_bias_lr if cold and net.warmup_bias_lr else None,
+        keeps_zeros=net.keep_zeros,
     )

@@ -25,6 +25,7 @@ class UpdateArgs:
     decoupled: bool = False  # Adam's decay shrinks the weights directly, as in AdamW
     decays_all: bool = True  # Darknet's Adam also decays biases and scales
     bias_rate: float | None = None  # in place of learning_rate
+    keeps_zeros: bool = False  # of kernels
 
 
 @dataclass(frozen=True)
@@ -106,9 +107,12 @@ def apply_update(slots: Iterable[Slot], args: UpdateArgs) -> None:
         parameters = [slot.parameter for slot in group]
         # A parameter that got no gradient still decays and coasts on its momentum.
         gradients = [torch.zeros_like(p) if p.grad is None else _laid_out(p.grad, p) for p in parameters]
+        zeros = [(slot.parameter, slot.parameter == 0) for slot in group if args.keeps_zeros and slot.is_kernel]
         if args.adam and args.decoupled and decay:
             torch._foreach_mul_(parameters, 1 - rate * decay)
         (_adam if args.adam else _sgd)(group, gradients, rate, decay, args)
+        for parameter, mask in zeros:
+            parameter.masked_fill_(mask, 0)
         for slot in group:
             slot.parameter.grad = None
             if slot.clip and slot.is_kernel:

@@ -1,0 +1,111 @@
+"""YOLOv5's augmentation for detectors: mosaic, one affine warp, mixup, colour, flips."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet.data.box_augment import Draw, as_edges, as_fractions
+from darknet.data.box_set import Boxes
+from darknet.data.colour import scale_hsv
+from darknet.data.fitting import Fit, fitted_size
+from darknet.data.pictures import Pixels
+from darknet.formats.net_options import NetOptions
+from darknet.shape import Size
+
+AFFINE_KEYS = (
+    "mosaic_share mixup_share close_mosaic degrees translate zoom shear perspective hsv_h hsv_s hsv_v fliplr flipud"
+)
+_FILL = 114
+_LEAST_SIDE, _MOST_ASPECT, _LEAST_SHARE = 2, 100, 0.1  # of a box that is kept
+
+
+def _resized(pixels: Pixels, size: Size) -> Pixels:
+    if size == pixels.shape[1::-1]:
+        return pixels
+    # Averaging areas is slow, and shows only where linear sampling would skip pixels.
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if pixels.shape[1] > 2 * size[0] else cv2.INTER_LINEAR)
+
+
+@dataclass(frozen=True)
+class AffineAugmenter:
+    net: NetOptions
+    fit: Fit  # as in inference
+    largest: Size  # of the inputs
+    most_boxes: int
+
+    def prepare(self, pixels: Pixels, size: Size | None = None) -> Pixels:
+        return _resized(pixels, fitted_size(pixels.shape[1::-1], size or self.largest, self.fit))
+
+    def __call__(self, draw: Draw, size: Size, rng: np.random.Generator, progress: float) -> tuple[Pixels, Boxes]:
+        """One training picture, and its boxes as fractions. `draw` gives prepared pictures."""
+        net = self.net
+        if rng.random() < net.mosaic_share and progress < 1 - net.close_mosaic:
+            pixels, edges = self._warp(*self._mosaic(draw, size, rng), size, rng)
+            if rng.random() < net.mixup_share:
+                (other, its_edges), weight = self._warp(*self._mosaic(draw, size, rng), size, rng), rng.beta(32, 32)
+                pixels, edges = (
+                    cv2.addWeighted(pixels, weight, other, 1 - weight, 0),
+                    np.concatenate([edges, its_edges]),
+                )
+        else:
+            pixels, edges = self._warp(*self._drawn(draw, size), size, rng)
+        pixels = scale_hsv(pixels, 1 + rng.uniform(-1, 1, 3) * (net.hsv_h, net.hsv_s, net.hsv_v))
+        boxes = as_fractions(rng.permutation(edges)[: self.most_boxes], size)
+        for axis, share in ((1, net.flipud), (0, net.fliplr * net.flip)):
+            if rng.random() < share:
+                pixels, boxes[:, axis] = cv2.flip(pixels, 1 - axis), 1 - boxes[:, axis]
+        return pixels, boxes
+
+    def _drawn(self, draw: Draw, size: Size) -> tuple[Pixels, Boxes]:
+        pixels, boxes = draw()
+        pixels = pixels if size == self.largest else self.prepare(pixels, size)
+        return pixels, as_edges(boxes, pixels.shape[1::-1])
+
+    def _mosaic(self, draw: Draw, size: Size, rng: np.random.Generator) -> tuple[Pixels, Boxes]:
+        """Four pictures that meet corner to corner, on a canvas of twice the input's sides."""
+        w, h = 2 * size[0], 2 * size[1]
+        canvas, found = np.full((h, w, 3), self._fill, np.uint8), []
+        x, y = (int(rng.uniform(0.25, 0.75) * side) for side in (w, h))
+        for quadrant in rng.permutation(4):
+            pixels, edges = self._drawn(draw, size)
+            left, top = x if quadrant % 2 else x - pixels.shape[1], y if quadrant // 2 else y - pixels.shape[0]
+            visible = pixels[max(-top, 0) : h - top, max(-left, 0) : w - left]
+            canvas[max(top, 0) :, max(left, 0) :][: visible.shape[0], : visible.shape[1]] = visible
+            edges[:, :4] = (edges[:, :4] + (left, top) * 2).clip(0, (w, h) * 2)
+            found.append(edges)
+        return canvas, np.concatenate(found)
+
+    @property
+    def _fill(self) -> int:
+        return _FILL if self.net.letter_box_fill is None else self.net.letter_box_fill
+
+    def _matrix(self, source: Size, size: Size, scale: float, rng: np.random.Generator) -> NDArray[np.float64]:
+        net, (centre, tilt, turn, shear, shift) = self.net, np.tile(np.eye(3), (5, 1, 1))
+        angle = math.radians(net.degrees * rng.uniform(-1, 1))
+        centre[:2, 2] = -np.array(source) / 2
+        tilt[2, :2] = net.perspective * rng.uniform(-1, 1, 2)
+        turn[:2, :2] = scale * np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
+        shear[0, 1], shear[1, 0] = np.tan(np.radians(net.shear * rng.uniform(-1, 1, 2)))
+        shift[:2, 2] = (0.5 + net.translate * rng.uniform(-1, 1, 2)) * size
+        return shift @ shear @ turn @ tilt @ centre
+
+    def _warp(self, source: Pixels, edges: Boxes, size: Size, rng: np.random.Generator) -> tuple[Pixels, Boxes]:
+        scale, fill = 1 + self.net.zoom * rng.uniform(-1, 1), (self._fill,) * 3
+        matrix = self._matrix(source.shape[1::-1], size, scale, rng)
+        half = np.array(
+            [[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]]
+        )  # boxes count from a pixel's edge, OpenCV from its centre
+        sampling = np.linalg.inv(half) @ matrix @ half
+        if self.net.perspective:
+            pixels = cv2.warpPerspective(source, sampling, size, borderValue=fill)
+        else:
+            pixels = cv2.warpAffine(source, sampling[:2], size, borderValue=fill)
+        corners = edges[:, [0, 1, 2, 1, 0, 3, 2, 3]].reshape(-1, 4, 2) @ matrix[:, :2].T + matrix[:, 2]
+        corners = (corners[..., :2] / corners[..., 2:].clip(1e-6)).clip(0, size)
+        low, high = corners.min(1), corners.max(1)
+        sides, whole = high - low, (edges[:, 2:4] - edges[:, :2]).prod(1) * scale**2
+        kept = (sides.min(1) > _LEAST_SIDE) & (sides.max(1) < _MOST_ASPECT * sides.min(1))
+        return pixels, np.concatenate([low, high, edges[:, 4:]], 1)[kept & (sides.prod(1) > _LEAST_SHARE * whole)]

@@ -1,0 +1,75 @@
+"""Which pictures a training row is made from. That depends on the seed and the row's number alone."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet.data.pictures import Pixels, read_listed
+from darknet.errors import DarknetError, warn
+from darknet.formats.picture_list import Listed
+from darknet.progress import progress_bar
+
+_TRIES = 100
+_CHUNK = 32
+
+
+class _Sample(Protocol):
+    @property
+    def picture(self) -> Listed: ...
+
+
+S = TypeVar("S", bound=_Sample)
+
+
+@lru_cache(2)
+def _order(count: int, seed: int, epoch: int) -> NDArray[np.int64]:
+    return np.random.default_rng([seed, epoch, 2]).permutation(count)
+
+
+class Sampler(Generic[S]):
+    """`prepare` is what the augmentation does first to every picture, and so what a cache may hold."""
+
+    def __init__(
+        self, samples: Sequence[S], seed: int, shuffle: bool, prepare: Callable[[Pixels], Pixels] | None = None
+    ) -> None:
+        self._samples, self._seed, self._shuffle, self._prepare = samples, seed, shuffle, prepare
+        self._cached: list[Pixels | DarknetError] = []
+
+    def _load(self, index: int) -> Pixels | DarknetError:
+        if index < len(self._cached):
+            return self._cached[index]
+        pixels = read_listed(self._samples[index].picture)
+        return self._prepare(pixels) if self._prepare and not isinstance(pixels, DarknetError) else pixels
+
+    def fill_cache(self, room: float) -> int:
+        """Keep as many decoded pictures as `room` bytes hold, and return their count."""
+        with ThreadPoolExecutor() as pool, progress_bar("caching", len(self._samples)) as advance:
+            while (start := len(self._cached)) < len(self._samples) and room > 0:
+                loaded = list(pool.map(self._load, range(start, min(start + _CHUNK, len(self._samples)))))
+                room -= sum(getattr(pixels, "nbytes", 0) for pixels in loaded)
+                self._cached += loaded
+                advance(len(loaded))
+        return len(self._cached)
+
+    def row(self, number: int) -> tuple[Callable[[], tuple[Pixels, S]], np.random.Generator]:
+        """A source of pictures for the run's row `number`, and that row's random numbers.
+
+        Pictures come at random, as in Darknet; with `shuffle` the first is the next of its epoch. One that fails to
+        decode does not end a long run.
+        """
+        rng, count = np.random.default_rng([self._seed, number, 3]), len(self._samples)
+        due = [int(_order(count, self._seed, number // count)[number % count])] if self._shuffle else []
+
+        def draw() -> tuple[Pixels, S]:
+            for _ in range(_TRIES):
+                index = due.pop() if due else int(rng.integers(count))
+                if not isinstance(pixels := self._load(index), DarknetError):
+                    return pixels, self._samples[index]
+                warn(f"skipped: {pixels}")
+            raise DarknetError(f"{_TRIES} pictures in a row could not be read; the last was {pixels}")
+
+        return draw, rng

@@ -1,0 +1,94 @@
+"""COCO's JSON of images, categories and annotations."""
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from darknet.errors import DarknetError
+from darknet.formats.files import read_lines
+from darknet.formats.picture_list import Listed
+
+COCO_IDS = [i for i in range(1, 91) if i not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
+
+
+class Annotation(NamedTuple):
+    label: int  # the network's class
+    box: tuple[float, ...]  # left, top, width, height, in pixels
+    area: float
+    crowd: bool
+
+
+class Annotated(NamedTuple):
+    id: int | str
+    size: tuple[float, float] | None
+    annotations: list[Annotation]
+
+
+def _category_ids(categories: dict[Any, str], names: Sequence[str], path: Path) -> list[Any]:
+    """Each class's category: by name, else by COCO's own numbering, else in the order of the ids."""
+    by_name = {name.strip().lower(): number for number, name in categories.items()}
+    if all(name.lower() in by_name for name in names):
+        return [by_name[name.lower()] for name in names]
+    if len(names) == len(COCO_IDS) and set(categories) <= set(COCO_IDS):
+        return COCO_IDS
+    if len(categories) == len(names):
+        if moved := [n for n, i in zip(names, sorted(categories), strict=True) if by_name.get(n.lower(), i) != i]:
+            raise DarknetError(f"only some categories have the classes' names, and {moved[0]} is out of order", path)
+        return sorted(categories)
+    missing = next(name for name in names if name.lower() not in by_name)
+    counts = f"has {len(categories)} categories for {len(names)} classes"
+    raise DarknetError(f"{counts}, and none is called {missing}; make the names agree", path)
+
+
+class CocoFile:
+    """`names` are the network's classes. None merges all categories into one."""
+
+    def __init__(self, path: Path, names: Sequence[str] | None) -> None:
+        self.path = path
+        try:
+            content = json.loads("\n".join(read_lines(path, "COCO JSON file")))
+        except (ValueError, RecursionError) as error:
+            raise DarknetError(
+                f"this is not JSON: {getattr(error, 'msg', error)}", path, getattr(error, "lineno", None)
+            ) from None
+        try:
+            self._index(content, names)
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            cause = f"an entry has no {error}" if isinstance(error, KeyError) else "an entry has the wrong form"
+            raise DarknetError(f"{cause}; COCO's JSON holds images, annotations and categories", path) from None
+
+    def _index(self, content: Any, names: Sequence[str] | None) -> None:
+        categories = {category["id"]: str(category["name"]) for category in content["categories"]}
+        self.category_ids = sorted(categories) if names is None else _category_ids(categories, names, self.path)
+        labels = {number: 0 if names is None else index for index, number in enumerate(self.category_ids)}
+        self._by_name: dict[str, list[tuple[tuple[str, ...], Annotated]]] = {}
+        images = {}
+        for image in content["images"]:
+            size = (
+                (float(image["width"]), float(image["height"])) if image.get("width") and image.get("height") else None
+            )
+            images[image["id"]] = own = Annotated(image["id"], size, [])
+            name = Path(str(image.get("file_name", image["id"])).replace("\\", "/"))
+            self._by_name.setdefault(name.stem, []).append((name.parent.parts, own))
+        self._by_id = {str(number): image for number, image in images.items()}
+        for entry in content["annotations"]:
+            left, top, w, h = box = tuple(map(float, entry["bbox"]))
+            if not math.isfinite(left + top + w + h):
+                raise ValueError
+            if entry["category_id"] in labels and entry["image_id"] in images:
+                area, crowd = float(entry.get("area", w * h)), bool(entry.get("iscrowd"))
+                images[entry["image_id"]].annotations.append(Annotation(labels[entry["category_id"]], box, area, crowd))
+
+    def of(self, picture: Listed) -> Annotated:
+        """By the file's name, with its folders where that is not enough, or by the number that the name is."""
+        folders, found = picture.path.absolute().parent.parts, self._by_name.get(picture.path.stem, [])
+        if len(found) > 1:
+            found = [(parts, image) for parts, image in found if parts and folders[-len(parts) :] == parts]
+        image = found[0][1] if len(found) == 1 else self._by_id.get(picture.path.stem.lstrip("0") or "0")
+        if image is None:
+            raise DarknetError(
+                f"{picture.name} is not among the images of {self.path}, or not once", picture.source, picture.line
+            )
+        return image

@@ -1,0 +1,83 @@
+"""A detector's scores on a data set: Darknet's and COCO's, from one run of the network on each picture."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet.data.box_set import Boxes, ValidationSet
+from darknet.errors import warn
+from darknet.formats.coco import Annotation
+from darknet.infer.detector import Detections, Detector
+from darknet.metrics.average_precision import Report, Tally, overlaps
+from darknet.metrics.coco import CocoReport, CocoTally
+from darknet.metrics.evaluation import readable
+from darknet.metrics.submission import VALID_FLOOR, VALID_NMS
+from darknet.shape import Size
+
+_MAP_FLOOR, _MAP_NMS = 0.005, 0.45
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    darknet: Report
+    coco: CocoReport | None
+    confusion: NDArray[np.int64]  # [true class, predicted class], with the background last
+    predictions: dict[int, Detections]  # those above the threshold, by the sample's index
+
+    def lines(self, names: list[str]) -> list[str]:
+        return [*self.darknet.lines(names), *(["", *self.coco.lines(names)] if self.coco else [])]
+
+
+def _annotations(boxes: Boxes, size: Size, crowd: bool = False) -> list[Annotation]:
+    sides = boxes[:, 2:4].astype(float) * size
+    rows = np.concatenate([boxes[:, :2].astype(float) * size - sides / 2, sides], 1).tolist()
+    return [
+        Annotation(int(label), tuple(box), box[2] * box[3], crowd) for box, label in zip(rows, boxes[:, 4], strict=True)
+    ]
+
+
+def _count_confusions(table: NDArray[np.int64], found: Detections, truths: Boxes, iou_thresh: float) -> None:
+    """Whatever its class, each box takes the free truth that it overlaps most; the surest box chooses first."""
+    found = found[np.sort(np.unique(found.box_id, return_index=True)[1])]
+    free, labels = np.ones(len(truths), np.bool_), truths[:, 4].astype(int)
+    for label, row in zip(found.class_id, overlaps(found.xywh, truths), strict=True):
+        if (row * free).max(initial=0) > iou_thresh:
+            free[match := (row * free).argmax()] = False
+            table[labels[match], label] += 1
+        else:
+            table[-1, label] += 1
+    np.add.at(table[:, -1], labels[free], 1)
+
+
+def _coco_tally(classes: int, truth: ValidationSet) -> CocoTally | None:
+    try:
+        return CocoTally(classes, str(truth.coco_path or "the label files"))
+    except ImportError:
+        warn("COCO's figures are left out; they need: pip install faster-coco-eval")
+        return None
+
+
+def evaluate(
+    detector: Detector, truth: ValidationSet, thresh: float = 0.25, iou_thresh: float = 0.5, points: int = 0
+) -> Evaluation:
+    classes = 1 if truth.merged else len(detector.names)
+    tally, coco, confusion = Tally(classes, iou_thresh), _coco_tally(classes, truth), np.zeros((classes + 1,) * 2, int)
+    predictions = {}
+    for index, pixels in readable([sample.picture for sample in truth.samples], "mAP"):
+        sample, size = truth.samples[index], pixels.shape[1::-1]
+        candidates = detector._candidates(pixels, VALID_FLOOR if coco else _MAP_FLOOR)
+        if truth.merged:
+            candidates = replace(candidates, class_id=np.zeros_like(candidates.class_id))
+        found = detector._suppressed(candidates[candidates.confidence > _MAP_FLOOR], _MAP_NMS)
+        difficult = truth.difficult.get(index)
+        tally.add(found, sample.boxes, difficult)
+        predictions[index] = found[found.confidence > thresh]
+        _count_confusions(confusion, predictions[index], sample.boxes, iou_thresh)
+        if coco:
+            ignored = [] if difficult is None else _annotations(difficult, size, crowd=True)
+            known = (
+                truth.annotated[index].annotations if truth.annotated else _annotations(sample.boxes, size) + ignored
+            )
+            coco.add(detector._suppressed(candidates, VALID_NMS, in_pixels=True), known)
+    return Evaluation(tally.report(thresh, points), coco.report() if coco else None, confusion, predictions)

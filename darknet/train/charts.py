@@ -1,0 +1,91 @@
+"""A run's charts. Figures are made without pyplot, so no window system is touched and nothing global changes."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet.errors import warn
+from darknet.formats.files import writing
+
+_MOST_NAMED = 20  # classes in a legend
+_MOST_ROWS = 100  # of a confusion matrix
+
+
+@contextmanager
+def _figure(path: Path, width: float, height: float) -> Iterator[Any]:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    with rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|constrained_layout")
+        figure = Figure((width, height), dpi=100, layout="constrained")
+        yield figure
+        with writing(path) as file:
+            figure.savefig(file, format="png")
+
+
+def can_draw() -> bool:
+    try:
+        import matplotlib  # noqa: F401
+    except ImportError:
+        warn("charts are left out; they need: pip install matplotlib")
+        return False
+    return True
+
+
+def draw_results(path: Path, rows: Sequence[Mapping[str, float]], metrics: Sequence[str], last_step: int) -> None:
+    if not can_draw():
+        return
+    scored = [name for name in metrics if any(name in row for row in rows)]
+    with _figure(path, 6 + 5 * bool(scored), 4) as figure:
+        panels = [["train/loss"], scored][: 1 + bool(scored)]
+        for axes, names in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+            for name in names:
+                points = np.array([(row["step"], row[name]) for row in rows if name in row]).reshape(-1, 2)
+                axes.plot(*points.T, marker="." if len(points) < 50 else "", label=name.partition("/")[2])
+            axes.set(xlabel="step", xlim=(0, last_step))
+            axes.grid(alpha=0.3)
+            axes.legend()
+        losses = [row["train/loss"] for row in rows if "train/loss" in row]
+        if losses and 0 < 20 * min(losses) < max(losses):
+            figure.axes[0].set_yscale("log")
+            figure.axes[0].yaxis.set_major_formatter("{x:g}")
+            figure.axes[0].yaxis.set_minor_formatter("")
+
+
+def draw_precision_recall(
+    path: Path, curves: NDArray[Any], ap: NDArray[Any], truths: NDArray[Any], names: Sequence[str]
+) -> None:
+    if not can_draw() or not len(present := np.flatnonzero(truths)):
+        return
+    recall, named = np.linspace(0, 1, curves.shape[1]), len(present) <= _MOST_NAMED
+    with _figure(path, 7.5, 5) as figure:
+        axes = figure.subplots()
+        lines = [axes.plot(recall, curves[index], lw=1, color=None if named else "0.8")[0] for index in present]
+        labels = [f"{names[index]} {ap[index]:.3f}" for index in present.tolist() if named]
+        mean = axes.plot(recall, curves[present].mean(0), lw=3, color="black")
+        axes.legend(lines[: len(labels)] + mean, [*labels, f"mean {ap[present].mean():.3f}"], loc=(1.02, 0))
+        axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.01))
+
+
+def draw_confusion(path: Path, counts: NDArray[Any], names: Sequence[str]) -> None:
+    """`counts` is [truth, prediction]. Of very many classes, the most frequent are shown."""
+    if not can_draw():
+        return
+    shown = np.sort(np.argsort(-counts.sum(0) - counts.sum(1), kind="stable")[:_MOST_ROWS])
+    counts, labels, side = counts[np.ix_(shown, shown)], [names[index][:30] for index in shown], 4 + len(shown) / 8
+    shares = counts / counts.sum(1, keepdims=True).clip(1)
+    with _figure(path, side + 1, side) as figure:
+        axes = figure.subplots()
+        figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), label="share of the row")
+        axes.set_xticks(range(len(labels)), labels, rotation=90, fontsize=8)
+        axes.set_yticks(range(len(labels)), labels, fontsize=8)
+        axes.set(xlabel="predicted", ylabel="true")
+        for row, column in zip(*counts.nonzero(), strict=True) if len(labels) <= _MOST_NAMED else ():
+            colour = "white" if shares[row, column] > 0.5 else "black"
+            axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, fontsize=8)

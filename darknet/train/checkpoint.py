@@ -1,0 +1,103 @@
+"""The checkpoint: all that a run needs to go on exactly. docs/training.md describes the format.
+
+It holds only tensors, numbers and text, and is read with torch's restricted loader. The order of the data and every
+random number follow from the seed and the step, so those two are the whole random state.
+"""
+
+import io
+import zipfile
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from darknet.errors import DarknetError
+from darknet.formats.files import reading, writing
+from darknet.formats.weights import Header
+from darknet.network import Network
+
+FORMAT, VERSION = "darknet-torch checkpoint", 1
+
+
+@dataclass
+class Progress:
+    settled: int = 0  # the last step whose validation, row and files are all done
+    average_loss: float | None = None
+    loss_sum: float = 0.0  # since the last row of the results
+    losses: int = 0
+    best: float | None = None
+    best_step: int = 0  # the first that reached it
+    best_metrics: dict[str, float] = field(default_factory=dict)
+    stopped_early: bool = False
+    finished: bool = False
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    cfg: str
+    seed: int
+    header: Header
+    weights: dict[str, Tensor]
+    optimiser: list[dict[str, dict[str, Tensor]]]  # by layer and parameter
+    stepper: dict[str, float]
+    average: list[Tensor] | None
+    progress: Progress
+
+    def holds(self, net: Network) -> bool:
+        own = net.state_dict()
+        same = self.header.seen == net.seen and own.keys() == self.weights.keys()
+        return same and all(tensor.cpu().equal(self.weights[name]) for name, tensor in own.items())
+
+    def restore(self, net: Network) -> None:
+        try:
+            net.load_state_dict(self.weights)
+        except RuntimeError:
+            raise DarknetError(
+                f"these weights do not fit {net.path}; undo the changes to its layers", self.path
+            ) from None
+        net.seen, net._header = self.header.seen, self.header
+        net._stepper.load_state_dict(self.stepper)
+        for layer, state in zip(net.layers, self.optimiser, strict=False):
+            layer._optimiser_state = state
+
+
+def save_checkpoint(
+    path: Path, net: Network, cfg: str, seed: int, average: list[Tensor] | None, progress: Progress
+) -> None:
+    content = {
+        "format": FORMAT,
+        "version": VERSION,
+        "cfg": cfg,
+        "seed": seed,
+        "header": asdict(net._header) | {"seen": net.seen},
+        "weights": dict(net.state_dict()),
+        "optimiser": [layer._optimiser_state for layer in net.layers],
+        "stepper": net._stepper.state_dict(),
+        "average": average,
+        "progress": asdict(progress),
+    }
+    torch.save(content, buffer := io.BytesIO())  # torch would report a full disk as an error of its own
+    with writing(path) as file:
+        file.write(buffer.getbuffer())
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    fix = "train on from the run's _last.weights instead"
+    with reading(path, "checkpoint") as file:
+        try:
+            whole = zipfile.ZipFile(file).testzip() is None  # torch does not look at the checksums
+            file.seek(0)
+            content: Any = torch.load(file, "cpu", weights_only=True) if whole else None
+            version = content["version"] if content["format"] == FORMAT else None
+            if version == VERSION:
+                parts = (content[name] for name in ("weights", "optimiser", "stepper", "average"))
+                header, progress = Header(**content["header"]), Progress(**content["progress"])
+                return Checkpoint(path, content["cfg"], content["seed"], header, *parts, progress)  # type: ignore[call-arg]
+        except Exception:  # a damaged file can raise nearly anything
+            version = None
+    if isinstance(version, int) and version > VERSION:
+        raise DarknetError(f"this checkpoint has format {version}, from a later release; upgrade darknet-torch", path)
+    raise DarknetError(f"this checkpoint is damaged, or is not one of darknet-torch's; {fix}", path)

@@ -1,0 +1,63 @@
+"""Where a run trains, and the switches of torch that it sets for as long as it does."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from darknet.errors import DarknetError
+from darknet.infer.loading import choose_device
+from darknet.train.parallel import launched_processes
+
+
+class SeveralDevicesError(DarknetError):
+    def __init__(self, count: int) -> None:
+        super().__init__(f"{count} devices need a process each; use darknet_cli, or start under torchrun")
+        self.count = count
+
+
+def choose_devices(wanted: str | None) -> list[torch.device]:
+    """`cpu`, `0` or `0,1`: one for each process on this machine. `cpu,cpu` is two processes on the CPU."""
+    if wanted is None:
+        return [choose_device(None)]
+    devices = [choose_device(name.strip()) for name in wanted.strip(", ").split(",")]
+    if len({device for device in devices if device.type == "cuda"}) not in (0, len(devices)):
+        raise DarknetError(f"device {wanted}: name each GPU once, and no CPU beside them")
+    return devices
+
+
+def own_device(wanted: str | None) -> torch.device:
+    """This process's."""
+    devices, local = choose_devices(wanted), int(os.environ.get("LOCAL_RANK", 0))
+    if launched_processes() == 1:
+        if len(devices) > 1:
+            raise SeveralDevicesError(len(devices))
+        return devices[0]
+    if devices[0].type == "cpu":
+        return devices[0]
+    if wanted is not None and local >= len(devices):
+        raise DarknetError(f"device {wanted} names fewer GPUs than this machine has processes")
+    torch.cuda.set_device(device := choose_device(local) if wanted is None else devices[local])
+    return device
+
+
+@contextmanager
+def torch_settings(deterministic: bool, device: torch.device, varied_sizes: bool) -> Iterator[None]:
+    """Our CPU kernels always repeat to the bit. On CUDA, cuDNN otherwise tries its algorithms for each size."""
+    flags = torch.backends.cudnn
+    before = torch.are_deterministic_algorithms_enabled(), flags.benchmark
+    try:
+        if device.type == "cuda":
+            flags.benchmark = not deterministic and not varied_sizes
+        if deterministic:
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            torch._C._set_deterministic_algorithms(True, warn_only=True)  # the public form imports the compiler
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            yield
+    finally:
+        if deterministic:
+            torch._C._set_deterministic_algorithms(
+                before[0], warn_only=torch.is_deterministic_algorithms_warn_only_enabled() and before[0]
+            )
+        flags.benchmark = before[1]

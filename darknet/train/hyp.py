@@ -1,0 +1,72 @@
+"""A `-hyp` file: keys of [net] and of the detection layers, under their own names or YOLOv5's."""
+
+from darknet.errors import DarknetError, PathLike, suggestion, warn
+from darknet.formats.net_options import NetOptions
+from darknet.formats.options import keys_of
+from darknet.formats.yaml_file import read_yaml
+from darknet.train.overrides import CfgEditor, check_key
+
+_RENAMED = {"lr0": "learning_rate", "weight_decay": "decay", "lr": "learning_rate"}
+_AFFINE_NAMES = {"scale": "zoom", "mosaic": "mosaic_share", "mixup": "mixup_share"}
+_AFFINE_SIGNS = {"hsv_h", "hsv_s", "hsv_v", "degrees", "translate", "zoom", "shear", "perspective", "flipud", "fliplr"}
+_GAINS = ("box", "obj", "cls")
+_V5_LOSS_KEYS = {*_GAINS, "cls_pw", "obj_pw", "anchor_t", "fl_gamma"}
+_SWITCHES = {"true": "1", "yes": "1", "on": "1", "false": "0", "no": "0", "off": "0"}
+
+
+class Hyperparameters:
+    def __init__(self, path: PathLike) -> None:
+        self._path, self._entries = path, dict[str, tuple[str, int]]()
+        for key, (value, line) in read_yaml(path, "hyp file").items():
+            if not value or isinstance(value, dict):
+                raise DarknetError(f"{key} needs a number, a word or a list of numbers", path, line)
+            text = value if isinstance(value, str) else ",".join(value)
+            self._entries[_RENAMED.get(key, key)] = _SWITCHES.get(text.lower(), text), line
+
+    def _number(self, key: str) -> float:
+        text, line = self._entries[key]
+        try:
+            if 0 <= (number := float(text)) < 1e9:
+                return number
+        except ValueError:
+            pass
+        raise DarknetError(f"{key}: {text} is not a number of 0 or more", self._path, line)
+
+    def net_keys(self, cfg: CfgEditor, epoch_size: int) -> dict[str, str]:
+        """The [net] keys, in the light of the cfg as it is now. The detection layers' keys are set on the way."""
+        given, net, known = self._entries, cfg.options, keys_of(NetOptions)
+        augment = given.get("augment", ("yolov5" if cfg.heads and _AFFINE_SIGNS & set(given) else net.augment,))[0]
+        keys = {} if augment == net.augment else {"augment": augment}
+        if "lrf" in given and net.policy not in ("linear", "onecycle"):
+            keys["policy"] = "linear"
+        if "warmup_epochs" in given:
+            keys |= {"burn_in": str(cfg.steps_of(self._number("warmup_epochs"), epoch_size)), "power": "1"}
+        renamed = _AFFINE_NAMES if augment == "yolov5" else {}
+        for name, (text, line) in given.items():
+            key = (
+                name if name == "scale" and given.get("policy", (net.policy,))[0] == "step" else renamed.get(name, name)
+            )
+            if key in known:
+                check_key(NetOptions, key, text, cfg.net._dialect, str(self._path), line)
+                keys[key] = text
+            elif key != "warmup_epochs":
+                self._set_in_heads(cfg, key, text, line)
+        return keys
+
+    def _set_in_heads(self, cfg: CfgEditor, key: str, text: str, line: int) -> None:
+        heads, net = cfg.net._heads, cfg.options
+        options: type = heads[-1].Options if heads else NetOptions
+        if key in ("iou_t", "copy_paste") or (key == "anchors" and "," not in text):
+            if key != "iou_t" and self._number(key):  # iou_t is not read upstream either
+                warn(f"{key} has no effect here", self._path, line)
+        elif key in _V5_LOSS_KEYS and not any(getattr(head.opt, "loss", None) == "yolov5" for head in heads):
+            warn(f"{', '.join(sorted(_V5_LOSS_KEYS & set(self._entries)))}: no effect without loss=yolov5", self._path)
+        elif key in _GAINS:  # these are stated for three levels, 80 classes and 640 x 640
+            factor = {"box": 1, "obj": net.width * net.height / 640**2, "cls": heads[-1].opt.classes / 80}[key]
+            cfg.set_in_heads(f"{key}_gain", f"{self._number(key) * factor * 3 / len(heads):.6g}")
+        elif key in keys_of(options) and key not in ("classes", "num", "mask"):
+            check_key(options, key, text, cfg.net._dialect, str(self._path), line)
+            cfg.set_in_heads(key, text)
+        else:
+            hint = suggestion(key, [*keys_of(NetOptions), *keys_of(options), *_RENAMED])
+            raise DarknetError(f"{key} is not a hyperparameter of this network{hint}", self._path, line)

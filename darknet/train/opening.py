@@ -1,0 +1,127 @@
+"""Opens a run's folder: a new one, or the one to resume."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from darknet.errors import DarknetError
+from darknet.formats.data_file import write_names
+from darknet.formats.files import require_writable
+from darknet.train.checkpoint import Checkpoint, load_checkpoint
+from darknet.train.detection import DetectionTask
+from darknet.train.devices import own_device
+from darknet.train.keeper import weights_base
+from darknet.train.planning import Plan, plan_run, say
+from darknet.train.resuming import find_run, merged, plan_resumed, run_behind
+from darknet.train.run_folder import CHECKPOINT, DEFAULT_PROJECT, RunRecord, holding, new_run_folder, pinned
+from darknet.train.settings import Settings
+
+
+@dataclass(frozen=True)
+class OpenRun:
+    plan: Plan
+    folder: Path
+    weights_folders: list[Path]
+    checkpoint: Checkpoint | None  # that it goes on from
+    threads: int
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.checkpoint and self.checkpoint.progress.finished)
+
+
+def _backup_folders(plan: Plan) -> list[Path | None]:
+    """None is the run's own folder."""
+    data, settings = plan.task.data, plan.settings
+    if data and "backup" in data:
+        return [data.folder("backup", "")]
+    return [None, *([Path(settings.backup)] if settings.backup else [])]
+
+
+def _announce_restart(plan: Plan, backups: list[Path | None]) -> None:
+    """A command that goes on from `_last`, run once too often, must not train over its own results."""
+    weights, done = Path(str(plan.settings.weights)), f"have reached max_batches={plan.net.options.max_batches}"
+    own = weights.name.startswith(f"{weights_base(plan.net.path)}_")
+    if own and any(folder and weights.parent.samefile(folder) for folder in backups):
+        fix = "raise max_batches to go on, or pass -clear to start at step 0 and replace the run's files"
+        raise DarknetError(f"this run is finished: its weights {done}; {fix}", weights)
+    say(plan.settings, f"These weights {done}, so training is starting at step 0.")
+
+
+def _project(settings: Settings, backups: list[Path | None]) -> Path:
+    """A read-only working folder does not stop a run whose weights have somewhere to go."""
+    try:
+        require_writable(project := Path(settings.project or DEFAULT_PROJECT), "project folder")
+    except DarknetError:
+        if settings.project or backups[0] is None:
+            raise
+        return backups[0] / DEFAULT_PROJECT
+    return project
+
+
+def _write(plan: Plan, folder: Path, stored_folders: list[str], threads: int) -> None:
+    name, settings = Path(plan.sections.path).name, replace(pinned(plan.settings), resume=False)
+    RunRecord(settings, name, stored_folders, plan.source_net, plan.task.epoch_size, threads).write(folder)
+    plan.sections.write(folder / name)
+    if plan.task.names:
+        write_names((folder / name).with_suffix(".names"), plan.task.names)
+
+
+def _start(settings: Settings, folder: Path | None, processes: int, stack: ExitStack) -> OpenRun:
+    plan = plan_run(settings, processes)
+    own_device(plan.settings.device)  # the cfg may name it
+    backups = _backup_folders(plan)
+    for backup in filter(None, backups):
+        require_writable(backup, "backup folder")
+    if plan.restarts:
+        _announce_restart(plan, backups)
+    project = _project(settings, backups) if folder is None else folder.parent
+    earlier = run_behind(Path(str(settings.weights)), plan.net, project) if plan.net.iteration else None
+    if folder is None:
+        folder = new_run_folder(project, settings.name or "exp", reuse_empty=bool(settings.resume))
+        stack.enter_context(holding(folder))
+    if earlier:
+        say(settings, f"The optimiser's state and the history come from {earlier.path}")
+        earlier.restore(plan.net)
+        earlier.progress.finished = earlier.progress.stopped_early = False
+        earlier.progress.best, earlier.progress.best_metrics = None, {}  # the data or the folder may be another
+    _write(plan, folder, [str(backup.resolve()) if backup else "." for backup in backups], torch.get_num_threads())
+    if settings.show_imgs and isinstance(plan.task, DetectionTask):
+        plan.task.show_pictures(plan.net.iteration, Path("augmented"))
+    plan.settings = replace(plan.settings, resume=False)
+    return OpenRun(plan, folder, [backup or folder for backup in backups], earlier, torch.get_num_threads())
+
+
+def _resume(settings: Settings, folder: Path, record: RunRecord) -> OpenRun:
+    checkpoint = load_checkpoint(folder / CHECKPOINT)
+    plan, progress = plan_resumed(folder, record, settings, checkpoint), checkpoint.progress
+    options, step = plan.net.options, plan.net.iteration
+    if plan.edited and progress.finished and step < options.max_batches:
+        progress.finished = progress.stopped_early = False
+    # A sum's last bits depend on how it is shared among threads.
+    threads = record.threads if options.deterministic else torch.get_num_threads()
+    run = OpenRun(plan, folder, [folder / own for own in record.weights_folders], checkpoint, threads)
+    if not run.finished:
+        for own in run.weights_folders:
+            require_writable(own, "backup folder")
+        _write(plan, folder, record.weights_folders, threads)
+        say(settings, f"Resuming {folder} from step {step} of {options.max_batches}")
+    return run
+
+
+def open_run(settings: Settings, processes: int, stack: ExitStack) -> OpenRun:
+    """The folder stays locked until the stack is closed."""
+    found = find_run(settings) if settings.resume else None
+    if found is None:
+        say(settings, "There is no run of this data and cfg to resume, so a new one starts." * bool(settings.resume))
+        return _start(settings, None, processes, stack)
+    folder, record = found
+    stack.enter_context(holding(folder))
+    if (folder / CHECKPOINT).exists():
+        return _resume(settings, folder, record)
+    if any(folder.glob("*.weights")):
+        raise DarknetError(f"this run has no {CHECKPOINT}; train on from its _last.weights instead", folder)
+    say(settings, f"{folder} has no checkpoint, so it starts again.")
+    return _start(merged(record, settings, folder), folder, processes, stack)

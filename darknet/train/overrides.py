@@ -1,0 +1,107 @@
+"""Edits a cfg as a run's settings ask."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import cast
+
+from darknet.dialect import Dialect
+from darknet.formats.cfg import Section, SectionList
+from darknet.formats.files import find
+from darknet.formats.net_options import NetOptions
+from darknet.formats.options import Reader, keys_of
+from darknet.network import Network
+from darknet.train.settings import as_cfg_text
+
+
+def check_key(options: type, key: str, value: str, dialect: Dialect, source: str, line: int = 0) -> None:
+    """Judge a value where it was given, so that an error does not point at the cfg."""
+    reader = Reader(dialect)
+    reader.read(options, Section("net" if options is NetOptions else "yolo", {key: value}, line, source))
+
+
+def fewest_subdivisions(batch: int, limit: int) -> int:
+    """That cut a batch into equal mini-batches of at most `limit`."""
+    return next(batch // size for size in range(min(limit, batch), 0, -1) if not batch % size)
+
+
+class CfgEditor:
+    """`net` is the network of `sections` as they were at first."""
+
+    def __init__(self, sections: SectionList, net: Network) -> None:
+        self.sections, self.net = sections, net
+        self.front, *layers = sections
+        self.heads = [layers[head.index] for head in net._heads]
+        self._before = dict(self.front.options)
+
+    @property
+    def options(self) -> NetOptions:
+        return Reader(self.net._dialect).read(NetOptions, self.front)
+
+    @property
+    def changes(self) -> dict[str, str]:
+        return {key: value for key, value in self.front.options.items() if self._before.get(key) != value}
+
+    def set(self, keys: Mapping[str, object]) -> None:
+        self.front.options.update({key: as_cfg_text(value) for key, value in keys.items()})
+        if keys.get("policy", "steps") != "steps":
+            for unread in ("steps", "scales"):
+                self.front.options.pop(unread, None)
+
+    def override(self, keys: Mapping[str, str]) -> None:
+        """With keys that a user gave."""
+        for key, value in keys.items():
+            check_key(NetOptions, key, value, self.net._dialect, f"the setting {key}")
+        self.set(keys)
+
+    def set_in_heads(self, key: str, value: str) -> None:
+        for head, section in zip(self.net._heads, self.heads, strict=True):
+            if key in keys_of(cast("type", head.Options)):
+                section.options[key] = value
+
+    def set_size(self, side: int) -> None:
+        net = self.options
+        crops = {"min_crop": net.min_crop, "max_crop": net.max_crop}
+        self.set({"width": side, "height": side})
+        self.set({key: crop * side // max(net.width, 1) for key, crop in crops.items() if crop})
+        for head, section in zip(self.net._heads, self.heads, strict=True):
+            if getattr(head.opt, "loss", None) == "yolov5":  # whose objectness loss is a mean over the cells
+                gain = float(section.options.get("obj_gain", head.opt.obj_gain))
+                section.options["obj_gain"] = f"{gain * side**2 / (net.width * net.height):.6g}"
+
+    def set_batch(self, batch: int) -> None:
+        """A mini-batch never grows past the cfg's, which its author chose to fit memory."""
+        net = self.options
+        self.set(
+            {
+                "batch": batch,
+                "subdivisions": fewest_subdivisions(batch, net.mini_batch if net.subdivisions > 1 else batch),
+            }
+        )
+
+    def steps_of(self, epochs: float, epoch_size: int) -> int:
+        return math.ceil(epochs * epoch_size / self.options.update_batch)
+
+    def set_length(self, steps: int) -> None:
+        """The schedule keeps its shape, and burn-in takes at most a tenth."""
+        net = self.options
+        share = steps / (net.max_batches or steps)
+        keys: dict[str, object] = {"max_batches": steps, "burn_in": min(net.burn_in, steps // 10)}
+        if net.policy == "steps":
+            keys["steps"] = [round(step * share) for step in net.steps]
+        if net.policy == "sgdr" and net.sgdr_cycle:
+            keys["sgdr_cycle"] = max(round(net.sgdr_cycle * share), 1)
+        if net.policy == "exp":
+            keys["gamma"] = abs(net.gamma) ** (1 / share)
+        if net.policy in ("sig", "sigmoid"):
+            keys["gamma"] = net.gamma / share
+        if net.policy in ("step", "sig", "sigmoid"):
+            keys["step"] = max(round(net.step * share), 1)
+        self.set(keys)
+
+    def pin_files(self) -> None:
+        """Make the paths in the cfg hold wherever it is stored."""
+        folder = Path(self.sections.path).absolute().parent
+        for section in self.sections:
+            for key in {"tree", "map"} & set(section.options):
+                section.options[key] = str(find(section.options[key], [folder, folder.parent]).absolute())

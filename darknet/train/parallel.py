@@ -1,0 +1,141 @@
+"""Training in several processes, as torchrun starts them. Alone, everything here does the plain thing."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from darknet import backprop
+from darknet.errors import DarknetError
+from darknet.layers.affine import Affine
+from darknet.layers.base import Layer
+from darknet.network import Network
+from darknet.stepping import Stepper
+from darknet.update.rule import UpdateArgs
+
+T = TypeVar("T")
+_PATIENCE = timedelta(hours=6)  # the others wait while the first reads the data, or validates
+
+
+def launched_processes() -> int:
+    if distributed.is_available() and distributed.is_initialized():
+        return distributed.get_world_size()
+    return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+
+
+class SharedError(DarknetError):
+    """The first process's error, raised in all of them."""
+
+
+class Peers:
+    def __init__(self, rank: int = 0, count: int = 1, group: Any = None) -> None:
+        self.rank, self.count, self._group = rank, count, group
+
+    def once(self, work: Callable[[], T]) -> T:
+        """The first process does the work, and all get its result, or its error."""
+        if self.count == 1:
+            return work()
+        outcome: list[Any] = [None, None]
+        if self.rank == 0:
+            try:
+                outcome[0] = work()
+            except (DarknetError, OSError) as error:
+                outcome[1] = SharedError(str(error))
+        sent = list(outcome)
+        distributed.broadcast_object_list(sent, 0, self._group)
+        result, failure = sent if self.rank else outcome
+        if failure:
+            raise failure
+        return result
+
+    def most(self, value: int) -> int:
+        if self.count > 1:
+            distributed.all_reduce(shared := torch.tensor(int(value)), distributed.ReduceOp.MAX, self._group)
+            return int(shared)
+        return value
+
+
+@contextmanager
+def joined() -> Iterator[Peers]:
+    if launched_processes() == 1:
+        yield Peers()
+        return
+    ours = not distributed.is_initialized()
+    if ours:
+        both = torch.cuda.is_available() and distributed.is_nccl_available()
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if both else "gloo", timeout=_PATIENCE)
+    try:
+        yield Peers(
+            distributed.get_rank(),
+            distributed.get_world_size(),
+            distributed.new_group(backend="gloo", timeout=_PATIENCE),
+        )
+    except RuntimeError as error:
+        if not isinstance(error, distributed.DistError) and "gloo" not in str(error):
+            raise
+        raise DarknetError("another process of this run has ended; -resume goes on from the last checkpoint") from None
+    finally:
+        if ours:
+            distributed.destroy_process_group()
+
+
+class _Pass(nn.Module):
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(layers)
+
+    def forward(self, call: Callable[[], Any]) -> Any:
+        return call()
+
+
+def _sum_bucket(_: object, bucket: Any) -> torch.futures.Future[Tensor]:
+    """Darknet's gradients are sums over the batch, where DDP would take the mean of the processes."""
+    work: Any = distributed.all_reduce(bucket.buffer(), async_op=True)
+    return work.get_future().then(lambda done: done.value()[0])
+
+
+class ParallelStepper(Stepper):
+    """Gives the update that one process would make from all the rows, with a subdivision for each process."""
+
+    def __init__(self, net: Network, peers: Peers) -> None:
+        super().__init__(net.options)
+        self.load_state_dict(net._stepper.state_dict())
+        self.parts, self.processes, self.rank, self._device = net._stepper.parts, peers.count, peers.rank, net._device
+        needed = {*backprop.loss_layers(net.layers), *(source for layer in net.layers for source in layer.sources)}
+        idle = not all(backprop.passes_gradient(net.layers, net.options, 0)) or len(needed) <= len(net.layers)
+        self._ddp = DistributedDataParallel(_Pass(net.layers), broadcast_buffers=False, find_unused_parameters=idle)
+        self._ddp.register_comm_hook(None, _sum_bucket)
+        for module in net.modules():
+            if isinstance(module, Affine):
+                module.synchronised = net.options.sync_bn and module.normalize
+
+    def _forward(self, *arguments: Any) -> Any:
+        return self._ddp(lambda: backprop.forward_with_losses(*arguments))
+
+    def _summing(self, last: bool) -> AbstractContextManager[object]:
+        return nullcontext() if last else self._ddp.no_sync()
+
+    def _agree(self, loss: Tensor, args: UpdateArgs) -> tuple[float, UpdateArgs]:
+        rate = loss.new_full((), args.learning_rate * (self.rank == 0), dtype=torch.float64)  # a policy may be random
+        distributed.all_reduce(both := torch.stack([loss.double(), rate]))
+        total, shared_rate = both.tolist()
+        return total, replace(args, learning_rate=shared_rate)
+
+    def _merge_statistics(self, norms: list[Affine], before: list[Tensor], counts: list[int]) -> None:
+        """As if the processes' mini-batches had moved the rolling statistics one after the other."""
+        parts, targets = [], []
+        for index, (norm, count) in enumerate(zip(norms, counts, strict=True)):
+            kept = (1 - norm.momentum) ** (norm.batches - count)
+            pairs = zip((norm.rolling_mean, norm.rolling_variance), before[2 * index : 2 * index + 2], strict=True)
+            for now, old in () if norm.synchronised else pairs:
+                parts.append((now - kept * old if self.rank else now) * kept ** (self.processes - 1 - self.rank))
+                targets.append(now)
+        if parts:
+            distributed.all_reduce(merged := torch.cat(parts))
+            torch._foreach_copy_(targets, list(merged.split([len(target) for target in targets])))

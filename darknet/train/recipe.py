@@ -1,0 +1,45 @@
+"""How `-fit` fine-tunes. The recipe depends on the size of the data set and the length of the run alone."""
+
+import math
+
+BATCH = 16
+_EPOCHS, _LEAST_STEPS = 100, 500
+_VALIDATIONS = 10
+
+# AdamW's step does not depend on the loss's scale, so one rate serves every kind of loss.
+COMMON: dict[str, object] = {
+    "optimizer": "adamw",
+    "learning_rate": 0.002,
+    "decay": 0.01,
+    "b1": 0.9,
+    "b2": 0.99,
+    "eps": 1e-8,
+    "policy": "onecycle",
+    "lrf": 0.02,
+    "power": 1,
+    "nominal_batch": 0,
+    "sum_gradients": 0,
+    "warmup_bias_lr": 0,
+    "clip_norm": 0,
+    "bn_momentum": 0.1,
+    "shuffle": 1,
+    "cache": 1,
+    "amp": 1,
+}
+DETECTOR: dict[str, object] = {"augment": "yolov5", "zoom": 0.3, "close_mosaic": 0.2, "best_by": "fitness"}
+CLASSIFIER: dict[str, object] = {"learning_rate": 0.001}
+
+
+def default_steps(epoch_size: int, batch: int) -> int:
+    return max(math.ceil(_EPOCHS * epoch_size / batch), _LEAST_STEPS)
+
+
+def schedule(steps: int, epoch_size: int, batch: int) -> dict[str, object]:
+    epoch = math.ceil(epoch_size / batch)
+    return {
+        "max_batches": steps,
+        "burn_in": min(steps // 10, 1000),
+        "ema_decay": round(1 - 1 / min(max(steps / 30, 2), 10_000), 5),  # an average of the last few per cent
+        "ema_ramp": max(steps // 30, 1),
+        "val_every": max(min(steps // _VALIDATIONS, 10 * epoch), min(epoch, steps // 2), 1),
+    }

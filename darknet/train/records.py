@@ -1,0 +1,69 @@
+"""A run's history: results.csv, and the TensorBoard events and the chart that are made from the same rows."""
+
+import csv
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from darknet.errors import DarknetError, warn
+from darknet.formats.files import read_lines, write_text
+from darknet.train import charts
+
+_SECONDS_BETWEEN_CHARTS = 30
+
+
+def _read_rows(path: Path, last_step: int) -> list[dict[str, float]]:
+    """Those up to a step. What came after it will be trained again; a line that a kill cut off is among that."""
+    rows: list[dict[str, float]] = []
+    for line in csv.DictReader(read_lines(path, "results file") if path.exists() else []):
+        with suppress(TypeError, ValueError):
+            row = {name: float(text) for name, text in line.items() if text != ""}
+            if (rows[-1]["step"] if rows else 0) < row.get("step", 0) <= last_step:
+                rows.append(row)
+    return rows
+
+
+class Records:
+    """`earlier` is the folder whose rows up to `step` this run goes on from."""
+
+    def __init__(self, folder: Path, metrics: Sequence[str], last_step: int, earlier: Path, step: int) -> None:
+        self._folder, self._metrics, self._last_step = folder, [f"metrics/{name}" for name in metrics], last_step
+        self._columns = ["step", "epoch", "train/loss", "lr", *self._metrics]
+        self._rows = _read_rows(earlier / "results.csv", step)
+        write_text(folder / "results.csv", "".join([",".join(self._columns) + "\n", *map(self._line, self._rows)]))
+        self._drawn_at = time.monotonic()
+        self._events: Any = None
+        try:
+            from tensorboardX import SummaryWriter
+        except ImportError:
+            warn("TensorBoard events are left out; they need: pip install tensorboardX")
+        else:
+            self._events = SummaryWriter(str(folder.absolute()), purge_step=step + 1 if step else None, flush_secs=10)
+
+    def _line(self, row: Mapping[str, float]) -> str:
+        cells = [f"{row[name]:.6g}" if name in row else "" for name in self._columns[1:]]
+        return ",".join([str(int(row["step"])), *cells]) + "\n"
+
+    def add(self, step: int, epoch: float, loss: float, rate: float, metrics: Mapping[str, float]) -> None:
+        row = {"step": step, "epoch": epoch, "train/loss": loss, "lr": rate}
+        self._rows.append(row := row | {f"metrics/{name}": value for name, value in metrics.items()})
+        try:
+            with (self._folder / "results.csv").open("a", encoding="utf-8", newline="") as file:
+                file.write(self._line(row))
+        except OSError as error:
+            raise DarknetError(f"cannot write this file: {error.strerror}", self._folder / "results.csv") from None
+        for name in list(row)[2:] if self._events else ():
+            self._events.add_scalar(name.replace(":", "-"), row[name], step)
+        if time.monotonic() > self._drawn_at + _SECONDS_BETWEEN_CHARTS:
+            self.draw()
+
+    def draw(self) -> None:
+        charts.draw_results(self._folder / "results.png", self._rows, self._metrics, self._last_step)
+        self._drawn_at = time.monotonic()
+
+    def close(self) -> None:
+        if self._events:
+            with suppress(OSError):
+                self._events.close()

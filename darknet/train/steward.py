@@ -1,0 +1,241 @@
+"""What the first process does between the steps: it averages, validates, records and saves.
+
+A kill at any moment must lose nothing and change nothing. So a step's checkpoint is written before that step's other
+files, and a resumed run does those again unless the checkpoint says that they are settled.
+"""
+
+import math
+import shlex
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from darknet.data.loader import Batch
+from darknet.errors import DarknetError, warn
+from darknet.formats.files import remove_leftovers
+from darknet.train.checkpoint import Checkpoint, Progress, save_checkpoint
+from darknet.train.events import Step, TrainResult
+from darknet.train.keeper import Keeper
+from darknet.train.planning import Plan, say
+from darknet.train.records import Records
+from darknet.train.run_folder import CHECKPOINT
+from darknet.train.task import LEAST_STEPS_BETWEEN_SCORES, Score
+
+_SNAPSHOT_EVERY = 10
+_MOST_STEPS_PER_ROW, _MOST_ROWS = 100, 5000
+_SAMPLE_BATCHES = 3
+_CHECKPOINT_SHARE, _LEAST_SECONDS = 0.01, 10  # extra checkpoints take at most this share of the time
+
+
+class Steward:
+    """`tell` passes an event, by the name of its method, to the callbacks."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        folder: Path,
+        weights_folders: list[Path],
+        earlier: Checkpoint | None,
+        tell: Callable[..., None],
+    ) -> None:
+        self._plan, self._net, self._task, self._folder, self._tell = plan, plan.net, plan.task, folder, tell
+        net, task, options = plan.net, plan.task, plan.net.options
+        self._keeper, self._start, self._end = Keeper(net, weights_folders), net.iteration, options.max_batches
+        self.progress = earlier.progress if earlier else Progress(settled=self._start)
+        if earlier and earlier.average:
+            self._keeper.average = [array.to(net._device) for array in earlier.average]
+        self._epoch = task.epoch_size / options.update_batch  # in steps
+        self._row_every = max(min(math.ceil(self._epoch), _MOST_STEPS_PER_ROW), self._end // _MOST_ROWS)
+        epochs = plan.settings.map_epochs
+        usual = max(LEAST_STEPS_BETWEEN_SCORES, int((epochs or task.epochs_between_scores) * self._epoch))
+        asked = math.ceil(epochs * self._epoch) if epochs and plan.settings.fit else options.val_every
+        self._score_every = (asked or usual) * task.validates(net)
+        history = earlier.path.parent if earlier else folder
+        self._records = Records(folder, task.metric_names, self._end, history, self.progress.settled)
+        self._good = self._coming = self._keeper.snapshot()  # weights whose loss was finite, and those being tried
+        self._best_score: Score | None = None
+        self._clock, self._pace, self._checkpoint_due = time.perf_counter(), math.nan, 0.0
+        self.advance: Callable[..., None] = lambda **_: None  # of the progress bar
+
+    def _print(self, *lines: str) -> None:
+        for line in () if self._plan.settings.quiet else lines:
+            print(line, file=sys.stderr if self._task.logs_to_stderr else None, flush=True)
+
+    def before_first(self) -> bool:
+        """Returns whether there are steps to make."""
+        progress = self.progress
+        remove_leftovers(self._folder / CHECKPOINT)
+        if self._score_every:
+            self._score(trial=True)  # a fault in validation should show now, not after hours
+            if self._start and progress.best is None and not self._plan.settings.resume:
+                self._recall_best()
+        self._tell("on_start")
+        if progress.settled < self._start:
+            self._settle(stopped=False)
+        self._clock = time.perf_counter()
+        self._checkpoint_due = self._clock + _LEAST_SECONDS
+        return not progress.stopped_early
+
+    def after_step(self, batch: Batch, loss: float, stopped: bool) -> bool:
+        if not math.isfinite(loss):
+            raise self._diverged(self._net.iteration + 1)
+        net, progress, n = self._net, self.progress, self._net.iteration
+        self._good = self._coming
+        if n % _SNAPSHOT_EVERY == 0:
+            self._coming = self._keeper.snapshot()
+        self._keeper.update_average()
+        average = progress.average_loss = (
+            loss if progress.average_loss is None else 0.9 * progress.average_loss + 0.1 * loss
+        )
+        progress.loss_sum, progress.losses = progress.loss_sum + loss, progress.losses + 1
+        seconds, hours = (
+            time.perf_counter() - self._clock,
+            -1 if math.isnan(self._pace) else self._pace * (self._end - n) / 3600,
+        )
+        self._pace = seconds if n <= self._start + 2 else 0.95 * self._pace + 0.05 * seconds  # the first step warms up
+        step = Step(n, loss, average, net.learning_rate(n), seconds, net.seen, hours, n / self._epoch)
+        self._print(self._task.step_line(step))
+        self.advance(note=f"loss {average:.3f}")
+        if n <= _SAMPLE_BATCHES:
+            self._task.draw_batch(batch, self._folder / f"train_batch{n - 1}.jpg")
+        self._tell("on_step", step)
+        self._settle(stopped)
+        self._clock = time.perf_counter()
+        return not progress.stopped_early
+
+    def _scores_at(self, n: int) -> bool:
+        due = n >= self._net.options.burn_in and n % max(self._score_every, 1) == 0
+        return bool(self._score_every) and (due or n >= self._end or self.progress.stopped_early)
+
+    def _settle(self, stopped: bool) -> None:
+        net, task, progress, n = self._net, self._task, self.progress, self._net.iteration
+        scores, last = self._scores_at(n), n >= self._end or progress.stopped_early
+        saves = n % task.last_every == 0 or last or scores or stopped
+        if saves or time.perf_counter() > self._checkpoint_due:
+            self._checkpoint()
+        if n % task.numbered_every == 0:
+            self._save(n)
+        if saves:
+            self._save("last")
+            if self._keeper.average:
+                self._save("ema", averaged=True)
+        if stopped:  # with no time for a validation; a resumed run makes up for it
+            return
+        if self._score_every and not last and (scores or n == self._start + 1):
+            due = -(-max(n + 1, net.options.burn_in) // self._score_every) * self._score_every
+            self._print(f" (next {task.score_name} calculation at {min(due, self._end)} iterations) ")
+        metrics = self._validate(n) if scores else {}
+        if (scores or last or n % self._row_every == 0) and progress.losses:
+            self._records.add(n, n / self._epoch, progress.loss_sum / progress.losses, net.learning_rate(n), metrics)
+            progress.loss_sum, progress.losses = 0.0, 0
+        progress.settled = n
+        if scores:
+            self._checkpoint()
+
+    def _validate(self, n: int) -> dict[str, float]:
+        progress, patience = self.progress, self._net.options.patience
+        with self._keeper.borrowed(averaged=bool(self._net.options.ema_decay)):
+            score = self._score()
+        if progress.best is None or score.value > progress.best:
+            progress.best_step = n
+        if is_best := progress.best is None or score.value > progress.best or 0 != score.value == progress.best:
+            progress.best, progress.best_metrics, self._best_score = score.value, score.metrics, score
+        self._print(*score.lines, *self._task.best_lines(score, progress.best_metrics, is_best))
+        if is_best:
+            self._save("best", averaged=bool(self._net.options.ema_decay))
+        if patience and n < self._end and n - progress.best_step >= patience * self._epoch:
+            say(
+                self._plan.settings,
+                f"Stopping early: no better score since step {progress.best_step}, with patience={patience:g} epochs.",
+            )
+            progress.stopped_early = True
+        self._tell("on_validation", dict(score.metrics))
+        return score.metrics
+
+    def _score(self, trial: bool = False) -> Score:
+        try:
+            return self._task.score(self._net.eval(), trial)
+        finally:
+            self._net.train()
+
+    def _score_best_file(self) -> Score:
+        with self._keeper.borrowed():
+            self._net.load_weights(self._keeper.path("best"))
+            return self._score()
+
+    def _recall_best(self) -> None:
+        """A run that goes on from weights alone must beat the best file that it finds before it replaces it."""
+        if self._keeper.path("best").exists():
+            try:
+                self._best_score = score = self._score_best_file()
+            except DarknetError as error:
+                warn(f"{error}; it is left as it is, so this run saves no best weights")
+                score = Score(math.inf, {}, [])
+            self.progress.best, self.progress.best_step, self.progress.best_metrics = (
+                score.value,
+                self._start,
+                score.metrics,
+            )
+
+    def _checkpoint(self) -> None:
+        start, plan = time.perf_counter(), self._plan
+        if not self._keeper.is_finite():
+            raise self._diverged(self._net.iteration)
+        save_checkpoint(
+            self._folder / CHECKPOINT,
+            self._net,
+            str(plan.sections),
+            plan.task.seed,
+            self._keeper.average,
+            self.progress,
+        )
+        self._checkpoint_due = start + max((time.perf_counter() - start) / _CHECKPOINT_SHARE, _LEAST_SECONDS)
+
+    def _save(self, tag: str | int, averaged: bool = False) -> None:
+        if not self._keeper.is_finite():
+            raise self._diverged(self._net.iteration)
+        for path in self._keeper.paths(tag):
+            say(self._plan.settings, f"Saving weights to {path}")
+        with self._keeper.borrowed(averaged):
+            self._keeper.save(tag)
+        self._tell("on_save", self._keeper.path(tag))
+
+    def _diverged(self, step: int) -> DarknetError:
+        return self.failure(step, "the loss turned NaN or infinite", "lower learning_rate, or lengthen burn_in")
+
+    def failure(self, step: int, cause: str, fix: str) -> DarknetError:
+        """Go back to the last good weights and keep them. Untrained ones never replace an earlier run's file."""
+        net, keeper, kept = self._net, self._keeper, ""
+        keeper.restore(self._good)
+        if net.iteration > self._start or not keeper.path("last").exists():
+            keeper.save("last")
+            kept = f". The last good weights, from step {net.iteration}, are in {keeper.path('last')}"
+        return DarknetError(f"{cause} at step {step}; {fix}{kept}", net.path)
+
+    def finish(self) -> None:
+        self._save("final", averaged=bool(self._net.options.ema_decay))
+        if self._score_every and self.progress.best_metrics and self._keeper.path("best").exists():
+            try:
+                if draw := (self._best_score or self._score_best_file()).draw:
+                    draw(self._folder)
+            except DarknetError as error:
+                warn(f"{error}; the validation charts are left out")
+        self._records.draw()
+        self.progress.finished = True
+        self._checkpoint()
+
+    def close(self) -> None:
+        self._records.close()
+
+    def stop_message(self) -> str:
+        self._records.draw()
+        command = f"darknet_cli {self._task.kind} train -resume {shlex.quote(str(self._folder))}"
+        return f"Stopped at step {self._net.iteration}. To go on, add -resume, or run: {command}"
+
+
+def result_of(plan: Plan, folder: Path, weights_folder: Path, progress: Progress) -> TrainResult:
+    weights = Keeper(plan.net, [weights_folder]).path("best" if progress.best_metrics else "final")
+    return TrainResult(
+        folder, folder / Path(plan.sections.path).name, weights, dict(progress.best_metrics), plan.net.iteration
+    )

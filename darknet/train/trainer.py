@@ -1,0 +1,128 @@
+"""A training run from start to end, for Python and for the `train` commands."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from darknet.errors import DarknetError, PathLike
+from darknet.network import Network
+from darknet.progress import progress_bar
+from darknet.train.devices import own_device, torch_settings
+from darknet.train.events import Callback, TrainResult
+from darknet.train.loop import Loop, OutOfMemoryError
+from darknet.train.opening import OpenRun, open_run
+from darknet.train.parallel import Peers, joined
+from darknet.train.planning import Plan, say
+from darknet.train.settings import Settings
+from darknet.train.steward import Steward, result_of
+
+
+class Trainer:
+    """Trains a detector, a classifier or a recurrent network, as the `train` commands do.
+
+    `data` is a .data file or a data.yaml; for a classifier also a folder, and for a recurrent network the text. The
+    keywords are the commands' flags, and any key of [net]: see docs/python.md.
+    """
+
+    net: Network  # from `on_start` on
+    folder: Path
+
+    def __init__(
+        self,
+        data: PathLike | None = None,
+        cfg: PathLike | None = None,
+        weights: PathLike | None = None,
+        *,
+        callbacks: Iterable[Callback] = (),
+        **settings: Any,
+    ) -> None:
+        self._settings, self._callbacks = Settings.of(data=data, cfg=cfg, weights=weights, **settings), list(callbacks)
+        self._opened: OpenRun | None = None
+        self._steward: Steward | None = None
+
+    def stop(self) -> None:
+        """From a callback: finish the run after this step."""
+        if self._steward:
+            self._steward.progress.stopped_early = True
+
+    def run(self) -> TrainResult:
+        """After Ctrl-C or SIGTERM it saves, and raises KeyboardInterrupt."""
+        own_device(self._settings.device)  # one that is not there should be refused before the data is read
+        self._opened = self._steward = None
+        with joined() as peers, ExitStack() as stack:
+            stack.enter_context(torch.random.fork_rng([]))
+            plan, self.folder, threads, finished = peers.once(lambda: self._open(peers, stack))
+            self.net = plan.net
+            if not finished:
+                self._train(plan, peers, threads, stack)
+            return peers.once(lambda: self._conclude(plan))
+
+    def _open(self, peers: Peers, stack: ExitStack) -> tuple[Plan, Path, int, bool]:
+        run = self._opened = open_run(self._settings, peers.count, stack)
+        return run.plan, run.folder, run.threads, run.finished
+
+    def _tell(self, event: str, *details: object) -> None:
+        for callback in self._callbacks:
+            getattr(callback, event)(self, *details)
+
+    def _train(self, plan: Plan, peers: Peers, threads: int, stack: ExitStack) -> None:
+        net, task, settings = plan.net, plan.task, replace(plan.settings, quiet=plan.settings.quiet or peers.rank > 0)
+        device = own_device(settings.device)
+        net.to(device)
+        if device.type == "cuda":
+            net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        stack.enter_context(torch_settings(net.options.deterministic, device, task.largest != net.input_shape))
+        if threads != torch.get_num_threads():
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(threads)
+        loop, end = Loop(net, task, peers, settings.workers), net.options.max_batches
+        where = f"{device}" + f", in {peers.count} processes," * (peers.count > 1)
+        say(settings, f"Training on {where} up to step {end}, seed {task.seed}. The run's folder is {self.folder}")
+        peers.once(lambda: self._appoint_steward(plan, stack))
+        try:
+            stopped = loop.run(lambda: self._first.before_first(), lambda *step: self._first.after_step(*step))
+        except OutOfMemoryError:
+            fix = "raise subdivisions" if peers.count > 1 else "lower width and height, or free some"
+            if self._steward:
+                raise self._steward.failure(net.iteration + 1, "memory ran out", fix) from None
+            raise DarknetError(f"memory ran out in process {peers.rank}; {fix}") from None
+        if stopped:
+            say(settings, peers.once(lambda: self._first.stop_message()))
+            raise KeyboardInterrupt
+        peers.once(lambda: self._first.finish())
+
+    @property
+    def _first(self) -> Steward:
+        assert self._steward is not None, "only the first process has a steward"
+        return self._steward
+
+    def _appoint_steward(self, plan: Plan, stack: ExitStack) -> None:
+        run, net = self._opened, plan.net
+        assert run is not None
+        self._steward = Steward(plan, run.folder, run.weights_folders, run.checkpoint, self._tell)
+        stack.callback(self._steward.close)
+        if not plan.settings.quiet:
+            self._steward.advance = stack.enter_context(
+                progress_bar("training", net.options.max_batches, done=net.iteration)
+            )
+
+    def _conclude(self, plan: Plan) -> TrainResult:
+        run = self._opened
+        assert run is not None
+        source = self._steward or run.checkpoint
+        assert source is not None
+        result = result_of(plan, run.folder, run.weights_folders[0], source.progress)
+        figures = "".join(f", {name} {value:.4f}" for name, value in result.metrics.items())
+        start = (
+            f"Finished at step {result.steps}"
+            if self._steward
+            else f"This run had already finished, at step {result.steps}"
+        )
+        say(plan.settings, f"{start}{figures}. The model is {result.cfg} with {result.weights}")
+        if self._steward:
+            self._tell("on_end", result)
+        return result
