@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 from darknet.errors import DarknetError, DarknetWarning
 
 if TYPE_CHECKING:
+    from darknet.convert.importing import import_model
+    from darknet.convert.to_darknet import for_c_darknet
     from darknet.engine import Engine
     from darknet.formats.cfg import Section, SectionList, read_cfg
     from darknet.formats.options import option
@@ -20,7 +22,12 @@ if TYPE_CHECKING:
     from darknet.network import Network
     from darknet.parse_network_cfg import parse_network_cfg
     from darknet.shape import Shape
+    from darknet.tools.profiling import profile
+    from darknet.tools.pruning import prune
+    from darknet.tools.summary import sparsity, summarise
+    from darknet.tools.surgery import fuse
     from darknet.train.events import Callback, TrainResult
+    from darknet.train.evolution import evolve
     from darknet.train.trainer import Trainer
     from darknet.update.rule import UpdateArgs
 
@@ -43,10 +50,18 @@ __all__ = [
     "TrainResult",
     "Trainer",
     "UpdateArgs",
+    "evolve",
+    "for_c_darknet",
+    "fuse",
+    "import_model",
     "option",
     "parse_network_cfg",
+    "profile",
+    "prune",
     "read_cfg",
     "register_layer",
+    "sparsity",
+    "summarise",
 ]
 
 _HOMES = {
@@ -65,9 +80,17 @@ _HOMES = {
     "TrainResult": "train.events",
     "Trainer": "train.trainer",
     "UpdateArgs": "update.rule",
+    "evolve": "train.evolution",
+    "for_c_darknet": "convert.to_darknet",
+    "fuse": "tools.surgery",
+    "import_model": "convert.importing",
     "option": "formats.options",
+    "profile": "tools.profiling",
+    "prune": "tools.pruning",
     "read_cfg": "formats.cfg",
     "register_layer": "layers.registry",
+    "sparsity": "tools.summary",
+    "summarise": "tools.summary",
 }
 
 

@@ -38,6 +38,19 @@ class _ThroughHook(torch.autograd.Function):
         return None, *(-delta for delta in deltas), *[None] * (ctx.count - len(deltas))
 
 
+class _Root(torch.autograd.Function):
+    """Starts the backward pass with zeros, to which the loss layers add their own deltas."""
+
+    @staticmethod
+    def forward(ctx: Any, *outputs: Tensor) -> Tensor:
+        ctx.zeros = tuple(y.new_zeros(()).expand_as(y) for y in outputs)
+        return outputs[0].new_zeros(())
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, ...]:
+        return ctx.zeros
+
+
 def _is_watched(layer: Layer) -> bool:
     """Whether PyTorch's own hooks wait for a call of the layer, or of a module in it."""
     kinds = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
@@ -96,8 +109,8 @@ def loss_layers(layers: Sequence[Layer]) -> list[int]:
 def forward_with_losses(
     layers: Sequence[Layer], x: Tensor, target: Target, live: list[bool], kernels: Kernels | None, by_layer: bool
 ) -> tuple[dict[int, Tensor], Tensor]:
-    """The loss layers' outputs (with `by_layer`, all outputs), and the cost: the mean over the loss layers."""
-    costs = []
+    """The loss layers' outputs (with `by_layer`, all outputs), and the cost."""
+    costs, losses = [], loss_layers(layers)
 
     def run(layer: Layer, inputs: list[Tensor]) -> Tensor:
         nonlocal target
@@ -105,19 +118,19 @@ def forward_with_losses(
             y = layer(*(x.detach() for x in inputs)) if by_layer else call_layer(layer, inputs, True, kernels)
         y = y if live[layer.index] else y.detach()
         if isinstance(layer, LossLayer):
-            costs.append(layer.measure(y, target))
+            costs.append(layer.measure(y, target) / (1 if layer.cost_adds_up else len(losses)))
         if layer.opt.truth:
             target = replace(target, truth=y.detach())
         return y
 
-    keep = range(-1, len(layers)) if by_layer else loss_layers(layers)
+    keep = range(-1, len(layers)) if by_layer else losses
     values = walk(layers, x, run, keep)
-    return {index: values[index] for index in keep}, torch.stack(costs).mean()
+    return {index: values[index] for index in keep}, torch.stack(costs).sum()
 
 
 def backward_fused(outputs: dict[int, Tensor]) -> None:
-    if roots := [y for y in outputs.values() if y.requires_grad]:  # loss layers add their own deltas to these zeros
-        torch.autograd.backward(roots, [y.new_zeros(()).expand_as(y) for y in roots])
+    if roots := [y for y in outputs.values() if y.requires_grad]:
+        _Root.apply(*roots).backward()
 
 
 def backward_by_layer(layers: Sequence[Layer], live: list[bool], outputs: dict[int, Tensor]) -> None:

@@ -4,6 +4,8 @@ import difflib
 import os
 import warnings
 from collections.abc import Iterable, Sequence
+from importlib import import_module
+from typing import Any
 
 PathLike = str | os.PathLike[str]
 
@@ -46,3 +48,14 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     """`; did you mean X?` if a known word is close, else nothing."""
     close = difflib.get_close_matches(word, list(known), n=1, cutoff=0.7)
     return f"; did you mean {close[0]}?" if close else ""
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """A module of one of the package's optional extras."""
+    try:
+        return import_module(module)
+    except ImportError:
+        package = module.partition(".")[0]
+        raise DarknetError(
+            f"this needs {package}: pip install {package}, or install with the extra [{extra}]"
+        ) from None

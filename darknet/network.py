@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from darknet import backprop, storage
 from darknet.dialect import DIALECTS, Dialect
 from darknet.errors import DarknetError, PathLike, warn
+from darknet.formats.cfg import SectionList, cfg_from_text
 from darknet.formats.net_options import NetOptions
 from darknet.formats.weights import Header
 from darknet.graph.ir import Graph
@@ -41,6 +42,8 @@ class Network(nn.Module):
         super().__init__()
         self.layers = cast("Sequence[Layer]", nn.ModuleList(layers))
         self.options, self.path = options, path
+        self.names: list[str] = []  # of the classes, if the network came with them
+        self._cfg_text = ""
         self.seen = 0  # training rows so far
         self._dialect, self._dialect_reason = dialect, reason
         self._header = Header(dialect.version)
@@ -191,6 +194,10 @@ class Network(nn.Module):
         return loss
 
     # Files
+
+    def sections(self) -> SectionList:
+        """A new copy of the cfg that the network was built from."""
+        return cfg_from_text(self._cfg_text, self.path)
 
     def weights_size(self) -> int:
         """The bytes of a .weights file with the 20-byte header."""

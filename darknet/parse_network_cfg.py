@@ -25,11 +25,17 @@ def parse_network_cfg(path: PathLike | SectionList, dialect: str | None = None) 
     sections = path if isinstance(path, SectionList) else read_cfg(path)
     if sections.front is None:
         raise DarknetError("the cfg is empty; it needs a [net] section and at least one layer", sections.path)
-    first, *rest = sections
+    net = _parse(*sections, dialect=dialect)
+    net._cfg_text = str(sections)
+    return net
+
+
+def _parse(first: Section, *others: Section, dialect: str | None) -> Network:
+    rest = list(others)
     if first.type not in ("net", "network"):
-        raise DarknetError(f"a cfg starts with [net], not [{first.type}]", sections.path, first.line)
+        raise DarknetError(f"a cfg starts with [net], not [{first.type}]", first.path, first.line)
     if not rest:
-        raise DarknetError("[net] is followed by no layer", sections.path, first.line)
+        raise DarknetError("[net] is followed by no layer", first.path, first.line)
     if dialect is not None:
         return _build(first, rest, dialect_named(dialect), "as asked")
     signs = _signs(first, rest)

@@ -40,12 +40,14 @@ class Stepper:
     def __init__(self, options: NetOptions) -> None:
         self.parts = options.subdivisions * options.accumulated  # of the rows that this process gets
         self.loss_scale, self.clean_steps = _FIRST_SCALE, 0
+        self.rate = 0.0  # of the last update
 
     def state_dict(self) -> dict[str, float]:
-        return {"loss_scale": self.loss_scale, "clean_steps": self.clean_steps}
+        return {"loss_scale": self.loss_scale, "clean_steps": self.clean_steps, "rate": self.rate}
 
     def load_state_dict(self, state: dict[str, float]) -> None:
         self.loss_scale, self.clean_steps = state["loss_scale"], int(state["clean_steps"])
+        self.rate = state["rate"]
 
     def __call__(
         self, layers: Sequence[Layer], net: NetOptions, x: Tensor, truth: Tensor, seen: int, steps: int, by_layer: bool
@@ -71,6 +73,7 @@ class Stepper:
             )
             loss, args = self._agree(cost / rows, update_args(net, iteration, rows))
             if math.isfinite(loss):
+                self.rate = args.learning_rate
                 self._merge_statistics(norms, before, counts)
                 if self._ready_gradients(parameters, net.clip_norm * args.batch, scale, half):
                     backprop.step(layers, net, args, max(iteration, 1), by_layer)

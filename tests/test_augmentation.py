@@ -7,9 +7,11 @@ from darknet.dialect import ALEXEYAB, PJREDDIE
 from darknet.formats.net_options import NetOptions
 
 pytest.importorskip("cv2")
+from darknet.data.affine_augment import AffineAugmenter
 from darknet.data.box_augment import BoxAugmenter
 from darknet.data.class_augment import ClassAugmenter
 from darknet.data.colour import distort
+from darknet.data.fitting import Fit
 
 NET = NetOptions(width=96, height=64, channels=3, max_batches=2000)
 
@@ -117,3 +119,39 @@ def test_a_classifiers_plain_crop_is_the_picture():
     pixels = np.random.default_rng(0).integers(0, 255, (32, 32, 3), np.uint8)
     augment = ClassAugmenter(NetOptions(width=32, height=32, channels=3, max_crop=32, flip=False))
     assert np.array_equal(augment(lambda: (pixels, np.ones(1)), np.random.default_rng(0))[0], pixels)
+
+
+def affine_samples(progress=0.0, kind="letterbox", **net):
+    options = replace(NET, **{"hsv_h": 0, "hsv_s": 0, "hsv_v": 0} | net)
+    augment = AffineAugmenter(options, Fit(kind), (96, 64), 200)
+    return [
+        augment(lambda: (augment.prepare(marked()[0]), marked()[1]), (96, 64), np.random.default_rng(seed), progress)
+        for seed in range(40)
+    ]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{}, {"kind": "stretch", "flipud": 0.5}, {"mosaic_share": 0, "degrees": 20, "shear": 5, "perspective": 0.001}],
+)
+def test_yolov5s_boxes_are_the_bounds_of_what_is_left_of_their_objects(keys):
+    made = affine_samples(**keys)
+    assert sum(len(boxes) for _, boxes in made) > 30
+    for pixels, boxes in made:
+        for box in boxes if "degrees" not in keys or (boxes[:, 2:4] / 2 + abs(boxes[:, :2] - 0.5) < 0.49).all() else ():
+            ys, xs = np.nonzero((pixels[..., 0] > 190) & covered([box], 2))
+            assert np.allclose(
+                [np.ptp(xs) + 1, np.ptp(ys) + 1, xs.mean() + 0.5], box[[2, 3, 0]] * [96, 64, 96], atol=2.6
+            )
+
+
+def test_yolov5s_mosaic_closes_and_its_mixup_and_colour_show():
+    assert max(len(boxes) for _, boxes in affine_samples(0.7, close_mosaic=0.2)) > 1
+    assert max(len(boxes) for _, boxes in affine_samples(0.8, close_mosaic=0.2)) == 1
+    assert sum(len(boxes) for _, boxes in affine_samples(mixup_share=1)) > 1.5 * sum(
+        len(b) for _, b in affine_samples()
+    )
+    still = {"mosaic_share": 0, "zoom": 0, "translate": 0, "flip": False}
+    assert np.allclose(affine_samples(**still)[0][1], [[0.5 - 0.25 * 53 / 96, 0.4, 0.3 * 53 / 96, 0.3, 2]])
+    borders = [int(pixels[0, 0, 0]) for pixels, _ in affine_samples(hsv_v=0.5, **still)]
+    assert 56 <= min(borders) < 80 < 150 < max(borders) <= 172

@@ -9,35 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import DETECTOR, DEVICES, cfg_text
+from support import DEVICES, cfg_text
+from training_support import STEP, TRAIN, loaded, saved, settings, steps
 
 import darknet
 from darknet.train.task import Score
 
 pytestmark = pytest.mark.usefixtures("project")
-TRAIN = "detector train obj.data m.cfg -seed 1 -workers 0"
-STEP = r"(?m)^ (\d+): [\d.]+, [\d.]+ avg loss, [\d.]+ rate, [\d.]+ seconds, (\d+) images, -?[\d.]+ hours left$"
-
-
-def settings(net="", head=""):
-    """Rewrite m.cfg with these keys in [net] and in the head."""
-    keys = [word.split("=")[0] for word in net.split()]
-    kept = [word for word in DETECTOR.split()[1:] if word.split("=")[0] not in keys]
-    Path("m.cfg").write_text(cfg_text(f"[net] {net} {' '.join(kept)} {head}"))
-
-
-def steps(result):
-    return [int(step) for step, _ in re.findall(STEP, result.out)]
-
-
-def saved():
-    return sorted(path.name.removesuffix(".weights") for path in Path("out").iterdir())
-
-
-def loaded(name):
-    net = darknet.parse_network_cfg("m.cfg")
-    net.load_weights(name)
-    return net
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -122,7 +122,7 @@ def test_final_boxes(folder, device, kernels, monkeypatch):
 
 @pytest.mark.parametrize(("name", "fit"), [("resize", "stretch"), ("letterbox", "letterbox")])
 def test_resizing(name, fit):
-    from darknet.data.fitting import fit_planes
+    from darknet.data.fitting import Fit, fit_planes
 
     data = np.load(CONFORMANCE / "images.npz")
     numbers = [key.removeprefix("picture_") for key in data if key.startswith("picture_")]
@@ -130,7 +130,7 @@ def test_resizing(name, fit):
     for number in numbers:
         expected = data[f"{name}_{number}"]
         picture = torch.from_numpy(data[f"picture_{number}"])[None]
-        assert_near(fit_planes(picture, expected.shape[:0:-1], fit), expected, 1e-5)
+        assert_near(fit_planes(picture, expected.shape[:0:-1], Fit(fit)), expected, 1e-5)
 
 
 @needs_shared

@@ -7,7 +7,7 @@ import darknet
 from darknet.backends.cpu.native import built_variants
 
 pytest.importorskip("cv2")
-from darknet.data.fitting import network_input
+from darknet.data.fitting import Fit, network_input
 from darknet.infer.device_selection import select_on_device
 from darknet.infer.suppression import suppress
 from darknet.metrics.average_precision import Tally
@@ -15,7 +15,7 @@ from darknet.metrics.average_precision import Tally
 RNG = np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("fit", ["stretch", "letterbox"])
+@pytest.mark.parametrize("fit", [Fit("stretch"), Fit("letterbox"), Fit("letterbox", 0.3, as_opencv=True)])
 @pytest.mark.parametrize(("h", "w"), [(1, 1), (2, 3), (1, 300), (115, 40), (48, 64), (720, 1280)])
 def test_the_resize_kernel_equals_torch(h, w, fit):
     arguments = RNG.integers(0, 256, (h, w, 3), np.uint8), darknet.Shape(3, 48, 64), fit, torch.device("cpu")

@@ -66,7 +66,9 @@ def test_every_elementwise_activation_has_a_kernel():
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("name", ["yolov4-tiny", "yolov7-tiny", "yolov4-csp", "yolo-fastest-1.1", "darknet19"])
+@pytest.mark.parametrize(
+    "name", ["yolov4-tiny", "yolov7-tiny", "yolov4-csp", "yolov5n", "yolo-fastest-1.1", "darknet19"]
+)
 def test_stock_networks_at_another_size(name, device):
     net = randomise(darknet.parse_network_cfg(name)).to(device).eval()
     x = torch.rand(2, 3, 96, 160, device=device)

@@ -22,7 +22,7 @@ ROWS = [
     "watch engine",
     "data",
     "infer",
-    "metrics tools",
+    "metrics tools convert",
     "train",
     "cli __main__",
 ]

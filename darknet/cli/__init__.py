@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from keyword import iskeyword
 
 import darknet
 from darknet.cli.arguments import Parser
@@ -13,6 +14,7 @@ from darknet.errors import DarknetError, DarknetWarning, suggestion
 COMMANDS = {
     "detector train": "train a detector",
     "detector new": "fit a cfg to a data set, as `train -fit` does",
+    "detector evolve": "search for the best hyperparameters",
     "detector test": "find objects in pictures",
     "detector map": "mean average precision on the `valid` list",
     "detector valid": "write results for the COCO or VOC evaluator",
@@ -27,6 +29,11 @@ COMMANDS = {
     "rnn generate": "sample text",
     "rnn valid": "perplexity of a text",
     "info": "the layer table, and which path runs the network",
+    "profile": "each layer's time and memory, forward and backward",
+    "import": "a YOLOv5 .pt or a ResNet as cfg and weights",
+    "export": "a network for another program",
+    "fuse": "fold batch norm, into a new cfg and weights",
+    "prune": "zero small weights, or remove weak channels",
     "weights list": "the official pretrained files",
     "weights get": "download some of them",
     "partial": "keep the first layers' weights, as a backbone",
@@ -75,7 +82,7 @@ def _dispatch(words: list[str]) -> int:
         asked = bool({"-h", "-help", "--help"} & set(words))
         print(_overview(name.strip()), file=sys.stdout if asked else sys.stderr)
         return 0 if asked else 2
-    module = import_module(f"darknet.cli.{name.replace(' ', '_')}")
+    module = import_module(f"darknet.cli.{name.replace(' ', '_')}" + "_" * iskeyword(name))
     parser = Parser(name, module.__doc__)
     module.add_arguments(parser)
     parser.set_defaults(command_line=whole)

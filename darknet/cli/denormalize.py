@@ -15,9 +15,10 @@ add_arguments = rewriting.add_arguments
 def run(args: Args) -> None:
     net, _ = rewriting.load(args)
     from darknet.formats.cfg import read_cfg
-    from darknet.tools.surgery import fold_batch_norm
+    from darknet.tools.surgery import fuse
 
-    folded, sections = fold_batch_norm(net)
+    folded = fuse(net)
+    sections = folded.sections()
     cfg = args.out.with_suffix(".cfg")
     if cfg == args.out or (cfg.exists() and str(read_cfg(cfg)) != str(sections)):
         raise DarknetError("the new cfg would replace this file; give the result another name", cfg)

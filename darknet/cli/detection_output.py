@@ -11,25 +11,42 @@ from darknet.errors import DarknetError, warn
 from darknet.formats.files import require_writable, write_text
 from darknet.formats.labels import find_labels, label_paths
 from darknet.formats.picture_list import Listed
+from darknet.infer.classifier import Classifier
 from darknet.infer.detector import Detections
 from darknet.infer.drawing import by_box
 
 _LATEST = Path("predictions.jpg")
 
 
-def detection_lines(found: Detections, names: Sequence[str], extended: bool) -> list[str]:
+Opinion = tuple[int, str, float]  # a second-stage classifier's class, its name, and its probability
+
+
+def second_opinions(classifier: Classifier, pixels: Pixels, found: Detections) -> list[Opinion]:
+    chances = classifier.predict_boxes(pixels, found.xyxy)
+    return [
+        (best, classifier.names[best], float(own[best]))
+        for own, best in zip(chances, chances.argmax(1).tolist(), strict=True)
+    ]
+
+
+def detection_lines(
+    found: Detections, names: Sequence[str], extended: bool, second: Sequence[Opinion] = ()
+) -> list[str]:
     """Boxes from left to right, each with its classes from the best down."""
     lines, corners = [], found.xyxy.tolist()
     for index in (index for entries in sorted(by_box(found), key=lambda own: corners[own[0]][0]) for index in entries):
         left, top, right, bottom = corners[index]
         x, y, w, h = (round(value) for value in (left, top, right - left, bottom - top))
         tail = f"\t(left_x: {x:4}   top_y: {y:4}   width: {w:4}   height: {h:4})" if extended else ""
+        tail += f"\t[{second[index][1]}: {second[index][2]:.0%}]" if second else ""
         lines.append(f"{names[found.class_id[index]]}: {100 * found.confidence[index]:.0f}%{tail}")
     return lines
 
 
-def json_record(frame: int, filename: str, found: Detections, names: Sequence[str]) -> dict[str, Any]:
-    objects = [
+def json_record(
+    frame: int, filename: str, found: Detections, names: Sequence[str], second: Sequence[Opinion] = ()
+) -> dict[str, Any]:
+    objects: list[dict[str, Any]] = [
         {
             "class_id": label,
             "name": names[label],
@@ -42,6 +59,8 @@ def json_record(frame: int, filename: str, found: Detections, names: Sequence[st
             found.xywh.tolist(), found.class_id.tolist(), found.confidence.tolist(), strict=True
         )
     ]
+    for entry, (label, name, chance) in zip(objects, second, strict=False):
+        entry["classifier"] = {"class_id": label, "name": name, "confidence": round(chance, 6)}
     return {"frame_id": frame, "filename": filename, "objects": objects}
 
 

@@ -19,6 +19,7 @@ def add_metric_flags(parser: Parser) -> None:
 def add_evaluation_arguments(parser: Parser) -> None:
     parser.files("DATA CFG WEIGHTS")
     parser.flag("letter_box", "keep each picture's aspect and pad it")
+    parser.flag("augment", "also look at each picture smaller and mirrored: slower, and often better")
     parser.inference_flags()
 
 

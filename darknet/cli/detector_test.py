@@ -28,20 +28,23 @@ def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") 
     parser.flag("dont_save", "draw no pictures")
     parser.flag("save_labels", "write a label file for each picture that has none")
     parser.flag("overwrite", "let -save_labels replace label files")
+    parser.flag("classify", "a classifier that names each box too", Path, nargs=2, metavar=("CFG", "WEIGHTS"))
     parser.ignored("benchmark_layers")
+    parser.flag("augment", "also look at each picture smaller and mirrored: slower, and often better")
     parser.inference_flags()
 
 
 def run(args: Args) -> int:
     files = sort_files(args.files, "cfg", "data weights", more=True)
     from darknet.cli import detection_output as output
-    from darknet.cli.opening import open_detector
+    from darknet.cli.opening import open_detector, open_second_stage
     from darknet.cli.picture_stream import PictureStream
     from darknet.formats.data_yaml import open_data
     from darknet.infer.drawing import draw_detections
 
     stream = PictureStream(files.rest)
     detector = open_detector(args, files, open_data(files["data"]) if files.get("data") else None)
+    classifier = open_second_stage(args, detector) if args.classify else None
     hidden = [index for index, name in enumerate(detector.names) if name.startswith(_HIDDEN)]
     folder = args.save_dir or (None if stream.single else Path("predictions"))
     gallery = output.Gallery(folder, not args.save_dir and (stream.single or not stream.listed), stream.listed)
@@ -57,11 +60,16 @@ def run(args: Args) -> int:
                 output.save_labels(picture, found, args.overwrite)
             for label in hidden:
                 found = found[found.class_id != label]
+            second = output.second_opinions(classifier, pixels, found) if classifier else []
             if args.out:
-                records.append(output.json_record(frame, picture.name, found, detector.names))
+                records.append(output.json_record(frame, picture.name, found, detector.names, second))
             if not args.dont_save:
-                gallery.add(picture, draw_detections(pixels, found, detector.names))
-            print(heading, *output.detection_lines(found, detector.names, args.ext_output), sep="\n", flush=True)
+                gallery.add(
+                    picture, draw_detections(pixels, found, detector.names, notes=[name for _, name, _ in second])
+                )
+            print(
+                heading, *output.detection_lines(found, detector.names, args.ext_output, second), sep="\n", flush=True
+            )
     finally:
         if args.out and (records or sys.exc_info()[0] is None):  # an interrupted run keeps what it found
             output.write_json(args.out, records)

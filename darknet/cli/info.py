@@ -4,13 +4,30 @@ Without a cfg: the path, and the stock networks.
   darknet_cli info yolov4-tiny
 """
 
+from typing import TYPE_CHECKING
+
 from darknet.cli.arguments import Args, Parser
 from darknet.cli.files import sort_files
 from darknet.formats.stock import stock_cfgs
 
+if TYPE_CHECKING:
+    from darknet.tools.summary import LayerSummary
+
+_DETAILS = ["gradients>", "mean>", "std>", "min>", "max>", "sparsity>"]
+
+
+def _details(row: "LayerSummary") -> list[str]:
+    if not (figures := row.statistics()):
+        return []
+    return [
+        f"{row.gradients:,}",
+        *(f"{value:.1%}" if name == "sparsity" else f"{value:.3g}" for name, value in figures.items()),
+    ]
+
 
 def add_arguments(parser: Parser) -> None:
     parser.files("[CFG] [WEIGHTS]")
+    parser.flag("verbose", "also each layer's gradients, and its weights' statistics and sparsity")
     parser.inference_flags()
 
 
@@ -22,9 +39,10 @@ def run(args: Args) -> None:
     from darknet.engine import Engine
     from darknet.infer.loading import dialect_line
     from darknet.parse_network_cfg import parse_network_cfg
-    from darknet.tools.summary import summarise
+    from darknet.tools.summary import sparsity, summarise
 
     net = parse_network_cfg(files.get("cfg") or stock_cfgs()["cifar-small"], args.dialect)
+    filled = net.load_weights(weights, partial=True) if (weights := files.get("weights")) else 0
     if files.get("cfg"):
         rows = summarise(net)
         cells = [
@@ -32,17 +50,20 @@ def run(args: Args) -> None:
                 *(row.layer.index, row.layer.kind, row.layer.describe(), row.inputs[0], row.layer.out_shape),
                 f"{row.parameters:,}" if row.parameters else "",
                 f"{row.flops / 1e9:.3f}" if row.flops else "",
+                *(_details(row) if args.verbose else ()),
             )
             for row in rows
         ]
-        print_table(["#>", "layer", "", "input>", "output>", "parameters>", "BFLOPs>"], cells)
+        print_table(["#>", "layer", "", "input>", "output>", "parameters>", "BFLOPs>", *_DETAILS * args.verbose], cells)
         print(f"Total BFLOPS {sum(row.flops for row in rows) / 1e9:.3f} ")
         parameters = sum(row.parameters for row in rows)
         print(f"{len(rows)} layers, {parameters:,} parameters, {net.weights_size():,} bytes of weights")
+        if args.verbose:
+            print(f"{sum(row.gradients for row in rows):,} gradients, sparsity {sparsity(net):.1%}")
         print(dialect_line(net))
     else:
         print(f"Stock networks: {', '.join(stock_cfgs())}")
-    if weights := files.get("weights"):
-        print(f"Weights: {net.load_weights(weights, partial=True)} layers, {net.seen:,} rows seen")
+    if weights:
+        print(f"Weights: {filled} layers, {net.seen:,} rows seen")
     why = "" if built_variants() else " (the C kernels are not built; install again with a C compiler at hand)"
     print(f"Active path: {Engine(net.to(device_of(args)), half=args.half or False).backend}{why}")

@@ -5,9 +5,10 @@ import sys
 import torch
 
 from darknet.cli.arguments import Args
-from darknet.cli.files import Files
+from darknet.cli.files import Files, sort_files
 from darknet.errors import warn
 from darknet.formats.data_file import DataFile
+from darknet.infer.classifier import Classifier
 from darknet.infer.detector import Detector
 from darknet.infer.loading import choose_device, dialect_line, ready_network
 from darknet.network import Network
@@ -34,8 +35,17 @@ def open_detector(args: Args, files: Files, data: DataFile | None) -> Detector:
     names = getattr(args, "names", None) or (data.names() if data else None)
     names = () if getattr(args, "single_cls", False) else names
     detector = Detector(
-        open_network(args, files), names=names, letter_box=args.letter_box or None, half=args.half or False
+        open_network(args, files),
+        names=names,
+        letter_box=args.letter_box or None,
+        half=args.half or False,
+        augment=args.augment,
     )
     if data and not getattr(args, "single_cls", False):
         data.check_classes(len(detector.names), detector.net.path)
     return detector
+
+
+def open_second_stage(args: Args, detector: Detector) -> Classifier:
+    files = sort_files(list(map(str, args.classify)), "cfg weights")
+    return Classifier(files["cfg"], files["weights"], device=detector.engine.device, half=args.half or False)

@@ -1,28 +1,57 @@
-"""Writes a new model: NAME.cfg, NAME.weights and NAME.names."""
+"""For the commands that write a new model: NAME.cfg, NAME.weights and NAME.names."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from darknet.cli.arguments import Args, Parser
+from darknet.cli.files import sort_files
 from darknet.errors import DarknetError, PathLike
-from darknet.formats.cfg import SectionList
 from darknet.formats.data_file import write_names
-from darknet.network import Network
+
+if TYPE_CHECKING:
+    from darknet.network import Network
+
+
+def add_output_flags(parser: Parser, default: str) -> None:
+    parser.flag("out", f"the new files' name, without a suffix; by default {default}", Path, metavar="NAME")
+    parser.flag("force", "replace files of that name")
 
 
 def model_files(name: PathLike, force: bool, weights: bool = True) -> dict[str, Path]:
-    """By suffix. Ask before the work is done: no cfg or weights file is replaced unless `force` is set."""
+    """By suffix. Ask before the work is done: nothing is replaced unless `force` is set."""
     stem = str(name).removesuffix(".cfg").removesuffix(".weights")
     files = {suffix: Path(f"{stem}.{suffix}") for suffix in ["cfg", *["weights"] * weights, "names"]}
-    for suffix, path in files.items():
-        if path.exists() and not force and suffix != "names":
-            raise DarknetError("this file exists; choose another -out, or pass -force to replace it", path)
-    return files if force or not files["names"].exists() else {key: files[key] for key in files if key != "names"}
+    for suffix, path in list(files.items()):
+        if path.exists() and not force:
+            if suffix != "names":
+                raise DarknetError("this file exists; choose another -out, or pass -force to replace it", path)
+            del files[suffix]
+    return files
 
 
-def write_model(files: dict[str, Path], sections: SectionList, net: Network, names: Sequence[str]) -> None:
+def write_model(files: dict[str, Path], net: Network) -> None:
     if "weights" in files:
         net.save_weights(files["weights"])
-    sections.write(files["cfg"])
-    if names and "names" in files:
-        write_names(files["names"], names)
-    print(f"Wrote {', '.join(str(path) for suffix, path in files.items() if names or suffix != 'names')}")
+    net.sections().write(files["cfg"])
+    if net.names and "names" in files:
+        write_names(files["names"], net.names)
+    print(f"Wrote {', '.join(str(path) for suffix, path in files.items() if net.names or suffix != 'names')}")
+
+
+def open_for_rewriting(args: Args, tag: str) -> tuple[Network, dict[str, Path]]:
+    """The command's network, and the files of its result, which are never those that it is made from."""
+    given = sort_files(args.files, "cfg", "weights")
+    files = model_files(args.out or f"{given['cfg'].name.removesuffix('.cfg')}-{tag}", args.force)
+    from darknet.cli.rewriting import require_new
+    from darknet.formats.data_file import read_names
+    from darknet.infer.loading import ready_network
+
+    for path in files.values():
+        require_new(path, *given.roles.values())
+    net = ready_network(given["cfg"], given.get("weights"), args.dialect, "cpu")
+    net.time_steps = net.options.time_steps
+    if (names := Path(net.path).with_suffix(".names")).is_file():
+        net.names = read_names(names)
+    return net, files

@@ -29,7 +29,7 @@ def settings_of(args: Args, needed: str) -> dict[str, Any]:
     return settings | {"keys": keys | ({"amp": args.amp} if args.amp else {}) | dict(args.set or ())}
 
 
-def _device(args: Args) -> str | None:
+def device_setting(args: Args) -> str | None:
     from darknet.cli.opening import device_of
 
     if args.gpus and not all(number.strip().isdecimal() for number in args.gpus.split(",")):
@@ -52,7 +52,7 @@ def train(args: Args, task: str, settings: dict[str, Any]) -> int:
     # Darknet's default folder gets the weights too, unless the run's own folder is asked for by name.
     backup = None if args.project or args.name or isinstance(settings.get("resume"), str) else "backup"
     try:
-        Trainer(task=task, device=_device(args), backup=backup, **settings).run()
+        Trainer(task=task, device=device_setting(args), backup=backup, **settings).run()
     except SeveralDevicesError as error:
         return launch([sys.executable, "-m", "darknet", *args.command_line], error.count)
     except SharedError:

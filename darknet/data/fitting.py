@@ -1,21 +1,36 @@
 """Fits a picture to a network's input as Darknet does, and maps boxes back."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from darknet.backends.cpu.native import NO_VIEW, SLACK, Kernels, Kind, Step, View
+from darknet.backends.cpu import native
+from darknet.backends.cpu.native import NO_VIEW, SLACK, Kernels, Step, View
 from darknet.data.colour import in_network_order
 from darknet.data.pictures import Pixels
 from darknet.errors import DarknetError
+from darknet.formats.net_options import NetOptions
 from darknet.shape import Shape, Size
 
-Fit = Literal["stretch", "letterbox", "crop"]
-_FILL = 0.5
+Kind = Literal["stretch", "letterbox", "crop"]
+
+
+class Fit(NamedTuple):
+    kind: Kind
+    fill: float = 0.5
+    as_opencv: bool = False  # sizes are rounded, and pixels' centres are aligned instead of the corners
+
+    @classmethod
+    def of(cls, net: NetOptions, kind: Kind) -> "Fit":
+        return cls(
+            kind, 0.5 if net.letter_box_fill is None else net.letter_box_fill / 255, net.interpolation == "opencv"
+        )
 
 
 def require_pictures(shape: Shape, cfg: str) -> None:
@@ -26,11 +41,12 @@ def require_pictures(shape: Shape, cfg: str) -> None:
 def fitted_size(picture: Size, net: Size, fit: Fit) -> Size:
     """The size that the picture is resized to. It lies inside the input, or with "crop" covers it."""
     (w, h), (net_w, net_h) = picture, net
-    if fit == "stretch":
+    whole: Callable[[float], int] = round if fit.as_opencv else int
+    if fit.kind == "stretch":
         return net
-    if (net_w * h < net_h * w) == (fit == "letterbox"):
-        return net_w, max(h * net_w // w, 1)
-    return max(w * net_h // h, 1), net_h
+    if (net_w * h < net_h * w) == (fit.kind == "letterbox"):
+        return net_w, max(whole(h * net_w / w), 1)
+    return max(whole(w * net_h / h), 1), net_h
 
 
 def covered_share(picture: Size, net: Size, fit: Fit) -> tuple[float, float]:
@@ -47,7 +63,9 @@ def fit_planes(planes: Tensor, net: Size, fit: Fit) -> Tensor:
     w, h = fitted_size((planes.shape[3], planes.shape[2]), net, fit)
     left, top = (int((outer - inner) / 2) for outer, inner in zip(net, (w, h), strict=True))
     resized = resize(planes, (w, h))
-    return resized if (w, h) == net else F.pad(resized, (left, net[0] - w - left, top, net[1] - h - top), value=_FILL)
+    return (
+        resized if (w, h) == net else F.pad(resized, (left, net[0] - w - left, top, net[1] - h - top), value=fit.fill)
+    )
 
 
 def _fit_natively(pixels: Pixels, net: Size, fit: Fit, kernels: Kernels) -> Tensor:
@@ -56,10 +74,15 @@ def _fit_natively(pixels: Pixels, net: Size, fit: Fit, kernels: Kernels) -> Tens
     w, h = fitted_size((width, height), net, fit)
     memory = torch.empty(3 * net_w * net_h + SLACK, dtype=torch.float32, device="cpu")
     if (w, h) != net:
-        memory.numpy().fill(_FILL)
+        memory.numpy().fill(fit.fill)
     corner = 3 * ((net_h - h) // 2 * net_w + (net_w - w) // 2)
     step = Step(
-        Kind.RESIZE, 1, View(0, 0, height, width, 3, 3 * width), View(1, corner, h, w, 3, 3 * net_w), NO_VIEW, block=8
+        native.Kind.RESIZE,
+        1,
+        View(0, 0, height, width, 3, 3 * width),
+        View(1, corner, h, w, 3, 3 * net_w),
+        NO_VIEW,
+        block=8,
     )
     kernels.run_alone(step, pixels.ctypes.data, memory.data_ptr())
     return memory.as_strided((1, 3, net_h, net_w), (3 * net_w * net_h, 1, 3 * net_w, 3))
@@ -67,7 +90,9 @@ def _fit_natively(pixels: Pixels, net: Size, fit: Fit, kernels: Kernels) -> Tens
 
 def network_input(pixels: Pixels, shape: Shape, fit: Fit, device: torch.device, kernels: Kernels | None) -> Tensor:
     """(1, c, h, w) RGB or grey, from 0 to 1. On a device, only the bytes are sent up."""
-    if kernels and shape.c == 3 and fit != "crop":
+    if fit.as_opencv:  # in bytes, as its users have it; the resizing below then has nothing left to do
+        pixels = cv2.resize(pixels, fitted_size(pixels.shape[1::-1], (shape.w, shape.h), fit))
+    if kernels and shape.c == 3 and fit.kind != "crop":
         return _fit_natively(pixels, (shape.w, shape.h), fit, kernels)
     data = torch.from_numpy(in_network_order(pixels, shape.c))[None]
     data = (data.pin_memory() if device.type == "cuda" else data).to(device, non_blocking=True)
@@ -76,7 +101,7 @@ def network_input(pixels: Pixels, shape: Shape, fit: Fit, device: torch.device, 
 
 def boxes_in_picture(boxes: NDArray[np.float32], picture: Size, net: Size, fit: Fit) -> NDArray[np.float32]:
     """(n, 4) cx, cy, w, h from fractions of the input to fractions of the picture."""
-    if fit == "stretch":
+    if fit.kind == "stretch":
         return boxes
     share = np.array(covered_share(picture, net, fit), np.float32)
     return np.concatenate([(boxes[:, :2] - (1 - share) / 2) / share, boxes[:, 2:] / share], 1)

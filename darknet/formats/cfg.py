@@ -122,7 +122,7 @@ class SectionList:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Copying node by node would recurse once per section.
-        return _parse, (str(self).split("\n")[:-1], self.path, True)
+        return cfg_from_text, (str(self), self.path)
 
 
 def _parse(lines: list[str], path: str, quiet: bool = False) -> SectionList:
@@ -167,6 +167,11 @@ def _judge_stray(text: str, path: str, number: int, in_section: bool, quiet: boo
         raise DarknetError(f"cannot read {shown}; write key=value on one line", path, number)
     if not quiet:
         warn(f"skipped {shown}, which is not key=value; start a comment with #", path, number)
+
+
+def cfg_from_text(text: str, path: str) -> SectionList:
+    """Of text that has been read before, or that we wrote."""
+    return _parse(text.split("\n")[:-1], path, quiet=True)
 
 
 def read_cfg(path: PathLike) -> SectionList:

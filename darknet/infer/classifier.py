@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.data.fitting import Fit, network_input, require_pictures
+from darknet.data.fitting import Fit, Kind, network_input, require_pictures
 from darknet.data.pictures import Pixels, as_pixels
 from darknet.engine import Engine
 from darknet.errors import DarknetError, PathLike
@@ -11,6 +11,8 @@ from darknet.infer.loading import Device, Names, class_names, ready_network
 from darknet.layers.softmax import Softmax
 from darknet.network import Network
 from darknet.ops.hierarchy import Hierarchy
+
+_CONTEXT = 1.3  # a second-stage crop's side, over its box's longer one
 
 
 def class_count(net: Network) -> int:
@@ -39,14 +41,29 @@ class Classifier:
     ) -> None:
         self.net = net = ready_network(cfg, weights, dialect, device)
         require_pictures(net.input_shape, net.path)
-        self.names = class_names(names, class_count(net), net.path)
+        self.names = class_names(names, class_count(net), net)
         self.engine = Engine(net, half=half)
 
     def predict(self, picture: PathLike | Pixels) -> NDArray[np.float32]:
         """Each class's probability for a picture file or a BGR array; with a tree, the absolute ones."""
         return self._probabilities(as_pixels(picture), "letterbox" if self.net._dialect.letterboxes else "crop")
 
-    def _probabilities(self, pixels: Pixels, fit: Fit) -> NDArray[np.float32]:
+    def predict_boxes(self, picture: PathLike | Pixels, xyxy: NDArray[np.floating]) -> NDArray[np.float32]:
+        """(boxes, classes): `predict` on a square around each box, as a second stage after a detector."""
+        pixels, corners = as_pixels(picture), np.asarray(xyxy, float).reshape(-1, 2, 2)
+        centres, reach, size = (
+            corners.mean(1),
+            np.ptp(corners, axis=1).max(1, keepdims=True) * _CONTEXT / 2,
+            np.array(pixels.shape[1::-1]),
+        )
+        low = np.floor(centres - reach).clip(0, size - 1).astype(int)
+        high = np.ceil(centres + reach).clip(low + 1, size).astype(int)
+        crops = (pixels[top:bottom, left:right] for (left, top), (right, bottom) in zip(low, high, strict=True))
+        return np.array([self.predict(crop) for crop in crops], np.float32).reshape(-1, len(self.names))
+
+    def _probabilities(self, pixels: Pixels, kind: Kind) -> NDArray[np.float32]:
         engine, tree = self.engine, hierarchy_of(self.net)
-        y = engine(network_input(pixels, self.net.input_shape, fit, engine.device, engine._kernels)).flatten()
+        y = engine(
+            network_input(pixels, self.net.input_shape, Fit.of(self.net.options, kind), engine.device, engine._kernels)
+        ).flatten()
         return (tree.absolute(y) if tree else y).float().cpu().numpy()

@@ -1,6 +1,6 @@
 """The one pipeline from a picture to boxes, behind the Python interface and every `detector` command."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from darknet.infer.device_selection import select_on_device
 from darknet.infer.loading import Device, Names, class_names, ready_network
 from darknet.infer.native_heads import NativeHeads
 from darknet.infer.suppression import suppress
+from darknet.infer.views import rows_of_views
 from darknet.layers.detection import Detection
 from darknet.network import Network
 from darknet.shape import Size
@@ -53,6 +54,12 @@ class Detections:
         )
 
 
+def best_of_each_box(found: Detections) -> Detections:
+    """Best first."""
+    order = np.argsort(-found.confidence, kind="stable")
+    return found[order[np.sort(np.unique(found.box_id[order], return_index=True)[1])]]
+
+
 def detector_classes(net: Network) -> int:
     if not net._heads:
         raise DarknetError(
@@ -61,9 +68,10 @@ def detector_classes(net: Network) -> int:
     return max(head.opt.classes for head in net._heads)
 
 
-def fit_of(net: Network) -> Fit:
+def fit_of(net: Network, letter_box: bool | None = None) -> Fit:
     by_dialect = net._dialect.letterboxes and not isinstance(net._heads[-1], Detection)
-    return "letterbox" if net.options.letter_box or by_dialect else "stretch"
+    pads = net.options.letter_box or by_dialect if letter_box is None else letter_box
+    return Fit.of(net.options, "letterbox" if pads else "stretch")
 
 
 class Detector:
@@ -71,6 +79,7 @@ class Detector:
 
     `cfg` is a file, a stock name or a Network. Without `weights`, a stock network's official ones are downloaded.
     `names` is a file or a list. `letter_box` overrides how the cfg and its dialect fit a picture to the input.
+    `augment` also looks at the picture smaller and mirrored, at about twice the cost.
     """
 
     def __init__(
@@ -83,12 +92,16 @@ class Detector:
         dialect: str | None = None,
         letter_box: bool | None = None,
         half: bool | str = False,
+        augment: bool = False,
     ) -> None:
         self.net = net = ready_network(cfg, weights, dialect, device)
         self._heads = net._heads
-        self.names = class_names(names, detector_classes(net), net.path)
+        self.names = class_names(names, detector_classes(net), net)
         require_pictures(net.input_shape, net.path)
-        self._fit: Fit = fit_of(net) if letter_box is None else "letterbox" if letter_box else "stretch"
+        self._fit, self._augments = fit_of(net, letter_box), augment
+        self._best_class, self._clips = (
+            getattr(self._heads[-1].opt, key, False) for key in ("best_class", "clip_boxes")
+        )
         self._input_size = net.input_shape.w, net.input_shape.h
         self.engine = Engine(net, half=half)
         self._kernels = active_kernels()
@@ -99,9 +112,14 @@ class Detector:
     ) -> Detections:
         """The objects in a picture file or a BGR array. `nms` is the overlap above which the weaker box goes."""
         pixels = as_pixels(picture)
-        inputs, size = self._run(pixels), pixels.shape[1::-1]
-        found = None if inputs[0].is_cpu else self._selected_on_device(inputs, size, thresh, hier_thresh, nms)
-        return self._suppressed(self._scored(inputs, size, thresh, hier_thresh), nms) if found is None else found
+        if self._augments or self.engine.device.type == "cpu":
+            found = self._candidates(pixels, thresh, hier_thresh)
+        else:
+            inputs, size = self._run(pixels), pixels.shape[1::-1]
+            if (selected := self._selected_on_device(inputs, size, thresh, hier_thresh, nms)) is not None:
+                return self._clipped(selected)
+            found = self._scored(inputs, size, thresh, hier_thresh)
+        return self._suppressed(best_of_each_box(found) if self._best_class else found, nms)
 
     def _selected_on_device(
         self, inputs: list[Tensor], size: Size, thresh: float, hier_thresh: float, nms: float
@@ -118,12 +136,19 @@ class Detector:
     def _rows(self, heads: list[Tensor], thresh: float) -> list[Tensor]:
         return [head.candidates(x[0], self._input_size, thresh) for head, x in zip(self._heads, heads, strict=True)]
 
-    def _run(self, pixels: Pixels) -> list[Tensor]:
-        engine = self.engine
-        return engine.heads(network_input(pixels, self.net.input_shape, self._fit, engine.device, engine._kernels))
+    def _input(self, pixels: Pixels) -> Tensor:
+        return network_input(pixels, self.net.input_shape, self._fit, self.engine.device, self.engine._kernels)
 
-    def _candidates(self, pixels: Pixels, thresh: float) -> Detections:
-        return self._scored(self._run(pixels), pixels.shape[1::-1], thresh)
+    def _run(self, pixels: Pixels) -> list[Tensor]:
+        return self.engine.heads(self._input(pixels))
+
+    def _candidates(self, pixels: Pixels, thresh: float, hier_thresh: float = 0.5) -> Detections:
+        if not self._augments:
+            return self._scored(self._run(pixels), pixels.shape[1::-1], thresh, hier_thresh)
+        views = rows_of_views(self.engine, self._input(pixels), thresh)
+        return self._above(
+            [(rows, head.scores(rows, hier_thresh)) for head, rows in views], thresh, pixels.shape[1::-1]
+        )
 
     def _scored(self, inputs: list[Tensor], size: Size, thresh: float, hier_thresh: float = 0.5) -> Detections:
         """Every box and class above the threshold, before NMS."""
@@ -148,4 +173,11 @@ class Detector:
     def _suppressed(self, found: Detections, nms: float, in_pixels: bool = False) -> Detections:
         """DIoU's distance depends on the unit: `detector valid` measures in pixels, all else in fractions."""
         boxes = found.xywh * np.array(found.size * 2, np.float32) if in_pixels else found.xywh
-        return found[suppress(boxes, found.confidence, found.class_id, nms, self._heads[-1].nms, self._kernels)]
+        kept = suppress(boxes, found.confidence, found.class_id, nms, self._heads[-1].nms, self._kernels)
+        return self._clipped(found[kept])
+
+    def _clipped(self, found: Detections) -> Detections:
+        if not self._clips:
+            return found
+        low, high = ((found.xywh[:, :2] + side * found.xywh[:, 2:]).clip(0, 1) for side in (-0.5, 0.5))
+        return replace(found, xywh=np.concatenate([(low + high) / 2, high - low], 1))

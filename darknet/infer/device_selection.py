@@ -33,6 +33,8 @@ def select_on_device(
         rows = head.decode(head.forward(x), size)[0]
         eligible = rows[:, :4].isfinite().all(1) & ((rows[:, 4] > thresh) | (not isinstance(head, AnchorHead)))
         own = torch.where(eligible[:, None], head.scores(rows, hier_thresh).nan_to_num(-1), -1)
+        if getattr(heads[-1].opt, "best_class", False):
+            own = torch.full_like(own, -1).scatter_(1, *own.max(1, keepdim=True)[::-1])
         all_boxes.append(rows[:, :4])
         all_scores.append(F.pad(own, (0, classes - own.shape[1]), value=-1))
     flat = torch.cat(all_scores).flatten()

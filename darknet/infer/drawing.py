@@ -30,13 +30,16 @@ def by_box(found: Detections) -> list[list[int]]:
     return list(groups.values())
 
 
-def draw_detections(pixels: Pixels, found: Detections, names: Sequence[str], scores: bool = True) -> Pixels:
+def draw_detections(
+    pixels: Pixels, found: Detections, names: Sequence[str], scores: bool = True, notes: Sequence[str] = ()
+) -> Pixels:
     canvas, (height, width) = pixels.copy(), pixels.shape[:2]
     line, scale = max(round(max(height, width) / 400), 1), max(max(height, width) / 1500, 0.35)
     corners = found.xyxy.clip(0, np.array([width - 1, height - 1] * 2)).round().astype(int).tolist()
     for entries in reversed(by_box(found)):
         (left, top, right, bottom), colour = corners[entries[0]], _colour(int(found.class_id[entries[0]]))
         text = ", ".join(names[found.class_id[i]] + f" {found.confidence[i]:.0%}" * scores for i in entries)
+        text += f" [{notes[entries[0]]}]" if notes else ""
         (across, down), below = cv2.getTextSize(text, _FONT, scale, max(line // 2, 1))
         x, y = max(min(left, width - across - 2), 0), max(top, down + below + 1)
         cv2.rectangle(canvas, (left, top), (right, bottom), colour, line)

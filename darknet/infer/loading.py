@@ -59,10 +59,12 @@ def ready_network(cfg: PathLike | Network, weights: PathLike | None, dialect: st
     return net.to(target).eval()
 
 
-def class_names(names: Names, classes: int, cfg: str) -> list[str]:
-    """The given names or file; else the .names file beside the cfg; else COCO's for 80 classes; else numbers."""
+def class_names(names: Names, classes: int, net: Network) -> list[str]:
+    """The given names or file; else the network's, the .names file's beside its cfg, COCO's, or numbers."""
+    if names is None and net.names:
+        names = net.names
     if names is None:
-        beside = Path(cfg).with_suffix(".names")
+        beside = Path(net.path).with_suffix(".names")
         names = beside if beside.is_file() else shipped("cfg") / "coco.names" if classes == _COCO_CLASSES else ()
     if isinstance(names, Sequence) and not isinstance(names, str):
         return fit_names([str(name) for name in names], classes, "names" if names else None)

@@ -161,6 +161,8 @@ class Convolutional(Layer):
             x = _straight_through(_signs(x), F.hardtanh(x))
         bias = None if self.affine.normalize else self.affine.biases
         y = F.conv2d(x, self._kernel(), bias, self.stride, self.padding, self.dilation, self.groups)
+        if self.opt.activation == "logistic" and y.dtype != self.weights.dtype:  # halves round to 1 far too soon
+            y = y.to(self.weights.dtype)
         y = activate(self.opt.activation, self.affine(y) if bias is None else y)
         return y if self.blur is None else self.blur(y)
 

@@ -22,6 +22,11 @@ class LossLayer(Layer):
 
     _delta: Tensor | None = None
 
+    @property
+    def cost_adds_up(self) -> bool:
+        """Darknet reports the mean of its loss layers' costs, not their sum."""
+        return False
+
     def loss(self, y: Tensor, target: Target) -> tuple[Tensor, Tensor]:
         """From the layer's output, the delta of its input and the cost, summed over the mini-batch."""
         raise NotImplementedError

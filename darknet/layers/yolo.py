@@ -4,10 +4,12 @@ import torch
 from torch import Tensor
 
 from darknet.dialect import AB
-from darknet.formats.options import inert, option
+from darknet.formats.options import choices, inert, option, own
 from darknet.layers.head import Places
+from darknet.layers.loss_layer import Target
 from darknet.layers.registry import register_layer
 from darknet.layers.yolo_head import YoloHead, YoloOptions
+from darknet.layers.yolov5_loss import yolov5_loss
 from darknet.ops.boxes import iou_loss_delta
 
 _TRACKING = "tracking is not implemented"
@@ -22,6 +24,19 @@ class Yolo(YoloHead):
         new_coords: bool = option(False, "The input is already logistic, and sizes are (2v)^2 anchors.", only=AB)
         focal_loss: bool = option(False, "Focal loss for the classes.", only=AB)
         show_details: bool = option(True, "With an IoU loss, the printed cost counts 1 - IoU, not deltas.", only=AB)
+        best_class: bool = own(False, "Detecting: a box keeps only its best class. The last layer's counts.")
+        clip_boxes: bool = own(False, "Boxes are clipped to the picture. The last layer's counts.")
+        loss: str = own(
+            "darknet", "yolov5 reads the keys below, and label_smooth_eps.", choices=choices("darknet", "yolov5")
+        )
+        anchor_t: float = own(4.0, "A truth trains anchors whose sides are within this factor of its own.", least=1)
+        box_gain: float = own(0.05, "The factor on the mean of 1 - CIoU.", least=0)
+        obj_gain: float = own(1.0, "The factor on the mean objectness loss; -size scales it with the area.", least=0)
+        cls_gain: float = own(0.5, "The factor on the mean class loss; -fit scales it with the classes.", least=0)
+        balance: float = own(1.0, "This layer's further factor on the objectness loss.", least=0)
+        obj_pw: float = own(1.0, "The weight of the positive part of the objectness loss.", least=0)
+        cls_pw: float = own(1.0, "The weight of the positive part of the class loss.", least=0)
+        fl_gamma: float = own(0.0, "Above 0, both are focal losses with this exponent.", least=0)
         embedding_layer: str = inert(_TRACKING, AB)
         track_history_size: str = inert(_TRACKING, AB, "5")
         sim_thresh: str = inert(_TRACKING, AB, "0.8")
@@ -38,6 +53,13 @@ class Yolo(YoloHead):
     @property
     def costs_overlap(self) -> bool:
         return self.opt.show_details and self.opt.iou_loss != "mse"
+
+    @property
+    def cost_adds_up(self) -> bool:
+        return self.opt.loss == "yolov5"
+
+    def loss(self, y: Tensor, target: Target) -> tuple[Tensor, Tensor]:
+        return yolov5_loss(self, y, target) if self.opt.loss == "yolov5" else super().loss(y, target)
 
     def _objectness(self, raw: Tensor) -> Tensor:
         return raw if self.opt.new_coords else raw.sigmoid()

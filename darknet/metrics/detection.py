@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from darknet.data.box_set import Boxes, ValidationSet
 from darknet.errors import warn
 from darknet.formats.coco import Annotation
-from darknet.infer.detector import Detections, Detector
+from darknet.infer.detector import Detections, Detector, best_of_each_box
 from darknet.metrics.average_precision import Report, Tally, overlaps
 from darknet.metrics.coco import CocoReport, CocoTally
 from darknet.metrics.evaluation import readable
@@ -39,7 +39,7 @@ def _annotations(boxes: Boxes, size: Size, crowd: bool = False) -> list[Annotati
 
 def _count_confusions(table: NDArray[np.int64], found: Detections, truths: Boxes, iou_thresh: float) -> None:
     """Whatever its class, each box takes the free truth that it overlaps most; the surest box chooses first."""
-    found = found[np.sort(np.unique(found.box_id, return_index=True)[1])]
+    found = best_of_each_box(found)
     free, labels = np.ones(len(truths), np.bool_), truths[:, 4].astype(int)
     for label, row in zip(found.class_id, overlaps(found.xywh, truths), strict=True):
         if (row * free).max(initial=0) > iou_thresh:

@@ -63,6 +63,21 @@ def similarity(kind: str, a: Tensor, b: Tensor, beta: float = 0.6) -> Tensor:
     return plain - distance - alpha * v
 
 
+def complete_iou(box: Tensor, truth: Tensor, eps: float = 1e-7) -> Tensor:
+    """CIoU for autograd, with the weight of its aspect term held constant."""
+    (low, high), (true_low, true_high) = _edges(box), _edges(truth)
+    overlap = _area((torch.minimum(high, true_high) - torch.maximum(low, true_low)).clamp_min(0))
+    plain = overlap / (_area(box[..., 2:]) + _area(truth[..., 2:]) - overlap + eps)
+    diagonal = (torch.maximum(high, true_high) - torch.minimum(low, true_low)).square().sum(-1) + eps
+    v = (
+        4
+        / math.pi**2
+        * ((truth[..., 2] / (truth[..., 3] + eps)).atan() - (box[..., 2] / (box[..., 3] + eps)).atan()) ** 2
+    )
+    alpha = (v / (v - plain + (1 + eps)).clamp_min(eps)).detach()
+    return plain - (box[..., :2] - truth[..., :2]).square().sum(-1) / diagonal - alpha * v
+
+
 def centred(sizes: Tensor) -> Tensor:
     """Boxes of these (..., 2) sizes around one point, for comparing shapes."""
     return torch.cat([torch.zeros_like(sizes), sizes], -1)

@@ -105,8 +105,8 @@ def _copy_head_rows(
     for index, (old, new) in enumerate(zip(source, target, strict=True)):
         old, new = (array.unflatten(0, (len(head.mask), -1)) for array in (old, new))
         new[:, :own] = old[:, :own]
-        if index == 0 or new.dim() > 2:
-            new[:, own:] = -math.log(max(classes - 1, 0.25)) if index == 0 else 0
+        if index == 0 or new.dim() > 2:  # the biases, and the kernel, which must not look pruned
+            new[:, own:] = -math.log(max(classes - 1, 0.25)) if index == 0 else new[:, own:] / 100
         new[:, [own + n for n in known]] = old[:, [own + n for n in known.values()]]
 
 

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+import torch
+from torch import Tensor
+
+from darknet.backprop import passes_gradient
 from darknet.layers.base import Layer
 from darknet.network import Network
 from darknet.shape import Shape
@@ -12,14 +16,43 @@ class LayerSummary:
     layer: Layer
     inputs: list[Shape]
     parameters: int
+    gradients: int  # the parameters that training changes
     flops: int
+
+    def statistics(self) -> dict[str, float]:
+        """The mean, std, min, max and sparsity of the kernels, or else of all parameters. Empty if there are none."""
+        arrays = kernels_of(self.layer) or list(self.layer.parameters())
+        if not arrays:
+            return {}
+        values = torch.cat([array.detach().flatten() for array in arrays]).float()
+        figures = (
+            values.mean(),
+            values.std(correction=0),
+            values.min(),
+            values.max(),
+            1 - values.count_nonzero() / len(values),
+        )
+        return dict(zip(("mean", "std", "min", "max", "sparsity"), map(float, figures), strict=True))
+
+
+def kernels_of(layer: Layer) -> list[Tensor]:
+    return [p for p in layer.parameters() if p.dim() > 1 and layer.kind not in ("shortcut", "implicit")]
+
+
+def sparsity(net: Network) -> float:
+    """The share of kernel weights that are 0."""
+    kernels = {id(kernel): kernel for layer in net.layers for kernel in kernels_of(layer)}.values()
+    return sum(int((kernel == 0).sum()) for kernel in kernels) / max(sum(kernel.numel() for kernel in kernels), 1)
 
 
 def summarise(net: Network) -> list[LayerSummary]:
+    """A row for each layer, at the cfg's size."""
     shapes, counted, rows = net._shapes_for(net.input_shape), set[int](), []
+    live = passes_gradient(net.layers, net.options, net.options.max_batches + 1)
     for layer in net.layers:
-        own = {id(p): p.numel() for p in layer.parameters() if id(p) not in counted}  # shared ones count once
-        counted.update(own)
-        inputs = [shapes[source] for source in layer.sources]
-        rows.append(LayerSummary(layer, inputs, sum(own.values()), layer.flops(*inputs)))
+        own = [p for p in layer.parameters() if id(p) not in counted]  # shared ones count once
+        counted.update(map(id, own))
+        inputs, learns = [shapes[source] for source in layer.sources], live[layer.index] and layer.opt.learning_rate
+        counts = (sum(p.numel() for p in own), sum(p.numel() for p in own if p.requires_grad and learns))
+        rows.append(LayerSummary(layer, inputs, *counts, layer.flops(*inputs)))
     return rows

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from darknet.errors import DarknetError, PathLike
-from darknet.formats.cfg import SectionList, read_cfg
 from darknet.layers.affine import Affine
 from darknet.layers.convolutional import Convolutional
 from darknet.layers.deconvolutional import Deconvolutional
@@ -37,15 +36,15 @@ def swap_red_and_blue(net: Network) -> None:
 
 
 @torch.no_grad()
-def fold_batch_norm(net: Network) -> tuple[Network, SectionList]:
-    """An equal network whose kernels and biases hold the batch norm, and its cfg."""
-    sections = read_cfg(net.path)
+def fuse(net: Network) -> Network:
+    """An equal network whose kernels and biases hold the batch norm. `net` is left as it is."""
+    sections = net.sections()
     for section in sections:
         for key in ("batch_normalize", "cbn", "dontloadscales"):
             section.options.pop(key, None)
-    folded = parse_network_cfg(sections, net.dialect)
+    folded = parse_network_cfg(sections, net.dialect).to(net._device)
     folded.load_state_dict(net.state_dict(), strict=False)
-    folded.seen = net.seen
+    folded.seen, folded.names = net.seen, net.names
     for name, old in net.named_modules():
         new: Any = folded.get_submodule(name)
         affine = getattr(old, "affine", None)
@@ -54,4 +53,4 @@ def fold_batch_norm(net: Network) -> tuple[Network, SectionList]:
             filters = int(isinstance(old, Deconvolutional))
             new.weights.copy_((old.get_parameter("weights").movedim(filters, -1) * scale).movedim(-1, filters))
             new.affine.biases.copy_(bias)
-    return folded, sections
+    return folded.train(net.training)

@@ -58,7 +58,7 @@ class DetectionTask(Task):
             self._samples = [Labelled(s.picture, merged(s.boxes)) for s in read_box_set(self.data, "train", None)]
         else:
             self.data.check_classes(classes, net.path)
-            self.names = class_names(self.data.names() or (() if self.settings.fit else None), classes, net.path)
+            self.names = class_names(self.data.names() or (() if self.settings.fit else None), classes, net)
             self._samples = read_box_set(self.data, "train", classes if class_map is None else len(class_map))
         self.epoch_size = len(self._samples)
 
@@ -68,10 +68,12 @@ class DetectionTask(Task):
         if (most := max(len(sample.boxes) for sample in self._samples)) * 4 > cfg.net._heads[-1].opt.max:
             cfg.set_in_heads("max", str(4 * most))  # a mosaic's worth
         net = parse_network_cfg(cfg.sections, cfg.net.dialect)
+        if self.settings.weights and self.epoch_size <= recipe.SMALL_SET:
+            cfg.set({"freeze": recipe.early_layers(net)})
         labelled = [sample for sample in self._samples if len(sample.boxes)]
         chosen, fit = labelled[:: len(labelled) // _MEASURED + 1], fit_of(net)
         sizes = [sample.boxes[:, 2:4].astype(float) for sample in chosen]
-        for own, pixels in zip(sizes, read_ahead([s.picture for s in chosen if fit != "stretch"]), strict=False):
+        for own, pixels in zip(sizes, read_ahead([s.picture for s in chosen if fit.kind != "stretch"]), strict=False):
             if not isinstance(pixels, DarknetError):
                 own *= covered_share(pixels.shape[1::-1], (net.input_shape.w, net.input_shape.h), fit)
         return refit_anchors(net, cfg.heads, np.concatenate(sizes))

@@ -23,6 +23,9 @@ class Hyperparameters:
             text = value if isinstance(value, str) else ",".join(value)
             self._entries[_RENAMED.get(key, key)] = _SWITCHES.get(text.lower(), text), line
 
+    def as_given(self) -> dict[str, object]:
+        return {key: text for key, (text, _) in self._entries.items()}
+
     def _number(self, key: str) -> float:
         text, line = self._entries[key]
         try:

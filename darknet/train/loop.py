@@ -17,7 +17,7 @@ from darknet.errors import DarknetError, warn
 from darknet.network import Network
 from darknet.train.memory import free_bytes, ran_out, rows_that_fit
 from darknet.train.overrides import fewest_subdivisions
-from darknet.train.parallel import ParallelStepper, Peers
+from darknet.train.parallel import ParallelStepper, Peers, SharedError
 from darknet.train.task import Task
 
 # From a step's batch, its loss and whether a signal has come, to whether the run goes on.
@@ -60,7 +60,7 @@ class Loop:
         self._rows, extra = divmod(net.options.update_batch, peers.count)
         if extra:
             fault = f"batch={net.options.update_batch} cannot be shared equally among {peers.count} processes"
-            raise DarknetError(f"{fault}; make it a multiple of that", net.path)
+            raise SharedError(f"{fault}; make it a multiple of that", net.path)
         self.parts = fewest_subdivisions(self._rows, net.options.mini_batch)
 
     @property

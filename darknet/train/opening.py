@@ -35,7 +35,7 @@ class OpenRun:
 def _backup_folders(plan: Plan) -> list[Path | None]:
     """None is the run's own folder."""
     data, settings = plan.task.data, plan.settings
-    if data and "backup" in data:
+    if data and "backup" in data and settings.uses_backup:
         return [data.folder("backup", "")]
     return [None, *([Path(settings.backup)] if settings.backup else [])]
 

@@ -1,5 +1,6 @@
 """Training in several processes, as torchrun starts them. Alone, everything here does the plain thing."""
 
+import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -30,7 +31,7 @@ def launched_processes() -> int:
 
 
 class SharedError(DarknetError):
-    """The first process's error, raised in all of them."""
+    """An error that all processes raise, and that the first reports."""
 
 
 class Peers:
@@ -94,7 +95,7 @@ class _Pass(nn.Module):
         return call()
 
 
-def _sum_bucket(_: object, bucket: Any) -> torch.futures.Future[Tensor]:
+def _sum_bucket(_: object, bucket: distributed.GradBucket) -> torch.futures.Future[Tensor]:  # type: ignore[name-defined]
     """Darknet's gradients are sums over the batch, where DDP would take the mean of the processes."""
     work: Any = distributed.all_reduce(bucket.buffer(), async_op=True)
     return work.get_future().then(lambda done: done.value()[0])
@@ -109,7 +110,12 @@ class ParallelStepper(Stepper):
         self.parts, self.processes, self.rank, self._device = net._stepper.parts, peers.count, peers.rank, net._device
         needed = {*backprop.loss_layers(net.layers), *(source for layer in net.layers for source in layer.sources)}
         idle = not all(backprop.passes_gradient(net.layers, net.options, 0)) or len(needed) <= len(net.layers)
-        self._ddp = DistributedDataParallel(_Pass(net.layers), broadcast_buffers=False, find_unused_parameters=idle)
+        # Each process keeps its own rolling statistics until they are merged. Torch has renamed the switch for that.
+        known = inspect.signature(DistributedDataParallel).parameters
+        apart: dict[str, Any] = {
+            "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers": False
+        }
+        self._ddp = DistributedDataParallel(_Pass(net.layers), find_unused_parameters=idle, **apart)
         self._ddp.register_comm_hook(None, _sum_bucket)
         for module in net.modules():
             if isinstance(module, Affine):

@@ -104,7 +104,7 @@ def _load(net: Network, source: SectionList, settings: Settings, task: Task) -> 
         old, filled = pretrained(source, net.dialect, weights)
         count = max([head.opt.classes for head in old._heads] or [0])
         try:
-            old_names = class_names(None, count, old.path) if count else []
+            old_names = class_names(None, count, old) if count else []
         except DarknetError:
             old_names = []
         say(

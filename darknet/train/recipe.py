@@ -2,9 +2,12 @@
 
 import math
 
+from darknet.network import Network
+
 BATCH = 16
+SMALL_SET = 5000  # pictures
 _EPOCHS, _LEAST_STEPS = 100, 500
-_VALIDATIONS = 10
+_VALIDATIONS = 5
 
 # AdamW's step does not depend on the loss's scale, so one rate serves every kind of loss.
 COMMON: dict[str, object] = {
@@ -30,6 +33,16 @@ DETECTOR: dict[str, object] = {"augment": "yolov5", "zoom": 0.3, "close_mosaic":
 CLASSIFIER: dict[str, object] = {"learning_rate": 0.001}
 
 
+def early_layers(net: Network) -> int:
+    """How many layers of a pretrained detector stay frozen: those before its maps shrink to an eighth of the input.
+
+    They find edges and textures, which a small set cannot improve, and their large maps take a quarter of the time.
+    """
+    side, weighted = net.input_shape.w, [layer for layer in net.layers if layer.stored()]
+    first = next((layer for layer in weighted if 0 < layer.out_shape.w <= math.ceil(side / 8)), None)
+    return first.index if first and weighted.index(first) <= len(weighted) / 3 else 0
+
+
 def default_steps(epoch_size: int, batch: int) -> int:
     return max(math.ceil(_EPOCHS * epoch_size / batch), _LEAST_STEPS)
 
@@ -41,5 +54,5 @@ def schedule(steps: int, epoch_size: int, batch: int) -> dict[str, object]:
         "burn_in": min(steps // 10, 1000),
         "ema_decay": round(1 - 1 / min(max(steps / 30, 2), 10_000), 5),  # an average of the last few per cent
         "ema_ramp": max(steps // 30, 1),
-        "val_every": max(min(steps // _VALIDATIONS, 10 * epoch), min(epoch, steps // 2), 1),
+        "val_every": max(min(math.ceil(steps / _VALIDATIONS), 10 * epoch), min(epoch, steps // 2), 1),
     }

@@ -43,6 +43,7 @@ class Settings:
     project: str | None = None
     name: str | None = None
     backup: str | None = None  # a second folder for the weights, if the data names none
+    uses_backup: bool = True  # or the weights go to the run's folder, whatever the data says
     resume: bool | str = False
     device: str | None = None
     workers: int | None = None

@@ -28,6 +28,10 @@ _SAMPLE_BATCHES = 3
 _CHECKPOINT_SHARE, _LEAST_SECONDS = 0.01, 10  # extra checkpoints take at most this share of the time
 
 
+class DivergedError(DarknetError):
+    """The loss is no longer a number."""
+
+
 class Steward:
     """`tell` passes an event, by the name of its method, to the callbacks."""
 
@@ -94,7 +98,7 @@ class Steward:
             -1 if math.isnan(self._pace) else self._pace * (self._end - n) / 3600,
         )
         self._pace = seconds if n <= self._start + 2 else 0.95 * self._pace + 0.05 * seconds  # the first step warms up
-        step = Step(n, loss, average, net.learning_rate(n), seconds, net.seen, hours, n / self._epoch)
+        step = Step(n, loss, average, net._stepper.rate, seconds, net.seen, hours, n / self._epoch)
         self._print(self._task.step_line(step))
         self.advance(note=f"loss {average:.3f}")
         if n <= _SAMPLE_BATCHES:
@@ -127,7 +131,7 @@ class Steward:
             self._print(f" (next {task.score_name} calculation at {min(due, self._end)} iterations) ")
         metrics = self._validate(n) if scores else {}
         if (scores or last or n % self._row_every == 0) and progress.losses:
-            self._records.add(n, n / self._epoch, progress.loss_sum / progress.losses, net.learning_rate(n), metrics)
+            self._records.add(n, n / self._epoch, progress.loss_sum / progress.losses, net._stepper.rate, metrics)
             progress.loss_sum, progress.losses = 0.0, 0
         progress.settled = n
         if scores:
@@ -202,7 +206,9 @@ class Steward:
         self._tell("on_save", self._keeper.path(tag))
 
     def _diverged(self, step: int) -> DarknetError:
-        return self.failure(step, "the loss turned NaN or infinite", "lower learning_rate, or lengthen burn_in")
+        return DivergedError(
+            str(self.failure(step, "the loss turned NaN or infinite", "lower learning_rate, or lengthen burn_in"))
+        )
 
     def failure(self, step: int, cause: str, fix: str) -> DarknetError:
         """Go back to the last good weights and keep them. Untrained ones never replace an earlier run's file."""

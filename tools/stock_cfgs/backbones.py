@@ -1,7 +1,8 @@
 """The backbones that several networks share. A result keyed by stride gives the last layer at each stride."""
 
+from darknet.convert.builder import Layer, Net
+
 from .blocks import residuals
-from .builder import Layer, Net
 
 DARKNET53_STAGES = ((2, 64, 1), (4, 128, 2), (8, 256, 8), (16, 512, 8), (32, 1024, 4))
 """Stride, channels and residual units of each stage."""

@@ -1,8 +1,9 @@
 """Darknet's classifiers."""
 
+from darknet.convert.builder import Net, Options
+
 from . import backbones, yolov2, yolov3
 from .blocks import alternate
-from .builder import Net, Options
 
 CLASSES = 1000
 SIZE = 256

@@ -1,6 +1,6 @@
 """The recurrent language model."""
 
-from .builder import Net, Options
+from darknet.convert.builder import Net, Options
 
 BYTE_VALUES = 256
 

@@ -1,6 +1,7 @@
 """Our own small networks, which train from scratch in minutes on a CPU."""
 
-from .builder import Net, Options
+from darknet.convert.builder import Net, Options
+
 from .detection import class_count_note, format_anchors
 from .rnn import BYTE_VALUES
 

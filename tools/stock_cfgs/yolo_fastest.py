@@ -1,7 +1,8 @@
 """Yolo-Fastest, which is built from depthwise convolutions."""
 
+from darknet.convert.builder import Layer, Net
+
 from .blocks import spp
-from .builder import Layer, Net
 from .detection import Yolo, detector
 from .yolov4 import HEAD
 

@@ -1,8 +1,9 @@
 """YOLOv3."""
 
+from darknet.convert.builder import Layer, Net, Options
+
 from .backbones import darknet53, tiny_darknet
 from .blocks import alternate, spp
-from .builder import Layer, Net, Options
 from .detection import TINY_ANCHORS, YOLOV3_ANCHORS, Yolo, detector
 
 CREDIT = 'Joseph Redmon and Ali Farhadi, "YOLOv3: An Incremental Improvement" (2018)'

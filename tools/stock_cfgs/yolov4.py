@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+from darknet.convert.builder import Layer, Net, Options
+
 from .backbones import DARKNET53_STAGES, residual_stage
 from .blocks import alternate, merge_down, merge_up, residuals, split, spp
-from .builder import Layer, Net, Options
 from .detection import LONG_SCHEDULE, NEW_COORDS, TINY_ANCHORS, Yolo, detector
 from .yolov3 import tiny_heads
 

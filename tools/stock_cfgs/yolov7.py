@@ -1,7 +1,8 @@
 """YOLOv7."""
 
+from darknet.convert.builder import Layer, Net
+
 from .blocks import merge_down, merge_up, split, spp
-from .builder import Layer, Net
 from .detection import LONG_SCHEDULE, NEW_COORDS, YOLOV3_ANCHORS, Yolo, detector
 
 CREDIT = 'Chien-Yao Wang, Alexey Bochkovskiy and Hong-Yuan Mark Liao, "YOLOv7" (2022)'

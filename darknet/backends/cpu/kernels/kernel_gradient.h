@@ -3,12 +3,14 @@
 #pragma once
 #include "pack.h"
 
+enum { CACHED_COLUMNS = 192 }; /* of the windows, which all panels go through in turn */
+
 INLINE i64 gradient_spans(const Step *s) { return s->method == DEPTHWISE ? 1 : parts(group_panels(s), s->span); }
 INLINE i64 share_floats(const Step *s) { return pack_panels(s, s->method) * panel_floats(s, s->method); }
 static i64 gradient_tasks(const Step *s) { return s->shares * gradient_spans(s); }
 static i64 gradient_scratch(const Step *s) {
     if (s->method == WINOGRAD) return point_count(s) * (inputs_pitch(s) + s->span * sums_pitch(s));
-    return s->method == DEPTHWISE ? 0 : s->block * (PANEL + spread(gemm_depth(s)));
+    return s->method == DEPTHWISE ? 0 : s->block * (s->span * PANEL + spread(gemm_depth(s)));
 }
 
 /* to (+)= the transpose of `a` (count x rows) times a panel (count x PANEL). */
@@ -20,22 +22,20 @@ INLINE void add_product(float *to, int first, const float *a, i64 a_pitch, i64 r
 
 static void gemm_gradient(const Job *job, float *totals, i64 start, i64 stop, i64 first_panel, i64 end_panel) {
     const Step *s = job->step;
-    const i64 depth = gemm_depth(s), pitch = s->other.pitch;
+    const i64 depth = gemm_depth(s), pitch = s->other.pitch, columns = least(end_panel * PANEL, s->y.c) - first_panel * PANEL;
     const int in_place = is_pointwise(s) && s->x.pitch % 128; /* such a pitch would put a column in a few cache sets */
-    float *gradients = job->scratch, *windows = gradients + s->block * PANEL;
+    float *gradients = job->scratch, *windows = gradients + s->block * s->span * PANEL; /* [panel][pixel][PANEL] */
     for (i64 pixel = start; pixel < stop; pixel += s->block) {
         const i64 count = least(s->block, stop - pixel);
         if (!in_place) gather_windows(job, windows, pixel, count, 0);
-        for (i64 panel = first_panel; panel < end_panel; panel++) {
-            const i64 columns = s->y.c - panel * PANEL;
-            const float *from = job->other + pixel * pitch + panel * PANEL;
-            for (i64 i = 0; i < count; i++, from += pitch) {
-                store(gradients + i * PANEL, load(from));
-                if (columns > LANES) store(gradients + i * PANEL + LANES, load(from + LANES));
-            }
-            const float *a = in_place ? job->x + pixel * s->x.pitch : windows;
-            add_product(totals + panel * depth * PANEL, pixel == start && !s->adds, a, in_place ? s->x.pitch : spread(depth), depth, gradients, count, columns);
-        }
+        for (i64 i = 0; i < count; i++)
+            for (i64 c = 0; c < columns; c += LANES)
+                store(gradients + (c / PANEL * s->block + i) * PANEL + c % PANEL, load(job->other + (pixel + i) * pitch + first_panel * PANEL + c));
+        const float *a = in_place ? job->x + pixel * s->x.pitch : windows;
+        for (i64 row = 0; row < depth; row += CACHED_COLUMNS)
+            for (i64 c = 0; c < columns; c += PANEL)
+                add_product(totals + (first_panel * PANEL + c) * depth + row * PANEL, pixel == start && !s->adds, a + row, in_place ? s->x.pitch : spread(depth),
+                            least(CACHED_COLUMNS, depth - row), gradients + c * s->block, count, columns - c);
     }
 }
 

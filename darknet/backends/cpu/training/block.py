@@ -20,14 +20,11 @@ class _Block(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, kernel: Tensor, scales: Tensor | None, biases: Tensor, setting: tuple[Any, ...]
     ) -> Tensor:
-        block, statistics, kernels = setting
+        block, statistics, kernels, goes_back = setting
         (x, dims), kernel = readable(x, kernels), kernel.contiguous()
         shape = block.output(dims)[:4]
-        table, product, y = (
-            biases.new_zeros(TABLE_ROWS, block.filters + kernels.lanes),
-            new_maps(*shape),
-            new_maps(*shape),
-        )
+        table, y = biases.new_zeros(TABLE_ROWS, block.filters + kernels.lanes), new_maps(*shape)
+        product = new_maps(*shape) if goes_back else y
         launch = forward_launch(block, dims, kernels, torch.get_num_threads())
         launch(scales, biases, *statistics, table, kernel, x, product, y, None, None)
         ctx.save_for_backward(table, kernel, x, product)
@@ -58,7 +55,6 @@ def run_block(
     kernels: Kernels,
 ) -> Tensor:
     """With `block.eps`, the product is standardised over the batch, with N - 1, and the rolling statistics move."""
-    if block.activation in _FUSED:
-        return _Block.apply(x, kernel, scales, biases, (block, statistics, kernels))
-    linear = block._replace(activation="linear")
-    return activate(block.activation, _Block.apply(x, kernel, scales, biases, (linear, statistics, kernels)))
+    fused = block if block.activation in _FUSED else block._replace(activation="linear")
+    y = _Block.apply(x, kernel, scales, biases, (fused, statistics, kernels, torch.is_grad_enabled()))
+    return y if fused is block else activate(block.activation, y)

@@ -113,14 +113,16 @@ def turns_kernel(block: Block) -> bool:
 @lru_cache(_KEPT)
 def forward_launch(block: Block, x: Dims, kernels: Kernels, threads: int) -> Launch:
     s = _Steps(block, x, kernels, threads)
-    steps, shares = [s.packing(s.conv)], 0
-    for first, count in s.groups:
-        steps.append(s.part(s.conv, count, view(INPUT, x, first), view(PRODUCT, s.y, first)))
-        if block.eps:
-            steps.append(s.normalizing(Kind.MOMENTS, first, count, View(SUMS, 4 * s.row * shares)))
+    products = [s.part(s.conv, count, view(INPUT, x, first), view(PRODUCT, s.y, first)) for first, count in s.groups]
+    results = [s.normalizing(Kind.NORMALIZE, first, count, view(OUTPUT, s.y, first)) for first, count in s.groups]
+    settle, steps, shares = s.normalizing(Kind.SETTLE, 0, x[0], View(SUMS)), [s.packing(s.conv)], 0
+    if block.eps:
+        for product, group in zip(products, s.groups, strict=True):
+            steps += [product, s.normalizing(Kind.MOMENTS, *group, View(SUMS, 4 * s.row * shares))]
             shares += steps[-1].shares
-    steps.append(_changed(s.normalizing(Kind.SETTLE, 0, x[0], View(SUMS)), shares=shares))
-    steps += [s.normalizing(Kind.NORMALIZE, first, n, view(OUTPUT, s.y, first)) for first, n in reversed(s.groups)]
+        steps += [_changed(settle, shares=shares), *reversed(results)]
+    else:
+        steps += [settle, *(step for pair in zip(products, results, strict=True) for step in pair)]
     return Launch(kernels, threads, steps, [s.floats, 4 * s.row * shares])
 
 

@@ -1,0 +1,47 @@
+"""Each layer's forward and backward time and its memory, as in training. For inference, see `speed`.
+
+darknet_cli profile yolov5n -batch 8 -size 320
+"""
+
+from darknet.cli.arguments import COUNT, Args, Parser
+from darknet.cli.files import sort_files
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.files("CFG [WEIGHTS]")
+    parser.flag("batch", "pictures or sequences at a time", COUNT, 2, metavar="N")
+    parser.flag("size", "in place of the cfg's width and height", COUNT, metavar="N")
+    parser.flag("repeats", "times that each layer is run", COUNT, 5, metavar="N")
+    parser.device_flags()
+
+
+def run(args: Args) -> None:
+    files = sort_files(args.files, "cfg", "weights")
+    import torch
+
+    from darknet.cli.opening import device_of
+    from darknet.cli.tables import print_table
+    from darknet.parse_network_cfg import parse_network_cfg
+    from darknet.tools.profiling import profile
+    from darknet.train.memory import keep_freed_memory
+
+    device, net = device_of(args), parse_network_cfg(files["cfg"], args.dialect)
+    if weights := files.get("weights"):
+        net.load_weights(weights, partial=True)
+    shape = (
+        net.input_shape._replace(h=args.size, w=args.size)
+        if args.size and not net.input_shape.flat
+        else net.input_shape
+    )
+    net._shapes_for(shape)
+    keep_freed_memory()
+    rows = profile(net, torch.rand(args.batch * net.time_steps, *shape.dims, device=device), args.repeats)
+    figures = [(row.parameters, row.forward_ms, row.backward_ms, row.memory) for row in rows]
+    labels = [(row.name, " x ".join(map(str, row.output))) for row in rows]
+    cells = [
+        [*label, f"{count:,}", f"{forward:.3f}", f"{backward:.3f}", f"{memory / 1e6:.2f}"]
+        for label, (count, forward, backward, memory) in zip(
+            [*labels, ("total", "")], [*figures, map(sum, zip(*figures, strict=True))], strict=True
+        )
+    ]
+    print_table(["layer", "output>", "parameters>", "forward ms>", "backward ms>", "memory MB>"], cells)

@@ -1,0 +1,1 @@
+"""Other frameworks' models in, and ours out."""
