@@ -46,6 +46,8 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.operations yolov4-tiny
 	$(BIN)/python -m benchmarks.pipeline
 	$(BIN)/python -m benchmarks.footprint
+	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.startup
 
 asan: $(INSTALLED)
 	$(BIN)/python -m tools.check_kernels asan

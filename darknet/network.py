@@ -170,6 +170,11 @@ class Network(nn.Module):
 
     # Training
 
+    def train(self, mode: bool = True) -> "Network":
+        if not mode:
+            self._stepper.pool.clear()
+        return super().train(mode)
+
     def learning_rate(self, iteration: int) -> float:
         return learning_rate(self.options, iteration)
 

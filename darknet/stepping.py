@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from darknet import backprop
 from darknet.backends.cpu.native import active_kernels
+from darknet.backends.cpu.training.launch import Pool
 from darknet.formats.net_options import NetOptions
 from darknet.layers.affine import Affine
 from darknet.layers.base import Layer
@@ -40,6 +41,7 @@ class Stepper:
     def __init__(self, options: NetOptions) -> None:
         self.parts = options.subdivisions * options.accumulated  # of the rows that this process gets
         self.loss_scale, self.clean_steps = _FIRST_SCALE, 0
+        self.pool = Pool()
         self.rate = 0.0  # of the last update
 
     def state_dict(self) -> dict[str, float]:
@@ -100,7 +102,7 @@ class Stepper:
         for start in range(0, len(x), rows):
             part, truth = (one[start : start + rows].to(like, non_blocking=True) for one in (x, whole.truth))
             target = Target(truth, whole.size, whole.seen + self.rank * len(x) + start + len(part), whole.scale)
-            with self._summing(last=start + rows >= len(x)):
+            with self._summing(last=start + rows >= len(x)), self.pool.in_use((rows, x.shape[1:])):
                 with torch.autocast(like.device.type, half) if half else nullcontext():
                     outputs, own = self._forward(layers, part, target, live, kernels, by_layer)
                 backprop.backward_by_layer(layers, live, outputs) if by_layer else backprop.backward_fused(outputs)

@@ -91,10 +91,8 @@ def test_a_classifier_and_an_rnn_resume_too(cli):
         shutil.copytree("d", f"pets/{name}")
     Path("r.cfg").write_text(
         cfg_text(
-
-                "[net] inputs=128 batch=4 subdivisions=2 time_steps=3 max_batches=8 val_every=3 "
-                "[lstm] output=4 [connected] output=128 [softmax]"
-
+            "[net] inputs=128 batch=4 subdivisions=2 time_steps=3 max_batches=8 val_every=3 "
+            "[lstm] output=4 [connected] output=128 [softmax]"
         )
     )
     Path("c.cfg").write_text(

@@ -1,6 +1,6 @@
 """Tests the kernels in builds that the test suite does not make.
 
-python -m tools.check_kernels asan   the Engine's tests under AddressSanitizer, AVX-512's tile shapes included
+python -m tools.check_kernels asan   the kernels' tests under AddressSanitizer, AVX-512's tile shapes included
 python -m tools.check_kernels neon   random networks on an AArch64 build; needs gcc-aarch64-linux-gnu and qemu-user
 """
 
@@ -37,7 +37,7 @@ def asan(folder: Path) -> int:
         subprocess.run([*build, cpu / "kernels/library.c", "-o", cpu / f"_kernels_{name}.so"], check=True)
     libraries = [subprocess.check_output(["gcc", f"-print-file-name=lib{n}.so"], text=True) for n in ("asan", "stdc++")]
     environment = os.environ | {"LD_PRELOAD": " ".join(map(str.strip, libraries)), "ASAN_OPTIONS": "detect_leaks=0"}
-    tests = ["tests/test_engine.py", "tests/test_detector.py"]
+    tests = ["tests/test_engine.py", "tests/test_detector.py", "tests/test_training_kernels.py"]
     return subprocess.run([sys.executable, "-m", "pytest", "-qs", *tests], cwd=folder, env=environment).returncode
 
 

@@ -4,6 +4,8 @@
 #include "activations.h"
 #include "product.h"
 
+enum { CACHED_WEIGHTS = 32768 };
+
 INLINE i64 group_panels(const Step *s) { return parts(s->y.c / s->groups, PANEL); }
 INLINE i64 gemm_depth(const Step *s) { return s->size * s->size * (s->x.c / s->groups); }
 INLINE i64 gemm_pixels(const Step *s) { return s->batch * s->y.h * s->y.w; }
@@ -78,6 +80,13 @@ static void gemm(Job *job, i64 task) {
         if (job->prepared != block) gather_windows(job, windows, pixel, p.rows, group);
         job->prepared = block, p.a = windows, p.a_pitch = spread(p.depth);
     }
-    for (i64 panel = task % spans * s->span, end = least(panel + s->span, panels); panel < end; panel++)
+    for (i64 panel = task % spans * s->span, end = least(panel + s->span, panels); panel < end; panel++) {
+        if (s->batch > 1 && is_pointwise(s) && p.depth * s->y.c <= CACHED_WEIGHTS) { /* then it is the maps that are far away */
+            const int reads_more = s->x.c >= s->y.c;
+            const i64 pitch = reads_more ? s->x.pitch : s->y.pitch;
+            p.next_floats = parts(p.rows * pitch, panels);
+            p.next = (reads_more ? job->x : job->y) + (pixel + p.rows) * pitch + panel * p.next_floats;
+        }
         convolve_panel(job, p, pixel, group, panel, sums);
+    }
 }

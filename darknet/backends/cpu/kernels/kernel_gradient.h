@@ -14,9 +14,11 @@ static i64 gradient_scratch(const Step *s) {
 }
 
 /* to (+)= the transpose of `a` (count x rows) times a panel (count x PANEL). */
-INLINE void add_product(float *to, int first, const float *a, i64 a_pitch, i64 rows, const float *panel, i64 count, i64 columns) {
+INLINE void add_product(float *to, int first, const float *a, i64 a_pitch, i64 rows, const float *panel, i64 count, i64 columns,
+                        const float *next, i64 next_floats) {
     Product p = {.a = a, .a_pitch = a_pitch, .b = panel, .c = to, .c_pitch = PANEL, .rows = rows, .depth = count, .slope = 1};
     p.extra = first ? 0 : to, p.extra_pitch = PANEL, p.columns = columns > LANES ? PANEL : LANES;
+    p.next = next, p.next_floats = next_floats;
     product_by_columns(&p);
 }
 
@@ -32,10 +34,12 @@ static void gemm_gradient(const Job *job, float *totals, i64 start, i64 stop, i6
             for (i64 c = 0; c < columns; c += LANES)
                 store(gradients + (c / PANEL * s->block + i) * PANEL + c % PANEL, load(job->other + (pixel + i) * pitch + first_panel * PANEL + c));
         const float *a = in_place ? job->x + pixel * s->x.pitch : windows;
+        const i64 fetched = is_pointwise(s) * parts(count * s->x.pitch, parts(depth, CACHED_COLUMNS) * parts(columns, PANEL));
+        const float *next = job->x + is_pointwise(s) * (pixel + count) * s->x.pitch; /* the next block's input */
         for (i64 row = 0; row < depth; row += CACHED_COLUMNS)
-            for (i64 c = 0; c < columns; c += PANEL)
+            for (i64 c = 0; c < columns; c += PANEL, next += fetched)
                 add_product(totals + (first_panel * PANEL + c) * depth + row * PANEL, pixel == start && !s->adds, a + row, in_place ? s->x.pitch : spread(depth),
-                            least(CACHED_COLUMNS, depth - row), gradients + c * s->block, count, columns - c);
+                            least(CACHED_COLUMNS, depth - row), gradients + c * s->block, count, columns - c, next, fetched);
     }
 }
 
@@ -89,7 +93,8 @@ INLINE void winograd_gradient(int m, const Job *job, float *totals, i64 start, i
         for (i64 point = 0; point < points; point++)
             for (i64 panel = first_panel; panel < end_panel; panel++)
                 add_product(totals + (panel * points + point) * s->x.c * PANEL, tile == start && !s->adds, inputs + point * inputs_pitch(s), spread(s->x.c),
-                            s->x.c, gradients + ((panel - first_panel) * points + point) * pitch, count, s->y.c - panel * PANEL);
+                            s->x.c, gradients + ((panel - first_panel) * points + point) * pitch, count, s->y.c - panel * PANEL,
+                            inputs + (point + 1) * inputs_pitch(s), panel == first_panel ? inputs_pitch(s) : 0);
     }
 }
 

@@ -5,8 +5,8 @@
 enum { DEPTH = 4096 / PANEL }; /* this much of a panel stays in the first-level cache while the rows go by */
 enum { SHALLOW = 32 };         /* up to this depth, the weights are too few to be worth fetching ahead */
 
-/* How A is read: by rows, with or without fetching B ahead; by rows that are each in several runs; or by columns. */
-enum { BY_ROWS, BY_DEEP_ROWS, BY_RUNS, BY_COLUMNS };
+/* How A is read: by rows, or by rows that are each in several runs; and, with fetching ahead, by rows or by columns. */
+enum { BY_ROWS, BY_RUNS, BY_DEEP_ROWS, BY_COLUMNS };
 
 typedef struct {
     const float *a, *b;
@@ -17,6 +17,8 @@ typedef struct {
     i64 rows, depth, columns;
     const i64 *jumps; /* BY_RUNS: from the end of each run of `depth` values to the start of the next */
     i64 runs;
+    const float *next; /* to be fetched meanwhile; the next weights if this is null */
+    i64 next_floats;
     float slope; /* c = max(sum, slope * sum) */
 } Product;
 
@@ -31,7 +33,7 @@ INLINE void register_tile(int rows, int vectors, int way, const Product *p, i64 
     }
     for (i64 run = 0; run < (way == BY_RUNS ? p->runs : 1); run++) {
         _Pragma("GCC unroll 2") for (i64 k = p->depth; k; k--, b += PANEL, ahead += pace) {
-            if (way == BY_DEEP_ROWS) __builtin_prefetch(ahead, 0, 2);
+            if (way >= BY_DEEP_ROWS) __builtin_prefetch(ahead, 0, 2);
             vec low = load(b), high = vectors > 1 ? load(b + LANES) : low;
             UNROLL for (int r = 0; r < rows; r++) {
                 vec x = splat(a[r / 3][r % 3 * pitch]);
@@ -57,12 +59,12 @@ INLINE void register_tile(int rows, int vectors, int way, const Product *p, i64 
 }
 
 /* Full tiles, then the last few of nearly equal height, since a low tile leaves the multipliers idle. In a deep
- * product, the weights that come next are fetched meanwhile at an even pace, so that their trip from memory overlaps
+ * product, the values that come next are fetched meanwhile at an even pace, so that their trip from memory overlaps
  * with the arithmetic. */
 INLINE void row_tiles(int vectors, int way, const Product *restrict p) {
     int tiles = (int)parts(p->rows, ROWS), row = 0;
-    const i64 pace = way == BY_DEEP_ROWS ? (4 * PANEL + tiles - 1) / tiles : 0;
-    const char *ahead = (const char *)(p->b + most(p->depth, 64) * PANEL);
+    const i64 pace = way < BY_DEEP_ROWS ? 0 : p->next ? parts(4 * p->next_floats, tiles * p->depth) : (4 * PANEL + tiles - 1) / tiles;
+    const char *ahead = (const char *)(p->next ? p->next : p->b + most(p->depth, 64) * PANEL);
     for (const int even = p->rows % ROWS ? 3 : 0; tiles > even; tiles--, row += ROWS, ahead += pace * p->depth)
         register_tile(ROWS, vectors, way, p, row, ahead, pace);
     for (; tiles; tiles--, ahead += pace * p->depth) {
@@ -74,7 +76,7 @@ INLINE void row_tiles(int vectors, int way, const Product *restrict p) {
     }
 }
 
-OUTLINE void narrow_product(const Product *restrict p) { row_tiles(1, BY_ROWS, p); }
+OUTLINE void narrow_product(const Product *restrict p) { p->next ? row_tiles(1, BY_DEEP_ROWS, p) : row_tiles(1, BY_ROWS, p); }
 OUTLINE void shallow_product(const Product *restrict p) { row_tiles(2, BY_ROWS, p); }
 OUTLINE void deep_product(const Product *restrict p) { row_tiles(2, BY_DEEP_ROWS, p); }
 OUTLINE void product_by_runs(const Product *restrict p) { p->columns <= LANES ? row_tiles(1, BY_RUNS, p) : row_tiles(2, BY_RUNS, p); }
@@ -82,7 +84,7 @@ OUTLINE void product_by_columns(const Product *restrict p) { p->columns <= LANES
 
 /* A very deep product goes in stages, through `partial` (rows x PANEL). */
 INLINE void multiply(Product p, float *partial) {
-    void (*product)(const Product *) = p.columns <= LANES ? narrow_product : p.depth <= SHALLOW ? shallow_product : deep_product;
+    void (*product)(const Product *) = p.columns <= LANES ? narrow_product : p.depth <= SHALLOW && !p.next ? shallow_product : deep_product;
     while (p.depth > DEPTH + DEPTH / 4) {
         Product stage = p;
         stage.depth = DEPTH, stage.columns = round_up(p.columns, LANES), stage.slope = 1, stage.extra = 0;

@@ -2,10 +2,14 @@
 
 import ctypes
 import threading
-from collections.abc import Sequence
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from darknet.backends.cpu.native import SLACK, Kernels, Step, View, new_floats
@@ -15,9 +19,44 @@ Dims = tuple[int, ...]  # batch, channels, height, width, and the floats from on
 _per_thread = threading.local()
 
 
+class Pool:
+    """Keeps the maps' memory from one step to the next, whatever the process's allocator would do with it."""
+
+    def __init__(self) -> None:
+        self._idle: defaultdict[int, list[NDArray[np.float32]]] = defaultdict(list)
+        self._purpose: object = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Pool, ()
+
+    def clear(self) -> None:
+        self._idle = defaultdict(list)
+
+    @contextmanager
+    def in_use(self, purpose: object) -> Iterator[None]:
+        """By this thread. Memory that was kept for another purpose has the wrong sizes, and is let go."""
+        if purpose != self._purpose:
+            self.clear()
+        self._purpose, _per_thread.pool = purpose, self
+        try:
+            yield
+        except BaseException:
+            self.clear()
+            raise
+        finally:
+            _per_thread.pool = None
+
+    def lend(self, floats: int) -> NDArray[np.float32]:
+        idle = self._idle[floats]
+        memory = idle.pop() if idle else np.empty(floats, np.float32)
+        weakref.finalize(loan := memory[:], idle.append, memory).atexit = False
+        return loan
+
+
 def new_maps(n: int, c: int, h: int, w: int) -> Tensor:
     """Channels-last, on a cache line, with slack behind it. It is no view, so later layers may change it in place."""
-    memory = torch.from_numpy(np.empty(n * c * h * w + SLACK + 16, np.float32))  # NumPy asks for huge pages
+    floats, pool = n * c * h * w + SLACK + 16, getattr(_per_thread, "pool", None)
+    memory = torch.from_numpy(pool.lend(floats) if pool else np.empty(floats, np.float32))  # NumPy asks for huge pages
     return memory.as_strided_((n, c, h, w), (h * w * c, 1, w * c, c), -memory.data_ptr() % 64 // 4)
 
 
