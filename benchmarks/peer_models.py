@@ -53,7 +53,10 @@ def build(text: str) -> tuple[list[Op], list[str], bytes]:
             stored += [bias.tobytes(), np.repeat(identity_norm, n).astype("f").tobytes(), kernel.tobytes()]
             pad = size // 2 if int(s.get("pad", 0)) else int(s.get("padding", 0))
             ints = {"size": size, "stride": int(s.get("stride", 1)), "pad": pad, "groups": groups}
-            ops.append(Op("conv", [name], out, ints, s["activation"], (kernel, bias)))
+            if s["activation"] == "swish":  # which ncnn has only as a layer of its own
+                ops += [Op("conv", [name], f"{out}_in", ints, arrays=(kernel, bias)), Op("swish", [f"{out}_in"], out)]
+            else:
+                ops.append(Op("conv", [name], out, ints, s["activation"], (kernel, bias)))
             channels = n
         elif s["type"] == "route":
             sources = [done[int(i)] for i in s["layers"].split(",")]
@@ -115,6 +118,9 @@ def write_onnx(ops: list[Op], heads: list[str], side: int, path: Path) -> None:
                 node("LeakyRelu", [raw], op.output, alpha=0.1)
             elif op.activation != "linear":
                 node({"mish": "Mish", "logistic": "Sigmoid"}[op.activation], [raw], op.output)
+        elif op.kind == "swish":
+            node("Sigmoid", op.inputs, op.output + "_gate")
+            node("Mul", [*op.inputs, op.output + "_gate"], op.output)
         elif op.kind == "slice":
             node("Slice", op.inputs + [constant(np.array([v])) for v in (i["start"], i["end"], 1)], op.output)
         elif op.kind == "concat":
@@ -153,6 +159,8 @@ def ncnn_layer(op: Op) -> tuple[str, str]:
         options = f"0={len(kernel)} 1={i['size']} 3={i['stride']} 4={i['pad']} 5=1 6={kernel.size}"
         options += NCNN_ACTIVATIONS[op.activation]
         return ("ConvolutionDepthWise", f"{options} 7={i['groups']}") if i["groups"] > 1 else ("Convolution", options)
+    if op.kind == "swish":
+        return "Swish", ""
     if op.kind == "slice":
         return "Crop", f"-23309=1,{i['start']} -23310=1,{i['end']} -23311=1,0"
     if op.kind == "pool":
@@ -185,6 +193,7 @@ def write_ncnn(ops: list[Op], stem: Path) -> None:
 def write_all(cfg: Path, side: int, stem: Path) -> None:
     text = re.sub(r"(?m)^(width|height)\s*=.*", rf"\1={side}", cfg.read_text())
     text = re.sub(r"(?m)^(batch|subdivisions)\s*=.*", r"\1=1", text)
+    text = re.sub(r"(?m)^bn_eps\s*=.*", "", text)
     ops, heads, weights = build(text)
     stem.with_suffix(".cfg").write_text(text)
     stem.with_suffix(".weights").write_bytes(weights)
