@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 INSTALLED := $(VENV)/installed
+PEERS := $(VENV)/peers
 KERNELS := $(wildcard darknet/backends/cpu/kernels/*)
 
 .PHONY: install demo test lint format docs bench asan neon gpu-check clean
@@ -17,6 +18,12 @@ $(INSTALLED): pyproject.toml setup.py constraints.txt $(KERNELS)
 	  ($(PIP) uninstall --yes opencv-python opencv-python-headless && $(PIP) install opencv-python-headless)
 	touch $@
 
+# Other programs that the tests compare with. They lie apart, since OpenCV 4 cannot live beside 5.
+$(PEERS): $(INSTALLED)
+	rm -rf $@
+	$(PIP) install --no-deps --target $@.new --upgrade opencv-python-headless==4.14.0.94 openvino
+	mv $@.new $@
+
 demo: $(INSTALLED)
 	$(BIN)/python -m tools.draw_shapes demo
 	cd demo && $(BIN)/darknet_cli detector train shapes.data yolo-demo -seed 1 > train.log
@@ -24,7 +31,7 @@ demo: $(INSTALLED)
 	cd demo && $(BIN)/darknet_cli detector map shapes.data yolo-demo backup/yolo-demo_final.weights
 	@echo "The pictures with boxes are in demo/predictions."
 
-test: lint
+test: lint $(PEERS)
 	$(BIN)/python -m pytest -q
 
 lint: $(INSTALLED)
@@ -60,7 +67,7 @@ neon: $(INSTALLED)
 gpu-check:
 	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no CUDA device")'
 	$(PYTHON) -m pytest -q -m cuda
-	$(PYTHON) -m benchmarks.cuda
+	$(PYTHON) -m benchmarks.gpu
 
 clean:
 	rm -rf $(VENV) build demo *.egg-info darknet/backends/cpu/_kernels_*

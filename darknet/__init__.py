@@ -7,9 +7,11 @@ importing the package loads neither torch nor cv2.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from darknet.compat.names import CLASSIC
 from darknet.errors import DarknetError, DarknetWarning
 
 if TYPE_CHECKING:
+    from darknet.convert.exporting import export_onnx
     from darknet.convert.importing import import_model
     from darknet.convert.to_darknet import for_c_darknet
     from darknet.engine import Engine
@@ -51,6 +53,7 @@ __all__ = [
     "Trainer",
     "UpdateArgs",
     "evolve",
+    "export_onnx",
     "for_c_darknet",
     "fuse",
     "import_model",
@@ -63,6 +66,7 @@ __all__ = [
     "sparsity",
     "summarise",
 ]
+__all__ += CLASSIC
 
 _HOMES = {
     "Callback": "train.events",
@@ -81,6 +85,7 @@ _HOMES = {
     "Trainer": "train.trainer",
     "UpdateArgs": "update.rule",
     "evolve": "train.evolution",
+    "export_onnx": "convert.exporting",
     "for_c_darknet": "convert.to_darknet",
     "fuse": "tools.surgery",
     "import_model": "convert.importing",
@@ -95,8 +100,10 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "parse_network_cfg":  # a callable module
-        return import_module("darknet.parse_network_cfg")
+    if name in ("parse_network_cfg", "dnn"):  # modules, of which the first is callable
+        return import_module(f"darknet.{name}")
+    if name in CLASSIC:
+        return getattr(import_module(CLASSIC[name]), name)
     if name not in _HOMES:
         raise AttributeError(f"module 'darknet' has no attribute {name!r}")
     return getattr(import_module(f"darknet.{_HOMES[name]}"), name)

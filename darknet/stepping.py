@@ -41,15 +41,21 @@ class Stepper:
     def __init__(self, options: NetOptions) -> None:
         self.parts = options.subdivisions * options.accumulated  # of the rows that this process gets
         self.loss_scale, self.clean_steps = _FIRST_SCALE, 0
+        self.most_rows = 0  # of a mini-batch, once memory has been short
         self.pool = Pool()
         self.rate = 0.0  # of the last update
 
     def state_dict(self) -> dict[str, float]:
-        return {"loss_scale": self.loss_scale, "clean_steps": self.clean_steps, "rate": self.rate}
+        return {
+            "loss_scale": self.loss_scale,
+            "clean_steps": self.clean_steps,
+            "rate": self.rate,
+            "most_rows": self.most_rows,
+        }
 
     def load_state_dict(self, state: dict[str, float]) -> None:
         self.loss_scale, self.clean_steps = state["loss_scale"], int(state["clean_steps"])
-        self.rate = state["rate"]
+        self.rate, self.most_rows = state["rate"], int(state["most_rows"])
 
     def __call__(
         self, layers: Sequence[Layer], net: NetOptions, x: Tensor, truth: Tensor, seen: int, steps: int, by_layer: bool

@@ -13,6 +13,8 @@ from support import DETECTOR, cfg_text, randomise
 import darknet
 from darknet.cli import main
 
+os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
 
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, monkeypatch):

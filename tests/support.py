@@ -1,6 +1,9 @@
 """Builders and checks that the tests share."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -60,3 +63,13 @@ def load_case(folder, device="cpu"):
 def model(name):
     stem = SHARED / "models" / name / name
     return f"{stem}.cfg", f"{stem}.weights"
+
+
+def in_peers(script, *arguments):
+    """Runs a script with the OpenCV 4 and the OpenVINO that `make test` installs. It has no telemetry package."""
+    peers = Path(sys.prefix, "peers")
+    if not peers.is_dir():
+        pytest.skip("OpenCV 4 and OpenVINO are absent; `make test` installs them")
+    command, environment = [sys.executable, "-c", script, *map(str, arguments)], os.environ | {"PYTHONPATH": str(peers)}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

@@ -9,7 +9,7 @@ import darknet
 
 # A module imports only from its own row and earlier ones.
 ROWS = [
-    "errors progress",
+    "errors progress signals",
     "dialect shape",
     "formats",
     "ops",
@@ -23,7 +23,8 @@ ROWS = [
     "data",
     "infer",
     "metrics tools convert",
-    "train",
+    "train compat",
+    "dnn",
     "cli __main__",
 ]
 

@@ -221,3 +221,17 @@ def test_a_stored_run_of_format_1_goes_on_to_its_recorded_end(cli):
     for own, expected in zip(ours.state_dict().values(), recorded.state_dict().values(), strict=True):
         assert torch.allclose(own, expected, atol=1e-3)
     assert [int(row["step"]) for row in rows("moved")] == list(range(1, 25))
+
+
+def test_files_in_darknets_default_folder_are_guarded_too(cli, monkeypatch):
+    scores = iter([0.5, 0.5, 0.4])
+    monkeypatch.setattr(
+        DetectionTask, "score", lambda _, net, trial: Score(0 if trial else next(scores), {"mAP": 0}, [])
+    )
+    Path("obj.data").write_text("train = list.txt\nvalid = list.txt\n")
+    cli(f"{TRAIN} -map")
+    cli(f"{TRAIN} -map backup/m_last.weights -max_batches 8")
+    assert [loaded(f"{folder}/m_best.weights").iteration for folder in ("backup", "runs/train/exp2")] == [6, 6]
+    cli(f"{TRAIN} -lr 1e20", fails=True)
+    assert "pass -resume to go on" in cli(f"{TRAIN} backup/m_last.weights -fit", fails=True).err
+    assert loaded("backup/m_last.weights").iteration == 8

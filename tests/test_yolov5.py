@@ -199,3 +199,18 @@ def test_the_export_for_c_darknet_has_none_of_our_keys_and_the_same_boxes(cli, b
     assert_near(plain(x), net.eval()(x), 1e-5)
     plain.load_weights("net.weights")
     assert not torch.allclose(plain(x), net(x), atol=1e-3)
+
+
+@pytest.mark.usefixtures("project")
+def test_heads_start_at_upstreams_priors_and_a_single_class_as_certain(cli):
+    net = darknet.parse_network_cfg("yolov5n")
+    entries = net.layers[net._head_indices[1] - 1].affine.biases.view(3, 85)
+    assert entries[:, 4:6].exp().tolist() == [pytest.approx([8 / 40**2, 0.6 / 79], rel=1e-4)] * 3
+    net.save_weights("v5.weights")
+    Path("obj.data").write_text("train = list.txt\nnames = one.names\n")
+    Path("one.names").write_text("person\n")
+    cli("detector new obj.data yolov5n v5.weights -size 64 -out fitted")
+    fitted = darknet.Detector("fitted.cfg", "fitted.weights", device="cpu").net
+    assert (bool(fitted(torch.rand(1, 3, 64, 64))[..., 5].min() > 0.999), fitted.options.freeze) == (True, 10)
+    cli("detector new obj.data fitted.cfg -out scratch")
+    assert darknet.parse_network_cfg("scratch.cfg").options.freeze == 0

@@ -16,6 +16,7 @@ COMMANDS = {
     "detector new": "fit a cfg to a data set, as `train -fit` does",
     "detector evolve": "search for the best hyperparameters",
     "detector test": "find objects in pictures",
+    "detector demo": "find objects in a video, a camera or a stream",
     "detector map": "mean average precision on the `valid` list",
     "detector valid": "write results for the COCO or VOC evaluator",
     "detector recall": "class-blind recall on the `valid` list",
@@ -31,7 +32,7 @@ COMMANDS = {
     "info": "the layer table, and which path runs the network",
     "profile": "each layer's time and memory, forward and backward",
     "import": "a YOLOv5 .pt or a ResNet as cfg and weights",
-    "export": "a network for another program",
+    "export": "a network as ONNX, or for C Darknet",
     "fuse": "fold batch norm, into a new cfg and weights",
     "prune": "zero small weights, or remove weak channels",
     "weights list": "the official pretrained files",
@@ -91,6 +92,7 @@ def _dispatch(words: list[str]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # we report unreadable pictures ourselves
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a run
     with warnings.catch_warnings():

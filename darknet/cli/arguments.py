@@ -63,11 +63,21 @@ class Parser(argparse.ArgumentParser):
         self.flag("i", "Darknet's GPU number; without a GPU, the CPU is used", int, metavar="N")
         self.flag("nogpu", "the same as -device cpu")
         self.flag("threads", "CPU threads", ranged(int, 1, 1024), metavar="N")
-        self.flag("dont_show", "accepted for Darknet's sake: no window is ever opened")
+        self.flag("dont_show", "open no window; only `detector demo` would")
 
     def inference_flags(self) -> None:
         self.device_flags()
         self.flag("half", "half precision, on CUDA", str, nargs="?", const="fp16", choices=["fp16", "bf16"])
+
+    def detection_flags(self) -> None:
+        self.flag("augment", "also look at each picture smaller and mirrored: slower, and often better")
+        self.flag(
+            "backend",
+            "what runs an .onnx file; by default CUDA if it is there",
+            str,
+            choices=["tensorrt", "cuda", "cpu"],
+        )
+        self.inference_flags()
 
     def read(self, words: list[str]) -> Args:
         """`--flag` means `-flag`. An unknown flag is an error, where Darknet would open it as a picture."""

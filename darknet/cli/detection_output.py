@@ -15,6 +15,7 @@ from darknet.infer.classifier import Classifier
 from darknet.infer.detector import Detections
 from darknet.infer.drawing import by_box
 
+HIDDEN = "dont_show"  # Darknet leaves out the classes whose names start with this
 _LATEST = Path("predictions.jpg")
 
 
@@ -30,7 +31,7 @@ def second_opinions(classifier: Classifier, pixels: Pixels, found: Detections) -
 
 
 def detection_lines(
-    found: Detections, names: Sequence[str], extended: bool, second: Sequence[Opinion] = ()
+    found: Detections, names: Sequence[str], extended: bool, second: Sequence[Opinion] = (), after: str = ""
 ) -> list[str]:
     """Boxes from left to right, each with its classes from the best down."""
     lines, corners = [], found.xyxy.tolist()
@@ -39,12 +40,12 @@ def detection_lines(
         x, y, w, h = (round(value) for value in (left, top, right - left, bottom - top))
         tail = f"\t(left_x: {x:4}   top_y: {y:4}   width: {w:4}   height: {h:4})" if extended else ""
         tail += f"\t[{second[index][1]}: {second[index][2]:.0%}]" if second else ""
-        lines.append(f"{names[found.class_id[index]]}: {100 * found.confidence[index]:.0f}%{tail}")
+        lines.append(f"{names[found.class_id[index]]}: {100 * found.confidence[index]:.0f}%{after}{tail}")
     return lines
 
 
 def json_record(
-    frame: int, filename: str, found: Detections, names: Sequence[str], second: Sequence[Opinion] = ()
+    frame: int, filename: str | None, found: Detections, names: Sequence[str], second: Sequence[Opinion] = ()
 ) -> dict[str, Any]:
     objects: list[dict[str, Any]] = [
         {
@@ -61,16 +62,16 @@ def json_record(
     ]
     for entry, (label, name, chance) in zip(objects, second, strict=False):
         entry["classifier"] = {"class_id": label, "name": name, "confidence": round(chance, 6)}
-    return {"frame_id": frame, "filename": filename, "objects": objects}
+    return {"frame_id": frame, **({} if filename is None else {"filename": filename}), "objects": objects}
 
 
 def require_json_target(path: Path) -> None:
     """Results replace earlier results, and nothing else."""
     if not path.exists():
         require_writable(path.parent, "folder")
-    elif path.is_file() and path.suffix.lower() != ".json":
+    elif path.is_file() and path.suffix.lower() not in (".json", ".jsonl", ".ndjson"):
         with path.open("rb") as file:
-            if not re.match(rb"\s*(\[\s*[\]{]|$)", file.read(64)):
+            if not re.match(rb"\s*(\[\s*[\]{]|\{\"frame_id|$)", file.read(64)):
                 raise DarknetError("-out would replace this file with JSON; give it a name of its own", path)
 
 

@@ -19,8 +19,7 @@ def add_metric_flags(parser: Parser) -> None:
 def add_evaluation_arguments(parser: Parser) -> None:
     parser.files("DATA CFG WEIGHTS")
     parser.flag("letter_box", "keep each picture's aspect and pad it")
-    parser.flag("augment", "also look at each picture smaller and mirrored: slower, and often better")
-    parser.inference_flags()
+    parser.detection_flags()
 
 
 def add_arguments(parser: Parser) -> None:
@@ -29,7 +28,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Args) -> None:
-    files = sort_files(args.files, "data cfg", "weights")
+    files = sort_files(args.files, "data cfg", "weights", onnx=True)
     from darknet.cli.opening import open_detector
     from darknet.data.box_set import MERGED_NAME, read_validation_set
     from darknet.formats.data_yaml import open_data

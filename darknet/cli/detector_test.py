@@ -12,8 +12,6 @@ from pathlib import Path
 from darknet.cli.arguments import FRACTION, Args, Parser
 from darknet.cli.files import sort_files
 
-_HIDDEN = "dont_show"  # Darknet leaves out the classes whose names start with this
-
 
 def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") -> None:
     parser.files(usage)
@@ -30,12 +28,11 @@ def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") 
     parser.flag("overwrite", "let -save_labels replace label files")
     parser.flag("classify", "a classifier that names each box too", Path, nargs=2, metavar=("CFG", "WEIGHTS"))
     parser.ignored("benchmark_layers")
-    parser.flag("augment", "also look at each picture smaller and mirrored: slower, and often better")
-    parser.inference_flags()
+    parser.detection_flags()
 
 
 def run(args: Args) -> int:
-    files = sort_files(args.files, "cfg", "data weights", more=True)
+    files = sort_files(args.files, "cfg", "data weights", more=True, onnx=True)
     from darknet.cli import detection_output as output
     from darknet.cli.opening import open_detector, open_second_stage
     from darknet.cli.picture_stream import PictureStream
@@ -45,7 +42,7 @@ def run(args: Args) -> int:
     stream = PictureStream(files.rest)
     detector = open_detector(args, files, open_data(files["data"]) if files.get("data") else None)
     classifier = open_second_stage(args, detector) if args.classify else None
-    hidden = [index for index, name in enumerate(detector.names) if name.startswith(_HIDDEN)]
+    hidden = [index for index, name in enumerate(detector.names) if name.startswith(output.HIDDEN)]
     folder = args.save_dir or (None if stream.single else Path("predictions"))
     gallery = output.Gallery(folder, not args.save_dir and (stream.single or not stream.listed), stream.listed)
     if args.out:

@@ -1,21 +1,55 @@
-"""Write a network for another program. `-format darknet` gives a cfg and weights that C Darknet computes alike.
+"""Write a network as ONNX (with the extra [onnx]), checked against its source; or, with `-format darknet`, as a cfg and
+weights that C Darknet computes alike. DATA gives the names. -int8 calibrates on its pictures, or on the SOURCEs.
 
-darknet_cli export v5.cfg v5.weights -format darknet -out v5-c
+  darknet_cli export my.cfg my.weights -out my.onnx -dynamic
+  darknet_cli export obj.data my.cfg my.weights -out small.onnx -preprocess -nms -int8
+  darknet_cli export v5.cfg v5.weights -format darknet -out v5-c
 """
 
-from darknet.cli.arguments import Args, Parser
-from darknet.cli.outputs import add_output_flags, open_for_rewriting, write_model
+from pathlib import Path
+
+from darknet.cli.arguments import COUNT, FRACTION, Args, Parser
+from darknet.cli.files import sort_files
+from darknet.cli.outputs import open_for_rewriting, write_model
+from darknet.errors import DarknetError
+
+_SWITCHES = {
+    "dynamic": "any batch, height and width",
+    "raw": "the undecoded heads, as p3, p4, p5",
+    "nms": "the final count, boxes, scores and classes",
+    "preprocess": "take uint8 BGR pictures of any size",
+    "half": "weights and arithmetic in float16",
+    "int8": "quantise the convolutions, calibrated on pictures",
+    "letter_box": "keep a picture's aspect and pad it",
+}
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.files("CFG WEIGHTS")
-    parser.flag("format", "what to write", str, choices=["darknet"], required=True)
-    add_output_flags(parser, "the cfg's, with -darknet")
+    parser.files("[DATA] CFG WEIGHTS [SOURCE ...]")
+    parser.flag("format", "what to write", str, "onnx", choices=["onnx", "darknet"])
+    parser.flag("out", "the file, or for darknet the files' name; by default after the cfg", Path, metavar="FILE")
+    parser.flag("force", "for darknet: replace files of that name")
+    for name, about in _SWITCHES.items():
+        parser.flag(name, about)
+    parser.flag("thresh", "for -nms: the lowest score that counts", FRACTION, 0.25)
+    parser.flag("iou", "for -nms: the overlap above which the weaker box goes", FRACTION, 0.45)
+    parser.flag("max_boxes", "for -nms: the length of its outputs", COUNT, 300, metavar="N")
+    parser.flag("size", "in place of the cfg's width and height", COUNT, metavar="N")
+    parser.flag("names", "the class names, one per line", Path, metavar="FILE")
     parser.dialect_flag()
 
 
 def run(args: Args) -> None:
-    net, files = open_for_rewriting(args, "darknet")
-    from darknet.convert.to_darknet import for_c_darknet
+    if args.format == "darknet":
+        if used := [name for name in (*_SWITCHES, "size") if getattr(args, name)]:
+            raise DarknetError(f"-{used[0]} is for ONNX, not for -format darknet")
+        net, written = open_for_rewriting(args, "darknet")
+        from darknet.convert.to_darknet import for_c_darknet
 
-    write_model(files, for_c_darknet(net))
+        write_model(written, for_c_darknet(net))
+        return
+    files = sort_files(args.files, "cfg", "weights data", more=args.int8)
+    out = args.out or Path(files["cfg"].name.removesuffix(".cfg"))
+    from darknet.cli.onnx_export import export
+
+    export(args, files, out if out.suffix.lower() == ".onnx" else out.with_name(f"{out.name}.onnx"))

@@ -47,11 +47,13 @@ class Files:
         return self.roles.get(role)
 
 
-def sort_files(words: list[str], needed: str, optional: str = "", more: bool = False) -> Files:
+def sort_files(words: list[str], needed: str, optional: str = "", more: bool = False, onnx: bool = False) -> Files:
     """`needed` and `optional` list roles in Darknet's order. With `more`, other arguments are passed on."""
     wanted, roles, rest = [*needed.split(), *optional.split()], dict[str, Path](), []
+    exported = onnx and any(word.lower().endswith(".onnx") for word in words)  # it stands for both cfg and weights
+    wanted = [role for role in wanted if role != "weights" or not exported]
     for word in words:
-        role = _role(word)
+        role = "cfg" if exported and word.lower().endswith(".onnx") else _role(word)
         if role is None:
             rest.append(word)
         elif role in roles:

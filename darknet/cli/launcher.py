@@ -29,10 +29,13 @@ def launch(command: list[str], count: int) -> int:
     shared |= {_MARK: os.getpid(), "OMP_NUM_THREADS": max(torch.get_num_threads() // count, 1)}
     settings = [shared | {"RANK": rank, "LOCAL_RANK": rank} for rank in range(count)]
     children = [subprocess.Popen(command, env=os.environ | {k: str(v) for k, v in own.items()}) for own in settings]
+    signals: list[bool] = []
 
     def pass_on(*_: object) -> None:
+        """The first signal asks them to save; a second does not wait."""
         for child in children:
-            child.terminate()
+            child.kill() if signals else child.terminate()
+        signals.append(True)
 
     before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
     try:

@@ -10,6 +10,7 @@ from darknet.errors import warn
 from darknet.formats.data_file import DataFile
 from darknet.infer.classifier import Classifier
 from darknet.infer.detector import Detector
+from darknet.infer.exported import is_onnx
 from darknet.infer.loading import choose_device, dialect_line, ready_network
 from darknet.network import Network
 
@@ -34,13 +35,14 @@ def open_network(args: Args, files: Files) -> Network:
 def open_detector(args: Args, files: Files, data: DataFile | None) -> Detector:
     names = getattr(args, "names", None) or (data.names() if data else None)
     names = () if getattr(args, "single_cls", False) else names
-    detector = Detector(
-        open_network(args, files),
-        names=names,
-        letter_box=args.letter_box or None,
-        half=args.half or False,
-        augment=args.augment,
-    )
+    options = {"letter_box": args.letter_box or None, "half": args.half or False, "augment": args.augment}
+    if is_onnx(files["cfg"]):
+        device = device_of(args)
+        asked = device if args.device or args.nogpu or args.i is not None else None
+        detector = Detector(files["cfg"], None, names, asked, backend=args.backend, **options)
+        print(f"Running {files['cfg']} on {detector.backend}", file=sys.stderr)
+    else:
+        detector = Detector(open_network(args, files), names=names, backend=args.backend, **options)
     if data and not getattr(args, "single_cls", False):
         data.check_classes(len(detector.names), detector.net.path)
     return detector
@@ -48,4 +50,4 @@ def open_detector(args: Args, files: Files, data: DataFile | None) -> Detector:
 
 def open_second_stage(args: Args, detector: Detector) -> Classifier:
     files = sort_files(list(map(str, args.classify)), "cfg weights")
-    return Classifier(files["cfg"], files["weights"], device=detector.engine.device, half=args.half or False)
+    return Classifier(files["cfg"], files["weights"], device=detector.device, half=args.half or False)

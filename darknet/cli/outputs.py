@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from darknet.cli.arguments import Args, Parser
 from darknet.cli.files import sort_files
 from darknet.errors import DarknetError, PathLike
-from darknet.formats.data_file import write_names
+from darknet.formats.data_file import read_names, write_names
 
 if TYPE_CHECKING:
     from darknet.network import Network
@@ -23,21 +23,22 @@ def model_files(name: PathLike, force: bool, weights: bool = True) -> dict[str, 
     """By suffix. Ask before the work is done: nothing is replaced unless `force` is set."""
     stem = str(name).removesuffix(".cfg").removesuffix(".weights")
     files = {suffix: Path(f"{stem}.{suffix}") for suffix in ["cfg", *["weights"] * weights, "names"]}
-    for suffix, path in list(files.items()):
-        if path.exists() and not force:
-            if suffix != "names":
-                raise DarknetError("this file exists; choose another -out, or pass -force to replace it", path)
-            del files[suffix]
+    if taken := [path for suffix, path in files.items() if path.exists() and not force and suffix != "names"]:
+        raise DarknetError("this file exists; choose another -out, or pass -force to replace it", taken[0])
     return files
 
 
 def write_model(files: dict[str, Path], net: Network) -> None:
+    """Names that lie there without a model of theirs are the user's own, and must agree."""
+    names, replacing = files["names"], files["cfg"].exists()
+    if net.names and names.exists() and not replacing and read_names(names) != [" ".join(n.split()) for n in net.names]:
+        raise DarknetError("this file holds other class names; choose another -out", names)
     if "weights" in files:
         net.save_weights(files["weights"])
     net.sections().write(files["cfg"])
-    if net.names and "names" in files:
-        write_names(files["names"], net.names)
-    print(f"Wrote {', '.join(str(path) for suffix, path in files.items() if net.names or suffix != 'names')}")
+    if net.names and (replacing or not names.exists()):
+        write_names(names, net.names)
+    print(f"Wrote {', '.join(str(path) for path in files.values() if net.names or path != names)}")
 
 
 def open_for_rewriting(args: Args, tag: str) -> tuple[Network, dict[str, Path]]:
@@ -45,7 +46,6 @@ def open_for_rewriting(args: Args, tag: str) -> tuple[Network, dict[str, Path]]:
     given = sort_files(args.files, "cfg", "weights")
     files = model_files(args.out or f"{given['cfg'].name.removesuffix('.cfg')}-{tag}", args.force)
     from darknet.cli.rewriting import require_new
-    from darknet.formats.data_file import read_names
     from darknet.infer.loading import ready_network
 
     for path in files.values():

@@ -12,7 +12,7 @@ from typing import Any
 import pyparsing as pp
 
 from darknet.errors import DarknetError, PathLike, warn
-from darknet.formats.files import read_lines, write_text
+from darknet.formats.files import find, read_lines, write_text
 from darknet.formats.stock import find_cfg
 
 
@@ -167,6 +167,14 @@ def _judge_stray(text: str, path: str, number: int, in_section: bool, quiet: boo
         raise DarknetError(f"cannot read {shown}; write key=value on one line", path, number)
     if not quiet:
         warn(f"skipped {shown}, which is not key=value; start a comment with #", path, number)
+
+
+def pin_files(sections: SectionList) -> None:
+    """Make the paths in a cfg hold wherever it is stored."""
+    folder = Path(sections.path).absolute().parent
+    for section in sections:
+        for key in {"tree", "map"} & set(section.options):
+            section.options[key] = str(find(section.options[key], [folder, folder.parent]).absolute())
 
 
 def cfg_from_text(text: str, path: str) -> SectionList:

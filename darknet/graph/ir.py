@@ -93,6 +93,7 @@ class Call:
 
     function: Callable[..., Tensor]
     replayable: bool = False  # whether a CUDA graph may hold it
+    name: str = "layer"  # for a backend without torch: the node's layer as a whole, "signs" or "flatten"
 
 
 Op = Input | Conv | Affine | Activate | Add | Multiply | Concat | Slice | MaxPool | Mean | Upsample | Call

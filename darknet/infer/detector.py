@@ -1,5 +1,6 @@
 """The one pipeline from a picture to boxes, behind the Python interface and every `detector` command."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,14 +12,17 @@ from torch.nn import functional as F
 from darknet.backends.cpu.native import active_kernels
 from darknet.data.fitting import Fit, boxes_in_picture, covered_share, network_input, require_pictures
 from darknet.data.pictures import Pixels, as_pixels
+from darknet.data.video import VideoSource
 from darknet.engine import Engine
-from darknet.errors import DarknetError, PathLike
+from darknet.errors import DarknetError, PathLike, warn
 from darknet.infer.device_selection import select_on_device
+from darknet.infer.exported import Exported, is_onnx
 from darknet.infer.loading import Device, Names, class_names, ready_network
 from darknet.infer.native_heads import NativeHeads
 from darknet.infer.suppression import suppress
 from darknet.infer.views import rows_of_views
 from darknet.layers.detection import Detection
+from darknet.layers.head import AnchorHead
 from darknet.network import Network
 from darknet.shape import Size
 
@@ -74,10 +78,21 @@ def fit_of(net: Network, letter_box: bool | None = None) -> Fit:
     return Fit.of(net.options, "letterbox" if pads else "stretch")
 
 
+def _settled_by_export(model: Exported, weights: PathLike | None, letter_box: bool | None, augment: bool) -> bool:
+    """Whether to letterbox."""
+    facts = model.facts
+    if weights is not None or augment:
+        raise DarknetError(f"an ONNX file takes no {'augmentation' if augment else 'weights'}", model.net.path)
+    if facts.form.preprocess and letter_box not in (None, facts.letter_box):
+        raise DarknetError("it fits pictures by itself; export it again to change how", model.net.path)
+    return facts.letter_box if letter_box is None else letter_box
+
+
 class Detector:
     """A detection network with Darknet's preprocessing and NMS.
 
-    `cfg` is a file, a stock name or a Network. Without `weights`, a stock network's official ones are downloaded.
+    `cfg` is a file, a stock name, a Network or one of our .onnx files, which runs on `backend`.
+    Without `weights`, a stock network's official ones are downloaded.
     `names` is a file or a list. `letter_box` overrides how the cfg and its dialect fit a picture to the input.
     `augment` also looks at the picture smaller and mirrored, at about twice the cost.
     """
@@ -93,8 +108,14 @@ class Detector:
         letter_box: bool | None = None,
         half: bool | str = False,
         augment: bool = False,
+        backend: str | None = None,
     ) -> None:
-        self.net = net = ready_network(cfg, weights, dialect, device)
+        self._exported = Exported(cfg, backend, device, bool(half)) if is_onnx(cfg) else None  # type: ignore[arg-type]
+        if self._exported:
+            letter_box = _settled_by_export(self._exported, weights, letter_box, augment)
+        elif backend:
+            raise DarknetError(f"the backend {backend} runs .onnx files; make one with `darknet_cli export`")
+        self.net = net = self._exported.net if self._exported else ready_network(cfg, weights, dialect, device)
         self._heads = net._heads
         self.names = class_names(names, detector_classes(net), net)
         require_pictures(net.input_shape, net.path)
@@ -103,16 +124,23 @@ class Detector:
             getattr(self._heads[-1].opt, key, False) for key in ("best_class", "clip_boxes")
         )
         self._input_size = net.input_shape.w, net.input_shape.h
-        self.engine = Engine(net, half=half)
+        if not self._exported:
+            self.engine = Engine(net, half=half)
+        self.device = torch.device("cpu") if self._exported else self.engine.device
         self._kernels = active_kernels()
         self._native_heads = NativeHeads.of(self._heads, self._input_size)
+
+    @property
+    def backend(self) -> str:
+        """What runs the network, in words."""
+        return (self._exported or self.engine).backend
 
     def detect(
         self, picture: PathLike | Pixels, thresh: float = 0.25, *, nms: float = 0.45, hier_thresh: float = 0.5
     ) -> Detections:
         """The objects in a picture file or a BGR array. `nms` is the overlap above which the weaker box goes."""
         pixels = as_pixels(picture)
-        if self._augments or self.engine.device.type == "cpu":
+        if self._exported or self._augments or self.engine.device.type == "cpu":
             found = self._candidates(pixels, thresh, hier_thresh)
         else:
             inputs, size = self._run(pixels), pixels.shape[1::-1]
@@ -120,6 +148,15 @@ class Detector:
                 return self._clipped(selected)
             found = self._scored(inputs, size, thresh, hier_thresh)
         return self._suppressed(best_of_each_box(found) if self._best_class else found, nms)
+
+    def stream(
+        self, source: PathLike | int, thresh: float = 0.25, *, nms: float = 0.45, retry: float = 30
+    ) -> Iterator[tuple[Pixels, Detections]]:
+        """The BGR frames of a video file, a camera's number or a URL, each with its objects.
+
+        A file gives every frame. A live source gives its latest, and if it is lost is retried for `retry` seconds.
+        """
+        return ((pixels, self.detect(pixels, thresh, nms=nms)) for pixels in VideoSource(source, retry).read())
 
     def _selected_on_device(
         self, inputs: list[Tensor], size: Size, thresh: float, hier_thresh: float, nms: float
@@ -137,18 +174,50 @@ class Detector:
         return [head.candidates(x[0], self._input_size, thresh) for head, x in zip(self._heads, heads, strict=True)]
 
     def _input(self, pixels: Pixels) -> Tensor:
-        return network_input(pixels, self.net.input_shape, self._fit, self.engine.device, self.engine._kernels)
+        device, kernels = (self.device, self._kernels) if self._exported else (self.engine.device, self.engine._kernels)
+        return network_input(pixels, self.net.input_shape, self._fit, device, kernels)
 
     def _run(self, pixels: Pixels) -> list[Tensor]:
+        if self._exported:
+            raise DarknetError("this needs the network's cfg and weights, not an ONNX file", self.net.path)
         return self.engine.heads(self._input(pixels))
 
     def _candidates(self, pixels: Pixels, thresh: float, hier_thresh: float = 0.5) -> Detections:
+        if self._exported:
+            return self._from_export(self._exported, pixels, thresh, hier_thresh)
         if not self._augments:
             return self._scored(self._run(pixels), pixels.shape[1::-1], thresh, hier_thresh)
         views = rows_of_views(self.engine, self._input(pixels), thresh)
         return self._above(
             [(rows, head.scores(rows, hier_thresh)) for head, rows in views], thresh, pixels.shape[1::-1]
         )
+
+    def _from_export(self, model: Exported, pixels: Pixels, thresh: float, hier_thresh: float) -> Detections:
+        form, size = model.facts.form, pixels.shape[1::-1]
+        results = model(pixels[None] if form.preprocess else self._input(pixels).numpy())
+        if form.selection:
+            if thresh < form.selection.thresh:
+                warn(f"it holds its own NMS, which drops scores below {form.selection.thresh}", self.net.path)
+            count, corners, scores, labels = (result[0] for result in results)
+            low, high = np.moveaxis(
+                corners[:count].reshape(-1, 2, 2) / np.array(size if form.preprocess else self._input_size, "f4"), 1, 0
+            )
+            boxes = np.concatenate([(low + high) / 2, high - low], 1)
+            box_ids = np.unique(boxes, axis=0, return_inverse=True)[1].ravel()
+            found = self._placed(boxes, scores[:count], labels[:count].astype(int), box_ids, size, form.preprocess)
+            return found[found.confidence > thresh]
+        if form.raw:
+            rows = self._rows([torch.from_numpy(result) for result in results], thresh)
+            return self._above(
+                [(own, h.scores(own, hier_thresh)) for h, own in zip(self._heads, rows, strict=True)], thresh, size
+            )
+        return self._of_rows(torch.from_numpy(results[0][0]), size, thresh, hier_thresh, form.preprocess)
+
+    def _of_rows(
+        self, rows: Tensor, size: Size, thresh: float, hier_thresh: float, in_picture: bool = False
+    ) -> Detections:
+        rows = rows[rows[:, 4] > thresh] if isinstance(self._heads[-1], AnchorHead) else rows
+        return self._above([(rows, self._heads[-1].scores(rows, hier_thresh))], thresh, size, in_picture)
 
     def _scored(self, inputs: list[Tensor], size: Size, thresh: float, hier_thresh: float = 0.5) -> Detections:
         """Every box and class above the threshold, before NMS."""
@@ -157,21 +226,33 @@ class Detector:
         parts = zip(self._heads, self._rows(inputs, thresh), strict=True)
         return self._above([(rows, head.scores(rows, hier_thresh)) for head, rows in parts], thresh, size)
 
-    def _above(self, parts: list[tuple[Tensor, Tensor]], thresh: float, size: Size) -> Detections:
+    def _above(
+        self, parts: list[tuple[Tensor, Tensor]], thresh: float, size: Size, in_picture: bool = False
+    ) -> Detections:
         """From each head's rows and scores."""
         width = max(scores.shape[1] for _, scores in parts)
         padded = [s if s.shape[1] == width else F.pad(s, (0, width - s.shape[1]), value=-1) for _, s in parts]
         table = torch.cat([torch.cat([rows[:, :4] for rows, _ in parts]), torch.cat(padded)], 1).float().cpu().numpy()
         box, label = np.nonzero(table[:, 4:] > thresh)
-        return self._placed(table[box, :4], table[box, 4 + label], label, box, size)
+        return self._placed(table[box, :4], table[box, 4 + label], label, box, size, in_picture)
 
-    def _placed(self, boxes: Floats, scores: Floats, labels: Indices, box_ids: Indices, size: Size) -> Detections:
-        """From boxes in the network's input. Those that overflowed are dropped."""
-        found = Detections(boxes_in_picture(boxes, size, self._input_size, self._fit), scores, labels, box_ids, size)
+    def _placed(
+        self, boxes: Floats, scores: Floats, labels: Indices, box_ids: Indices, size: Size, in_picture: bool = False
+    ) -> Detections:
+        """From boxes in the network's input, or `in_picture`. Those that overflowed are dropped."""
+        found = Detections(
+            boxes if in_picture else boxes_in_picture(boxes, size, self._input_size, self._fit),
+            scores,
+            labels,
+            box_ids,
+            size,
+        )
         return found if np.isfinite(boxes).all() else found[np.isfinite(boxes.sum(1))]
 
     def _suppressed(self, found: Detections, nms: float, in_pixels: bool = False) -> Detections:
         """DIoU's distance depends on the unit: `detector valid` measures in pixels, all else in fractions."""
+        if self._exported and self._exported.facts.form.selection:
+            return self._clipped(found)
         boxes = found.xywh * np.array(found.size * 2, np.float32) if in_pixels else found.xywh
         kept = suppress(boxes, found.confidence, found.class_id, nms, self._heads[-1].nms, self._kernels)
         return self._clipped(found[kept])

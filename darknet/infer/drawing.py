@@ -60,8 +60,15 @@ def draw_sheet(pictures: Sequence[Pixels], captions: Sequence[str] = ()) -> Pixe
         h, w = (max(side * cell // max(pixels.shape[:2]), 1) for side in pixels.shape[:2])
         top, left = (place * (cell + 2) for place in divmod(index, columns))
         sheet[top : top + h, left : left + w] = cv2.resize(pixels, (w, h), interpolation=cv2.INTER_AREA)
-        for colour, thickness in ((0, 3), (255, 1)) if captions else ():
-            cv2.putText(
-                sheet, captions[index], (left + 3, top + 14), _FONT, 0.45, (colour,) * 3, thickness, cv2.LINE_AA
-            )
+        if captions:
+            draw_caption(sheet, captions[index], (left, top), 0.45)
     return sheet
+
+
+def draw_caption(pixels: Pixels, text: str, corner: Size = (0, 0), scale: float | None = None) -> Pixels:
+    """In place, legible on any background."""
+    scale = scale or max(max(pixels.shape) / 1200, 0.45)
+    (across, down), below = cv2.getTextSize(text, _FONT, scale, 1)
+    cv2.rectangle(pixels, corner, (corner[0] + across + 5, corner[1] + down + below + 3), (0, 0, 0), cv2.FILLED)
+    cv2.putText(pixels, text, (corner[0] + 3, corner[1] + down + 2), _FONT, scale, (255,) * 3, 1, cv2.LINE_AA)
+    return pixels

@@ -57,5 +57,5 @@ class Connected(Layer):
     def lower(self, g: Graph, *inputs: Node) -> Node:
         x, column = inputs[0], Shape(inputs[0].shape.size, 1, 1)
         if x.shape != column:
-            x = g.emit(Call(lambda rows: rows.reshape(len(rows), -1, 1, 1)), [x], column)
+            x = g.emit(Call(lambda rows: rows.reshape(len(rows), -1, 1, 1), name="flatten"), [x], column)
         return g.activate(self.affine.lower(g, g.conv(x, self.weights[:, :, None, None])), self.opt.activation)

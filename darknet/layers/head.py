@@ -1,5 +1,6 @@
 """Detection layers, and the grid of anchors that most of them predict on."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -100,6 +101,11 @@ class AnchorHead(Head):
                 f"gets {inputs[0].c} channels, but needs {sums}; set filters={needed} in the layer before it"
             )
         return inputs[0]
+
+    @property
+    def class_prior(self) -> float:
+        """The logit at which a new class starts."""
+        return -math.log(max(self.opt.classes - 1, 0.25))
 
     def entries(self, x: Tensor) -> Tensor:
         """(..., channels, h, w) as (..., h, w, anchors, entry)."""

@@ -1,3 +1,4 @@
+import math
 from dataclasses import dataclass
 
 import torch
@@ -5,6 +6,8 @@ from torch import Tensor
 
 from darknet.dialect import AB
 from darknet.formats.options import choices, inert, option, own
+from darknet.layers.base import Context
+from darknet.layers.convolutional import Convolutional
 from darknet.layers.head import Places
 from darknet.layers.loss_layer import Target
 from darknet.layers.registry import register_layer
@@ -45,6 +48,22 @@ class Yolo(YoloHead):
         track_ciou_norm: str = inert(_TRACKING, AB, "0.01")
 
     opt: Options
+
+    def __init__(self, opt: Options, ctx: Context) -> None:
+        super().__init__(opt, ctx)
+        feeder = ctx.layers[-1] if ctx.layers else None
+        if opt.loss == "yolov5" and isinstance(feeder, Convolutional) and not ctx.shape.flat:
+            self.output_shape(ctx.shape)
+            entries = feeder.affine.biases.detach().view(len(self.mask), -1)  # start at about eight objects a picture
+            entries[:, 4], entries[:, 5:] = (
+                math.log(8 / (640 * ctx.shape.w / max(ctx._net.width, 1)) ** 2),
+                self.class_prior,
+            )
+
+    @property
+    def class_prior(self) -> float:
+        """YOLOv5's loss never trains a single class, which therefore starts as certain."""
+        return math.log(0.6 / (self.opt.classes - 0.99999)) if self.opt.loss == "yolov5" else super().class_prior
 
     @property
     def focal(self) -> bool:

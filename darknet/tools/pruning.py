@@ -15,6 +15,7 @@ from darknet.tools.summary import kernels_of
 
 
 def _rebuilt(net: Network, sections: SectionList, state: dict[str, Tensor]) -> Network:
+    next(iter(sections)).options["freeze"] = "0"  # every layer has something to recover from
     result = parse_network_cfg(sections, net.dialect).to(net._device)
     result.load_state_dict(state)
     result.names = net.names

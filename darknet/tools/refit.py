@@ -29,6 +29,10 @@ def _kind(section: Section) -> str:
     return entry_for(section).names[0]
 
 
+def last_weighted(sections: SectionList) -> Section | None:
+    return next((section for section in reversed(list(sections)[1:]) if _kind(section) in _OUTPUT_KEYS), None)
+
+
 def head_sections(sections: SectionList) -> list[Section]:
     return [section for section in list(sections)[1:] if issubclass(entry_for(section).layer, Head)]
 
@@ -69,7 +73,7 @@ def with_classes(sections: SectionList, classes: int) -> SectionList:
                 head.options["cls_gain"] = f"{_number(head, 'cls_gain', 0.5) * classes / max(before, 1):.6g}"
         head.options["classes"] = str(classes)
     if not heads:
-        last = next((section for section in reversed(layers) if _kind(section) in _OUTPUT_KEYS), None)
+        last = last_weighted(sections)
         if last is None:
             raise DarknetError("there is no [convolutional] or [connected] layer to fit to the classes", sections.path)
         if _number(last, key := _OUTPUT_KEYS[_kind(last)], 1) != classes:
@@ -101,12 +105,12 @@ def _copy_head_rows(
     source: Sequence[Tensor], target: Sequence[Tensor], head: AnchorHead, known: dict[int, int]
 ) -> None:
     """The box and objectness rows, and those of the `known` classes (new number to old). Others start at the prior."""
-    own, classes = head.box_values + 1, head.opt.classes
+    own = head.box_values + 1
     for index, (old, new) in enumerate(zip(source, target, strict=True)):
         old, new = (array.unflatten(0, (len(head.mask), -1)) for array in (old, new))
         new[:, :own] = old[:, :own]
         if index == 0 or new.dim() > 2:  # the biases, and the kernel, which must not look pruned
-            new[:, own:] = -math.log(max(classes - 1, 0.25)) if index == 0 else new[:, own:] / 100
+            new[:, own:] = head.class_prior if index == 0 else new[:, own:] / 100
         new[:, [own + n for n in known]] = old[:, [own + n for n in known.values()]]
 
 
@@ -118,6 +122,8 @@ def copy_what_fits(
     feeders = {head.sources[0]: head for head in target._heads if isinstance(head, AnchorHead)}
     numbers = {name.lower(): index for index, name in enumerate(old_names) if not name.isdecimal()}
     known = {index: numbers[name.lower()] for index, name in enumerate(names) if name.lower() in numbers}
+    if len(names) == 1 and any(head.cost_adds_up for head in target._heads):  # YOLOv5's loss would not keep it in tune
+        known = {}
     whole = partly = 0
     for old, new in zip(list(source.layers)[:filled], target.layers, strict=False):
         pairs = list(zip(old.stored(), new.stored(), strict=True))

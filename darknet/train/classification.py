@@ -18,7 +18,7 @@ from darknet.infer.classifier import Classifier, class_count, hierarchy_of
 from darknet.infer.drawing import SHEET_PICTURES, draw_sheet
 from darknet.metrics.evaluation import rankings
 from darknet.network import Network
-from darknet.train import charts, recipe
+from darknet.train import charts
 from darknet.train.events import Step
 from darknet.train.overrides import CfgEditor
 from darknet.train.settings import Settings
@@ -26,7 +26,7 @@ from darknet.train.task import TRIAL_SAMPLES, Score, Task, step_figures, warn_of
 
 
 class ClassificationTask(Task):
-    kind, metric_names, recipe = "classifier", ("top1", "topk"), recipe.CLASSIFIER
+    kind, metric_names = "classifier", ("top1", "topk")
     sampler: Sampler[Classed]
 
     def __init__(self, settings: Settings) -> None:

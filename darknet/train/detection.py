@@ -68,8 +68,10 @@ class DetectionTask(Task):
         if (most := max(len(sample.boxes) for sample in self._samples)) * 4 > cfg.net._heads[-1].opt.max:
             cfg.set_in_heads("max", str(4 * most))  # a mosaic's worth
         net = parse_network_cfg(cfg.sections, cfg.net.dialect)
-        if self.settings.weights and self.epoch_size <= recipe.SMALL_SET:
-            cfg.set({"freeze": recipe.early_layers(net)})
+        if cfg.front.options.get("freeze") != "0":  # which asks for all layers to train
+            cfg.front.options.pop("freeze", None)
+            if self.settings.weights and self.epoch_size <= recipe.SMALL_SET and (count := recipe.early_layers(net)):
+                cfg.set({"freeze": count})
         labelled = [sample for sample in self._samples if len(sample.boxes)]
         chosen, fit = labelled[:: len(labelled) // _MEASURED + 1], fit_of(net)
         sizes = [sample.boxes[:, 2:4].astype(float) for sample in chosen]

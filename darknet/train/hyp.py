@@ -40,6 +40,11 @@ class Hyperparameters:
         given, net, known = self._entries, cfg.options, keys_of(NetOptions)
         augment = given.get("augment", ("yolov5" if cfg.heads and _AFFINE_SIGNS & set(given) else net.augment,))[0]
         keys = {} if augment == net.augment else {"augment": augment}
+        if {"learning_rate", "momentum"} <= set(given) and net.optimizer == "adamw":  # its rates are SGD's
+            sums = any(head.cost_adds_up for head in cfg.net._heads)
+            keys |= {"optimizer": "nesterov"} | (
+                {"sum_gradients": "1", "nominal_batch": "64", "clip_norm": "10"} if sums else {}
+            )
         if "lrf" in given and net.policy not in ("linear", "onecycle"):
             keys["policy"] = "linear"
         if "warmup_epochs" in given:

@@ -3,10 +3,8 @@
 import gc
 import math
 import os
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 
 import numpy as np
@@ -15,6 +13,7 @@ import torch
 from darknet.data.loader import Batch, load_batches
 from darknet.errors import DarknetError, warn
 from darknet.network import Network
+from darknet.signals import stop_requests
 from darknet.train.memory import free_bytes, ran_out, rows_that_fit
 from darknet.train.overrides import fewest_subdivisions
 from darknet.train.parallel import ParallelStepper, Peers, SharedError
@@ -28,28 +27,6 @@ class OutOfMemoryError(DarknetError):
     """Even one row at a time is too much."""
 
 
-@contextmanager
-def _stop_requests(patient: bool) -> Iterator[threading.Event]:
-    """A first Ctrl-C or SIGTERM lets the update finish, so that whole weights are saved.
-
-    A second does not wait, unless `patient`: a launcher passes on the signals that its processes get anyway.
-    """
-    asked = threading.Event()
-
-    def ask(*_: object) -> None:
-        if asked.is_set() and not patient:
-            raise KeyboardInterrupt
-        asked.set()
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, ask) for number in numbers}
-    try:
-        yield asked
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
 class Loop:
     def __init__(self, net: Network, task: Task, peers: Peers, workers: int | None) -> None:
         self._net, self._task, self._peers, self._device = net.train(), task, peers, net._device
@@ -61,7 +38,7 @@ class Loop:
         if extra:
             fault = f"batch={net.options.update_batch} cannot be shared equally among {peers.count} processes"
             raise SharedError(f"{fault}; make it a multiple of that", net.path)
-        self.parts = fewest_subdivisions(self._rows, net.options.mini_batch)
+        self.parts = fewest_subdivisions(self._rows, min(net.options.mini_batch, net._stepper.most_rows or self._rows))
 
     @property
     def parts(self) -> int:
@@ -73,7 +50,7 @@ class Loop:
         self._net._stepper.parts = count
 
     def _cut_finer(self, most_rows: int, cause: str) -> None:
-        self.parts = fewest_subdivisions(self._rows, most_rows)
+        self.parts, self._net._stepper.most_rows = fewest_subdivisions(self._rows, most_rows), most_rows
         if self._peers.rank == 0:
             warn(f"{cause}, so each batch now goes in {self.parts} subdivisions; the update stays the same size")
 
@@ -112,7 +89,8 @@ class Loop:
         if peers.count > 1:
             net._stepper = ParallelStepper(net, peers)
         make = partial(self._task.batch, share=(peers.rank, peers.count))
-        with _stop_requests(peers.count > 1) as stop:
+        # A signal lets the update finish. A second does not wait, unless a launcher may be passing the first one on.
+        with stop_requests(twice=peers.count == 1) as stop:
             end = net.options.max_batches if peers.once(before_first) else 0
             with closing(load_batches(make, range(net.iteration, end), self._workers)) as batches:
                 for batch in batches:

@@ -13,6 +13,7 @@ _GROUP_FILES = (
     ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat"),
     ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat"),
 )
+_SIGNS = ("can't allocate memory", "out of memory", "_ALLOC_FAILED", "unable to find an engine")
 _COPIES_OF_OUTPUTS = 3.0  # before and after the activation, and the gradients that are alive at one time
 _COPIES_OF_WEIGHTS = 6  # gradient, two moments, average, and two that stand behind a failed step
 
@@ -47,4 +48,4 @@ def rows_that_fit(net: Network, largest: Shape, free: float) -> int:
 
 
 def ran_out(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(sign in str(error) for sign in _SIGNS)

@@ -40,14 +40,19 @@ def _backup_folders(plan: Plan) -> list[Path | None]:
     return [None, *([Path(settings.backup)] if settings.backup else [])]
 
 
-def _announce_restart(plan: Plan, backups: list[Path | None]) -> None:
-    """A command that goes on from `_last`, run once too often, must not train over its own results."""
-    weights, done = Path(str(plan.settings.weights)), f"have reached max_batches={plan.net.options.max_batches}"
+def _guard_own_weights(plan: Plan, backups: list[Path | None]) -> None:
+    """A command that is meant to go on from `_last` must not start again, and train over its own results."""
+    settings, done = plan.settings, f"have reached max_batches={plan.net.options.max_batches}"
+    if not settings.weights or settings.clear or not (plan.restarts or settings.fit):
+        return
+    weights, again = Path(settings.weights), "or pass -clear to start at step 0 and replace the run's files"
     own = weights.name.startswith(f"{weights_base(plan.net.path)}_")
     if own and any(folder and weights.parent.samefile(folder) for folder in backups):
-        fix = "raise max_batches to go on, or pass -clear to start at step 0 and replace the run's files"
-        raise DarknetError(f"this run is finished: its weights {done}; {fix}", weights)
-    say(plan.settings, f"These weights {done}, so training is starting at step 0.")
+        if settings.fit:
+            raise DarknetError(f"-fit would start again from these weights; pass -resume to go on, {again}", weights)
+        raise DarknetError(f"this run is finished: its weights {done}; raise max_batches to go on, {again}", weights)
+    if plan.restarts:
+        say(settings, f"These weights {done}, so training is starting at step 0.")
 
 
 def _project(settings: Settings, backups: list[Path | None]) -> Path:
@@ -75,8 +80,7 @@ def _start(settings: Settings, folder: Path | None, processes: int, stack: ExitS
     backups = _backup_folders(plan)
     for backup in filter(None, backups):
         require_writable(backup, "backup folder")
-    if plan.restarts:
-        _announce_restart(plan, backups)
+    _guard_own_weights(plan, backups)
     project = _project(settings, backups) if folder is None else folder.parent
     earlier = run_behind(Path(str(settings.weights)), plan.net, project) if plan.net.iteration else None
     if folder is None:

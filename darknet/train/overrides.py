@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from pathlib import Path
 from typing import cast
 
 from darknet.dialect import Dialect
 from darknet.formats.cfg import Section, SectionList
-from darknet.formats.files import find
 from darknet.formats.net_options import NetOptions
 from darknet.formats.options import Reader, keys_of
 from darknet.network import Network
@@ -98,10 +96,3 @@ class CfgEditor:
         if net.policy in ("step", "sig", "sigmoid"):
             keys["step"] = max(round(net.step * share), 1)
         self.set(keys)
-
-    def pin_files(self) -> None:
-        """Make the paths in the cfg hold wherever it is stored."""
-        folder = Path(self.sections.path).absolute().parent
-        for section in self.sections:
-            for key in {"tree", "map"} & set(section.options):
-                section.options[key] = str(find(section.options[key], [folder, folder.parent]).absolute())

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from darknet.errors import DarknetError, warn
-from darknet.formats.cfg import SectionList, read_cfg
+from darknet.formats.cfg import SectionList, pin_files, read_cfg
 from darknet.infer.loading import class_names, dialect_line
 from darknet.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
@@ -150,7 +150,7 @@ def plan_run(settings: Settings, processes: int = 1) -> Plan:
     say(settings, dialect_line(cfg.net))
     task.read(cfg.net)
     _edit(cfg, settings, task, processes)
-    cfg.pin_files()
+    pin_files(sections)
     if cfg.changes:
         say(settings, f"[net] as trained: {', '.join(f'{key}={value}' for key, value in cfg.changes.items())}")
     options = cfg.options
@@ -163,6 +163,8 @@ def plan_run(settings: Settings, processes: int = 1) -> Plan:
     net = parse_network_cfg(sections, settings.dialect)
     check_trainable(net)
     task.configure(net, seed)
+    if net.options.freeze and not settings.weights:
+        warn(f"freeze={net.options.freeze} keeps random weights, since none were given; pass -freeze 0", net.path)
     return Plan(
         settings, sections, net, task, source_net, bool(settings.weights) and _load(net, source, settings, task)
     )

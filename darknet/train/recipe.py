@@ -30,7 +30,6 @@ COMMON: dict[str, object] = {
     "amp": 1,
 }
 DETECTOR: dict[str, object] = {"augment": "yolov5", "zoom": 0.3, "close_mosaic": 0.2, "best_by": "fitness"}
-CLASSIFIER: dict[str, object] = {"learning_rate": 0.001}
 
 
 def early_layers(net: Network) -> int:

@@ -17,6 +17,7 @@ from darknet.formats.files import remove_leftovers
 from darknet.train.checkpoint import Checkpoint, Progress, save_checkpoint
 from darknet.train.events import Step, TrainResult
 from darknet.train.keeper import Keeper
+from darknet.train.memory import ran_out
 from darknet.train.planning import Plan, say
 from darknet.train.records import Records
 from darknet.train.run_folder import CHECKPOINT
@@ -53,7 +54,7 @@ class Steward:
         self._row_every = max(min(math.ceil(self._epoch), _MOST_STEPS_PER_ROW), self._end // _MOST_ROWS)
         epochs = plan.settings.map_epochs
         usual = max(LEAST_STEPS_BETWEEN_SCORES, int((epochs or task.epochs_between_scores) * self._epoch))
-        asked = math.ceil(epochs * self._epoch) if epochs and plan.settings.fit else options.val_every
+        asked = math.ceil(epochs * self._epoch) if epochs and options.val_every else options.val_every
         self._score_every = (asked or usual) * task.validates(net)
         history = earlier.path.parent if earlier else folder
         self._records = Records(folder, task.metric_names, self._end, history, self.progress.settled)
@@ -160,6 +161,12 @@ class Steward:
     def _score(self, trial: bool = False) -> Score:
         try:
             return self._task.score(self._net.eval(), trial)
+        except (RuntimeError, MemoryError) as error:
+            if not ran_out(error):
+                raise
+            raise DarknetError(
+                "memory ran out in validation; free some, and go on with -resume", self._net.path
+            ) from None
         finally:
             self._net.train()
 
@@ -170,8 +177,12 @@ class Steward:
 
     def _recall_best(self) -> None:
         """A run that goes on from weights alone must beat the best file that it finds before it replaces it."""
-        if self._keeper.path("best").exists():
+        if found := next((path for path in self._keeper.paths("best") if path.exists()), None):
             try:
+                if found != self._keeper.path("best"):
+                    with self._keeper.borrowed():
+                        self._net.load_weights(found)
+                        self._net.save_weights(self._keeper.path("best"))
                 self._best_score = score = self._score_best_file()
             except DarknetError as error:
                 warn(f"{error}; it is left as it is, so this run saves no best weights")
@@ -214,9 +225,10 @@ class Steward:
         """Go back to the last good weights and keep them. Untrained ones never replace an earlier run's file."""
         net, keeper, kept = self._net, self._keeper, ""
         keeper.restore(self._good)
-        if net.iteration > self._start or not keeper.path("last").exists():
-            keeper.save("last")
-            kept = f". The last good weights, from step {net.iteration}, are in {keeper.path('last')}"
+        for path in reversed(keeper.paths("last")):
+            if net.iteration > self._start or not path.exists():
+                net.save_weights(path)
+                kept = f". The last good weights, from step {net.iteration}, are in {path}"
         return DarknetError(f"{cause} at step {step}; {fix}{kept}", net.path)
 
     def finish(self) -> None:

@@ -1,6 +1,6 @@
 """The Engine on a GPU against eager PyTorch and torch.compile: the network alone, up to the heads' inputs.
 
-python -m benchmarks.cuda [CFG ...]
+python -m benchmarks.gpu [CFG ...]
 """
 
 import sys

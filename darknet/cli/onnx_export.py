@@ -1,0 +1,72 @@
+"""The ONNX half of `export`: its calibration pictures, and its report."""
+
+from pathlib import Path
+
+from darknet.cli.arguments import Args
+from darknet.cli.files import Files
+from darknet.convert.exporting import export_onnx
+from darknet.data.box_set import ValidationSet, listed_pictures, read_validation_set, with_labels
+from darknet.data.class_set import ClassSet
+from darknet.data.pictures import looks_readable
+from darknet.errors import DarknetError
+from darknet.formats.cfg import read_cfg
+from darknet.formats.data_file import DataFile
+from darknet.formats.data_yaml import open_data
+from darknet.formats.labels import find_labels
+from darknet.formats.picture_list import Listed, expand_source
+from darknet.infer.detector import Detector
+from darknet.infer.loading import official_weights
+from darknet.metrics.detection import evaluate
+from darknet.parse_network_cfg import parse_network_cfg
+
+_CALIBRATION_PICTURES = 100
+
+
+def _pictures(files: Files, data: DataFile | None) -> list[Listed]:
+    if data and not files.rest:
+        return listed_pictures(data, "train" if "train" in data else "valid")
+    if not (pictures := [one for text in files.rest for one in expand_source(text) if looks_readable(one.path)]):
+        raise DarknetError("-int8 needs readable pictures to calibrate on; name a .data file, a folder or a list")
+    return pictures
+
+
+def _report_map(source: Detector, out: Path, data: DataFile | None, pictures: list[Listed]) -> None:
+    if data and "valid" in data:
+        truth = read_validation_set(data, source.names)
+    elif any(find_labels(picture.path) for picture in pictures):
+        truth = ValidationSet(with_labels(pictures, len(source.names), pictures[0].path.parent))
+    else:
+        return
+    results = [evaluate(detector, truth) for detector in (source, Detector(out, backend="cpu"))]
+    pairs = {"mAP@0.50": [result.darknet.mean_ap for result in results]}
+    for name in ("AP50", "AP50:95") if results[0].coco else ():
+        pairs[f"COCO {name}"] = [result.coco.means[name] for result in results if result.coco]
+    for name, (before, after) in pairs.items():
+        print(f"{name}: {before:.4f} before, {after:.4f} after ({after - before:+.4f})")
+
+
+def export(args: Args, files: Files, out: Path) -> None:
+    sections, data = read_cfg(files["cfg"]), open_data(files["data"]) if files.get("data") else None
+    if args.size and sections.front:
+        sections.front.options.update(width=str(args.size), height=str(args.size))
+    net = parse_network_cfg(sections, args.dialect).eval()
+    net.load_weights(files.get("weights") or official_weights(files["cfg"]))
+    names = args.names or (
+        None if data is None else data.names() if net._heads else ClassSet(data.path).labels(shown=True)
+    )
+    if not names and (beside := Path(net.path).with_suffix(".names")).is_file():
+        names = beside
+    pictures = _pictures(files, data) if args.int8 else []
+    chosen = [picture.path for picture in pictures[:: max(len(pictures) // _CALIBRATION_PICTURES, 1)]]
+    options = {
+        name: getattr(args, name)
+        for name in ("dynamic", "raw", "nms", "preprocess", "half", "thresh", "iou", "max_boxes")
+    }
+    differences = export_onnx(net, out, names=names, int8=chosen, letter_box=args.letter_box or None, **options)
+    print(f"Difference from the source, in ONNX Runtime: {', '.join(f'{k} {v:.1e}' for k, v in differences.items())}")
+    print(f"Wrote {out}, {out.stat().st_size / 1e6:.1f} MB", flush=True)
+    if net._heads and (args.int8 or (args.half and data)):
+        if args.nms:
+            print("mAP is not compared, since -nms drops the weak boxes that it counts; export without -nms to see it.")
+        else:
+            _report_map(Detector(net, names=names, letter_box=args.letter_box or None), out, data, pictures)

@@ -1,0 +1,1 @@
+"""Stand-ins for the interfaces that old scripts use."""

@@ -1,0 +1,188 @@
+"""The C calls that darknet.py passes on, on the Engine."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from darknet.compat.structures import BOX, DETECTION, DETNUMPAIR, IMAGE, METADATA, Floats, floats_at, planes_of
+from darknet.data.fitting import Fit, boxes_in_picture, fit_planes
+from darknet.engine import Engine
+from darknet.errors import DarknetError
+from darknet.formats.data_file import fit_names, read_names
+from darknet.formats.data_yaml import open_data
+from darknet.infer.detector import Detector
+from darknet.infer.loading import choose_device, ready_network
+from darknet.infer.suppression import suppress
+from darknet.layers.head import AnchorHead
+from darknet.network import Network
+from darknet.parse_network_cfg import parse_network_cfg
+
+_chosen: dict[str, int] = {}  # the GPU that set_gpu named
+
+
+class Handle:
+    """A loaded network, with its latest results."""
+
+    def __init__(self, net: Network) -> None:
+        self.net, self.size = net, (net.input_shape.w, net.input_shape.h)
+        self.detector = Detector(net, names=()) if net._heads else None
+        self.engine = self.detector.engine if self.detector else Engine(net)
+        self.heads: list[Tensor] = []
+
+    def input_of(self, image: IMAGE, fit: Fit) -> Tensor:
+        x = torch.from_numpy(planes_of(image))[None].to(self.engine.device)
+        return x if (image.w, image.h) == self.size else fit_planes(x, self.size, fit)
+
+    def run(self, x: Tensor) -> Any:
+        """The last layer's output, flat."""
+        if self.detector is None:
+            return self.engine(x).flatten().cpu().numpy()
+        self.heads = self.engine.heads(x)
+        return _LastOutput(self.net._heads[-1], self.heads[-1])
+
+
+class _LastOutput:
+    """A detector's, which scripts seldom read."""
+
+    def __init__(self, head: Any, x: Tensor) -> None:
+        self._head, self._x = head, x
+
+    @cached_property
+    def _values(self) -> Floats:
+        return self._head.forward(self._x).flatten().cpu().numpy()
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._values[index]
+
+
+def set_gpu(index: int) -> None:
+    """For the networks that are loaded from now on. Without a GPU it does nothing, as in a CPU build."""
+    _chosen["gpu"] = index
+
+
+def load_net(cfg: str | bytes, weights: str | bytes | None, clear: int = 0) -> Handle:
+    gpu = _chosen.get("gpu") if torch.cuda.is_available() else None
+    device = "cpu" if gpu is not None and gpu < 0 else gpu
+    if not weights:
+        return Handle(parse_network_cfg(os.fsdecode(cfg)).to(choose_device(device)).eval())
+    return Handle(ready_network(os.fsdecode(cfg), os.fsdecode(weights), None, device))
+
+
+def load_net_custom(cfg: str | bytes, weights: str | bytes | None, clear: int = 0, batch: int = 1) -> Handle:
+    return load_net(cfg, weights)
+
+
+def load_meta(data_file: str | bytes) -> METADATA:
+    data = open_data(os.fsdecode(data_file))
+    given = data.names() or (data.file("labels") if "labels" in data else [])
+    names = given if isinstance(given, list) else read_names(given)
+    names = fit_names(names, data.count("classes", len(names) or 2))
+    return METADATA(len(names), [name.encode() for name in names])
+
+
+def network_width(net: Handle) -> int:
+    return net.size[0]
+
+
+def network_height(net: Handle) -> int:
+    return net.size[1]
+
+
+def reset_rnn(net: Handle) -> None:
+    net.net.reset_state()
+
+
+def network_predict(net: Handle, data: Any) -> Any:
+    return net.run(torch.from_numpy(floats_at(data, (1, *net.net.input_shape.dims))))
+
+
+predict = network_predict
+
+
+def predict_image(net: Handle, image: IMAGE) -> Any:
+    return net.run(net.input_of(image, Fit("stretch")))
+
+
+def predict_image_letterbox(net: Handle, image: IMAGE) -> Any:
+    return net.run(net.input_of(image, Fit.of(net.net.options, "letterbox")))
+
+
+def _boxes(
+    net: Handle, picture: int, w: int, h: int, thresh: float, hier: float, relative: int, letter: int
+) -> list[DETECTION]:
+    if not net.heads:
+        raise DarknetError("there are no boxes yet; call predict_image on a detector first", net.net.path)
+    found, fit = [], Fit.of(net.net.options, "letterbox" if letter else "stretch")
+    for head, x in zip(net.net._heads, net.heads, strict=True):
+        rows = head.candidates(x[picture], net.size, thresh)
+        scores, table = head.scores(rows, hier).cpu().numpy(), rows.cpu().numpy()
+        scores[scores <= thresh] = 0
+        boxes = boxes_in_picture(table[:, :4], (w, h), net.size, fit) * (1 if relative else np.array([w, h, w, h]))
+        for box, objectness, own in zip(boxes.tolist(), table[:, 4].tolist(), scores, strict=True):
+            if objectness > thresh or not isinstance(head, AnchorHead):
+                found.append(DETECTION(BOX(*box), len(own), own, objectness, int(own.argmax()) if own.any() else -1))
+    return found
+
+
+def get_network_boxes(
+    net: Handle,
+    w: int,
+    h: int,
+    thresh: float,
+    hier: float,
+    _map: object,
+    relative: int,
+    pnum: Any,
+    letter: int | None = None,
+) -> list[DETECTION]:
+    """Without `letter`, as the first darknet.py calls it, the boxes are those of the picture that was just given."""
+    found = _boxes(net, 0, w, h, thresh, hier, relative, letter or 0)
+    if pnum is not None:
+        (pnum._obj if hasattr(pnum, "_obj") else pnum.contents).value = len(found)
+    return found
+
+
+def network_predict_batch(
+    net: Handle,
+    image: IMAGE,
+    batch: int,
+    w: int,
+    h: int,
+    thresh: float,
+    hier: float,
+    _map: object,
+    relative: int,
+    letter: int,
+) -> list[DETNUMPAIR]:
+    net.run(torch.from_numpy(floats_at(image.data, (batch, *net.net.input_shape.dims))))
+    return [
+        DETNUMPAIR(len(own), own)
+        for own in (_boxes(net, n, w, h, thresh, hier, relative, letter) for n in range(batch))
+    ]
+
+
+def _losers(dets: Sequence[DETECTION], index: Any, scores: Any, classes: Any, thresh: float) -> list[int]:
+    boxes = np.array([(d.bbox.x, d.bbox.y, d.bbox.w, d.bbox.h) for d in dets], np.float32).reshape(-1, 4)[index]
+    return np.setdiff1d(np.arange(len(boxes)), suppress(boxes, scores, classes, thresh, ("iou", 1), None)).tolist()
+
+
+def do_nms_sort(dets: Sequence[DETECTION], count: int, classes: int, thresh: float) -> None:
+    """Zeroes the losers in place, class by class."""
+    if count:
+        scores = np.array([d.prob[:classes] for d in dets[:count]])
+        index, labels = scores.nonzero()
+        for loser in _losers(dets, index, scores[index, labels], labels, thresh):
+            dets[index[loser]].prob[labels[loser]] = 0
+
+
+def do_nms_obj(dets: Sequence[DETECTION], count: int, classes: int, thresh: float) -> None:
+    """Zeroes the losers in place, by objectness and whatever their classes."""
+    for loser in _losers(
+        dets, np.arange(count), np.array([d.objectness for d in dets[:count]]), np.zeros(count, int), thresh
+    ):
+        dets[loser].objectness, dets[loser].prob[:] = 0, 0

@@ -1,0 +1,15 @@
+"""The names that Darknet's own darknet.py offers, by the module that holds each. This module imports nothing heavy."""
+
+_BY_MODULE = {
+    "darknet.compat.structures": """BOX DETECTION DETNUMPAIR IMAGE METADATA array_to_image c_array
+        copy_image_from_bytes free_batch_detections free_detections free_image free_network_ptr free_ptrs
+        letterbox_image load_image make_image resize_image rgbgr_image""",
+    "darknet.compat.calls": """do_nms_obj do_nms_sort get_network_boxes load_meta load_net load_net_custom
+        network_height network_predict network_predict_batch network_width predict predict_image predict_image_letterbox
+        reset_rnn set_gpu""",
+    "darknet.compat.helpers": """bbox2points class_colors classify decode_detection detect detect_image draw_boxes
+        load_network non_max_suppression_fast performDetect print_detections remove_negatives
+        remove_negatives_faster""",
+    "ctypes": "POINTER Structure byref c_char_p c_float c_int c_void_p pointer",
+}
+CLASSIC = {name: module for module, names in _BY_MODULE.items() for name in names.split()}

@@ -1,0 +1,123 @@
+"""The structures of Darknet's own darknet.py, and its functions on pictures. Python frees the memory."""
+
+import os
+from collections.abc import Sequence
+from ctypes import POINTER, Structure, c_float, c_int
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from darknet.data.fitting import Fit, fit_planes
+from darknet.data.pictures import read_picture
+from darknet.errors import DarknetError
+
+Floats = NDArray[np.float32]
+
+
+class IMAGE(Structure):
+    """RGB planes of floats from 0 to 1."""
+
+    _fields_ = (("w", c_int), ("h", c_int), ("c", c_int), ("data", POINTER(c_float)))
+
+
+class BOX(Structure):
+    _fields_ = tuple((name, c_float) for name in "xywh")
+
+
+@dataclass
+class DETECTION:
+    bbox: BOX
+    classes: int
+    prob: Floats
+    objectness: float
+    best_class_idx: int
+
+
+@dataclass
+class DETNUMPAIR:
+    num: int
+    dets: list[DETECTION]
+
+
+@dataclass
+class METADATA:
+    classes: int
+    names: list[bytes]
+
+
+def floats_at(data: Any, shape: tuple[int, ...]) -> Floats:
+    """A view of a ctypes pointer's or an array's memory."""
+    if hasattr(data, "contents"):
+        return np.ctypeslib.as_array(data, shape)
+    if np.size(array := np.asarray(data, np.float32)) < np.prod(shape):
+        raise DarknetError(f"the network takes {np.prod(shape)} values, but was given {array.size}")
+    return array.ravel()[: np.prod(shape)].reshape(shape)
+
+
+def planes_of(image: IMAGE) -> Floats:
+    if not isinstance(image, IMAGE) or not image.data:
+        raise DarknetError(f"this takes an IMAGE from make_image or load_image, not {type(image).__name__}")
+    return floats_at(image.data, (image.c, image.h, image.w))
+
+
+def _image_of(planes: Any) -> IMAGE:
+    planes = np.ascontiguousarray(planes, np.float32)
+    image = IMAGE(*planes.shape[::-1], planes.ctypes.data_as(POINTER(c_float)))
+    image.memory = planes  # which the pointer alone would not keep alive
+    return image
+
+
+def make_image(w: int, h: int, c: int) -> IMAGE:
+    return _image_of(np.zeros((c, h, w), np.float32))
+
+
+def copy_image_from_bytes(image: IMAGE, data: Any) -> None:
+    """From interleaved RGB bytes."""
+    planes, values = planes_of(image), np.frombuffer(getattr(data, "value", data), np.uint8)
+    if values.size != planes.size:
+        raise DarknetError(
+            f"the IMAGE holds {image.w} x {image.h} x {image.c} values, not {values.size}; resize the frame to it"
+        )
+    np.divide(values.reshape(image.h, image.w, image.c).transpose(2, 0, 1), np.float32(255), out=planes)
+
+
+def array_to_image(array: NDArray[Any]) -> tuple[IMAGE, Floats]:
+    image = _image_of(array.transpose(2, 0, 1) / np.float32(255))
+    return image, planes_of(image).ravel()
+
+
+def _fitted(image: IMAGE, w: int, h: int, fit: Fit) -> IMAGE:
+    return _image_of(fit_planes(torch.from_numpy(planes_of(image))[None], (w, h), fit)[0].clone())
+
+
+def load_image(path: str | bytes, w: int = 0, h: int = 0) -> IMAGE:
+    """0, 0 keeps the size."""
+    image = array_to_image(read_picture(os.fsdecode(path))[:, :, ::-1])[0]
+    return resize_image(image, w, h) if w and h else image
+
+
+def resize_image(image: IMAGE, w: int, h: int) -> IMAGE:
+    return _fitted(image, w, h, Fit("stretch"))
+
+
+def letterbox_image(image: IMAGE, w: int, h: int) -> IMAGE:
+    return _fitted(image, w, h, Fit("letterbox"))
+
+
+def rgbgr_image(image: IMAGE) -> None:
+    planes = planes_of(image)
+    planes[:3] = planes[2::-1].copy()
+
+
+def c_array(kind: Any, values: Sequence[float]) -> Any:
+    return (kind * len(values))(*values)
+
+
+def free_image(*_: object) -> None:
+    """Does nothing, as the other `free_` functions."""
+
+
+free_detections = free_batch_detections = free_network_ptr = free_ptrs = free_image

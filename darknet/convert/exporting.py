@@ -1,0 +1,115 @@
+"""Writes a network as ONNX, once the result has been seen to compute the same."""
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from darknet.backends.onnx_runtime import load_runtime, open_session
+from darknet.data.fitting import Fit, network_input, require_pictures
+from darknet.data.pictures import Pixels, as_pixels
+from darknet.errors import DarknetError, PathLike, import_extra, warn
+from darknet.formats.files import writing
+from darknet.formats.onnx_metadata import Form, Selection, as_metadata
+from darknet.infer.detector import detector_classes, fit_of
+from darknet.infer.loading import Names, class_names
+from darknet.layers.recurrent import Recurrent
+from darknet.network import Network
+
+_MOST_BYTES = 2**31 - 2**24  # of one protocol buffer
+
+
+def _check_form(net: Network, form: Form) -> None:
+    if form.raw and form.selection:
+        raise DarknetError("raw heads and NMS exclude each other; choose one")
+    if form.half and form.int8:
+        raise DarknetError("half and int8 exclude each other; choose one")
+    if form.raw or form.selection:
+        detector_classes(net)
+    if form.preprocess or form.int8:
+        require_pictures(net.input_shape, net.path)
+    if form.selection and any(getattr(head, "hierarchy", None) for head in net._heads):
+        raise DarknetError("a class tree's choice of boxes has no ONNX form; export without NMS", net.path)
+    if form.int8 and any(isinstance(layer, Recurrent) for layer in net.layers):
+        raise DarknetError(
+            "a recurrent network cannot be calibrated on single pictures; export it without int8", net.path
+        )
+    if net.weights_size() > _MOST_BYTES:
+        raise DarknetError("the weights do not fit in one ONNX file, which holds 2 GB", net.path)
+
+
+def _takes_other_sizes(net: Network, form: Form) -> bool:
+    try:
+        return not net.input_shape.flat and bool(
+            net._shapes_for(replace(form, free_size=True).other_size(net.input_shape))
+        )
+    except DarknetError:
+        warn("this network takes one size only, so only the batch is free", net.path)
+        return False
+
+
+def _inputs(net: Network, pictures: Iterable[PathLike | Pixels], form: Form, fit: Fit) -> Iterator[NDArray[Any]]:
+    for pixels in map(as_pixels, pictures):
+        yield (
+            pixels[None]
+            if form.preprocess
+            else np.ascontiguousarray(network_input(pixels, net.input_shape, fit, torch.device("cpu"), None))
+        )
+
+
+@torch.no_grad()
+def export_onnx(
+    net: Network,
+    path: PathLike,
+    *,
+    names: Names = None,
+    dynamic: bool = False,
+    raw: bool = False,
+    nms: bool = False,
+    preprocess: bool = False,
+    half: bool = False,
+    int8: Sequence[PathLike | Pixels] = (),
+    letter_box: bool | None = None,
+    thresh: float = 0.25,
+    iou: float = 0.45,
+    max_boxes: int = 300,
+) -> dict[str, float]:
+    """Write `net` as ONNX, and return how far each stage is from the source. See docs/deployment.md.
+
+    `int8` takes the pictures to calibrate on. `thresh`, `iou` and `max_boxes` are those of `nms`.
+    """
+    onnx = import_extra("onnx", "onnx")
+    load_runtime()
+    from darknet.convert.onnx import assembly, verification
+
+    form = Form(
+        dynamic, False, raw, preprocess, half, bool(len(int8)), Selection(thresh, iou, max_boxes) if nms else None
+    )
+    _check_form(net, form)
+    net = copy.deepcopy(net).cpu().float().eval()
+    net.time_steps = 1
+    form = replace(form, free_size=dynamic and not preprocess and _takes_other_sizes(net, form))
+    fit = (
+        fit_of(net, letter_box)
+        if net._heads
+        else Fit.of(net.options, "letterbox" if net._dialect.letterboxes else "crop")
+    )
+    built = assembly.assemble(net, form, fit)
+    if form.int8:
+        from darknet.convert.onnx.quantization import quantize
+
+        built = replace(built, model=quantize(built.model, _inputs(net, int8, form, fit), built.delicate))
+    classes = detector_classes(net) if net._heads else net.layers[net._last].outputs * bool(names or net.names)
+    facts = assembly.described(net, fit) | {"names": class_names(names, classes, net) if classes else []}
+    onnx.helper.set_model_props(built.model, as_metadata(net.sections(), net.dialect, form, fit.kind, facts))
+    differences = verification.verify(net, built, form, fit, as_pixels(int8[0]) if form.int8 else None)
+    data = built.model.SerializeToString()
+    onnx.checker.check_model(data)
+    open_session(data, "cpu")
+    with writing(path) as file:
+        file.write(data)
+    return differences

@@ -1,0 +1,155 @@
+"""Writes ONNX nodes from ordinary expressions. What is known at export time stays a number or a NumPy array."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from torch import Tensor
+
+OPSET, _IR_VERSION = 17, 8  # old enough for TensorRT 8, OpenVINO and OpenCV
+_END = 2**31 - 1
+
+
+def _binary(kind: str, swapped: bool = False) -> Callable[[Value, Any], Value]:
+    def apply(self: Value, other: Any) -> Value:
+        other = other if isinstance(other, Value) else self.w.constant(other, self.dtype)
+        return self.w.op(
+            kind, *((other, self) if swapped else (self, other)), dtype=bool if kind == "Greater" else None
+        )
+
+    return apply
+
+
+class Value:
+    """A tensor of the graph. A size that is known only at run time is one with a single integer."""
+
+    __array_ufunc__ = None  # so that an array on the left defers to these methods
+
+    def __init__(self, w: Writer, name: str, dtype: Any) -> None:
+        self.w, self.name, self.dtype = w, name, np.dtype(dtype)
+
+    __add__, __sub__, __mul__, __truediv__ = map(_binary, ("Add", "Sub", "Mul", "Div"))
+    __radd__, __rsub__, __rmul__, __rtruediv__ = (_binary(kind, True) for kind in ("Add", "Sub", "Mul", "Div"))
+    __floordiv__, __rfloordiv__, __pow__, __and__ = _binary("Div"), _binary("Div", True), _binary("Pow"), _binary("And")
+    __gt__, __lt__, minimum, maximum = _binary("Greater"), _binary("Greater", True), _binary("Min"), _binary("Max")
+
+    def op(self, kind: str, *others: Any, **attributes: Any) -> Value:
+        return self.w.op(kind, self, *others, **attributes)
+
+    def cast(self, dtype: Any) -> Value:
+        code = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return self if self.dtype == dtype else self.op("Cast", to=code, dtype=dtype)
+
+    def clip(self, low: float, high: float) -> Value:
+        return self.op("Clip", float(low), float(high))
+
+    def reshape(self, *dims: Dim) -> Value:
+        """0 keeps a dimension."""
+        return self.op("Reshape", self.w.sizes(dims))
+
+    def permute(self, *axes: int) -> Value:
+        return self.op("Transpose", perm=axes)
+
+    def unsqueeze(self, *axes: int) -> Value:
+        return self.op("Unsqueeze", self.w.sizes(axes))
+
+    def slice(self, axis: int, start: Dim, stop: Dim = _END, step: Dim = 1) -> Value:
+        return self.op("Slice", *(self.w.sizes([one]) for one in (start, stop, axis, step)))
+
+    def pad(self, before: Sequence[Dim], after: Sequence[Dim], value: float = 0) -> Value:
+        return self.op("Pad", self.w.sizes([*before, *after]), self.w.constant(value, self.dtype))
+
+    def sum(self, axis: int) -> Value:
+        return self.op("ReduceSum", self.w.sizes([axis]))
+
+    def amax(self, axis: int) -> Value:
+        return self.op("ReduceMax", axes=[axis])
+
+    def dim(self, axis: int) -> Value:
+        return self.op("Shape", dtype=np.int64).slice(0, axis, axis + 1)
+
+
+Dim = Any  # an int, or a Value of one
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.inputs: list[onnx.ValueInfoProto] = []
+        self._constants: list[onnx.TensorProto] = []
+        self._small: dict[tuple[object, ...], Value] = {}
+        self._numbers, self.scope = itertools.count(), "net"
+
+    def _name(self, kind: str) -> str:
+        return f"{self.scope}/{kind}_{next(self._numbers)}"
+
+    def input(self, name: str, dtype: Any, dims: Sequence[int | str]) -> Value:
+        self.inputs.append(self.info(value := Value(self, name, dtype), dims))
+        return value
+
+    def info(self, value: Value, dims: Sequence[int | str] | None) -> onnx.ValueInfoProto:
+        return helper.make_tensor_value_info(value.name, helper.np_dtype_to_tensor_dtype(value.dtype), dims)
+
+    def constant(self, data: Any, dtype: Any) -> Value:
+        array = np.asarray(data.detach().cpu().numpy() if isinstance(data, Tensor) else data, dtype)
+        key = (array.dtype, array.shape, array.tobytes()) if array.size <= 8 else ()
+        if key not in self._small or not key:
+            self._constants.append(numpy_helper.from_array(array, self._name("constant")))
+            self._small[key] = Value(self, self._constants[-1].name, dtype)
+        return self._small[key]
+
+    def op(self, kind: str, *inputs: Any, dtype: Any = None, **attributes: Any) -> Value:
+        """Inputs that are no Values become constants of the first one's type; None leaves one out."""
+        return self.several(kind, inputs, [dtype or inputs[0].dtype], **attributes)[0]
+
+    def several(self, kind: str, inputs: Sequence[Any], dtypes: Sequence[Any], **attributes: Any) -> list[Value]:
+        outputs = [Value(self, self._name(kind), dtype) for dtype in dtypes]
+        given = (x if x is None or isinstance(x, Value) else self.constant(x, dtypes[0]) for x in inputs)
+        names = ["" if x is None else x.name for x in given]
+        self.nodes.append(helper.make_node(kind, names, [y.name for y in outputs], outputs[0].name, **attributes))
+        return outputs
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=axis)
+
+    def sizes(self, dims: Sequence[Dim]) -> Value:
+        if not any(isinstance(dim, Value) for dim in dims):
+            return self.constant(dims, np.int64)
+        return self.concat([dim if isinstance(dim, Value) else self.constant([dim], np.int64) for dim in dims], 0)
+
+    def floats(self, dims: Sequence[Dim]) -> Any:
+        return self.sizes(dims).cast(np.float32) if any(isinstance(d, Value) for d in dims) else np.array(dims, "f4")
+
+    def arange(self, count: Dim) -> Value:
+        stop = count.op("Squeeze") if isinstance(count, Value) else count
+        return self.op("Range", 0, stop, 1, dtype=np.int64)
+
+    @contextmanager
+    def subgraph(self) -> Iterator[list[onnx.NodeProto]]:
+        outer, self.nodes = self.nodes, []
+        try:
+            yield self.nodes
+        finally:
+            self.nodes = outer
+
+    def named(self, value: Value, name: str) -> Value:
+        self.nodes.append(helper.make_node("Identity", [value.name], [name], name))
+        return Value(self, name, value.dtype)
+
+    def model(self, outputs: Sequence[onnx.ValueInfoProto]) -> onnx.ModelProto:
+        """With only the nodes and constants that the outputs need."""
+        needed, kept = {output.name for output in outputs}, []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.output):
+                kept.append(node)
+                inner = (one for attribute in node.attribute for one in attribute.g.node)
+                needed.update(name for one in (node, *inner) for name in one.input)
+        constants = [tensor for tensor in self._constants if tensor.name in needed]
+        graph = helper.make_graph(kept[::-1], "darknet", self.inputs, outputs, constants)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=_IR_VERSION)

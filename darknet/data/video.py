@@ -1,0 +1,138 @@
+"""Frames from a file, a camera or a stream, decoded while the caller works; and frames into a video file."""
+
+import os
+import queue
+import re
+import threading
+import time
+import uuid
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import cv2
+
+from darknet.data.pictures import Pixels
+from darknet.errors import DarknetError, PathLike, warn
+from darknet.formats.files import require_writable
+
+_AHEAD = 8
+_TIMEOUT_MS = 10_000
+_USUAL_FPS = 25.0
+_CODECS = {".mp4": "mp4v", ".m4v": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "XVID", ".webm": "VP80"}
+
+
+class VideoSource:
+    """Read it once. A file gives every frame. A live source gives its latest, and is retried for `retry` seconds."""
+
+    def __init__(self, source: PathLike | int, retry: float = 30) -> None:
+        text = str(source) if isinstance(source, int) else os.fspath(source)
+        is_file = not isinstance(source, int) and Path(text).is_file()
+        self._target: str | int = int(text) if text.isdecimal() and not is_file else text
+        self.name = (
+            f"camera {text}" if isinstance(self._target, int) else re.sub(r"//[^/]*@", "//", text)
+        )  # no password
+        if isinstance(self._target, str) and not (is_file or "://" in text or text.startswith("/dev/") or "%" in text):
+            raise DarknetError("video not found; give a file, a camera's number or a URL", text)
+        self._capture, self._retry = self._open(), retry
+        if not self._capture.isOpened():
+            cause = "it is damaged, or is not a video" if is_file else "check that it is there and switched on"
+            raise DarknetError(f"cannot open this video: {cause}", self.name)
+        self.frames = max(int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)  # as its header says
+        self.live = not is_file and not self.frames
+        self.fps = fps if 0 < (fps := self._capture.get(cv2.CAP_PROP_FPS)) <= 1000 else _USUAL_FPS
+        self._queue: queue.Queue[Pixels | BaseException | None] = queue.Queue(1 if self.live else _AHEAD)
+        self._closed = threading.Event()
+
+    def _open(self) -> cv2.VideoCapture:
+        if isinstance(self._target, str) and "://" in self._target:
+            limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, _TIMEOUT_MS, cv2.CAP_PROP_READ_TIMEOUT_MSEC, _TIMEOUT_MS]
+            return cv2.VideoCapture(self._target, cv2.CAP_FFMPEG, limits)
+        return cv2.VideoCapture(self._target)
+
+    def _decoded(self) -> Iterator[Pixels]:
+        count, lost_at = 0, None
+        while not self._closed.is_set():
+            good, pixels = self._capture.read()
+            if good:
+                count, lost_at = count + 1, None
+                yield pixels
+            elif self.live:
+                if lost_at is None:
+                    lost_at = time.monotonic()
+                    warn(f"the stream was lost; trying again for {self._retry:g} seconds", self.name)
+                if time.monotonic() - lost_at >= self._retry:
+                    raise DarknetError("the stream was lost, and did not come back", self.name)
+                self._closed.wait(min(0.2 + (time.monotonic() - lost_at) / 2, 5))
+                self._capture.release()
+                self._capture = self._open()
+            else:
+                if not count:
+                    raise DarknetError("no frame of this video can be decoded", self.name)
+                if count < 0.99 * self.frames - 2:  # a header's count may be an estimate
+                    warn(f"only {count} of its {self.frames} frames could be decoded; it may be cut off", self.name)
+                return
+
+    def _hand_over(self, item: Pixels | BaseException | None, replace: bool = False) -> None:
+        with suppress(queue.Empty):
+            if replace:
+                self._queue.get_nowait()
+        while not self._closed.is_set():
+            with suppress(queue.Full):
+                self._queue.put(item, timeout=0.1)
+                return
+
+    def _read(self) -> None:
+        try:
+            for pixels in self._decoded():
+                self._hand_over(pixels, replace=self.live)
+            self._hand_over(None)
+        except Exception as error:
+            self._hand_over(error)
+        finally:
+            self._capture.release()
+
+    def read(self) -> Generator[Pixels, None, None]:
+        (reader := threading.Thread(target=self._read, daemon=True)).start()
+        try:
+            while (item := self._queue.get()) is not None:
+                if isinstance(item, BaseException):
+                    raise item
+                yield item
+        finally:
+            self._closed.set()
+            reader.join(2)
+
+
+class VideoFile:
+    """It takes its name once it is closed, however early, and is playable then."""
+
+    def __init__(self, path: Path, fps: float) -> None:
+        if path.suffix.lower() not in _CODECS:
+            raise DarknetError(f"a video's name must end in one of {', '.join(_CODECS)}", path)
+        require_writable(path.parent, "folder")
+        self._path, self._fps, self._scratch = (
+            path,
+            fps,
+            path.with_name(f".{uuid.uuid4().hex}.part{path.suffix.lower()}"),
+        )
+        self._writer: cv2.VideoWriter | None = None
+
+    def write(self, pixels: Pixels) -> None:
+        if self._writer is None:
+            codec, self._size = cv2.VideoWriter.fourcc(*_CODECS[self._scratch.suffix]), pixels.shape[1::-1]
+            self._writer = cv2.VideoWriter(str(self._scratch), codec, self._fps, self._size)
+        if not self._writer.isOpened():
+            raise DarknetError("this OpenCV cannot write such a video; try .avi or .mp4", self._path)
+        self._writer.write(pixels if pixels.shape[1::-1] == self._size else cv2.resize(pixels, self._size))
+
+    def close(self) -> None:
+        if self._writer is None or not self._writer.isOpened():
+            return
+        self._writer.release()
+        playable = (trial := cv2.VideoCapture(str(self._scratch))).grab()  # OpenCV does not report a full disk
+        trial.release()
+        if not playable:
+            self._scratch.unlink(missing_ok=True)
+            raise DarknetError("cannot write this video; is the disk full?", self._path)
+        self._scratch.replace(self._path)
