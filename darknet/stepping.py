@@ -64,8 +64,7 @@ class Stepper:
 
         `seen` counts the rows before this batch, and `steps` the rows of a sequence.
         """
-        holder = nn.ModuleList(layers)
-        modules = list(holder.modules())
+        modules = list(nn.ModuleList(layers).modules())
         parameters = list(dict.fromkeys(p for m in modules for p in m._parameters.values() if p is not None))
         norms = [m for m in modules if isinstance(m, Affine) and m.measures_batch]
         statistics = [tensor for norm in norms for tensor in (norm.rolling_mean, norm.rolling_variance)]

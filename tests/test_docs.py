@@ -16,7 +16,7 @@ def test_the_reference_is_the_generated_one():
 
 
 @pytest.mark.usefixtures("project")
-@pytest.mark.parametrize("page", ["python.md", "layers.md"])
+@pytest.mark.parametrize("page", ["python.md", "layers.md", "migrating.md"])
 def test_the_examples_run(page):
     blocks, before = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL), dict(REGISTRY)
     assert len(blocks) > 1
@@ -25,6 +25,12 @@ def test_the_examples_run(page):
     finally:
         REGISTRY.clear()
         REGISTRY.update(before)
+
+
+@pytest.mark.usefixtures("project")
+def test_the_commands_for_newcomers_run(cli):
+    lines = re.findall(r"(?m)^darknet_cli (.*)", (ROOT / "docs/migrating.md").read_text())
+    assert len([cli(line) for line in lines]) > 2
 
 
 def test_every_command_is_in_the_manual():

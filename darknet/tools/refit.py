@@ -21,6 +21,7 @@ from darknet.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 from darknet.tools.anchors import Sizes, fit_anchors
 
+Pretrained = tuple[Network, int]  # and how many of its layers the file filled
 _OUTPUT_KEYS = {"convolutional": "filters", "connected": "output"}
 _GOOD_RECALL, _MOST_RATIO = 0.98, 4
 
@@ -82,8 +83,8 @@ def with_classes(sections: SectionList, classes: int) -> SectionList:
     return sections
 
 
-def pretrained(sections: SectionList, dialect: str, weights: Path) -> tuple[Network, int]:
-    """The network that a file was saved from, which is the cfg's with any count of classes; and the layers filled."""
+def pretrained(sections: SectionList, dialect: str, weights: Path) -> Pretrained:
+    """The network that a file was saved from, which is the cfg's with any count of classes."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DarknetWarning)  # the fitted cfg gives the same ones
         try:

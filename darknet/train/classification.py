@@ -18,6 +18,7 @@ from darknet.infer.classifier import Classifier, class_count, hierarchy_of
 from darknet.infer.drawing import SHEET_PICTURES, draw_sheet
 from darknet.metrics.evaluation import rankings
 from darknet.network import Network
+from darknet.tools.refit import Pretrained, last_weighted
 from darknet.train import charts
 from darknet.train.events import Step
 from darknet.train.overrides import CfgEditor
@@ -45,10 +46,14 @@ class ClassificationTask(Task):
         self.names, self.epoch_size = fit_names(self._set.labels(shown=True), classes), len(self._samples)
         self._top = self._set.top(min(5, classes))
 
-    def fit_further(self, cfg: CfgEditor) -> str | None:
+    def fit_further(self, cfg: CfgEditor, pretrained: Pretrained | None) -> str | None:
         """Mild crops: validation sees the whole short side, and a short run has no time to learn all scales."""
         side = max(cfg.options.width, cfg.options.height)
         cfg.set({"min_crop": side, "max_crop": side * 5 // 4})
+        if pretrained and (last := last_weighted(cfg.sections)):
+            rate, factor = recipe.classifier_rates(*pretrained)
+            cfg.set({"learning_rate": rate})
+            last.options["learning_rate"] = str(factor)
         return None
 
     def configure(self, net: Network, seed: int) -> None:

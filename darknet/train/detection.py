@@ -25,7 +25,7 @@ from darknet.metrics.submission import write_coco
 from darknet.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 from darknet.shape import Shape, Size
-from darknet.tools.refit import refit_anchors
+from darknet.tools.refit import Pretrained, refit_anchors
 from darknet.train import charts, recipe
 from darknet.train.events import Step
 from darknet.train.overrides import CfgEditor
@@ -62,7 +62,7 @@ class DetectionTask(Task):
             self._samples = read_box_set(self.data, "train", classes if class_map is None else len(class_map))
         self.epoch_size = len(self._samples)
 
-    def fit_further(self, cfg: CfgEditor) -> str | None:
+    def fit_further(self, cfg: CfgEditor, pretrained: Pretrained | None) -> str | None:
         for section in cfg.heads:
             section.options.pop("random", None)
         if (most := max(len(sample.boxes) for sample in self._samples)) * 4 > cfg.net._heads[-1].opt.max:
@@ -70,7 +70,7 @@ class DetectionTask(Task):
         net = parse_network_cfg(cfg.sections, cfg.net.dialect)
         if cfg.front.options.get("freeze") != "0":  # which asks for all layers to train
             cfg.front.options.pop("freeze", None)
-            if self.settings.weights and self.epoch_size <= recipe.SMALL_SET and (count := recipe.early_layers(net)):
+            if pretrained and self.epoch_size <= recipe.SMALL_SET and (count := recipe.early_layers(net)):
                 cfg.set({"freeze": count})
         labelled = [sample for sample in self._samples if len(sample.boxes)]
         chosen, fit = labelled[:: len(labelled) // _MEASURED + 1], fit_of(net)

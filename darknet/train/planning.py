@@ -13,7 +13,7 @@ from darknet.infer.loading import class_names, dialect_line
 from darknet.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 from darknet.shape import Shape
-from darknet.tools.refit import copy_what_fits, head_sections, pretrained, with_classes
+from darknet.tools.refit import Pretrained, copy_what_fits, head_sections, pretrained, with_classes
 from darknet.train import recipe
 from darknet.train.classification import ClassificationTask
 from darknet.train.detection import DetectionTask
@@ -62,7 +62,7 @@ def _auto_batch(cfg: CfgEditor, settings: Settings, epoch_size: int, processes: 
     return processes << max(int(most), 1).bit_length() - 1
 
 
-def _edit(cfg: CfgEditor, settings: Settings, task: Task, processes: int) -> None:
+def _edit(cfg: CfgEditor, settings: Settings, task: Task, processes: int, start: Pretrained | None) -> None:
     """The recipe gives way to the hyp file, and that to the other settings."""
     hyp, count = Hyperparameters(settings.hyp) if settings.hyp else None, task.epoch_size
 
@@ -90,18 +90,18 @@ def _edit(cfg: CfgEditor, settings: Settings, task: Task, processes: int) -> Non
     steps = cfg.steps_of(settings.epochs, count) if settings.epochs else asked
     if settings.fit:
         cfg.set(recipe.schedule(steps or recipe.default_steps(count, per_update), count, per_update))
-        say(settings, task.fit_further(cfg))
+        say(settings, task.fit_further(cfg, start))
     elif settings.epochs:
         cfg.set_length(steps)
     apply_given()
     cfg.set({"max_batches": steps} if steps else {})
 
 
-def _load(net: Network, source: SectionList, settings: Settings, task: Task) -> bool:
+def _load(net: Network, start: Pretrained | None, settings: Settings, task: Task) -> bool:
     """The starting weights and the first step. Returns whether they had reached `max_batches`, and start again."""
     weights, end = Path(str(settings.weights)), net.options.max_batches
-    if settings.fit or settings.single_cls:
-        old, filled = pretrained(source, net.dialect, weights)
+    if start:
+        old, filled = start
         count = max([head.opt.classes for head in old._heads] or [0])
         try:
             old_names = class_names(None, count, old) if count else []
@@ -149,7 +149,9 @@ def plan_run(settings: Settings, processes: int = 1) -> Plan:
     cfg = CfgEditor(sections, parse_network_cfg(sections, settings.dialect))
     say(settings, dialect_line(cfg.net))
     task.read(cfg.net)
-    _edit(cfg, settings, task, processes)
+    refitted = settings.weights and sections is not source
+    start = pretrained(source, cfg.net.dialect, Path(str(settings.weights))) if refitted else None
+    _edit(cfg, settings, task, processes, start)
     pin_files(sections)
     if cfg.changes:
         say(settings, f"[net] as trained: {', '.join(f'{key}={value}' for key, value in cfg.changes.items())}")
@@ -165,6 +167,4 @@ def plan_run(settings: Settings, processes: int = 1) -> Plan:
     task.configure(net, seed)
     if net.options.freeze and not settings.weights:
         warn(f"freeze={net.options.freeze} keeps random weights, since none were given; pass -freeze 0", net.path)
-    return Plan(
-        settings, sections, net, task, source_net, bool(settings.weights) and _load(net, source, settings, task)
-    )
+    return Plan(settings, sections, net, task, source_net, bool(settings.weights) and _load(net, start, settings, task))

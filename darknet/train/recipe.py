@@ -1,13 +1,16 @@
-"""How `-fit` fine-tunes. The recipe depends on the size of the data set and the length of the run alone."""
+"""How `-fit` fine-tunes. The recipe depends on the size of the data set, the run and the weights alone."""
 
 import math
+import statistics
 
 from darknet.network import Network
+from darknet.tools.summary import kernels_of
 
 BATCH = 16
 SMALL_SET = 5000  # pictures
 _EPOCHS, _LEAST_STEPS = 100, 500
 _VALIDATIONS = 5
+_RELATIVE_RATE, _NEW_LAYER_RATE = 0.03, 0.004
 
 # AdamW's step does not depend on the loss's scale, so one rate serves every kind of loss.
 COMMON: dict[str, object] = {
@@ -40,6 +43,19 @@ def early_layers(net: Network) -> int:
     side, weighted = net.input_shape.w, [layer for layer in net.layers if layer.stored()]
     first = next((layer for layer in weighted if 0 < layer.out_shape.w <= math.ceil(side / 8)), None)
     return first.index if first and weighted.index(first) <= len(weighted) / 3 else 0
+
+
+def classifier_rates(source: Network, filled: int) -> tuple[float, float]:
+    """The rate for a pretrained classifier, and the factor on it for the new last layer.
+
+    Adam moves every weight by about the rate. Under batch norm only a kernel's direction counts, and published
+    kernels differ tenfold in size, so the rate follows their size.
+    """
+    sizes = [
+        float(k.detach().square().mean().sqrt()) for layer in list(source.layers)[:filled] for k in kernels_of(layer)
+    ]
+    rate = float(f"{min(max(_RELATIVE_RATE * statistics.median(sizes or [0]), 2e-4), 1e-2):.2g}")
+    return rate, round(max(_NEW_LAYER_RATE / rate, 1), 1)
 
 
 def default_steps(epoch_size: int, batch: int) -> int:

@@ -8,12 +8,14 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from darknet.backends.cpu.training.launch import new_maps
 from darknet.data.loader import Batch
 from darknet.data.sampler import Sampler
 from darknet.errors import DarknetError, warn
 from darknet.formats.data_file import DataFile
 from darknet.formats.net_options import NetOptions
 from darknet.network import Network
+from darknet.tools.refit import Pretrained
 from darknet.train.events import Step
 from darknet.train.overrides import CfgEditor
 from darknet.train.settings import Settings
@@ -72,7 +74,7 @@ class Task:
     def validates(self, net: Network) -> bool:
         return bool(self.settings.validate or self.settings.valid or net.options.patience)
 
-    def fit_further(self, cfg: CfgEditor) -> str | None:
+    def fit_further(self, cfg: CfgEditor, pretrained: Pretrained | None) -> str | None:
         """Edit the cfg, now at its final size, for this data. Returns a line about it."""
         return None
 
@@ -98,7 +100,9 @@ class Task:
             for array in batch
         )
         pixels, truth = (tensor.to(device, non_blocking=True) for tensor in pinned)
-        return pixels.permute(0, 3, 1, 2).float().div_(255), truth
+        planes = pixels.permute(0, 3, 1, 2)
+        x = new_maps(*planes.shape).copy_(planes) if planes.is_cpu else planes.float()  # the kernels read it in place
+        return x.div_(255), truth
 
     def draw_batch(self, batch: Batch, path: Path) -> None:
         """A sheet of its pictures with their truths."""
