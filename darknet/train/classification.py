@@ -19,7 +19,7 @@ from darknet.infer.drawing import SHEET_PICTURES, draw_sheet
 from darknet.metrics.evaluation import rankings
 from darknet.network import Network
 from darknet.tools.refit import Pretrained, last_weighted
-from darknet.train import charts
+from darknet.train import charts, recipe
 from darknet.train.events import Step
 from darknet.train.overrides import CfgEditor
 from darknet.train.settings import Settings
