@@ -37,11 +37,15 @@ def warn(message: str, path: PathLike | None = None, line: int | None = None) ->
     warnings.warn(locate(message, path, line), DarknetWarning, stacklevel=2)
 
 
-def warn_once_for(summary: str, cases: Sequence[str], shown: int = 5) -> None:
-    """One warning for many like cases: their count and the first few."""
+def with_cases(summary: str, cases: Sequence[str], shown: int = 5) -> str:
+    """The count of like cases, and the first few."""
+    more = f"\n  ... and {len(cases) - shown} more" if len(cases) > shown else ""
+    return summary + (f" ({len(cases)}):" + "".join(f"\n  {case}" for case in cases[:shown]) + more) * bool(cases)
+
+
+def warn_once_for(summary: str, cases: Sequence[str]) -> None:
     if cases:
-        more = f"\n  ... and {len(cases) - shown} more" if len(cases) > shown else ""
-        warn(f"{summary} ({len(cases)}):" + "".join(f"\n  {case}" for case in cases[:shown]) + more)
+        warn(with_cases(summary, cases))
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -29,6 +29,8 @@ COMMANDS = {
     "rnn train": "train a recurrent network on text",
     "rnn generate": "sample text",
     "rnn valid": "perplexity of a text",
+    "check": "find what is wrong with a data set, a cfg and weights",
+    "dataset convert": "VOC XML or COCO JSON into Darknet's layout, and back to COCO",
     "info": "the layer table, and which path runs the network",
     "profile": "each layer's time and memory, forward and backward",
     "import": "a YOLOv5 .pt or a ResNet as cfg and weights",

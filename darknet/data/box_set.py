@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet.data.pictures import looks_readable, read_picture
-from darknet.errors import DarknetError, locate, warn_once_for
+from darknet.errors import DarknetError, warn_once_for
 from darknet.formats.coco import Annotated, CocoFile
 from darknet.formats.data_file import DataFile
 from darknet.formats.labels import LabelReader, find_labels, label_files, label_paths
@@ -28,7 +28,7 @@ def listed_pictures(data: DataFile, key: str) -> list[Listed]:
     pictures = [one for source in data.sources(key) for one in read_picture_list(source, tuple(data.folders))]
     require_present(pictures)
     bad = {picture for picture in pictures if not looks_readable(picture.path)}
-    cases = [locate(picture.name, picture.source, picture.line) for picture in pictures if picture in bad]
+    cases = [picture.place for picture in pictures if picture in bad]
     if len(bad) == len(pictures):
         raise DarknetError(f"no picture can be read: {cases[0]} is empty, damaged or not a picture")
     warn_once_for("skipped pictures that are empty, damaged or not pictures", cases)

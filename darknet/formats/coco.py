@@ -24,6 +24,7 @@ class Annotated(NamedTuple):
     id: int | str
     size: tuple[float, float] | None
     annotations: list[Annotation]
+    file_name: str
 
 
 def _category_ids(categories: dict[Any, str], names: Sequence[str], path: Path) -> list[Any]:
@@ -43,7 +44,7 @@ def _category_ids(categories: dict[Any, str], names: Sequence[str], path: Path) 
 
 
 class CocoFile:
-    """`names` are the network's classes. None merges all categories into one."""
+    """`names` are the network's classes. None merges all categories into one, and [] takes them as they are."""
 
     def __init__(self, path: Path, names: Sequence[str] | None) -> None:
         self.path = path
@@ -61,7 +62,8 @@ class CocoFile:
 
     def _index(self, content: Any, names: Sequence[str] | None) -> None:
         categories = {category["id"]: str(category["name"]) for category in content["categories"]}
-        self.category_ids = sorted(categories) if names is None else _category_ids(categories, names, self.path)
+        self.category_ids = _category_ids(categories, names, self.path) if names else sorted(categories)
+        self.names = list(names or (categories[number] for number in self.category_ids))
         labels = {number: 0 if names is None else index for index, number in enumerate(self.category_ids)}
         self._by_name: dict[str, list[tuple[tuple[str, ...], Annotated]]] = {}
         images = {}
@@ -69,9 +71,10 @@ class CocoFile:
             size = (
                 (float(image["width"]), float(image["height"])) if image.get("width") and image.get("height") else None
             )
-            images[image["id"]] = own = Annotated(image["id"], size, [])
             name = Path(str(image.get("file_name", image["id"])).replace("\\", "/"))
+            images[image["id"]] = own = Annotated(image["id"], size, [], name.as_posix())
             self._by_name.setdefault(name.stem, []).append((name.parent.parts, own))
+        self.images = list(images.values())
         self._by_id = {str(number): image for number, image in images.items()}
         for entry in content["annotations"]:
             left, top, w, h = box = tuple(map(float, entry["bbox"]))

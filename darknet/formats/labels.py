@@ -55,11 +55,15 @@ class LabelReader:
 
     def read(self, path: Path) -> NDArray[np.float32]:
         """(n, 5): cx, cy, w, h, class."""
-        boxes = []
+        boxes, seen = [], set[tuple[float, ...]]()
         for number, line in enumerate(read_lines(path, "label file"), 1):
             if text := line.partition("#")[0].strip():
                 box, fault = self._row(text)
-                boxes += [box] if box else []
+                if box:
+                    if tuple(box) in seen and not fault:
+                        fault = "kept boxes that repeat an earlier row; delete them"
+                    seen.add(tuple(box))
+                    boxes.append(box)
                 if fault:
                     self.faults[fault].append(locate(text[:70], path, number))
         self.rows += len(boxes)

@@ -4,7 +4,7 @@ import glob
 from dataclasses import dataclass
 from pathlib import Path
 
-from darknet.errors import DarknetError
+from darknet.errors import DarknetError, locate
 from darknet.formats.files import find, read_lines, unquote
 
 PICTURE_SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .bmp .webp .tif .tiff .ppm .pgm .pnm .jp2 .gif .avif".split())  # noqa: SIM905
@@ -19,6 +19,10 @@ class Listed:
     name: str  # as the user spelled it
     source: Path | None = None
     line: int | None = None
+
+    @property
+    def place(self) -> str:
+        return locate(self.name, self.source, self.line)
 
 
 def _is_picture(path: Path) -> bool:

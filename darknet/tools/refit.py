@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from darknet.errors import DarknetError, DarknetWarning
+from darknet.errors import DarknetError, DarknetWarning, locate
 from darknet.formats.cfg import Section, SectionList
 from darknet.formats.options import section_error
 from darknet.layers.convolutional import Convolutional
@@ -19,6 +19,7 @@ from darknet.layers.head import AnchorHead, Head
 from darknet.layers.registry import entry_for
 from darknet.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
+from darknet.shape import Size
 from darknet.tools.anchors import Sizes, fit_anchors
 
 Pretrained = tuple[Network, int]  # and how many of its layers the file filled
@@ -148,17 +149,36 @@ def anchor_recall(sizes: Sizes, anchors: Sizes) -> float:
     return float((np.maximum(ratios, 1 / ratios).max(2).min(1) < _MOST_RATIO).mean())
 
 
-def refit_anchors(net: Network, sections: list[Section], sizes: Sizes) -> str | None:
-    """Replace poor anchors in the heads' sections. `sizes` are fractions of the input. Returns a line about it."""
-    heads, size = [head for head in net._heads if isinstance(head, AnchorHead)], (net.input_shape.w, net.input_shape.h)
-    if len(heads) != len(sections):
-        return None
+def _anchors_in_use(heads: list[AnchorHead], size: Size) -> tuple[list[Sizes], dict[tuple[float, ...], Sizes]]:
+    """What each head measures its anchors in, and the anchors as fractions of the input."""
     units = [np.array(head.anchor_unit((head.out_shape.w, head.out_shape.h), size)) for head in heads]
     used: dict[tuple[float, ...], Sizes] = {}  # by index, and for heads that list different anchors by value too
     for head, unit in zip(heads, units, strict=True):
         used |= {
             (index, *head.anchors[index].tolist()): head.anchors[index].numpy() / unit for index in head.mask.tolist()
         }
+    return units, used
+
+
+def poor_anchors(net: Network, sizes: Sizes) -> list[str]:
+    """A line about it, if they are. `sizes` are fractions of the input."""
+    heads = [head for head in net._heads if isinstance(head, AnchorHead)]
+    used = _anchors_in_use(heads, (net.input_shape.w, net.input_shape.h))[1]
+    if (
+        not used
+        or (recall := anchor_recall(sizes[:: len(sizes) // 10**5 + 1], np.array(list(used.values())))) >= _GOOD_RECALL
+    ):
+        return []
+    fault = f"the anchors can match only {recall:.0%} of the boxes; train with -fit, or use `detector calc_anchors`"
+    return [locate(fault, net.path, heads[-1].line)]
+
+
+def refit_anchors(net: Network, sections: list[Section], sizes: Sizes) -> str | None:
+    """Replace poor anchors in the heads' sections. `sizes` are fractions of the input. Returns a line about it."""
+    heads, size = [head for head in net._heads if isinstance(head, AnchorHead)], (net.input_shape.w, net.input_shape.h)
+    if len(heads) != len(sections):
+        return None
+    units, used = _anchors_in_use(heads, size)
     old = np.array(list(used.values()))
     line = f"The anchors can match {(recall := anchor_recall(sizes, old)):.1%} of the boxes"
     if recall >= _GOOD_RECALL or len(np.unique(sizes, axis=0)) < len(old):

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from darknet.data import findings
 from darknet.data.affine_augment import AFFINE_KEYS, AffineAugmenter
 from darknet.data.box_augment import BoxAugmenter
 from darknet.data.box_set import MERGED_NAME, Boxes, Labelled, merged, read_box_set, read_validation_set
 from darknet.data.colour import in_network_order
+from darknet.data.findings import Finding
 from darknet.data.fitting import covered_share, require_pictures
 from darknet.data.loader import Batch
 from darknet.data.pictures import Pixels, as_pixels, read_ahead, read_listed, write_picture
@@ -25,7 +27,7 @@ from darknet.metrics.submission import write_coco
 from darknet.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 from darknet.shape import Shape, Size
-from darknet.tools.refit import Pretrained, refit_anchors
+from darknet.tools.refit import Pretrained, poor_anchors, refit_anchors
 from darknet.train import charts, recipe
 from darknet.train.events import Step
 from darknet.train.overrides import CfgEditor
@@ -111,6 +113,17 @@ class DetectionTask(Task):
                 net.path,
                 head.line,
             )
+
+    def doubts(self, net: Network) -> list[Finding]:
+        """The part of `darknet_cli check` that opens no picture."""
+        samples, size = self._samples, (net.input_shape.w, net.input_shape.h)
+        found = list(findings.small_objects(samples, [size] * len(samples)))
+        if getattr(net._heads[-1], "class_map", None) is None:
+            found += findings.class_balance(findings.box_counts(samples, len(self.names)), self.names)
+        if self.validates(net) and "valid" in self.data:
+            found += findings.in_both_sets([s.picture for s in samples], [s.picture for s in self._valid.samples])
+        sizes = np.concatenate([sample.boxes[:, 2:4] for sample in samples], dtype=float)
+        return found + [Finding(line) for line in poor_anchors(net, sizes) if not self.settings.fit]
 
     def _row(self, number: int, size: Size, progress: float) -> tuple[Pixels, Boxes]:
         draw_sample, rng = self.sampler.row(number)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from darknet.errors import DarknetError, warn
+from darknet.errors import DarknetError, warn, with_cases
 from darknet.formats.cfg import SectionList, pin_files, read_cfg
 from darknet.infer.loading import class_names, dialect_line
 from darknet.network import Network
@@ -165,6 +165,8 @@ def plan_run(settings: Settings, processes: int = 1) -> Plan:
     net = parse_network_cfg(sections, settings.dialect)
     check_trainable(net)
     task.configure(net, seed)
+    for summary, cases, _ in task.doubts(net):
+        warn(with_cases(summary, cases))
     if net.options.freeze and not settings.weights:
         warn(f"freeze={net.options.freeze} keeps random weights, since none were given; pass -freeze 0", net.path)
     return Plan(settings, sections, net, task, source_net, bool(settings.weights) and _load(net, start, settings, task))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from darknet.backends.cpu.training.launch import new_maps
+from darknet.data.findings import Finding
 from darknet.data.loader import Batch
 from darknet.data.sampler import Sampler
 from darknet.errors import DarknetError, warn
@@ -84,6 +85,10 @@ class Task:
         usual = 10000 if self.kind == "detector" and net.options.max_batches >= 10000 else 1000
         self.numbered_every = self.data.count("saveweights", usual) if self.data else usual
         self.last_every = self.data.count("savelast", 100) if self.data else 100
+
+    def doubts(self, net: Network) -> list[Finding]:
+        """About the data, for the network that it is configured for."""
+        return []
 
     def batch(self, iteration: int, share: tuple[int, int] = (0, 1)) -> Batch:
         """The inputs and truths of an update, counted from 0, in a compact form. `share` is a rank and their count."""
