@@ -10,7 +10,7 @@ BATCH = 16
 SMALL_SET = 5000  # pictures
 _EPOCHS, _LEAST_STEPS = 100, 500
 _VALIDATIONS = 5
-_RELATIVE_RATE, _NEW_LAYER_RATE = 0.03, 0.004
+_RELATIVE_RATE, _NEW_LAYER_RATE = 0.006, 0.004
 
 # AdamW's step does not depend on the loss's scale, so one rate serves every kind of loss.
 COMMON: dict[str, object] = {
