@@ -30,8 +30,12 @@ def readNet(model: Any, config: Any = "", framework: str = "") -> Any:
     """A cfg and its weights in either order. Other formats go to OpenCV."""
     if model == "darknet":  # then come the weights' bytes, and the cfg's
         return Net(framework, config)
-    files = sorted(map(os.fspath, (model, config)), key=lambda name: not name.lower().endswith(".cfg"))
-    return Net(*files) if files[0].lower().endswith(".cfg") else cv2.dnn.readNet(model, config, framework)
+    first, second = os.fspath(model), os.fspath(config)
+    if first.lower().endswith(".cfg") or second.lower().endswith(".weights"):
+        return Net(first, second)
+    if first.lower().endswith(".weights") or second.lower().endswith(".cfg") or framework.lower() == "darknet":
+        return Net(second, first)
+    return cv2.dnn.readNet(model, config, framework)
 
 
 def NMSBoxes(bboxes: Any, scores: Any, score_threshold: float, nms_threshold: float, *more: Any, **named: Any) -> Any:
@@ -119,4 +123,4 @@ class DetectionModel:
                 for group in groups
                 for i in cv2.dnn.NMSBoxes(boxes[group].tolist(), scores[group].tolist(), confThreshold, nmsThreshold)
             ]
-        return (labels[kept], scores[kept], boxes[kept]) if kept else ((), (), ())
+        return (as_indices(labels[kept]), scores[kept], boxes[kept]) if kept else ((), (), ())

@@ -57,6 +57,7 @@ class Stepper:
         self.loss_scale, self.clean_steps = state["loss_scale"], int(state["clean_steps"])
         self.rate, self.most_rows = state["rate"], int(state["most_rows"])
 
+    @torch.enable_grad()
     def __call__(
         self, layers: Sequence[Layer], net: NetOptions, x: Tensor, truth: Tensor, seen: int, steps: int, by_layer: bool
     ) -> float:

@@ -177,7 +177,7 @@ def test_calc_anchors_finds_the_clusters(cli):
         ("denormalize m.cfg m.weights .", "is a folder"),
         (f"{TEST} *.gif", "no picture matches"),
         (f"{TEST} d/a.png -device 7", "no CUDA device 7"),
-        (f"detector train {FILES} -gpus 0,1", "several GPUs"),
+        (f"detector train {FILES} -gpus 70,71", "no CUDA device 70"),
         ("classify m.cfg m.weights d/a.png", "is a detector"),
     ],
 )

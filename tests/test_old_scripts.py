@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +79,9 @@ def test_indices_of_both_ages_buffers_and_the_floor_key():
         == ["yolo_2"]
     )
     assert [i[0] for i in darknet.dnn.NMSBoxes([[0, 0, 9, 9], [0, 0, 9, 8]], [0.6, 0.9], 0.5, 0.4)] == [1]
+    assert {
+        label[0] for label in darknet.dnn.DetectionModel("m.cfg", "m.weights").detect(cv2.imread("d/a.png"), 0.1)[0]
+    } <= {0, 1}
     floors = []
     for one in (net, darknet.dnn.readNet("m.weights", "net.cfg")):
         one.setInput(darknet.dnn.blobFromImage(cv2.imread("d/a.png"), 1 / 255, (32, 32)))
@@ -86,14 +90,15 @@ def test_indices_of_both_ages_buffers_and_the_floor_key():
 
 
 @pytest.mark.usefixtures("project")
-@pytest.mark.parametrize("keys", [("", ""), ("letter_box=1", "nms_kind=greedynms")])
+@pytest.mark.parametrize("keys", [("", ""), ("letter_box=1", "nms_kind=greedynms"), ("interpolation=opencv", "")])
 def test_both_generations_of_darknet_py_agree_with_the_command(cli, keys, capsys):
     settings(*keys)
     cv2.imwrite("d/a.png", np.random.default_rng(0).integers(256, size=(64, 96, 3), dtype=np.uint8))  # no equal scores
     printed = sorted(re.findall(r"(\w+): (\d+)%", cli("detector test obj.data m.cfg m.weights d/a.png").out))
     network, names, colours = darknet.load_network("m.cfg", "obj.data", "m.weights", batch_size=1)
     frame, image = cv2.imread("d/a.png"), darknet.make_image(96, 64, 3)
-    darknet.copy_image_from_bytes(image, cv2.cvtColor(frame, cv2.COLOR_BGR2RGB).tobytes())
+    rgb = cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+    darknet.copy_image_from_bytes(image, rgb.ctypes.data_as(darknet.c_char_p) if keys[0] else rgb.tobytes())
     found = darknet.detect_image(network, names, image, thresh=0.25)
     darknet.free_image(image)
     assert sorted((name, f"{float(text):.0f}") for name, text, _ in found) == printed != []
@@ -126,9 +131,10 @@ def test_the_low_level_calls_through_a_star_import():
     assert before > len(found)
     small = d["resize_image"](image, d["network_width"](net), d["network_height"](net))
     batch = np.array([np.zeros(3072), small.data[:3072]], np.float32)
-    pair = d["network_predict_batch"](
-        net, d["IMAGE"](32, 32, 3, batch.ctypes.data_as(d["POINTER"](d["c_float"]))), 2, 96, 64, 0.25, 0.5, None, 0, 0
-    )[1]
+    both, alive = d["IMAGE"](32, 32, 3, batch.ctypes.data_as(d["POINTER"](d["c_float"]))), weakref.ref(batch)
+    del batch
+    assert alive() is not None
+    pair = d["network_predict_batch"](net, both, 2, 96, 64, 0.25, 0.5, None, 0, 0)[1]
     assert [one.bbox.x for one in pair.dets] == pytest.approx([one.bbox.x for one in dets], abs=1e-3)
     d["do_nms_obj"](pair.dets, pair.num, 2, 0.01)
     assert 0 < sum(one.objectness > 0 for one in pair.dets) < pair.num

@@ -184,7 +184,7 @@ def test_a_wrong_export_is_not_written(cli, monkeypatch):
     for target, value, stage in faults:
         with monkeypatch.context() as patch:
             patch.setattr(f"darknet.convert.onnx.{target}", value)
-            assert f"export's {stage} differs" in cli("export m.cfg m.weights -nms -iou .05", fails=True).err
+            assert f"export's {stage} differs" in cli("export m.cfg m.weights -nms -iou .05 -force", fails=True).err
     assert Path("m.onnx").read_text() == "earlier"
 
 
@@ -204,8 +204,10 @@ def test_the_commands_take_an_onnx_file(cli):
     ):
         assert message in cli(f"detect m.onnx d/a.png {flags}", fails=True).err
     assert "runs .onnx files" in cli("detect m.cfg m.weights d/a.png -backend cpu", fails=True).err
-    assert "exclude each other" in cli("export m.cfg m.weights -raw -nms", fails=True).err
-    assert "needs readable pictures" in cli("export m.cfg m.weights -int8", fails=True).err
+    assert "pass -force" in cli("export m.cfg m.weights -out .", fails=True).err
+    assert "mAP@0.50: " in cli("export obj.data m.cfg m.weights -out n -nms -half").out
+    assert "exclude each other" in cli("export m.cfg m.weights -raw -nms -force", fails=True).err
+    assert "needs readable pictures" in cli("export m.cfg m.weights -int8 -force", fails=True).err
     Path("m.onnx").write_bytes(Path("m.onnx").read_bytes()[:300])
     assert "cannot load" in cli("detect m.onnx d/a.png", fails=True).err
 
@@ -290,3 +292,14 @@ def test_nms_and_preprocessing_on_real_pictures(name):
     darknet.export_onnx(detector.net, "m.onnx", nms=True, preprocess=name in REAL)
     for picture in (SHARED / "images").glob("[dkp]*.jpg"):
         assert_same_boxes(darknet.Detector("m.onnx").detect(picture), detector.detect(picture))
+
+
+def test_an_export_carries_its_class_tree(build):
+    Path("t.tree").write_text("a -1\nb -1\nc 0\n")
+    net = randomise(
+        build("[net] width=4 height=4 channels=3 [conv] filters=8 activation=linear [region] classes=3 tree=t.tree")
+    )
+    darknet.export_onnx(net, "m.onnx")
+    Path("t.tree").unlink()
+    picture = np.random.default_rng(0).integers(256, size=(4, 4, 3), dtype=np.uint8)
+    assert_same_boxes(*(darknet.Detector(source).detect(picture, 0.05) for source in ("m.onnx", net)))

@@ -87,6 +87,7 @@ def test_mistakes_are_refused_and_the_input_is_kept(cli):
         "clip.avi -out_filename clip.avi": "made from",
         "clip.avi -jsonl net.names": "would replace",
         "clip.avi -out_filename o.txt": "must end in",
+        "f_%08d.jpg -prefix f": "would replace the frames",
         "clip.avi -classes lamb": "did you mean lamp",
     }
     for flags, message in faults.items():
@@ -158,3 +159,8 @@ def test_a_signal_leaves_a_playable_file(camera, number):
         err = process.communicate()[1]
     assert (process.returncode, "Traceback" in err) == (130, False)
     assert len(frames_of("o.mp4")) == len(json.loads(Path("o.json").read_text())) > 5
+
+
+def test_a_file_on_the_web_that_states_no_length_is_not_played_for_ever(camera, cli):
+    camera.most, camera.length = 10**6, 256  # each connection then starts with the same grey
+    assert 0 < cli(f"{DEMO} {camera.url}").out.count("AVG_FPS") <= 256

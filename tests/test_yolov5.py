@@ -140,7 +140,7 @@ def test_other_files_get_a_clear_error(cli):
         ("linear", "scale_x_y=1.5 fl_gamma=1.5 cls_pw=2 obj_pw=3 label_smooth_eps=.1"),
     ],
 )
-def test_the_deltas_are_the_losss_gradient_on_any_yolo_layer(build, device, activation, keys):
+def test_the_deltas_are_the_losss_gradient_on_any_yolo_layer(build, monkeypatch, device, activation, keys):
     head = build(f"{SMALL.format('')} {HEAD.format(activation, keys)} balance=2").layers[2].to(device).double()
     truth = torch.tensor([[[0.3, 0.39, 0.2, 0.3, 1], [0.8, 0.6, 0.5, 0.4, 0]], [[0.0] * 5] * 2], device=device).double()
     z, direction = torch.randn(2, 2, 14, 8, 8, device=device).double()
@@ -150,12 +150,13 @@ def test_the_deltas_are_the_losss_gradient_on_any_yolo_layer(build, device, acti
         delta, cost = head.loss(head.forward(p), Target(truth, (32, 32), 0))
         return -delta * (p * (1 - p) if activation == "logistic" else 1), cost
 
-    for fields, tolerance in (([4, 5, 6], 1e-5), ([0, 1], 0.1), ([2, 3], 0.1)):  # CIoU's weight is held constant
-        if fields[0] < 4:  # and so is the objectness target
+    for fields in ([4, 5, 6], [0, 1], [2, 3]):
+        if fields[0] < 4:  # the loss holds CIoU's weight and the objectness target constant; a difference cannot
+            monkeypatch.setattr(torch.Tensor, "detach", lambda tensor: tensor)
             object.__setattr__(head.opt, "obj_gain", 0)
         step = direction * torch.isin(torch.arange(14) % 7, torch.tensor(fields)).to(z)[:, None, None]
         slope = (loss(z + 1e-6 * step)[1] - loss(z - 1e-6 * step)[1]) / 2e-6
-        assert float((loss(z)[0] * step).sum()) == pytest.approx(float(slope), rel=tolerance)
+        assert (loss(z)[0] * step).sum().item() == pytest.approx(slope.item(), rel=1e-5)
 
 
 def test_the_loss_survives_saturation_no_truth_and_a_device_without_values(build):

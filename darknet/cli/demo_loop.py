@@ -13,6 +13,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import torch
 
 from darknet.cli import detection_output as output
 from darknet.cli.arguments import Args
@@ -29,6 +30,7 @@ from darknet.signals import stop_requests
 
 _BEHIND = 8  # frames that may wait to be written
 _RATE_FRAMES = 30
+_TRIALS, _TRIAL_FRAMES = 4, 24
 _TITLE, _ESCAPE = "Demo", 27
 
 
@@ -55,6 +57,32 @@ def _has_display() -> bool:
     ).returncode
 
 
+class _ThreadChoice:
+    """Decoding and encoding need a core too. Whether the network should leave them one is tried on the first frames."""
+
+    def __init__(self) -> None:
+        self._all, self._seconds, self._last = torch.get_num_threads(), [0.0, 0.0], time.perf_counter()
+
+    def after_frame(self, count: int) -> None:
+        (turn, place), now = divmod(count - 1, _TRIAL_FRAMES), time.perf_counter()
+        if turn < _TRIALS and self._all > 1:
+            self._seconds[turn % 2] += (now - self._last) * (place >= _BEHIND)  # once the queues have settled
+            if place == _TRIAL_FRAMES - 1:
+                fewer = self._seconds[1] < self._seconds[0] if turn == _TRIALS - 1 else turn % 2 == 0
+                torch.set_num_threads(self._all - fewer)
+        self._last = now
+
+    def close(self) -> None:
+        torch.set_num_threads(self._all)
+
+
+def _window_closed() -> bool:
+    try:
+        return cv2.waitKey(1) & 0xFF in (_ESCAPE, ord("q")) or cv2.getWindowProperty(_TITLE, cv2.WND_PROP_VISIBLE) == 0
+    except cv2.error:  # as some window systems answer for one that is gone
+        return True
+
+
 class _Outputs:
     """The files of a demo. The stack closes them, whole, however it ends."""
 
@@ -67,7 +95,7 @@ class _Outputs:
         if self._prefix:
             require_writable(Path(f"{self._prefix}_").parent, "folder")
         self._video = args.out_filename and stack.enter_context(closing(VideoFile(args.out_filename, fps)))
-        self._lines = lines and stack.enter_context(lines.open("w", encoding="utf-8", buffering=1))
+        self._lines = lines and stack.enter_context(lines.open("a", encoding="utf-8", buffering=1))
         self._array, self._separator = None, "\n"
         if array:
             whole = ExitStack()  # which never sees the error that ends a demo, and so keeps the file
@@ -82,6 +110,8 @@ class _Outputs:
         if self._prefix:
             write_picture(Path(f"{self._prefix}_{record['frame_id']:08}.jpg"), pixels)
         if self._lines:
+            if record["frame_id"] == 1 and self._lines.seekable():  # earlier results stay until there are new ones
+                self._lines.truncate(0)
             print(json.dumps(record), file=self._lines)
         if self._array:
             self._array.write((self._separator + json.dumps(record)).encode())
@@ -93,6 +123,12 @@ def run_demo(args: Args, files: Files, source: str | int) -> None:
         require_new(
             out, *files.roles.values(), *[Path(source)] if isinstance(source, str) and "://" not in source else []
         )
+    if (
+        args.prefix
+        and "%" in str(source)
+        and Path(f"{args.prefix}_").resolve() == Path(str(source).partition("%")[0]).resolve()
+    ):
+        raise DarknetError("-prefix would replace the frames that are read; give another one", args.prefix)
     detector = open_detector(args, files, open_data(files["data"]) if files.get("data") else None)
     names, wanted = detector.names, _wanted_classes(args.classes, detector.names)
     if (shows := not (args.dont_show or args.benchmark)) and not (shows := _has_display()):
@@ -101,6 +137,7 @@ def run_demo(args: Args, files: Files, source: str | int) -> None:
     times = deque([start := time.perf_counter()], _RATE_FRAMES)
     with stop_requests(at_once=True) as stop, ExitStack() as stack:
         outputs, writer = _Outputs(args, video.fps, stack), stack.enter_context(ThreadPoolExecutor(1))
+        threads = None if args.threads else stack.enter_context(closing(_ThreadChoice()))
         stack.callback(stop.set)  # from here on, signals wait until the files are closed
         for count, pixels in enumerate(stack.enter_context(closing(video.read())), 1):
             found = detector.detect(pixels, args.thresh, nms=args.nms, hier_thresh=args.hier)
@@ -124,11 +161,10 @@ def run_demo(args: Args, files: Files, source: str | int) -> None:
                 pending.popleft().result()
             if shows:
                 cv2.imshow(_TITLE, pixels)
-                if (
-                    cv2.waitKey(1) & 0xFF in (_ESCAPE, ord("q"))
-                    or cv2.getWindowProperty(_TITLE, cv2.WND_PROP_VISIBLE) == 0
-                ):
+                if _window_closed():
                     break
+            if threads:
+                threads.after_frame(count)
             if 0 < args.time_limit_sec < now - start:
                 break
         for future in pending:

@@ -28,7 +28,7 @@ def add_arguments(parser: Parser) -> None:
     parser.files("[DATA] CFG WEIGHTS [SOURCE ...]")
     parser.flag("format", "what to write", str, "onnx", choices=["onnx", "darknet"])
     parser.flag("out", "the file, or for darknet the files' name; by default after the cfg", Path, metavar="FILE")
-    parser.flag("force", "for darknet: replace files of that name")
+    parser.flag("force", "replace files, other than an .onnx that -out names")
     for name, about in _SWITCHES.items():
         parser.flag(name, about)
     parser.flag("thresh", "for -nms: the lowest score that counts", FRACTION, 0.25)
@@ -49,7 +49,14 @@ def run(args: Args) -> None:
         write_model(written, for_c_darknet(net))
         return
     files = sort_files(args.files, "cfg", "weights data", more=args.int8)
-    out = args.out or Path(files["cfg"].name.removesuffix(".cfg"))
+    if not args.nms and (args.thresh, args.iou, args.max_boxes) != (0.25, 0.45, 300):
+        raise DarknetError("-thresh, -iou and -max_boxes are for -nms; add that, or leave them out")
+    if args.out is None or args.out.is_dir():
+        out = Path(args.out or "", files["cfg"].name.removesuffix(".cfg") + ".onnx")
+        if out.exists() and not args.force:
+            raise DarknetError("this file exists; name the result with -out, or pass -force to replace it", out)
+    else:
+        out = args.out if args.out.suffix.lower() == ".onnx" else Path(f"{args.out}.onnx")
     from darknet.cli.onnx_export import export
 
-    export(args, files, out if out.suffix.lower() == ".onnx" else out.with_name(f"{out.name}.onnx"))
+    export(args, files, out)

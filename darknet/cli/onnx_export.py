@@ -1,5 +1,6 @@
 """The ONNX half of `export`: its calibration pictures, and its report."""
 
+import tempfile
 from pathlib import Path
 
 from darknet.cli.arguments import Args
@@ -8,7 +9,7 @@ from darknet.convert.exporting import export_onnx
 from darknet.data.box_set import ValidationSet, listed_pictures, read_validation_set, with_labels
 from darknet.data.class_set import ClassSet
 from darknet.data.pictures import looks_readable
-from darknet.errors import DarknetError
+from darknet.errors import DarknetError, warn
 from darknet.formats.cfg import read_cfg
 from darknet.formats.data_file import DataFile
 from darknet.formats.data_yaml import open_data
@@ -66,7 +67,13 @@ def export(args: Args, files: Files, out: Path) -> None:
     print(f"Difference from the source, in ONNX Runtime: {', '.join(f'{k} {v:.1e}' for k, v in differences.items())}")
     print(f"Wrote {out}, {out.stat().st_size / 1e6:.1f} MB", flush=True)
     if net._heads and (args.int8 or (args.half and data)):
-        if args.nms:
-            print("mAP is not compared, since -nms drops the weak boxes that it counts; export without -nms to see it.")
-        else:
-            _report_map(Detector(net, names=names, letter_box=args.letter_box or None), out, data, pictures)
+        with tempfile.TemporaryDirectory() as folder:
+            if args.nms:  # which drops the weak boxes that mAP counts
+                options |= {"nms": False}
+                export_onnx(
+                    net, out := Path(folder, "rows.onnx"), int8=chosen, letter_box=args.letter_box or None, **options
+                )
+            try:
+                _report_map(Detector(net, names=names, letter_box=args.letter_box or None), out, data, pictures)
+            except DarknetError as error:
+                warn(f"{error}; so mAP is not compared")

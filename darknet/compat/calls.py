@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from darknet.compat.structures import BOX, DETECTION, DETNUMPAIR, IMAGE, METADATA, Floats, floats_at, planes_of
-from darknet.data.fitting import Fit, boxes_in_picture, fit_planes
+from darknet.data.fitting import Fit, boxes_in_picture, fit_planes, network_input
+from darknet.data.pictures import as_pixels
 from darknet.engine import Engine
 from darknet.errors import DarknetError
 from darknet.formats.data_file import fit_names, read_names
@@ -35,6 +36,9 @@ class Handle:
         self.heads: list[Tensor] = []
 
     def input_of(self, image: IMAGE, fit: Fit) -> Tensor:
+        if fit.as_opencv and (image.w, image.h) != self.size:  # which works on bytes
+            pixels = as_pixels((planes_of(image)[::-1] * 255).round().clip(0, 255).astype(np.uint8).transpose(1, 2, 0))
+            return network_input(pixels, self.net.input_shape, fit, self.engine.device, self.engine._kernels)
         x = torch.from_numpy(planes_of(image))[None].to(self.engine.device)
         return x if (image.w, image.h) == self.size else fit_planes(x, self.size, fit)
 
@@ -140,7 +144,7 @@ def get_network_boxes(
     pnum: Any,
     letter: int | None = None,
 ) -> list[DETECTION]:
-    """Without `letter`, as the first darknet.py calls it, the boxes are those of the picture that was just given."""
+    """The first darknet.py calls it without `letter`, after `predict_image`."""
     found = _boxes(net, 0, w, h, thresh, hier, relative, letter or 0)
     if pnum is not None:
         (pnum._obj if hasattr(pnum, "_obj") else pnum.contents).value = len(found)

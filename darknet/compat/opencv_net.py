@@ -98,6 +98,8 @@ class Net:
         return self._names.index(name) + 1 if name in self._names else -1
 
     def getLayer(self, which: int | str) -> SimpleNamespace:
+        if which == 0:  # the input, which has no names for a script to find
+            return SimpleNamespace(name="_input", type="", outputNameToIndex=lambda name: -1)
         layer = self.net.layers[self._index(which if isinstance(which, str) else self._names[which - 1])]
         return SimpleNamespace(
             name=self._names[layer.index],
@@ -116,6 +118,12 @@ class Net:
 
     def setPreferableBackend(self, backendId: int) -> None:
         """The target alone decides."""
+
+    def enableWinograd(self, useWinograd: bool) -> None:
+        """The Engine decides."""
+
+    def enableFusion(self, fusion: bool) -> None:
+        """The Engine decides."""
 
     def setPreferableTarget(self, targetId: int) -> None:
         if (on_gpu := targetId in _CUDA_TARGETS) and not (on_gpu := torch.cuda.is_available()):

@@ -1,8 +1,9 @@
 """The structures of Darknet's own darknet.py, and its functions on pictures. Python frees the memory."""
 
 import os
+import random
 from collections.abc import Sequence
-from ctypes import POINTER, Structure, c_float, c_int
+from ctypes import POINTER, Structure, c_char_p, c_float, c_int, c_void_p, string_at
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,11 @@ class IMAGE(Structure):
     """RGB planes of floats from 0 to 1."""
 
     _fields_ = (("w", c_int), ("h", c_int), ("c", c_int), ("data", POINTER(c_float)))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "data":  # NumPy's pointers keep their array alive, but a field holds only the address
+            self.__dict__["pointer"] = value
 
 
 class BOX(Structure):
@@ -65,9 +71,7 @@ def planes_of(image: IMAGE) -> Floats:
 
 def _image_of(planes: Any) -> IMAGE:
     planes = np.ascontiguousarray(planes, np.float32)
-    image = IMAGE(*planes.shape[::-1], planes.ctypes.data_as(POINTER(c_float)))
-    image.memory = planes  # which the pointer alone would not keep alive
-    return image
+    return IMAGE(*planes.shape[::-1], planes.ctypes.data_as(POINTER(c_float)))
 
 
 def make_image(w: int, h: int, c: int) -> IMAGE:
@@ -76,7 +80,8 @@ def make_image(w: int, h: int, c: int) -> IMAGE:
 
 def copy_image_from_bytes(image: IMAGE, data: Any) -> None:
     """From interleaved RGB bytes."""
-    planes, values = planes_of(image), np.frombuffer(getattr(data, "value", data), np.uint8)
+    planes, is_pointer = planes_of(image), isinstance(data, c_char_p | c_void_p) or hasattr(data, "contents")
+    values = np.frombuffer(string_at(data, planes.size) if is_pointer else data, np.uint8)
     if values.size != planes.size:
         raise DarknetError(
             f"the IMAGE holds {image.w} x {image.h} x {image.c} values, not {values.size}; resize the frame to it"
@@ -114,6 +119,11 @@ def rgbgr_image(image: IMAGE) -> None:
 
 def c_array(kind: Any, values: Sequence[float]) -> Any:
     return (kind * len(values))(*values)
+
+
+def sample(probs: Sequence[float]) -> int:
+    """A random index, by those odds."""
+    return random.choices(range(len(probs)), list(probs))[0]
 
 
 def free_image(*_: object) -> None:

@@ -39,7 +39,8 @@ class VideoSource:
             cause = "it is damaged, or is not a video" if is_file else "check that it is there and switched on"
             raise DarknetError(f"cannot open this video: {cause}", self.name)
         self.frames = max(int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)  # as its header says
-        self.live = not is_file and not self.frames
+        self._on_web = text.lower().startswith(("http:", "https:"))  # where a file and a stream look alike
+        self.live = not is_file and (not self.frames or not (self._on_web or "%" in text.partition("://")[0]))
         self.fps = fps if 0 < (fps := self._capture.get(cv2.CAP_PROP_FPS)) <= 1000 else _USUAL_FPS
         self._queue: queue.Queue[Pixels | BaseException | None] = queue.Queue(1 if self.live else _AHEAD)
         self._closed = threading.Event()
@@ -51,10 +52,13 @@ class VideoSource:
         return cv2.VideoCapture(self._target)
 
     def _decoded(self) -> Iterator[Pixels]:
-        count, lost_at = 0, None
+        count, lost_at, first = 0, None, b""
         while not self._closed.is_set():
             good, pixels = self._capture.read()
             if good:
+                if self._on_web and lost_at and pixels.tobytes() == first:  # it was a file, and has begun again
+                    return
+                first = first or pixels.tobytes()
                 count, lost_at = count + 1, None
                 yield pixels
             elif self.live:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from darknet.errors import DarknetError, PathLike
 from darknet.formats.cfg import SectionList, cfg_from_text, pin_files
+from darknet.formats.files import read_lines
 from darknet.shape import Shape
 
 VERSION = 1
@@ -47,15 +48,22 @@ class Metadata(NamedTuple):
     form: Form
     letter_box: bool
     names: list[str]
+    trees: dict[str, str]  # the text of each file that the cfg names
 
 
 def as_metadata(
     sections: SectionList, dialect: str, form: Form, fit: str, facts: Mapping[str, object]
 ) -> dict[str, str]:
     pin_files(sections)
+    trees: dict[str, str] = {}
+    for section in sections:
+        section.options.pop("map", None)  # which only training reads
+        if "tree" in section.options:
+            trees[name := f"tree{len(trees)}.txt"] = "\n".join(read_lines(section.options["tree"], "tree file"))
+            section.options["tree"] = name
     own = {"version": VERSION, "dialect": dialect, "fit": fit, **asdict(form)}
     cfg = str(sections).encode("utf-8", "surrogateescape").decode("utf-8", "replace")
-    return {key: json.dumps(value) for key, value in {**facts, _KEY: own}.items()} | {"cfg": cfg}
+    return {key: json.dumps(value) for key, value in {**facts, "trees": trees, _KEY: own}.items()} | {"cfg": cfg}
 
 
 def read_metadata(entries: Mapping[str, str], path: PathLike) -> Metadata:
@@ -66,6 +74,7 @@ def read_metadata(entries: Mapping[str, str], path: PathLike) -> Metadata:
         dialect, fit, selection = own.pop("dialect"), own.pop("fit"), own.pop("selection")
         form = Form(**own, selection=selection and Selection(**selection))
         names = [str(name) for name in json.loads(entries["names"])]
-        return Metadata(cfg_from_text(entries["cfg"], str(path)), dialect, form, fit == "letterbox", names)
+        trees = {str(name): str(text) for name, text in json.loads(entries["trees"]).items()}
+        return Metadata(cfg_from_text(entries["cfg"], str(path)), dialect, form, fit == "letterbox", names, trees)
     except (KeyError, ValueError, TypeError, AttributeError):
         raise DarknetError("this ONNX file lacks our metadata; make it with `darknet_cli export`", path) from None

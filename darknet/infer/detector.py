@@ -28,6 +28,7 @@ from darknet.shape import Size
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int64]
+_USUAL_NMS = 0.45
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ class Detector:
         return (self._exported or self.engine).backend
 
     def detect(
-        self, picture: PathLike | Pixels, thresh: float = 0.25, *, nms: float = 0.45, hier_thresh: float = 0.5
+        self, picture: PathLike | Pixels, thresh: float = 0.25, *, nms: float = _USUAL_NMS, hier_thresh: float = 0.5
     ) -> Detections:
         """The objects in a picture file or a BGR array. `nms` is the overlap above which the weaker box goes."""
         pixels = as_pixels(picture)
@@ -150,7 +151,7 @@ class Detector:
         return self._suppressed(best_of_each_box(found) if self._best_class else found, nms)
 
     def stream(
-        self, source: PathLike | int, thresh: float = 0.25, *, nms: float = 0.45, retry: float = 30
+        self, source: PathLike | int, thresh: float = 0.25, *, nms: float = _USUAL_NMS, retry: float = 30
     ) -> Iterator[tuple[Pixels, Detections]]:
         """The BGR frames of a video file, a camera's number or a URL, each with its objects.
 
@@ -251,7 +252,9 @@ class Detector:
 
     def _suppressed(self, found: Detections, nms: float, in_pixels: bool = False) -> Detections:
         """DIoU's distance depends on the unit: `detector valid` measures in pixels, all else in fractions."""
-        if self._exported and self._exported.facts.form.selection:
+        if self._exported and (own := self._exported.facts.form.selection):
+            if nms not in (own.nms, _USUAL_NMS):
+                warn(f"it holds its own NMS, whose threshold is {own.nms}", self.net.path)
             return self._clipped(found)
         boxes = found.xywh * np.array(found.size * 2, np.float32) if in_pixels else found.xywh
         kept = suppress(boxes, found.confidence, found.class_id, nms, self._heads[-1].nms, self._kernels)

@@ -1,5 +1,6 @@
 """One of our ONNX files, in the place of a network and its Engine."""
 
+import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from darknet.backends.onnx_runtime import Profile, default_backend, open_session
 from darknet.errors import DarknetError, DarknetWarning, PathLike
-from darknet.formats.files import reading
+from darknet.formats.files import reading, write_text
 from darknet.formats.onnx_metadata import read_metadata
 from darknet.infer.loading import Device, choose_device
 from darknet.layers.head import Head
@@ -40,7 +41,11 @@ class Exported:
             data = file.read()
         self._session = open_session(data, "cpu", path, optimise=name == "cpu")
         self.facts = facts = read_metadata(self._session.get_modelmeta().custom_metadata_map, path)
-        with warnings.catch_warnings(), torch.random.fork_rng([]):
+        with warnings.catch_warnings(), torch.random.fork_rng([]), tempfile.TemporaryDirectory() as folder:
+            for number, section in enumerate(facts.sections):
+                if "tree" in section.options:
+                    write_text(file_name := f"{folder}/{number}", facts.trees.get(section.options["tree"], ""))
+                    section.options["tree"] = file_name
             warnings.simplefilter("ignore", DarknetWarning)  # the export gave them
             self.net = parse_network_cfg(facts.sections, facts.dialect).eval()
         self.net.names = facts.names
