@@ -35,7 +35,8 @@ class Engine:
     def __init__(self, net: Network, *, half: bool | str = False) -> None:
         if not isinstance(net, Network):
             raise DarknetError(f"an Engine takes a network from parse_network_cfg, not {type(net).__name__}")
-        self.net, self._half = net, "fp16" if half is True else half or None
+        self.net = net
+        self._half = "fp16" if half is True else (half or None)
         if self._half and self._half not in _HALVES:
             raise DarknetError(f"half must be {' or '.join(_HALVES)}, not {half}")
         self._lock = threading.Lock()
@@ -44,7 +45,8 @@ class Engine:
     def refresh(self) -> None:
         """Take up the weights anew. This is needed only after a write through `.data` that the Engine cannot see."""
         like = next((tensor for tensor in self.net._tensors() if tensor.is_floating_point()), None)
-        self.device, self._dtype = self.net._device, torch.float32 if like is None else like.dtype
+        self.device = self.net._device
+        self._dtype = torch.float32 if like is None else like.dtype
         if self._half and self.device.type == "cpu":
             raise DarknetError("half precision needs a CUDA device; on the CPU float32 is faster")
         native = self.device.type == "cpu" and self._dtype == torch.float32
@@ -58,7 +60,7 @@ class Engine:
         """What runs the network, in words."""
         if self._kernels:
             return f"C kernels ({self._kernels.name}), {torch.get_num_threads()} threads"
-        return f"torch on {self.device}" + (f", {self._half}" if self._half else "")
+        return f"torch on {self.device}, {self._half}" if self._half else f"torch on {self.device}"
 
     def _build(self, dims: torch.Size, threads: int) -> Plan:
         graph = optimise(self.net._lower(Shape(*dims[1:])))
@@ -92,8 +94,9 @@ class Engine:
 
     @torch.no_grad()
     def __call__(self, x: Tensor) -> Tensor:
-        x, heads = self.net._checked(x), self.net._heads
+        x = self.net._checked(x)
         outputs = self._run(x)
+        heads = self.net._heads
         if not heads:
             return self.net._result(outputs[0])
         return self.net._decode([head.forward(y) for head, y in zip(heads, outputs, strict=True)], size_of(x))

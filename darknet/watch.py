@@ -22,7 +22,8 @@ class Watch:
     """
 
     def __init__(self, net: Network) -> None:
-        self._net, self._passes = net, net._training_passes
+        self._net = net
+        self._passes = net._training_passes
         tables: list[Any] = [table for module in net.modules() for table in (module._parameters, module._buffers)]
         tables.append(net.get_submodule("layers")._modules)
         entries = [(table, name, value) for table in tables for name, value in table.items() if value is not None]
@@ -59,4 +60,5 @@ def _can_sample(tensor: Tensor) -> bool:
 
 def _sample(tensor: Tensor) -> Tensor:
     count = tensor.numel() if tensor.numel() <= _SMALL else _SAMPLES
-    return tensor.detach().as_strided((count,), (max(tensor.numel() - 1, 1) // max(count - 1, 1),))
+    stride = max(tensor.numel() - 1, 1) // max(count - 1, 1)
+    return tensor.detach().as_strided((count,), (stride,))

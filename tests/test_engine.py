@@ -2,7 +2,10 @@ import copy
 import os
 import random
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from support import DETECTOR, DEVICES, assert_near, needs_cuda, randomise
 
 import darknet
 from darknet.backends.cpu import native
+from darknet.backends.cuda_plan import CudaPlan
 from darknet.graph import ir
 from darknet.graph.passes import optimise
 from darknet.ops.activations import ACTIVATIONS, ELEMENTWISE, activate
@@ -201,6 +205,30 @@ def test_wrong_settings_are_refused(build, monkeypatch):
     monkeypatch.setenv("DARKNET_KERNELS", "mmx")
     with pytest.raises(darknet.DarknetError, match="DARKNET_KERNELS=mmx"):
         darknet.Engine(build(DETECTOR))
+
+
+def test_kernels_of_another_system_are_named(tmp_path):
+    (path := tmp_path / "_kernels_base.abi3.so").write_bytes(b"not this system's library")
+    with pytest.raises(darknet.DarknetError, match="install the package again"):
+        native.Kernels("base", path)
+
+
+def test_cuda_graphs_are_captured_one_at_a_time(monkeypatch):
+    capturing, crowds = [], []
+
+    @contextmanager
+    def capture(recording, **_):
+        capturing.append(recording)
+        time.sleep(0.1)
+        crowds.append(len(capturing))
+        yield
+        capturing.pop()
+
+    monkeypatch.setattr(torch, "cuda", MagicMock(graph=capture, is_current_stream_capturing=lambda: False))
+    plans = [CudaPlan(MagicMock(return_value=[X])) for _ in range(2)]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda plan: [plan(X) for _ in range(4)], plans))
+    assert crowds == [1, 1]
 
 
 def test_the_half_precision_plan_on_the_cpu(build):

@@ -12,6 +12,7 @@ from darknet.formats.catalogue import cache_folder
 
 PROVIDERS = {"tensorrt": "TensorrtExecutionProvider", "cuda": "CUDAExecutionProvider", "cpu": "CPUExecutionProvider"}
 Profile = Mapping[str, tuple[int, ...]]  # an input's dimensions at min, opt and max
+_ERRORS, _FATAL_ONLY = 3, 4  # ONNX Runtime's log levels
 
 
 def load_runtime() -> Any:
@@ -27,13 +28,19 @@ def default_backend(device: torch.device) -> str:
 
 def _tensorrt_options(model: bytes, half: bool, int8: bool, profile: Profile | None) -> dict[str, object]:
     """The cache is by the model's content, since TensorRT would serve a stale engine for new weights."""
-    folder = cache_folder() / "tensorrt" / hashlib.sha256(model + repr((half, int8, profile)).encode()).hexdigest()[:20]
+    digest = hashlib.sha256(model + repr((half, int8, profile)).encode()).hexdigest()
+    folder = cache_folder() / "tensorrt" / digest[:20]
     folder.mkdir(parents=True, exist_ok=True)
-    options: dict[str, object] = {"trt_fp16_enable": half, "trt_int8_enable": int8}
-    options |= {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(folder), "trt_timing_cache_enable": True}
-    return options | {
-        f"trt_profile_{k}_shapes": f"input:{'x'.join(map(str, dims))}" for k, dims in (profile or {}).items()
+    options: dict[str, object] = {
+        "trt_fp16_enable": half,
+        "trt_int8_enable": int8,
+        "trt_engine_cache_enable": True,
+        "trt_engine_cache_path": str(folder),
+        "trt_timing_cache_enable": True,
     }
+    for bound, dims in (profile or {}).items():
+        options[f"trt_profile_{bound}_shapes"] = f"input:{'x'.join(map(str, dims))}"
+    return options
 
 
 def open_session(
@@ -53,12 +60,15 @@ def open_session(
         fix = "install onnxruntime-gpu in place of onnxruntime, or use the backend cpu"
         raise DarknetError(f"the backend {backend} is not there: ONNX Runtime has only {', '.join(present)}; {fix}")
     # Each later provider takes the nodes that the one before it has no kernel for.
-    own: dict[str, dict[str, object]] = {"cuda": {"device_id": gpu, "use_tf32": 0}, "cpu": {}}
+    providers: list[tuple[str, dict[str, object]]] = []
     if backend == "tensorrt":
-        own["tensorrt"] = {"device_id": gpu} | _tensorrt_options(model, half, int8, profile)
-    providers = [(PROVIDERS[name], own[name]) for name in list(PROVIDERS)[list(PROVIDERS).index(backend) :]]
+        providers.append((PROVIDERS["tensorrt"], {"device_id": gpu} | _tensorrt_options(model, half, int8, profile)))
+    if backend != "cpu":
+        providers.append((PROVIDERS["cuda"], {"device_id": gpu, "use_tf32": 0}))
+    providers.append((PROVIDERS["cpu"], {}))
     options = runtime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4 if backend == "cpu" else 3
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = _FATAL_ONLY if backend == "cpu" else _ERRORS
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch's threads work between runs
     if not optimise:
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL

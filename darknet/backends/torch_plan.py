@@ -34,11 +34,9 @@ def evaluate(node: ir.Node, inputs: list[Tensor]) -> Tensor:
             return activate(op.final, y.add_(inputs[1])) if len(inputs) > 1 else y
         case ir.Affine():
             dims = (-1, *[1] * (x.dim() - 2))
-            return (
-                x + op.bias.view(dims)
-                if op.scale is None
-                else torch.addcmul(op.bias.view(dims), x, op.scale.view(dims))
-            )
+            if op.scale is None:
+                return x + op.bias.view(dims)
+            return torch.addcmul(op.bias.view(dims), x, op.scale.view(dims))
         case ir.Activate():
             return activate(op.name, x)
         case ir.Add():
@@ -61,9 +59,9 @@ def evaluate(node: ir.Node, inputs: list[Tensor]) -> Tensor:
 
 
 def _fold(op: ir.Conv, dtype: torch.dtype) -> ir.Conv:
-    kernel = op.kernel if op.scale is None else op.kernel * op.scale.view(-1, 1, 1, 1)
+    kernel = op.scaled_kernel().to(dtype).contiguous(memory_format=torch.channels_last)
     bias = None if op.bias is None else op.bias.to(dtype)
-    return replace(op, kernel=kernel.to(dtype).contiguous(memory_format=torch.channels_last), scale=None, bias=bias)
+    return replace(op, kernel=kernel, scale=None, bias=bias)
 
 
 class TorchPlan:
@@ -72,7 +70,9 @@ class TorchPlan:
     def __init__(self, graph: ir.Graph, dtype: torch.dtype, folded: Folded) -> None:
         self.graph, self._dtype = graph, dtype
         for node, name in graph.conv_names().items():
-            node.op = folded[name] = folded.get(name) or _fold(cast("ir.Conv", node.op), dtype)
+            if name not in folded:
+                folded[name] = _fold(cast("ir.Conv", node.op), dtype)
+            node.op = folded[name]
         self._last_reader = {
             source: node for node in graph.nodes for source in node.inputs if source not in graph.outputs
         }

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from darknet.backends.cpu.native import SLACK, View
+from darknet.backends.cpu.native import View, with_slack
 from darknet.graph.ir import Activate, Concat, Graph, Node, Slice
 
 ARENA, PLANES, INPUT = range(3)  # the buffers of a run; the outputs follow
@@ -45,7 +45,9 @@ class Layout:
                 buffer, channel = self._places[node.inputs[0]]
                 self._places[node] = buffer, channel + node.op.start
             for buffer, _ in (self._places[one] for one in (node, *node.inputs)):
-                buffer.first, buffer.last = position if buffer.first < 0 else buffer.first, position
+                if buffer.first < 0:
+                    buffer.first = position
+                buffer.last = position
         self.arena_floats = self._fill_arena()
 
     def _give_buffer(self, node: Node) -> _Buffer:
@@ -59,7 +61,7 @@ class Layout:
         alive: list[_Buffer] = []
         total = 0
         for buffer in sorted(buffers, key=lambda one: one.first):
-            buffer.floats = (buffer.floats + SLACK + 15) // 16 * 16
+            buffer.floats = with_slack(buffer.floats)
             alive = sorted((other for other in alive if other.last >= buffer.first), key=lambda one: one.offset)
             for other in alive:
                 if buffer.offset + buffer.floats <= other.offset:
@@ -71,6 +73,5 @@ class Layout:
 
     def view(self, node: Node) -> View:
         buffer, channel = self._places[node]
-        return View(
-            buffer.base, buffer.offset + channel, node.shape.h or 1, node.shape.w or 1, node.shape.c, buffer.channels
-        )
+        c, h, w = node.shape
+        return View(buffer.base, buffer.offset + channel, h or 1, w or 1, c, buffer.channels)

@@ -56,6 +56,11 @@ class YoloStruct(ctypes.Structure):
 NO_VIEW = View(base=-1)
 
 
+def with_slack(floats: int) -> int:
+    """The floats that such a buffer takes among others, in whole cache lines."""
+    return (floats + SLACK + 15) // 16 * 16
+
+
 def new_floats(count: int) -> NDArray[np.float32]:
     """Memory on a cache line, with slack behind it. NumPy asks for huge pages where they pay."""
     memory = np.empty(count + SLACK + 16, np.float32)
@@ -67,7 +72,11 @@ class Kernels:
     """One build of the library. Its calls release the GIL."""
 
     def __init__(self, name: str, path: Path) -> None:
-        self.name, self._library = name, ctypes.CDLL(str(path))
+        self.name = name
+        try:
+            self._library = ctypes.CDLL(str(path))
+        except OSError as error:  # as in a checkout that a container and its host share
+            raise DarknetError(f"these kernels do not load here ({error}); install the package again", path) from None
         signatures = {
             "lanes": (c_int64, []),
             "rows": (c_int64, []),
@@ -90,8 +99,8 @@ class Kernels:
         self.level = self._library.dk_level()
 
     def prepare(self, step: Step) -> int:
-        """Count the step's tasks. Returns the scratch floats that it needs per thread, in whole cache lines."""
-        return (self._library.dk_prepare(ctypes.byref(step)) + SLACK + 15) // 16 * 16
+        """Count the step's tasks. Returns the scratch floats that it needs per thread."""
+        return with_slack(self._library.dk_prepare(ctypes.byref(step)))
 
     def packed_floats(self, step: Step) -> int:
         return self._library.dk_packed_floats(ctypes.byref(step))
@@ -153,7 +162,6 @@ def active_kernels() -> Kernels | None:
     if not wanted:
         return next(reversed(variants.values()), None)
     if wanted != "torch" and wanted not in variants:
-        raise DarknetError(
-            f"DARKNET_KERNELS={wanted} is not available here; use one of {', '.join([*variants, 'torch'])}"
-        )
+        usable = ", ".join([*variants, "torch"])
+        raise DarknetError(f"DARKNET_KERNELS={wanted} is not available here; use one of {usable}")
     return variants.get(wanted)

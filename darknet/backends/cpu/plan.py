@@ -52,7 +52,11 @@ class _Workspace:
 class CpuPlan:
     def __init__(self, graph: ir.Graph, batch: int, threads: int, kernels: Kernels, packed: Packed) -> None:
         separate_outputs(graph)
-        self.graph, self._batch, self._threads, self._kernels, self._packed = graph, batch, threads, kernels, packed
+        self.graph = graph
+        self._batch = batch
+        self._threads = threads
+        self._kernels = kernels
+        self._packed = packed
         self._layout = Layout(graph, batch)
         self._constants: list[Floats] = []  # what the steps point at
         self._idle: list[_Workspace] = []
@@ -88,11 +92,9 @@ class CpuPlan:
             case ir.Conv():
                 self._fill_conv(step, op, self._conv_names[node])
             case ir.Affine():
-                step.kind, step.scale, step.bias = (
-                    Kind.AFFINE,
-                    self._keep(op.scale, y.c, 1),
-                    self._keep(op.bias, y.c, 0),
-                )
+                step.kind = Kind.AFFINE
+                step.scale = self._keep(op.scale, y.c, 1)
+                step.bias = self._keep(op.bias, y.c, 0)
             case ir.Activate():
                 step.activation = ACTIVATION_CODES[op.name]
             case ir.Multiply():
@@ -120,16 +122,19 @@ class CpuPlan:
         if key not in self._packed:
             self._packed[key] = self._pack(step, op)
         self._constants.append(self._packed[key])
-        step.weights, step.bias = self._packed[key].ctypes.data, self._keep(op.bias, step.y.c, 0)
+        step.weights = self._packed[key].ctypes.data
+        step.bias = self._keep(op.bias, step.y.c, 0)
 
     def _pack(self, conv: Step, op: ir.Conv) -> Floats:
-        packed, kernel = (
-            new_floats(self._kernels.packed_floats(conv)),
-            _merged(op.kernel, op.groups, conv.groups).contiguous(),
-        )
-        step, scale = Step.from_buffer_copy(conv), _floats(op.scale, conv.y.c, 1)
-        step.kind, step.method, step.scale, step.other = Kind.PACK, conv.kind, scale.ctypes.data, NO_VIEW
-        step.x.base, step.x.offset, step.y.base, step.y.offset = 0, 0, 1, 0
+        packed = new_floats(self._kernels.packed_floats(conv))
+        kernel = _merged(op.kernel, op.groups, conv.groups).contiguous()
+        scale = _floats(op.scale, conv.y.c, 1)
+        step = Step.from_buffer_copy(conv)
+        step.kind, step.method = Kind.PACK, conv.kind
+        step.scale = scale.ctypes.data
+        step.other = NO_VIEW
+        step.x.base, step.x.offset = 0, 0
+        step.y.base, step.y.offset = 1, 0
         self._kernels.run_alone(step, kernel.data_ptr(), packed.ctypes.data)
         return packed
 
@@ -160,10 +165,10 @@ class CpuPlan:
 
     def run_steps(self, start: int, stop: int, buffers: list[Tensor], workspace: _Workspace) -> None:
         if start < stop:
-            first, bases = ctypes.addressof(self.steps) + start * ctypes.sizeof(Step), [b.data_ptr() for b in buffers]
-            self._kernels.run(
-                first, stop - start, bases, workspace.scratch.data_ptr(), self._scratch_floats, self._threads
-            )
+            first = ctypes.addressof(self.steps) + start * ctypes.sizeof(Step)
+            bases = [buffer.data_ptr() for buffer in buffers]
+            scratch = workspace.scratch.data_ptr()
+            self._kernels.run(first, stop - start, bases, scratch, self._scratch_floats, self._threads)
 
     def __call__(self, x: Tensor) -> list[Tensor]:
         try:

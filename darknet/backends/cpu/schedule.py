@@ -26,9 +26,8 @@ def groups_to_merge(groups: int, inputs: int, outputs: int, kernels: Kernels) ->
     """Groups with fewer filters than a vector has lanes run faster as one, whose kernel is mostly zeros."""
     if groups == inputs == outputs:
         return 1
-    return max(
-        n for n in range(1, kernels.lanes + 1) if n == 1 or (not groups % n and n * outputs <= groups * kernels.lanes)
-    )
+    fitting = (n for n in range(1, kernels.lanes + 1) if groups % n == 0 and n * outputs <= groups * kernels.lanes)
+    return max(fitting, default=1)
 
 
 def choose_method(step: Step, kernels: Kernels) -> None:

@@ -21,9 +21,11 @@ class _Block(torch.autograd.Function):
         ctx: Any, x: Tensor, kernel: Tensor, scales: Tensor | None, biases: Tensor, setting: tuple[Any, ...]
     ) -> Tensor:
         block, statistics, kernels, goes_back = setting
-        (x, dims), kernel = readable(x, kernels), kernel.contiguous()
+        x, dims = readable(x, kernels)
+        kernel = kernel.contiguous()
         shape = block.output(dims)[:4]
-        table, y = biases.new_zeros(TABLE_ROWS, block.filters + kernels.lanes), new_maps(*shape)
+        table = biases.new_zeros(TABLE_ROWS, block.filters + kernels.lanes)
+        y = new_maps(*shape)
         product = new_maps(*shape) if goes_back else y
         launch = forward_launch(block, dims, kernels, torch.get_num_threads())
         launch(scales, biases, *statistics, table, kernel, x, product, y, None, None)
@@ -34,9 +36,12 @@ class _Block(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (table, kernel, x, product), (block, dims, kernels) = ctx.saved_tensors, ctx.setting
-        (gradient, its_dims), to_input = readable(gradient, kernels), ctx.needs_input_grad[0]
-        of_input, of_kernel = new_maps(*dims[:4]) if to_input else None, torch.empty_like(kernel)
+        table, kernel, x, product = ctx.saved_tensors
+        block, dims, kernels = ctx.setting
+        gradient, its_dims = readable(gradient, kernels)
+        to_input = ctx.needs_input_grad[0]
+        of_input = new_maps(*dims[:4]) if to_input else None
+        of_kernel = torch.empty_like(kernel)
         of_scales, of_biases = table.new_empty(block.filters), table.new_empty(block.filters)
         if to_input and not turns_kernel(block):
             kernel = kernel.permute(0, 2, 3, 1).contiguous()

@@ -61,7 +61,8 @@ def _moved(old: View, base: int) -> View:
 
 class _Steps:
     def __init__(self, block: Block, x: Dims, kernels: Kernels, threads: int) -> None:
-        self.block, self.x, self.y, self.kernels, self.threads = block, x, block.output(x), kernels, threads
+        self.block, self.kernels, self.threads = block, kernels, threads
+        self.x, self.y = x, block.output(x)
         self.conv = self.convolution(view(INPUT, x), view(PRODUCT, self.y), x[0], block.padding)
         self.floats = kernels.packed_floats(self.conv)
         self.group = schedule.pictures_at_a_time(self.conv, self.floats, threads)
@@ -87,13 +88,15 @@ class _Steps:
 
     def normalizing(self, kind: Kind, first: int, count: int, y: View, other: View = NO_VIEW) -> Step:
         step = Step(kind, count, view(PRODUCT, self.y, first), y, other, weights_base=TABLE)
-        step.activation, step.eps, step.momentum = ACTIVATION_CODES[self.block.activation], *self.block[-2:]
+        step.activation = ACTIVATION_CODES[self.block.activation]
+        step.eps, step.momentum = self.block.eps, self.block.momentum
         step.shares = schedule.shares_of_pixels(count * self.y[2] * self.y[3], self.threads)
         return step
 
     def way_back(self) -> tuple[Step, Step]:
         """What makes the input's gradient, and the convolution whose packed weights that reads."""
-        b, x, y = self.block, view(PRODUCT_GRADIENT, self.y), view(INPUT_GRADIENT, dense(*self.x[:4]))
+        b = self.block
+        x, y = view(PRODUCT_GRADIENT, self.y), view(INPUT_GRADIENT, dense(*self.x[:4]))
         if turns_kernel(b):
             conv = self.convolution(x, y, self.x[0], b.span - 1 - b.padding)
             return conv, conv
@@ -115,7 +118,9 @@ def forward_launch(block: Block, x: Dims, kernels: Kernels, threads: int) -> Lau
     s = _Steps(block, x, kernels, threads)
     products = [s.part(s.conv, count, view(INPUT, x, first), view(PRODUCT, s.y, first)) for first, count in s.groups]
     results = [s.normalizing(Kind.NORMALIZE, first, count, view(OUTPUT, s.y, first)) for first, count in s.groups]
-    settle, steps, shares = s.normalizing(Kind.SETTLE, 0, x[0], View(SUMS)), [s.packing(s.conv)], 0
+    settle = s.normalizing(Kind.SETTLE, 0, x[0], View(SUMS))
+    steps = [s.packing(s.conv)]
+    shares = 0
     if block.eps:
         for product, group in zip(products, s.groups, strict=True):
             steps += [product, s.normalizing(Kind.MOMENTS, *group, View(SUMS, 4 * s.row * shares))]
@@ -130,7 +135,8 @@ def forward_launch(block: Block, x: Dims, kernels: Kernels, threads: int) -> Lau
 def backward_launch(block: Block, x: Dims, gradient: Dims, to_input: bool, kernels: Kernels, threads: int) -> Launch:
     """OUTPUT holds the output's gradient."""
     s = _Steps(block, x, kernels, threads)
-    (back, packed), cached = s.way_back(), view(PRODUCT_GRADIENT, s.y)
+    back, packed = s.way_back()
+    cached = view(PRODUCT_GRADIENT, s.y)
     sums = s.normalizing(Kind.GRADIENT_MOMENTS, 0, x[0], View(SUMS), view(OUTPUT, gradient))
     steps = [sums, _changed(sums, kind=Kind.SETTLE_BACK)]
     if to_input:
@@ -143,8 +149,7 @@ def backward_launch(block: Block, x: Dims, gradient: Dims, to_input: bool, kerne
         steps.append(_changed(summing, batch=count, x=view(INPUT, x, first), adds=index > 0))
         if to_input:
             steps.append(s.part(back, count, cached, view(INPUT_GRADIENT, dense(*x[:4]), first)))
-    steps.append(
-        _changed(summing, kind=Kind.UNPACK, x=_moved(s.conv.x, KERNEL_SUMS), y=_moved(cached, KERNEL_GRADIENT))
-    )
+    summed, unpacked = _moved(s.conv.x, KERNEL_SUMS), _moved(cached, KERNEL_GRADIENT)
+    steps.append(_changed(summing, kind=Kind.UNPACK, x=summed, y=unpacked))
     work = [kernels.packed_floats(packed), 4 * s.row * sums.shares, s.group * cached.h * cached.w * cached.c]
     return Launch(kernels, threads, steps, [*work, summing.shares * s.floats])

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from darknet.backends.cpu.native import SLACK, Kernels, Step, View, new_floats
+from darknet.backends.cpu.native import SLACK, Kernels, Step, View, new_floats, with_slack
 
 Dims = tuple[int, ...]  # batch, channels, height, width, and the floats from one pixel to the next
 
@@ -37,7 +37,8 @@ class Pool:
         """By this thread. Memory that was kept for another purpose has the wrong sizes, and is let go."""
         if purpose != self._purpose:
             self.clear()
-        self._purpose, _per_thread.pool = purpose, self
+        self._purpose = purpose
+        _per_thread.pool = self
         try:
             yield
         except BaseException:
@@ -49,13 +50,15 @@ class Pool:
     def lend(self, floats: int) -> NDArray[np.float32]:
         idle = self._idle[floats]
         memory = idle.pop() if idle else np.empty(floats, np.float32)
-        weakref.finalize(loan := memory[:], idle.append, memory).atexit = False
+        loan = memory[:]
+        weakref.finalize(loan, idle.append, memory).atexit = False
         return loan
 
 
 def new_maps(n: int, c: int, h: int, w: int) -> Tensor:
     """Channels-last, on a cache line, with slack behind it. It is no view, so later layers may change it in place."""
-    floats, pool = n * c * h * w + SLACK + 16, getattr(_per_thread, "pool", None)
+    floats = n * c * h * w + SLACK + 16
+    pool = getattr(_per_thread, "pool", None)
     memory = torch.from_numpy(pool.lend(floats) if pool else np.empty(floats, np.float32))  # NumPy asks for huge pages
     return memory.as_strided_((n, c, h, w), (h * w * c, 1, w * c, c), -memory.data_ptr() % 64 // 4)
 
@@ -94,14 +97,14 @@ class Launch:
     """Prepared steps. The buffers that a call gives are followed by workspaces of the sizes in `work`."""
 
     def __init__(self, kernels: Kernels, threads: int, steps: Sequence[Step], work: Sequence[int] = ()) -> None:
-        self._kernels, self._threads, self._scratch = kernels, threads, max(map(kernels.prepare, steps))
-        self._starts = np.cumsum([0, *((floats + SLACK + 15) // 16 * 16 for floats in work)]).tolist()
+        self._kernels, self._threads = kernels, threads
+        self._scratch = max(map(kernels.prepare, steps))
+        self._starts = np.cumsum([0, *map(with_slack, work)]).tolist()
         self.steps = (Step * len(steps))(*steps)
 
     def __call__(self, *buffers: Tensor | None) -> None:
         memory = _workspace(self._starts[-1] + self._threads * self._scratch)
         *work, scratch = [memory + 4 * start for start in self._starts]
         bases = [0 if tensor is None else tensor.data_ptr() for tensor in buffers]
-        self._kernels.run(
-            ctypes.addressof(self.steps), len(self.steps), bases + work, scratch, self._scratch, self._threads
-        )
+        first = ctypes.addressof(self.steps)
+        self._kernels.run(first, len(self.steps), bases + work, scratch, self._scratch, self._threads)

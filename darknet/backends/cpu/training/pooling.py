@@ -18,8 +18,10 @@ class _MaxPool(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, size: int, stride: tuple[int, int], padding: int, kernels: Kernels) -> Tensor:
         x, dims = readable(x, kernels)
-        n, shape, threads = dims[0], slide(Shape(*dims[1:4]), dims[1], size, stride, padding), torch.get_num_threads()
-        window, y = (size, *stride, padding // 2), new_maps(n, *shape)
+        n, threads = dims[0], torch.get_num_threads()
+        shape = slide(Shape(*dims[1:4]), dims[1], size, stride, padding)
+        window = (size, *stride, padding // 2)
+        y = new_maps(n, *shape)
         step = Step(Kind.MAX_POOL, n, view(X, dims), view(Y, dense(n, *shape)), NO_VIEW, *window)
         cut_into_tasks(step, kernels, threads)
         Launch(kernels, threads, [step])(x, y)
@@ -30,8 +32,10 @@ class _MaxPool(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (x,), (dims, window, kernels) = ctx.saved_tensors, ctx.setting
-        (gradient, its_dims), result = readable(gradient, kernels), new_maps(*dims[:4])
+        (x,) = ctx.saved_tensors
+        dims, window, kernels = ctx.setting
+        gradient, its_dims = readable(gradient, kernels)
+        result = new_maps(*dims[:4])
         step = Step(Kind.UNPOOL, dims[0], view(X, its_dims), view(Y, dense(*dims[:4])), view(OTHER, dims), *window)
         Launch(kernels, torch.get_num_threads(), [step])(gradient, result, x)
         return result, None, None, None, None
