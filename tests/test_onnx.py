@@ -178,9 +178,9 @@ def test_a_wrong_export_is_not_written(cli, monkeypatch):
     Path("m.onnx").write_text("earlier")
     faults = [
         ("activations._FUNCTIONS", {"leaky": lambda x: x, "linear": lambda x: x}, "network"),
-        ("heads._logistic", lambda x: x, "decoding"),
+        ("writer.Value.sigmoid", lambda x: x, "decoding"),
+        ("suppression._kept_by_iou", lambda _, scores, *rest: scores > 0.25, "NMS"),
     ]
-    faults += [("suppression._kept_by_iou", lambda _, scores, *rest: scores > 0.25, "NMS")]
     for target, value, stage in faults:
         with monkeypatch.context() as patch:
             patch.setattr(f"darknet.convert.onnx.{target}", value)

@@ -15,6 +15,7 @@ from darknet.data.pictures import Pixels, as_pixels
 from darknet.errors import DarknetError, PathLike, import_extra, warn
 from darknet.formats.files import writing
 from darknet.formats.onnx_metadata import Form, Selection, as_metadata
+from darknet.infer.classifier import class_count, classifier_fit
 from darknet.infer.detector import detector_classes, fit_of
 from darknet.infer.loading import Names, class_names
 from darknet.layers.recurrent import Recurrent
@@ -35,30 +36,36 @@ def _check_form(net: Network, form: Form) -> None:
     if form.selection and any(getattr(head, "hierarchy", None) for head in net._heads):
         raise DarknetError("a class tree's choice of boxes has no ONNX form; export without NMS", net.path)
     if form.int8 and any(isinstance(layer, Recurrent) for layer in net.layers):
-        raise DarknetError(
-            "a recurrent network cannot be calibrated on single pictures; export it without int8", net.path
-        )
+        problem = "a recurrent network cannot be calibrated on single pictures; export it without int8"
+        raise DarknetError(problem, net.path)
     if net.weights_size() > _MOST_BYTES:
         raise DarknetError("the weights do not fit in one ONNX file, which holds 2 GB", net.path)
 
 
-def _takes_other_sizes(net: Network, form: Form) -> bool:
+def _takes_other_sizes(net: Network) -> bool:
+    if net.input_shape.flat:
+        return False
     try:
-        return not net.input_shape.flat and bool(
-            net._shapes_for(replace(form, free_size=True).other_size(net.input_shape))
-        )
+        net._shapes_for(Form(free_size=True).other_size(net.input_shape))
     except DarknetError:
         warn("this network takes one size only, so only the batch is free", net.path)
         return False
+    return True
 
 
 def _inputs(net: Network, pictures: Iterable[PathLike | Pixels], form: Form, fit: Fit) -> Iterator[NDArray[Any]]:
     for pixels in map(as_pixels, pictures):
-        yield (
-            pixels[None]
-            if form.preprocess
-            else np.ascontiguousarray(network_input(pixels, net.input_shape, fit, torch.device("cpu"), None))
-        )
+        if form.preprocess:
+            yield pixels[None]
+        else:
+            yield np.ascontiguousarray(network_input(pixels, net.input_shape, fit, torch.device("cpu"), None))
+
+
+def _names(net: Network, names: Names) -> list[str]:
+    """A network that is no detector need not be a classifier either, so it gets no names by default."""
+    if net._heads:
+        return class_names(names, detector_classes(net), net)
+    return class_names(names, class_count(net), net) if names or net.names else []
 
 
 @torch.no_grad()
@@ -87,24 +94,24 @@ def export_onnx(
     from darknet.convert.onnx import assembly, verification
 
     form = Form(
-        dynamic, False, raw, preprocess, half, bool(len(int8)), Selection(thresh, iou, max_boxes) if nms else None
+        free_batch=dynamic,
+        raw=raw,
+        preprocess=preprocess,
+        half=half,
+        int8=len(int8) > 0,
+        selection=Selection(thresh, iou, max_boxes) if nms else None,
     )
     _check_form(net, form)
     net = copy.deepcopy(net).cpu().float().eval()
     net.time_steps = 1
-    form = replace(form, free_size=dynamic and not preprocess and _takes_other_sizes(net, form))
-    fit = (
-        fit_of(net, letter_box)
-        if net._heads
-        else Fit.of(net.options, "letterbox" if net._dialect.letterboxes else "crop")
-    )
+    form = replace(form, free_size=dynamic and not preprocess and _takes_other_sizes(net))
+    fit = fit_of(net, letter_box) if net._heads else Fit.of(net.options, classifier_fit(net))
     built = assembly.assemble(net, form, fit)
     if form.int8:
         from darknet.convert.onnx.quantization import quantize
 
         built = replace(built, model=quantize(built.model, _inputs(net, int8, form, fit), built.delicate))
-    classes = detector_classes(net) if net._heads else net.layers[net._last].outputs * bool(names or net.names)
-    facts = assembly.described(net, fit) | {"names": class_names(names, classes, net) if classes else []}
+    facts = assembly.described(net, fit) | {"names": _names(net, names)}
     onnx.helper.set_model_props(built.model, as_metadata(net.sections(), net.dialect, form, fit.kind, facts))
     differences = verification.verify(net, built, form, fit, as_pixels(int8[0]) if form.int8 else None)
     data = built.model.SerializeToString()

@@ -17,11 +17,12 @@ class Filler:
 
     def _copy(self, target: Tensor, name: str) -> None:
         source = self.left.pop(name, None)
-        if source is None or source.shape != target.shape:
-            found = (
-                "is missing" if source is None else f"has the shape {tuple(source.shape)}, not {tuple(target.shape)}"
-            )
-            raise DarknetError(f"the tensor {name} {found}, so this is not a network that can be imported")
+        verdict = "so this is not a network that can be imported"
+        if source is None:
+            raise DarknetError(f"the tensor {name} is missing, {verdict}")
+        if source.shape != target.shape:
+            shapes = f"{tuple(source.shape)}, not {tuple(target.shape)}"
+            raise DarknetError(f"the tensor {name} has the shape {shapes}, {verdict}")
         if not source.isfinite().all():
             raise DarknetError(f"the tensor {name} holds NaN or infinite values; use an earlier checkpoint")
         target.copy_(source)

@@ -15,6 +15,8 @@ from darknet.network import Network
 
 _FILE_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors", ".ckpt", ".tar")
 _WEIGHTS_NAMES = ("model.safetensors", "pytorch_model.bin")
+# The importers take a file's structure on trust, and one that differs fails in any of these ways.
+_MISFITS = (LookupError, TypeError, ValueError, AttributeError, RuntimeError, ArithmeticError, StopIteration)
 
 
 def _download(name: str) -> Path:
@@ -32,14 +34,17 @@ def _download(name: str) -> Path:
         raise DarknetError(f"no such file, and Hugging Face did not give a model of this name: {cause}", name) from None
 
 
+def _is_hub_name(text: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", text)) and not text.endswith(_FILE_SUFFIXES)
+
+
 def _located(source: PathLike) -> Path:
     path = Path(source)
     if path.is_dir():
         return next((path / name for name in _WEIGHTS_NAMES if (path / name).exists()), path / _WEIGHTS_NAMES[0])
-    is_name = (
-        isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not source.endswith(_FILE_SUFFIXES)
-    )
-    return _download(str(source)) if is_name and not path.exists() else path
+    if isinstance(source, str) and _is_hub_name(source) and not path.exists():
+        return _download(source)
+    return path
 
 
 def _read(path: Path) -> Any:
@@ -55,9 +60,9 @@ def _read(path: Path) -> Any:
 def _config(path: Path) -> dict[str, Any]:
     """timm's, if it lies beside weights that have the hub's name."""
     beside = path.with_name("config.json")
-    return (
-        json.loads("\n".join(read_lines(beside, "config"))) if path.name in _WEIGHTS_NAMES and beside.exists() else {}
-    )
+    if path.name not in _WEIGHTS_NAMES or not beside.exists():
+        return {}
+    return json.loads("\n".join(read_lines(beside, "config")))
 
 
 def import_model(source: PathLike) -> Network:
@@ -66,7 +71,8 @@ def import_model(source: PathLike) -> Network:
     The network is in eval mode, and has the classes' `names`.
     """
     path = _located(source)
-    content, cfg_path = _read(path), f"{Path(source).stem}.cfg"
+    content = _read(path)
+    cfg_path = f"{Path(source).stem}.cfg"
     try:
         if model := yolov5_in(content):
             return import_yolov5(model, cfg_path).eval()
@@ -74,17 +80,7 @@ def import_model(source: PathLike) -> Network:
             return import_resnet(tensors, _config(path), cfg_path).eval()
     except DarknetError as error:
         raise DarknetError(str(error), source) from None
-    except (
-        KeyError,
-        IndexError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        RuntimeError,
-        ArithmeticError,
-        StopIteration,
-    ) as error:
-        raise DarknetError(
-            f"this network is not laid out as expected ({type(error).__name__}: {error})", source
-        ) from None
+    except _MISFITS as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise DarknetError(f"this network is not laid out as expected ({cause})", source) from None
     raise DarknetError("this holds neither a YOLOv5 network nor a ResNet in timm's or torchvision's layout", source)

@@ -58,14 +58,18 @@ class Inert:
             raise ValueError("modules contain themselves")
         yield prefix, self
         for name, child in self.state.get("_modules", {}).items():
-            yield from child.walk(f"{prefix}{name}.", depth + 1) if isinstance(child, Inert) else ()
+            if isinstance(child, Inert):
+                yield from child.walk(f"{prefix}{name}.", depth + 1)
 
     def tensors(self) -> dict[str, Tensor]:
         """As `state_dict` would give them."""
-        tables = (
-            (prefix, one.state.get(key, {})) for prefix, one in self.walk() for key in ("_parameters", "_buffers")
-        )
-        return {prefix + k: v.detach() for prefix, table in tables for k, v in table.items() if isinstance(v, Tensor)}
+        found = {}
+        for prefix, module in self.walk():
+            for table in ("_parameters", "_buffers"):
+                for name, value in module.state.get(table, {}).items():
+                    if isinstance(value, Tensor):
+                        found[prefix + name] = value.detach()
+        return found
 
 
 _CLASSES = {
@@ -80,12 +84,15 @@ def _names_asked_for(path: Path) -> Iterator[str]:
                 data = archive.read(next(name for name in archive.namelist() if name.endswith("data.pkl")))
         else:
             data = path.read_bytes()
-        texts, start = ["", ""], 0
+        texts = ["", ""]  # the last two, which STACK_GLOBAL takes as a module and a name
+        start = 0
         while start < len(data):  # the old format is several pickles in a row
             for operation, argument, place in pickletools.genops(data[start:]):
                 if operation.name in ("GLOBAL", "INST", "STACK_GLOBAL"):
                     yield ".".join(str(argument).split() if argument else texts[-2:])
-                texts, end = [texts[-1], argument] if isinstance(argument, str) else texts, place or 0
+                if isinstance(argument, str):
+                    texts = [texts[-1], argument]
+                end = place or 0
             start += end + 1
 
 
@@ -101,6 +108,5 @@ def load_pickled(path: Path) -> Any:
     if foreign:
         known = "only YOLOv5 v4.0 to v7.0's detectors and plain state dicts are read, and nothing in the file was run"
         raise DarknetError(f"refused: this file asks for {', '.join(name[:80] for name in foreign[:5])}; {known}", path)
-    raise DarknetError(
-        "this is not a PyTorch checkpoint as torch.save writes it, or it is damaged; fetch it again", path
-    )
+    problem = "this is not a PyTorch checkpoint as torch.save writes it, or it is damaged; fetch it again"
+    raise DarknetError(problem, path)

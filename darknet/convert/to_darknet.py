@@ -8,38 +8,44 @@ from darknet.errors import warn
 from darknet.formats.cfg import Section, SectionList
 from darknet.formats.net_options import NetOptions
 from darknet.formats.options import keys_of
-from darknet.layers.affine import DARKNET_EPS, Affine
+from darknet.layers.affine import DARKNET_EPS, EPS_BESIDE_ROOT, Affine
 from darknet.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 
 _LOST_IN_INFERENCE = ("letter_box_fill", "interpolation", "best_class", "clip_boxes")
 
 
+def _without_spaces(value: str) -> str:
+    return "".join(value.split()) if "," in value else value
+
+
+def _absorb_eps(norm: Affine, eps: float) -> None:
+    """The C's epsilon is fixed, so the variance takes the difference."""
+    padded = norm.rolling_variance.double() + eps
+    variance = padded - DARKNET_EPS if norm.eps_under_root else (padded.sqrt() - EPS_BESIDE_ROOT) ** 2
+    norm.rolling_variance.copy_(variance)
+
+
 @torch.no_grad()
 def for_c_darknet(net: Network) -> Network:
     """An equal network: on the same input, the C gives the same boxes."""
-    plain, lost = SectionList(net.path), set[str]()
+    plain = SectionList(net.path)
+    lost: set[str] = set()
     kinds = [NetOptions, *(cast("type", layer.Options) for layer in net.layers)]
     for section, options in zip(net.sections(), kinds, strict=True):
         ours = {name for name, key in keys_of(options).items() if key.rules.own}
         lost |= ours & set(section.options) & set(_LOST_IN_INFERENCE)
-        kept = {
-            key: "".join(value.replace(", ", ",").split()) if "," in value else value
-            for key, value in section.options.items()
-            if key not in ours
-        }
+        kept = {key: _without_spaces(value) for key, value in section.options.items() if key not in ours}
         if options is NetOptions and net.options.policy in ("linear", "onecycle"):
             kept |= {"policy": "poly", "power": "1"}
         plain.append(Section(section.type, kept, section.line, section.path))
     result = parse_network_cfg(plain, net.dialect)
     result.load_state_dict(net.state_dict())
     result.seen, result.names = net.seen, net.names
-    for norm in result.modules() if net.options.bn_eps else ():
-        if (
-            isinstance(norm, Affine) and norm.normalize
-        ):  # the C's epsilon is fixed, so the variance takes the difference
-            padded = norm.rolling_variance.double() + (net.options.bn_eps or 0)
-            norm.rolling_variance.copy_(padded - DARKNET_EPS if norm.eps_under_root else (padded.sqrt() - 1e-6) ** 2)
+    if net.options.bn_eps:
+        for module in result.modules():
+            if isinstance(module, Affine) and module.normalize:
+                _absorb_eps(module, net.options.bn_eps)
     if lost:
         warn(f"C Darknet has no {', '.join(sorted(lost))}: it fits pictures and picks boxes in its own way", net.path)
     return result.eval()

@@ -37,13 +37,13 @@ def _activation(module: Inert) -> str | None:
 def _spread(kernel: Tensor) -> Tensor:
     """Focus's kernel, whose inputs are [column offset][row offset][channel], for the picture itself."""
     filters, _, size, _ = kernel.shape
-    return (
-        kernel.reshape(filters, 2, 2, -1, size, size).permute(0, 3, 4, 2, 5, 1).reshape(filters, -1, 2 * size, 2 * size)
-    )
+    by_offset = kernel.reshape(filters, 2, 2, -1, size, size)
+    return by_offset.permute(0, 3, 4, 2, 5, 1).reshape(filters, -1, 2 * size, 2 * size)
 
 
 def _design(model: Inert, tensors: dict[str, Tensor]) -> Design:
-    plan, modules = model.state["yaml"], dict(model.walk())
+    plan = model.state["yaml"]
+    modules = dict(model.walk())
     rows = [*plan["backbone"], *plan["head"]]
     head = f"model.{len(rows) - 1}"
     anchors = tensors.pop(f"{head}.anchors").float()  # in strides; the yaml's are stale after autoanchor
@@ -53,6 +53,7 @@ def _design(model: Inert, tensors: dict[str, Tensor]) -> Design:
     kernels = {
         name.removesuffix(".conv.weight"): t.shape for name, t in tensors.items() if name.endswith(".conv.weight")
     }
+    activations = {_activation(one) for name, one in modules.items() if name.endswith(".act.")}
     norms = [one for one in modules.values() if type(one).__name__.endswith(("BatchNorm2d", "SyncBatchNorm"))]
     return Design(
         rows,
@@ -61,9 +62,7 @@ def _design(model: Inert, tensors: dict[str, Tensor]) -> Design:
         classes=len(tensors[f"{head}.m.0.bias"]) // anchors.shape[1] - 5,
         anchors=(anchors * strides[:, None, None]).flatten(1).tolist(),
         channels=next(iter(kernels.values()))[1] // (4 if rows[0][2] == "Focus" else 1),
-        activation=_the_one(
-            {_activation(m) for name, m in modules.items() if name.endswith(".act.")}, "swish", "activations"
-        ),
+        activation=_the_one(activations, "swish", "activations"),
         eps=_the_one({norm.state.get("eps", 0.001) for norm in norms}, 0.001, "batch-norm epsilons"),
         kernels=kernels,
         fused=not any(name.endswith("running_var") for name in tensors),
@@ -78,7 +77,8 @@ def import_yolov5(model: Inert, cfg_path: str) -> Network:
     if layout.focus is not None:
         name = f"{layout.modules[layout.focus]}.conv.weight"
         tensors[name] = _spread(tensors[name])
-    filler, feeders = Filler(tensors), {head.sources[0] for head in net._heads}
+    filler = Filler(tensors)
+    feeders = {head.sources[0] for head in net._heads}
     for index, module in layout.modules.items():
         filler.fill(net.layers[index], module if index in feeders else f"{module}.conv", f"{module}.bn")
     filler.finish()

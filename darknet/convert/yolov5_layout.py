@@ -52,6 +52,10 @@ class Design:
     fused: bool = False  # batch norm is folded in
 
 
+def _second(arguments: list[Any], default: Any) -> Any:
+    return arguments[1] if len(arguments) > 1 else default
+
+
 class Layout:
     def __init__(self, design: Design, header: list[str]) -> None:
         side = 1280 if len(design.anchors) > 3 else 640
@@ -76,18 +80,18 @@ class Layout:
 
     def _module(self, name: str, kind: str, repeats: int, arguments: list[Any], inputs: list[Layer]) -> None:
         net, design = self._net, self._design
-        filters = (
-            8 * math.ceil(arguments[0] * design.width / 8) if kind in ("Conv", "Focus", "C3", "SPP", "SPPF") else 0
-        )
+        has_filters = kind in ("Conv", "Focus", "C3", "SPP", "SPPF")
+        filters = 8 * math.ceil(arguments[0] * design.width / 8) if has_filters else 0
         if kind == "Conv":
             self._conv(name, filters, *arguments[1:4])
         elif kind == "Focus":  # taking every second pixel, then a k x k kernel, is one 2k x 2k kernel at stride 2
-            size = 2 * (arguments[1] if arguments[1:] else 1)
+            size = 2 * _second(arguments, 1)
             self.focus = self._conv(f"{name}.conv", filters, size, 2, size // 4 * 2)
         elif kind == "C3":
-            self._c3(name, filters, max(round(repeats * design.depth), 1), str([*arguments, True][1]) != "False")
+            residual = str(_second(arguments, True)) != "False"
+            self._c3(name, filters, max(round(repeats * design.depth), 1), residual)
         elif kind in ("SPP", "SPPF"):
-            self._spp(name, filters, [*arguments, 5 if kind == "SPPF" else (5, 9, 13)][1])
+            self._spp(name, filters, _second(arguments, 5 if kind == "SPPF" else (5, 9, 13)))
         elif kind == "Upsample" and arguments[2:] in ([], ["nearest"]):
             net.add("upsample", stride=int(arguments[1]))
         elif kind == "Concat":
@@ -101,9 +105,8 @@ class Layout:
         design = self._design
         margin: Options = {"padding": padding} if isinstance(padding, int) else {"pad": 1}
         shape: Options = {"filters": design.kernels.get(name, [filters])[0], "size": size, "stride": stride, **margin}
-        layer = self._net.add(
-            "convolutional", batch_normalize=int(not design.fused), **shape, activation=design.activation
-        )
+        normalize = int(not design.fused)
+        layer = self._net.add("convolutional", batch_normalize=normalize, **shape, activation=design.activation)
         self.modules[layer] = name
         return layer
 
@@ -123,10 +126,13 @@ class Layout:
     def _spp(self, name: str, filters: int, sizes: int | Sequence[int]) -> None:
         net = self._net
         parts = [self._conv(f"{name}.cv1", filters // 2)]
-        for size in [sizes] * 3 if isinstance(sizes, int) else sizes:
-            if len(parts) > 1 and not isinstance(sizes, int):
-                net.route(parts[0])
-            parts.append(net.maxpool(size, stride=1))
+        if isinstance(sizes, int):  # SPPF's pools follow each other
+            parts += [net.maxpool(sizes, stride=1) for _ in range(3)]
+        else:
+            for size in sizes:
+                if len(parts) > 1:
+                    net.route(parts[0])
+                parts.append(net.maxpool(size, stride=1))
         net.route(*parts)
         self._conv(f"{name}.cv2", filters)
 
@@ -135,13 +141,12 @@ class Layout:
         count = len(design.anchors[0]) // 2
         pairs = [f"{w:.6g},{h:.6g}" for own in design.anchors for w, h in zip(own[::2], own[1::2], strict=True)]
         gains = {"box_gain": 0.05, "obj_gain": 4.0 if levels > 3 else 1.0, "cls_gain": 0.5 * design.classes / 80}
+        loss: Options = {"loss": "yolov5", **{key: f"{gain * 3 / levels:.6g}" for key, gain in gains.items()}}
+        boxes: Options = {"new_coords": 1, "scale_x_y": 2, "best_class": 1, "clip_boxes": 1}
         for level, source in enumerate(inputs):
             net.route(source)
-            self.modules[net.output_conv(count * (5 + design.classes), activation="logistic")] = f"{name}.m.{level}"
+            feeder = net.output_conv(count * (5 + design.classes), activation="logistic")
+            self.modules[feeder] = f"{name}.m.{level}"
             place: Options = {"mask": tuple(range(level * count, (level + 1) * count)), "anchors": ", ".join(pairs)}
-            boxes: Options = {"new_coords": 1, "scale_x_y": 2, "best_class": 1, "clip_boxes": 1}
-            loss: Options = {key: f"{gain * 3 / levels:.6g}" for key, gain in gains.items()}
             balance = _BALANCES.get(levels, _OTHER_BALANCES)[level]
-            net.add(
-                "yolo", **place, num=len(pairs), classes=design.classes, **boxes, loss="yolov5", **loss, balance=balance
-            )
+            net.add("yolo", **place, num=len(pairs), classes=design.classes, **boxes, **loss, balance=balance)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx
@@ -16,11 +15,15 @@ from darknet.convert.onnx.suppression import write_selection
 from darknet.convert.onnx.writer import Value, Writer
 from darknet.data.fitting import Fit
 from darknet.formats.onnx_metadata import Form
+from darknet.graph.ir import Graph
 from darknet.graph.passes import optimise
-from darknet.layers.head import AnchorHead
+from darknet.infer.detector import detector_classes
+from darknet.layers.head import AnchorHead, Head
 from darknet.network import Network
+from darknet.shape import Shape, Size
 
-Output = tuple[Value, list[int | str]]
+Dims = list[int | str]  # a text names a free one
+Output = tuple[Value, Dims]
 
 
 @dataclass(frozen=True)
@@ -44,89 +47,107 @@ def _raw_names(net: Network) -> list[str]:
     ]
 
 
+def _head_facts(head: Head, output: str) -> dict[str, object]:
+    own = {key: getattr(head.opt, key) for key in ("scale_x_y", "new_coords", "softmax") if hasattr(head.opt, key)}
+    return {"output": output, "type": head.kind, "classes": head.opt.classes, **own}
+
+
+def _anchors_px(head: AnchorHead, size: Size) -> list[list[float]]:
+    unit = head.anchor_unit((head.out_shape.w, head.out_shape.h), size)
+    return (head.anchors[head.mask].cpu().numpy() * size / unit).tolist()
+
+
 def described(net: Network, fit: Fit) -> dict[str, object]:
     """What a program with a decoder of its own needs to know."""
-    heads = [
-        {"output": name, "type": head.kind, "classes": head.opt.classes}
-        | {key: getattr(head.opt, key) for key in ("scale_x_y", "new_coords", "softmax") if hasattr(head.opt, key)}
-        for name, head in zip(_raw_names(net), net._heads, strict=True)
-    ]
-    size = net.input_shape.w, net.input_shape.h
-    anchors = [
-        (
-            head.anchors[head.mask].cpu().numpy() * size / head.anchor_unit((head.out_shape.w, head.out_shape.h), size)
-        ).tolist()
-        for head in net._heads
-        if isinstance(head, AnchorHead)
-    ]
-    resize = "bilinear, " + ("half-pixel centres" if fit.as_opencv else "corners aligned")
-    fitting = {"size": size, "channels": "RGB" if net.input_shape.c == 3 else net.input_shape.c, "scale": 1 / 255}
-    fitting |= {"fit": fit.kind, "fill": fit.fill, "resize": resize}
-    found = {"strides": [stride_of(net, index) for index in net._head_indices], "anchors": anchors, "heads": heads}
-    return (found if heads else {}) | ({} if net.input_shape.flat else {"preprocessing": fitting})
+    shape = net.input_shape
+    size = shape.w, shape.h
+    facts: dict[str, object] = {}
+    if net._heads:
+        facts["strides"] = [stride_of(net, index) for index in net._head_indices]
+        facts["anchors"] = [_anchors_px(head, size) for head in net._heads if isinstance(head, AnchorHead)]
+        facts["heads"] = [_head_facts(head, name) for head, name in zip(net._heads, _raw_names(net), strict=True)]
+    if not shape.flat:
+        facts["preprocessing"] = {
+            "size": size,
+            "channels": "RGB" if shape.c == 3 else shape.c,
+            "scale": 1 / 255,
+            "fit": fit.kind,
+            "fill": fit.fill,
+            "resize": "bilinear, half-pixel centres" if fit.as_opencv else "bilinear, corners aligned",
+        }
+    return facts
+
+
+def _declared(net: Network, body: Body, name: str, shape: Shape) -> Dims:
+    """The dimensions of an output that has this shape at the cfg's size."""
+    if not body.free_size:
+        return [body.batch, *shape.dims]
+    if not shape.flat:
+        return [body.batch, shape.c, f"{name}_height", f"{name}_width"]
+    c, h, w = net.input_shape
+    grows = net._shapes_for(Shape(c, 2 * h, 2 * w))[net._last].c != shape.c
+    return [body.batch, f"{name}_size" if grows else shape.c]
+
+
+def _row_count(head: Head, shape: Shape) -> int:
+    return len(head.mask) * shape.h * shape.w if isinstance(head, AnchorHead) else head.opt.side**2 * head.opt.num
+
+
+def _delicate(model: onnx.ModelProto, graph: Graph) -> list[str]:
+    convs = [node.name for node in model.graph.node if node.op_type == "Conv"]
+    last = {f"layer{node.layer}" for node in graph.outputs}
+    return convs[:1] + [name for name in convs if name.partition("/")[0] in last]
 
 
 def assemble(net: Network, form: Form, fit: Fit) -> Assembled:
-    w, shape, heads = Writer(), net.input_shape, net._heads
+    shape, heads = net.input_shape, net._heads
     batch: int | str = "batch" if form.free_batch else 1
-    share, graph = None, optimise(net._lower(shape))
+    w = Writer()
     if form.preprocess:
         w.scope = "preprocess"
-        x, share = write_fitting(given := w.input("input", np.uint8, [batch, "height", "width", 3]), shape, fit)
+        given = w.input("input", np.uint8, [batch, "height", "width", 3])
+        x, share = write_fitting(given, shape, fit)
     else:
-        x = given = w.input(
-            "input", np.float32, [batch, *((shape.c, "height", "width") if form.free_size else shape.dims)]
-        )
+        dims: Dims = [shape.c, "height", "width"] if form.free_size else [*shape.dims]
+        given = w.input("input", np.float32, [batch, *dims])
+        x, share = given, None
+
+    graph = optimise(net._lower(shape))
     body = Body(w, batch, form.free_size, write_layer)
-    results = [
-        y.cast(np.float32) for y in body.write(graph, x.cast(np.float16 if form.half else np.float32), net.layers)
-    ]
-    shapes, size = [node.shape for node in graph.outputs], body.sides(x, shape)[::-1]
+    results = body.write(graph, x.cast(np.float16 if form.half else np.float32), net.layers)
+    results = [y.cast(np.float32) for y in results]
+    shapes = [node.shape for node in graph.outputs]
+    size = body.sides(x, shape)[::-1]
     probes = {"x": x, **{f"head{index}": y for index, y in enumerate(results)}}
 
-    def dims(name: str, own: tuple[int, ...]) -> list[int | str]:
-        sides: list[int | str] = [f"{name}_height", f"{name}_width"] if form.free_size and own[1:] else [*own[1:]]
-        return [
-            batch,
-            f"{name}_size"
-            if form.free_size
-            and not own[1:]
-            and net._shapes_for(shape._replace(h=2 * shape.h, w=2 * shape.w))[net._last].c != own[0]
-            else own[0],
-            *sides,
-        ]
-
-    outputs: dict[str, Output]
+    outputs: dict[str, Output] = {}
     if form.raw:
-        outputs = {
-            name: (y, dims(name, own.dims)) for name, y, own in zip(_raw_names(net), results, shapes, strict=True)
-        }
+        for name, y, own in zip(_raw_names(net), results, shapes, strict=True):
+            outputs[name] = y, _declared(net, body, name, own)
     elif heads:
         for head in heads:
             require_built_in(head)
-        rows, classes = write_rows(body, heads, results, shapes, size), max(head.opt.classes for head in heads)
+        classes = detector_classes(net)
+        rows = write_rows(body, heads, results, shapes, size)
         w.scope = "select"
-        rows = probes["rows"] = rows if share is None else rows_in_picture(rows, share)
-        count = sum(
-            len(h.mask) * s.h * s.w if isinstance(h, AnchorHead) else h.opt.side**2 * h.opt.num
-            for h, s in zip(heads, shapes, strict=True)
-        )
-        outputs = {"output": (rows, [batch, "rows" if form.free_size else count, 5 + classes])}
-        if s := form.selection:
+        if share is not None:
+            rows = rows_in_picture(rows, share)
+        probes["rows"] = rows
+        if form.selection:
             whole = w.floats([given.dim(2), given.dim(1)] if form.preprocess else size)
-            sizes: dict[str, list[Any]] = {"count": [], "boxes": [s.most, 4], "scores": [s.most], "classes": [s.most]}
-            outputs = {
-                name: (y, [batch, *sizes[name]])
-                for name, y in write_selection(rows, heads[-1], classes, whole, s).items()
-            }
+            most = form.selection.most
+            sizes: dict[str, Dims] = {"count": [], "boxes": [most, 4], "scores": [most], "classes": [most]}
+            for name, y in write_selection(rows, heads[-1], classes, whole, form.selection).items():
+                outputs[name] = y, [batch, *sizes[name]]
+        else:
+            count = "rows" if form.free_size else sum(map(_row_count, heads, shapes))
+            outputs["output"] = rows, [batch, count, 5 + classes]
     elif net.layers[net._last].gives_vector:
-        outputs = {"output": (results[0].reshape(0, -1), [batch, shapes[0].size])}
+        outputs["output"] = results[0].reshape(0, -1), [batch, shapes[0].size]
     else:
-        outputs = {"output": (results[0], dims("output", shapes[0].dims))}
+        outputs["output"] = results[0], _declared(net, body, "output", shapes[0])
     outputs |= {f"next_{name}": (y, own) for name, y, own in body.states}
+
     model = w.model([w.info(w.named(y, name), own) for name, (y, own) in outputs.items()])
     model.producer_name, model.producer_version = "darknet-torch", darknet.__version__
-    convs = [node.name for node in model.graph.node if node.op_type == "Conv"]
-    last = {f"layer{node.layer}" for node in graph.outputs}
-    delicate = convs[:1] + [name for name in convs if name.partition("/")[0] in last]
-    return Assembled(model, {name: w.info(y, None) for name, y in probes.items()}, delicate)
+    return Assembled(model, {name: w.info(y, None) for name, y in probes.items()}, _delicate(model, graph))

@@ -21,7 +21,10 @@ class Body:
     """`batch` is 1 or the name of a free dimension; `free_size` says that height and width are free too."""
 
     def __init__(self, w: Writer, batch: int | str, free_size: bool, write_layer: WriteLayer) -> None:
-        self.w, self.batch, self.free_size, self._write_layer = w, batch, free_size, write_layer
+        self.w = w
+        self.batch = batch
+        self.free_size = free_size
+        self._write_layer = write_layer
         self.states: list[tuple[str, Value, list[int | str]]] = []  # each input's name, next value and dimensions
 
     def sides(self, x: Value, shape: Shape) -> tuple[Dim, Dim]:
@@ -31,7 +34,8 @@ class Body:
         """A layer's own graph has no `layers`, and no call of one."""
         values = {graph.input: x}
         for node in graph.nodes[1:]:
-            self.w.scope = f"layer{node.layer}" if layers else self.w.scope
+            if layers:
+                self.w.scope = f"layer{node.layer}"
             inputs = [values[source] for source in node.inputs]
             if isinstance(node.op, ir.Call) and node.op.name == "layer" and layers:
                 values[node] = self._write_layer(self, layers[node.layer], inputs, [one.shape for one in node.inputs])
@@ -43,13 +47,12 @@ class Body:
         x = inputs[0]
         match op := node.op:
             case ir.Conv():
-                kernel = op.kernel if op.scale is None else op.kernel * op.scale.view(-1, 1, 1, 1)
+                kernel = op.scaled_kernel()
                 window = window_of(kernel.shape[2], op.stride, 2 * op.padding)
                 bias = np.zeros(len(kernel)) if op.bias is None else op.bias
-                y = activate(
-                    op.activation, x.op("Conv", kernel, bias, dilations=[op.dilation] * 2, group=op.groups, **window)
-                )
-                return activate(op.final, y + inputs[1]) if inputs[1:] else y
+                y = x.op("Conv", kernel, bias, dilations=[op.dilation] * 2, group=op.groups, **window)
+                y = activate(op.activation, y)
+                return activate(op.final, y + inputs[1]) if len(inputs) > 1 else y
             case ir.Affine():
                 dims = (-1, *[1] * (len(node.shape.dims) - 1))
                 return (x if op.scale is None else x * op.scale.view(dims)) + op.bias.view(dims)

@@ -26,44 +26,47 @@ def _absolute(x: Value, tree: Hierarchy) -> Value:
     return y
 
 
-def _logistic(x: Value) -> Value:
-    return x.op("Sigmoid")
-
-
 def _stretched(xy: Value, scale: float) -> Value:
     return xy if scale == 1 else xy * scale - (scale - 1) / 2
 
 
-def _squashed(head: Any, x: Value) -> list[Value]:
-    """The parts of (batch, anchors, cells, entry) after the layer's function."""
-    opt = head.opt
-    if head.kind == "yolo":
-        y = x if opt.new_coords else _logistic(x)
-        return [_stretched(y.slice(3, 0, 2), opt.scale_x_y), x.slice(3, 2, 4), y.slice(3, 4)]
-    if head.kind == "gaussian_yolo":
-        y = _logistic(x)
-        means = [
-            _stretched(y.slice(3, n, n + 1), opt.scale_x_y) if n < 4 else x.slice(3, n, n + 1) for n in (0, 2, 4, 6)
-        ]
-        return [
-            *(part for n, mean in enumerate(means) for part in (mean, y.slice(3, 2 * n + 1, 2 * n + 2))),
-            y.slice(3, 8),
-        ]
-    raw, n = head.dialect.region_transposed, opt.coords
+def _squashed_yolo(head: Any, x: Value) -> list[Value]:
+    y = x if head.opt.new_coords else x.sigmoid()
+    return [_stretched(y.slice(3, 0, 2), head.opt.scale_x_y), x.slice(3, 2, 4), y.slice(3, 4)]
+
+
+def _squashed_gaussian(head: Any, x: Value) -> list[Value]:
+    """x, y, w and h, each followed by its spread; then the scores."""
+    y = x.sigmoid()
+    parts = []
+    for n in (0, 2, 4, 6):
+        mean = _stretched(y.slice(3, n, n + 1), head.opt.scale_x_y) if n < 4 else x.slice(3, n, n + 1)
+        parts += [mean, y.slice(3, n + 1, n + 2)]
+    return [*parts, y.slice(3, 8)]
+
+
+def _squashed_region(head: Any, x: Value) -> list[Value]:
+    opt, raw, n = head.opt, head.dialect.region_transposed, head.opt.coords
     xy, objectness, classes = x.slice(3, 0, 2), x.slice(3, n, n + 1), x.slice(3, n + 1)
     if head.hierarchy is not None:
         classes = tree_softmax(classes, head.hierarchy)
     elif opt.softmax and opt.background:
         both = x.slice(3, n).op("Softmax", axis=3)
         objectness, classes = both.slice(3, 0, 1), both.slice(3, 1)
-    elif opt.softmax or not raw:
-        classes = classes.op("Softmax", axis=3) if opt.softmax else _logistic(classes)
-    return [
-        xy if raw else _logistic(xy),
-        x.slice(3, 2, n),
-        objectness if opt.background else _logistic(objectness),
-        classes,
-    ]
+    elif opt.softmax:
+        classes = classes.op("Softmax", axis=3)
+    elif not raw:
+        classes = classes.sigmoid()
+    if not raw:
+        xy = xy.sigmoid()
+    return [xy, x.slice(3, 2, n), objectness if opt.background else objectness.sigmoid(), classes]
+
+
+def _squashed(head: Any, x: Value) -> list[Value]:
+    """The parts of (batch, anchors, cells, entry) after the layer's function."""
+    if head.kind == "yolo":
+        return _squashed_yolo(head, x)
+    return _squashed_gaussian(head, x) if head.kind == "gaussian_yolo" else _squashed_region(head, x)
 
 
 def _entries(head: Any, x: Value, shape: Shape) -> Value:
@@ -72,7 +75,8 @@ def _entries(head: Any, x: Value, shape: Shape) -> Value:
 
 def _grid_parts(head: Any, x: Value) -> tuple[Value, Value, Value]:
     """YOLOv1's classes, confidences and boxes, each (batch, cells, boxes or 1, values)."""
-    cells, classes, num, x = head.opt.side**2, head.opt.classes, head.opt.num, x.reshape(0, -1)
+    cells, classes, num = head.opt.side**2, head.opt.classes, head.opt.num
+    x = x.reshape(0, -1)
     first = x.slice(1, 0, cells * classes).reshape(0, cells, 1, classes)
     confidence = x.slice(1, cells * classes, cells * (classes + num)).reshape(0, cells, num, 1)
     boxes = x.slice(1, cells * (classes + num)).reshape(0, cells, num, 4)
@@ -96,48 +100,55 @@ def _cells(b: Body, h: Dim, w: Dim) -> Any:
     return b.w.concat([index - index // w * w, index // w], 1).cast(np.float32)
 
 
-def _rows(b: Body, head: Any, x: Value, shape: Shape, size: tuple[Dim, Dim]) -> Value:
-    opt, w = head.opt, b.w
-    if head.kind == "detection":
-        classes, confidence, boxes = _grid_parts(head, x)
-        centres, sides = (boxes.slice(3, 0, 2) + _cells(b, opt.side, opt.side)[:, None]) / opt.side, boxes.slice(3, 2)
-        return w.concat(
-            [
-                centres,
-                sides * sides if opt.sqrt else sides,
-                confidence,
-                classes.op("Tile", w.sizes([1, 1, opt.num, 1])),
-            ],
-            3,
-        )
-    (h, across), parts = b.sides(x, shape), _squashed(head, _entries(head, x, shape))
+def _grid_rows(b: Body, head: Head, x: Value) -> Value:
+    opt = head.opt
+    classes, confidence, boxes = _grid_parts(head, x)
+    centres = (boxes.slice(3, 0, 2) + _cells(b, opt.side, opt.side)[:, None]) / opt.side
+    sides = boxes.slice(3, 2)
+    if opt.sqrt:
+        sides = sides * sides
+    return b.w.concat([centres, sides, confidence, classes.op("Tile", b.w.sizes([1, 1, opt.num, 1]))], 3)
+
+
+def _row_parts(head: Any, entries: Value) -> list[Value]:
+    """x and y inside the cell, the values for w and h, and the scores in one part or more."""
+    parts = _squashed(head, entries)
     if head.kind == "gaussian_yolo":
-        certainty, tail = 1 - (parts[1] + parts[3] + parts[5] + parts[7]) / 4, parts[8]
-        parts = [
-            w.concat(parts[0:4:2], 3),
-            w.concat(parts[4:8:2], 3),
-            tail.slice(3, 0, 1),
-            tail.slice(3, 1) * certainty,
-        ]
+        certainty = 1 - (parts[1] + parts[3] + parts[5] + parts[7]) / 4
+        xy, sides = entries.w.concat(parts[0:4:2], 3), entries.w.concat(parts[4:8:2], 3)
+        return [xy, sides, parts[8].slice(3, 0, 1), parts[8].slice(3, 1) * certainty]
     if head.kind == "region":
         xy, rest, objectness, classes = parts
-        xy, classes = (
-            _logistic(xy) if head.dialect.region_transposed else xy,
-            _absolute(classes, head.hierarchy) if head.hierarchy else classes,
-        )
-        parts = [xy, rest.slice(3, 0, 2), xy.slice(3, 0, 1) * 0 + 1 if opt.background else objectness, classes]
-    xy, sides, *scores = parts
+        if head.dialect.region_transposed:
+            xy = xy.sigmoid()
+        if head.hierarchy:
+            classes = _absolute(classes, head.hierarchy)
+        if head.opt.background:
+            objectness = xy.slice(3, 0, 1) * 0 + 1
+        return [xy, rest.slice(3, 0, 2), objectness, classes]
+    return parts
+
+
+def _rows(b: Body, head: Any, x: Value, shape: Shape, size: tuple[Dim, Dim]) -> Value:
+    if head.kind == "detection":
+        return _grid_rows(b, head, x)
+    opt, w = head.opt, b.w
+    h, across = b.sides(x, shape)
+    xy, sides, *scores = _row_parts(head, _entries(head, x, shape))
     anchors = head.anchors[head.mask].cpu().numpy()[:, None] / w.floats(head.anchor_unit((across, h), size))
     sides = sides * sides * (4 * anchors) if getattr(opt, "new_coords", False) else sides.op("Exp") * anchors
     centres = (xy + _cells(b, h, across)) / w.floats([across, h])
-    return w.concat([centres + head.corner * sides if getattr(head, "corner", 0) else centres, sides, *scores], 3)
+    if getattr(head, "corner", 0):
+        centres = centres + head.corner * sides
+    return w.concat([centres, sides, *scores], 3)
 
 
 def write_rows(
     b: Body, heads: Sequence[Head], xs: Sequence[Value], shapes: Sequence[Shape], size: tuple[Dim, Dim]
 ) -> Value:
     """As `net(x)` in eval mode, from the heads' inputs."""
-    parts, most = [], max(head.opt.classes for head in heads)
+    most = max(head.opt.classes for head in heads)
+    parts = []
     for head, x, shape in zip(heads, xs, shapes, strict=True):
         b.w.scope = f"layer{head.index}"
         rows = _rows(b, head, x, shape, size).reshape(0, -1, 5 + head.opt.classes)

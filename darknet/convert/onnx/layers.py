@@ -25,17 +25,17 @@ Shapes = Sequence[Shape]
 def _crop(b: Body, layer: Any, xs: Inputs, shapes: Shapes) -> Value:
     y = xs[0]
     for axis, side, kept in zip((2, 3), b.sides(y, shapes[0]), layer.out_shape[1:], strict=True):
-        y = y.slice(axis, start := (side - kept) // 2, start + kept)
+        start = (side - kept) // 2
+        y = y.slice(axis, start, start + kept)
     return y if layer.opt.noadjust else 2 * y - 1
 
 
 def _deconvolutional(b: Body, layer: Any, xs: Inputs, shapes: Shapes) -> Value:
-    opt, (scale, bias) = layer.opt, layer.affine.folded()
+    opt = layer.opt
+    scale, bias = layer.affine.folded()
     kernel = layer.weights if scale is None else layer.weights * scale.view(-1, 1, 1)
-    return activate(
-        opt.activation,
-        xs[0].op("ConvTranspose", kernel, bias, **window_of(opt.size, (opt.stride,) * 2, 2 * opt.margin)),
-    )
+    window = window_of(opt.size, (opt.stride,) * 2, 2 * opt.margin)
+    return activate(opt.activation, xs[0].op("ConvTranspose", kernel, bias, **window))
 
 
 def _implicit(b: Body, layer: Any, xs: Inputs, shapes: Shapes) -> Value:
@@ -48,7 +48,8 @@ def _l2norm(b: Body, layer: Any, xs: Inputs, shapes: Shapes) -> Value:
 
 
 def _local(b: Body, layer: Any, xs: Inputs, shapes: Shapes) -> Value:
-    opt, numbers = layer.opt, torch.arange(1.0, shapes[0].size + 1, dtype=torch.float64).view(1, *shapes[0])
+    opt = layer.opt
+    numbers = torch.arange(1.0, shapes[0].size + 1, dtype=torch.float64).view(1, *shapes[0])
     places = F.unfold(numbers, opt.size, padding=opt.pad, stride=opt.stride)[0].T  # 0 is the padding
     windows = xs[0].reshape(0, -1).pad([0, 1], [0, 0]).op("Gather", b.w.constant(places, np.int64), axis=1)
     y = windows.permute(1, 0, 2).op("MatMul", layer.weights.transpose(1, 2)).permute(1, 2, 0)
@@ -60,7 +61,8 @@ def _local_avgpool(b: Body, layer: Any, xs: Inputs, shapes: Shapes) -> Value:
 
 
 def _maxpool_depth(b: Body, layer: Any, xs: Inputs, shapes: Shapes) -> Value:
-    x, count, (h, w) = xs[0], layer.opt.out_channels, b.sides(xs[0], shapes[0])
+    x, count = xs[0], layer.opt.out_channels
+    h, w = b.sides(x, shapes[0])
     if extra := -shapes[0].c % count:  # repeat the channels that share a maximum with those that are missing
         x = b.w.concat([x, x.slice(1, count - extra, count)], 1)
     y = x.reshape(0, -1, count, h, w).op("ReduceMax", axes=[1], keepdims=0)
@@ -68,7 +70,9 @@ def _maxpool_depth(b: Body, layer: Any, xs: Inputs, shapes: Shapes) -> Value:
 
 
 def _normalization(b: Body, layer: Any, xs: Inputs, shapes: Shapes) -> Value:
-    opt, x, channels = layer.opt, xs[0].cast(np.float32), np.arange(shapes[0].c)
+    opt = layer.opt
+    x = xs[0].cast(np.float32)
+    channels = np.arange(shapes[0].c)
     distance = channels - channels[:, None]
     window = ((distance >= -((opt.size - 1) // 2)) & (distance <= opt.size // 2)) * 1.0 - (channels == opt.size // 2)
     sums = (x * x).op("Conv", window[:, :, None, None], kernel_shape=[1, 1])
@@ -79,9 +83,11 @@ def _reorg(b: Body, layer: Any, xs: Inputs, shapes: Shapes) -> Value:
     opt, x, k = layer.opt, xs[0], layer.opt.stride
     if getattr(opt, "extra", 0):
         return x.reshape(0, -1).pad([0, 0], [0, opt.extra])
-    c, (h, w) = shapes[0].c, b.sides(x, shapes[0])
+    c = shapes[0].c
+    h, w = b.sides(x, shapes[0])
     result: tuple[Dim, ...] = (c // k**2, h * k, w * k) if opt.reverse else (c * k**2, h // k, w // k)
-    c, h, w = result if layer.kind == "reorg3d" else (c, h, w)
+    if layer.kind == "reorg3d":
+        c, h, w = result
     if getattr(opt, "flatten", False):
         y = (x.reshape(0, -1, c) if opt.reverse else x.reshape(0, c, -1)).permute(0, 2, 1)
     elif opt.reverse:
@@ -92,7 +98,8 @@ def _reorg(b: Body, layer: Any, xs: Inputs, shapes: Shapes) -> Value:
 
 
 def _route(b: Body, layer: Any, xs: Inputs, shapes: Shapes) -> Value:
-    part, counts = layer.opt.group_id, [shape.c // layer.opt.groups for shape in shapes]
+    part = layer.opt.group_id
+    counts = [shape.c // layer.opt.groups for shape in shapes]
     return b.w.concat([x.slice(1, part * n, (part + 1) * n).reshape(0, -1) for x, n in zip(xs, counts, strict=True)], 1)
 
 
@@ -102,8 +109,10 @@ def _scale_channels(b: Body, layer: Any, xs: Inputs, shapes: Shapes) -> Value:
 
 def _placed(b: Body, x: Value, shape: Shape, like: Value, its_shape: Shape) -> Value:
     """x where a shortcut adds it to `like`: sampled or spread at whole steps, with zeros where it does not reach."""
-    rest, y = [0] * (len(shape.dims) - 1), x.slice(1, 0, its_shape.c)
-    y = y.pad([0, 0, *rest], [0, its_shape.c - shape.c, *rest]) if shape.c < its_shape.c else y
+    y = x.slice(1, 0, its_shape.c)
+    if shape.c < its_shape.c:
+        rest = [0] * (len(shape.dims) - 1)
+        y = y.pad([0, 0, *rest], [0, its_shape.c - shape.c, *rest])
     if shape[1:] == its_shape[1:]:
         return y
     if (step := its_shape.w // shape.w) > 1:
@@ -116,14 +125,12 @@ def _placed(b: Body, x: Value, shape: Shape, like: Value, its_shape: Shape) -> V
 
 
 def _shortcut(b: Body, layer: Any, xs: Inputs, shapes: Shapes) -> Value:
-    opt, y, terms = (
-        layer.opt,
-        xs[0],
-        [_placed(b, x, shape, xs[0], shapes[0]) for x, shape in zip(xs[1:], shapes[1:], strict=True)],
-    )
+    opt, y = layer.opt, xs[0]
+    terms = [_placed(b, x, shape, y, shapes[0]) for x, shape in zip(xs[1:], shapes[1:], strict=True)]
     if layer.weights is not None:
         first, *shares = layer._shares(layer.weights).view(len(xs), -1, *[1] * (len(shapes[0].dims) - 1))
-        y, terms = y * first, [term * share for term, share in zip(terms, shares, strict=True)]
+        y = y * first
+        terms = [term * share for term, share in zip(terms, shares, strict=True)]
     for x, shape, term in zip(xs[1:], shapes[1:], terms, strict=True):
         if opt.alpha != 1:  # which counts only where something is added
             y = y * (1 + (opt.alpha - 1) * _placed(b, x * 0 + 1, shape, y, shapes[0]))
@@ -135,14 +142,14 @@ def _softmax(b: Body, layer: Any, xs: Inputs, shapes: Shapes) -> Value:
     opt = layer.opt
     if opt.spatial and layer.hierarchy is None:
         return xs[0].op("Softmax", axis=1)
-    x = xs[0].reshape(0, -1) if opt.temperature == 1 else xs[0].reshape(0, -1) / opt.temperature
+    x = xs[0].reshape(0, -1)
+    if opt.temperature != 1:
+        x = x / opt.temperature
     if layer.hierarchy is not None:
         return tree_softmax(x, layer.hierarchy)
-    return (
-        x.op("Softmax", axis=1)
-        if opt.groups == 1
-        else x.reshape(0, opt.groups, -1).op("Softmax", axis=2).reshape(0, -1)
-    )
+    if opt.groups == 1:
+        return x.op("Softmax", axis=1)
+    return x.reshape(0, opt.groups, -1).op("Softmax", axis=2).reshape(0, -1)
 
 
 def _upsample(b: Body, layer: Any, xs: Inputs, shapes: Shapes) -> Value:
@@ -172,9 +179,8 @@ _WRITERS: dict[str, Callable[[Body, Any, Inputs, Shapes], Value]] = {
 
 def require_built_in(layer: Layer) -> None:
     if not type(layer).forward.__module__.startswith("darknet."):
-        raise DarknetError(
-            f"[{layer.kind}] has a forward of your own, which cannot be written as ONNX", layer._path, layer.line
-        )
+        problem = f"[{layer.kind}] has a forward of your own, which cannot be written as ONNX"
+        raise DarknetError(problem, layer._path, layer.line)
 
 
 def write_layer(b: Body, layer: Layer, xs: Inputs, shapes: Shapes) -> Value:

@@ -26,8 +26,8 @@ def quantize(model: onnx.ModelProto, inputs: Iterable[NDArray[Any]], left_out: l
     logging.disable(logging.WARNING)  # its advice to preprocess the model, which has nothing left to fold
     try:
         with tempfile.TemporaryDirectory() as folder:
-            onnx.save(model, source := Path(folder, "float.onnx"))
-            result = Path(folder, "int8.onnx")
+            source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+            onnx.save(model, source)
             quantization.quantize_static(
                 source,
                 result,

@@ -23,18 +23,15 @@ def write_block(b: Body, block: Any, x: Value, shape: Shape) -> Value:
     return b.write(optimise(graph), x)[0]
 
 
-def _logistic(x: Value) -> Value:
-    return x.op("Sigmoid")
-
-
 def _elman(opt: Any, block: Block, x: Value, state: Value) -> list[Value]:
     new = block("input", x) + block("self", state)
-    new = new + state if opt.shortcut else new
+    if opt.shortcut:
+        new = new + state
     return [block("output", new), new]
 
 
 def _gru(opt: Any, block: Block, x: Value, state: Value) -> list[Value]:
-    keep, reset = (_logistic(block(f"u{gate}", x) + block(f"w{gate}", state)) for gate in "zr")
+    keep, reset = ((block(f"u{gate}", x) + block(f"w{gate}", state)).sigmoid() for gate in "zr")
     candidate = activate("tanh" if opt.tanh else "logistic", block("uh", x) + block("wh", reset * state))
     return [candidate + keep * (state - candidate)] * 2
 
@@ -48,8 +45,10 @@ def _lstm(opt: Any, block: Block, x: Value, output: Value, cell: Value) -> list[
         f, i, g, o = (block(f"u{gate}", x) + block(f"w{gate}", output) for gate in "figo")
     if peeks:
         f, i = f + block("vf", cell), i + block("vi", cell)
-    cell = _logistic(f) * cell + _logistic(i) * activate(squash, g)
-    output = _logistic(o + block("vo", cell) if peeks else o) * activate(squash, cell)
+    cell = f.sigmoid() * cell + i.sigmoid() * activate(squash, g)
+    if peeks:
+        o = o + block("vo", cell)
+    output = o.sigmoid() * activate(squash, cell)
     return [output, output, cell]
 
 
@@ -62,23 +61,28 @@ _STEPS: dict[str, Callable[..., list[Value]]] = {
 }
 
 
+def state_names(layer: Recurrent) -> list[str]:
+    return [f"state_{layer.index}_{number}" for number in range(layer.states)]
+
+
 def write_step(b: Body, layer: Recurrent, x: Value, shape: Shape) -> Value:
-    convolves = layer.kind in ("crnn", "conv_lstm")
-    names = [f"state_{layer.index}_{number}" for number in range(layer.states)]
-    sides: list[int | str] = [f"{side}_{layer.index}" for side in ("height", "width")] if b.free_size else [*shape[1:]]
-    dims = [b.batch, layer._channels, *sides * convolves]
+    names = state_names(layer)
+    dims = [b.batch, layer._channels]
+    if layer.convolves:
+        dims += [f"height_{layer.index}", f"width_{layer.index}"] if b.free_size else [shape.h, shape.w]
 
     def block(name: str, value: Value) -> Value:
         own: Any = layer.blocks[name]
-        takes = shape._replace(c=own.weights.shape[1] * own.groups) if convolves else Shape(own.weights.shape[1])
+        takes = shape._replace(c=own.weights.shape[1] * own.groups) if layer.convolves else Shape(own.weights.shape[1])
         return write_block(b, own, value, takes)
 
     states = [b.w.input(name, np.float32, dims).cast(x.dtype) for name in names]
-    y, *states = _STEPS[layer.kind](layer.opt, block, x, *(one if convolves else one.unsqueeze(2, 3) for one in states))
+    if not layer.convolves:  # a dense block is a convolution of 1 x 1 pictures here
+        states = [state.unsqueeze(2, 3) for state in states]
+    y, *states = _STEPS[layer.kind](layer.opt, block, x, *states)
     if limit := getattr(layer, "_limit", 0):
         states[1] = states[1].clip(-limit, limit)
-    b.states += [
-        (name, (one if convolves else one.reshape(0, -1)).cast(np.float32), dims)
-        for name, one in zip(names, states, strict=True)
-    ]
-    return y if convolves else y.reshape(-1, *layer.out_shape.dims)
+    for name, state in zip(names, states, strict=True):
+        given_out = state if layer.convolves else state.reshape(0, -1)
+        b.states.append((name, given_out.cast(np.float32), dims))
+    return y if layer.convolves else y.reshape(-1, *layer.out_shape.dims)

@@ -30,26 +30,34 @@ def _kept_by_iou(boxes: Value, scores: Value, labels: Value, classes: int, s: Se
     return (scores * 0).op("ScatterND", places, scores.op("GatherND", places) * 0 + 1) > 0
 
 
-def _kept_by_diou(boxes: Value, passed: Value, labels: Value, beta: float, s: Selection) -> Value:
-    """ONNX's operator knows only IoU. Greedy NMS is the fixed point of "keep what no kept better box overlaps"."""
-    w, (a, b) = boxes.w, (boxes.unsqueeze(axis) for axis in (2, 1))
-    (a_low, a_high), (b_low, b_high) = (
-        [x.slice(3, 0, 2) + x.slice(3, 2) * side for side in (-0.5, 0.5)] for x in (a, b)
-    )
-    inner, hull = (
-        (a_high.minimum(b_high) - a_low.maximum(b_low)).op("Relu"),
-        a_high.maximum(b_high) - a_low.minimum(b_low),
-    )
+def _edges(boxes: Value, axis: int) -> list[Value]:
+    """The low and the high corner."""
+    return [boxes.slice(axis, 0, 2) + boxes.slice(axis, 2) * side for side in (-0.5, 0.5)]
+
+
+def _diou(boxes: Value, beta: float) -> Value:
+    """(batch, n, n, 1), of each pair."""
+    a, b = boxes.unsqueeze(2), boxes.unsqueeze(1)
+    a_low, a_high = _edges(a, 3)
+    b_low, b_high = _edges(b, 3)
+    inner = (a_high.minimum(b_high) - a_low.maximum(b_low)).op("Relu")
+    hull = a_high.maximum(b_high) - a_low.minimum(b_low)
     overlap, a_area, b_area = (x.op("ReduceProd", axes=[3]) for x in (inner, a.slice(3, 2), b.slice(3, 2)))
     offset = a.slice(3, 0, 2) - b.slice(3, 0, 2)
-    alike = overlap / (a_area + b_area - overlap) - ((offset * offset).sum(3) / (hull * hull).sum(3)) ** beta > s.nms
+    return overlap / (a_area + b_area - overlap) - ((offset * offset).sum(3) / (hull * hull).sum(3)) ** beta
+
+
+def _kept_by_diou(boxes: Value, passed: Value, labels: Value, beta: float, s: Selection) -> Value:
+    """ONNX's operator knows only IoU. Greedy NMS is the fixed point of "keep what no kept better box overlaps"."""
+    w = boxes.w
+    alike = _diou(boxes, beta) > s.nms
     same = labels.unsqueeze(2).op("Equal", labels.unsqueeze(1), dtype=bool)
     removes = (alike.op("Squeeze", w.sizes([3])) & same).cast(np.float32).op("Trilu", w.constant(1, np.int64))
     start = passed.cast(np.float32).unsqueeze(1)
     with w.subgraph() as nodes:
-        turn, going, keep = (
-            Value(w, f"nms/{name}", kind) for name, kind in (("turn", "i8"), ("going", bool), ("keep", "f4"))
-        )
+        turn = Value(w, "nms/turn", np.int64)
+        going = Value(w, "nms/going", bool)
+        keep = Value(w, "nms/keep", np.float32)
         new = start * (keep.op("MatMul", removes) < 0.5).cast(np.float32)
         changed = (new - keep).op("Abs").op("ReduceMax", keepdims=0) > 0
     inputs = [w.info(turn, []), w.info(going, []), w.info(keep, None)]
@@ -60,9 +68,11 @@ def _kept_by_diou(boxes: Value, passed: Value, labels: Value, beta: float, s: Se
 
 def write_selection(rows: Value, last: Head, classes: int, size: Any, s: Selection) -> dict[str, Value]:
     """From rows in fractions of something whose width and height are `size`."""
-    w, objectness = rows.w, rows.slice(2, 4, 5)
+    w = rows.w
+    objectness = rows.slice(2, 4, 5)
     usable = rows.slice(2, 0, 4).op("Abs").sum(2) < 1e30
-    usable = usable & (objectness > s.thresh) if isinstance(last, AnchorHead) else usable
+    if isinstance(last, AnchorHead):
+        usable = usable & (objectness > s.thresh)
     scores = w.op("Where", usable, objectness * rows.slice(2, 5), -1, dtype=np.float32)
     single = getattr(last.opt, "best_class", False)
     flat = (scores.amax(2) if single else scores).reshape(0, -1)
@@ -70,15 +80,16 @@ def write_selection(rows: Value, last: Head, classes: int, size: Any, s: Selecti
     best, index = _top(flat, count)
     box = index if single else index // classes
     labels = _take(scores, box).op("ArgMax", axis=2, keepdims=0, dtype=np.int64) if single else index - box * classes
-    boxes, kept = _take(rows.slice(2, 0, 4), box), best > s.thresh
+    boxes = _take(rows.slice(2, 0, 4), box)
+    kept = best > s.thresh
     if s.nms and last.nms[0] == "iou":
         kept = _kept_by_iou(boxes, best, labels, classes, s)
     elif s.nms:
         kept = _kept_by_diou(boxes, kept, labels, last.nms[1], s)
     final, order = _top(w.op("Where", kept, best, -1, dtype=np.float32).pad([0, 0], [0, s.most], -1), s.most)
-    real, order = final > s.thresh, order.minimum(count - 1)
-    chosen = _take(boxes, order)
-    corners = [chosen.slice(2, 0, 2) + chosen.slice(2, 2) * side for side in (-0.5, 0.5)]
+    real = final > s.thresh
+    order = order.minimum(count - 1)
+    corners = _edges(_take(boxes, order), 2)
     corners = [(one.clip(0, 1) if getattr(last.opt, "clip_boxes", False) else one) * size for one in corners]
     return {
         "count": real.cast(np.int32).sum(1).reshape(-1),

@@ -5,15 +5,17 @@ through an exponential, and only a loose limit would do.
 """
 
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import onnx
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from darknet.backends.onnx_runtime import open_session
 from darknet.convert.onnx.assembly import Assembled
+from darknet.convert.onnx.recurrent import state_names
 from darknet.convert.onnx.suppression import MOST_CANDIDATES
 from darknet.data.fitting import Fit, boxes_in_picture, network_input
 from darknet.data.pictures import Pixels
@@ -26,6 +28,8 @@ from darknet.shape import Shape, Size
 from darknet.stepping import size_of
 
 Array = NDArray[Any]
+Finding = tuple[str, float, float]  # a stage, its difference and its limit
+_CPU = torch.device("cpu")
 _LIMIT, _HALF_LIMIT, _INT8_LIMIT = 1e-3, 0.05, 0.5
 _BYTE = 1.01 / 255  # OpenCV resizes in fixed point
 
@@ -35,8 +39,11 @@ def _difference(actual: Array, expected: Array, mean: bool = False) -> float:
     if actual.shape != expected.shape:
         return np.inf
     known = np.abs(expected) < 1e30
-    error, values = np.nan_to_num(np.abs(actual[known] - expected[known]), nan=np.inf), np.abs(expected[known])
-    return float(error.mean() / max(values.mean(), 1e-12) if mean else error.max(initial=0) / values.max(initial=1e-12))
+    error = np.nan_to_num(np.abs(actual[known] - expected[known]), nan=np.inf)
+    values = np.abs(expected[known])
+    if mean:
+        return float(error.mean() / max(values.mean(), 1e-12))
+    return float(error.max(initial=0) / values.max(initial=1e-12))
 
 
 def _selection_difference(detector: Detector, rows: Array, got: dict[str, Array], size: Size, s: Selection) -> float:
@@ -44,106 +51,126 @@ def _selection_difference(detector: Detector, rows: Array, got: dict[str, Array]
     found = detector._of_rows(torch.from_numpy(rows), size, s.thresh, 0.5, in_picture=True)
     found = best_of_each_box(found) if detector._best_class else found[np.argsort(-found.confidence, kind="stable")]
     ties = len(found) - len(np.unique(found.confidence))  # whose order is free
-    found, count = detector._suppressed(found[:MOST_CANDIDATES], s.nms)[: s.most], int(got["count"])
+    found = detector._suppressed(found[:MOST_CANDIDATES], s.nms)[: s.most]
+    count = int(got["count"])
     near = np.isclose(found.xyxy[:, None], got["boxes"][:count], rtol=1e-3, atol=0.01).all(2)
     same = near & (found.class_id[:, None] == got["classes"][:count])
     same &= np.isclose(found.confidence[:, None], got["scores"][:count], atol=1e-4)
-    return max(max(count, len(found)) - int(same.any(1).sum()) - ties - count // 50, 0) / max(count, len(found), 1)
+    most = max(count, len(found))
+    unmatched = most - int(same.any(1).sum())
+    return max(unmatched - ties - count // 50, 0) / max(most, 1)
 
 
 class _Check:
     def __init__(self, net: Network, built: Assembled, form: Form, fit: Fit) -> None:
-        self._net, self._form, self._fit, probed = net, form, fit, onnx.ModelProto()
+        self._net, self._form, self._fit = net, form, fit
+        probed = onnx.ModelProto()
         probed.CopyFrom(built.model)
         made = {name for node in probed.graph.node for name in node.output}
         probed.graph.output.extend({info.name: info for info in built.probes.values() if info.name in made}.values())
-        self._session, self._probes = (
-            open_session(probed.SerializeToString(), "cpu"),
-            {k: v.name for k, v in built.probes.items()},
-        )
+        self._session = open_session(probed.SerializeToString(), "cpu")
+        self._probes = {key: info.name for key, info in built.probes.items()}
 
-    def steps(self, given: Array, shape: Shape) -> Iterator[tuple[str, float, float]]:
-        """Each stage's name, its difference and its limit. A recurrent network takes several steps."""
-        net, shapes = self._net, self._net._shapes_for(shape)
+    def _first_states(self, batch: int, shape: Shape) -> dict[str, Array]:
+        shapes = self._net._shapes_for(shape)
         states = {}
-        for layer in net.layers:
-            for number in range(layer.states) if isinstance(layer, Recurrent) else ():
-                sides = shapes[layer.index][1:] if layer.kind in ("crnn", "conv_lstm") else ()
-                dims: list[int] = [len(given), cast("Recurrent", layer)._channels, *sides]
-                states[f"state_{layer.index}_{number}"] = np.zeros(dims, np.float32)
-        states = {one.name: states[one.name] for one in self._session.get_inputs()[1:]}
-        net.reset_state()
+        for layer in self._net.layers:
+            if isinstance(layer, Recurrent):
+                sides = shapes[layer.index][1:] if layer.convolves else ()
+                for name in state_names(layer):
+                    states[name] = np.zeros((batch, layer._channels, *sides), np.float32)
+        return {one.name: states[one.name] for one in self._session.get_inputs()[1:]}  # not those that were pruned
+
+    def steps(self, given: Array, shape: Shape) -> Iterator[Finding]:
+        """A recurrent network takes several steps."""
+        names = [output.name for output in self._session.get_outputs()]
+        states = self._first_states(len(given), shape)
+        self._net.reset_state()
         for _ in range(3 if states else 1):
-            names = [output.name for output in self._session.get_outputs()]
             got = {"input": given} | dict(zip(names, self._session.run(None, {"input": given, **states}), strict=True))
             states = {name: got[f"next_{name}"] for name in states}
             yield from self._stages(got | {key: got[name] for key, name in self._probes.items()})
-        net.reset_state()
+        self._net.reset_state()
 
-    def _stages(self, got: dict[str, Array]) -> Iterator[tuple[str, float, float]]:
-        net, form, x = self._net, self._form, torch.from_numpy(got["x"])
+    def _stages(self, got: dict[str, Array]) -> Iterator[Finding]:
+        x = torch.from_numpy(got["x"])
         size = picture = size_of(x)
-        if form.preprocess:
-            picture, cpu = (got["input"].shape[2], got["input"].shape[1]), torch.device("cpu")
-            expected = torch.cat(
-                [network_input(pixels, net.input_shape, self._fit, cpu, None) for pixels in got["input"]]
-            )
-            rounds = self._fit.as_opencv or net.input_shape.c == 1
-            yield (
-                "preprocessing",
-                float((x - expected).abs().max()),
-                _LIMIT + _BYTE * rounds * (1 + (net.input_shape.c == 1)),
-            )
+        if self._form.preprocess:
+            picture = got["input"].shape[2], got["input"].shape[1]
+            yield self._preprocessing(got["input"], x)
+        yield from self._network(got, x)
+        if "rows" in got:
+            yield from self._decoding(got, size, picture)
+        if self._form.selection:
+            detector = Detector(self._net, names=())
+            for n, rows in enumerate(got["rows"]):
+                chosen = {name: got[name][n] for name in ("count", "boxes", "scores", "classes")}
+                yield "NMS", _selection_difference(detector, rows, chosen, picture, self._form.selection), _LIMIT
+
+    def _preprocessing(self, pictures: Array, x: Tensor) -> Finding:
+        shape = self._net.input_shape
+        expected = torch.cat([network_input(pixels, shape, self._fit, _CPU, None) for pixels in pictures])
+        limit = _LIMIT
+        if shape.c == 1:  # the grey is rounded to bytes as well
+            limit += 2 * _BYTE
+        elif self._fit.as_opencv:
+            limit += _BYTE
+        return "preprocessing", float((x - expected).abs().max()), limit
+
+    def _network(self, got: dict[str, Array], x: Tensor) -> Iterator[Finding]:
+        net, form = self._net, self._form
         wanted = [head.sources[0] for head in net._heads] or [net._last]
-        limit = _INT8_LIMIT if form.int8 else _HALF_LIMIT if form.half else _LIMIT
         for index, y in enumerate(net._outputs(x, wanted)):
-            yield "network", _difference(got[f"head{index}"], y.numpy(), mean=form.int8), limit
-        if "rows" not in got:
-            return
-        rows = net._decode(
-            [head.forward(torch.from_numpy(got[f"head{i}"])) for i, head in enumerate(net._heads)], size
-        ).numpy()
-        for own in rows if form.preprocess else ():
-            own[:, :4] = boxes_in_picture(own[:, :4], picture, size, self._fit)
+            if form.int8:
+                yield "network", _difference(got[f"head{index}"], y.numpy(), mean=True), _INT8_LIMIT
+            else:
+                yield "network", _difference(got[f"head{index}"], y.numpy()), _HALF_LIMIT if form.half else _LIMIT
+
+    def _decoding(self, got: dict[str, Array], size: Size, picture: Size) -> Iterator[Finding]:
+        outputs = [head.forward(torch.from_numpy(got[f"head{i}"])) for i, head in enumerate(self._net._heads)]
+        rows = self._net._decode(outputs, size).numpy()
+        if self._form.preprocess:
+            for own in rows:
+                own[:, :4] = boxes_in_picture(own[:, :4], picture, size, self._fit)
         for columns in (slice(2), slice(2, 4), slice(4, None)):
             yield "decoding", _difference(got["rows"][..., columns], rows[..., columns]), _LIMIT
-        for n, own in enumerate(got["rows"]) if form.selection else ():
-            chosen = {name: got[name][n] for name in ("count", "boxes", "scores", "classes")}
-            yield "NMS", _selection_difference(Detector(net, names=()), own, chosen, picture, form.selection), _LIMIT  # type: ignore[arg-type]
 
 
 def _trials(net: Network, form: Form, fit: Fit, picture: Pixels | None) -> Iterator[tuple[Array, Shape]]:
-    rng, shape, rows = np.random.default_rng(0), net.input_shape, 1 + form.free_batch
+    """Inputs, each with the shape that the network gets. They are noise unless there is a picture."""
+    rng = np.random.default_rng(0)
+    shape = net.input_shape
     if form.preprocess:
+        batch = 2 if form.free_batch else 1
         for sides in ((37, 61), (shape.h + 30, shape.w // 2 + 1)):
-            yield (
-                np.stack([picture] * rows)
-                if picture is not None
-                else rng.integers(256, size=(rows, *sides, 3), dtype=np.uint8),
-                shape,
-            )
+            if picture is None:
+                yield rng.integers(256, size=(batch, *sides, 3), dtype=np.uint8), shape
+            else:
+                yield np.stack([picture] * batch), shape
         return
-    for own, count in [(shape, 1), (form.other_size(shape), rows)][: 1 + form.free_batch]:
-        x = (
-            rng.random((1, *own.dims), np.float32)
-            if picture is None
-            else network_input(picture, own, fit, torch.device("cpu"), None).numpy()
-        )
-        yield np.concatenate([x, x[..., ::-1]][:count]), own
+
+    def one(own: Shape) -> Array:
+        if picture is None:
+            return rng.random((1, *own.dims), np.float32)
+        return np.ascontiguousarray(network_input(picture, own, fit, _CPU, None))
+
+    yield one(shape), shape
+    if form.free_batch:
+        other = form.other_size(shape)
+        x = one(other)
+        yield np.concatenate([x, x[..., ::-1]]), other
 
 
 def verify(net: Network, built: Assembled, form: Form, fit: Fit, picture: Pixels | None) -> dict[str, float]:
     """The largest difference of each stage. `net` is on the CPU and in eval mode."""
-    check, largest = _Check(net, built, form, fit), dict[str, float]()
+    check = _Check(net, built, form, fit)
+    largest: dict[str, float] = {}
     for given, shape in _trials(net, form, fit, picture):
         for stage, difference, limit in check.steps(given, shape):
             if not difference <= limit:
-                fix = "; this network needs more precision, so export it without half or int8" * (
-                    form.half or form.int8
-                )
-                raise DarknetError(
-                    f"the export's {stage} differs from the source's by {difference:.2g}, so it is not written{fix}",
-                    net.path,
-                )
+                problem = f"the export's {stage} differs from the source's by {difference:.2g}, so it is not written"
+                if form.half or form.int8:
+                    problem += "; this network needs more precision, so export it without half or int8"
+                raise DarknetError(problem, net.path)
             largest[stage] = max(largest.get(stage, 0), difference)
     return largest

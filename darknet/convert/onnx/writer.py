@@ -9,19 +9,20 @@ from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from torch import Tensor
 
 OPSET, _IR_VERSION = 17, 8  # old enough for TensorRT 8, OpenVINO and OpenCV
 _END = 2**31 - 1
+_SHARED_SIZE = 8  # equal constants of up to this many values are stored once
 
 
 def _binary(kind: str, swapped: bool = False) -> Callable[[Value, Any], Value]:
     def apply(self: Value, other: Any) -> Value:
         other = other if isinstance(other, Value) else self.w.constant(other, self.dtype)
-        return self.w.op(
-            kind, *((other, self) if swapped else (self, other)), dtype=bool if kind == "Greater" else None
-        )
+        inputs = (other, self) if swapped else (self, other)
+        return self.w.op(kind, *inputs, dtype=bool if kind == "Greater" else None)
 
     return apply
 
@@ -34,10 +35,15 @@ class Value:
     def __init__(self, w: Writer, name: str, dtype: Any) -> None:
         self.w, self.name, self.dtype = w, name, np.dtype(dtype)
 
-    __add__, __sub__, __mul__, __truediv__ = map(_binary, ("Add", "Sub", "Mul", "Div"))
-    __radd__, __rsub__, __rmul__, __rtruediv__ = (_binary(kind, True) for kind in ("Add", "Sub", "Mul", "Div"))
-    __floordiv__, __rfloordiv__, __pow__, __and__ = _binary("Div"), _binary("Div", True), _binary("Pow"), _binary("And")
-    __gt__, __lt__, minimum, maximum = _binary("Greater"), _binary("Greater", True), _binary("Min"), _binary("Max")
+    __add__, __radd__ = _binary("Add"), _binary("Add", swapped=True)
+    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", swapped=True)
+    __mul__, __rmul__ = _binary("Mul"), _binary("Mul", swapped=True)
+    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", swapped=True)
+    __floordiv__, __rfloordiv__ = __truediv__, __rtruediv__  # for integers, which Div truncates
+    __gt__, __lt__ = _binary("Greater"), _binary("Greater", swapped=True)
+    __pow__ = _binary("Pow")
+    __and__ = _binary("And")
+    minimum, maximum = _binary("Min"), _binary("Max")
 
     def op(self, kind: str, *others: Any, **attributes: Any) -> Value:
         return self.w.op(kind, self, *others, **attributes)
@@ -45,6 +51,9 @@ class Value:
     def cast(self, dtype: Any) -> Value:
         code = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         return self if self.dtype == dtype else self.op("Cast", to=code, dtype=dtype)
+
+    def sigmoid(self) -> Value:
+        return self.op("Sigmoid")
 
     def clip(self, low: float, high: float) -> Value:
         return self.op("Clip", float(low), float(high))
@@ -84,13 +93,15 @@ class Writer:
         self.inputs: list[onnx.ValueInfoProto] = []
         self._constants: list[onnx.TensorProto] = []
         self._small: dict[tuple[object, ...], Value] = {}
-        self._numbers, self.scope = itertools.count(), "net"
+        self._numbers = itertools.count()
+        self.scope = "net"  # the start of new names
 
     def _name(self, kind: str) -> str:
         return f"{self.scope}/{kind}_{next(self._numbers)}"
 
     def input(self, name: str, dtype: Any, dims: Sequence[int | str]) -> Value:
-        self.inputs.append(self.info(value := Value(self, name, dtype), dims))
+        value = Value(self, name, dtype)
+        self.inputs.append(self.info(value, dims))
         return value
 
     def info(self, value: Value, dims: Sequence[int | str] | None) -> onnx.ValueInfoProto:
@@ -98,11 +109,17 @@ class Writer:
 
     def constant(self, data: Any, dtype: Any) -> Value:
         array = np.asarray(data.detach().cpu().numpy() if isinstance(data, Tensor) else data, dtype)
-        key = (array.dtype, array.shape, array.tobytes()) if array.size <= 8 else ()
-        if key not in self._small or not key:
-            self._constants.append(numpy_helper.from_array(array, self._name("constant")))
-            self._small[key] = Value(self, self._constants[-1].name, dtype)
+        if array.size > _SHARED_SIZE:
+            return self._new_constant(array)
+        key = array.dtype, array.shape, array.tobytes()
+        if key not in self._small:
+            self._small[key] = self._new_constant(array)
         return self._small[key]
+
+    def _new_constant(self, array: NDArray[Any]) -> Value:
+        value = Value(self, self._name("constant"), array.dtype)
+        self._constants.append(numpy_helper.from_array(array, value.name))
+        return value
 
     def op(self, kind: str, *inputs: Any, dtype: Any = None, **attributes: Any) -> Value:
         """Inputs that are no Values become constants of the first one's type; None leaves one out."""
@@ -144,7 +161,8 @@ class Writer:
 
     def model(self, outputs: Sequence[onnx.ValueInfoProto]) -> onnx.ModelProto:
         """With only the nodes and constants that the outputs need."""
-        needed, kept = {output.name for output in outputs}, []
+        needed = {output.name for output in outputs}
+        kept = []
         for node in reversed(self.nodes):
             if needed.intersection(node.output):
                 kept.append(node)
