@@ -44,12 +44,21 @@ def NMSBoxes(bboxes: Any, scores: Any, score_threshold: float, nms_threshold: fl
     return as_indices(kept) if len(kept) else ()
 
 
+def _whole_boxes(xywh: NDArray[np.float32], size: NDArray[np.int32]) -> NDArray[np.int32]:
+    """From centred fractions to left, top, width and height inside the frame, truncated as OpenCV does it."""
+    pixels = (xywh * np.tile(size, 2).astype(np.float32)).clip(-2e9, 2e9).astype(np.int32)
+    centres, sides = pixels[:, :2], pixels[:, 2:]
+    corners = (centres - sides // 2).clip(0, size - 1)
+    return np.concatenate([corners, np.minimum(sides, size - corners).clip(1)], 1)
+
+
 class DetectionModel:
     def __init__(self, model: Any, config: Any = "") -> None:
         self._net = model if isinstance(model, Net) else readNet(model, config)
         if not isinstance(self._net, Net) or not self._net.net._heads:
             raise DarknetError("this DetectionModel takes a Darknet detector; use cv2.dnn_DetectionModel for others")
-        self._across, self._net.suppresses = False, False  # as in OpenCV, which does its own NMS instead
+        self._net.suppresses = False  # as in OpenCV, which does its own NMS instead
+        self._across = False
         self.setInputParams()
 
     def setInputParams(
@@ -93,34 +102,24 @@ class DetectionModel:
     def predict(self, frame: NDArray[Any]) -> tuple[NDArray[np.float32], ...]:
         own, shape = self._input, self._net.net.input_shape
         size = tuple(own["size"]) if all(own["size"]) else (shape.w, shape.h)
-        self._net.setInput(
-            cv2.dnn.blobFromImage(
-                frame, float(np.ravel(own["scale"])[0]), size, own["mean"], own["swapRB"], own["crop"]
-            )
-        )
+        scale = float(np.ravel(own["scale"])[0])
+        self._net.setInput(cv2.dnn.blobFromImage(frame, scale, size, own["mean"], own["swapRB"], own["crop"]))
         return self._net.forward(self._net.getUnconnectedOutLayersNames())
 
     def detect(
         self, frame: NDArray[Any], confThreshold: float = 0.5, nmsThreshold: float = 0.0
     ) -> tuple[Any, Any, Any]:
         """Classes, confidences and clipped integer boxes: left, top, width, height. A threshold of 0 means no NMS."""
-        rows, size = np.concatenate(self.predict(frame)), np.array(frame.shape[1::-1], np.int32)
+        rows = np.concatenate(self.predict(frame))
         rows = rows[rows[:, 5:].max(1) >= confThreshold]
         labels, scores = rows[:, 5:].argmax(1).astype(np.int32), rows[:, 5:].max(1)
-        centres, sides = np.split(
-            (rows[:, :4] * np.tile(size, 2).astype(np.float32)).clip(-2e9, 2e9).astype(np.int32), 2, 1
-        )
-        corners = (centres - sides // 2).clip(0, size - 1)
-        boxes, kept = np.concatenate([corners, np.minimum(sides, size - corners).clip(1)], 1), list(range(len(rows)))
+        boxes = _whole_boxes(rows[:, :4], np.array(frame.shape[1::-1], np.int32))
+        kept = list(range(len(rows)))
         if nmsThreshold:
-            groups = (
-                [np.arange(len(rows))]
-                if self._across
-                else [np.flatnonzero(labels == label) for label in np.unique(labels)]
-            )
-            kept = [
-                group[i]
-                for group in groups
-                for i in cv2.dnn.NMSBoxes(boxes[group].tolist(), scores[group].tolist(), confThreshold, nmsThreshold)
-            ]
+            groups = np.zeros_like(labels) if self._across else labels
+            kept = []
+            for group in np.unique(groups):
+                own = np.flatnonzero(groups == group)
+                chosen = cv2.dnn.NMSBoxes(boxes[own].tolist(), scores[own].tolist(), confThreshold, nmsThreshold)
+                kept += [own[index] for index in chosen]
         return (as_indices(labels[kept]), scores[kept], boxes[kept]) if kept else ((), (), ())

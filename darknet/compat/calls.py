@@ -30,7 +30,8 @@ class Handle:
     """A loaded network, with its latest results."""
 
     def __init__(self, net: Network) -> None:
-        self.net, self.size = net, (net.input_shape.w, net.input_shape.h)
+        self.net = net
+        self.size = net.input_shape.w, net.input_shape.h
         self.detector = Detector(net, names=()) if net._heads else None
         self.engine = self.detector.engine if self.detector else Engine(net)
         self.heads: list[Tensor] = []
@@ -121,12 +122,16 @@ def _boxes(
 ) -> list[DETECTION]:
     if not net.heads:
         raise DarknetError("there are no boxes yet; call predict_image on a detector first", net.net.path)
-    found, fit = [], Fit.of(net.net.options, "letterbox" if letter else "stretch")
+    fit = Fit.of(net.net.options, "letterbox" if letter else "stretch")
+    found = []
     for head, x in zip(net.net._heads, net.heads, strict=True):
         rows = head.candidates(x[picture], net.size, thresh)
-        scores, table = head.scores(rows, hier).cpu().numpy(), rows.cpu().numpy()
+        table = rows.cpu().numpy()
+        scores = head.scores(rows, hier).cpu().numpy()
         scores[scores <= thresh] = 0
-        boxes = boxes_in_picture(table[:, :4], (w, h), net.size, fit) * (1 if relative else np.array([w, h, w, h]))
+        boxes = boxes_in_picture(table[:, :4], (w, h), net.size, fit)
+        if not relative:
+            boxes = boxes * np.array([w, h, w, h])
         for box, objectness, own in zip(boxes.tolist(), table[:, 4].tolist(), scores, strict=True):
             if objectness > thresh or not isinstance(head, AnchorHead):
                 found.append(DETECTION(BOX(*box), len(own), own, objectness, int(own.argmax()) if own.any() else -1))
@@ -147,7 +152,8 @@ def get_network_boxes(
     """The first darknet.py calls it without `letter`, after `predict_image`."""
     found = _boxes(net, 0, w, h, thresh, hier, relative, letter or 0)
     if pnum is not None:
-        (pnum._obj if hasattr(pnum, "_obj") else pnum.contents).value = len(found)
+        count = pnum._obj if hasattr(pnum, "_obj") else pnum.contents  # from byref, or from pointer
+        count.value = len(found)
     return found
 
 
@@ -164,10 +170,8 @@ def network_predict_batch(
     letter: int,
 ) -> list[DETNUMPAIR]:
     net.run(torch.from_numpy(floats_at(image.data, (batch, *net.net.input_shape.dims))))
-    return [
-        DETNUMPAIR(len(own), own)
-        for own in (_boxes(net, n, w, h, thresh, hier, relative, letter) for n in range(batch))
-    ]
+    by_picture = (_boxes(net, picture, w, h, thresh, hier, relative, letter) for picture in range(batch))
+    return [DETNUMPAIR(len(found), found) for found in by_picture]
 
 
 def _losers(dets: Sequence[DETECTION], index: Any, scores: Any, classes: Any, thresh: float) -> list[int]:
@@ -186,7 +190,7 @@ def do_nms_sort(dets: Sequence[DETECTION], count: int, classes: int, thresh: flo
 
 def do_nms_obj(dets: Sequence[DETECTION], count: int, classes: int, thresh: float) -> None:
     """Zeroes the losers in place, by objectness and whatever their classes."""
-    for loser in _losers(
-        dets, np.arange(count), np.array([d.objectness for d in dets[:count]]), np.zeros(count, int), thresh
-    ):
-        dets[loser].objectness, dets[loser].prob[:] = 0, 0
+    scores = np.array([d.objectness for d in dets[:count]])
+    for loser in _losers(dets, np.arange(count), scores, np.zeros(count, int), thresh):
+        dets[loser].objectness = 0
+        dets[loser].prob[:] = 0

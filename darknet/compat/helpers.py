@@ -48,21 +48,20 @@ def detect_image(
     Given names, confidences are percentages as text, in the rising order of that text. Given METADATA, as in the first
     generation, they are probabilities, best first, and names are bytes.
     """
-    classes, detector = detector_classes(network.net), network.detector
+    classes = detector_classes(network.net)
+    detector = network.detector
     assert detector is not None
     network.run(network.input_of(image, detector._fit))
     found = detector._scored(network.heads, (image.w, image.h), thresh, hier_thresh)
     found = detector._suppressed(best_of_each_box(found) if detector._best_class else found, nms or 0)
     boxes = map(tuple, (found.xywh * np.array([image.w, image.h] * 2, np.float32)).tolist())
-    old = isinstance(class_names, METADATA)
-    names: Any = fit_names(
-        [n.decode() for n in class_names.names] if isinstance(class_names, METADATA) else list(class_names), classes
-    )
-    rows = [
-        (names[n].encode() if old else names[n], p, box)
-        for n, p, box in zip(found.class_id.tolist(), found.confidence.tolist(), boxes, strict=True)
-    ]
-    return rows if old else sorted(decode_detection(rows), key=lambda row: row[1])
+    rows = zip(found.class_id.tolist(), found.confidence.tolist(), boxes, strict=True)
+    if isinstance(class_names, METADATA):
+        names = fit_names([name.decode() for name in class_names.names], classes)
+        return [(names[label].encode(), confidence, box) for label, confidence, box in rows]
+    names = fit_names(list(class_names), classes)
+    named = [(names[label], confidence, box) for label, confidence, box in rows]
+    return sorted(decode_detection(named), key=lambda row: row[1])
 
 
 def detect(
@@ -109,7 +108,8 @@ def non_max_suppression_fast(detections: Sequence[Sequence[Any]], overlap_thresh
     """Of tuples that end in a box. From the lowest up, each removes those that it covers by more than that."""
     boxes = np.array([one[-1] for one in detections], float).reshape(-1, 4)
     low, high = boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2 + 1
-    left, kept = np.argsort(high[:, 1])[::-1], []
+    left = np.argsort(high[:, 1])[::-1]
+    kept = []
     while len(left):
         first, left = left[0], left[1:]
         kept.append(detections[first])
@@ -128,9 +128,8 @@ def draw_boxes(detections: Sequence[Found], image: Pixels, colors: Mapping[str, 
     for name, confidence, box in detections:
         left, top, right, bottom = bbox2points(box)
         cv2.rectangle(image, (left, top), (right, bottom), colors[name], 1)
-        cv2.putText(
-            image, f"{name} [{float(confidence):.2f}]", (left, top - 5), cv2.FONT_HERSHEY_SIMPLEX, 0.5, colors[name], 2
-        )
+        label = f"{name} [{float(confidence):.2f}]"
+        cv2.putText(image, label, (left, top - 5), cv2.FONT_HERSHEY_SIMPLEX, 0.5, colors[name], 2)
     return image
 
 
@@ -138,8 +137,10 @@ def print_detections(detections: Sequence[Found], coordinates: bool = False) -> 
     """The values that it calls left_x and top_y are the centre's, as they always were."""
     print("\nObjects:")
     for name, confidence, (x, y, w, h) in detections:
-        place = f"    (left_x: {x:.0f}   top_y:  {y:.0f}   width:   {w:.0f}   height:  {h:.0f})"
-        print(f"{name}: {confidence}%{place * bool(coordinates)}")
+        line = f"{name}: {confidence}%"
+        if coordinates:
+            line += f"    (left_x: {x:.0f}   top_y:  {y:.0f}   width:   {w:.0f}   height:  {h:.0f})"
+        print(line)
 
 
 @lru_cache(1)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -15,15 +15,16 @@ from numpy.typing import NDArray
 
 from darknet.engine import Engine
 from darknet.errors import DarknetError, warn
-from darknet.formats.cfg import read_cfg
+from darknet.formats.cfg import Section, read_cfg
 from darknet.infer.suppression import suppress
+from darknet.layers.base import Layer
 from darknet.layers.head import AnchorHead, Head
 from darknet.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 
 Floats = NDArray[np.float32]
 _TYPES = {"convolutional": "Convolution", "maxpool": "Pooling", "route": "Concat", "shortcut": "Eltwise"}
-_CUDA_TARGETS = (6, 7)  # DNN_TARGET_CUDA, and its half-precision form
+_TARGET_CUDA, _TARGET_CUDA_FP16 = 6, 7
 
 
 class _Index(int):
@@ -52,41 +53,51 @@ def _as_file(source: Any, spare: Path) -> Path:
     """OpenCV takes a path, or the file's content."""
     if isinstance(source, str | os.PathLike):
         return Path(source)
-    spare.write_bytes(
-        bytes(source) if isinstance(source, bytes | bytearray | memoryview) else np.asarray(source).tobytes()
-    )
+    is_bytes = isinstance(source, bytes | bytearray | memoryview)
+    spare.write_bytes(source if is_bytes else np.asarray(source).tobytes())
     return spare
+
+
+def _is_given(source: Any) -> bool:
+    """OpenCV's default is an empty path or buffer."""
+    return source is not None and (not isinstance(source, Sized) or len(source) > 0)
+
+
+def _take_limits(section: Section) -> tuple[float, float]:
+    """The keys that only OpenCV reads: the score up to which it writes 0, and its NMS inside the layer."""
+    if section.type == "region":
+        limits = {"thresh": 0.001, "nms_threshold": 0.4}
+    else:
+        limits = {"thresh": 0.2, "nms_threshold": 0.0}
+    if section.type in ("region", "yolo", "gaussian_yolo"):
+        for key in limits:
+            with contextlib.suppress(ValueError):
+                limits[key] = float(section.options.pop(key, limits[key]))
+    return limits["thresh"], limits["nms_threshold"]
+
+
+def _opencv_name(layer: Layer, net: Network) -> str:
+    if layer.kind == "region" and layer is net._heads[-1]:
+        return "detection_out"
+    kind = "yolo" if isinstance(layer, Head) else layer.kind.removesuffix("olutional")
+    return f"{kind}_{layer.index}"
 
 
 class Net:
     def __init__(self, cfg: Any, weights: Any = None) -> None:
         with tempfile.TemporaryDirectory() as folder:
             sections = read_cfg(_as_file(cfg, Path(folder, "buffer.cfg")))
-            layers = list(sections)[1:]
-            self._limits = {index: self._take_limits(one.type, one.options) for index, one in enumerate(layers)}
+            self._limits = [_take_limits(section) for section in list(sections)[1:]]
             self.net: Network = parse_network_cfg(sections).eval()
-            if weights is not None and len(weights if hasattr(weights, "__len__") else str(weights)):
+            if _is_given(weights):
                 self.net.load_weights(_as_file(weights, Path(folder, "buffer.weights")))
         self.net.time_steps = 1
         self._engine = Engine(self.net)
-        self._names = [
-            "detection_out"
-            if one.kind == "region" and one is self.net._heads[-1]
-            else f"{'yolo' if isinstance(one, Head) else one.kind.removesuffix('olutional')}_{one.index}"
-            for one in self.net.layers
-        ]
-        self._outputs, self._ticks = self.net._head_indices or [self.net._last], 0
+        self._names = [_opencv_name(layer, self.net) for layer in self.net.layers]
+        self._outputs = self.net._head_indices or [self.net._last]
+        self._ticks = 0
         self.suppresses = True  # inside [region]
         self._blob: torch.Tensor | None = None
-
-    @staticmethod
-    def _take_limits(kind: str, options: dict[str, str]) -> tuple[float, float]:
-        """The keys that only OpenCV reads: the score up to which it writes 0, and its NMS inside the layer."""
-        limits = {"thresh": 0.001, "nms_threshold": 0.4} if kind == "region" else {"thresh": 0.2, "nms_threshold": 0.0}
-        for key in limits if kind in ("region", "yolo", "gaussian_yolo") else ():
-            with contextlib.suppress(ValueError):
-                limits[key] = float(options.pop(key, limits[key]))
-        return limits["thresh"], limits["nms_threshold"]
 
     def empty(self) -> bool:
         return False
@@ -126,9 +137,11 @@ class Net:
         """The Engine decides."""
 
     def setPreferableTarget(self, targetId: int) -> None:
-        if (on_gpu := targetId in _CUDA_TARGETS) and not (on_gpu := torch.cuda.is_available()):
+        on_gpu = targetId in (_TARGET_CUDA, _TARGET_CUDA_FP16)
+        if on_gpu and not torch.cuda.is_available():
             warn("a CUDA target was asked for, and there is no GPU; as in OpenCV, the CPU is used")
-        self._engine = Engine(self.net.to("cuda" if on_gpu else "cpu"), half=on_gpu and targetId == _CUDA_TARGETS[1])
+            on_gpu = False
+        self._engine = Engine(self.net.to("cuda" if on_gpu else "cpu"), half=on_gpu and targetId == _TARGET_CUDA_FP16)
 
     def setInput(self, blob: NDArray[Any], name: str = "", scalefactor: float = 1.0, mean: Any = None) -> None:
         x = torch.from_numpy(np.array(blob, np.float32))
@@ -138,54 +151,52 @@ class Net:
 
     def _index(self, name: str) -> int:
         if name not in self._names:
-            raise DarknetError(
-                f"no layer is called {name}; the outputs are {', '.join(self.getUnconnectedOutLayersNames())}",
-                self.net.path,
-            )
+            outputs = ", ".join(self.getUnconnectedOutLayersNames())
+            raise DarknetError(f"no layer is called {name}; the outputs are {outputs}", self.net.path)
         return self._names.index(name)
 
     def _rows(self, head: Head, x: torch.Tensor, size: tuple[int, int]) -> Floats:
-        rows, (floor, nms) = head.decode(head.forward(x), size).cpu().numpy(), self._limits[head.index]
+        floor, nms = self._limits[head.index]
+        rows = head.decode(head.forward(x), size).cpu().numpy()
         if isinstance(head, AnchorHead):  # by row, column and anchor
             rows = rows.reshape(len(rows), len(head.mask), -1, rows.shape[2]).swapaxes(1, 2).reshape(rows.shape)
         scores = rows[..., 5:]
         scores *= rows[..., 4:5]
         scores[scores <= floor] = 0
-        for own in rows if nms > 0 and self.suppresses else ():
-            box, label = own[:, 5:].nonzero()
-            lost = np.setdiff1d(
-                np.arange(len(box)),
-                suppress(own[box, :4], own[box, 5 + label], label, nms, ("iou", 1), self._engine._kernels),
-            )
-            own[box[lost], 5 + label[lost]] = 0
+        if nms > 0 and self.suppresses:
+            for own in rows:
+                box, label = own[:, 5:].nonzero()
+                kept = suppress(own[box, :4], own[box, 5 + label], label, nms, ("iou", 1), self._engine._kernels)
+                lost = np.setdiff1d(np.arange(len(box)), kept)
+                own[box[lost], 5 + label[lost]] = 0
         return rows[0] if len(rows) == 1 else rows
+
+    def _output(self, layer: Layer, x: torch.Tensor) -> Floats:
+        """Of a layer that is no head."""
+        net = self.net
+        if layer.index == net._last and not net._heads:
+            y = self._engine(x)
+        else:
+            y = net.layer_outputs(x.to(net._device))[layer.index]
+        pooled = layer.kind in ("softmax", "avgpool") and not any(one.kind == "connected" for one in net.layers)
+        return (y[:, :, None, None] if pooled and y.dim() == 2 else y).cpu().numpy()
 
     @torch.no_grad()
     def forward(self, outBlobNames: str | Sequence[str] | None = None, *, outputName: str | None = None) -> Any:
         """One array for a name or for none, which means the last output; a tuple for several."""
         if self._blob is None:
             raise DarknetError("there is no input yet; call setInput first")
-        start, x, names = cv2.getTickCount(), self._blob, outputName or outBlobNames
-        single = not names or isinstance(names, str)
-        wanted = (
-            [self._index(name) for name in ([names] if isinstance(names, str) else names)]
-            if names
-            else self._outputs[-1:]
-        )
+        start = cv2.getTickCount()
+        x = self._blob
+        names = outputName or outBlobNames or self._names[self._outputs[-1]]
+        wanted = [self._index(name) for name in ([names] if isinstance(names, str) else names)]
         heads = dict(zip(self.net._head_indices, self._engine.heads(x), strict=True))
         results = []
         for index in wanted:
-            if isinstance(layer := self.net.layers[index], Head):
+            layer = self.net.layers[index]
+            if isinstance(layer, Head):
                 results.append(self._rows(layer, heads[index], (x.shape[3], x.shape[2])))
             else:
-                y = (
-                    self._engine(x)
-                    if index == self.net._last and not heads
-                    else self.net.layer_outputs(x.to(self.net._device))[index]
-                )
-                pooled = layer.kind in ("softmax", "avgpool") and not any(
-                    one.kind == "connected" for one in self.net.layers
-                )
-                results.append((y[:, :, None, None] if pooled and y.dim() == 2 else y).cpu().numpy())
+                results.append(self._output(layer, x))
         self._ticks = cv2.getTickCount() - start
-        return results[0] if single else tuple(results)
+        return results[0] if isinstance(names, str) else tuple(results)

@@ -1,5 +1,6 @@
 """The structures of Darknet's own darknet.py, and its functions on pictures. Python frees the memory."""
 
+import math
 import os
 import random
 from collections.abc import Sequence
@@ -58,9 +59,11 @@ def floats_at(data: Any, shape: tuple[int, ...]) -> Floats:
     """A view of a ctypes pointer's or an array's memory."""
     if hasattr(data, "contents"):
         return np.ctypeslib.as_array(data, shape)
-    if np.size(array := np.asarray(data, np.float32)) < np.prod(shape):
-        raise DarknetError(f"the network takes {np.prod(shape)} values, but was given {array.size}")
-    return array.ravel()[: np.prod(shape)].reshape(shape)
+    array = np.asarray(data, np.float32)
+    count = math.prod(shape)
+    if array.size < count:
+        raise DarknetError(f"the network takes {count} values, but was given {array.size}")
+    return array.ravel()[:count].reshape(shape)
 
 
 def planes_of(image: IMAGE) -> Floats:
@@ -80,12 +83,12 @@ def make_image(w: int, h: int, c: int) -> IMAGE:
 
 def copy_image_from_bytes(image: IMAGE, data: Any) -> None:
     """From interleaved RGB bytes."""
-    planes, is_pointer = planes_of(image), isinstance(data, c_char_p | c_void_p) or hasattr(data, "contents")
+    planes = planes_of(image)
+    is_pointer = isinstance(data, c_char_p | c_void_p) or hasattr(data, "contents")
     values = np.frombuffer(string_at(data, planes.size) if is_pointer else data, np.uint8)
     if values.size != planes.size:
-        raise DarknetError(
-            f"the IMAGE holds {image.w} x {image.h} x {image.c} values, not {values.size}; resize the frame to it"
-        )
+        sides = f"{image.w} x {image.h} x {image.c}"
+        raise DarknetError(f"the IMAGE holds {sides} values, not {values.size}; resize the frame to it")
     np.divide(values.reshape(image.h, image.w, image.c).transpose(2, 0, 1), np.float32(255), out=planes)
 
 
