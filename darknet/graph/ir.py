@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -33,6 +33,9 @@ class Conv:
     bias: Tensor | None = None
     activation: str = "linear"
     final: str = "linear"
+
+    def scaled_kernel(self) -> Tensor:
+        return self.kernel if self.scale is None else self.kernel * self.scale.view(-1, 1, 1, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +139,9 @@ class Graph:
         return x if name == "linear" else self.emit(Activate(name), [x])
 
     def concat(self, xs: Sequence[Node]) -> Node:
-        return xs[0] if len(xs) == 1 else self.emit(Concat(), xs, xs[0].shape._replace(c=sum(x.shape.c for x in xs)))
+        if len(xs) == 1:
+            return xs[0]
+        return self.emit(Concat(), xs, xs[0].shape._replace(c=sum(x.shape.c for x in xs)))
 
     def slice(self, x: Node, start: int, channels: int) -> Node:
         return x if channels == x.shape.c else self.emit(Slice(start), [x], x.shape._replace(c=channels))
@@ -149,9 +154,9 @@ class Graph:
         counts: defaultdict[int, Iterator[int]] = defaultdict(count)
         return {node: (node.layer, next(counts[node.layer])) for node in self.nodes if isinstance(node.op, Conv)}
 
-    def readers(self) -> dict[Node, int]:
+    def readers(self) -> Counter[Node]:
         """How often each node is read, an output counting once."""
-        counts = dict.fromkeys(self.nodes, 0)
-        for node in (*(source for reader in self.nodes for source in reader.inputs), *self.outputs):
-            counts[node] += 1
+        counts = Counter(self.outputs)
+        for node in self.nodes:
+            counts.update(node.inputs)
         return counts

@@ -1,6 +1,5 @@
 """Passes that make a graph cheaper without changing what it computes."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from darknet.graph.ir import Activate, Add, Affine, Conv, Graph, MaxPool, Node
@@ -39,7 +38,15 @@ def _fuse_residual(conv: Conv, source: Node, node: Node) -> Conv | None:
     return conv if isinstance(node.op, Add) and len(source.inputs) == 1 else None
 
 
-_FUSIONS: tuple[Callable[[Conv, Node, Node], Conv | None], ...] = (_fold_affine, _fuse_activation, _fuse_residual)
+def _fused(source: Node, node: Node) -> Conv | None:
+    """One convolution that does the work of both, if there is one."""
+    conv = source.op
+    if not isinstance(conv, Conv):
+        return None
+    for fusion in (_fold_affine, _fuse_activation, _fuse_residual):
+        if fused := fusion(conv, source, node):
+            return fused
+    return None
 
 
 def fuse_into_convs(graph: Graph) -> None:
@@ -47,12 +54,12 @@ def fuse_into_convs(graph: Graph) -> None:
     readers = graph.readers()
     for node in graph.nodes:
         for source in node.inputs:
-            if isinstance(conv := source.op, Conv) and readers[source] == 1:
-                fused = next(filter(None, (fusion(conv, source, node) for fusion in _FUSIONS)), None)
-                if fused:
-                    others = tuple(other for other in node.inputs if other is not source)
-                    node.op, node.inputs, node.layer = fused, source.inputs + others, source.layer
-                    break
+            if readers[source] == 1 and (conv := _fused(source, node)):
+                others = tuple(other for other in node.inputs if other is not source)
+                node.op = conv
+                node.inputs = source.inputs + others
+                node.layer = source.layer
+                break
     prune(graph)
 
 
@@ -65,7 +72,8 @@ def chain_pools(graph: Graph) -> None:
             source = node.inputs[0]
             smaller, size = latest.get(source, (source, 1))
             if size < op.size:
-                node.op, node.inputs = MaxPool(op.size - size + 1, (1, 1), op.size - size), (smaller,)
+                node.op = MaxPool(op.size - size + 1, (1, 1), op.size - size)
+                node.inputs = (smaller,)
                 latest[source] = node, op.size
 
 

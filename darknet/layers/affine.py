@@ -15,6 +15,7 @@ from darknet.layers.base import Context
 from darknet.ops.shared_moments import shared_moments
 
 DARKNET_EPS = 1e-5
+EPS_BESIDE_ROOT = 1e-6  # in the dialect that adds it after the square root
 
 
 def _require_several(n: int) -> int:
@@ -30,8 +31,10 @@ class Affine(nn.Module):
     def __init__(self, channels: int, normalize: bool, ctx: Context, momentum: float | None = None) -> None:
         super().__init__()
         net, dialect = ctx._net, ctx.dialect
-        self.normalize, self.momentum = normalize, net.bn_momentum or momentum or dialect.bn_momentum
-        self.eps, self.eps_under_root = net.bn_eps or DARKNET_EPS, dialect.bn_eps_under_root or bool(net.bn_eps)
+        self.normalize = normalize
+        self.momentum = net.bn_momentum or momentum or dialect.bn_momentum
+        self.eps = net.bn_eps or DARKNET_EPS
+        self.eps_under_root = dialect.bn_eps_under_root or bool(net.bn_eps)
         self.frozen = False  # use the rolling statistics in training too
         self.synchronised = False  # take the batch's statistics over all processes
         self.batches = 0  # that have moved the rolling statistics
@@ -57,7 +60,8 @@ class Affine(nn.Module):
         if not self.normalize:
             return None, self.biases
         variance = self.rolling_variance
-        scale = self.scales / ((variance + self.eps).sqrt() if self.eps_under_root else variance.sqrt() + 1e-6)
+        spread = (variance + self.eps).sqrt() if self.eps_under_root else variance.sqrt() + EPS_BESIDE_ROOT
+        scale = self.scales / spread
         return scale, self.biases - self.rolling_mean * scale
 
     def forward(self, x: Tensor) -> Tensor:
@@ -72,8 +76,10 @@ class Affine(nn.Module):
         else:
             # Darknet's variance divides by n - 1 and torch's by n; these two factors make up the difference.
             ratio = 1 - 1 / _require_several(x.numel() // x.shape[1])
-            scales, statistics = self.scales * math.sqrt(ratio), (self.rolling_mean, self.rolling_variance)
-            self.batches += not torch.compiler.is_compiling()
+            scales = self.scales * math.sqrt(ratio)
+            statistics = self.rolling_mean, self.rolling_variance
+            if not torch.compiler.is_compiling():
+                self.batches += 1
             return F.batch_norm(x, *statistics, scales, self.biases, True, self.momentum, self.eps * ratio)
         dims = (-1, *[1] * (x.dim() - 2))
         return x + bias.view(dims) if scale is None else torch.addcmul(bias.view(dims), x, scale.view(dims))
@@ -85,10 +91,8 @@ class Affine(nn.Module):
         n, _, h, w, _ = block.output(x.shape)
         _require_several(n * h * w)
         self.batches += 1
-        block, statistics = (
-            block._replace(eps=self.eps, momentum=self.momentum),
-            (self.rolling_mean, self.rolling_variance),
-        )
+        block = block._replace(eps=self.eps, momentum=self.momentum)
+        statistics = self.rolling_mean, self.rolling_variance
         return run_block(x, kernel, self.scales, self.biases, block, statistics, kernels)
 
     def lower(self, g: ir.Graph, x: ir.Node) -> ir.Node:

@@ -16,7 +16,8 @@ class BatchNorm(Layer):
         self.affine.biases.requires_grad_(ctx.dialect.batchnorm_stores_bias)  # a bias that is not saved must stay 0
 
     def stored(self) -> list[Tensor]:
-        return [self.affine.biases] * self.dialect.batchnorm_stores_bias + self.affine.statistics()
+        statistics = self.affine.statistics()
+        return [self.affine.biases, *statistics] if self.dialect.batchnorm_stores_bias else statistics
 
     def forward(self, x: Tensor) -> Tensor:
         return self.affine(x)

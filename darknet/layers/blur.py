@@ -22,7 +22,8 @@ class Blur(nn.Module):
     def __init__(self, kind: int, channels: int, stride: tuple[int, int]) -> None:
         super().__init__()
         taps = torch.tensor([0.25, 0.5, 0.25] if kind == 1 else [0.5, 0.5])
-        self.stride, self.padding = stride, int(kind == 1)
+        self.stride = stride
+        self.padding = 1 if kind == 1 else 0
         self.register_buffer("kernel", torch.outer(taps, taps).repeat(channels, 1, 1, 1), persistent=False)
 
     def output_shape(self, x: Shape) -> Shape:

@@ -44,7 +44,7 @@ class Connected(Layer):
         return 2 * self.weights.numel()
 
     def describe(self) -> str:
-        return "bn " * self.opt.batch_normalize + self.opt.activation
+        return f"bn {self.opt.activation}" if self.opt.batch_normalize else self.opt.activation
 
     def stored(self) -> list[Tensor]:
         return [self.affine.biases, self.weights, *self.affine.statistics()]
@@ -55,7 +55,8 @@ class Connected(Layer):
         return activate(self.opt.activation, self.affine(y) if bias is None else y)[:, :, None, None]
 
     def lower(self, g: Graph, *inputs: Node) -> Node:
-        x, column = inputs[0], Shape(inputs[0].shape.size, 1, 1)
+        x = inputs[0]
+        column = Shape(x.shape.size, 1, 1)
         if x.shape != column:
             x = g.emit(Call(lambda rows: rows.reshape(len(rows), -1, 1, 1), name="flatten"), [x], column)
         return g.activate(self.affine.lower(g, g.conv(x, self.weights[:, :, None, None])), self.opt.activation)

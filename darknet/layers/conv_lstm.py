@@ -28,6 +28,7 @@ class ConvLstm(Recurrent):
 
     opt: Options
     states = 2
+    convolves = True
 
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx)
@@ -35,18 +36,26 @@ class ConvLstm(Recurrent):
         inputs, outputs = ctx.shape.c, opt.output
         if opt.bottleneck and inputs != outputs:
             raise ctx.error(f"bottleneck=1 needs output={inputs}, its input's channels", "output")
-        self._channels, self._reading = outputs, [] if opt.bottleneck else ["uf", "ui", "ug", "uo"]
+        self._channels = outputs
+        self._reading = [] if opt.bottleneck else ["uf", "ui", "ug", "uo"]
         self._limit = 32 * self.time_steps if opt.state_constrain is None else opt.state_constrain
-        channels = dict.fromkeys(("vf", "vi", "vo") if opt.peephole else (), outputs)
-        channels |= {"wf": inputs + outputs} if opt.bottleneck else dict.fromkeys(("wf", "wi", "wg", "wo"), outputs)
-        for name, count in (channels | dict.fromkeys(("uf", "ui", "ug", "uo"), inputs)).items():
+        channels: dict[str, int] = {}  # that each block reads, in the order of the .weights file
+        if opt.peephole:
+            channels |= dict.fromkeys(("vf", "vi", "vo"), outputs)
+        if opt.bottleneck:
+            channels["wf"] = inputs + outputs
+        else:
+            channels |= dict.fromkeys(("wf", "wi", "wg", "wo"), outputs)
+        channels |= dict.fromkeys(("uf", "ui", "ug", "uo"), inputs)
+        for name, count in channels.items():
             self._add_conv(ctx, name, count, outputs, opt.activation)
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return inputs[0]._replace(c=self.opt.output)
 
     def _step(self, fed: dict[str, Tensor], state: State) -> State:
-        (output, cell), squash = state, self.opt.lstm_activation
+        output, cell = state
+        squash = self.opt.lstm_activation
         if self.opt.bottleneck:
             narrowed = activate(squash, self._block("wf", torch.cat([output, fed["x"]], 1)))
             f, i, g, o = (self._block(f"u{gate}", narrowed) for gate in "figo")

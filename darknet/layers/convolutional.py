@@ -39,9 +39,13 @@ class KernelOptions(LayerOptions):
 
 
 def new_kernel(dialect: Dialect, fan_in: int, *dims: int) -> nn.Parameter:
-    kernel, spread = new_parameter(*dims), (2 / fan_in) ** 0.5
+    kernel = new_parameter(*dims)
+    spread = (2 / fan_in) ** 0.5
     with torch.no_grad():
-        kernel.normal_(0, spread) if dialect.normal_init else kernel.uniform_(-spread, spread)
+        if dialect.normal_init:
+            kernel.normal_(0, spread)
+        else:
+            kernel.uniform_(-spread, spread)
     return kernel
 
 
@@ -110,9 +114,8 @@ class Convolutional(Layer):
             self.affine = Affine(opt.filters, normalize, ctx)
         else:
             owner = ctx.layers[ctx.resolve("share_index", opt.share_index)]
-            if not isinstance(owner, Convolutional) or (owner.weights.shape, owner.affine.normalize) != (
-                dims,
-                normalize,
+            if not (
+                isinstance(owner, Convolutional) and owner.weights.shape == dims and owner.affine.normalize == normalize
             ):
                 alike = "a convolution with the same filters, size, input channels and batch_normalize"
                 raise ctx.error(f"share_index={opt.share_index} must name {alike}", "share_index")
@@ -133,8 +136,12 @@ class Convolutional(Layer):
 
     def describe(self) -> str:
         rows, columns = self.blur.stride if self.blur else self.stride
-        words = [f"{self.opt.size}x{self.opt.size}/{columns}" + (f",{rows}" if rows != columns else "")]
-        words += [f"groups {self.groups}"] * (self.groups > 1) + ["bn"] * self.affine.normalize
+        strides = str(columns) if rows == columns else f"{columns},{rows}"
+        words = [f"{self.opt.size}x{self.opt.size}/{strides}"]
+        if self.groups > 1:
+            words.append(f"groups {self.groups}")
+        if self.affine.normalize:
+            words.append("bn")
         return " ".join([*words, self.opt.activation])
 
     def stored(self) -> list[Tensor]:

@@ -21,10 +21,13 @@ class Crnn(Elman):
         hidden_filters: int | None = option(None, "The state's channels.", least=1, only=PJ)
         output_filters: int | None = option(None, "Output channels.", least=1, only=PJ)
 
+    convolves = True
+
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx)
         require_picture(ctx.shape)
-        self._channels, self._reading = opt.hidden_filters or opt.hidden, ["input"]
+        self._channels = opt.hidden_filters or opt.hidden
+        self._reading = ["input"]
         self._filters = opt.output_filters or opt.output
         self._add_conv(ctx, "input", ctx.shape.c, self._channels, opt.activation)
         self._add_conv(ctx, "self", self._channels, self._channels, opt.activation)

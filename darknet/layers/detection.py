@@ -38,11 +38,10 @@ class Detection(Head):
     opt: Options
 
     def output_shape(self, *inputs: Shape) -> Shape:
-        if inputs[0].size != (needed := self.opt.side**2 * (self.opt.classes + 5 * self.opt.num)):
-            sums = "side x side x (classes + 5 x num)"
-            raise ShapeError(
-                f"gets {inputs[0].size} values, but needs {sums}; set output={needed} in the layer before it"
-            )
+        needed = self.opt.side**2 * (self.opt.classes + 5 * self.opt.num)
+        if inputs[0].size != needed:
+            problem = f"gets {inputs[0].size} values, but needs side x side x (classes + 5 x num)"
+            raise ShapeError(f"{problem}; set output={needed} in the layer before it")
         return Shape(needed)
 
     def _parts(self, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -59,11 +58,14 @@ class Detection(Head):
         return boxes[..., 2:].square() if self.opt.sqrt else boxes[..., 2:]
 
     def forward(self, x: Tensor) -> Tensor:
-        classes, *rest = self._parts(x)
-        return torch.cat([part.flatten(1) for part in (classes.softmax(2) if self.opt.softmax else classes, *rest)], 1)
+        classes, confidence, boxes = self._parts(x)
+        if self.opt.softmax:
+            classes = classes.softmax(2)
+        return torch.cat([part.flatten(1) for part in (classes, confidence, boxes)], 1)
 
     def decode(self, y: Tensor, size: Size) -> Tensor:
-        side, (classes, confidence, boxes) = self.opt.side, self._parts(y)
+        side = self.opt.side
+        classes, confidence, boxes = self._parts(y)
         index = torch.arange(side**2, device=y.device)
         centres = (torch.stack([index % side, index // side], 1)[:, None] + boxes[..., :2]) / side
         classes = classes[:, :, None].expand(-1, -1, self.opt.num, -1)
@@ -74,7 +76,8 @@ class Detection(Head):
         side = self.opt.side
         boxes, label, real = split_truth(target.truth, rows, self.opt.classes)
         column, row = cell_of(boxes, side, side)
-        spare, picture = rows * side**2, torch.arange(rows, device=row.device)[:, None]
+        spare = rows * side**2
+        picture = torch.arange(rows, device=row.device)[:, None]
         real = real & (boxes[..., 2:].amin(-1) >= self.dialect.detection_min_side)
         slots = torch.where(real, (picture * side + row) * side + column, spare).flatten()
         inside = (boxes[..., :2] * side - torch.stack([column, row], -1)).flatten(0, 1)
@@ -85,7 +88,8 @@ class Detection(Head):
         return grid[:-1].view(rows, side**2, -1)
 
     def loss(self, y: Tensor, target: Target) -> tuple[Tensor, Tensor]:
-        opt, (classes, confidence, boxes) = self.opt, self._parts(y)
+        opt = self.opt
+        classes, confidence, boxes = self._parts(y)
         present, hot, truth = self._truth_grid(target, len(y)).split([1, opt.classes, 4], 2)
         truth = truth[:, :, None]
         predicted = torch.cat([boxes[..., :2] / opt.side, self._sizes(boxes)], -1)

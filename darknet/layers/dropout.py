@@ -14,7 +14,8 @@ from darknet.layers.registry import register_layer
 
 def _host_mask(x: Tensor, keep: float) -> Tensor:
     """Channels last. Sixteen bits a value from NumPy, seeded by torch, are ten times faster than torch's own draws."""
-    bits = np.random.PCG64(int(torch.randint(2**62, ()))).random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
+    seed = int(torch.randint(2**62, ()))
+    bits = np.random.PCG64(seed).random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
     mask = torch.from_numpy((bits < np.uint16(min(keep * 2**16, 2**16 - 1))).view(np.uint8))
     return mask.view(len(x), *x.shape[2:], x.shape[1]).movedim(-1, 1).to(x.dtype).div_(keep or 1)
 
@@ -41,13 +42,13 @@ class Dropout(Layer):
             return x
         if self.opt.dropblock and x.dim() == 4:
             return x * self._block_mask(x)
-        keep = 1 - self.opt.probability
         if x.is_cpu and not torch.compiler.is_compiling():
-            return x * _host_mask(x, keep)
+            return x * _host_mask(x, 1 - self.opt.probability)
         return F.dropout(x, self.opt.probability)
 
     def _block_mask(self, x: Tensor) -> Tensor:
-        opt, (h, w) = self.opt, x.shape[2:]
+        opt = self.opt
+        h, w = x.shape[2:]
         rows, columns = (min(max(int(n * opt.dropblock_size_rel) or opt.dropblock_size_abs, 1), n) for n in (h, w))
         corners = x.new_empty(*x.shape[:2], h - rows + 1, w - columns + 1)
         corners.uniform_().lt_(opt.probability * h * w / (rows * columns * corners[0, 0].numel()))

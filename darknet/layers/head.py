@@ -95,11 +95,11 @@ class AnchorHead(Head):
     def output_shape(self, *inputs: Shape) -> Shape:
         require_picture(inputs[0])
         count, own = len(self.mask), self.box_values + 1
-        if inputs[0].c != (needed := count * (own + self.opt.classes)):
+        needed = count * (own + self.opt.classes)
+        if inputs[0].c != needed:
             sums = f"(classes + {own}) x {count} anchors with classes={self.opt.classes}"
-            raise ShapeError(
-                f"gets {inputs[0].c} channels, but needs {sums}; set filters={needed} in the layer before it"
-            )
+            fix = f"set filters={needed} in the layer before it"
+            raise ShapeError(f"gets {inputs[0].c} channels, but needs {sums}; {fix}")
         return inputs[0]
 
     @property
@@ -133,6 +133,12 @@ class AnchorHead(Head):
         cell = torch.stack(torch.broadcast_tensors(column, row), -1)
         sizes = self.anchors[self.mask] / pair(self.anchor_unit(grid, size), self.anchors)
         return Places(cell, sizes[anchor], pair(grid, self.anchors))
+
+    def places_at(self, index: Tensor, grid: Size, size: Size) -> Places:
+        """For indices into entries that are flattened from (batch, h, w, anchors)."""
+        width, height = grid
+        cell, anchor = index // len(self.mask), index % len(self.mask)
+        return self.places(cell % width, cell // width % height, anchor, grid, size)
 
     def all_places(self, grid: Size, size: Size) -> Places:
         """Places that broadcast against (h, w, anchors)."""

@@ -31,7 +31,8 @@ class Local(Layer):
         require_picture(ctx.shape)
         if opt.pad and 2 * opt.pad != opt.size - 1:
             raise ctx.error(f"pad={opt.pad} needs size={2 * opt.pad + 1}; Darknet reads out of bounds otherwise", "pad")
-        self._takes, self._gives = ctx.shape, slide(ctx.shape, opt.filters, opt.size, (opt.stride,) * 2, 2 * opt.pad)
+        self._takes = ctx.shape
+        self._gives = slide(ctx.shape, opt.filters, opt.size, (opt.stride,) * 2, 2 * opt.pad)
         fan_in = ctx.shape.c * opt.size**2
         self.weights = new_parameter(self._gives.h * self._gives.w, opt.filters, fan_in)
         with torch.no_grad():

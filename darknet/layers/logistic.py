@@ -18,5 +18,6 @@ class Logistic(LossLayer):
         return g.activate(inputs[0], "logistic")
 
     def loss(self, y: Tensor, target: Target) -> tuple[Tensor, Tensor]:
-        truth, tiny = self._dense_truth(y, target), torch.finfo(y.dtype).tiny
+        truth = self._dense_truth(y, target)
+        tiny = torch.finfo(y.dtype).tiny
         return truth - y, -(truth * y.clamp_min(tiny).log() + (1 - truth) * (1 - y).clamp_min(tiny).log()).sum()

@@ -34,8 +34,8 @@ class LossLayer(Layer):
     def measure(self, y: Tensor, target: Target) -> Tensor:
         """The cost. The delta is kept for `backward`."""
         with torch.autocast(y.device.type, enabled=False):
-            self._delta, cost = self.loss(y.detach().to(target.truth.dtype), target)
-        self._delta = self._delta if target.scale == 1 else self._delta * target.scale
+            delta, cost = self.loss(y.detach().to(target.truth.dtype), target)
+        self._delta = delta if target.scale == 1 else delta * target.scale
         return cost
 
     def backward(self, delta: Tensor) -> Tensor:

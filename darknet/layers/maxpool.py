@@ -64,7 +64,8 @@ class MaxPool(Pool):
             raise ctx.error(f"out_channels={opt.out_channels} exceeds the {ctx.shape.c} input channels", "out_channels")
         channels = opt.out_channels if opt.maxpool_depth else ctx.shape.c
         self.blur = Blur(opt.antialiasing, channels, self.stride) if opt.antialiasing else None
-        self.stride = (1, 1) if self.blur else self.stride
+        if self.blur:
+            self.stride = (1, 1)
 
     def output_shape(self, *inputs: Shape) -> Shape:
         shape = inputs[0]._replace(c=self.opt.out_channels) if self.opt.maxpool_depth else super().output_shape(*inputs)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from darknet.dialect import AB
+from darknet.dialect import AB, PJ
 from darknet.errors import DarknetError, ShapeError
 from darknet.formats.options import option
 from darknet.layers.base import Context, Layer, LayerOptions
@@ -31,7 +31,7 @@ class BlockKernelOptions(RecurrentOptions):
     stride: int = option(1, "Must leave the state's size unchanged.", least=1, only=AB)
     dilation: int = option(1, "The spacing of the kernels' taps.", least=1, only=AB)
     groups: int = option(1, "Channel groups.", least=1, only=AB)
-    pad: bool = option(False, "Pad by size // 2.", only=AB, defaults={"pjreddie": True})
+    pad: bool = option(False, "Pad by size // 2.", only=AB, defaults={PJ: True})
     padding: int = option(0, "Zeros on each side.", least=0, only=AB)
     xnor: bool = option(False, "Binary filters and inputs.", only=AB)
 
@@ -40,6 +40,7 @@ class Recurrent(Layer):
     """Row t * batch + b is step t of sequence b. Inference carries the state over; training starts it at zero."""
 
     states = 1  # tensors in the state
+    convolves = False  # the blocks are convolutions, and the state is a picture
 
     def __init__(self, opt: Any, ctx: Context) -> None:
         super().__init__(opt, ctx)
@@ -75,8 +76,8 @@ class Recurrent(Layer):
         return [array for block in self._layers() for array in block.stored()]
 
     def flops(self, *inputs: Shape) -> int:
-        convolves = isinstance(self._layers()[0], Convolutional)
-        return 2 * sum(p.numel() for p in self.parameters() if p.dim() > 1) * (inputs[0].h * inputs[0].w) ** convolves
+        positions = inputs[0].h * inputs[0].w if self.convolves else 1
+        return 2 * positions * sum(p.numel() for p in self.parameters() if p.dim() > 1)
 
     def reset_state(self) -> None:
         self._state = None

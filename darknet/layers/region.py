@@ -70,9 +70,11 @@ class Region(AnchorHead):
             classes = classes.softmax(-1)
         elif not raw:
             classes = classes.sigmoid()
-        return torch.cat(
-            [xy if raw else xy.sigmoid(), rest, objectness if opt.background else objectness.sigmoid(), classes], -1
-        )
+        if not raw:
+            xy = xy.sigmoid()
+        if not opt.background:
+            objectness = objectness.sigmoid()
+        return torch.cat([xy, rest, objectness, classes], -1)
 
     def forward(self, x: Tensor) -> Tensor:
         entries = self._squash(self.entries(x))
@@ -107,23 +109,18 @@ class Region(AnchorHead):
         return classes * (likely & (likely.flip(1).cumsum(1).flip(1) == 1))  # the last likely class
 
     def loss(self, y: Tensor, target: Target) -> tuple[Tensor, Tensor]:
-        opt, obj, grid = self.opt, self.opt.coords, (y.shape[3], y.shape[2])
+        opt, obj = self.opt, self.opt.coords
+        grid = y.shape[3], y.shape[2]
+        places = self.all_places(grid, target.size)
         entries = self._output_entries(y)
-        out, offsets = entries.flatten(0, 3), self._offsets(entries)
-        spare, places = len(out), self.all_places(grid, target.size)
-        predicted, offsets = self._boxes(offsets, places).flatten(1, 3), offsets.flatten(0, 3)
+        offsets = self._offsets(entries)
+        predicted = self._boxes(offsets, places).flatten(1, 3)
+        out, offsets = entries.flatten(0, 3), offsets.flatten(0, 3)
+        objectness = out[:, obj]
         truth, label, real = split_truth(target.truth, len(y), opt.classes, self.class_map)
-        delta = out.new_zeros(spare + 1, out.shape[1])
 
         overlap, nearest = best_truth(predicted, truth, real)
-        overlap, objectness = overlap.flatten(), out[:, obj]
-        ignored = overlap > opt.thresh
-        idle = overlap - objectness if opt.classfix == -1 else (float(opt.background) - objectness) * ~ignored
-        delta[:-1, obj] = opt.noobject_scale * idle
-        if opt.classfix > 0:
-            weight = ignored * objectness if opt.classfix == 2 else ignored
-            errors = self._class_error(out[:, obj + 1 :], label.gather(1, nearest).flatten())
-            delta[:-1, obj + 1 :] = weight[:, None] * errors * self._classes_taught(label.gather(1, nearest).flatten())
+        delta = self._unmatched_delta(out, overlap.flatten(), label.gather(1, nearest).flatten())
         if target.seen < _PRIOR_ROWS:
             delta[:-1, :4] = 0.01 * torch.cat([0.5 - offsets[:, :2], -offsets[:, 2:]], 1)
 
@@ -134,14 +131,14 @@ class Region(AnchorHead):
         sizes = places.anchor if opt.bias_match else predicted[first[:, None] + anchor, 2:]
         best = iou(centred(sizes), centred(truth[:, None, 2:])).argmax(1)
         index = first + best
+        spare = len(out)
         slots = torch.where(real.flatten(), index, spare)
         last = winners(slots, spare, last=True)
         cell = torch.stack([column, row], -1).flatten(0, 1)
         wanted = torch.cat([truth[:, :2] * places.grid - cell, (truth[:, 2:] / places.anchor[best]).log()], 1)
         gain = 2 - truth[:, 2:3] * truth[:, 3:] if self.dialect.region_favours_small_boxes else 1
         delta[last, :4] = opt.coord_scale * gain * (wanted - offsets[index])
-        aim = 0 if opt.background else iou(predicted[index], truth) if opt.rescore else 1
-        delta[last, obj] = opt.object_scale * (aim - objectness[index])
+        delta[last, obj] = opt.object_scale * (self._objectness_aim(predicted[index], truth) - objectness[index])
         self._write_classes(delta[:, obj + 1 :], out[index, obj + 1 :], slots, label)
 
         delta = delta[:-1]
@@ -152,12 +149,31 @@ class Region(AnchorHead):
         cost = before if self.dialect.region_cost_before_gradient else delta.square().sum()
         return self.channels(delta.view(entries.shape)), cost
 
+    def _unmatched_delta(self, out: Tensor, overlap: Tensor, label: Tensor) -> Tensor:
+        """A row per prediction and a spare one, from each prediction's best IoU with a truth and that truth's class."""
+        opt, obj = self.opt, self.opt.coords
+        delta = out.new_zeros(len(out) + 1, out.shape[1])
+        objectness = out[:, obj]
+        ignored = overlap > opt.thresh
+        idle = overlap - objectness if opt.classfix == -1 else (float(opt.background) - objectness) * ~ignored
+        delta[:-1, obj] = opt.noobject_scale * idle
+        if opt.classfix > 0:
+            weight = ignored * objectness if opt.classfix == 2 else ignored
+            errors = self._class_error(out[:, obj + 1 :], label)
+            delta[:-1, obj + 1 :] = weight[:, None] * errors * self._classes_taught(label)
+        return delta
+
+    def _objectness_aim(self, predicted: Tensor, truth: Tensor) -> Tensor | int:
+        if self.opt.background:
+            return 0
+        return iou(predicted, truth) if self.opt.rescore else 1
+
     def _class_error(self, outputs: Tensor, label: Tensor) -> Tensor:
         hot = self.hierarchy.path(label).to(outputs) if self.hierarchy else one_hot(label, self.opt.classes, outputs)
-        focal = self.opt.focal_loss and not self.hierarchy
-        return (
-            self.opt.class_scale * (hot - outputs) * (focal_weight(outputs.gather(1, label[:, None])) if focal else 1)
-        )
+        error = self.opt.class_scale * (hot - outputs)
+        if self.opt.focal_loss and not self.hierarchy:
+            return error * focal_weight(outputs.gather(1, label[:, None]))
+        return error
 
     def _classes_taught(self, label: Tensor) -> Tensor:
         """The classes that each label says something about: with a tree, only the groups on its path."""
@@ -167,8 +183,9 @@ class Region(AnchorHead):
 
     def _write_classes(self, delta: Tensor, outputs: Tensor, slots: Tensor, label: Tensor) -> None:
         """For each class of each prediction, the last truth that teaches it wins."""
-        spare, count = len(delta) - 1, len(slots)
-        order, first = torch.arange(count, device=slots.device), winners(slots, spare, last=False)
+        spare = len(delta) - 1
+        order = torch.arange(len(slots), device=slots.device)
+        first = winners(slots, spare, last=False)
         taught = self._classes_taught(label)
         if self.dialect.region_keeps_classes and not (self.opt.softmax or self.hierarchy):
             taught = (first != spare)[:, None] | (one_hot(label, self.opt.classes, outputs) > 0)

@@ -41,7 +41,8 @@ class Route(Layer):
         return inputs[0]._replace(c=sum(x.c for x in inputs) // self.opt.groups)
 
     def describe(self) -> str:
-        return " ".join(map(str, self.sources)) + f" part {self.opt.group_id}/{self.opt.groups}" * (self.opt.groups > 1)
+        sources = " ".join(map(str, self.sources))
+        return f"{sources} part {self.opt.group_id}/{self.opt.groups}" if self.opt.groups > 1 else sources
 
     def forward(self, *inputs: Tensor) -> Tensor:
         parts = [x.chunk(self.opt.groups, 1)[self.opt.group_id] if self.opt.groups > 1 else x for x in inputs]

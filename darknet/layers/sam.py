@@ -34,8 +34,8 @@ class Sam(Layer):
     def output_shape(self, *inputs: Shape) -> Shape:
         factor, x = inputs
         require_picture(x)
-        if factor != self._factor_shape(x):
-            needed = self._factor_shape(x)
+        needed = self._factor_shape(x)
+        if factor != needed:
             raise ShapeError(f"needs the previous layer to be {needed} to scale layer {self.sources[1]}, not {factor}")
         return x
 

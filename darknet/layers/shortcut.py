@@ -78,13 +78,14 @@ class Shortcut(Layer):
         if x.shape == other.shape:
             return torch.add(x if alpha == 1 else alpha * x, other, alpha=beta)
         # The larger map is sampled at whole steps, and what is not reached keeps its value, without alpha.
-        here, there = [slice(None), slice(min(x.shape[1], other.shape[1]))], []
+        here = [slice(None), slice(min(x.shape[1], other.shape[1]))]
+        there = list(here)
         for own, its in zip(x.shape[2:], other.shape[2:], strict=True):
             count, step, sample = min(own, its), max(own // its, 1), max(its // own, 1)
             here.append(slice(0, count * step, step))
             there.append(slice(0, count * sample, sample))
         y = x.clone()
-        y[tuple(here)] = alpha * x[tuple(here)] + beta * other[(*here[:2], *there)]
+        y[tuple(here)] = alpha * x[tuple(here)] + beta * other[tuple(there)]
         return y
 
     def forward(self, *inputs: Tensor) -> Tensor:
@@ -99,7 +100,8 @@ class Shortcut(Layer):
         return activate(self.opt.activation, y)
 
     def lower(self, g: Graph, *inputs: Node) -> Node:
-        y, plain = inputs[0], self.weights is None and self.opt.alpha == self.opt.beta == 1
+        y = inputs[0]
+        plain = self.weights is None and self.opt.alpha == self.opt.beta == 1
         if not plain or y.shape.flat or any(x.shape[1:] != y.shape[1:] for x in inputs):
             return super().lower(g, *inputs)
         for x in inputs[1:]:

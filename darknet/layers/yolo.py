@@ -53,12 +53,11 @@ class Yolo(YoloHead):
         super().__init__(opt, ctx)
         feeder = ctx.layers[-1] if ctx.layers else None
         if opt.loss == "yolov5" and isinstance(feeder, Convolutional) and not ctx.shape.flat:
-            self.output_shape(ctx.shape)
-            entries = feeder.affine.biases.detach().view(len(self.mask), -1)  # start at about eight objects a picture
-            entries[:, 4], entries[:, 5:] = (
-                math.log(8 / (640 * ctx.shape.w / max(ctx._net.width, 1)) ** 2),
-                self.class_prior,
-            )
+            self.output_shape(ctx.shape)  # a wrong number of filters gets its own error before the view
+            entries = feeder.affine.biases.detach().view(len(self.mask), -1)
+            cells = (640 * ctx.shape.w / max(ctx._net.width, 1)) ** 2
+            entries[:, 4] = math.log(8 / cells)  # start at about eight objects in a picture of 640 x 640
+            entries[:, 5:] = self.class_prior
 
     @property
     def class_prior(self) -> float:
@@ -95,7 +94,8 @@ class Yolo(YoloHead):
         return torch.cat([self.boxes(entries, places), entries[..., 4:]], -1)
 
     def box_delta(self, entries: Tensor, places: Places, truth: Tensor, weight: Tensor) -> Tensor:
-        opt, weight = self.opt, weight * self.opt.iou_normalizer
+        opt = self.opt
+        weight = weight * opt.iou_normalizer
         if opt.iou_loss == "mse":
             growth = truth[:, 2:] / places.anchor
             sizes = growth.sqrt() / 2 if opt.new_coords else growth.log()

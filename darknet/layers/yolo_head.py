@@ -78,7 +78,8 @@ class YoloHead(AnchorHead):
         return xy if scale == 1 else xy * scale - (scale - 1) / 2
 
     def _limited(self, delta: Tensor) -> Tensor:
-        delta, limit = delta.nan_to_num(0, 0, 0), self.opt.max_delta
+        delta = delta.nan_to_num(0, 0, 0)
+        limit = self.opt.max_delta
         return delta if limit is None else delta.clamp(-limit, limit)
 
     def boxes(self, entries: Tensor, places: Places) -> Tensor:
@@ -100,7 +101,8 @@ class _Loss:
         self.grid = (y.shape[3], y.shape[2])
         self.entries = head.entries(y)
         self.out = self.entries.flatten(0, 3)
-        self.spare, self.obj = len(self.out), head.box_values
+        self.spare = len(self.out)
+        self.obj = head.box_values  # the column of objectness
         self.delta = self.out.new_zeros(self.spare + 1, self.out.shape[1])
         self.truth, self.label, self.real = split_truth(target.truth, len(y), self.opt.classes, head.class_map)
 
@@ -129,11 +131,17 @@ class _Loss:
         if head.dialect.yolo_ignore_needs_class:
             ignored &= self.out[:, obj + 1 :].amax(1) > 0.25
         weak_matches = opt.objectness_smooth and head.smooth_trains_classes
-        aim = (overlap.square() if weak_matches else overlap) if opt.objectness_smooth else objectness
+        if weak_matches:
+            aim = overlap.square()
+        elif opt.objectness_smooth:
+            aim = overlap
+        else:
+            aim = objectness
         self.delta[:-1, obj] = opt.obj_normalizer * (aim * ignored - objectness)
         if not weak_matches and opt.truth_thresh >= 1:
             return
-        index, label = torch.arange(self.spare, device=overlap.device), self.label.gather(1, nearest).flatten()
+        index = torch.arange(self.spare, device=overlap.device)
+        label = self.label.gather(1, nearest).flatten()
         if weak_matches:
             self._write_classes(index, torch.where(ignored, index, self.spare), label)
         slots = torch.where(overlap > max(opt.truth_thresh, 0), index, self.spare)
@@ -143,11 +151,14 @@ class _Loss:
         if opt.objectness_smooth:
             column = obj + 1 + label
             self.delta[slots, column] = head.class_weights[label] * (aim - self.out[index, column])
-        self._write_boxes(index, slots, self.truth.gather(1, nearest[..., None].expand(-1, -1, 4)).flatten(0, 1), label)
+        truth = self.truth.gather(1, nearest[..., None].expand(-1, -1, 4)).flatten(0, 1)
+        self._write_boxes(index, slots, truth, label)
 
     def _match_truths(self) -> Tensor:
         """Train each truth's best anchor and those like it. Returns the mean of 1 - IoU over these matches."""
-        opt, head, (width, height), count = self.opt, self.head, self.grid, len(self.head.mask)
+        opt, head = self.opt, self.head
+        width, height = self.grid
+        count = len(head.mask)
         shapes = centred(self.truth[:, :, None, 2:])
         anchors = centred(head.anchors / pair(self.size, head.anchors))
         matched = iou(anchors, shapes).argmax(2, keepdim=True) == head.mask
@@ -172,9 +183,8 @@ class _Loss:
 
     def _write_boxes(self, index: Tensor, slots: Tensor, truth: Tensor, label: Tensor) -> Tensor:
         """Returns the predicted boxes at `index`."""
-        head, (width, height), count = self.head, self.grid, len(self.head.mask)
-        cell = index // count
-        places = head.places(cell % width, cell // width % height, index % count, self.grid, self.size)
+        head = self.head
+        places = head.places_at(index, self.grid, self.size)
         entries = self.out[index]
         delta = head.box_delta(entries, places, truth, head.class_weights[label, None])
         if head.dialect.yolo_sums_boxes:
@@ -186,8 +196,10 @@ class _Loss:
     def _write_classes(self, index: Tensor, slots: Tensor, label: Tensor) -> None:
         """The first truth at a prediction sets all its classes; later ones only raise their own."""
         opt, start = self.opt, self.obj + 1
-        outputs, weight = self.out[index, start:], self.head.class_weights[label]
-        hot, own = one_hot(label, opt.classes, outputs), label[:, None]
+        outputs = self.out[index, start:]
+        weight = self.head.class_weights[label]
+        hot = one_hot(label, opt.classes, outputs)
+        own = label[:, None]
         error = hot * (1 - opt.label_smooth_eps) + opt.label_smooth_eps / 2 - outputs
         whole = error
         if self.head.focal:

@@ -35,7 +35,8 @@ def _matches(head: YoloHead, target: Target, rows: int, grid: tuple[int, int]) -
     cells = pair(grid, boxes)
     ratios = boxes[..., 2:] * pair(target.size, boxes) / head.anchors[head.mask][:, None, None]
     fits = (torch.maximum(ratios, 1 / ratios).amax(-1) < opt.anchor_t) & real  # (anchors, pictures, truths)
-    centre, reach = boxes[..., :2] * cells, min((opt.scale_x_y - 1) / 2, 0.5)
+    centre = boxes[..., :2] * cells
+    reach = min((opt.scale_x_y - 1) / 2, 0.5)
     low, high = (((edge % 1 < reach) & (edge > 1)).unbind(-1) for edge in (centre, cells - centre))
     counts = (torch.stack([real, *low, *high])[:, None] & fits).flatten()
     half = torch.eye(2, device=boxes.device) / 2
@@ -51,16 +52,18 @@ def _matches(head: YoloHead, target: Target, rows: int, grid: tuple[int, int]) -
 
 def yolov5_loss(head: YoloHead, y: Tensor, target: Target) -> tuple[Tensor, Tensor]:
     """Minus the loss's gradient by the layer's input, and the loss. Both are times the rows, as upstream."""
-    opt, grid, count, rows = head.opt, (y.shape[3], y.shape[2]), len(head.mask), len(y)
+    opt, rows = head.opt, len(y)
+    grid = y.shape[3], y.shape[2]
     entries = head.entries(y)
     out = entries.flatten(0, 3)
     index, truth, label, counts = _matches(head, target, rows, grid)
     share = counts / counts.sum().clamp_min(1) * rows  # of each pairing in a mean
-    matched, cell = out[index], index // count
-    places = head.places(cell % grid[0], cell // grid[0] % grid[1], index % count, grid, target.size)
+    matched = out[index]
+    places = head.places_at(index, grid, target.size)
 
     with torch.enable_grad():
-        values, cells = matched[:, :4].clone().requires_grad_(), places.grid.repeat(2)
+        values = matched[:, :4].clone().requires_grad_()
+        cells = places.grid.repeat(2)
         overlap = complete_iou(head.boxes(values, places) * cells, truth * cells)
         cost = opt.box_gain * (share * (1 - overlap)).sum()
         (of_boxes,) = torch.autograd.grad(cost, values)
@@ -69,16 +72,19 @@ def yolov5_loss(head: YoloHead, y: Tensor, target: Target) -> tuple[Tensor, Tens
         aim = one_hot(label, opt.classes, out) * (1 - opt.label_smooth_eps) + opt.label_smooth_eps / 2
         losses, of_classes = _cross_entropy(matched[:, 5:], aim, opt.cls_pw, opt.fl_gamma)
         weight = share[:, None] * (opt.cls_gain / opt.classes)
-        cost, of_classes = cost + (weight * losses).sum(), weight * of_classes
+        cost = cost + (weight * losses).sum()
+        of_classes = weight * of_classes
     aim = out.new_zeros(len(out) + 1)
     aim[winners(torch.where(counts, index, len(out)), len(out), last=True)] = overlap.detach().clamp_min(0)
     losses, of_objectness = _cross_entropy(out[:, 4], aim[:-1], opt.obj_pw, opt.fl_gamma)
     weight = opt.obj_gain * opt.balance * rows / len(out)
-    cost, of_objectness = cost + weight * losses.sum(), weight * of_objectness
+    cost = cost + weight * losses.sum()
+    of_objectness = weight * of_objectness
 
     of_boxes[:, :2] *= opt.scale_x_y
     if opt.new_coords:  # the logistic is the previous layer's, and will multiply by its slope again
-        of_classes, of_objectness = of_classes / _slope(matched[:, 5:]), of_objectness / _slope(out[:, 4])
+        of_classes = of_classes / _slope(matched[:, 5:])
+        of_objectness = of_objectness / _slope(out[:, 4])
     else:
         of_boxes[:, :2] *= _slope((matched[:, :2] + (opt.scale_x_y - 1) / 2) / opt.scale_x_y)
     delta = torch.zeros_like(out).index_add_(0, index, torch.cat([of_boxes, of_boxes[:, :1], of_classes], 1), alpha=-1)

@@ -69,11 +69,8 @@ def complete_iou(box: Tensor, truth: Tensor, eps: float = 1e-7) -> Tensor:
     overlap = _area((torch.minimum(high, true_high) - torch.maximum(low, true_low)).clamp_min(0))
     plain = overlap / (_area(box[..., 2:]) + _area(truth[..., 2:]) - overlap + eps)
     diagonal = (torch.maximum(high, true_high) - torch.minimum(low, true_low)).square().sum(-1) + eps
-    v = (
-        4
-        / math.pi**2
-        * ((truth[..., 2] / (truth[..., 3] + eps)).atan() - (box[..., 2] / (box[..., 3] + eps)).atan()) ** 2
-    )
+    angle = (truth[..., 2] / (truth[..., 3] + eps)).atan() - (box[..., 2] / (box[..., 3] + eps)).atan()
+    v = 4 / math.pi**2 * angle**2
     alpha = (v / (v - plain + (1 + eps)).clamp_min(eps)).detach()
     return plain - (box[..., :2] - truth[..., :2]).square().sum(-1) / diagonal - alpha * v
 

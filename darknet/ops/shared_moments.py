@@ -9,7 +9,8 @@ from torch import Tensor, distributed
 class _SumOverProcesses(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        distributed.all_reduce(total := x.clone(memory_format=torch.contiguous_format))
+        total = x.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(total)
         return total
 
     @staticmethod
@@ -19,8 +20,9 @@ class _SumOverProcesses(torch.autograd.Function):
 
 def shared_moments(x: Tensor) -> tuple[Tensor, Tensor]:
     """Per channel, with Darknet's N - 1. Gradients flow back to every process's part."""
-    n, processes = x.numel() // x.shape[1], distributed.get_world_size()
+    processes = distributed.get_world_size()
+    n = x.numel() // x.shape[1] * processes
     variance, mean = torch.var_mean(x.float(), [0, *range(2, x.dim())], correction=0)
     own = torch.stack([mean.double(), variance.double() + mean.double().square()])
     first, second = _SumOverProcesses.apply(own) / processes
-    return first.float(), ((second - first.square()) * (n * processes / max(n * processes - 1, 1))).float()
+    return first.float(), ((second - first.square()) * (n / max(n - 1, 1))).float()
