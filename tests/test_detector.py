@@ -72,6 +72,14 @@ def test_device_selection_needs_no_host_and_owns_up_to_a_crowd(build):
     assert (table.device.type, table.shape) == ("meta", (1024, 9))
 
 
+def test_device_selection_keeps_box_numbers_whole_for_a_network_of_halves(build):
+    heads = build(DETECTOR).to(torch.bfloat16)._heads
+    x = torch.full((1, 7, 32, 32), -9.0, dtype=torch.bfloat16)
+    x[0, 4:6, 31, 29] = 9
+    table = select_on_device(heads, [x], (32, 32), (1, 1), 0.2, 0.5, 0.45)
+    assert table[0, 6].item() == 31 * 32 + 29
+
+
 def test_a_low_score_has_no_hidden_floor(build):
     net = build("[net] width=1 height=1 channels=3 [conv] filters=6 activation=linear [yolo] classes=1 anchors=.5,.25")
     net.layers[0].affine.biases.data.copy_(torch.tensor([0, 0, 0, 0, -2.0, 5]))

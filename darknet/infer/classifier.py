@@ -21,6 +21,10 @@ def class_count(net: Network) -> int:
     return net.layers[net._last].outputs
 
 
+def classifier_fit(net: Network) -> Kind:
+    return "letterbox" if net._dialect.letterboxes else "crop"
+
+
 def hierarchy_of(net: Network) -> Hierarchy | None:
     last = net.layers[net._last]
     return last.hierarchy if isinstance(last, Softmax) else None
@@ -46,24 +50,23 @@ class Classifier:
 
     def predict(self, picture: PathLike | Pixels) -> NDArray[np.float32]:
         """Each class's probability for a picture file or a BGR array; with a tree, the absolute ones."""
-        return self._probabilities(as_pixels(picture), "letterbox" if self.net._dialect.letterboxes else "crop")
+        return self._probabilities(as_pixels(picture), classifier_fit(self.net))
 
     def predict_boxes(self, picture: PathLike | Pixels, xyxy: NDArray[np.floating]) -> NDArray[np.float32]:
         """(boxes, classes): `predict` on a square around each box, as a second stage after a detector."""
-        pixels, corners = as_pixels(picture), np.asarray(xyxy, float).reshape(-1, 2, 2)
-        centres, reach, size = (
-            corners.mean(1),
-            np.ptp(corners, axis=1).max(1, keepdims=True) * _CONTEXT / 2,
-            np.array(pixels.shape[1::-1]),
-        )
+        pixels = as_pixels(picture)
+        size = np.array(pixels.shape[1::-1])
+        corners = np.asarray(xyxy, float).reshape(-1, 2, 2)
+        centres = corners.mean(1)
+        reach = np.ptp(corners, axis=1).max(1, keepdims=True) * _CONTEXT / 2
         low = np.floor(centres - reach).clip(0, size - 1).astype(int)
         high = np.ceil(centres + reach).clip(low + 1, size).astype(int)
         crops = (pixels[top:bottom, left:right] for (left, top), (right, bottom) in zip(low, high, strict=True))
         return np.array([self.predict(crop) for crop in crops], np.float32).reshape(-1, len(self.names))
 
     def _probabilities(self, pixels: Pixels, kind: Kind) -> NDArray[np.float32]:
-        engine, tree = self.engine, hierarchy_of(self.net)
-        y = engine(
-            network_input(pixels, self.net.input_shape, Fit.of(self.net.options, kind), engine.device, engine._kernels)
-        ).flatten()
+        net, engine = self.net, self.engine
+        x = network_input(pixels, net.input_shape, Fit.of(net.options, kind), engine.device, engine._kernels)
+        y = engine(x).flatten()
+        tree = hierarchy_of(net)
         return (tree.absolute(y) if tree else y).float().cpu().numpy()

@@ -1,11 +1,11 @@
 """The one pipeline from a picture to boxes, behind the Python interface and every `detector` command."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -15,68 +15,39 @@ from darknet.data.pictures import Pixels, as_pixels
 from darknet.data.video import VideoSource
 from darknet.engine import Engine
 from darknet.errors import DarknetError, PathLike, warn
-from darknet.infer.device_selection import select_on_device
+from darknet.infer.detections import Detections, Floats, Indices, best_of_each_box
+from darknet.infer.device_selection import EXACT, KEPT, select_on_device
 from darknet.infer.exported import Exported, is_onnx
 from darknet.infer.loading import Device, Names, class_names, ready_network
 from darknet.infer.native_heads import NativeHeads
 from darknet.infer.suppression import suppress
 from darknet.infer.views import rows_of_views
 from darknet.layers.detection import Detection
-from darknet.layers.head import AnchorHead
+from darknet.layers.head import AnchorHead, Head
 from darknet.network import Network
 from darknet.shape import Size
 
-Floats = NDArray[np.float32]
-Indices = NDArray[np.int64]
+__all__ = ["Detections", "Detector", "best_of_each_box", "detector_classes", "fit_of"]
+
 _USUAL_NMS = 0.45
-
-
-@dataclass(frozen=True)
-class Detections:
-    """One entry per box and class, best first. As in Darknet, boxes may reach outside the picture."""
-
-    xywh: Floats  # (n, 4): centre x, centre y, width, height, as fractions of the picture
-    confidence: Floats
-    class_id: Indices
-    box_id: Indices  # equal for the classes of one box
-    size: Size  # the picture's width and height
-
-    @property
-    def xyxy(self) -> Floats:
-        """(n, 4): left, top, right, bottom, in the picture's pixels."""
-        centres, halves = self.xywh[:, :2], self.xywh[:, 2:] / 2
-        return np.concatenate([centres - halves, centres + halves], 1) * np.array(self.size * 2, np.float32)
-
-    def __len__(self) -> int:
-        return len(self.confidence)
-
-    def __getitem__(self, chosen: NDArray[np.bool_] | Indices | slice) -> "Detections":
-        """The entries that a mask, an array of indices or a slice picks."""
-        if isinstance(chosen, int | np.integer):
-            chosen = np.array([chosen])
-        return Detections(
-            self.xywh[chosen], self.confidence[chosen], self.class_id[chosen], self.box_id[chosen], self.size
-        )
-
-
-def best_of_each_box(found: Detections) -> Detections:
-    """Best first."""
-    order = np.argsort(-found.confidence, kind="stable")
-    return found[order[np.sort(np.unique(found.box_id[order], return_index=True)[1])]]
 
 
 def detector_classes(net: Network) -> int:
     if not net._heads:
-        raise DarknetError(
-            "this is no detector: it has no [yolo], [region] or [detection]; is it a classifier?", net.path
-        )
+        problem = "this is no detector: it has no [yolo], [region] or [detection]; is it a classifier?"
+        raise DarknetError(problem, net.path)
     return max(head.opt.classes for head in net._heads)
 
 
 def fit_of(net: Network, letter_box: bool | None = None) -> Fit:
-    by_dialect = net._dialect.letterboxes and not isinstance(net._heads[-1], Detection)
-    pads = net.options.letter_box or by_dialect if letter_box is None else letter_box
-    return Fit.of(net.options, "letterbox" if pads else "stretch")
+    if letter_box is None:
+        by_dialect = net._dialect.letterboxes and not isinstance(net._heads[-1], Detection)
+        letter_box = net.options.letter_box or by_dialect
+    return Fit.of(net.options, "letterbox" if letter_box else "stretch")
+
+
+def _size_of(pixels: Pixels) -> Size:
+    return pixels.shape[1], pixels.shape[0]
 
 
 def _settled_by_export(model: Exported, weights: PathLike | None, letter_box: bool | None, augment: bool) -> bool:
@@ -111,23 +82,29 @@ class Detector:
         augment: bool = False,
         backend: str | None = None,
     ) -> None:
-        self._exported = Exported(cfg, backend, device, bool(half)) if is_onnx(cfg) else None  # type: ignore[arg-type]
-        if self._exported:
+        self._exported: Exported | None = None
+        if is_onnx(cfg):
+            self._exported = Exported(cast("PathLike", cfg), backend, device, bool(half))
             letter_box = _settled_by_export(self._exported, weights, letter_box, augment)
+            net = self._exported.net
         elif backend:
             raise DarknetError(f"the backend {backend} runs .onnx files; make one with `darknet_cli export`")
-        self.net = net = self._exported.net if self._exported else ready_network(cfg, weights, dialect, device)
+        else:
+            net = ready_network(cfg, weights, dialect, device)
+        self.net = net
         self._heads = net._heads
         self.names = class_names(names, detector_classes(net), net)
         require_pictures(net.input_shape, net.path)
-        self._fit, self._augments = fit_of(net, letter_box), augment
-        self._best_class, self._clips = (
-            getattr(self._heads[-1].opt, key, False) for key in ("best_class", "clip_boxes")
-        )
+        self._fit = fit_of(net, letter_box)
+        self._augments = augment
+        self._best_class = getattr(self._heads[-1].opt, "best_class", False)
+        self._clips = getattr(self._heads[-1].opt, "clip_boxes", False)
         self._input_size = net.input_shape.w, net.input_shape.h
-        if not self._exported:
+        if self._exported:
+            self.device = torch.device("cpu")
+        else:
             self.engine = Engine(net, half=half)
-        self.device = torch.device("cpu") if self._exported else self.engine.device
+            self.device = self.engine.device
         self._kernels = active_kernels()
         self._native_heads = NativeHeads.of(self._heads, self._input_size)
 
@@ -144,7 +121,7 @@ class Detector:
         if self._exported or self._augments or self.engine.device.type == "cpu":
             found = self._candidates(pixels, thresh, hier_thresh)
         else:
-            inputs, size = self._run(pixels), pixels.shape[1::-1]
+            inputs, size = self._run(pixels), _size_of(pixels)
             if (selected := self._selected_on_device(inputs, size, thresh, hier_thresh, nms)) is not None:
                 return self._clipped(selected)
             found = self._scored(inputs, size, thresh, hier_thresh)
@@ -166,7 +143,7 @@ class Detector:
         share = covered_share(size, self._input_size, self._fit)
         selected = select_on_device(self._heads, inputs, self._input_size, share, thresh, hier_thresh, nms)
         table = selected.float().cpu().numpy()
-        return self._from_table(table[table[:, 7] > 0], size) if table[0, 8] else None
+        return self._from_table(table[table[:, KEPT] > 0], size) if table[0, EXACT] else None
 
     def _from_table(self, table: Floats, size: Size) -> Detections:
         return self._placed(table[:, :4], table[:, 4], table[:, 5].astype(int), table[:, 6].astype(int), size)
@@ -175,8 +152,8 @@ class Detector:
         return [head.candidates(x[0], self._input_size, thresh) for head, x in zip(self._heads, heads, strict=True)]
 
     def _input(self, pixels: Pixels) -> Tensor:
-        device, kernels = (self.device, self._kernels) if self._exported else (self.engine.device, self.engine._kernels)
-        return network_input(pixels, self.net.input_shape, self._fit, device, kernels)
+        runner = self if self._exported else self.engine  # an Engine follows its network to another device
+        return network_input(pixels, self.net.input_shape, self._fit, runner.device, runner._kernels)
 
     def _run(self, pixels: Pixels) -> list[Tensor]:
         if self._exported:
@@ -186,46 +163,50 @@ class Detector:
     def _candidates(self, pixels: Pixels, thresh: float, hier_thresh: float = 0.5) -> Detections:
         if self._exported:
             return self._from_export(self._exported, pixels, thresh, hier_thresh)
-        if not self._augments:
-            return self._scored(self._run(pixels), pixels.shape[1::-1], thresh, hier_thresh)
-        views = rows_of_views(self.engine, self._input(pixels), thresh)
-        return self._above(
-            [(rows, head.scores(rows, hier_thresh)) for head, rows in views], thresh, pixels.shape[1::-1]
-        )
+        size = _size_of(pixels)
+        if self._augments:
+            return self._of_heads(rows_of_views(self.engine, self._input(pixels), thresh), size, thresh, hier_thresh)
+        return self._scored(self._run(pixels), size, thresh, hier_thresh)
 
     def _from_export(self, model: Exported, pixels: Pixels, thresh: float, hier_thresh: float) -> Detections:
-        form, size = model.facts.form, pixels.shape[1::-1]
+        form, size = model.facts.form, _size_of(pixels)
         results = model(pixels[None] if form.preprocess else self._input(pixels).numpy())
         if form.selection:
             if thresh < form.selection.thresh:
                 warn(f"it holds its own NMS, which drops scores below {form.selection.thresh}", self.net.path)
-            count, corners, scores, labels = (result[0] for result in results)
-            low, high = np.moveaxis(
-                corners[:count].reshape(-1, 2, 2) / np.array(size if form.preprocess else self._input_size, "f4"), 1, 0
-            )
-            boxes = np.concatenate([(low + high) / 2, high - low], 1)
-            box_ids = np.unique(boxes, axis=0, return_inverse=True)[1].ravel()
-            found = self._placed(boxes, scores[:count], labels[:count].astype(int), box_ids, size, form.preprocess)
+            count, xyxy, scores, labels = (result[0] for result in results)
+            found = self._of_corners(xyxy[:count], scores[:count], labels[:count], size, form.preprocess)
             return found[found.confidence > thresh]
         if form.raw:
             rows = self._rows([torch.from_numpy(result) for result in results], thresh)
-            return self._above(
-                [(own, h.scores(own, hier_thresh)) for h, own in zip(self._heads, rows, strict=True)], thresh, size
-            )
+            return self._of_heads(zip(self._heads, rows, strict=True), size, thresh, hier_thresh)
         return self._of_rows(torch.from_numpy(results[0][0]), size, thresh, hier_thresh, form.preprocess)
+
+    def _of_corners(self, xyxy: Floats, scores: Floats, labels: Indices, size: Size, in_picture: bool) -> Detections:
+        """From pixels of the network's input, or `in_picture`."""
+        unit = np.array(size if in_picture else self._input_size, np.float32)
+        low, high = xyxy[:, :2] / unit, xyxy[:, 2:] / unit
+        boxes = np.concatenate([(low + high) / 2, high - low], 1)
+        _, box_ids = np.unique(boxes, axis=0, return_inverse=True)
+        return self._placed(boxes, scores, labels.astype(int), box_ids.ravel(), size, in_picture)
+
+    def _of_heads(
+        self, parts: Iterable[tuple[Head, Tensor]], size: Size, thresh: float, hier_thresh: float
+    ) -> Detections:
+        return self._above([(rows, head.scores(rows, hier_thresh)) for head, rows in parts], thresh, size)
 
     def _of_rows(
         self, rows: Tensor, size: Size, thresh: float, hier_thresh: float, in_picture: bool = False
     ) -> Detections:
-        rows = rows[rows[:, 4] > thresh] if isinstance(self._heads[-1], AnchorHead) else rows
+        if isinstance(self._heads[-1], AnchorHead):
+            rows = rows[rows[:, 4] > thresh]
         return self._above([(rows, self._heads[-1].scores(rows, hier_thresh))], thresh, size, in_picture)
 
     def _scored(self, inputs: list[Tensor], size: Size, thresh: float, hier_thresh: float = 0.5) -> Detections:
         """Every box and class above the threshold, before NMS."""
         if self._native_heads and self.engine._kernels:
             return self._from_table(self._native_heads.candidates(inputs, thresh, self.engine._kernels), size)
-        parts = zip(self._heads, self._rows(inputs, thresh), strict=True)
-        return self._above([(rows, head.scores(rows, hier_thresh)) for head, rows in parts], thresh, size)
+        return self._of_heads(zip(self._heads, self._rows(inputs, thresh), strict=True), size, thresh, hier_thresh)
 
     def _above(
         self, parts: list[tuple[Tensor, Tensor]], thresh: float, size: Size, in_picture: bool = False
@@ -241,13 +222,8 @@ class Detector:
         self, boxes: Floats, scores: Floats, labels: Indices, box_ids: Indices, size: Size, in_picture: bool = False
     ) -> Detections:
         """From boxes in the network's input, or `in_picture`. Those that overflowed are dropped."""
-        found = Detections(
-            boxes if in_picture else boxes_in_picture(boxes, size, self._input_size, self._fit),
-            scores,
-            labels,
-            box_ids,
-            size,
-        )
+        xywh = boxes if in_picture else boxes_in_picture(boxes, size, self._input_size, self._fit)
+        found = Detections(xywh, scores, labels, box_ids, size)
         return found if np.isfinite(boxes).all() else found[np.isfinite(boxes.sum(1))]
 
     def _suppressed(self, found: Detections, nms: float, in_pixels: bool = False) -> Detections:

@@ -10,8 +10,34 @@ from darknet.layers.head import AnchorHead, Head
 from darknet.ops.boxes import pair, similarity
 from darknet.shape import Size
 
+KEPT, EXACT = 7, 8  # columns of the result
 _MOST = 1024  # candidates
 _ROUNDS = 12
+
+
+def _scores(head: Head, rows: Tensor, thresh: float, hier_thresh: float) -> Tensor:
+    """(rows, classes), with -1 for the rows that the host's path would leave out."""
+    eligible = rows[:, :4].isfinite().all(1)
+    if isinstance(head, AnchorHead):
+        eligible &= rows[:, 4] > thresh
+    return torch.where(eligible[:, None], head.scores(rows, hier_thresh).nan_to_num(-1), -1)
+
+
+def _only_best(scores: Tensor) -> Tensor:
+    best, label = scores.max(1, keepdim=True)
+    return torch.full_like(scores, -1).scatter_(1, label, best)
+
+
+def _survivors(passed: Tensor, removes: Tensor) -> tuple[Tensor, Tensor]:
+    """Which boxes stay, and whether that has settled.
+
+    Greedy NMS is the fixed point of "keep what no kept better box overlaps"; each round settles one more link.
+    """
+    keep = before = passed
+    for _ in range(_ROUNDS):
+        before = keep
+        keep = passed & ~(removes & before[:, None]).any(0)
+    return keep, (keep == before).all()
 
 
 def select_on_device(
@@ -28,27 +54,24 @@ def select_on_device(
 
     `share` is how much of the input's width and height the picture covers.
     """
-    classes, all_boxes, all_scores = max(head.opt.classes for head in heads), [], []
+    classes = max(head.opt.classes for head in heads)
+    all_boxes, all_scores = [], []
     for head, x in zip(heads, inputs, strict=True):
         rows = head.decode(head.forward(x), size)[0]
-        eligible = rows[:, :4].isfinite().all(1) & ((rows[:, 4] > thresh) | (not isinstance(head, AnchorHead)))
-        own = torch.where(eligible[:, None], head.scores(rows, hier_thresh).nan_to_num(-1), -1)
+        own = _scores(head, rows, thresh, hier_thresh)
         if getattr(heads[-1].opt, "best_class", False):
-            own = torch.full_like(own, -1).scatter_(1, *own.max(1, keepdim=True)[::-1])
+            own = _only_best(own)
         all_boxes.append(rows[:, :4])
         all_scores.append(F.pad(own, (0, classes - own.shape[1]), value=-1))
-    flat = torch.cat(all_scores).flatten()
+    flat = torch.cat(all_scores).flatten().float()  # as on the host; a half could not hold a box's number either
     scores, index = flat.topk(min(_MOST, len(flat)))
-    box, label, passed = index // classes, index % classes, scores > thresh
-    boxes = torch.cat(all_boxes)[box]
+    box, label = index // classes, index % classes
+    boxes = torch.cat(all_boxes)[box].float()
 
-    # Greedy NMS is the fixed point of "keep what no kept better box overlaps"; each round settles one more link.
-    measured, (kind, beta) = boxes / pair(share, boxes).repeat(2), heads[-1].nms
+    kind, beta = heads[-1].nms
+    measured = boxes / pair(share, boxes).repeat(2)
     alike = similarity(kind, measured[:, None], measured, beta) > (nms or torch.inf)
-    removes = (alike & (label[:, None] == label)).triu(1)
-    keep = before = passed
-    for _ in range(_ROUNDS):
-        keep, before = passed & ~(removes & keep[:, None]).any(0), keep
-    exact = (keep == before).all() & ((flat > thresh).sum() <= len(scores))
+    keep, settled = _survivors(scores > thresh, (alike & (label[:, None] == label)).triu(1))
+    exact = settled & ((flat > thresh).sum() <= len(scores))
     columns = (scores, label, box, keep, exact.expand_as(keep))
-    return torch.cat([boxes, torch.stack([column.to(boxes.dtype) for column in columns], 1)], 1)
+    return torch.cat([boxes, torch.stack([column.float() for column in columns], 1)], 1)

@@ -18,9 +18,8 @@ _FLOOR = 1e-4  # rarer symbols are never sampled
 def alphabet_of(net: Network) -> int:
     inputs, outputs = net.input_shape.size, net.layers[net._last].outputs
     if inputs != outputs:
-        raise DarknetError(
-            f"a text network has as many outputs as inputs, but this has {outputs} and {inputs}", net.path
-        )
+        problem = f"a text network has as many outputs as inputs, but this has {outputs} and {inputs}"
+        raise DarknetError(problem, net.path)
     return inputs
 
 
@@ -28,7 +27,8 @@ def alphabet_of(net: Network) -> int:
 def _feed(net: Network, symbols: Symbols) -> Tensor:
     """(steps, alphabet): after each symbol, the next one's probabilities."""
     net.time_steps = len(symbols)
-    return net(F.one_hot(torch.from_numpy(symbols).long(), alphabet_of(net)).float().to(net._device)).flatten(1).cpu()
+    x = F.one_hot(torch.from_numpy(symbols).long(), alphabet_of(net)).float()
+    return net(x.to(net._device)).flatten(1).cpu()
 
 
 def generate(net: Network, prompt: Symbols, length: int, temperature: float, seed: int | None) -> Iterator[int]:
@@ -46,7 +46,8 @@ def generate(net: Network, prompt: Symbols, length: int, temperature: float, see
 def nats_per_symbol(net: Network, prompt: Symbols, text: Symbols) -> float:
     """The mean of -ln p over the text, read as one sequence after the prompt."""
     net.eval().reset_state()
-    whole, losses = np.concatenate([prompt, text]), []
+    whole = np.concatenate([prompt, text])
+    losses = []
     for start in range(0, len(whole) - 1, _CHUNK):
         part = whole[start : start + _CHUNK + 1]
         chances = _feed(net, part[:-1]).gather(1, torch.from_numpy(part[1:]).long()[:, None])

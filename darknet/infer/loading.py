@@ -27,17 +27,15 @@ def choose_device(wanted: Device) -> torch.device:
     number = "0" if text == "cuda" else text.removeprefix("cuda:")
     if not number.isdecimal():
         raise DarknetError(f"unknown device {wanted}; use cpu, or the number of one GPU")
-    if int(number) >= torch.cuda.device_count():
-        raise DarknetError(
-            f"there is no CUDA device {number}: torch sees {torch.cuda.device_count()}; use the device cpu"
-        )
+    count = torch.cuda.device_count()
+    if int(number) >= count:
+        raise DarknetError(f"there is no CUDA device {number}: torch sees {count}; use the device cpu")
     return torch.device("cuda", int(number))
 
 
 def dialect_line(net: Network) -> str:
-    return (
-        f"Dialect: {net.dialect} ({net._dialect_reason or 'the default, as the cfg fits both; -dialect overrides it'})"
-    )
+    reason = net._dialect_reason or "the default, as the cfg fits both; -dialect overrides it"
+    return f"Dialect: {net.dialect} ({reason})"
 
 
 def official_weights(cfg: PathLike) -> Path:
@@ -53,19 +51,24 @@ def ready_network(cfg: PathLike | Network, weights: PathLike | None, dialect: st
         if weights is not None:
             cfg.load_weights(weights)
         return cfg if device is None else cfg.to(choose_device(device))
-    target, net = choose_device(device), parse_network_cfg(cfg, dialect)
+    target = choose_device(device)  # first, so that a wrong one is told before a download
+    net = parse_network_cfg(cfg, dialect)
     net.load_weights(official_weights(cfg) if weights is None else weights)
     net.time_steps = 1
     return net.to(target).eval()
 
 
+def _usual_names(net: Network, classes: int) -> Path | Sequence[str]:
+    beside = Path(net.path).with_suffix(".names")
+    if beside.is_file():
+        return beside
+    return shipped("cfg") / "coco.names" if classes == _COCO_CLASSES else ()
+
+
 def class_names(names: Names, classes: int, net: Network) -> list[str]:
     """The given names or file; else the network's, the .names file's beside its cfg, COCO's, or numbers."""
-    if names is None and net.names:
-        names = net.names
     if names is None:
-        beside = Path(net.path).with_suffix(".names")
-        names = beside if beside.is_file() else shipped("cfg") / "coco.names" if classes == _COCO_CLASSES else ()
+        names = net.names or _usual_names(net, classes)
     if isinstance(names, Sequence) and not isinstance(names, str):
         return fit_names([str(name) for name in names], classes, "names" if names else None)
     return fit_names(read_names(names), classes, names)

@@ -30,7 +30,8 @@ class NativeHeads:
 
     def candidates(self, inputs: Sequence[Tensor], thresh: float, kernels: Kernels) -> NDArray[np.float32]:
         """(n, 7): cx, cy, w, h, score, class and the box's number, from the CPU plan's channels-last outputs."""
-        parts, first_box = [], 0
+        parts = []
+        first_box = 0
         for head, x in zip(self._heads, inputs, strict=True):
             head.h, head.w = x.shape[2:]
             out = np.empty((_ROOM, 7), np.float32)
