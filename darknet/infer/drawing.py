@@ -10,11 +10,11 @@ import numpy as np
 from darknet.data.box_set import Boxes
 from darknet.data.pictures import Pixels
 from darknet.infer.detector import Detections
+from darknet.infer.lettering import ink_of, stamp
 from darknet.shape import Size
 
 SHEET_PICTURES = 16
 _CELL = 400  # the largest side of a picture on a sheet
-_FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
 def _colour(class_id: int) -> tuple[int, ...]:
@@ -30,6 +30,11 @@ def by_box(found: Detections) -> list[list[int]]:
     return list(groups.values())
 
 
+def _entry_text(found: Detections, index: int, names: Sequence[str], score: bool) -> str:
+    name = names[found.class_id[index]]
+    return f"{name} {found.confidence[index]:.0%}" if score else name
+
+
 def draw_detections(
     pixels: Pixels, found: Detections, names: Sequence[str], scores: bool = True, notes: Sequence[str] = ()
 ) -> Pixels:
@@ -38,13 +43,13 @@ def draw_detections(
     corners = found.xyxy.clip(0, np.array([width - 1, height - 1] * 2)).round().astype(int).tolist()
     for entries in reversed(by_box(found)):
         (left, top, right, bottom), colour = corners[entries[0]], _colour(int(found.class_id[entries[0]]))
-        text = ", ".join(names[found.class_id[i]] + f" {found.confidence[i]:.0%}" * scores for i in entries)
-        text += f" [{notes[entries[0]]}]" if notes else ""
-        (across, down), below = cv2.getTextSize(text, _FONT, scale, max(line // 2, 1))
-        x, y = max(min(left, width - across - 2), 0), max(top, down + below + 1)
+        text = ", ".join(_entry_text(found, index, names, scores) for index in entries)
+        ink = ink_of(f"{text} [{notes[entries[0]]}]" if notes else text, scale, max(line // 2, 1))
+        down, across = ink.shape[:2]
+        x, y = max(min(left, width - across), 0), max(top - down, 0)
         cv2.rectangle(canvas, (left, top), (right, bottom), colour, line)
-        cv2.rectangle(canvas, (x, y - down - below - 1), (x + across + 2, y), colour, cv2.FILLED)
-        cv2.putText(canvas, text, (x + 1, y - below), _FONT, scale, (0, 0, 0), max(line // 2, 1), cv2.LINE_AA)
+        canvas[y : y + down, x : x + across] = colour
+        stamp(canvas, ink, x, y)
     return canvas
 
 
@@ -67,8 +72,7 @@ def draw_sheet(pictures: Sequence[Pixels], captions: Sequence[str] = ()) -> Pixe
 
 def draw_caption(pixels: Pixels, text: str, corner: Size = (0, 0), scale: float | None = None) -> Pixels:
     """In place, legible on any background."""
-    scale = scale or max(max(pixels.shape) / 1200, 0.45)
-    (across, down), below = cv2.getTextSize(text, _FONT, scale, 1)
-    cv2.rectangle(pixels, corner, (corner[0] + across + 5, corner[1] + down + below + 3), (0, 0, 0), cv2.FILLED)
-    cv2.putText(pixels, text, (corner[0] + 3, corner[1] + down + 2), _FONT, scale, (255,) * 3, 1, cv2.LINE_AA)
+    ink, (left, top) = ink_of(text, scale or max(max(pixels.shape) / 1200, 0.45)), corner
+    pixels[top : top + ink.shape[0], left : left + ink.shape[1]] = 0
+    stamp(pixels, ink, left, top, 255)
     return pixels

@@ -11,18 +11,20 @@ from numpy.typing import NDArray
 
 from darknet.errors import warn
 from darknet.formats.files import writing
+from darknet.infer.lettering import legible
 
 _MOST_NAMED = 20  # classes in a legend
 _MOST_ROWS = 100  # of a confusion matrix
 
 
 @contextmanager
-def _figure(path: Path, width: float, height: float) -> Iterator[Any]:
+def _figure(path: Path, width: float, height: float, names: Sequence[str] = ()) -> Iterator[Any]:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    with rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|constrained_layout")
+    style: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False, "font.family": legible("".join(names))[1]}
+    with rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "constrained_layout")
         figure = Figure((width, height), dpi=100, layout="constrained")
         yield figure
         with writing(path) as file:
@@ -64,10 +66,10 @@ def draw_precision_recall(
     if not can_draw() or not len(present := np.flatnonzero(truths)):
         return
     recall, named = np.linspace(0, 1, curves.shape[1]), len(present) <= _MOST_NAMED
-    with _figure(path, 7.5, 5) as figure:
+    labels = [f"{legible(names[index])[0]} {ap[index]:.3f}" for index in present.tolist() if named]
+    with _figure(path, 7.5, 5, labels) as figure:
         axes = figure.subplots()
         lines = [axes.plot(recall, curves[index], lw=1, color=None if named else "0.8")[0] for index in present]
-        labels = [f"{names[index]} {ap[index]:.3f}" for index in present.tolist() if named]
         mean = axes.plot(recall, curves[present].mean(0), lw=3, color="black")
         axes.legend(lines[: len(labels)] + mean, [*labels, f"mean {ap[present].mean():.3f}"], loc=(1.02, 0))
         axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.01))
@@ -78,9 +80,10 @@ def draw_confusion(path: Path, counts: NDArray[Any], names: Sequence[str]) -> No
     if not can_draw():
         return
     shown = np.sort(np.argsort(-counts.sum(0) - counts.sum(1), kind="stable")[:_MOST_ROWS])
-    counts, labels, side = counts[np.ix_(shown, shown)], [names[index][:30] for index in shown], 4 + len(shown) / 8
+    counts, side = counts[np.ix_(shown, shown)], 4 + len(shown) / 8
+    labels = [legible(names[index][:30])[0] for index in shown]
     shares = counts / counts.sum(1, keepdims=True).clip(1)
-    with _figure(path, side + 1, side) as figure:
+    with _figure(path, side + 1, side, labels) as figure:
         axes = figure.subplots()
         figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), label="share of the row")
         axes.set_xticks(range(len(labels)), labels, rotation=90, fontsize=8)
