@@ -8,6 +8,9 @@ from importlib import import_module
 from typing import Any
 
 PathLike = str | os.PathLike[str]
+# In the text of the RuntimeError that torch raises for want of memory.
+MEMORY_SIGNS = ("can't allocate memory", "not enough memory", "out of memory", "_ALLOC_FAILED")
+_SHOWN = 5  # of many like cases
 
 
 class DarknetError(Exception):
@@ -37,10 +40,12 @@ def warn(message: str, path: PathLike | None = None, line: int | None = None) ->
     warnings.warn(locate(message, path, line), DarknetWarning, stacklevel=2)
 
 
-def with_cases(summary: str, cases: Sequence[str], shown: int = 5) -> str:
+def with_cases(summary: str, cases: Sequence[str], shown: int = _SHOWN) -> str:
     """The count of like cases, and the first few."""
-    more = f"\n  ... and {len(cases) - shown} more" if len(cases) > shown else ""
-    return summary + (f" ({len(cases)}):" + "".join(f"\n  {case}" for case in cases[:shown]) + more) * bool(cases)
+    if not cases:
+        return summary
+    more = [f"... and {len(cases) - shown} more"] if len(cases) > shown else []
+    return "\n  ".join([f"{summary} ({len(cases)}):", *cases[:shown], *more])
 
 
 def warn_once_for(summary: str, cases: Sequence[str]) -> None:
@@ -48,9 +53,15 @@ def warn_once_for(summary: str, cases: Sequence[str]) -> None:
         warn(with_cases(summary, cases))
 
 
+def warn_of_each(summary: str, cases: Sequence[str], shown: int = _SHOWN) -> None:
+    """Cases that each make a whole message: a few as they are, and more as one warning."""
+    for message in cases if len(cases) <= shown else [with_cases(summary, cases, shown)]:
+        warn(message)
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """`; did you mean X?` if a known word is close, else nothing."""
-    close = difflib.get_close_matches(word, list(known), n=1, cutoff=0.7)
+    close = difflib.get_close_matches(word[:100], list(known), n=1, cutoff=0.7)
     return f"; did you mean {close[0]}?" if close else ""
 
 

@@ -1,16 +1,18 @@
 """Builds a network from a cfg. The module is callable, so that it and its function can share one name."""
 
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
 from darknet.dialect import AB, ALEXEYAB, PJ, PJREDDIE, Dialect, dialect_named
-from darknet.errors import DarknetError, PathLike, ShapeError
+from darknet.errors import MEMORY_SIGNS, DarknetError, PathLike, ShapeError
 from darknet.formats.cfg import Section, SectionList, read_cfg
 from darknet.formats.net_options import NetOptions, read_net_options
 from darknet.formats.options import Reader, dialect_signs
 from darknet.layers.base import Context, Layer
+from darknet.layers.budget import counting
 from darknet.layers.registry import entry_for
 from darknet.layers.shortcut import UnequalSizesError
 from darknet.network import Network
@@ -66,11 +68,22 @@ def _signs(first: Section, rest: list[Section]) -> dict[str, list[str]]:
 
 
 def _build(first: Section, rest: list[Section], dialect: Dialect, reason: str | None) -> Network:
+    def rehearse() -> None:
+        with counting(None), suppress(RuntimeError):  # a user's layer may need real values
+            _layers(first, rest, Reader(dialect))
+
     reader = Reader(dialect)
+    with counting(rehearse):
+        options, layers = _layers(first, rest, reader)
+    reader.flush()
+    return Network(layers, options, dialect, first.path, reason)
+
+
+def _layers(first: Section, rest: list[Section], reader: Reader) -> tuple[NetOptions, list[Layer]]:
     options = read_net_options(reader, first)
     layers: list[Layer] = []
     shapes = {-1: options.shape}
-    start = Context(0, options.shape, layers, dialect, options, first, reader)
+    start = Context(0, options.shape, layers, reader.dialect, options, first, reader)
     for index, section in enumerate(rest):
         entry = entry_for(section)
         ctx = replace(start, index=index, shape=shapes[index - 1], _section=section)
@@ -81,12 +94,11 @@ def _build(first: Section, rest: list[Section], dialect: Dialect, reason: str | 
         except ShapeError as error:
             raise ctx.error(explain(error, index, layers, shapes)) from error
         except RuntimeError as error:
-            if "allocate" not in str(error):
+            if not any(sign in str(error) for sign in MEMORY_SIGNS):
                 raise
             raise ctx.error("is too large for this machine's memory; check its filters or outputs") from None
         layers.append(layer)
-    reader.flush()
-    return Network(layers, options, dialect, first.path, reason)
+    return options, layers
 
 
 class _CallableModule(ModuleType):

@@ -43,9 +43,9 @@ def save(layers: Sequence[Layer], header: Header, path: PathLike) -> None:
 @torch.no_grad()
 def load(layers: Sequence[Layer], path: PathLike, partial: bool) -> tuple[Header, int]:
     """The file's header, and how many layers it filled. Nothing changes unless the whole file is good."""
-    header, values, size = read_weights(path, layers[0].dialect)
+    header, values, size = read_weights(path, layers[0].dialect, _count([layer.stored() for layer in layers]))
     arrays = [layer._loaded() for layer in layers]
-    if _count(arrays) != len(values) == _count(_saved(layers)):  # saved from this very cfg
+    if _count(arrays) != (size - header.size) // 4 == _count(_saved(layers)):  # saved from this very cfg
         warn(
             "the file also holds what the cfg's dontload, dontloadscales or numload leaves out; all of it is read", path
         )

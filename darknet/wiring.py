@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from darknet.errors import DarknetError, ShapeError
-from darknet.layers.base import MAX_VALUES, Layer
+from darknet.layers.base import Layer
 from darknet.layers.route import Route
+from darknet.limits import MAX_VALUES
 from darknet.shape import Shape
 
 

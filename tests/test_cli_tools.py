@@ -18,7 +18,9 @@ def opened(cfg, weights, dialect=None):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help(cli, command):
-    assert f"usage: darknet_cli {command}" in cli(f"{command} --help").out
+    usage, _, rest = cli(f"{command} --help").out.partition("\n")
+    assert usage.startswith(f"usage: darknet_cli {command}")
+    assert f"darknet_cli {command}" in rest, "it has no example"
 
 
 def test_info(cli, monkeypatch):

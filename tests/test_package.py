@@ -9,7 +9,7 @@ import darknet
 
 # A module imports only from its own row and earlier ones.
 ROWS = [
-    "errors progress signals",
+    "errors limits progress signals",
     "dialect shape",
     "formats",
     "ops",

@@ -9,7 +9,7 @@ from keyword import iskeyword
 
 import darknet
 from darknet.cli.arguments import Parser
-from darknet.errors import DarknetError, DarknetWarning, suggestion
+from darknet.errors import MEMORY_SIGNS, DarknetError, DarknetWarning, suggestion
 
 COMMANDS = {
     "detector train": "train a detector",
@@ -48,8 +48,8 @@ COMMANDS = {
 }
 _EXAMPLES = """examples:
   darknet_cli detect yolov4-tiny photo.jpg
-  darknet_cli detector train obj.data yolo-obj.cfg yolov4-tiny.conv.29 -map
-  darknet_cli detector test obj.data yolo-obj.cfg backup/yolo-obj_best.weights photos/ -out result.json
+  darknet_cli detector train obj.data yolov4-tiny.cfg yolov4-tiny.weights -fit -map -epochs 40
+  darknet_cli detector test obj.data my.cfg my.weights photos/ -out result.json
 
 `darknet_cli COMMAND -h` explains a command."""
 
@@ -65,9 +65,8 @@ def _take_word(words: list[str], known: set[str]) -> str | None:
         if word in known:
             return words.pop(index)
         if not word.startswith("-") and not (index and words[index - 1].startswith("-")):
-            raise DarknetError(
-                f"unknown command {word}{suggestion(word, known) or '; use one of ' + ', '.join(sorted(known))}"
-            )
+            hint = suggestion(word, known) or f"; use one of {', '.join(sorted(known))}"
+            raise DarknetError(f"unknown command {word}{hint}")
     return None
 
 
@@ -85,7 +84,8 @@ def _dispatch(words: list[str]) -> int:
         asked = bool({"-h", "-help", "--help"} & set(words))
         print(_overview(name.strip()), file=sys.stdout if asked else sys.stderr)
         return 0 if asked else 2
-    module = import_module(f"darknet.cli.{name.replace(' ', '_')}" + "_" * iskeyword(name))
+    stem = f"{name}_" if iskeyword(name) else name.replace(" ", "_")
+    module = import_module(f"darknet.cli.{stem}")
     parser = Parser(name, module.__doc__)
     module.add_arguments(parser)
     parser.set_defaults(command_line=whole)
@@ -101,11 +101,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         shown, plain = set[str](), warnings.formatwarning
 
         def show(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: object) -> None:
-            text = (
-                f"warning: {message}\n"
-                if issubclass(category, DarknetWarning)
-                else plain(message, category, filename, lineno)
-            )
+            ours = issubclass(category, DarknetWarning)
+            text = f"warning: {message}\n" if ours else plain(message, category, filename, lineno)
             if text not in shown:
                 shown.add(text)
                 sys.stderr.write(text)
@@ -121,4 +118,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 141
         except (DarknetError, OSError, MemoryError) as error:
             print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
+            return 1
+        except RuntimeError as error:
+            if not any(sign in str(error) for sign in MEMORY_SIGNS):
+                raise
+            print("error: out of memory; lower the cfg's width and height, or its batch", file=sys.stderr)
             return 1

@@ -19,7 +19,8 @@ def ranged(kind: type, least: float, most: float = float("inf")) -> Callable[[st
         except ValueError:
             pass
         limits = f"of {least} or more" if most == float("inf") else f"from {least} to {most}"
-        raise argparse.ArgumentTypeError(f"{text} is not a {'whole ' * (kind is int)}number {limits}")
+        number = "whole number" if kind is int else "number"
+        raise argparse.ArgumentTypeError(f"{text} is not a {number} {limits}")
 
     return convert
 
@@ -71,12 +72,8 @@ class Parser(argparse.ArgumentParser):
 
     def detection_flags(self) -> None:
         self.flag("augment", "also look at each picture smaller and mirrored: slower, and often better")
-        self.flag(
-            "backend",
-            "what runs an .onnx file; by default CUDA if it is there",
-            str,
-            choices=["tensorrt", "cuda", "cpu"],
-        )
+        backends = ["tensorrt", "cuda", "cpu"]
+        self.flag("backend", "what runs an .onnx file; by default CUDA if it is there", str, choices=backends)
         self.inference_flags()
 
     def read(self, words: list[str]) -> Args:
@@ -92,11 +89,8 @@ class Parser(argparse.ArgumentParser):
                 if name not in known:
                     self.error(f"unknown flag {word}{suggestion(name, known)}")
                 action = known[name]
-                if (
-                    action.nargs == "?"
-                    and not equals
-                    and words[index + 1 : index + 2] not in [[c] for c in action.choices or ()]
-                ):
+                value_follows = any(word in (action.choices or ()) for word in words[index + 1 : index + 2])
+                if action.nargs == "?" and not equals and not value_follows:
                     equals, value = "=", action.const
                 spelled.append(name + equals + value)
             elif not (word == "1" and spelled[-1:] == ["-clear"]):  # as tutorials write it

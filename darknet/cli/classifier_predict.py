@@ -36,9 +36,6 @@ def predict(args: Args, files: Files) -> int:
         start = time.perf_counter()
         chances = classifier.predict(pixels)
         print(f"{picture.name}: Predicted in {1000 * (time.perf_counter() - start):f} milli-seconds.")
-        print(
-            *(f"{classifier.names[i]}: {chances[i]:f}" for i in (-chances).argsort(kind="stable")[:top]),
-            sep="\n",
-            flush=True,
-        )
+        best = (-chances).argsort(kind="stable")[:top]
+        print("\n".join(f"{classifier.names[index]}: {chances[index]:f}" for index in best), flush=True)
     return stream.status

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from darknet.data.pictures import Pixels, write_picture
-from darknet.errors import DarknetError, warn
+from darknet.errors import DarknetError
 from darknet.formats.files import require_writable, write_text
 from darknet.formats.labels import find_labels, label_paths
 from darknet.formats.picture_list import Listed
@@ -17,6 +17,7 @@ from darknet.infer.drawing import by_box
 
 HIDDEN = "dont_show"  # Darknet leaves out the classes whose names start with this
 _LATEST = Path("predictions.jpg")
+_BOX_KEYS = ("center_x", "center_y", "width", "height")
 
 
 Opinion = tuple[int, str, float]  # a second-stage classifier's class, its name, and its probability
@@ -47,18 +48,15 @@ def detection_lines(
 def json_record(
     frame: int, filename: str | None, found: Detections, names: Sequence[str], second: Sequence[Opinion] = ()
 ) -> dict[str, Any]:
+    rows = zip(found.xywh.tolist(), found.class_id.tolist(), found.confidence.tolist(), strict=True)
     objects: list[dict[str, Any]] = [
         {
             "class_id": label,
             "name": names[label],
-            "relative_coordinates": dict(
-                zip(("center_x", "center_y", "width", "height"), (round(v, 6) for v in box), strict=True)
-            ),
+            "relative_coordinates": {key: round(value, 6) for key, value in zip(_BOX_KEYS, box, strict=True)},
             "confidence": round(score, 6),
         }
-        for box, label, score in zip(
-            found.xywh.tolist(), found.class_id.tolist(), found.confidence.tolist(), strict=True
-        )
+        for box, label, score in rows
     ]
     for entry, (label, name, chance) in zip(objects, second, strict=False):
         entry["classifier"] = {"class_id": label, "name": name, "confidence": round(chance, 6)}
@@ -79,15 +77,16 @@ def write_json(path: Path, records: list[dict[str, Any]]) -> None:
     write_text(path, json.dumps(records, indent=1) + "\n")
 
 
-def save_labels(picture: Listed, found: Detections, overwrite: bool) -> None:
+def save_labels(picture: Listed, found: Detections, overwrite: bool) -> Path | None:
+    """The label file that was there and is kept, if any."""
     existing = find_labels(picture.path)
     if existing and not overwrite:
-        warn("kept this label file; pass -overwrite to replace it", existing)
-        return
+        return existing
     best = [entries[0] for entries in by_box(found)]
     rows = [f"{found.class_id[i]} {' '.join(f'{value:.4f}' for value in found.xywh[i])}\n" for i in best]
     beside, *mirrored = label_paths(picture.path)
     write_text(existing or next((path for path in mirrored if path.parent.is_dir()), beside), "".join(rows))
+    return None
 
 
 class Gallery:
@@ -96,9 +95,7 @@ class Gallery:
     def __init__(self, folder: Path | None, latest: bool, inputs: Sequence[Listed]) -> None:
         self.folder, self._latest = folder, latest
         self._taken = {picture.path.resolve() for picture in inputs}
-        self._homes = {
-            path.parent for path in self._taken
-        }  # folders of inputs, whose other pictures are the user's too
+        self._homes = {path.parent for path in self._taken}  # whose other pictures are the user's too
 
     def _free(self, path: Path, shy: bool = False) -> Path:
         stem, number = path.stem, 1

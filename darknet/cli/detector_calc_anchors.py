@@ -30,13 +30,13 @@ def run(args: Args) -> None:
     from darknet.tools.anchors import fit_anchors
 
     data = open_data(files["data"])
-    source, classes = data.file("train"), data.count("classes", 1) if "classes" in data else None
-    samples = with_labels(read_picture_list(source, tuple(data.folders)), classes, source)
+    sources, classes = data.sources("train"), data.count("classes", 1) if "classes" in data else None
+    pictures = [picture for source in sources for picture in read_picture_list(source, tuple(data.folders))]
+    samples = with_labels(pictures, classes, sources[0])
     boxes = np.concatenate([sample.boxes for sample in samples]).astype(float)
     anchors, overlap = fit_anchors(boxes[:, 2:4] * [args.width, args.height], args.num_of_clusters, args.seed)
-    counters = "counters_per_class = " + ", ".join(
-        map(str, np.bincount(boxes[:, 4].astype(int), minlength=classes or 0))
-    )
+    counts = np.bincount(boxes[:, 4].astype(int), minlength=classes or 0)
+    counters = f"counters_per_class = {', '.join(map(str, counts))}"
     form = "3.0f" if args.width > _GRID_SIDE else ".4f"
     listed = ", ".join(f"{w:{form}},{h:{form}}" for w, h in anchors)
     write_text("anchors.txt", listed)

@@ -3,8 +3,6 @@
 darknet_cli detector new obj.data yolov4-tiny -size 320 -epochs 40 -out my.cfg
 """
 
-from typing import Any
-
 from darknet.cli.arguments import Args, Parser
 from darknet.cli.outputs import add_output_flags, model_files, write_model
 from darknet.cli.training import settings_of
@@ -16,20 +14,17 @@ def add_arguments(parser: Parser) -> None:
     add_output_flags(parser, "the data's and the cfg's")
     parser.flag("single_cls", "merge all classes into one")
     add_fitting_flags(parser)
+    parser.set_defaults(fit=True)
     parser.dialect_flag()
 
 
 def run(args: Args) -> None:
-    given: dict[str, Any] = settings_of(args, "data cfg") | {
-        "fit": True,
-        "task": "detector",
-        "single_cls": args.single_cls,
-    }
+    given = settings_of(args, "data cfg")
     from darknet.train.planning import plan_run
     from darknet.train.settings import Settings
 
     name = args.out or f"{given['data'].stem}-{given['cfg'].name.removesuffix('.cfg')}"
     files = model_files(name, args.force, weights="weights" in given)
-    plan = plan_run(Settings.of(**given))
+    plan = plan_run(Settings.of(task="detector", single_cls=args.single_cls, **given))
     plan.net.names = plan.task.names
     write_model(files, plan.net)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from darknet.cli.arguments import FRACTION, Args, Parser
 from darknet.cli.files import sort_files
+from darknet.errors import warn_of_each
 
 
 def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") -> None:
@@ -47,27 +48,26 @@ def run(args: Args) -> int:
     gallery = output.Gallery(folder, not args.save_dir and (stream.single or not stream.listed), stream.listed)
     if args.out:
         output.require_json_target(args.out)
-    records = []
+    records, kept = [], []
     try:
         for frame, (picture, pixels) in enumerate(stream, 1):
             start = time.perf_counter()
             found = detector.detect(pixels, args.thresh, nms=args.nms, hier_thresh=args.hier)
             heading = f"{picture.name}: Predicted in {1000 * (time.perf_counter() - start):f} milli-seconds."
-            if args.save_labels:
-                output.save_labels(picture, found, args.overwrite)
+            if args.save_labels and (existing := output.save_labels(picture, found, args.overwrite)):
+                kept.append(f"{existing}: kept this label file; pass -overwrite to replace it")
             for label in hidden:
                 found = found[found.class_id != label]
             second = output.second_opinions(classifier, pixels, found) if classifier else []
             if args.out:
                 records.append(output.json_record(frame, picture.name, found, detector.names, second))
             if not args.dont_save:
-                gallery.add(
-                    picture, draw_detections(pixels, found, detector.names, notes=[name for _, name, _ in second])
-                )
-            print(
-                heading, *output.detection_lines(found, detector.names, args.ext_output, second), sep="\n", flush=True
-            )
+                notes = [name for _, name, _ in second]
+                gallery.add(picture, draw_detections(pixels, found, detector.names, notes=notes))
+            lines = output.detection_lines(found, detector.names, args.ext_output, second)
+            print(heading, *lines, sep="\n", flush=True)
     finally:
+        warn_of_each("label files are kept", kept)
         if args.out and (records or sys.exc_info()[0] is None):  # an interrupted run keeps what it found
             output.write_json(args.out, records)
     if folder and not args.dont_save and folder.is_dir():

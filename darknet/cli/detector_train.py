@@ -22,6 +22,5 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: Args) -> int:
     own = {name: getattr(args, name) for name in ("single_cls", "thresh", "iou_thresh", "points", "show_imgs")}
-    return train(
-        args, "detector", settings_of(args, "data cfg") | own | {"validate": args.map, "map_epochs": args.mAP_epochs}
-    )
+    own |= {"validate": args.map, "map_epochs": args.mAP_epochs}
+    return train(args, "detector", settings_of(args, "data cfg") | own)

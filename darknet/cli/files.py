@@ -6,7 +6,7 @@ from glob import has_magic
 from pathlib import Path
 
 from darknet.errors import DarknetError
-from darknet.formats.files import find
+from darknet.formats.paths import exists, find, is_file
 from darknet.formats.picture_list import LIST_SUFFIXES, PICTURE_SUFFIXES
 from darknet.formats.stock import stock_name
 
@@ -23,7 +23,7 @@ def _role(word: str) -> str | None:
         return "weights"
     if stock_name(path):
         return "cfg"
-    if path.suffix.lower() in PICTURE_SUFFIXES or not path.is_file():
+    if path.suffix.lower() in PICTURE_SUFFIXES or not is_file(path):
         return None
     with path.open("rb") as file:
         start = file.read(1 << 16)
@@ -68,7 +68,7 @@ def sort_files(words: list[str], needed: str, optional: str = "", more: bool = F
             roles[role] = Path(rest.pop(0))
         elif role in needed:
             raise DarknetError(f"the command needs {_WHAT[role]}; -h shows its arguments")
-    if rest and "weights" in wanted and "weights" not in roles and not (find(rest[0]).exists() or has_magic(rest[0])):
+    if rest and "weights" in wanted and "weights" not in roles and not (exists(find(rest[0])) or has_magic(rest[0])):
         raise DarknetError("file not found; check the path", rest[0])  # perhaps the weights, mistyped
     if rest and not more:
         raise DarknetError(f"unexpected argument {rest[0]}; -h shows the command's arguments")

@@ -13,6 +13,7 @@ from darknet.formats.stock import stock_cfgs
 if TYPE_CHECKING:
     from darknet.tools.summary import LayerSummary
 
+_COLUMNS = ["#>", "layer", "", "input>", "output>", "parameters>", "BFLOPs>"]
 _DETAILS = ["gradients>", "mean>", "std>", "min>", "max>", "sparsity>"]
 
 
@@ -54,7 +55,7 @@ def run(args: Args) -> None:
             )
             for row in rows
         ]
-        print_table(["#>", "layer", "", "input>", "output>", "parameters>", "BFLOPs>", *_DETAILS * args.verbose], cells)
+        print_table(_COLUMNS + _DETAILS if args.verbose else _COLUMNS, cells)
         print(f"Total BFLOPS {sum(row.flops for row in rows) / 1e9:.3f} ")
         parameters = sum(row.parameters for row in rows)
         print(f"{len(rows)} layers, {parameters:,} parameters, {net.weights_size():,} bytes of weights")

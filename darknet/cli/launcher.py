@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 
 import torch
@@ -34,7 +35,10 @@ def launch(command: list[str], count: int) -> int:
     def pass_on(*_: object) -> None:
         """The first signal asks them to save; a second does not wait."""
         for child in children:
-            child.kill() if signals else child.terminate()
+            if signals:
+                child.kill()
+            elif sys.platform != "win32":  # where that would kill, and the console sends Ctrl-C to each of them
+                child.terminate()
         signals.append(True)
 
     before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}

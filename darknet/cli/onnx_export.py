@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from darknet.cli.arguments import Args
 from darknet.cli.files import Files
@@ -18,9 +19,18 @@ from darknet.formats.picture_list import Listed, expand_source
 from darknet.infer.detector import Detector
 from darknet.infer.loading import official_weights
 from darknet.metrics.detection import evaluate
+from darknet.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 
 _CALIBRATION_PICTURES = 100
+_PASSED_ON = ("dynamic", "raw", "nms", "preprocess", "half", "thresh", "iou", "max_boxes")
+
+
+def _names(net: Network, data: DataFile | None) -> Path | list[str] | None:
+    if data and (names := data.names() if net._heads else ClassSet(data.path).labels(shown=True)):
+        return names
+    beside = Path(net.path).with_suffix(".names")
+    return beside if beside.is_file() else None
 
 
 def _pictures(files: Files, data: DataFile | None) -> list[Listed]:
@@ -52,27 +62,20 @@ def export(args: Args, files: Files, out: Path) -> None:
         sections.front.options.update(width=str(args.size), height=str(args.size))
     net = parse_network_cfg(sections, args.dialect).eval()
     net.load_weights(files.get("weights") or official_weights(files["cfg"]))
-    names = args.names or (
-        None if data is None else data.names() if net._heads else ClassSet(data.path).labels(shown=True)
-    )
-    if not names and (beside := Path(net.path).with_suffix(".names")).is_file():
-        names = beside
+    names = args.names or _names(net, data)
     pictures = _pictures(files, data) if args.int8 else []
     chosen = [picture.path for picture in pictures[:: max(len(pictures) // _CALIBRATION_PICTURES, 1)]]
-    options = {
-        name: getattr(args, name)
-        for name in ("dynamic", "raw", "nms", "preprocess", "half", "thresh", "iou", "max_boxes")
-    }
-    differences = export_onnx(net, out, names=names, int8=chosen, letter_box=args.letter_box or None, **options)
+    options: dict[str, Any] = {name: getattr(args, name) for name in _PASSED_ON}
+    options |= {"int8": chosen, "letter_box": args.letter_box or None}
+    differences = export_onnx(net, out, names=names, **options)
     print(f"Difference from the source, in ONNX Runtime: {', '.join(f'{k} {v:.1e}' for k, v in differences.items())}")
     print(f"Wrote {out}, {out.stat().st_size / 1e6:.1f} MB", flush=True)
     if net._heads and (args.int8 or (args.half and data)):
         with tempfile.TemporaryDirectory() as folder:
             if args.nms:  # which drops the weak boxes that mAP counts
-                options |= {"nms": False}
-                export_onnx(
-                    net, out := Path(folder, "rows.onnx"), int8=chosen, letter_box=args.letter_box or None, **options
-                )
+                out = Path(folder, "rows.onnx")
+                options["nms"] = False
+                export_onnx(net, out, **options)
             try:
                 _report_map(Detector(net, names=names, letter_box=args.letter_box or None), out, data, pictures)
             except DarknetError as error:

@@ -22,7 +22,8 @@ def add_output_flags(parser: Parser, default: str) -> None:
 def model_files(name: PathLike, force: bool, weights: bool = True) -> dict[str, Path]:
     """By suffix. Ask before the work is done: nothing is replaced unless `force` is set."""
     stem = str(name).removesuffix(".cfg").removesuffix(".weights")
-    files = {suffix: Path(f"{stem}.{suffix}") for suffix in ["cfg", *["weights"] * weights, "names"]}
+    suffixes = ("cfg", "weights", "names") if weights else ("cfg", "names")
+    files = {suffix: Path(f"{stem}.{suffix}") for suffix in suffixes}
     if taken := [path for suffix, path in files.items() if path.exists() and not force and suffix != "names"]:
         raise DarknetError("this file exists; choose another -out, or pass -force to replace it", taken[0])
     return files

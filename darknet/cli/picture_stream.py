@@ -3,13 +3,16 @@
 import itertools
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from darknet.data.pictures import Pixels, read_ahead, read_listed
 from darknet.errors import DarknetError
-from darknet.formats.files import decode_lines, find, unquote
+from darknet.formats.files import decode_lines
+from darknet.formats.paths import find, unquote
 from darknet.formats.picture_list import Listed, expand_source
 
 _PROMPT = "Enter Image Path: "
+_SHOWN = 10  # of the pictures that cannot be read
 
 
 def _stdin_lines() -> Iterator[str]:
@@ -36,9 +39,10 @@ class PictureStream:
             if line is None:
                 return
             if text := unquote(line):
-                yield Listed(find(text), text, find("stdin"), number)
+                yield Listed(find(text, any_case=True), text, Path("stdin"), number)
 
     def __iter__(self) -> Iterator[tuple[Listed, Pixels]]:
+        failed = 0
         pairs = ((picture, read_listed(picture)) for picture in self._from_stdin())
         for picture, pixels in zip(self.listed, read_ahead(self.listed), strict=True) if self.listed else pairs:
             if not isinstance(pixels, DarknetError):
@@ -46,5 +50,9 @@ class PictureStream:
             elif self.single:
                 raise pixels
             else:
-                print(f"error: {pixels}", file=sys.stderr)
+                failed += 1
                 self.status = 1
+                if failed <= _SHOWN or not self.listed:  # a program on stdin waits for each answer
+                    print(f"error: {pixels}", file=sys.stderr)
+        if self.listed and failed > _SHOWN:
+            print(f"error: ... and {failed - _SHOWN} more of the {len(self.listed)} cannot be read", file=sys.stderr)

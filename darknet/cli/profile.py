@@ -15,6 +15,10 @@ def add_arguments(parser: Parser) -> None:
     parser.device_flags()
 
 
+def _cells(parameters: float, forward_ms: float, backward_ms: float, memory: float) -> list[str]:
+    return [f"{parameters:,}", f"{forward_ms:.3f}", f"{backward_ms:.3f}", f"{memory / 1e6:.2f}"]
+
+
 def run(args: Args) -> None:
     files = sort_files(args.files, "cfg", "weights")
     import torch
@@ -28,20 +32,15 @@ def run(args: Args) -> None:
     device, net = device_of(args), parse_network_cfg(files["cfg"], args.dialect)
     if weights := files.get("weights"):
         net.load_weights(weights, partial=True)
-    shape = (
-        net.input_shape._replace(h=args.size, w=args.size)
-        if args.size and not net.input_shape.flat
-        else net.input_shape
-    )
+    shape = net.input_shape
+    if args.size and not shape.flat:
+        shape = shape._replace(h=args.size, w=args.size)
     net._shapes_for(shape)
     keep_freed_memory()
     rows = profile(net, torch.rand(args.batch * net.time_steps, *shape.dims, device=device), args.repeats)
     figures = [(row.parameters, row.forward_ms, row.backward_ms, row.memory) for row in rows]
-    labels = [(row.name, " x ".join(map(str, row.output))) for row in rows]
     cells = [
-        [*label, f"{count:,}", f"{forward:.3f}", f"{backward:.3f}", f"{memory / 1e6:.2f}"]
-        for label, (count, forward, backward, memory) in zip(
-            [*labels, ("total", "")], [*figures, map(sum, zip(*figures, strict=True))], strict=True
-        )
+        [row.name, " x ".join(map(str, row.output)), *_cells(*own)] for row, own in zip(rows, figures, strict=True)
     ]
+    cells.append(["total", "", *_cells(*map(sum, zip(*figures, strict=True)))])
     print_table(["layer", "output>", "parameters>", "forward ms>", "backward ms>", "memory MB>"], cells)

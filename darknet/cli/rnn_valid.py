@@ -29,9 +29,8 @@ def run(args: Args) -> None:
 
     net = open_network(args, files)
     alphabet = alphabet_of(net)
-    prompt = to_symbols(
-        os.fsencode("\n\n" * (not args.tokenized) if args.seed is None else args.seed), alphabet, "-seed"
-    )
+    default_seed = "" if args.tokenized else "\n\n"
+    prompt = to_symbols(os.fsencode(default_seed if args.seed is None else args.seed), alphabet, "-seed")
     if args.file:
         text = read_symbols(args.file, alphabet, args.tokenized)
     else:

@@ -32,15 +32,14 @@ def _assignment(text: str) -> tuple[str, str]:
     return key.strip().lower(), value.strip()
 
 
+def _batch(text: str) -> int | str:
+    return text if text == "auto" else COUNT(text)
+
+
 def add_fitting_flags(parser: Parser, pictures: bool = True) -> None:
     """Those that shape the cfg as it is trained."""
     parser.flag("epochs", "train for this many passes; burn-in and the schedule shrink to fit", COUNT, metavar="N")
-    parser.flag(
-        "batch",
-        "in place of the cfg's batch; auto fits the memory",
-        lambda text: text if text == "auto" else COUNT(text),
-        metavar="N",
-    )
+    parser.flag("batch", "in place of the cfg's batch; auto fits the memory", _batch, metavar="N")
     if pictures:
         parser.flag("size", "in place of the cfg's width and height", COUNT, metavar="N")
     parser.flag("hyp", "a YAML file of cfg keys, or of YOLOv5's hyperparameters", Path, metavar="FILE")

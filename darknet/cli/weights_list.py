@@ -1,4 +1,7 @@
-"""The official pretrained files, and which of them are in the cache."""
+"""The official pretrained files, and which of them are in the cache.
+
+darknet_cli weights list
+"""
 
 from darknet.cli.arguments import Args, Parser
 
@@ -12,8 +15,9 @@ def run(args: Args) -> None:
     from darknet.formats.catalogue import cache_folder, catalogue
     from darknet.formats.stock import stock_cfgs
 
+    marks = {True: "yes", False: ""}
     rows = [
-        (name, f"{entry.size / 1e6:.1f}", "yes" * (name in stock_cfgs()), "yes" * entry.path.is_file(), entry.about)
+        (name, f"{entry.size / 1e6:.1f}", marks[name in stock_cfgs()], marks[entry.path.is_file()], entry.about)
         for name, entry in catalogue().items()
     ]
     print_table(["name", "MB>", "stock cfg", "cached", ""], rows)

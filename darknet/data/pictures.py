@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet.errors import DarknetError, PathLike, locate
-from darknet.formats.files import reading, writing
+from darknet.formats.files import read_bytes, reading, writing
 from darknet.formats.picture_list import Listed
+from darknet.limits import MAX_PICTURE_BYTES, MAX_PIXELS
 
 Pixels = NDArray[Any]  # (h, w, 3) bytes, BGR
 _AHEAD = 3
@@ -20,13 +21,16 @@ _AHEAD = 3
 
 def read_picture(path: PathLike) -> Pixels:
     """Any format, depth and channel count, turned upright by its EXIF tag."""
-    with reading(path, "picture") as file:
-        data = np.frombuffer(file.read(), np.uint8)
+    data = np.frombuffer(read_bytes(path, "picture", MAX_PICTURE_BYTES), np.uint8)
     if not data.size:
         raise DarknetError("the picture file is empty", path)
     try:
         pixels = cv2.imdecode(data, cv2.IMREAD_COLOR)
-    except cv2.error:
+    except cv2.error as error:
+        if "CV_IO_MAX_IMAGE" in str(error):
+            raise DarknetError(
+                f"the picture is too large: the limit is {MAX_PIXELS:,} pixels; cut it into tiles", path
+            ) from None
         pixels = None
     if pixels is None:
         raise DarknetError("cannot decode this picture: it is damaged, too large, or not a picture", path)

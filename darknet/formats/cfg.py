@@ -11,9 +11,11 @@ from typing import Any
 
 import pyparsing as pp
 
-from darknet.errors import DarknetError, PathLike, warn
-from darknet.formats.files import find, read_lines, write_text
+from darknet.errors import DarknetError, PathLike, locate, warn_of_each
+from darknet.formats.files import read_lines, write_text
+from darknet.formats.paths import find
 from darknet.formats.stock import find_cfg
+from darknet.limits import MAX_LAYERS, MAX_SETTINGS_BYTES
 
 
 @cache
@@ -45,10 +47,11 @@ class Section:
         self.prev: Section | None = None
         self._header = _Line("", line)
         self._body: list[_Line] = []
+        self._key_lines: dict[str | None, int] = {}
 
     def line_of(self, key: str | None) -> int:
         """The line of a key, or the section's own if the file does not have the key."""
-        return next((line.number for line in self._body if key and line.key == key), self.line)
+        return self._key_lines.get(key, self.line)
 
     def _lines(self) -> list[str]:
         lines = [self._header.text if self._header.value == self.type else f"[{self.type}]"]
@@ -127,6 +130,8 @@ class SectionList:
 
 def _parse(lines: list[str], path: str, quiet: bool = False) -> SectionList:
     sections = SectionList(path)
+    strays: list[str] = []
+    repeats: list[str] = []
     parsed: dict[str, dict[str, str] | None] = {}  # most lines of a cfg are repeats
     for number, text in enumerate(lines, 1):
         if text not in parsed:
@@ -136,7 +141,7 @@ def _parse(lines: list[str], path: str, quiet: bool = False) -> SectionList:
                 parsed[text] = None
         parts, section, line = parsed[text], sections.back, _Line(text, number)
         if parts is None:
-            _judge_stray(text.strip(), path, number, section is not None, quiet)
+            strays.append(_judge_stray(text.strip(), path, number, section is not None))
         elif "type" in parts:
             section = Section("".join(parts["type"].split()).lower(), line=number, path=path)
             section._header = _Line(text, number, value=section.type)
@@ -148,16 +153,21 @@ def _parse(lines: list[str], path: str, quiet: bool = False) -> SectionList:
                 raise DarknetError(f"{key}= comes before any section; a cfg starts with [net]", path, number)
             if key not in section.options:
                 section.options[key] = value
+                section._key_lines[key] = number
                 line = _Line(text, number, key, value)
-            elif not quiet:
+            else:
                 first = f"{key}={section.options[key]} on line {section.line_of(key)}"
-                warn(f"[{section.type}] repeats {key}; as in Darknet the first counts, {first}", path, number)
+                cause = f"[{section.type}] repeats {key}; as in Darknet the first counts, {first}"
+                repeats.append(locate(cause, path, number))
         (section._body if section else sections._preamble).append(line)
+    if not quiet:
+        warn_of_each("lines of the cfg are skipped", strays)
+        warn_of_each("keys of the cfg are repeated", repeats)
     return sections
 
 
-def _judge_stray(text: str, path: str, number: int, in_section: bool, quiet: bool) -> None:
-    """Darknet skips what it cannot parse. That is harmless for prose, but not for a broken header or option."""
+def _judge_stray(text: str, path: str, number: int, in_section: bool) -> str:
+    """The warning. Darknet skips what it cannot parse, which is harmless for prose but not for a header or option."""
     shown = repr(text[:60])
     if text.startswith("<") and not in_section:
         raise DarknetError("this is a web page, not a cfg; download the raw file", path, number)
@@ -165,8 +175,7 @@ def _judge_stray(text: str, path: str, number: int, in_section: bool, quiet: boo
         raise DarknetError(f"{shown} is not a section header; write [name] on a line of its own", path, number)
     if re.match(r"\w+(\s*:\s*\S+$|\s+[-.\d]+$)|[-.\d,][-.\d,\s]*$|=", text):
         raise DarknetError(f"cannot read {shown}; write key=value on one line", path, number)
-    if not quiet:
-        warn(f"skipped {shown}, which is not key=value; start a comment with #", path, number)
+    return locate(f"skipped {shown}, which is not key=value; start a comment with #", path, number)
 
 
 def pin_files(sections: SectionList) -> None:
@@ -174,7 +183,7 @@ def pin_files(sections: SectionList) -> None:
     folder = Path(sections.path).absolute().parent
     for section in sections:
         for key in {"tree", "map"} & set(section.options):
-            section.options[key] = str(find(section.options[key], [folder, folder.parent]).absolute())
+            section.options[key] = str(find(section.options[key], [folder, folder.parent], any_case=True).absolute())
 
 
 def cfg_from_text(text: str, path: str) -> SectionList:
@@ -185,4 +194,9 @@ def cfg_from_text(text: str, path: str) -> SectionList:
 def read_cfg(path: PathLike) -> SectionList:
     """Read a cfg file, or the stock network of that name."""
     file = find_cfg(Path(path))
-    return _parse(read_lines(file, "cfg file"), str(file))
+    lines = read_lines(file, "cfg file", MAX_SETTINGS_BYTES)
+    headers = [number for number, line in enumerate(lines, 1) if line.lstrip().startswith("[")]
+    if len(headers) > MAX_LAYERS + 1:
+        cause = f"too many layers: {len(headers) - 1:,}, where the limit is {MAX_LAYERS:,}"
+        raise DarknetError(cause, file, headers[MAX_LAYERS + 1])
+    return _parse(lines, str(file))

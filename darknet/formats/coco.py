@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from darknet.errors import DarknetError
 from darknet.formats.files import read_lines
 from darknet.formats.picture_list import Listed
+from darknet.limits import MAX_LIST_BYTES
 
 COCO_IDS = [i for i in range(1, 91) if i not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
@@ -49,11 +50,10 @@ class CocoFile:
     def __init__(self, path: Path, names: Sequence[str] | None) -> None:
         self.path = path
         try:
-            content = json.loads("\n".join(read_lines(path, "COCO JSON file")))
+            content = json.loads("\n".join(read_lines(path, "COCO JSON file", MAX_LIST_BYTES)))
         except (ValueError, RecursionError) as error:
-            raise DarknetError(
-                f"this is not JSON: {getattr(error, 'msg', error)}", path, getattr(error, "lineno", None)
-            ) from None
+            cause, line = getattr(error, "msg", error), getattr(error, "lineno", None)
+            raise DarknetError(f"this is not JSON: {cause}", path, line) from None
         try:
             self._index(content, names)
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -68,9 +68,8 @@ class CocoFile:
         self._by_name: dict[str, list[tuple[tuple[str, ...], Annotated]]] = {}
         images = {}
         for image in content["images"]:
-            size = (
-                (float(image["width"]), float(image["height"])) if image.get("width") and image.get("height") else None
-            )
+            width, height = image.get("width"), image.get("height")
+            size = (float(width), float(height)) if width and height else None
             name = Path(str(image.get("file_name", image["id"])).replace("\\", "/"))
             images[image["id"]] = own = Annotated(image["id"], size, [], name.as_posix())
             self._by_name.setdefault(name.stem, []).append((name.parent.parts, own))
@@ -91,7 +90,6 @@ class CocoFile:
             found = [(parts, image) for parts, image in found if parts and folders[-len(parts) :] == parts]
         image = found[0][1] if len(found) == 1 else self._by_id.get(picture.path.stem.lstrip("0") or "0")
         if image is None:
-            raise DarknetError(
-                f"{picture.name} is not among the images of {self.path}, or not once", picture.source, picture.line
-            )
+            cause = f"{picture.name} is not among the images of {self.path}, or not once"
+            raise DarknetError(cause, picture.source, picture.line)
         return image

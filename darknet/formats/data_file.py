@@ -4,10 +4,21 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from darknet.errors import DarknetError, PathLike, suggestion, warn
-from darknet.formats.files import find, read_lines, unquote, write_text
+from darknet.errors import DarknetError, PathLike, locate, suggestion, warn, warn_of_each
+from darknet.formats.files import read_lines, write_text
+from darknet.formats.paths import exists, find, moved_hint, unquote
+from darknet.limits import MAX_CLASSES, MAX_SETTINGS_BYTES
 
 _KEYS = "classes train valid test names labels backup results eval difficult annotations map top saveweights savelast"
+_QUOTED = re.compile(r"""[^=#;]*=\s*("[^"]*"|'[^']*')(?=\s|$)""")
+_MOST_HINTS = 10
+
+
+def _without_comment(line: str) -> str:
+    """A comment starts after a space, and outside quotes, since paths may hold # and ;."""
+    quoted = _QUOTED.match(line)
+    start = quoted.end() if quoted else 0
+    return (line[:start] + re.sub(r"(^|\s)(?:[#;]|//\s).*", "", line[start:])).strip()
 
 
 class DataFile:
@@ -22,20 +33,23 @@ class DataFile:
         self._read()
 
     def _read(self) -> None:
-        path = self.path
-        for number, line in enumerate(read_lines(path, ".data file"), 1):
-            text = re.sub(r"(^|\s)[#;].*", "", line).strip()
+        faults: list[str] = []
+        for number, line in enumerate(read_lines(self.path, ".data file", MAX_SETTINGS_BYTES), 1):
+            text = _without_comment(line)
             key, equals, value = text.partition("=")
-            key = key.strip().lower()
+            key, fault = key.strip().lower(), ""
             if not equals:
-                if text:
-                    warn(f"skipped {text[:60]!r}, which is not key = value", path, number)
+                fault = text and f"skipped {text[:60]!r}, which is not key = value"
             elif key in self._entries:
-                warn(f"repeats {key}; as in Darknet the first counts, on line {self._entries[key][1]}", path, number)
+                fault = f"repeats {key}; as in Darknet the first counts, on line {self._entries[key][1]}"
             else:
                 self._entries[key] = unquote(value), number
                 if key not in _KEYS.split():
-                    warn(f"the key {key} is not used{suggestion(key, _KEYS.split())}", path, number)
+                    hint = suggestion(key, _KEYS.split()) if len(faults) < _MOST_HINTS else ""
+                    fault = f"the key {key} is not used{hint}"
+            if fault:
+                faults.append(locate(fault, self.path, number))
+        warn_of_each("lines of the .data file have no effect", faults)
 
     def __contains__(self, key: str) -> bool:
         return bool(self.text(key))
@@ -51,8 +65,10 @@ class DataFile:
 
     def count(self, key: str, default: int) -> int:
         text = re.sub(r"[#;].*", "", self.text(key, str(default)))
-        if not re.fullmatch(r"0*[1-9][0-9]{0,9}(\.0*)?", text):
+        if not re.fullmatch(r"0{0,9}[1-9][0-9]{0,9}(\.0*)?", text):
             raise self.error(key, f"{key} = {text} must be a whole number above 0")
+        if key == "classes" and float(text) > MAX_CLASSES:
+            raise self.error(key, f"{text} classes are too many; the limit is {MAX_CLASSES:,}")
         return int(float(text))
 
     def folder(self, key: str, default: str) -> Path:
@@ -66,8 +82,9 @@ class DataFile:
         return self._found(key, self.text(key))
 
     def _found(self, key: str, text: str) -> Path:
-        if not (path := find(text, self.folders)).exists():
-            raise self.error(key, f"{key} = {text} not found in the working folder or beside this file")
+        if not exists(path := find(text, self.folders, any_case=True)):
+            hint = moved_hint(text, self.folders)
+            raise self.error(key, f"{key} = {text} not found in the working folder or beside this file{hint}")
         return path
 
     def _spelled(self, key: str) -> str:
@@ -89,7 +106,9 @@ class DataFile:
         named = len(read_names(names) if isinstance(names, Path) else names or ())
         if named and "classes" in self and self.count("classes", 1) != named:
             raise self.error("classes", f"{self.text('classes')} classes, but {named} names; make them agree")
-        return named or self.count("classes", 1) if named or "classes" in self else None
+        if named:
+            return named
+        return self.count("classes", 1) if "classes" in self else None
 
     def validation_key(self) -> str:
         if "valid" not in self and "train" in self:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from darknet.errors import PathLike
 from darknet.formats.data_file import DataFile
-from darknet.formats.files import find
+from darknet.formats.paths import exists, find, moved_hint
 from darknet.formats.yaml_file import YAML_SUFFIXES, read_yaml
 
 _RENAMED = {"val": "valid", "nc": "classes"}
@@ -21,7 +21,7 @@ class DataYaml(DataFile):
             self._entries[key] = value if isinstance(value, str) else "..." if value else "", line
         if "path" in self:  # upstream starts a relative root from its own checkout, which holds the file in data/
             here, root = [self.path.parent, self.path.absolute().parent.parent], self.text("path")
-            self.folders = [path for folder in here if (path := find(root, [folder], here=False)).is_dir()]
+            self.folders = [path for folder in here if exists(path := find(root, [folder], here=False))]
             self.folders += [find(root), *here]
 
     def _spelled(self, key: str) -> str:
@@ -29,12 +29,11 @@ class DataYaml(DataFile):
 
     def _found(self, key: str, text: str) -> Path:
         for spelling in (text, text.removeprefix("../")):
-            if (path := find(spelling, [*self.folders, Path()], here=False)).exists():
+            if exists(path := find(spelling, [*self.folders, Path()], here=False, any_case=True)):
                 return path
-        where = f"under path: {self.text('path')}, " * ("path" in self)
-        raise self.error(
-            key, f"{self._spelled(key)}: {text} not found {where}beside this file or in the working folder"
-        )
+        root = f"under path: {self.text('path')}, " if "path" in self else ""
+        where = f"{root}beside this file or in the working folder{moved_hint(text, self.folders)}"
+        raise self.error(key, f"{self._spelled(key)}: {text} not found {where}")
 
     def sources(self, key: str) -> list[Path]:
         value = self._values[key].value if key in self else None

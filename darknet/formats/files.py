@@ -1,18 +1,25 @@
-"""The one way in for text and paths, and the one way out for files."""
+"""The one way in for text, and the one way out for files."""
 
 import codecs
 import os
 import re
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from darknet.errors import DarknetError, PathLike
+from darknet.limits import MAX_TEXT_BYTES
 
-_MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16's, with which it starts
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_PIECE = 1 << 16
 
 
 @contextmanager
@@ -32,29 +39,28 @@ def decode_lines(data: bytes, path: PathLike, what: str) -> list[str]:
     text = data.decode(encoding, "surrogateescape" if encoding == "utf-8-sig" else "replace")
     if "\0" in text:
         raise DarknetError(f"this is not text, so it cannot be a {what}; if it is, save it as UTF-8", path)
-    lines = re.split(r"\r*\n|\r", text.rstrip("\x1a"))
+    lines = re.split(r"\r{0,3}\n|\r", text.rstrip("\x1a"))  # each conversion of a Windows file may add a \r
     return [line.lstrip("\ufeff") for line in (lines if lines[-1] else lines[:-1])]
 
 
-def read_lines(path: PathLike, what: str) -> list[str]:
+def _size_text(size: int) -> str:
+    return f"{size >> 30} GiB" if size >= 1 << 30 else f"{size >> 20} MiB"
+
+
+def read_bytes(path: PathLike, what: str, limit: int) -> bytes:
     with reading(path, what) as file:
-        return decode_lines(file.read(), path, what)
+        size = os.fstat(file.fileno()).st_size
+        pieces = [file.read(size)] if size <= limit else []
+        while size <= limit and (piece := file.read(_PIECE)):  # a pipe states no size
+            pieces.append(piece)
+            size += len(piece)
+    if size > limit:
+        raise DarknetError(f"too large for a {what}: the limit is {_size_text(limit)}; is it the right file?", path)
+    return b"".join(pieces)
 
 
-def unquote(text: str) -> str:
-    text = text.strip()
-    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'" else text
-
-
-def find(name: str, folders: Iterable[Path] = (), here: bool = True) -> Path:
-    """A path as a user's file spells it: in the working folder (if `here`), else in one of `folders`. Else as it is."""
-    spellings = [Path(os.path.expanduser(text)) for text in dict.fromkeys([name, name.replace("\\", "/")])]  # noqa: PTH111
-    for folder in [Path()] * here + list(folders):
-        for spelling in spellings:
-            with suppress(OSError):  # a name that is too long
-                if (folder / spelling).exists():
-                    return folder / spelling
-    return spellings[-1]
+def read_lines(path: PathLike, what: str, limit: int = MAX_TEXT_BYTES) -> list[str]:
+    return decode_lines(read_bytes(path, what, limit), path, what)
 
 
 def _scratch_mark(target: Path) -> str:

@@ -10,15 +10,19 @@ from numpy.typing import NDArray
 
 from darknet.errors import locate, warn_once_for
 from darknet.formats.files import read_lines
+from darknet.formats.paths import in_any_case, is_file, namesakes
+from darknet.formats.picture_list import PICTURE_SUFFIXES
+from darknet.limits import MAX_CLASSES
 
 _PICTURE_FOLDERS = ("images", "jpegimages")
 _ROUNDING = 2e-3  # an edge this far outside the picture is only a rounded number
+_LEAST_SIDE = 1e-9
 _PIXELS = 1.5  # a value above this is not a fraction
 
 
 def label_paths(picture: Path) -> list[Path]:
     """Where a picture's labels may be: beside it, or in a `labels` folder that mirrors `images`."""
-    beside = picture.with_suffix(".txt")
+    beside = picture.parent / f"{picture.stem}.txt"
     parts = beside.absolute().parts
     folders = [index for index, part in enumerate(parts[:-1]) if part.lower() in _PICTURE_FOLDERS]
     return [beside, *(Path(*parts[:index], "labels", *parts[index + 1 :]) for index in reversed(folders))]
@@ -27,9 +31,12 @@ def label_paths(picture: Path) -> list[Path]:
 def label_files(picture: Path) -> list[Path]:
     """Those that exist. The first one counts."""
     paths = label_paths(picture)
-    return [path for path in paths if path.is_file()] or [
-        p for path in paths if (p := path.with_suffix(".TXT")).is_file()
-    ]
+    if exact := [path for path in paths if is_file(path)]:
+        return exact
+    near = [found for path in paths if (found := in_any_case(path)) and is_file(found)]
+    if near and len(namesakes(picture.parent, (picture.stem + suffix for suffix in PICTURE_SUFFIXES))) > 1:
+        return [path for path in near if path.stem == picture.stem]  # a.txt is for a.jpg, if that lies beside A.jpg
+    return near
 
 
 def find_labels(picture: Path) -> Path | None:
@@ -39,10 +46,9 @@ def find_labels(picture: Path) -> Path | None:
 def _numbers(text: str) -> list[float]:
     words = text.replace(";", " ").split()
     decimal_commas = len(words) >= 5 and "." not in text and not any(word.endswith(",") for word in words)
-    return [
-        float(word)
-        for word in ([w.replace(",", ".") for w in words] if decimal_commas else re.findall(r"[^,;\s]+", text))
-    ]
+    if decimal_commas:
+        return [float(word.replace(",", ".")) for word in words]
+    return [float(word) for word in re.split(r"[,;\s]+", text) if word]
 
 
 class LabelReader:
@@ -77,7 +83,7 @@ class LabelReader:
             return None, unreadable
         if len(values) < 4 or (len(values) > 5 and len(values) % 2) or not all(map(math.isfinite, [label, *values])):
             return None, unreadable
-        if label != int(label) or label < 0 or (self.classes is not None and label >= self.classes):
+        if label != int(label) or not 0 <= label < (MAX_CLASSES if self.classes is None else self.classes):
             known = "a whole number" if self.classes is None else f"one of 0 to {self.classes - 1}"
             return None, f"skipped label rows whose class is not {known}"
         fault = "ignored a sixth column in label rows" if len(values) == 5 else None
@@ -89,7 +95,7 @@ class LabelReader:
             return None, "skipped label rows in pixels; divide them by the picture's width and height"
         edges = [x - w / 2, y - h / 2, x + w / 2, y + h / 2]
         left, top, right, bottom = (min(max(edge, 0), 1) for edge in edges)
-        if right <= left or bottom <= top:
+        if min(right - left, bottom - top) < _LEAST_SIDE:
             return None, "skipped boxes that have no area inside their picture"
         if min(edges) < -_ROUNDING or max(edges) > 1 + _ROUNDING:
             clipped = [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top, label]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from darknet.dialect import AB, PJ
 from darknet.formats.cfg import Section
 from darknet.formats.options import Reader, choices, inert, option, own, section_error
+from darknet.limits import MAX_SIDE
 from darknet.shape import Shape
 
-MAX_SIDE = 32768
 _POLICIES = choices("constant", "step", "steps", "exp", "poly", "sig", "sigmoid", "random", "linear", "onecycle")
 _POLICIES["sgdr"] = AB
 _OPTIMIZERS = choices("sgd", "nesterov", "adam", "adamw")

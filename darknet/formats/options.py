@@ -11,12 +11,15 @@ from functools import cache
 from typing import Any, TypeVar
 
 from darknet.dialect import Dialect
-from darknet.errors import DarknetError, suggestion, warn
+from darknet.errors import DarknetError, locate, suggestion, warn_of_each
 from darknet.formats.cfg import Section
 
 T = TypeVar("T")
-_NUMBER = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)f?")
+_NUMBER = re.compile(r"([-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)f?")
 _LARGEST_INT = 2**31 - 1
+_UNKNOWN = "has no key"
+_MOST_HINTS = 100  # each costs a search
+_MOST_NOTES = 20  # they are of many kinds, so more of them are shown
 
 
 @dataclass(frozen=True)
@@ -85,9 +88,13 @@ class Reader:
         self._notes.setdefault((section.path, f"[{section.type}] {message}"), []).append(section.line_of(key))
 
     def flush(self) -> None:
+        kinds: dict[bool, list[str]] = {True: [], False: []}
         for (path, message), lines in self._notes.items():
-            warn(message + (f" (and on {len(lines) - 1} more lines)" if len(lines) > 1 else ""), path, lines[0])
+            more = f" (and on {len(lines) - 1} more lines)" if len(lines) > 1 else ""
+            kinds[_UNKNOWN in message].append(locate(message + more, path, lines[0]))
         self._notes.clear()
+        warn_of_each("keys of the cfg are unknown", kinds[True])
+        warn_of_each("values of the cfg are doubtful", kinds[False], _MOST_NOTES)
 
     def read(self, options: type[T], section: Section) -> T:
         keys, dialect = keys_of(typing.cast("type", options)), self.dialect.name
@@ -95,7 +102,8 @@ class Reader:
         for name, raw in section.options.items():
             key, text = keys.get(name), str(raw)
             if key is None:
-                self.note(section, name, f"has no key {name}, so it is ignored{suggestion(name, keys)}")
+                hint = suggestion(name, keys) if len(self._notes) < _MOST_HINTS else ""
+                self.note(section, name, f"{_UNKNOWN} {name}, so it is ignored{hint}")
             elif key.rules.only not in (None, dialect):
                 self.note(section, name, f"{name} is ignored: only the {key.rules.only} dialect reads it")
             elif key.rules.inert:

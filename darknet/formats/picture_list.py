@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from darknet.errors import DarknetError, locate
-from darknet.formats.files import find, read_lines, unquote
+from darknet.formats.files import read_lines
+from darknet.formats.paths import exists, find, is_file, moved_hint, unquote
+from darknet.limits import MAX_LIST_BYTES
 
 PICTURE_SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .bmp .webp .tif .tiff .ppm .pgm .pnm .jp2 .gif .avif".split())  # noqa: SIM905
-LIST_SUFFIXES = frozenset((".txt", ".list", ".lst"))
+LIST_SUFFIXES = frozenset((".txt", ".list", ".lists", ".lst"))
 
 
 @dataclass(frozen=True)
@@ -35,19 +37,22 @@ def read_picture_list(source: Path, folders: tuple[Path, ...] = ()) -> list[List
         found = [Listed(path, str(path)) for path in sorted(source.rglob("*")) if _is_picture(path)]
     else:
         bases = [source.parent, *folders, source.absolute().parent.parent]
-        lines = enumerate(map(unquote, read_lines(source, "list of pictures")), 1)
-        found = [Listed(find(text, bases), text, source, n) for n, text in lines if text and not text.startswith("# ")]
+        lines = enumerate(map(unquote, read_lines(source, "list of pictures", MAX_LIST_BYTES)), 1)
+        named = [(number, text) for number, text in lines if text and not text.startswith("# ")]
+        found = [Listed(find(text, bases, any_case=True), text, source, number) for number, text in named]
     if not found:
         raise DarknetError(f"this {'folder' if source.is_dir() else 'list'} is empty: it has no pictures", source)
     return found
 
 
 def require_present(pictures: list[Listed]) -> None:
-    missing = [picture for picture in pictures if not picture.path.is_file()]
+    missing = [picture for picture in pictures if not is_file(picture.path)]
     if missing:
         others = f", nor are {len(missing) - 1} more of the {len(pictures)}" if len(missing) > 1 else ""
-        fix = "paths start from the working folder, the list's or the .data file's"
-        raise DarknetError(f"picture {missing[0].name} is not found{others}; {fix}", missing[0].source, missing[0].line)
+        first = missing[0]
+        hint = moved_hint(first.name, [first.source.parent] if first.source else [])
+        fix = hint or "; paths start from the working folder, the list's or the .data file's"
+        raise DarknetError(f"picture {first.name} is not found{others}{fix}", first.source, first.line)
 
 
 def expand_source(text: str) -> list[Listed]:
@@ -55,7 +60,7 @@ def expand_source(text: str) -> list[Listed]:
     path = find(text)
     if path.is_dir() or (path.suffix.lower() in LIST_SUFFIXES and not glob.has_magic(text)):
         return read_picture_list(path)
-    if path.exists() or not glob.has_magic(text):
+    if exists(path) or not glob.has_magic(text):
         return [Listed(path, text)]
     matches = [Listed(Path(name), name) for name in sorted(glob.glob(text, recursive=True)) if _is_picture(Path(name))]  # noqa: PTH207
     if not matches:

@@ -41,9 +41,9 @@ def read_class_map(path: Path, classes: int) -> list[int]:
     mapped = []
     for number, line in enumerate(read_lines(path, "map file"), 1):
         if text := line.strip():
-            if not text.isdecimal() or int(text) >= classes:
+            if not text.isdecimal() or float(text) >= classes:
                 raise DarknetError(f"{text[:40]!r} is not a class from 0 to {classes - 1}", path, number)
-            mapped.append(int(text))
+            mapped.append(int(float(text)))
     if not mapped:
         raise DarknetError("the map file is empty", path)
     return mapped

@@ -21,8 +21,12 @@ class VocFile(NamedTuple):
     objects: list[VocObject]
 
 
+def _text(parent: ElementTree.Element, key: str) -> str:
+    return (parent.findtext(key) or "").strip()
+
+
 def _number(parent: ElementTree.Element, key: str, path: Path) -> float:
-    text = (parent.findtext(key) or "").strip()
+    text = _text(parent, key)
     try:
         if math.isfinite(number := float(text.replace(",", "."))):
             return number
@@ -47,12 +51,8 @@ def read_voc(path: Path) -> VocFile:
     objects = []
     for one in root.findall("object"):
         left, top, right, bottom = (_number(one, f"bndbox/{key}", path) for key in ("xmin", "ymin", "xmax", "ymax"))
-        if not (name := " ".join((one.findtext("name") or "").split())):
+        if not (name := " ".join(_text(one, "name").split())):
             raise DarknetError("an object has no name", path)
-        objects.append(
-            VocObject(name, (left, top, right - left, bottom - top), (one.findtext("difficult") or "").strip() == "1")
-        )
-    w, h = (
-        _number(root, key, path) if (root.findtext(key) or "").strip() else 0 for key in ("size/width", "size/height")
-    )
-    return VocFile((root.findtext("filename") or "").strip(), (w, h) if min(w, h) > 0 else None, objects)
+        objects.append(VocObject(name, (left, top, right - left, bottom - top), _text(one, "difficult") == "1"))
+    w, h = (_number(root, key, path) if _text(root, key) else 0 for key in ("size/width", "size/height"))
+    return VocFile(_text(root, "filename"), (w, h) if min(w, h) > 0 else None, objects)

@@ -42,13 +42,15 @@ class Header:
         return struct.pack("<3iI", *self.version, min(self.seen, 2**32 - 1))
 
 
-def read_weights(path: PathLike, dialect: Dialect) -> tuple[Header, NDArray[np.float32], int]:
-    """The header, the values behind it, and the file's size in bytes."""
+def read_weights(path: PathLike, dialect: Dialect, most: int) -> tuple[Header, NDArray[np.float32], int]:
+    """The header, the values behind it (none if they are more than `most`), and the file's size in bytes."""
     with reading(path, "weights file") as file:
         start, size = file.read(64), os.fstat(file.fileno()).st_size
         header = _parse_header(start, path, dialect)
         file.seek(header.size)
-        return header, np.fromfile(file, "<f4").astype(np.float32, copy=False), size
+        count = (size - header.size) // 4
+        values = np.fromfile(file, "<f4", count if count <= most else 0)
+    return header, values.astype(np.float32, copy=False), size
 
 
 def _parse_header(start: bytes, path: PathLike, dialect: Dialect) -> Header:

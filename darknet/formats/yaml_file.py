@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import yaml
 
-from darknet.errors import DarknetError, PathLike, warn
+from darknet.errors import DarknetError, PathLike, locate, warn_of_each
 from darknet.formats.files import read_lines
+from darknet.limits import MAX_SETTINGS_BYTES
 
 YAML_SUFFIXES = (".yaml", ".yml")
 
@@ -27,7 +28,8 @@ def _value(node: yaml.Node) -> str | list[str] | dict[str, str] | None:
 
 def read_yaml(path: PathLike, what: str) -> dict[str, Entry]:
     """By key, in lower case."""
-    text = "\n".join(read_lines(path, what)).encode("utf-8", "surrogateescape").decode("utf-8", "replace")
+    lines = read_lines(path, what, MAX_SETTINGS_BYTES)
+    text = "\n".join(lines).encode("utf-8", "surrogateescape").decode("utf-8", "replace")
     try:
         root = yaml.compose(text.expandtabs(2), yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
@@ -39,9 +41,12 @@ def read_yaml(path: PathLike, what: str) -> dict[str, Entry]:
     if not isinstance(root, yaml.MappingNode):
         raise DarknetError(f"this {what} has no `key: value` lines; mind the space after the colon", path)
     entries: dict[str, Entry] = {}
+    repeats = []
     for key, node in root.value:
         name, line = key.value.strip().lower() if isinstance(key, yaml.ScalarNode) else "", key.start_mark.line + 1
         if name in entries:
-            warn(f"repeats {name}; as in YOLOv5 the last counts, not the one on line {entries[name].line}", path, line)
+            cause = f"repeats {name}; as in YOLOv5 the last counts, not the one on line {entries[name].line}"
+            repeats.append(locate(cause, path, line))
         entries[name] = Entry(_value(node), line)
+    warn_of_each("keys are repeated", repeats)
     return entries

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,15 +16,15 @@ from darknet.backends.cpu.native import Kernels
 from darknet.dialect import AB, PJ, Dialect
 from darknet.errors import DarknetError, ShapeError
 from darknet.formats.cfg import Section
-from darknet.formats.files import find
 from darknet.formats.net_options import NetOptions
 from darknet.formats.options import Reader, inert, option, section_error
+from darknet.formats.paths import find, is_file
 from darknet.graph.ir import Call, Graph, Node
+from darknet.layers.budget import new_parameter as new_parameter
 from darknet.ops.activations import ACTIVATIONS
 from darknet.shape import Shape
 from darknet.update.rule import Slot, UpdateArgs, apply_update
 
-MAX_VALUES = 2**31 - 1  # in one array, and in one row of a layer's output
 _MODE_LOCK = threading.Lock()
 
 
@@ -82,16 +81,10 @@ class Context:
     def file(self, key: str, name: str) -> Path:
         """A file that the cfg names: in the working folder, the cfg's folder, or that one's parent."""
         folder = Path(self._section.path).absolute().parent
-        path = find(name, [folder, folder.parent])
-        if not path.is_file():
+        path = find(name, [folder, folder.parent], any_case=True)
+        if not is_file(path):
             raise self.error(f"{key}={name} is not in the working folder, the cfg's folder or its parent", key)
         return path
-
-
-def new_parameter(*dims: int) -> nn.Parameter:
-    if math.prod(dims) > MAX_VALUES:
-        raise ShapeError(f"is too large: {math.prod(dims):,} weights, where the limit is {MAX_VALUES:,}")
-    return nn.Parameter(torch.empty(dims, dtype=torch.float32))
 
 
 def require_picture(x: Shape) -> None:

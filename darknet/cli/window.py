@@ -1,0 +1,30 @@
+"""The window of `detector demo`."""
+
+import os
+import subprocess
+import sys
+
+import cv2
+
+from darknet.data.pictures import Pixels
+
+_TITLE, _ESCAPE = "Demo", 27
+
+
+def has_display() -> bool:
+    """Tried in another process, since OpenCV's window system aborts when it cannot start."""
+    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        return False
+    trial = subprocess.run([sys.executable, "-c", "import cv2; cv2.namedWindow('x')"], capture_output=True)
+    return trial.returncode == 0
+
+
+def show(pixels: Pixels) -> bool:
+    """Whether the user wants to go on."""
+    cv2.imshow(_TITLE, pixels)
+    try:
+        if cv2.waitKey(1) & 0xFF in (_ESCAPE, ord("q")):
+            return False
+        return cv2.getWindowProperty(_TITLE, cv2.WND_PROP_VISIBLE) != 0
+    except cv2.error:  # as some window systems answer for one that is gone
+        return False
