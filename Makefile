@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/installed
 PEERS := $(VENV)/peers
 KERNELS := $(wildcard darknet/backends/cpu/kernels/*)
 
-.PHONY: install demo test lint format docs bench asan neon gpu-check clean
+.PHONY: install demo test lint format docs bench asan neon fuzz installs gpu-check clean
 
 install: $(INSTALLED)
 
@@ -56,12 +56,20 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.footprint
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.startup
+	$(BIN)/python -m benchmarks.parsing
 
 asan: $(INSTALLED)
 	$(BIN)/python -m tools.check_kernels asan
 
 neon: $(INSTALLED)
 	$(BIN)/python -m tools.check_kernels neon
+
+fuzz: $(INSTALLED)
+	$(PIP) install atheris
+	for reader in cfg data yaml list labels weights; do $(BIN)/python -m tools.fuzz $$reader 120 || exit; done
+
+installs: $(INSTALLED)
+	$(BIN)/python -m tools.check_installs
 
 # Uses the machine's own Python, with torch, numpy, pyparsing, pytest and OpenCV, and installs nothing.
 gpu-check:

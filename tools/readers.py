@@ -1,0 +1,124 @@
+"""Each reader of users' files as a function of bytes, with good samples: for the property tests and the fuzzer."""
+
+import struct
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from darknet.errors import DarknetError, DarknetWarning
+from darknet.formats.cfg import cfg_from_text, read_cfg
+from darknet.formats.data_file import fit_names
+from darknet.formats.data_yaml import open_data
+from darknet.formats.labels import LabelReader, label_files
+from darknet.formats.net_options import NetOptions
+from darknet.formats.options import keys_of
+from darknet.formats.picture_list import read_picture_list, require_present
+from darknet.layers.registry import REGISTRY
+from darknet.network import Network
+from darknet.parse_network_cfg import parse_network_cfg
+
+_CASES = Path(__file__).resolve().parents[1] / "tests/conformance/forward"
+_SMALL = "[net] width=2 height=2 channels=1 [conv] batch_normalize=1 [connected] output=2 dontloadscales=1 "
+EDGES = [
+    "0",
+    "-1",
+    "1",
+    "2",
+    "3",
+    "7",
+    "0.5",
+    "1e-9",
+    "1e9",
+    "2147483647",
+    "-2147483647",
+    "1e99",
+    "nan",
+    "",
+    "1,2",
+    "0,0",
+]
+
+
+def _cfg(path: Path) -> None:
+    sections = read_cfg(path)
+    if [one.options for one in cfg_from_text(str(sections), "")] != [one.options for one in sections]:
+        raise AssertionError("the cfg reads differently once written back")
+    with torch.device("meta"):
+        parse_network_cfg(sections).weights_size()
+
+
+def _data(path: Path) -> None:
+    data = open_data(path)
+    for ask in (data.sources, data.file, lambda key: data.count(key, 1), lambda key: data.folder(key, "")):
+        for key in ("train", data.validation_key(), "top"):
+            with suppress(DarknetError):
+                ask(key)
+    fit_names([], data.class_count() or 1)
+
+
+def _list(path: Path) -> None:
+    pictures = read_picture_list(path)
+    for picture in pictures:
+        label_files(picture.path)
+    require_present(pictures)
+
+
+def _labels(path: Path) -> None:
+    for classes in (None, 3):
+        boxes = LabelReader(classes).read(path)
+        if not (np.isfinite(boxes).all() and (boxes >= 0).all() and (boxes[:, 2:4] > 0).all()):
+            raise AssertionError(f"kept a bad box: {boxes}")
+
+
+@cache
+def _small_network(dialect: str) -> Network:
+    return parse_network_cfg(cfg_from_text(_SMALL.replace(" ", "\n"), "small.cfg"), dialect)
+
+
+def _weights(path: Path) -> None:
+    for dialect, partial in (("alexeyab", True), ("pjreddie", False)):
+        with suppress(DarknetError):
+            _small_network(dialect).load_weights(path, partial=partial)
+
+
+class Reader(NamedTuple):
+    suffix: str
+    read: Callable[[Path], None]
+    samples: Callable[[], list[bytes]]
+
+
+READERS = {
+    "cfg": Reader(".cfg", _cfg, lambda: [path.read_bytes() for path in sorted(_CASES.glob("*/net.cfg"))]),
+    "data": Reader(
+        ".data", _data, lambda: [b'classes = 1\ntrain = "."\nvalid = ~/a\\b # c\nnames = input.data\ntop=5\n']
+    ),
+    "yaml": Reader(".yaml", _data, lambda: [b"path: .\ntrain: [., .]\nval: ../.\nnc: 2\nnames:\n  0: a\n  1: b\n"]),
+    "list": Reader(".txt", _list, lambda: [b'input.txt\n"./INPUT.txt"\r\nC:\\images\\a.jpg\n/images/a\n']),
+    "labels": Reader(".txt", _labels, lambda: [b"0 0.5 0.5 0.2 0.1\n1 0,5 0,5 1 1\n2, .1, .1, .4, .1, .2, .9 # a\n"]),
+    "weights": Reader(".weights", _weights, lambda: [struct.pack("<3iQ15f", 0, 2, 5, 64, *[1.0] * 15)]),
+}
+
+
+def words() -> list[str]:
+    """Every section's header, every key with its =, and values at the edges."""
+    classes = [NetOptions, *(entry.layer.Options for entry in REGISTRY.values())]
+    keys = {f"{key}=" for options in classes for key in keys_of(options)}
+    return [*(f"[{name}]" for name in sorted(REGISTRY)), *sorted(keys), *filter(None, EDGES)]
+
+
+def read_any(kind: str, data: bytes) -> bool:
+    """Whether the bytes were accepted. They are written into the working folder."""
+    reader = READERS[kind]
+    (path := Path(f"input{reader.suffix}")).write_bytes(data)
+    with warnings.catch_warnings(), suppress(DarknetError):
+        warnings.simplefilter("error")
+        warnings.simplefilter("ignore", DarknetWarning)
+        reader.read(path)
+        return True
+    return False
