@@ -27,7 +27,8 @@ class _ThroughHook(torch.autograd.Function):
     def forward(ctx: Any, layer: Layer, *tensors: Tensor) -> Tensor:
         with torch.enable_grad():
             output = layer(*(x.detach() for x in tensors[: len(layer.sources)]))
-        ctx.layer, ctx.tape, ctx.count, layer._tape = layer, layer._tape, len(tensors), None
+        ctx.layer, ctx.count = layer, len(tensors)
+        ctx.tape, layer._tape = layer._tape, None
         return output.detach()
 
     @staticmethod
@@ -35,7 +36,8 @@ class _ThroughHook(torch.autograd.Function):
         ctx.layer._tape, ctx.tape = ctx.tape, None
         deltas = _as_tuple(ctx.layer.backward(-gradient))
         ctx.layer._tape = None
-        return None, *(-delta for delta in deltas), *[None] * (ctx.count - len(deltas))
+        for_parameters = [None] * (ctx.count - len(deltas))  # the hook has set their gradients itself
+        return None, *(-delta for delta in deltas), *for_parameters
 
 
 class _Root(torch.autograd.Function):
@@ -110,13 +112,15 @@ def forward_with_losses(
     layers: Sequence[Layer], x: Tensor, target: Target, live: list[bool], kernels: Kernels | None, by_layer: bool
 ) -> tuple[dict[int, Tensor], Tensor]:
     """The loss layers' outputs (with `by_layer`, all outputs), and the cost."""
-    costs, losses = [], loss_layers(layers)
+    losses = loss_layers(layers)
+    costs = []
 
     def run(layer: Layer, inputs: list[Tensor]) -> Tensor:
         nonlocal target
         with torch.set_grad_enabled(live[layer.index]):
             y = layer(*(x.detach() for x in inputs)) if by_layer else call_layer(layer, inputs, True, kernels)
-        y = y if live[layer.index] else y.detach()
+        if not live[layer.index]:
+            y = y.detach()
         if isinstance(layer, LossLayer):
             costs.append(layer.measure(y, target) / (1 if layer.cost_adds_up else len(losses)))
         if layer.opt.truth:

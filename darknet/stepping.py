@@ -69,16 +69,19 @@ class Stepper:
         parameters = list(dict.fromkeys(p for m in modules for p in m._parameters.values() if p is not None))
         norms = [m for m in modules if isinstance(m, Affine) and m.measures_batch]
         statistics = [tensor for norm in norms for tensor in (norm.rolling_mean, norm.rolling_variance)]
-        before, counts = [tensor.clone() for tensor in statistics], [norm.batches for norm in norms]
-        rows, per_update, loss = len(x) * self.processes, net.update_batch * steps, math.nan
-        like = parameters[0] if parameters else x
-        half, iteration = half_type(net.amp, like.device), (seen + rows) // per_update
+        before = [tensor.clone() for tensor in statistics]
+        counts = [norm.batches for norm in norms]
+        rows = len(x) * self.processes
+        per_update = net.update_batch * steps
+        iteration = (seen + rows) // per_update
+        like = parameters[0] if parameters else x  # gives the device and the type
+        half = half_type(net.amp, like.device)
         scale = self.loss_scale if half == torch.float16 else 1.0
+        target = Target(truth, size_of(x), seen, scale)
+        loss = math.nan
         try:
             live = backprop.passes_gradient(layers, net, seen // per_update)
-            cost = self._accumulate(
-                layers, x, Target(truth, size_of(x), seen, scale), live, like, steps, half, by_layer
-            )
+            cost = self._accumulate(layers, x, target, live, like, steps, half, by_layer)
             loss, args = self._agree(cost / rows, update_args(net, iteration, rows))
             if math.isfinite(loss):
                 self.rate = args.learning_rate
@@ -104,14 +107,20 @@ class Stepper:
         by_layer: bool,
     ) -> Tensor:
         kernels = active_kernels() if like.is_cpu and not half and not torch.is_autocast_enabled("cpu") else None
-        rows, cost = -(-max(len(x) // steps, 1) // self.parts) * steps, like.new_zeros(())
+        sequences = max(len(x) // steps, 1)
+        rows = math.ceil(sequences / self.parts) * steps  # of a mini-batch
+        cost = like.new_zeros(())
         for start in range(0, len(x), rows):
             part, truth = (one[start : start + rows].to(like, non_blocking=True) for one in (x, whole.truth))
-            target = Target(truth, whole.size, whole.seen + self.rank * len(x) + start + len(part), whole.scale)
+            seen = whole.seen + self.rank * len(x) + start + len(part)
+            target = Target(truth, whole.size, seen, whole.scale)
             with self._summing(last=start + rows >= len(x)), self.pool.in_use((rows, x.shape[1:])):
                 with torch.autocast(like.device.type, half) if half else nullcontext():
                     outputs, own = self._forward(layers, part, target, live, kernels, by_layer)
-                backprop.backward_by_layer(layers, live, outputs) if by_layer else backprop.backward_fused(outputs)
+                if by_layer:
+                    backprop.backward_by_layer(layers, live, outputs)
+                else:
+                    backprop.backward_fused(outputs)
             cost = cost + own
         return cost
 
@@ -128,7 +137,8 @@ class Stepper:
                 self.loss_scale, self.clean_steps = scale / 2, 0
                 return False
             self.clean_steps += 1
-            self.loss_scale *= 2 if self.clean_steps % _STEPS_TO_DOUBLE == 0 else 1
+            if self.clean_steps % _STEPS_TO_DOUBLE == 0:
+                self.loss_scale *= 2
         factor = (limit / (norm + 1e-6)).clamp_max(1) if limit else torch.ones_like(norm)
         torch._foreach_mul_(gradients, factor / scale)
         return True

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from darknet.data.box_set import Boxes
-from darknet.infer.detector import Detections
+from darknet.infer.detections import Detections
 from darknet.ops.boxes import iou
 
 Floats = NDArray[np.float64]
@@ -40,7 +40,9 @@ def average_precision(hits: NDArray[np.bool_], truths: int, points: int) -> floa
     """0 points means the area under the curve."""
     if not truths or not len(hits):
         return 0.0
-    return float(precisions(hits, truths, points).mean() if points else _envelope(hits)[hits].sum() / truths)
+    if points:
+        return float(precisions(hits, truths, points).mean())
+    return float(_envelope(hits)[hits].sum() / truths)
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,8 @@ class Report:
         """Darknet's report, to the space."""
         true, false, truths = int(self.true.sum()), int(self.false.sum()), int(self.truths.sum())
         precision, recall = self.precision, self.recall
-        f1, mean_iou = 2 * true / max(true + false + truths, 1), self.overlap / max(true + false, 1)
+        f1 = 2 * true / max(true + false + truths, 1)
+        mean_iou = self.overlap / max(true + false, 1)
         method = f"{self.points} Recall-points" if self.points else "Area-Under-Curve for each unique Recall"
         start = f" for conf_thresh = {self.thresh:.2f},"
         lines = [
@@ -91,10 +94,10 @@ class Report:
             f" IoU threshold = {100 * self.iou_thresh:.0f} %, used {method} ",
             f" mean average precision (mAP@{self.iou_thresh:.2f}) = {self.mean_ap:f}, or {100 * self.mean_ap:.2f} % ",
         ]
-        if not (present := self.truths > 0).all() and present.any():
-            lines.append(
-                f" mean over the {present.sum()} classes that have truths: {100 * self.ap[present].mean():.2f} % "
-            )
+        present = self.truths > 0
+        if present.any() and not present.all():
+            mean = self.ap[present].mean()
+            lines.append(f" mean over the {present.sum()} classes that have truths: {100 * mean:.2f} % ")
         return lines
 
 
@@ -102,7 +105,8 @@ class Tally:
     """Gathers pictures' detections, then reports."""
 
     def __init__(self, classes: int, iou_thresh: float) -> None:
-        self._iou_thresh, self._truths = iou_thresh, np.zeros(classes, np.int64)
+        self._iou_thresh = iou_thresh
+        self._truths = np.zeros(classes, np.int64)
         self._parts = [np.zeros((0, 3))]  # class, score, and the IoU of a true positive or else 0
 
     def add(self, found: Detections, truths: Boxes, difficult: Boxes | None = None) -> None:
@@ -111,29 +115,29 @@ class Tally:
         overlap, nearest = _best_match(found, truths)
         matched = overlap > self._iou_thresh
         hit = np.zeros(len(found), np.bool_)
-        hit[np.flatnonzero(matched)[np.unique(nearest[matched], return_index=True)[1]]] = True
+        _, first_claims = np.unique(nearest[matched], return_index=True)
+        hit[np.flatnonzero(matched)[first_claims]] = True
         rows = np.column_stack([found.class_id, found.confidence, overlap * hit])
-        self._parts.append(
-            rows if difficult is None else rows[matched | (_best_match(found, difficult)[0] <= self._iou_thresh)]
-        )
+        if difficult is not None:
+            difficult_overlap, _ = _best_match(found, difficult)
+            rows = rows[matched | (difficult_overlap <= self._iou_thresh)]
+        self._parts.append(rows)
 
     def report(self, thresh: float, points: int) -> Report:
         rows, classes = np.concatenate(self._parts), len(self._truths)
         label, score, overlap = rows[np.lexsort((-rows[:, 1], rows[:, 0]))].T
         hits, sure = overlap > 0, score > thresh
         by_class = np.split(hits, np.searchsorted(label, np.arange(1, classes)))
-        ap = np.array([average_precision(own, int(n), points) for own, n in zip(by_class, self._truths, strict=True)])
-        true, false = (np.bincount(label[sure & kind].astype(int), minlength=classes) for kind in (hits, ~hits))
-        curves = np.array([precisions(own, int(n), 101) for own, n in zip(by_class, self._truths, strict=True)])
+        rankings = list(zip(by_class, self._truths.tolist(), strict=True))
         return Report(
-            ap,
-            self._truths,
-            true,
-            false,
-            float(overlap[sure].sum()),
-            len(rows),
-            thresh,
-            self._iou_thresh,
-            points,
-            curves,
+            ap=np.array([average_precision(own, truths, points) for own, truths in rankings]),
+            truths=self._truths,
+            true=np.bincount(label[sure & hits].astype(int), minlength=classes),
+            false=np.bincount(label[sure & ~hits].astype(int), minlength=classes),
+            overlap=float(overlap[sure].sum()),
+            detections=len(rows),
+            thresh=thresh,
+            iou_thresh=self._iou_thresh,
+            points=points,
+            curves=np.array([precisions(own, truths, 101) for own, truths in rankings]),
         )

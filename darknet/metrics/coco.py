@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet.formats.coco import Annotation
-from darknet.infer.detector import Detections
+from darknet.infer.detections import Detections
 from darknet.metrics.submission import VALID_FLOOR, VALID_NMS, coco_boxes
 
 _MOST = 100  # detections of a class in a picture
@@ -55,16 +55,16 @@ class CocoTally:
         self._pictures += 1
         order = np.argsort(found.class_id, kind="stable")
         labels = found.class_id[order]
-        found = found[order[np.arange(len(order)) - np.searchsorted(labels, labels) < _MOST]]
+        rank_in_class = np.arange(len(order)) - np.searchsorted(labels, labels)
+        found = found[order[rank_in_class < _MOST]]
         for label, box, score in coco_boxes(found):
             self._append(self._found, label, box, area=box[2] * box[3], iscrowd=0, score=score)
         for truth in truths:
             self._append(self._truths, truth.label, list(truth.box), area=truth.area, iscrowd=int(truth.crowd))
 
     def _append(self, entries: list[dict[str, Any]], label: int, box: list[float], **more: float) -> None:
-        entries.append(
-            {"id": len(entries) + 1, "image_id": self._pictures, "category_id": label + 1, "bbox": box, **more}
-        )
+        ids = {"id": len(entries) + 1, "image_id": self._pictures, "category_id": label + 1}
+        entries.append({**ids, "bbox": box, **more})
 
     def report(self) -> CocoReport:
         frame = {
@@ -76,6 +76,6 @@ class CocoTally:
         evaluator.evaluate()
         evaluator.accumulate()
         precision = np.asarray(evaluator.eval["precision"])[..., -1].mean(1)  # IoU, class, size; -1 without truth
-        columns = [precision[..., 0].mean(0), precision[0, :, 0], precision[5, :, 0], *precision[..., 1:].mean(0).T]
-        table = np.stack(columns, 1)
+        all_sizes, by_size = precision[..., 0], precision[..., 1:]
+        table = np.stack([all_sizes.mean(0), all_sizes[0], all_sizes[5], *by_size.mean(0).T], 1)  # as in FIGURES
         return CocoReport(np.where(table < 0, np.nan, table), self._truth)

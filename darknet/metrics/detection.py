@@ -1,5 +1,6 @@
 """A detector's scores on a data set: Darknet's and COCO's, from one run of the network on each picture."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +9,8 @@ from numpy.typing import NDArray
 from darknet.data.box_set import Boxes, ValidationSet
 from darknet.errors import warn
 from darknet.formats.coco import Annotation
-from darknet.infer.detector import Detections, Detector, best_of_each_box
+from darknet.infer.detections import Detections, best_of_each_box
+from darknet.infer.detector import Detector
 from darknet.metrics.average_precision import Report, Tally, overlaps
 from darknet.metrics.coco import CocoReport, CocoTally
 from darknet.metrics.evaluation import readable
@@ -26,24 +28,38 @@ class Evaluation:
     predictions: dict[int, Detections]  # those above the threshold, by the sample's index
 
     def lines(self, names: list[str]) -> list[str]:
-        return [*self.darknet.lines(names), *(["", *self.coco.lines(names)] if self.coco else [])]
+        lines = self.darknet.lines(names)
+        if self.coco:
+            lines += ["", *self.coco.lines(names)]
+        return lines
 
 
 def _annotations(boxes: Boxes, size: Size, crowd: bool = False) -> list[Annotation]:
     sides = boxes[:, 2:4].astype(float) * size
     rows = np.concatenate([boxes[:, :2].astype(float) * size - sides / 2, sides], 1).tolist()
-    return [
-        Annotation(int(label), tuple(box), box[2] * box[3], crowd) for box, label in zip(rows, boxes[:, 4], strict=True)
-    ]
+    labels = boxes[:, 4].astype(int).tolist()
+    return [Annotation(label, tuple(box), box[2] * box[3], crowd) for box, label in zip(rows, labels, strict=True)]
+
+
+def _coco_truths(truth: ValidationSet, index: int, size: Size) -> Sequence[Annotation]:
+    if truth.annotated:
+        return truth.annotated[index].annotations
+    annotations = _annotations(truth.samples[index].boxes, size)
+    if index in truth.difficult:
+        annotations += _annotations(truth.difficult[index], size, crowd=True)
+    return annotations
 
 
 def _count_confusions(table: NDArray[np.int64], found: Detections, truths: Boxes, iou_thresh: float) -> None:
     """Whatever its class, each box takes the free truth that it overlaps most; the surest box chooses first."""
     found = best_of_each_box(found)
-    free, labels = np.ones(len(truths), np.bool_), truths[:, 4].astype(int)
+    free = np.ones(len(truths), np.bool_)
+    labels = truths[:, 4].astype(int)
     for label, row in zip(found.class_id, overlaps(found.xywh, truths), strict=True):
-        if (row * free).max(initial=0) > iou_thresh:
-            free[match := (row * free).argmax()] = False
+        available = row * free
+        if available.max(initial=0) > iou_thresh:
+            match = available.argmax()
+            free[match] = False
             table[labels[match], label] += 1
         else:
             table[-1, label] += 1
@@ -62,7 +78,9 @@ def evaluate(
     detector: Detector, truth: ValidationSet, thresh: float = 0.25, iou_thresh: float = 0.5, points: int = 0
 ) -> Evaluation:
     classes = 1 if truth.merged else len(detector.names)
-    tally, coco, confusion = Tally(classes, iou_thresh), _coco_tally(classes, truth), np.zeros((classes + 1,) * 2, int)
+    tally = Tally(classes, iou_thresh)
+    coco = _coco_tally(classes, truth)
+    confusion = np.zeros((classes + 1, classes + 1), np.int64)
     predictions = {}
     for index, pixels in readable([sample.picture for sample in truth.samples], "mAP"):
         sample, size = truth.samples[index], pixels.shape[1::-1]
@@ -70,14 +88,9 @@ def evaluate(
         if truth.merged:
             candidates = replace(candidates, class_id=np.zeros_like(candidates.class_id))
         found = detector._suppressed(candidates[candidates.confidence > _MAP_FLOOR], _MAP_NMS)
-        difficult = truth.difficult.get(index)
-        tally.add(found, sample.boxes, difficult)
+        tally.add(found, sample.boxes, truth.difficult.get(index))
         predictions[index] = found[found.confidence > thresh]
         _count_confusions(confusion, predictions[index], sample.boxes, iou_thresh)
         if coco:
-            ignored = [] if difficult is None else _annotations(difficult, size, crowd=True)
-            known = (
-                truth.annotated[index].annotations if truth.annotated else _annotations(sample.boxes, size) + ignored
-            )
-            coco.add(detector._suppressed(candidates, VALID_NMS, in_pixels=True), known)
+            coco.add(detector._suppressed(candidates, VALID_NMS, in_pixels=True), _coco_truths(truth, index, size))
     return Evaluation(tally.report(thresh, points), coco.report() if coco else None, confusion, predictions)

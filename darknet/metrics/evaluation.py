@@ -43,8 +43,10 @@ def running_recall(detector: Detector, samples: Sequence[Labelled]) -> Iterator[
         boxes = detector._above(parts, _RECALL_FLOOR, pixels.shape[1::-1])
         kept = suppress(boxes.xywh, boxes.confidence, boxes.class_id, _RECALL_NMS, ("iou", 1), detector._kernels)
         best = overlaps(boxes.xywh[kept], samples[index].boxes).max(0, initial=0)
-        found, total = found + int((best > _RECALL_IOU).sum()), total + len(best)
-        proposals, summed = proposals + len(kept), summed + float(best.sum())
+        found += int((best > _RECALL_IOU).sum())
+        total += len(best)
+        proposals += len(kept)
+        summed += float(best.sum())
         yield index, found, total, proposals / count, summed / max(total, 1)
 
 
@@ -60,5 +62,7 @@ def running_accuracy(
     """After each picture: its index, and the top-1 and top-k accuracy so far."""
     first = among = 0
     for count, (index, ranking) in enumerate(rankings(classifier, samples, top), 1):
-        first, among = first + (ranking[0] == samples[index].label), among + (samples[index].label in ranking)
+        label = samples[index].label
+        first += ranking[0] == label
+        among += label in ranking
         yield index, first / count, among / count

@@ -10,7 +10,8 @@ import numpy as np
 from darknet.formats.coco import COCO_IDS, CocoFile
 from darknet.formats.files import write_text, writing
 from darknet.formats.picture_list import Listed
-from darknet.infer.detector import Detections, Detector
+from darknet.infer.detections import Detections
+from darknet.infer.detector import Detector
 from darknet.metrics.evaluation import readable
 
 VALID_FLOOR, VALID_NMS = 0.001, 0.6
@@ -36,7 +37,8 @@ def _image_ids(pictures: Sequence[Listed]) -> list[int | str]:
     """The numbers in the file names, as COCO has them, if each has its own; else the names."""
     stems = [picture.path.stem for picture in pictures]
     numbers = [int(match[1]) for stem in stems if (match := re.search(r"(?:^|_)([0-9]+)$", stem))]
-    return [*numbers] if len(set(numbers)) == len(set(stems)) and len(numbers) == len(stems) else [*stems]
+    numbered = len(numbers) == len(stems) and len(set(numbers)) == len(set(stems))
+    return [*numbers] if numbered else [*stems]
 
 
 def coco_boxes(found: Detections) -> Iterator[tuple[int, list[float], float]]:
@@ -50,8 +52,14 @@ def write_coco(
     path: Path, pictures: Sequence[Listed], results: Results, classes: int, truth: CocoFile | None = None
 ) -> None:
     """With the ids of `truth`, if that is given."""
-    ids, separator = [truth.of(picture).id for picture in pictures] if truth else _image_ids(pictures), "\n"
-    categories = truth.category_ids if truth else COCO_IDS if classes == len(COCO_IDS) else range(1, classes + 1)
+    categories: Sequence[int]
+    if truth:
+        ids = [truth.of(picture).id for picture in pictures]
+        categories = truth.category_ids
+    else:
+        ids = _image_ids(pictures)
+        categories = COCO_IDS if classes == len(COCO_IDS) else range(1, classes + 1)
+    separator = "\n"
     with writing(path) as file:
         file.write(b"[")
         for index, found in results:
@@ -66,11 +74,9 @@ def write_voc(folder: Path, prefix: str, pictures: Sequence[Listed], results: Re
     stems = [re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", name) for name in names]  # a name must not choose the folder
     lines: dict[str, list[str]] = {stem: [] for stem in stems}
     for index, found in results:
-        for box, label, score in zip(
-            (found.xyxy + 1).clip(1, found.size * 2), found.class_id, found.confidence, strict=True
-        ):
-            lines[stems[label]].append(
-                f"{pictures[index].path.stem} {score:f} {' '.join(f'{edge:f}' for edge in box)}\n"
-            )
+        boxes = (found.xyxy + 1).clip(1, found.size * 2)  # VOC counts pixels from 1
+        for box, label, score in zip(boxes, found.class_id, found.confidence, strict=True):
+            edges = " ".join(f"{edge:f}" for edge in box)
+            lines[stems[label]].append(f"{pictures[index].path.stem} {score:f} {edges}\n")
     for stem, own in lines.items():
         write_text(folder / f"{prefix}{stem}.txt", "".join(own))

@@ -70,24 +70,28 @@ def learning_rate(net: NetOptions, n: int) -> float:
     return rate
 
 
+def uses_adam(net: NetOptions) -> bool:
+    return net.optimizer in ("adam", "adamw") if net.optimizer else net.adam
+
+
 def update_args(net: NetOptions, n: int, rows: int) -> UpdateArgs:
     """The settings of update n, whose gradients are summed over `rows`."""
-    rate, cold = learning_rate(net, n), 1 - n / net.burn_in if n < net.burn_in else 0
-    momentum = (
-        net.momentum if net.warmup_momentum is None else net.momentum + cold * (net.warmup_momentum - net.momentum)
-    )
-    kind = net.optimizer or ("adam" if net.adam else "sgd")
+    rate = learning_rate(net, n)
+    cold = 1 - n / net.burn_in if n < net.burn_in else 0  # the share of the burn-in that is left
+    momentum = net.momentum
+    if net.warmup_momentum is not None:
+        momentum += cold * (net.warmup_momentum - net.momentum)
     return UpdateArgs(
-        rate,
-        1 if net.sum_gradients else rows,
-        momentum,
-        net.decay * (net.update_batch / net.nominal_batch if net.nominal_batch else 1),
-        kind in ("adam", "adamw"),
-        net.b1,
-        net.b2,
-        net.eps,
-        nesterov=kind == "nesterov",
-        decoupled=kind == "adamw",
+        learning_rate=rate,
+        batch=1 if net.sum_gradients else rows,
+        momentum=momentum,
+        decay=net.decay * (net.update_batch / net.nominal_batch if net.nominal_batch else 1),
+        adam=uses_adam(net),
+        b1=net.b1,
+        b2=net.b2,
+        eps=net.eps,
+        nesterov=net.optimizer == "nesterov",
+        decoupled=net.optimizer == "adamw",
         decays_all=not net.optimizer,
         bias_rate=rate + cold * net.warmup_bias_lr if cold and net.warmup_bias_lr else None,
         keeps_zeros=net.keep_zeros,

@@ -102,7 +102,7 @@ def apply_update(slots: Iterable[Slot], args: UpdateArgs) -> None:
     for slot in slots:
         rate = args.bias_rate if slot.is_bias and args.bias_rate is not None else args.learning_rate
         decays = slot.is_kernel or (args.adam and args.decays_all)
-        groups.setdefault((rate * slot.rate, args.decay * decays), []).append(slot)
+        groups.setdefault((rate * slot.rate, args.decay if decays else 0.0), []).append(slot)
     for (rate, decay), group in groups.items():
         parameters = [slot.parameter for slot in group]
         # A parameter that got no gradient still decays and coasts on its momentum.
@@ -110,7 +110,8 @@ def apply_update(slots: Iterable[Slot], args: UpdateArgs) -> None:
         zeros = [(slot.parameter, slot.parameter == 0) for slot in group if args.keeps_zeros and slot.is_kernel]
         if args.adam and args.decoupled and decay:
             torch._foreach_mul_(parameters, 1 - rate * decay)
-        (_adam if args.adam else _sgd)(group, gradients, rate, decay, args)
+        step = _adam if args.adam else _sgd
+        step(group, gradients, rate, decay, args)
         for parameter, mask in zeros:
             parameter.masked_fill_(mask, 0)
         for slot in group:
