@@ -20,6 +20,7 @@ AFFINE_KEYS = (
 )
 _FILL = 114
 _LEAST_SIDE, _MOST_ASPECT, _LEAST_SHARE = 2, 100, 0.1  # of a box that is kept
+_HALF_PIXEL = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])  # boxes count from a pixel's edge, OpenCV from its centre
 
 
 def _resized(pixels: Pixels, size: Size) -> Pixels:
@@ -45,33 +46,36 @@ class AffineAugmenter:
         if rng.random() < net.mosaic_share and progress < 1 - net.close_mosaic:
             pixels, edges = self._warp(*self._mosaic(draw, size, rng), size, rng)
             if rng.random() < net.mixup_share:
-                (other, its_edges), weight = self._warp(*self._mosaic(draw, size, rng), size, rng), rng.beta(32, 32)
-                pixels, edges = (
-                    cv2.addWeighted(pixels, weight, other, 1 - weight, 0),
-                    np.concatenate([edges, its_edges]),
-                )
+                other, its_edges = self._warp(*self._mosaic(draw, size, rng), size, rng)
+                weight = rng.beta(32, 32)
+                pixels = cv2.addWeighted(pixels, weight, other, 1 - weight, 0)
+                edges = np.concatenate([edges, its_edges])
         else:
             pixels, edges = self._warp(*self._drawn(draw, size), size, rng)
         pixels = scale_hsv(pixels, 1 + rng.uniform(-1, 1, 3) * (net.hsv_h, net.hsv_s, net.hsv_v))
         boxes = as_fractions(rng.permutation(edges)[: self.most_boxes], size)
-        for axis, share in ((1, net.flipud), (0, net.fliplr * net.flip)):
+        for axis, share in ((1, net.flipud), (0, net.fliplr if net.flip else 0)):
             if rng.random() < share:
-                pixels, boxes[:, axis] = cv2.flip(pixels, 1 - axis), 1 - boxes[:, axis]
+                pixels = cv2.flip(pixels, 1 - axis)
+                boxes[:, axis] = 1 - boxes[:, axis]
         return pixels, boxes
 
     def _drawn(self, draw: Draw, size: Size) -> tuple[Pixels, Boxes]:
         pixels, boxes = draw()
-        pixels = pixels if size == self.largest else self.prepare(pixels, size)
+        if size != self.largest:
+            pixels = self.prepare(pixels, size)
         return pixels, as_edges(boxes, pixels.shape[1::-1])
 
     def _mosaic(self, draw: Draw, size: Size, rng: np.random.Generator) -> tuple[Pixels, Boxes]:
         """Four pictures that meet corner to corner, on a canvas of twice the input's sides."""
         w, h = 2 * size[0], 2 * size[1]
-        canvas, found = np.full((h, w, 3), self._fill, np.uint8), []
+        canvas = np.full((h, w, 3), self._fill, np.uint8)
+        found = []
         x, y = (int(rng.uniform(0.25, 0.75) * side) for side in (w, h))
         for quadrant in rng.permutation(4):
             pixels, edges = self._drawn(draw, size)
-            left, top = x if quadrant % 2 else x - pixels.shape[1], y if quadrant // 2 else y - pixels.shape[0]
+            left = x if quadrant % 2 else x - pixels.shape[1]
+            top = y if quadrant // 2 else y - pixels.shape[0]
             visible = pixels[max(-top, 0) : h - top, max(-left, 0) : w - left]
             canvas[max(top, 0) :, max(left, 0) :][: visible.shape[0], : visible.shape[1]] = visible
             edges[:, :4] = (edges[:, :4] + (left, top) * 2).clip(0, (w, h) * 2)
@@ -83,7 +87,8 @@ class AffineAugmenter:
         return _FILL if self.net.letter_box_fill is None else self.net.letter_box_fill
 
     def _matrix(self, source: Size, size: Size, scale: float, rng: np.random.Generator) -> NDArray[np.float64]:
-        net, (centre, tilt, turn, shear, shift) = self.net, np.tile(np.eye(3), (5, 1, 1))
+        net = self.net
+        centre, tilt, turn, shear, shift = np.tile(np.eye(3), (5, 1, 1))
         angle = math.radians(net.degrees * rng.uniform(-1, 1))
         centre[:2, 2] = -np.array(source) / 2
         tilt[2, :2] = net.perspective * rng.uniform(-1, 1, 2)
@@ -93,12 +98,10 @@ class AffineAugmenter:
         return shift @ shear @ turn @ tilt @ centre
 
     def _warp(self, source: Pixels, edges: Boxes, size: Size, rng: np.random.Generator) -> tuple[Pixels, Boxes]:
-        scale, fill = 1 + self.net.zoom * rng.uniform(-1, 1), (self._fill,) * 3
+        scale = 1 + self.net.zoom * rng.uniform(-1, 1)
         matrix = self._matrix(source.shape[1::-1], size, scale, rng)
-        half = np.array(
-            [[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]]
-        )  # boxes count from a pixel's edge, OpenCV from its centre
-        sampling = np.linalg.inv(half) @ matrix @ half
+        sampling = np.linalg.inv(_HALF_PIXEL) @ matrix @ _HALF_PIXEL
+        fill = (self._fill,) * 3
         if self.net.perspective:
             pixels = cv2.warpPerspective(source, sampling, size, borderValue=fill)
         else:
@@ -106,6 +109,11 @@ class AffineAugmenter:
         corners = edges[:, [0, 1, 2, 1, 0, 3, 2, 3]].reshape(-1, 4, 2) @ matrix[:, :2].T + matrix[:, 2]
         corners = (corners[..., :2] / corners[..., 2:].clip(1e-6)).clip(0, size)
         low, high = corners.min(1), corners.max(1)
-        sides, whole = high - low, (edges[:, 2:4] - edges[:, :2]).prod(1) * scale**2
-        kept = (sides.min(1) > _LEAST_SIDE) & (sides.max(1) < _MOST_ASPECT * sides.min(1))
-        return pixels, np.concatenate([low, high, edges[:, 4:]], 1)[kept & (sides.prod(1) > _LEAST_SHARE * whole)]
+        sides = high - low
+        uncut_area = (edges[:, 2:4] - edges[:, :2]).prod(1) * scale**2
+        kept = (
+            (sides.min(1) > _LEAST_SIDE)
+            & (sides.max(1) < _MOST_ASPECT * sides.min(1))
+            & (sides.prod(1) > _LEAST_SHARE * uncut_area)
+        )
+        return pixels, np.concatenate([low, high, edges[:, 4:]], 1)[kept]

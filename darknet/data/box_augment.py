@@ -28,6 +28,11 @@ class Margins(NamedTuple):
     bottom: int
 
 
+def largest_factor(multi_scale: float) -> float:
+    """On the input's sides, for a head's `random=`."""
+    return 1.4 if multi_scale == 1 else multi_scale or 1
+
+
 def as_edges(boxes: Boxes, size: Size) -> Boxes:
     """Boxes as left, top, right, bottom in pixels, and class."""
     centres, halves = boxes[:, :2] * size, boxes[:, 2:4] * size / 2
@@ -51,19 +56,21 @@ class BoxAugmenter:
     dialect: Dialect
     jitter: float
     resize: float
-    random: float  # multi-scale
+    multi_scale: float  # the head's `random=`
     most_boxes: int
 
     def size_at(self, iteration: int, seed: int) -> Size:
         """The input size of an update, counted from 0. It changes every 10; the ends of the run use the largest."""
-        net, rng = self.net, np.random.default_rng([seed, iteration // 10, 1])
-        if not self.random:
+        net = self.net
+        if not self.multi_scale:
             return net.width, net.height
+        rng = np.random.default_rng([seed, iteration // 10, 1])
+        steps_left = net.max_batches - iteration // 10 * 10
         if self.dialect.jitter_places_picture:
-            side = 608 if iteration // 10 * 10 + 200 > net.max_batches else 32 * int(rng.integers(10, 20))
+            side = 608 if steps_left < 200 else 32 * int(rng.integers(10, 20))
             return side, side
-        limit = 1.4 if self.random == 1 else self.random
-        factor = limit if iteration < 10 or iteration // 10 * 10 + 100 > net.max_batches else random_factor(rng, limit)
+        limit = largest_factor(self.multi_scale)
+        factor = limit if iteration < 10 or steps_left < 100 else random_factor(rng, limit)
         w, h = (int(factor * side / net.resize_step + 1.5) * net.resize_step for side in (net.width, net.height))
         return (net.width, net.height) if factor < 1 and (w > net.width or h > net.height) else (w, h)
 
@@ -76,11 +83,13 @@ class BoxAugmenter:
             pixels, edges, _ = self._one(draw, size, rng)
             if mixed and self.net.mixup:
                 other, its_edges, _ = self._one(draw, size, rng)
-                pixels, edges = cv2.addWeighted(pixels, 0.5, other, 0.5, 0), np.concatenate([edges, its_edges])
+                pixels = cv2.addWeighted(pixels, 0.5, other, 0.5, 0)
+                edges = np.concatenate([edges, its_edges])
         return pixels, as_fractions(rng.permutation(edges)[: self.most_boxes], size)
 
     def _margins(self, source: Size, size: Size, rng: np.random.Generator) -> Margins:
-        sides, aspect = np.array(source, float), size[0] / size[1]
+        sides = np.array(source, float)
+        aspect = size[0] / size[1]
         jitter = min(self.jitter, 0.49)  # more could leave nothing of the picture
         if self.dialect.jitter_places_picture:  # squeezed a little, then placed whole at a random offset
             w, h = sides * (1 + rng.uniform(-jitter, jitter, 2))
@@ -103,25 +112,24 @@ class BoxAugmenter:
         source, boxes = draw()
         height, width = source.shape[:2]
         if self.net.flip and rng.random() < 0.5:
-            source, boxes = cv2.flip(source, 1), np.concatenate([1 - boxes[:, :1], boxes[:, 1:]], 1)
+            source = cv2.flip(source, 1)
+            boxes = np.concatenate([1 - boxes[:, :1], boxes[:, 1:]], 1)
         m = self._margins((width, height), size, rng)
         if quadrant is not None and rng.random() < 0.5:  # all the margin goes to the sides that face the cut
             across, down = m.left + m.right, m.top + m.bottom
             left, top = across * (quadrant % 2), down * (quadrant // 2)
             m = Margins(left, top, across - left, down - top)
-        sx, sy = size[0] / max(width - m.left - m.right, 1), size[1] / max(height - m.top - m.bottom, 1)
+        sx = size[0] / max(width - m.left - m.right, 1)
+        sy = size[1] / max(height - m.top - m.bottom, 1)
         # Cutting and resizing the window in one sampling; the half pixels put centres on centres, as in cv2.resize.
         matrix = np.array([[sx, 0, (0.5 - m.left) * sx - 0.5], [0, sy, (0.5 - m.top) * sy - 0.5]])
         fill = _GREY if self.dialect.jitter_places_picture else cv2.mean(source[::8, ::8])
         pixels = cv2.warpAffine(source, matrix, size, flags=cv2.INTER_LINEAR, borderValue=fill)
         moved = (as_edges(boxes, (width, height)) - [m.left, m.top, m.left, m.top, 0]) * [sx, sy, sx, sy, 1]
         edges = _clipped(moved, 0, 0, *size)
-        pixels = self._degrade(distort(pixels, self.net, rng, self.dialect.jitter_places_picture), edges, rng)
-        return (
-            pixels,
-            edges,
-            Margins(*(int(max(-margin, 0) * scale) for margin, scale in zip(m, (sx, sy) * 2, strict=True))),
-        )
+        pixels = distort(pixels, self.net, rng, hue_wraps=self.dialect.jitter_places_picture)
+        padding = Margins(*(int(max(-margin, 0) * scale) for margin, scale in zip(m, (sx, sy, sx, sy), strict=True)))
+        return self._degrade(pixels, edges, rng), edges, padding
 
     def _degrade(self, pixels: Pixels, edges: Boxes, rng: np.random.Generator) -> Pixels:
         blur = (0, 1, self.net.blur)[rng.integers(3)] if self.net.blur else 0
@@ -129,9 +137,11 @@ class BoxAugmenter:
             blur = min(blur, int((edges[:, 2:4] - edges[:, :2]).min()) // 8)
         if blur:
             side = 17 if blur == 1 else blur // 2 * 2 + 1
-            sharp, pixels = pixels, cv2.GaussianBlur(pixels, (side, side), 0)
-            for left, top, right, bottom in edges[:, :4].astype(int) if blur == 1 else ():
-                pixels[top:bottom, left:right] = sharp[top:bottom, left:right]
+            sharp = pixels
+            pixels = cv2.GaussianBlur(sharp, (side, side), 0)
+            if blur == 1:  # only the background
+                for left, top, right, bottom in edges[:, :4].astype(int):
+                    pixels[top:bottom, left:right] = sharp[top:bottom, left:right]
         if self.net.gaussian_noise and rng.random() < 0.5:
             noise = rng.standard_normal(pixels.shape, np.float32) * min(self.net.gaussian_noise, 127)
             pixels = cv2.add(pixels, noise.clip(0, 255).astype(np.uint8))  # Darknet's noise only brightens
@@ -141,7 +151,8 @@ class BoxAugmenter:
         """Four full-size pictures, cropped so that a corner of each meets the cut point."""
         w, h = size
         cut_x, cut_y = (int(rng.uniform(0.2, 0.8) * side) for side in size)
-        canvas, found = np.empty((h, w, 3), np.uint8), []
+        canvas = np.empty((h, w, 3), np.uint8)
+        found = []
         for quadrant in range(4):
             pixels, edges, padding = self._one(draw, size, rng, quadrant)
             x0, x1 = (cut_x, w) if quadrant % 2 else (0, cut_x)
@@ -150,6 +161,7 @@ class BoxAugmenter:
             top = min(padding.top, cut_y) if quadrant // 2 else max(h - cut_y - padding.bottom, 0)
             canvas[y0:y1, x0:x1] = pixels[top : top + y1 - y0, left : left + x1 - x0]
             moved = edges + np.array([x0 - left, y0 - top, x0 - left, y0 - top, 0], np.float32)
-            found.append(_clipped(moved, *((x0, y0, x1, y1) if self.net.mosaic_bound else (0, 0, w, h))))
+            bounds = (x0, y0, x1, y1) if self.net.mosaic_bound else (0, 0, w, h)
+            found.append(_clipped(moved, *bounds))
         edges = np.concatenate(found)
         return canvas, edges[(edges[:, 2:4] - edges[:, :2] < size).all(1)]

@@ -30,10 +30,12 @@ class ClassAugmenter:
                 for left, top, right, bottom in self._patches(patches[rng.integers(len(patches))], rng):
                     other, its_truth = self._one(draw, rng)
                     pixels[top:bottom, left:right] = other[top:bottom, left:right]
-                    truth = truth + (its_truth - own) * ((right - left) * (bottom - top) / (net.width * net.height))
+                    share = (right - left) * (bottom - top) / (net.width * net.height)
+                    truth = truth + (its_truth - own) * share
             else:
                 other, its_truth = self._one(draw, rng)
-                pixels, truth = cv2.addWeighted(pixels, 0.5, other, 0.5, 0), (truth + its_truth) / 2
+                pixels = cv2.addWeighted(pixels, 0.5, other, 0.5, 0)
+                truth = (truth + its_truth) / 2
         if net.blur and rng.random() < 0.25:
             side = 15 if net.blur == 1 else net.blur // 2 * 2 + 1
             pixels = cv2.GaussianBlur(pixels, (side, side), 0)
@@ -56,15 +58,21 @@ class ClassAugmenter:
         return min(low, high), max(low, high)
 
     def _one(self, draw: Draw, rng: np.random.Generator) -> tuple[Pixels, Weights]:
-        net, (source, truth) = self.net, draw()
-        (height, width), side = source.shape[:2], max(net.width, net.height)
-        aspect, short, turn = 1.0, side, 0.0
-        if not net.center:
-            aspect, short = random_factor(rng, net.aspect), int(rng.integers(*self._crop_range(), endpoint=True))
+        net = self.net
+        source, truth = draw()
+        height, width = source.shape[:2]
+        side = max(net.width, net.height)
+        if net.center:
+            aspect, short, turn = 1.0, side, 0.0
+        else:
+            aspect = random_factor(rng, net.aspect)
+            short = int(rng.integers(*self._crop_range(), endpoint=True))
             turn = math.radians(net.angle * rng.uniform(-1, 1))
         scale = short / min(height, width * aspect)
         room = (np.array([width * scale / aspect, height * scale]) - side).clip(0) / 2
-        shift = room * rng.uniform(-1, 1, 2) * (not net.center)
+        shift = room * rng.uniform(-1, 1, 2)
+        if net.center:
+            shift[:] = 0
         rotation = np.array([[math.cos(turn), -math.sin(turn)], [math.sin(turn), math.cos(turn)]])
         linear = rotation * [aspect / scale, 1 / scale]
         offset = (np.array([width, height]) - 1) / 2 + linear @ (shift - (side - 1) / 2)

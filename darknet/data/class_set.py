@@ -30,6 +30,10 @@ def _is_split(folder: Path) -> bool:
     return folder.is_dir() and any(path.is_dir() and not path.name.startswith(".") for path in folder.iterdir())
 
 
+def _lists_labels(data: DataFile) -> bool:
+    return "labels" in data or "names" in data
+
+
 def _words(text: str) -> tuple[str, ...]:
     return tuple(re.findall(r"[^\W\d_]+|\d+", text.lower()))
 
@@ -49,9 +53,13 @@ class _Labeller:
         words = _words(text)
         spans = [(i, j) for i in range(len(words)) for j in range(i + 1, min(i + self._longest, len(words)) + 1)]
         hits = [(i, j) for i, j in spans if words[i:j] in self._by_words]
+        # "hot dog" is not also "dog".
         whole = [(i, j) for i, j in hits if not any(a <= i and j <= b and (a, b) != (i, j) for a, b in hits)]
-        alike = [self._by_words[words[i:j]] for i, j in whole]  # "hot dog" is not also "dog"
-        return {index for own in alike for index in ([i for i in own if self._labels[i] in text] or own)}  # "a" or "A"
+        found: set[int] = set()
+        for i, j in whole:
+            alike = self._by_words[words[i:j]]  # such as "a" and "A", which only their spelling tells apart
+            found.update([index for index in alike if self._labels[index] in text] or alike)
+        return found
 
     def __call__(self, picture: Listed, root: Path | None) -> int:
         folders = picture.path.relative_to(root).parts[:1] if root else picture.path.parent.parts[-1:]
@@ -73,28 +81,25 @@ class ClassSet:
     """From a .data file, or from a folder that holds the class folders or `train` and `valid` folders of them."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.data = path, None if path.is_dir() else DataFile(path)
+        self.path = path
+        self.data = None if path.is_dir() else DataFile(path)
         self._folders: dict[str, Path] = {}
         if self.data is None:
             self._folders["train"] = path / "train" if _is_split(path / "train") else path
             if valid := next((path / name for name in _VALID_FOLDERS if _is_split(path / name)), None):
                 self._folders["valid"] = valid
-        else:
-            given = {key: self.data.file(key) for key in ("train", "valid") if key in self.data and self._no_labels()}
+        elif not _lists_labels(self.data):
+            given = {key: self.data.file(key) for key in ("train", "valid") if key in self.data}
             self._folders = {key: folder for key, folder in given.items() if folder.is_dir()}
-
-    def _no_labels(self) -> bool:
-        return self.data is None or ("labels" not in self.data and "names" not in self.data)
 
     def labels(self, shown: bool = False) -> list[str]:
         """The keys that paths are matched with or, with `shown`, the names for display."""
-        if self.data and not self._no_labels():
+        if self.data and _lists_labels(self.data):
             keys = ("names", "labels") if shown else ("labels", "names")
             return read_names(self.data.file(next(key for key in keys if key in self.data)))
         if not self._folders:
-            raise DarknetError(
-                "has no `labels =` line; add one, or let `train =` name a folder of class folders", self.path
-            )
+            fix = "add one, or let `train =` name a folder of class folders"
+            raise DarknetError(f"has no `labels =` line; {fix}", self.path)
         return _class_folders(next(iter(self._folders.values())))
 
     def top(self, default: int) -> int:
@@ -103,9 +108,10 @@ class ClassSet:
     def validation_key(self) -> str:
         if self.data:
             return self.data.validation_key()
-        if "valid" not in self._folders:
-            warn("has no valid/ folder, so the pictures that training would use are scored", self.path)
-        return "valid" if "valid" in self._folders else "train"
+        if "valid" in self._folders:
+            return "valid"
+        warn("has no valid/ folder, so the pictures that training would use are scored", self.path)
+        return "train"
 
     def samples(self, key: str, classes: int) -> list[Classed]:
         labels = self.labels()
@@ -115,4 +121,5 @@ class ClassSet:
         source = self.data.file(key) if self.data else self._folders[key]
         pictures = listed_pictures(self.data, key) if self.data else read_picture_list(source)
         labeller = _Labeller(labels)
-        return [Classed(picture, labeller(picture, source if source.is_dir() else None)) for picture in pictures]
+        root = source if source.is_dir() else None
+        return [Classed(picture, labeller(picture, root)) for picture in pictures]

@@ -41,6 +41,5 @@ def _mapped(pixels: Pixels, hue: NDArray[Any], saturation: NDArray[Any], value: 
 
 def in_network_order(pixels: Pixels, channels: int) -> Pixels:
     """(h, w, channels), RGB or grey."""
-    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB if channels == 3 else cv2.COLOR_BGR2GRAY).reshape(
-        *pixels.shape[:2], -1
-    )
+    conversion = cv2.COLOR_BGR2RGB if channels == 3 else cv2.COLOR_BGR2GRAY
+    return cv2.cvtColor(pixels, conversion).reshape(*pixels.shape[:2], -1)

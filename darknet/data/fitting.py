@@ -28,9 +28,8 @@ class Fit(NamedTuple):
 
     @classmethod
     def of(cls, net: NetOptions, kind: Kind) -> "Fit":
-        return cls(
-            kind, 0.5 if net.letter_box_fill is None else net.letter_box_fill / 255, net.interpolation == "opencv"
-        )
+        fill = 0.5 if net.letter_box_fill is None else net.letter_box_fill / 255
+        return cls(kind, fill, as_opencv=net.interpolation == "opencv")
 
 
 def require_pictures(shape: Shape, cfg: str) -> None:
@@ -63,27 +62,23 @@ def fit_planes(planes: Tensor, net: Size, fit: Fit) -> Tensor:
     w, h = fitted_size((planes.shape[3], planes.shape[2]), net, fit)
     left, top = (int((outer - inner) / 2) for outer, inner in zip(net, (w, h), strict=True))
     resized = resize(planes, (w, h))
-    return (
-        resized if (w, h) == net else F.pad(resized, (left, net[0] - w - left, top, net[1] - h - top), value=fit.fill)
-    )
+    if (w, h) == net:
+        return resized
+    return F.pad(resized, (left, net[0] - w - left, top, net[1] - h - top), value=fit.fill)
 
 
 def _fit_natively(pixels: Pixels, net: Size, fit: Fit, kernels: Kernels) -> Tensor:
     """Resizing, colour order and scaling in one pass, into memory that the Engine reads where it lies."""
-    (height, width, _), (net_w, net_h) = pixels.shape, net
+    height, width = pixels.shape[:2]
+    net_w, net_h = net
     w, h = fitted_size((width, height), net, fit)
     memory = torch.empty(3 * net_w * net_h + SLACK, dtype=torch.float32, device="cpu")
     if (w, h) != net:
         memory.numpy().fill(fit.fill)
     corner = 3 * ((net_h - h) // 2 * net_w + (net_w - w) // 2)
-    step = Step(
-        native.Kind.RESIZE,
-        1,
-        View(0, 0, height, width, 3, 3 * width),
-        View(1, corner, h, w, 3, 3 * net_w),
-        NO_VIEW,
-        block=8,
-    )
+    source = View(0, 0, height, width, 3, 3 * width)
+    target = View(1, corner, h, w, 3, 3 * net_w)
+    step = Step(native.Kind.RESIZE, 1, source, target, NO_VIEW, block=8)
     kernels.run_alone(step, pixels.ctypes.data, memory.data_ptr())
     return memory.as_strided((1, 3, net_h, net_w), (3 * net_w * net_h, 1, 3 * net_w, 3))
 
@@ -95,7 +90,9 @@ def network_input(pixels: Pixels, shape: Shape, fit: Fit, device: torch.device, 
     if kernels and shape.c == 3 and fit.kind != "crop":
         return _fit_natively(pixels, (shape.w, shape.h), fit, kernels)
     data = torch.from_numpy(in_network_order(pixels, shape.c))[None]
-    data = (data.pin_memory() if device.type == "cuda" else data).to(device, non_blocking=True)
+    if device.type == "cuda":
+        data = data.pin_memory()
+    data = data.to(device, non_blocking=True)
     return fit_planes(data.permute(0, 3, 1, 2).float().div_(255), (shape.w, shape.h), fit)
 
 

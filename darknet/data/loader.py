@@ -1,5 +1,6 @@
 """Makes batches in worker processes. A batch depends on the seed and its number alone, not on who makes it."""
 
+import multiprocessing
 import os
 import signal
 import threading
@@ -55,6 +56,12 @@ def end_with_parent(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def copies_in_memory(workers: int) -> int:
+    """Of what the batches are made from. Forked workers share the parent's; on Windows and macOS each gets its own."""
+    method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+    return 1 if method == "fork" else 1 + workers
 
 
 def load_batches(make: Callable[[int], Batch], iterations: range, workers: int) -> Generator[Batch, None, None]:

@@ -61,8 +61,10 @@ class Sampler(Generic[S]):
         Pictures come at random, as in Darknet; with `shuffle` the first is the next of its epoch. One that fails to
         decode does not end a long run.
         """
-        rng, count = np.random.default_rng([self._seed, number, 3]), len(self._samples)
-        due = [int(_order(count, self._seed, number // count)[number % count])] if self._shuffle else []
+        rng = np.random.default_rng([self._seed, number, 3])
+        count = len(self._samples)
+        epoch, place = divmod(number, count)
+        due = [int(_order(count, self._seed, epoch)[place])] if self._shuffle else []
 
         def draw() -> tuple[Pixels, S]:
             for _ in range(_TRIES):

@@ -14,12 +14,12 @@ Symbols = NDArray[np.int32]
 def to_symbols(data: bytes, alphabet: int, source: Path | str, tokenized: bool = False) -> Symbols:
     """Each byte, or with `tokenized` each number in the text."""
     try:
-        symbols = np.array(
-            [int(word) for word in data.split()] if tokenized else np.frombuffer(data, np.uint8), np.int32
-        )
+        numbers = [int(word) for word in data.split()] if tokenized else np.frombuffer(data, np.uint8)
+        symbols = np.array(numbers, np.int32)
     except (ValueError, OverflowError):
         raise DarknetError("a tokenized text holds only whole numbers, with spaces between them", source) from None
-    if len(bad := np.flatnonzero((symbols < 0) | (symbols >= alphabet))):
+    bad = np.flatnonzero((symbols < 0) | (symbols >= alphabet))
+    if len(bad):
         line = None if tokenized else data.count(b"\n", 0, int(bad[0])) + 1
         raise DarknetError(f"symbol {symbols[bad[0]]} does not fit the network's inputs={alphabet}", source, line)
     return symbols

@@ -22,26 +22,33 @@ _USUAL_FPS = 25.0
 _CODECS = {".mp4": "mp4v", ".m4v": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "XVID", ".webm": "VP80"}
 
 
+def _without_password(url: str) -> str:
+    return re.sub(r"//[^/]*@", "//", url)
+
+
 class VideoSource:
     """Read it once. A file gives every frame. A live source gives its latest, and is retried for `retry` seconds."""
 
     def __init__(self, source: PathLike | int, retry: float = 30) -> None:
         text = str(source) if isinstance(source, int) else os.fspath(source)
         is_file = not isinstance(source, int) and Path(text).is_file()
-        self._target: str | int = int(text) if text.isdecimal() and not is_file else text
-        self.name = (
-            f"camera {text}" if isinstance(self._target, int) else re.sub(r"//[^/]*@", "//", text)
-        )  # no password
-        if isinstance(self._target, str) and not (is_file or "://" in text or text.startswith("/dev/") or "%" in text):
+        is_camera = text.isdecimal() and not is_file
+        self._target: str | int = int(text) if is_camera else text
+        self.name = f"camera {text}" if is_camera else _without_password(text)
+        if not (is_camera or is_file or "://" in text or text.startswith("/dev/") or "%" in text):
             raise DarknetError("video not found; give a file, a camera's number or a URL", text)
-        self._capture, self._retry = self._open(), retry
+        self._retry = retry
+        self._capture = self._open()
         if not self._capture.isOpened():
             cause = "it is damaged, or is not a video" if is_file else "check that it is there and switched on"
             raise DarknetError(f"cannot open this video: {cause}", self.name)
         self.frames = max(int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)  # as its header says
         self._on_web = text.lower().startswith(("http:", "https:"))  # where a file and a stream look alike
-        self.live = not is_file and (not self.frames or not (self._on_web or "%" in text.partition("://")[0]))
-        self.fps = fps if 0 < (fps := self._capture.get(cv2.CAP_PROP_FPS)) <= 1000 else _USUAL_FPS
+        is_sequence = "%" in text.partition("://")[0]  # numbered pictures, as frame%03d.png
+        has_end = is_file or (self.frames > 0 and (self._on_web or is_sequence))
+        self.live = not has_end
+        fps = self._capture.get(cv2.CAP_PROP_FPS)
+        self.fps = fps if 0 < fps <= 1000 else _USUAL_FPS
         self._queue: queue.Queue[Pixels | BaseException | None] = queue.Queue(1 if self.live else _AHEAD)
         self._closed = threading.Event()
 
@@ -52,14 +59,17 @@ class VideoSource:
         return cv2.VideoCapture(self._target)
 
     def _decoded(self) -> Iterator[Pixels]:
-        count, lost_at, first = 0, None, b""
+        count = 0
+        lost_at = None
+        first = b""
         while not self._closed.is_set():
             good, pixels = self._capture.read()
             if good:
                 if self._on_web and lost_at and pixels.tobytes() == first:  # it was a file, and has begun again
                     return
                 first = first or pixels.tobytes()
-                count, lost_at = count + 1, None
+                count += 1
+                lost_at = None
                 yield pixels
             elif self.live:
                 if lost_at is None:
@@ -78,8 +88,8 @@ class VideoSource:
                 return
 
     def _hand_over(self, item: Pixels | BaseException | None, replace: bool = False) -> None:
-        with suppress(queue.Empty):
-            if replace:
+        if replace:
+            with suppress(queue.Empty):
                 self._queue.get_nowait()
         while not self._closed.is_set():
             with suppress(queue.Full):
@@ -96,10 +106,16 @@ class VideoSource:
         finally:
             self._capture.release()
 
+    def _take(self) -> Pixels | BaseException | None:
+        while True:
+            with suppress(queue.Empty):
+                return self._queue.get(timeout=0.1)  # on Windows, Ctrl-C cannot break a wait that has no end
+
     def read(self) -> Generator[Pixels, None, None]:
-        (reader := threading.Thread(target=self._read, daemon=True)).start()
+        reader = threading.Thread(target=self._read, daemon=True)
+        reader.start()
         try:
-            while (item := self._queue.get()) is not None:
+            while (item := self._take()) is not None:
                 if isinstance(item, BaseException):
                     raise item
                 yield item
@@ -115,16 +131,14 @@ class VideoFile:
         if path.suffix.lower() not in _CODECS:
             raise DarknetError(f"a video's name must end in one of {', '.join(_CODECS)}", path)
         require_writable(path.parent, "folder")
-        self._path, self._fps, self._scratch = (
-            path,
-            fps,
-            path.with_name(f".{uuid.uuid4().hex}.part{path.suffix.lower()}"),
-        )
+        self._path, self._fps = path, fps
+        self._scratch = path.with_name(f".{uuid.uuid4().hex}.part{path.suffix.lower()}")
         self._writer: cv2.VideoWriter | None = None
 
     def write(self, pixels: Pixels) -> None:
         if self._writer is None:
-            codec, self._size = cv2.VideoWriter.fourcc(*_CODECS[self._scratch.suffix]), pixels.shape[1::-1]
+            codec = cv2.VideoWriter.fourcc(*_CODECS[self._scratch.suffix])
+            self._size = pixels.shape[1::-1]
             self._writer = cv2.VideoWriter(str(self._scratch), codec, self._fps, self._size)
         if not self._writer.isOpened():
             raise DarknetError("this OpenCV cannot write such a video; try .avi or .mp4", self._path)
@@ -134,7 +148,8 @@ class VideoFile:
         if self._writer is None or not self._writer.isOpened():
             return
         self._writer.release()
-        playable = (trial := cv2.VideoCapture(str(self._scratch))).grab()  # OpenCV does not report a full disk
+        trial = cv2.VideoCapture(str(self._scratch))
+        playable = trial.grab()  # OpenCV does not report a full disk
         trial.release()
         if not playable:
             self._scratch.unlink(missing_ok=True)
