@@ -8,7 +8,7 @@ from darknet.network import Network
 from darknet.ops.activations import ELEMENTWISE
 
 _PASSING = ("maxpool", "local_avgpool", "avgpool", "upsample", "dropout", "activation", "batchnorm")
-_FIXED = 0  # the set of all channels that must stay
+FIXED = 0  # the set of all channels that must stay
 
 
 def is_depthwise(layer: Layer) -> bool:
@@ -19,30 +19,36 @@ def is_depthwise(layer: Layer) -> bool:
     )
 
 
+def _sharing_weights(net: Network) -> set[int]:
+    """The layers that lend their weights, and those that borrow them."""
+    indices = set()
+    for layer in net.layers:
+        reference = getattr(layer.opt, "share_index", None)
+        if reference is not None:
+            indices |= {layer.index, layer.index + reference if reference < 0 else reference}
+    return indices
+
+
 class ChannelMap:
     """Every layer's channels get numbers, and numbers that a shortcut, a product or a group ties are in one set."""
 
     def __init__(self, net: Network) -> None:
-        self._parents = [_FIXED]
-        self._shared = {net.layers[i].index + ref if ref < 0 else ref for i, ref in self._sharing(net)}
-        self._numbers = {-1: [_FIXED] * net.input_shape.c}
+        self._parents = [FIXED]
+        self._sharing = _sharing_weights(net)
+        self._numbers = {-1: [FIXED] * net.input_shape.c}
         self.makers: list[Layer] = []  # the layers whose filters make new channels
         for layer in net.layers:
             inputs = [self._numbers[source] for source in layer.sources]
             made = self._through(layer, inputs) if self._is_known(layer) else None
             if made is None:
                 self._fix(number for own in inputs for number in own)
-            self._numbers[layer.index] = [_FIXED] * layer.out_shape.c if made is None else made
+                made = [FIXED] * layer.out_shape.c
+            self._numbers[layer.index] = made
         read = {source for layer in net.layers for source in layer.sources}
         self._fix(number for index, own in self._numbers.items() if index not in read for number in own)
 
-    @staticmethod
-    def _sharing(net: Network) -> list[tuple[int, int]]:
-        references = ((layer.index, getattr(layer.opt, "share_index", None)) for layer in net.layers)
-        return [(index, reference) for index, reference in references if reference is not None]
-
     def sets(self, index: int) -> list[int]:
-        """The set of each of a layer's channels; 0 for those that must stay."""
+        """The set of each of a layer's channels; FIXED for those that must stay."""
         return [self._root(number) for number in self._numbers[index]]
 
     def _root(self, number: int) -> int:
@@ -58,44 +64,47 @@ class ChannelMap:
 
     def _fix(self, numbers: Iterable[int]) -> None:
         for number in numbers:
-            self._parents[self._root(number)] = _FIXED
+            self._parents[self._root(number)] = FIXED
 
-    def _tie_parts(self, numbers: list[int], parts: int) -> list[int]:
+    def _tie_parts(self, numbers: list[int], parts: int) -> None:
         """Equal parts must stay equal."""
         self._tie(numbers, numbers[len(numbers) // parts :])
-        return numbers
 
     def _is_known(self, layer: Layer) -> bool:
-        opt, built_in = (
-            layer.opt,
-            type(layer) is REGISTRY[layer.kind].layer and type(layer).__module__.startswith("darknet."),
-        )
+        opt = layer.opt
+        built_in = type(layer) is REGISTRY[layer.kind].layer and type(layer).__module__.startswith("darknet.")
         mixes = getattr(opt, "activation", "linear") not in ELEMENTWISE
         odd = any(getattr(opt, key, False) for key in ("xnor", "binary", "maxpool_depth", "numload"))
-        shares = layer.index in self._shared or getattr(opt, "share_index", None) is not None
-        return built_in and not (mixes or odd or shares or layer.out_shape.flat)
+        return built_in and not (mixes or odd or layer.index in self._sharing or layer.out_shape.flat)
 
     def _through(self, layer: Layer, inputs: list[list[int]]) -> list[int] | None:
+        """The numbers of the layer's channels, or None if its inputs cannot be followed through it."""
         if layer.kind in _PASSING or is_depthwise(layer):
             return inputs[0]
         if layer.kind in ("convolutional", "connected"):
             groups, start = getattr(layer.opt, "groups", 1), len(self._parents)
-            self._parents += (numbers := list(range(start, start + layer.out_shape.c)))
+            numbers = list(range(start, start + layer.out_shape.c))
+            self._parents += numbers
             self.makers.append(layer)
             self._tie_parts(inputs[0], groups)
-            return self._tie_parts(numbers, groups)
+            self._tie_parts(numbers, groups)
+            return numbers
         if layer.kind == "route":
             parts, part = layer.opt.groups, layer.opt.group_id
-            return [
-                n
-                for own in inputs
-                for n in self._tie_parts(own, parts)[part * len(own) // parts :][: len(own) // parts]
-            ]
+            numbers = []
+            for own in inputs:
+                self._tie_parts(own, parts)
+                start = part * len(own) // parts
+                numbers += own[start : start + len(own) // parts]
+            return numbers
         if layer.kind == "shortcut":
             for other in inputs[1:]:
                 self._tie(inputs[0], other)
             return inputs[0]
         if layer.kind in ("sam", "scale_channels"):
-            self._fix(inputs[0]) if getattr(layer.opt, "scale_wh", False) else self._tie(*inputs)
+            if getattr(layer.opt, "scale_wh", False):
+                self._fix(inputs[0])
+            else:
+                self._tie(*inputs)
             return inputs[1]
         return None

@@ -15,6 +15,8 @@ from darknet.errors import DarknetError
 from darknet.layers.base import Layer
 from darknet.network import Network
 
+_Call = Callable[..., object]
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -35,41 +37,62 @@ def _clock(device: torch.device) -> float:
 def _tensors_in(result: object) -> list[Tensor]:
     if isinstance(result, Tensor):
         return [result]
-    parts = result.values() if isinstance(result, dict) else result if isinstance(result, list | tuple) else ()
-    return [tensor for part in parts for tensor in _tensors_in(part)]
+    if isinstance(result, dict):
+        result = list(result.values())
+    if isinstance(result, list | tuple):
+        return [tensor for part in result for tensor in _tensors_in(part)]
+    return []
 
 
-def _measure(
-    name: str, call: Callable[..., object], inputs: Sequence[Tensor], weights: list[Tensor], repeats: int
-) -> tuple[Timing, Tensor]:
-    device, times, kept = inputs[0].device, [], dict[int, int]()
-    leaves = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+def _fresh(leaves: list[Tensor]) -> list[Tensor]:
+    return [x.clone() for x in leaves]  # a module may work in place
+
+
+def _run_for_memory(call: _Call, leaves: list[Tensor], weights: list[Tensor]) -> tuple[list[Tensor], int]:
+    """The outputs, and `Timing.memory`."""
+    sizes: dict[int, int] = {}  # by address, so that views count once
 
     def note(tensor: Tensor) -> Tensor:
-        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor.detach()
 
-    with torch.enable_grad():
-        fresh = [x.clone() for x in leaves]  # a module may work in place
-        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            results = [note(y) for y in _tensors_in(call(*fresh))]
-        if not results:
-            raise DarknetError(f"{name} gives no tensor, so it cannot be profiled")
-        for tensor in (*fresh, *weights):
-            kept.pop(tensor.untyped_storage().data_ptr(), None)
-        for _ in range(repeats + 1):  # the first warms up
-            fresh = [x.clone() for x in leaves]
-            start = _clock(device)
-            outputs = [y for y in _tensors_in(call(*fresh)) if y.requires_grad]
-            forward, gradients = _clock(device) - start, [torch.ones_like(y) for y in outputs]
-            wanted, start = [one for one in (*leaves, *weights) if one.requires_grad], _clock(device)
-            if outputs:
-                torch.autograd.grad(outputs, wanted, gradients, allow_unused=True)
-            times.append((forward, (_clock(device) - start) * bool(outputs)))
-    forward, backward = (1e3 * statistics.median(own) for own in zip(*times[1:], strict=True))
-    return Timing(
-        name, sum(p.numel() for p in weights), forward, backward, sum(kept.values()), tuple(results[0].shape)
-    ), results[0]
+    inputs = _fresh(leaves)
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        outputs = [note(y) for y in _tensors_in(call(*inputs))]
+    for tensor in (*inputs, *weights):
+        sizes.pop(tensor.untyped_storage().data_ptr(), None)
+    return outputs, sum(sizes.values())
+
+
+def _run_for_time(call: _Call, leaves: list[Tensor], weights: list[Tensor]) -> tuple[float, float]:
+    """The seconds forward and backward."""
+    device, inputs = leaves[0].device, _fresh(leaves)
+    start = _clock(device)
+    outputs = [y for y in _tensors_in(call(*inputs)) if y.requires_grad]
+    forward = _clock(device) - start
+    if not outputs:
+        return forward, 0.0
+    gradients = [torch.ones_like(y) for y in outputs]
+    wanted = [tensor for tensor in (*leaves, *weights) if tensor.requires_grad]
+    start = _clock(device)
+    torch.autograd.grad(outputs, wanted, gradients, allow_unused=True)
+    return forward, _clock(device) - start
+
+
+@torch.enable_grad()
+def _measure(
+    name: str, call: _Call, inputs: Sequence[Tensor], weights: list[Tensor], repeats: int
+) -> tuple[Timing, Tensor]:
+    """Also returns the first output."""
+    leaves = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+    outputs, memory = _run_for_memory(call, leaves, weights)
+    if not outputs:
+        raise DarknetError(f"{name} gives no tensor, so it cannot be profiled")
+    _run_for_time(call, leaves, weights)  # warms up
+    times = [_run_for_time(call, leaves, weights) for _ in range(repeats)]
+    forward_ms, backward_ms = (1e3 * statistics.median(own) for own in zip(*times, strict=True))
+    parameters = sum(p.numel() for p in weights)
+    return Timing(name, parameters, forward_ms, backward_ms, memory, tuple(outputs[0].shape)), outputs[0]
 
 
 def profile(
@@ -87,21 +110,29 @@ def profile(
         return _profile_layers(copy.deepcopy(modules).train(), x, repeats)
     if x is None:
         raise DarknetError("modules other than a network need an input to be profiled on")
-    rows = []
-    for module in [modules] if callable(modules) and not isinstance(modules, nn.ModuleList) else modules:
-        own = copy.deepcopy(module).to(x.device) if isinstance(module, nn.Module) else module
-        weights: list[Tensor] = list(own.parameters()) if isinstance(own, nn.Module) else []
-        rows.append(_measure(getattr(own, "__name__", type(own).__name__), own, [x], weights, repeats)[0])
-    return rows
+    if callable(modules) and not isinstance(modules, nn.ModuleList):
+        return [_profile_module(modules, x, repeats)]
+    return [_profile_module(module, x, repeats) for module in modules]
+
+
+def _profile_module(module: _Call, x: Tensor, repeats: int) -> Timing:
+    weights: list[Tensor] = []
+    if isinstance(module, nn.Module):
+        module = copy.deepcopy(module).to(x.device)
+        weights += module.parameters()
+    name = getattr(module, "__name__", type(module).__name__)
+    return _measure(name, module, [x], weights, repeats)[0]
 
 
 def _profile_layers(net: Network, x: Tensor | None, repeats: int) -> list[Timing]:
     x = torch.rand(2 * net.time_steps, *net.input_shape.dims, device=net._device) if x is None else net._checked(x)
     net.to(x.device)
-    rows, kernels = [], active_kernels() if x.is_cpu else None
+    kernels = active_kernels() if x.is_cpu else None
+    rows = []
 
     def run(layer: Layer, inputs: list[Tensor]) -> Tensor:
-        name, weights = f"{layer.index} {layer.kind} {layer.describe()}".strip(), list[Tensor](layer.parameters())
+        name = f"{layer.index} {layer.kind} {layer.describe()}".strip()
+        weights: list[Tensor] = list(layer.parameters())
         row, y = _measure(name, lambda *own: backprop.call_layer(layer, own, kernels=kernels), inputs, weights, repeats)
         rows.append(row)
         return y

@@ -25,14 +25,13 @@ class LayerSummary:
         if not arrays:
             return {}
         values = torch.cat([array.detach().flatten() for array in arrays]).float()
-        figures = (
-            values.mean(),
-            values.std(correction=0),
-            values.min(),
-            values.max(),
-            1 - values.count_nonzero() / len(values),
-        )
-        return dict(zip(("mean", "std", "min", "max", "sparsity"), map(float, figures), strict=True))
+        return {
+            "mean": float(values.mean()),
+            "std": float(values.std(correction=0)),
+            "min": float(values.min()),
+            "max": float(values.max()),
+            "sparsity": float(1 - values.count_nonzero() / len(values)),
+        }
 
 
 def kernels_of(layer: Layer) -> list[Tensor]:
@@ -47,12 +46,16 @@ def sparsity(net: Network) -> float:
 
 def summarise(net: Network) -> list[LayerSummary]:
     """A row for each layer, at the cfg's size."""
-    shapes, counted, rows = net._shapes_for(net.input_shape), set[int](), []
+    shapes = net._shapes_for(net.input_shape)
     live = passes_gradient(net.layers, net.options, net.options.max_batches + 1)
+    counted: set[int] = set()
+    rows = []
     for layer in net.layers:
         own = [p for p in layer.parameters() if id(p) not in counted]  # shared ones count once
         counted.update(map(id, own))
-        inputs, learns = [shapes[source] for source in layer.sources], live[layer.index] and layer.opt.learning_rate
-        counts = (sum(p.numel() for p in own), sum(p.numel() for p in own if p.requires_grad and learns))
-        rows.append(LayerSummary(layer, inputs, *counts, layer.flops(*inputs)))
+        inputs = [shapes[source] for source in layer.sources]
+        learns = live[layer.index] and layer.opt.learning_rate
+        parameters = sum(p.numel() for p in own)
+        gradients = sum(p.numel() for p in own if p.requires_grad and learns)
+        rows.append(LayerSummary(layer, inputs, parameters, gradients, layer.flops(*inputs)))
     return rows

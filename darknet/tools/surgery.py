@@ -29,9 +29,8 @@ def load_average(net: Network, files: Sequence[PathLike]) -> None:
 def swap_red_and_blue(net: Network) -> None:
     first = next((layer for layer in net.layers if isinstance(layer, Convolutional)), None)
     if first is None or first.weights.shape[1] != 3:
-        raise DarknetError(
-            "the first convolution does not read 3 colour channels, so there is nothing to swap", net.path
-        )
+        fault = "the first convolution does not read 3 colour channels, so there is nothing to swap"
+        raise DarknetError(fault, net.path)
     first.weights.copy_(first.weights.flip(1))
 
 
@@ -50,7 +49,8 @@ def fuse(net: Network) -> Network:
         affine = getattr(old, "affine", None)
         if isinstance(affine, Affine) and affine.normalize and not new.affine.normalize:
             scale, bias = affine.folded()
-            filters = int(isinstance(old, Deconvolutional))
-            new.weights.copy_((old.get_parameter("weights").movedim(filters, -1) * scale).movedim(-1, filters))
+            filter_axis = 1 if isinstance(old, Deconvolutional) else 0
+            scaled = old.get_parameter("weights").movedim(filter_axis, -1) * scale
+            new.weights.copy_(scaled.movedim(-1, filter_axis))
             new.affine.biases.copy_(bias)
     return folded.train(net.training)
