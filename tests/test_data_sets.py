@@ -1,6 +1,7 @@
 """`check` and `dataset convert`."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -88,6 +89,27 @@ def test_a_classifiers_folders(cli, build):
     build("[net] width=4 height=4 channels=3 [avgpool] [softmax]")
     out = cli("check pets net.cfg", fails=True).out
     assert [text for text in ("z.jpg", "has 3 outputs", "also trained on") if text not in out] == []
+
+
+@pytest.mark.parametrize("keys", ["labels = obj.names\nnames = obj.names", "labels = obj.names", ""])
+def test_without_a_cfg_pictures_with_label_files_are_a_detectors(cli, keys):
+    Path("d/b.txt").write_text("1 .5 .5 .5 .5\n1 .5 .5 0 0\n")
+    Path("obj.data").write_text(f"classes = 2\ntrain = list.txt\n{keys}\n")
+    assert "b.txt:2" in cli("check obj.data").out
+
+
+@pytest.mark.parametrize("keys", ["labels = obj.names\nnames = obj.names", "labels = obj.names", ""])
+def test_without_a_cfg_pictures_without_label_files_are_a_classifiers(cli, keys):
+    for name in ("green", "red"):
+        shutil.copytree("d", f"set/{name}", ignore=shutil.ignore_patterns("*.txt"))
+    Path("obj.data").write_text(f"train = set\n{keys}\n")
+    assert re.search(r"green +4\s+red +4", cli("check obj.data").out)
+
+
+def test_a_detector_that_has_lost_its_label_files_is_told_so(cli):
+    for path in Path("d").glob("*.txt"):
+        path.unlink()
+    assert "have no label file" in cli("check obj.data", fails=True).out
 
 
 @needs_shared

@@ -1,6 +1,7 @@
-"""What is doubtful in a detector's data set, as far as its lists and labels show it."""
+"""What is doubtful in a data set, as far as its lists and labels show it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -20,19 +21,21 @@ class Finding(NamedTuple):
 
 
 def in_both_sets(
-    train: Sequence[Listed], valid: Sequence[Listed], marks: dict[Listed, object] | None = None
+    train: Sequence[Listed], valid: Sequence[Listed], digests: Mapping[Listed, bytes] | None = None
 ) -> Iterator[Finding]:
-    """By path, or by the `marks` of their contents."""
+    """By path, or by the `digests` of their contents."""
 
-    def mark(picture: Listed) -> object:
-        return picture.path.absolute() if marks is None else marks.get(picture, picture.path)
+    def identity(picture: Listed) -> Path | bytes:
+        return picture.path.absolute() if digests is None else digests[picture]
 
-    trained = {mark(picture): picture for picture in train}
-    pairs = [(picture, trained[mark(picture)]) for picture in valid if mark(picture) in trained]
-    if cases := [a.place + f" is {b.name}" * (a.name != b.name) for a, b in pairs]:
-        yield Finding(
-            "validation pictures are also trained on, which flatters the score; take them out of one set", cases
-        )
+    trained = {identity(picture): picture for picture in train}
+    cases = []
+    for picture in valid:
+        if twin := trained.get(identity(picture)):
+            cases.append(picture.place if twin.name == picture.name else f"{picture.place} is {twin.name}")
+    if cases:
+        fix = "take them out of one set"
+        yield Finding(f"validation pictures are also trained on, which flatters the score; {fix}", cases)
 
 
 def class_balance(counts: Sequence[int], names: Sequence[str]) -> Iterator[Finding]:
@@ -49,10 +52,11 @@ def box_counts(samples: Sequence[Labelled], classes: int) -> list[int]:
 
 def small_objects(samples: Sequence[Labelled], sizes: Sequence[Size]) -> Iterator[Finding]:
     """`sizes` are those of the pictures inside the network's input."""
-    counts = (
-        int((sample.boxes[:, 2:4] * size < _LEAST_PIXELS).any(1).sum())
-        for sample, size in zip(samples, sizes, strict=True)
-    )
-    if cases := [f"{sample.picture.place}: {count}" for sample, count in zip(samples, counts, strict=True) if count]:
+    cases = []
+    for sample, size in zip(samples, sizes, strict=True):
+        small = (sample.boxes[:, 2:4] * size < _LEAST_PIXELS).any(1)
+        if small.any():
+            cases.append(f"{sample.picture.place}: {small.sum()}")
+    if cases:
         fix = "raise width and height, or cut them into tiles"
         yield Finding(f"pictures have boxes under {_LEAST_PIXELS} pixels in the input; {fix}", cases)
