@@ -2,7 +2,10 @@
 
 import json
 import math
+import multiprocessing
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,7 +15,9 @@ from training_support import TRAIN, as_trained, loaded, rows, saved, settings, s
 import darknet
 from darknet.data.pictures import read_picture
 from darknet.data.sampler import Sampler
+from darknet.train import steward
 from darknet.train.detection import DetectionTask
+from darknet.train.memory import ran_out
 from darknet.train.task import Score
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -252,6 +257,62 @@ def test_the_cache_changes_no_byte_and_reads_each_picture_once(cli, monkeypatch,
     monkeypatch.setattr("darknet.data.sampler.read_listed", lambda one: reads.append(one) or read_picture(one.path))
     cli(f"{TRAIN} -set augment={augment} -cache -device cpu")
     assert (Path("out/m_final.weights").read_bytes(), len(reads)) == (expected, 4)
+
+
+@pytest.fixture
+def spawning():
+    """As on Windows and macOS, where a worker gets a pickled copy of the task."""
+    before = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("spawn", force=True)
+    yield
+    multiprocessing.set_start_method(before, force=True)
+
+
+@pytest.mark.usefixtures("spawning")
+@pytest.mark.parametrize(
+    "command",
+    ["detector train obj.data m.cfg -map -set augment=yolov5", "classifier train pets net.cfg -topk"],
+    ids=["detector", "classifier"],
+)
+def test_spawned_workers_make_the_same_batches(cli, build, command):
+    build("[net] batch=2 max_batches=3 width=8 height=8 channels=3 [conv] filters=2 [avgpool] [softmax]")
+    for name in ("cat", "dog"):
+        shutil.copytree("d", f"pets/{name}")
+    for workers in (0, 1):
+        cli(f"{command} -cache -seed 1 -device cpu -workers {workers} -name w{workers}")
+    assert rows("runs/train/w0") == rows("runs/train/w1") != []
+
+
+@pytest.mark.usefixtures("spawning")
+@pytest.mark.parametrize(("workers", "room"), [(0, 1e9), (3, 2.5e8)])
+def test_the_cache_leaves_room_for_the_copies_of_spawned_workers(cli, monkeypatch, workers, room):
+    rooms = []
+    monkeypatch.setattr("darknet.train.loop.free_bytes", lambda _: 4e9)
+    monkeypatch.setattr("darknet.train.loop.load_batches", lambda make, steps, _: (make(step) for step in steps))
+    monkeypatch.setattr(Sampler, "fill_cache", lambda _, room: rooms.append(room) or 4)
+    cli(f"{TRAIN} -cache -device cpu -workers {workers}")
+    assert rooms == [room]
+
+
+@pytest.mark.parametrize("words", ["can't allocate memory", "not enough memory"], ids=["posix", "windows"])
+def test_the_cpu_allocators_failure_is_recognised(words):
+    assert ran_out(RuntimeError(f"DefaultCPUAllocator: {words}: you tried to allocate 8 bytes."))
+
+
+def test_a_deterministic_run_leaves_the_callers_strict_setting_as_it_was(cli):
+    torch._C._set_deterministic_algorithms(True, warn_only=False)
+    try:
+        cli(f"{TRAIN} -deterministic -device cpu")
+        assert torch.are_deterministic_algorithms_enabled()
+        assert not torch.is_deterministic_algorithms_warn_only_enabled()
+    finally:
+        torch._C._set_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize(("platform", "quoted"), [("linux", "'my runs'"), ("win32", '"my runs"')])
+def test_the_command_to_resume_is_quoted_for_the_platforms_shell(monkeypatch, platform, quoted):
+    monkeypatch.setattr(steward, "sys", SimpleNamespace(platform=platform))
+    assert steward._for_shell(Path("my runs")) == quoted
 
 
 def test_shuffling_takes_each_picture_once_per_epoch():

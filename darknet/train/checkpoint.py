@@ -55,9 +55,8 @@ class Checkpoint:
         try:
             net.load_state_dict(self.weights)
         except RuntimeError:
-            raise DarknetError(
-                f"these weights do not fit {net.path}; undo the changes to its layers", self.path
-            ) from None
+            fault = f"these weights do not fit {net.path}; undo the changes to its layers"
+            raise DarknetError(fault, self.path) from None
         net.seen, net._header = self.header.seen, self.header
         net._stepper.load_state_dict(self.stepper)
         for layer, state in zip(net.layers, self.optimiser, strict=False):
@@ -79,25 +78,38 @@ def save_checkpoint(
         "average": average,
         "progress": asdict(progress),
     }
-    torch.save(content, buffer := io.BytesIO())  # torch would report a full disk as an error of its own
+    buffer = io.BytesIO()  # torch would report a full disk as an error of its own
+    torch.save(content, buffer)
     with writing(path) as file:
         file.write(buffer.getbuffer())
 
 
+def _unpacked(path: Path, content: dict[str, Any]) -> Checkpoint:
+    return Checkpoint(
+        path=path,
+        cfg=content["cfg"],
+        seed=content["seed"],
+        header=Header(**content["header"]),
+        weights=content["weights"],
+        optimiser=content["optimiser"],
+        stepper=content["stepper"],
+        average=content["average"],
+        progress=Progress(**content["progress"]),
+    )
+
+
 def load_checkpoint(path: Path) -> Checkpoint:
-    fix = "train on from the run's _last.weights instead"
     with reading(path, "checkpoint") as file:
         try:
             whole = zipfile.ZipFile(file).testzip() is None  # torch does not look at the checksums
             file.seek(0)
-            content: Any = torch.load(file, "cpu", weights_only=True) if whole else None
-            version = content["version"] if content["format"] == FORMAT else None
+            content = torch.load(file, "cpu", weights_only=True) if whole else {}
+            version = content["version"] if content.get("format") == FORMAT else None
             if version == VERSION:
-                parts = (content[name] for name in ("weights", "optimiser", "stepper", "average"))
-                header, progress = Header(**content["header"]), Progress(**content["progress"])
-                return Checkpoint(path, content["cfg"], content["seed"], header, *parts, progress)  # type: ignore[call-arg]
+                return _unpacked(path, content)
         except Exception:  # a damaged file can raise nearly anything
             version = None
     if isinstance(version, int) and version > VERSION:
         raise DarknetError(f"this checkpoint has format {version}, from a later release; upgrade darknet-torch", path)
+    fix = "train on from the run's _last.weights instead"
     raise DarknetError(f"this checkpoint is damaged, or is not one of darknet-torch's; {fix}", path)

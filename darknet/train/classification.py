@@ -18,7 +18,8 @@ from darknet.infer.classifier import Classifier, class_count, hierarchy_of
 from darknet.infer.drawing import SHEET_PICTURES, draw_sheet
 from darknet.metrics.evaluation import rankings
 from darknet.network import Network
-from darknet.tools.refit import Pretrained, last_weighted
+from darknet.tools.refit import last_weighted
+from darknet.tools.transfer import Pretrained
 from darknet.train import charts, recipe
 from darknet.train.events import Step
 from darknet.train.overrides import CfgEditor
@@ -27,7 +28,8 @@ from darknet.train.task import TRIAL_SAMPLES, Score, Task, step_figures, warn_of
 
 
 class ClassificationTask(Task):
-    kind, metric_names = "classifier", ("top1", "topk")
+    kind = "classifier"
+    metric_names = ("top1", "topk")
     sampler: Sampler[Classed]
 
     def __init__(self, settings: Settings) -> None:
@@ -43,7 +45,8 @@ class ClassificationTask(Task):
     def read(self, net: Network) -> None:
         classes = class_count(net)
         self._samples = self._set.samples("train", classes)
-        self.names, self.epoch_size = fit_names(self._set.labels(shown=True), classes), len(self._samples)
+        self.names = fit_names(self._set.labels(shown=True), classes)
+        self.epoch_size = len(self._samples)
         self._top = self._set.top(min(5, classes))
 
     def fit_further(self, cfg: CfgEditor, pretrained: Pretrained | None) -> str | None:
@@ -51,7 +54,7 @@ class ClassificationTask(Task):
         side = max(cfg.options.width, cfg.options.height)
         cfg.set({"min_crop": side, "max_crop": side * 5 // 4})
         if pretrained and (last := last_weighted(cfg.sections)):
-            rate, factor = recipe.classifier_rates(*pretrained)
+            rate, factor = recipe.classifier_rates(pretrained.layers)
             cfg.set({"learning_rate": rate})
             last.options["learning_rate"] = str(factor)
         return None
@@ -59,17 +62,23 @@ class ClassificationTask(Task):
     def configure(self, net: Network, seed: int) -> None:
         super().configure(net, seed)
         require_pictures(net.input_shape, net.path)
-        self._augment, self.sampler = ClassAugmenter(net.options), Sampler(self._samples, seed, net.options.shuffle)
+        self._augment = ClassAugmenter(net.options)
+        self.sampler = Sampler(self._samples, seed, net.options.shuffle)
         warn_of_unused(net, "in training a classifier", f"gaussian_noise letter_box mosaic_bound augment {AFFINE_KEYS}")
         self._valid = self._set.samples(self._set.validation_key(), len(self.names)) if self.validates(net) else []
         tree = hierarchy_of(net)
         self._lineage = tree.lineage.cpu().numpy() if tree else None
 
     def _truth(self, label: int) -> Weights:
-        eps, classes = 0 if self._lineage is not None else self.options.label_smooth_eps, len(self.names)
-        truth = np.full(classes + 1, eps / max(classes - 1, 1), np.float32)
-        truth[label if self._lineage is None else self._lineage[label]] = 1 - eps
-        return truth[:-1]  # the last entry takes a lineage's padding
+        classes = len(self.names)
+        if self._lineage is not None:
+            truth = np.zeros(classes + 1, np.float32)  # the last entry takes the lineage's padding
+            truth[self._lineage[label]] = 1
+            return truth[:-1]
+        eps = self.options.label_smooth_eps
+        truth = np.full(classes, eps / max(classes - 1, 1), np.float32)
+        truth[label] = 1 - eps
+        return truth
 
     def _row(self, number: int) -> tuple[Pixels, Weights]:
         draw_sample, rng = self.sampler.row(number)
@@ -82,9 +91,8 @@ class ClassificationTask(Task):
 
     def batch(self, iteration: int, share: tuple[int, int] = (0, 1)) -> Batch:
         net = self.options
-        pictures, truths = zip(
-            *map(self._row, self._rows(iteration, share, net.update_batch * net.time_steps)), strict=True
-        )
+        rows = self._rows(iteration, share, net.update_batch * net.time_steps)
+        pictures, truths = zip(*map(self._row, rows), strict=True)
         return np.stack([in_network_order(pixels, net.channels) for pixels in pictures]), np.stack(truths)
 
     def draw_batch(self, batch: Batch, path: Path) -> None:

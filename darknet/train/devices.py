@@ -22,14 +22,16 @@ def choose_devices(wanted: str | None) -> list[torch.device]:
     if wanted is None:
         return [choose_device(None)]
     devices = [choose_device(name.strip()) for name in wanted.strip(", ").split(",")]
-    if len({device for device in devices if device.type == "cuda"}) not in (0, len(devices)):
+    gpus = {device for device in devices if device.type == "cuda"}
+    if gpus and len(gpus) != len(devices):
         raise DarknetError(f"device {wanted}: name each GPU once, and no CPU beside them")
     return devices
 
 
 def own_device(wanted: str | None) -> torch.device:
     """This process's."""
-    devices, local = choose_devices(wanted), int(os.environ.get("LOCAL_RANK", 0))
+    devices = choose_devices(wanted)
+    local = int(os.environ.get("LOCAL_RANK", 0))
     if launched_processes() == 1:
         if len(devices) > 1:
             raise SeveralDevicesError(len(devices))
@@ -38,7 +40,8 @@ def own_device(wanted: str | None) -> torch.device:
         return devices[0]
     if wanted is not None and local >= len(devices):
         raise DarknetError(f"device {wanted} names fewer GPUs than this machine has processes")
-    torch.cuda.set_device(device := choose_device(local) if wanted is None else devices[local])
+    device = choose_device(local) if wanted is None else devices[local]
+    torch.cuda.set_device(device)
     return device
 
 
@@ -46,7 +49,9 @@ def own_device(wanted: str | None) -> torch.device:
 def torch_settings(deterministic: bool, device: torch.device, varied_sizes: bool) -> Iterator[None]:
     """Our CPU kernels always repeat to the bit. On CUDA, cuDNN otherwise tries its algorithms for each size."""
     flags = torch.backends.cudnn
-    before = torch.are_deterministic_algorithms_enabled(), flags.benchmark
+    benchmarked = flags.benchmark
+    was_deterministic = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
     try:
         if device.type == "cuda":
             flags.benchmark = not deterministic and not varied_sizes
@@ -57,7 +62,5 @@ def torch_settings(deterministic: bool, device: torch.device, varied_sizes: bool
             yield
     finally:
         if deterministic:
-            torch._C._set_deterministic_algorithms(
-                before[0], warn_only=torch.is_deterministic_algorithms_warn_only_enabled() and before[0]
-            )
-        flags.benchmark = before[1]
+            torch._C._set_deterministic_algorithms(was_deterministic, warn_only=only_warned)
+        flags.benchmark = benchmarked

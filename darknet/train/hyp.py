@@ -16,7 +16,8 @@ _SWITCHES = {"true": "1", "yes": "1", "on": "1", "false": "0", "no": "0", "off":
 
 class Hyperparameters:
     def __init__(self, path: PathLike) -> None:
-        self._path, self._entries = path, dict[str, tuple[str, int]]()
+        self._path = path
+        self._entries: dict[str, tuple[str, int]] = {}  # each key's text and line
         for key, (value, line) in read_yaml(path, "hyp file").items():
             if not value or isinstance(value, dict):
                 raise DarknetError(f"{key} needs a number, a word or a list of numbers", path, line)
@@ -35,25 +36,36 @@ class Hyperparameters:
             pass
         raise DarknetError(f"{key}: {text} is not a number of 0 or more", self._path, line)
 
-    def net_keys(self, cfg: CfgEditor, epoch_size: int) -> dict[str, str]:
-        """The [net] keys, in the light of the cfg as it is now. The detection layers' keys are set on the way."""
-        given, net, known = self._entries, cfg.options, keys_of(NetOptions)
-        augment = given.get("augment", ("yolov5" if cfg.heads and _AFFINE_SIGNS & set(given) else net.augment,))[0]
-        keys = {} if augment == net.augment else {"augment": augment}
+    def _text(self, key: str, default: str) -> str:
+        return self._entries[key][0] if key in self._entries else default
+
+    def _implied_keys(self, cfg: CfgEditor, epoch_size: int) -> dict[str, str]:
+        """What a file that was written for YOLOv5 takes for granted."""
+        given, net = self._entries, cfg.options
+        keys = {}
+        wants_affine = cfg.heads and _AFFINE_SIGNS & set(given)
+        augment = self._text("augment", "yolov5" if wants_affine else net.augment)
+        if augment != net.augment:
+            keys["augment"] = augment
         if {"learning_rate", "momentum"} <= set(given) and net.optimizer == "adamw":  # its rates are SGD's
-            sums = any(head.cost_adds_up for head in cfg.net._heads)
-            keys |= {"optimizer": "nesterov"} | (
-                {"sum_gradients": "1", "nominal_batch": "64", "clip_norm": "10"} if sums else {}
-            )
+            keys["optimizer"] = "nesterov"
+            if any(head.cost_adds_up for head in cfg.net._heads):
+                keys |= {"sum_gradients": "1", "nominal_batch": "64", "clip_norm": "10"}
         if "lrf" in given and net.policy not in ("linear", "onecycle"):
             keys["policy"] = "linear"
         if "warmup_epochs" in given:
             keys |= {"burn_in": str(cfg.steps_of(self._number("warmup_epochs"), epoch_size)), "power": "1"}
-        renamed = _AFFINE_NAMES if augment == "yolov5" else {}
-        for name, (text, line) in given.items():
-            key = (
-                name if name == "scale" and given.get("policy", (net.policy,))[0] == "step" else renamed.get(name, name)
-            )
+        return keys
+
+    def net_keys(self, cfg: CfgEditor, epoch_size: int) -> dict[str, str]:
+        """The [net] keys, in the light of the cfg as it is now. The detection layers' keys are set on the way."""
+        net, known = cfg.options, keys_of(NetOptions)
+        keys = self._implied_keys(cfg, epoch_size)
+        renamed = dict(_AFFINE_NAMES) if keys.get("augment", net.augment) == "yolov5" else {}
+        if self._text("policy", net.policy) == "step":  # which has a `scale` of its own
+            renamed.pop("scale", None)
+        for name, (text, line) in self._entries.items():
+            key = renamed.get(name, name)
             if key in known:
                 check_key(NetOptions, key, text, cfg.net._dialect, str(self._path), line)
                 keys[key] = text
@@ -64,8 +76,10 @@ class Hyperparameters:
     def _set_in_heads(self, cfg: CfgEditor, key: str, text: str, line: int) -> None:
         heads, net = cfg.net._heads, cfg.options
         options: type = heads[-1].Options if heads else NetOptions
-        if key in ("iou_t", "copy_paste") or (key == "anchors" and "," not in text):
-            if key != "iou_t" and self._number(key):  # iou_t is not read upstream either
+        if key == "iou_t":  # which YOLOv5 does not read either
+            return
+        if key == "copy_paste" or (key == "anchors" and "," not in text):
+            if self._number(key):
                 warn(f"{key} has no effect here", self._path, line)
         elif key in _V5_LOSS_KEYS and not any(getattr(head.opt, "loss", None) == "yolov5" for head in heads):
             warn(f"{', '.join(sorted(_V5_LOSS_KEYS & set(self._entries)))}: no effect without loss=yolov5", self._path)

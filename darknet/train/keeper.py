@@ -25,7 +25,8 @@ class Snapshot:
 
 class Keeper:
     def __init__(self, net: Network, folders: Sequence[Path]) -> None:
-        self._net, self._folders, self._base = net, folders, weights_base(net.path)
+        self._net, self._folders = net, folders
+        self._base = weights_base(net.path)
         self.average: list[Tensor] | None = None
 
     def paths(self, tag: str | int) -> list[Path]:
@@ -56,10 +57,14 @@ class Keeper:
 
     def update_average(self) -> None:
         net, n = self._net.options, self._net.iteration
-        if net.ema_decay or (net.ema_alpha and 2 * n >= net.max_batches):
-            keep = net.ema_decay * (1 - math.exp(-n / net.ema_ramp)) if net.ema_decay else net.ema_alpha
-            self.average = self.average or self.snapshot().arrays
-            torch._foreach_lerp_(self.average, self._arrays(), 1 - keep)
+        if net.ema_decay:
+            keep = net.ema_decay * (1 - math.exp(-n / net.ema_ramp))
+        elif net.ema_alpha and 2 * n >= net.max_batches:
+            keep = net.ema_alpha
+        else:
+            return
+        self.average = self.average or self.snapshot().arrays
+        torch._foreach_lerp_(self.average, self._arrays(), 1 - keep)
 
     @contextmanager
     def borrowed(self, averaged: bool = False) -> Iterator[None]:

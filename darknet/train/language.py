@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from darknet.data.loader import Batch
-from darknet.data.text import read_symbols
+from darknet.data.text import Symbols, read_symbols
 from darknet.errors import DarknetError, warn
 from darknet.infer.language import alphabet_of, nats_per_symbol
 from darknet.network import Network
@@ -17,13 +17,19 @@ from darknet.train.task import TRIAL_SAMPLES, Score, Task, step_figures
 
 
 class LanguageTask(Task):
-    kind, metric_names, score_name = "rnn", ("nats",), "perplexity"
+    kind = "rnn"
+    metric_names = ("nats",)
+    score_name = "perplexity"
     logs_to_stderr = True  # as in Darknet
 
     def read(self, net: Network) -> None:
-        s, self._alphabet, self.names = self.settings, alphabet_of(net), []
-        self._text = read_symbols(Path(str(s.data)), self._alphabet, s.tokenized)
-        self.epoch_size = max(len(self._text) // (s.time_steps or net.time_steps), 1)
+        self.names = []
+        self._alphabet = alphabet_of(net)
+        self._text = self._symbols(str(self.settings.data))
+        self.epoch_size = max(len(self._text) // (self.settings.time_steps or net.time_steps), 1)
+
+    def _symbols(self, path: str) -> Symbols:
+        return read_symbols(Path(path), self._alphabet, self.settings.tokenized)
 
     def configure(self, net: Network, seed: int) -> None:
         super().configure(net, seed)
@@ -31,24 +37,22 @@ class LanguageTask(Task):
             fault = f"the text has {len(self._text)} symbols, too few for time_steps={net.time_steps}"
             raise DarknetError(fault, self.settings.data)
         if net.time_steps == 1:
-            warn(
-                "with time_steps=1 the network cannot learn to remember; raise it in [net], or pass -time_steps",
-                net.path,
-            )
-        s = self.settings
+            fix = "raise it in [net], or pass -time_steps"
+            warn(f"with time_steps=1 the network cannot learn to remember; {fix}", net.path)
         if self.validates(net):
-            if not s.valid:
+            path = self.settings.valid
+            if not path:
                 raise DarknetError("there is nothing to score the network on; name a held-out text with -valid")
-            self._valid = read_symbols(Path(s.valid), self._alphabet, s.tokenized)
+            self._valid = self._symbols(path)
             if len(self._valid) < 2:
-                raise DarknetError("this text is too short to score", s.valid)
+                raise DarknetError("this text is too short to score", path)
 
     def batch(self, iteration: int, share: tuple[int, int] = (0, 1)) -> Batch:
         """(sequences, steps)."""
-        net, own = self.options, self._rows(0, share, self.options.update_batch)
-        starts = np.random.default_rng([self.seed, iteration]).integers(
-            len(self._text) - net.time_steps, size=net.update_batch
-        )
+        net = self.options
+        rng = np.random.default_rng([self.seed, iteration])
+        starts = rng.integers(len(self._text) - net.time_steps, size=net.update_batch)
+        own = self._rows(0, share, net.update_batch)
         places = starts[own, None] + np.arange(net.time_steps)
         return self._text[places], self._text[places + 1]
 

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from darknet.data.loader import Batch, load_batches
+from darknet.data.loader import Batch, copies_in_memory, load_batches
 from darknet.errors import DarknetError, warn
 from darknet.network import Network
 from darknet.signals import stop_requests
@@ -27,13 +27,21 @@ class OutOfMemoryError(DarknetError):
     """Even one row at a time is too much."""
 
 
+def _usual_workers(device: torch.device, neighbours: int) -> int:
+    """On the CPU, most cores are left to the network."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    spare = cores - 1 if device.type == "cuda" else cores // 4
+    return min(spare // neighbours, 8)
+
+
 class Loop:
     def __init__(self, net: Network, task: Task, peers: Peers, workers: int | None) -> None:
-        self._net, self._task, self._peers, self._device = net.train(), task, peers, net._device
+        self._net, self._task, self._peers = net.train(), task, peers
+        self._device = net._device
         self._neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # the processes on this machine
-        cores = max(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 1)
-        usual = min(8, (cores - 1 if self._device.type == "cuda" else cores // 4) // self._neighbours)
-        self._workers = 0 if task.sampler is None else usual if workers is None else workers
+        if task.sampler is None:  # a text's batches cost next to nothing
+            workers = 0
+        self._workers = _usual_workers(self._device, self._neighbours) if workers is None else workers
         self._rows, extra = divmod(net.options.update_batch, peers.count)
         if extra:
             fault = f"batch={net.options.update_batch} cannot be shared equally among {peers.count} processes"
@@ -50,21 +58,32 @@ class Loop:
         self._net._stepper.parts = count
 
     def _cut_finer(self, most_rows: int, cause: str) -> None:
-        self.parts, self._net._stepper.most_rows = fewest_subdivisions(self._rows, most_rows), most_rows
+        self.parts = fewest_subdivisions(self._rows, most_rows)
+        self._net._stepper.most_rows = most_rows
         if self._peers.rank == 0:
             warn(f"{cause}, so each batch now goes in {self.parts} subdivisions; the update stays the same size")
 
-    def _make_room(self) -> None:
-        """On the CPU the system may kill a process that takes too much, so there the need is estimated first."""
-        net, task, free = self._net, self._task, free_bytes(torch.device("cpu")) / self._neighbours
-        if self._device.type == "cpu" or self._peers.count > 1:  # several cannot go back from the middle of a step
-            room = free if self._device.type == "cpu" else 0.9 * free_bytes(self._device)
-            if (most := -self._peers.most(-rows_that_fit(net, task.largest, room))) < self._rows // self.parts:
-                self._cut_finer(
-                    most, f"memory is short for mini-batches of {self._rows // self.parts} at {task.largest}"
-                )
-        if task.sampler and net.options.cache and (kept := task.sampler.fill_cache(free / 4)) < task.epoch_size:
-            warn(f"the cache has room for {kept} of the {task.epoch_size} pictures; the others are read each time")
+    def _make_room(self, free: float) -> None:
+        """On the CPU the system may kill a process that takes too much, so there the need is estimated first.
+
+        So it is with several processes, which cannot go back from the middle of a step.
+        """
+        on_cpu = self._device.type == "cpu"
+        if not on_cpu and self._peers.count == 1:
+            return
+        room = free if on_cpu else 0.9 * free_bytes(self._device)
+        largest = self._task.largest
+        fitting = self._peers.least(rows_that_fit(self._net, largest, room))
+        mini_batch = self._rows // self.parts
+        if fitting < mini_batch:
+            self._cut_finer(fitting, f"memory is short for mini-batches of {mini_batch} at {largest}")
+
+    def _fill_cache(self, free: float) -> None:
+        task = self._task
+        if task.sampler and self._net.options.cache:
+            kept = task.sampler.fill_cache(free / 4 / copies_in_memory(self._workers))
+            if kept < task.epoch_size:
+                warn(f"the cache has room for {kept} of the {task.epoch_size} pictures; the others are read each time")
 
     def _step(self, batch: Batch) -> float:
         net = self._net
@@ -85,7 +104,9 @@ class Loop:
     def run(self, before_first: Callable[[], bool], after_step: AfterStep) -> bool:
         """Only the first process calls these two. Returns whether a signal stopped the run."""
         net, peers = self._net, self._peers
-        self._make_room()
+        free = free_bytes(torch.device("cpu")) / self._neighbours
+        self._make_room(free)
+        self._fill_cache(free)
         if peers.count > 1:
             net._stepper = ParallelStepper(net, peers)
         make = partial(self._task.batch, share=(peers.rank, peers.count))
@@ -96,6 +117,7 @@ class Loop:
                 for batch in batches:
                     loss = self._step(batch)
                     stopped = bool(peers.most(stop.is_set())) and net.iteration < end and math.isfinite(loss)
-                    if not peers.once(partial(after_step, batch, loss, stopped)) or stopped:
+                    goes_on = peers.once(partial(after_step, batch, loss, stopped))
+                    if stopped or not goes_on:
                         return stopped
         return False

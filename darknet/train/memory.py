@@ -1,6 +1,7 @@
 """How much memory training takes, and how much there is."""
 
 import ctypes
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,18 +14,19 @@ _GROUP_FILES = (
     ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat"),
     ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat"),
 )
-_SIGNS = ("can't allocate memory", "out of memory", "_ALLOC_FAILED", "unable to find an engine")
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
+_SIGNS = ("can't allocate memory", "not enough memory", "out of memory", "_ALLOC_FAILED", "unable to find an engine")
 _COPIES_OF_OUTPUTS = 3.0  # before and after the activation, and the gradients that are alive at one time
 _COPIES_OF_WEIGHTS = 6  # gradient, two moments, average, and two that stand behind a failed step
 
 
 def keep_freed_memory() -> None:
     """Stop glibc from handing large blocks back after each step: the page faults cost a third of the time."""
-    with suppress(OSError, AttributeError, TypeError):
-        trim_threshold, mmap_max = -1, -4
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 2**31 - 1)
-        mallopt(mmap_max, 0)
+    if sys.platform == "linux":
+        with suppress(OSError, AttributeError):  # another C library
+            mallopt = ctypes.CDLL(None).mallopt
+            mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+            mallopt(_M_MMAP_MAX, 0)
 
 
 def free_bytes(device: torch.device) -> int:
@@ -34,10 +36,12 @@ def free_bytes(device: torch.device) -> int:
     import psutil
 
     free = psutil.virtual_memory().available
-    for limit, statistics in _GROUP_FILES:
+    for limit_file, statistics_file in _GROUP_FILES:
         with suppress(OSError, ValueError):
-            used = dict(line.split() for line in Path(statistics).read_text().splitlines())
-            free = min(free, int(Path(limit).read_text()) - int(used.get("anon", used.get("total_rss", 0))))
+            limit = int(Path(limit_file).read_text("ascii"))
+            statistics = dict(line.split() for line in Path(statistics_file).read_text("ascii").splitlines())
+            used = int(statistics.get("anon", statistics.get("total_rss", 0)))
+            free = min(free, limit - used)
     return free
 
 

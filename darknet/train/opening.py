@@ -37,15 +37,17 @@ def _backup_folders(plan: Plan) -> list[Path | None]:
     data, settings = plan.task.data, plan.settings
     if data and "backup" in data and settings.uses_backup:
         return [data.folder("backup", "")]
-    return [None, *([Path(settings.backup)] if settings.backup else [])]
+    return [None, Path(settings.backup)] if settings.backup else [None]
 
 
 def _guard_own_weights(plan: Plan, backups: list[Path | None]) -> None:
     """A command that is meant to go on from `_last` must not start again, and train over its own results."""
-    settings, done = plan.settings, f"have reached max_batches={plan.net.options.max_batches}"
+    settings = plan.settings
     if not settings.weights or settings.clear or not (plan.restarts or settings.fit):
         return
-    weights, again = Path(settings.weights), "or pass -clear to start at step 0 and replace the run's files"
+    weights = Path(settings.weights)
+    done = f"have reached max_batches={plan.net.options.max_batches}"
+    again = "or pass -clear to start at step 0 and replace the run's files"
     own = weights.name.startswith(f"{weights_base(plan.net.path)}_")
     if own and any(folder and weights.parent.samefile(folder) for folder in backups):
         if settings.fit:
@@ -57,8 +59,9 @@ def _guard_own_weights(plan: Plan, backups: list[Path | None]) -> None:
 
 def _project(settings: Settings, backups: list[Path | None]) -> Path:
     """A read-only working folder does not stop a run whose weights have somewhere to go."""
+    project = Path(settings.project or DEFAULT_PROJECT)
     try:
-        require_writable(project := Path(settings.project or DEFAULT_PROJECT), "project folder")
+        require_writable(project, "project folder")
     except DarknetError:
         if settings.project or backups[0] is None:
             raise
@@ -67,7 +70,8 @@ def _project(settings: Settings, backups: list[Path | None]) -> Path:
 
 
 def _write(plan: Plan, folder: Path, stored_folders: list[str], threads: int) -> None:
-    name, settings = Path(plan.sections.path).name, replace(pinned(plan.settings), resume=False)
+    name = Path(plan.sections.path).name
+    settings = replace(pinned(plan.settings), resume=False)
     RunRecord(settings, name, stored_folders, plan.source_net, plan.task.epoch_size, threads).write(folder)
     plan.sections.write(folder / name)
     if plan.task.names:
@@ -91,17 +95,18 @@ def _start(settings: Settings, folder: Path | None, processes: int, stack: ExitS
         earlier.restore(plan.net)
         earlier.progress.finished = earlier.progress.stopped_early = False
         earlier.progress.best, earlier.progress.best_metrics = None, {}  # the data or the folder may be another
-    _write(plan, folder, [str(backup.resolve()) if backup else "." for backup in backups], torch.get_num_threads())
+    threads = torch.get_num_threads()
+    _write(plan, folder, [str(backup.resolve()) if backup else "." for backup in backups], threads)
     if settings.show_imgs and isinstance(plan.task, DetectionTask):
         plan.task.show_pictures(plan.net.iteration, Path("augmented"))
     plan.settings = replace(plan.settings, resume=False)
-    return OpenRun(plan, folder, [backup or folder for backup in backups], earlier, torch.get_num_threads())
+    return OpenRun(plan, folder, [backup or folder for backup in backups], earlier, threads)
 
 
 def _resume(settings: Settings, folder: Path, record: RunRecord) -> OpenRun:
     checkpoint = load_checkpoint(folder / CHECKPOINT)
-    plan, progress = plan_resumed(folder, record, settings, checkpoint), checkpoint.progress
-    options, step = plan.net.options, plan.net.iteration
+    plan = plan_resumed(folder, record, settings, checkpoint)
+    progress, options, step = checkpoint.progress, plan.net.options, plan.net.iteration
     if plan.edited and progress.finished and step < options.max_batches:
         progress.finished = progress.stopped_early = False
     # A sum's last bits depend on how it is shared among threads.
@@ -117,9 +122,11 @@ def _resume(settings: Settings, folder: Path, record: RunRecord) -> OpenRun:
 
 def open_run(settings: Settings, processes: int, stack: ExitStack) -> OpenRun:
     """The folder stays locked until the stack is closed."""
-    found = find_run(settings) if settings.resume else None
+    if not settings.resume:
+        return _start(settings, None, processes, stack)
+    found = find_run(settings)
     if found is None:
-        say(settings, "There is no run of this data and cfg to resume, so a new one starts." * bool(settings.resume))
+        say(settings, "There is no run of this data and cfg to resume, so a new one starts.")
         return _start(settings, None, processes, stack)
     folder, record = found
     stack.enter_context(holding(folder))

@@ -37,8 +37,10 @@ class CfgEditor:
         return Reader(self.net._dialect).read(NetOptions, self.front)
 
     @property
-    def changes(self) -> dict[str, str]:
-        return {key: value for key, value in self.front.options.items() if self._before.get(key) != value}
+    def changes(self) -> str:
+        """The [net] keys that were edited, as `key=value, ...`."""
+        options = self.front.options
+        return ", ".join(f"{key}={value}" for key, value in options.items() if self._before.get(key) != value)
 
     def set(self, keys: Mapping[str, object]) -> None:
         self.front.options.update({key: as_cfg_text(value) for key, value in keys.items()})
@@ -70,12 +72,8 @@ class CfgEditor:
     def set_batch(self, batch: int) -> None:
         """A mini-batch never grows past the cfg's, which its author chose to fit memory."""
         net = self.options
-        self.set(
-            {
-                "batch": batch,
-                "subdivisions": fewest_subdivisions(batch, net.mini_batch if net.subdivisions > 1 else batch),
-            }
-        )
+        most_rows = net.mini_batch if net.subdivisions > 1 else batch
+        self.set({"batch": batch, "subdivisions": fewest_subdivisions(batch, most_rows)})
 
     def steps_of(self, epochs: float, epoch_size: int) -> int:
         return math.ceil(epochs * epoch_size / self.options.update_batch)

@@ -56,10 +56,14 @@ class Peers:
         return result
 
     def most(self, value: int) -> int:
-        if self.count > 1:
-            distributed.all_reduce(shared := torch.tensor(int(value)), distributed.ReduceOp.MAX, self._group)
-            return int(shared)
-        return value
+        if self.count == 1:
+            return value
+        shared = torch.tensor(int(value))
+        distributed.all_reduce(shared, distributed.ReduceOp.MAX, self._group)
+        return int(shared)
+
+    def least(self, value: int) -> int:
+        return -self.most(-value)
 
 
 @contextmanager
@@ -72,11 +76,8 @@ def joined() -> Iterator[Peers]:
         both = torch.cuda.is_available() and distributed.is_nccl_available()
         distributed.init_process_group("cpu:gloo,cuda:nccl" if both else "gloo", timeout=_PATIENCE)
     try:
-        yield Peers(
-            distributed.get_rank(),
-            distributed.get_world_size(),
-            distributed.new_group(backend="gloo", timeout=_PATIENCE),
-        )
+        group = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+        yield Peers(distributed.get_rank(), distributed.get_world_size(), group)
     except RuntimeError as error:
         if not isinstance(error, distributed.DistError) and "gloo" not in str(error):
             raise
@@ -107,14 +108,14 @@ class ParallelStepper(Stepper):
     def __init__(self, net: Network, peers: Peers) -> None:
         super().__init__(net.options)
         self.load_state_dict(net._stepper.state_dict())
-        self.parts, self.processes, self.rank, self._device = net._stepper.parts, peers.count, peers.rank, net._device
+        self.parts = net._stepper.parts
+        self.processes, self.rank = peers.count, peers.rank
         needed = {*backprop.loss_layers(net.layers), *(source for layer in net.layers for source in layer.sources)}
         idle = not all(backprop.passes_gradient(net.layers, net.options, 0)) or len(needed) <= len(net.layers)
         # Each process keeps its own rolling statistics until they are merged. Torch has renamed the switch for that.
         known = inspect.signature(DistributedDataParallel).parameters
-        apart: dict[str, Any] = {
-            "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers": False
-        }
+        switch = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
+        apart: dict[str, Any] = {switch: False}
         self._ddp = DistributedDataParallel(_Pass(net.layers), find_unused_parameters=idle, **apart)
         self._ddp.register_comm_hook(None, _sum_bucket)
         for module in net.modules():
@@ -128,8 +129,9 @@ class ParallelStepper(Stepper):
         return nullcontext() if last else self._ddp.no_sync()
 
     def _agree(self, loss: Tensor, args: UpdateArgs) -> tuple[float, UpdateArgs]:
-        rate = loss.new_full((), args.learning_rate * (self.rank == 0), dtype=torch.float64)  # a policy may be random
-        distributed.all_reduce(both := torch.stack([loss.double(), rate]))
+        rate = args.learning_rate if self.rank == 0 else 0.0  # a policy may be random, so the first one's counts
+        both = torch.stack([loss.double(), loss.new_full((), rate, dtype=torch.float64)])
+        distributed.all_reduce(both)
         total, shared_rate = both.tolist()
         return total, replace(args, learning_rate=shared_rate)
 
@@ -137,11 +139,15 @@ class ParallelStepper(Stepper):
         """As if the processes' mini-batches had moved the rolling statistics one after the other."""
         parts, targets = [], []
         for index, (norm, count) in enumerate(zip(norms, counts, strict=True)):
+            if norm.synchronised:
+                continue
             kept = (1 - norm.momentum) ** (norm.batches - count)
             pairs = zip((norm.rolling_mean, norm.rolling_variance), before[2 * index : 2 * index + 2], strict=True)
-            for now, old in () if norm.synchronised else pairs:
-                parts.append((now - kept * old if self.rank else now) * kept ** (self.processes - 1 - self.rank))
+            for now, old in pairs:
+                own = now if self.rank == 0 else now - kept * old  # the old value counts once
+                parts.append(own * kept ** (self.processes - 1 - self.rank))
                 targets.append(now)
         if parts:
-            distributed.all_reduce(merged := torch.cat(parts))
+            merged = torch.cat(parts)
+            distributed.all_reduce(merged)
             torch._foreach_copy_(targets, list(merged.split([len(target) for target in targets])))

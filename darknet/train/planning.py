@@ -7,13 +7,16 @@ from pathlib import Path
 
 import torch
 
+from darknet.data.box_augment import largest_factor
 from darknet.errors import DarknetError, warn, with_cases
 from darknet.formats.cfg import SectionList, pin_files, read_cfg
+from darknet.formats.net_options import NetOptions
 from darknet.infer.loading import class_names, dialect_line
 from darknet.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 from darknet.shape import Shape
-from darknet.tools.refit import Pretrained, copy_what_fits, head_sections, pretrained, with_classes
+from darknet.tools.refit import head_sections, with_classes
+from darknet.tools.transfer import Pretrained, copy_what_fits, load_pretrained
 from darknet.train import recipe
 from darknet.train.classification import ClassificationTask
 from darknet.train.detection import DetectionTask
@@ -50,30 +53,25 @@ def net_section(sections: SectionList) -> dict[str, str]:
 
 
 def _kind_of(sections: SectionList) -> str:
-    return "detector" if head_sections(sections) else "classifier" if "width" in net_section(sections) else "rnn"
+    if head_sections(sections):
+        return "detector"
+    return "classifier" if "width" in net_section(sections) else "rnn"
 
 
 def _auto_batch(cfg: CfgEditor, settings: Settings, epoch_size: int, processes: int) -> int:
     """The largest power of two that fits in memory at once, and leaves an epoch several steps."""
-    shape, device = cfg.options.shape, choose_devices(settings.device or cfg.options.device)[0]
-    growth = max([1.4 if head.multi_scale == 1 else head.multi_scale or 1 for head in cfg.net._heads] or [1])
-    fitting = rows_that_fit(cfg.net, Shape(*shape), 0.7 * free_bytes(device)) / growth**2
+    device = choose_devices(settings.device or cfg.options.device)[0]
+    growth = max((largest_factor(head.multi_scale) for head in cfg.net._heads), default=1)
+    fitting = rows_that_fit(cfg.net, Shape(*cfg.options.shape), 0.7 * free_bytes(device)) / growth**2
     most = min(fitting, _LARGEST_AUTO_BATCH, max(epoch_size / _LEAST_STEPS_PER_EPOCH / processes, 2))
-    return processes << max(int(most), 1).bit_length() - 1
+    exponent = max(int(most), 1).bit_length() - 1
+    return processes * 2**exponent
 
 
 def _edit(cfg: CfgEditor, settings: Settings, task: Task, processes: int, start: Pretrained | None) -> None:
     """The recipe gives way to the hyp file, and that to the other settings."""
-    hyp, count = Hyperparameters(settings.hyp) if settings.hyp else None, task.epoch_size
-
-    def apply_given() -> None:
-        cfg.set(hyp.net_keys(cfg, count) if hyp else {})
-        if settings.size:
-            cfg.set_size(settings.size)
-        if settings.batch:
-            cfg.set_batch(batch)
-        cfg.override(settings.keys)
-
+    hyp = Hyperparameters(settings.hyp) if settings.hyp else None
+    epoch_size = task.epoch_size
     if settings.fit:
         cfg.set(recipe.COMMON | task.recipe | {"batch": recipe.BATCH, "subdivisions": 1})
     if settings.time_steps:
@@ -82,41 +80,59 @@ def _edit(cfg: CfgEditor, settings: Settings, task: Task, processes: int, start:
         cfg.set_size(settings.size)
     if settings.batch == "auto":
         cfg.set({"subdivisions": 1})
-    batch = _auto_batch(cfg, settings, count, processes) if settings.batch == "auto" else int(settings.batch or 0)
-    length = cfg.front.options.pop("max_batches", None)
+        batch = _auto_batch(cfg, settings, epoch_size, processes)
+    else:
+        batch = int(settings.batch or 0)
+
+    def apply_given() -> None:
+        """Before the schedule, which depends on these keys, and again after it, since they overrule it."""
+        if hyp:
+            cfg.set(hyp.net_keys(cfg, epoch_size))
+        if settings.size:
+            cfg.set_size(settings.size)
+        if batch:
+            cfg.set_batch(batch)
+        cfg.override(settings.keys)
+
+    cfgs_length = cfg.front.options.pop("max_batches", None)  # set aside, to see whether the user gives one
     apply_given()
-    asked, per_update = cfg.options.max_batches, cfg.options.update_batch
-    cfg.set({} if length is None else {"max_batches": length})
-    steps = cfg.steps_of(settings.epochs, count) if settings.epochs else asked
+    steps = cfg.steps_of(settings.epochs, epoch_size) if settings.epochs else cfg.options.max_batches
+    if cfgs_length is not None:
+        cfg.set({"max_batches": cfgs_length})
     if settings.fit:
-        cfg.set(recipe.schedule(steps or recipe.default_steps(count, per_update), count, per_update))
+        per_update = cfg.options.update_batch
+        cfg.set(recipe.schedule(steps or recipe.default_steps(epoch_size, per_update), epoch_size, per_update))
         say(settings, task.fit_further(cfg, start))
     elif settings.epochs:
         cfg.set_length(steps)
     apply_given()
-    cfg.set({"max_batches": steps} if steps else {})
+    if steps:
+        cfg.set({"max_batches": steps})
+
+
+def _names_beside(net: Network, classes: int) -> list[str]:
+    """Those of a pretrained detector, if they can be found."""
+    try:
+        return class_names(None, classes, net) if classes else []
+    except DarknetError:
+        return []
 
 
 def _load(net: Network, start: Pretrained | None, settings: Settings, task: Task) -> bool:
     """The starting weights and the first step. Returns whether they had reached `max_batches`, and start again."""
-    weights, end = Path(str(settings.weights)), net.options.max_batches
+    weights = Path(str(settings.weights))
     if start:
-        old, filled = start
-        count = max([head.opt.classes for head in old._heads] or [0])
-        try:
-            old_names = class_names(None, count, old) if count else []
-        except DarknetError:
-            old_names = []
-        say(
-            settings,
-            f"Loading weights from {weights}...Done! {copy_what_fits(old, filled, net, old_names, task.names)}",
-        )
-        if settings.fit or count != 1:
+        classes = max((head.opt.classes for head in start.net._heads), default=0)
+        copied = copy_what_fits(start, net, _names_beside(start.net, classes), task.names)
+        say(settings, f"Loading weights from {weights}...Done! {copied}")
+        if settings.fit or classes != 1:  # only weights that -single_cls made itself go on from their step
             return False
-        net.seen = old.seen
+        filled = start.filled
+        net.seen = start.net.seen
     else:
         filled = net.load_weights(weights, partial=True)
         say(settings, f"Loading weights from {weights}...Done! Loaded {filled} layers from weights-file ")
+    end = net.options.max_batches
     finished = not settings.clear and net.iteration >= end
     if settings.clear or finished or any(layer.stored() for layer in list(net.layers)[filled:]):
         net.seen = 0
@@ -132,11 +148,18 @@ def check_trainable(net: Network) -> None:
         raise DarknetError("[net] has no max_batches, so there is nothing to train; set it, or pass -epochs", net.path)
     if options.freeze and not any(layer.stored() for layer in list(net.layers)[options.freeze :]):
         last = max((layer.index for layer in net.layers if layer.stored()), default=0)
-        raise DarknetError(
-            f"freeze={options.freeze} leaves nothing to train; the last layer with weights is {last}", net.path
-        )
+        fault = f"freeze={options.freeze} leaves nothing to train; the last layer with weights is {last}"
+        raise DarknetError(fault, net.path)
     if options.update_batch * net.time_steps == 1:
         warn("batch=1 is the setting for testing, and trains badly; raise it, or pass -batch", net.path)
+
+
+def _seed(settings: Settings, options: NetOptions) -> int:
+    if settings.seed is not None:
+        return settings.seed
+    if options.seed is not None:
+        return options.seed
+    return 0 if options.deterministic else secrets.randbits(31)
 
 
 def plan_run(settings: Settings, processes: int = 1) -> Plan:
@@ -149,18 +172,16 @@ def plan_run(settings: Settings, processes: int = 1) -> Plan:
     cfg = CfgEditor(sections, parse_network_cfg(sections, settings.dialect))
     say(settings, dialect_line(cfg.net))
     task.read(cfg.net)
-    refitted = settings.weights and sections is not source
-    start = pretrained(source, cfg.net.dialect, Path(str(settings.weights))) if refitted else None
+    start = None
+    if settings.weights and sections is not source:
+        start = load_pretrained(source, cfg.net.dialect, Path(settings.weights))
     _edit(cfg, settings, task, processes, start)
     pin_files(sections)
     if cfg.changes:
-        say(settings, f"[net] as trained: {', '.join(f'{key}={value}' for key, value in cfg.changes.items())}")
-    options = cfg.options
-    seeds = (settings.seed, options.seed, 0 if options.deterministic else secrets.randbits(31))
-    seed = next(one for one in seeds if one is not None)
-    settings = replace(
-        settings, task=task.kind, dialect=cfg.net.dialect, seed=seed, device=settings.device or options.device
-    )
+        say(settings, f"[net] as trained: {cfg.changes}")
+    seed = _seed(settings, cfg.options)
+    device = settings.device or cfg.options.device
+    settings = replace(settings, task=task.kind, dialect=cfg.net.dialect, seed=seed, device=device)
     torch.manual_seed(seed)
     net = parse_network_cfg(sections, settings.dialect)
     check_trainable(net)
@@ -169,4 +190,5 @@ def plan_run(settings: Settings, processes: int = 1) -> Plan:
         warn(with_cases(summary, cases))
     if net.options.freeze and not settings.weights:
         warn(f"freeze={net.options.freeze} keeps random weights, since none were given; pass -freeze 0", net.path)
-    return Plan(settings, sections, net, task, source_net, bool(settings.weights) and _load(net, start, settings, task))
+    restarts = _load(net, start, settings, task) if settings.weights else False
+    return Plan(settings, sections, net, task, source_net, restarts)

@@ -3,6 +3,7 @@
 import math
 import statistics
 
+from darknet.layers.base import Layer
 from darknet.network import Network
 from darknet.tools.summary import kernels_of
 
@@ -40,21 +41,21 @@ def early_layers(net: Network) -> int:
 
     They find edges and textures, which a small set cannot improve, and their large maps take a quarter of the time.
     """
-    side, weighted = net.input_shape.w, [layer for layer in net.layers if layer.stored()]
-    first = next((layer for layer in weighted if 0 < layer.out_shape.w <= math.ceil(side / 8)), None)
+    eighth = math.ceil(net.input_shape.w / 8)
+    weighted = [layer for layer in net.layers if layer.stored()]
+    first = next((layer for layer in weighted if 0 < layer.out_shape.w <= eighth), None)
     return first.index if first and weighted.index(first) <= len(weighted) / 3 else 0
 
 
-def classifier_rates(source: Network, filled: int) -> tuple[float, float]:
+def classifier_rates(pretrained: list[Layer]) -> tuple[float, float]:
     """The rate for a pretrained classifier, and the factor on it for the new last layer.
 
     Adam moves every weight by about the rate. Under batch norm only a kernel's direction counts, and published
     kernels differ tenfold in size, so the rate follows their size.
     """
-    sizes = [
-        float(k.detach().square().mean().sqrt()) for layer in list(source.layers)[:filled] for k in kernels_of(layer)
-    ]
-    rate = float(f"{min(max(_RELATIVE_RATE * statistics.median(sizes or [0]), 2e-4), 1e-2):.2g}")
+    sizes = [float(kernel.detach().square().mean().sqrt()) for layer in pretrained for kernel in kernels_of(layer)]
+    rate = min(max(_RELATIVE_RATE * statistics.median(sizes or [0]), 2e-4), 1e-2)
+    rate = float(f"{rate:.2g}")  # it is written into the cfg
     return rate, round(max(_NEW_LAYER_RATE / rate, 1), 1)
 
 

@@ -11,16 +11,20 @@ from darknet.errors import DarknetError, warn
 from darknet.formats.files import read_lines, write_text
 from darknet.train import charts
 
+_RESULTS = "results.csv"
 _SECONDS_BETWEEN_CHARTS = 30
 
 
 def _read_rows(path: Path, last_step: int) -> list[dict[str, float]]:
     """Those up to a step. What came after it will be trained again; a line that a kill cut off is among that."""
+    if not path.exists():
+        return []
     rows: list[dict[str, float]] = []
-    for line in csv.DictReader(read_lines(path, "results file") if path.exists() else []):
+    for line in csv.DictReader(read_lines(path, "results file")):
         with suppress(TypeError, ValueError):
             row = {name: float(text) for name, text in line.items() if text != ""}
-            if (rows[-1]["step"] if rows else 0) < row.get("step", 0) <= last_step:
+            previous = rows[-1]["step"] if rows else 0
+            if previous < row.get("step", 0) <= last_step:
                 rows.append(row)
     return rows
 
@@ -29,10 +33,11 @@ class Records:
     """`earlier` is the folder whose rows up to `step` this run goes on from."""
 
     def __init__(self, folder: Path, metrics: Sequence[str], last_step: int, earlier: Path, step: int) -> None:
-        self._folder, self._metrics, self._last_step = folder, [f"metrics/{name}" for name in metrics], last_step
+        self._folder, self._last_step = folder, last_step
+        self._metrics = [f"metrics/{name}" for name in metrics]
         self._columns = ["step", "epoch", "train/loss", "lr", *self._metrics]
-        self._rows = _read_rows(earlier / "results.csv", step)
-        write_text(folder / "results.csv", "".join([",".join(self._columns) + "\n", *map(self._line, self._rows)]))
+        self._rows = _read_rows(earlier / _RESULTS, step)
+        write_text(folder / _RESULTS, "".join([",".join(self._columns) + "\n", *map(self._line, self._rows)]))
         self._drawn_at = time.monotonic()
         self._events: Any = None
         try:
@@ -47,15 +52,17 @@ class Records:
         return ",".join([str(int(row["step"])), *cells]) + "\n"
 
     def add(self, step: int, epoch: float, loss: float, rate: float, metrics: Mapping[str, float]) -> None:
-        row = {"step": step, "epoch": epoch, "train/loss": loss, "lr": rate}
-        self._rows.append(row := row | {f"metrics/{name}": value for name, value in metrics.items()})
+        figures = {"train/loss": loss, "lr": rate} | {f"metrics/{name}": value for name, value in metrics.items()}
+        row = {"step": step, "epoch": epoch, **figures}
+        self._rows.append(row)
         try:
-            with (self._folder / "results.csv").open("a", encoding="utf-8", newline="") as file:
+            with (self._folder / _RESULTS).open("a", encoding="utf-8", newline="") as file:
                 file.write(self._line(row))
         except OSError as error:
-            raise DarknetError(f"cannot write this file: {error.strerror}", self._folder / "results.csv") from None
-        for name in list(row)[2:] if self._events else ():
-            self._events.add_scalar(name.replace(":", "-"), row[name], step)
+            raise DarknetError(f"cannot write this file: {error.strerror}", self._folder / _RESULTS) from None
+        if self._events:
+            for name, value in figures.items():
+                self._events.add_scalar(name.replace(":", "-"), value, step)
         if time.monotonic() > self._drawn_at + _SECONDS_BETWEEN_CHARTS:
             self.draw()
 

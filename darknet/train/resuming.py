@@ -19,6 +19,7 @@ from darknet.train.settings import Settings
 
 _FIXED = ("task", "dialect", "fit", "single_cls", "size", "batch", "time_steps", "seed", "tokenized", "hyp")
 _FIXED_KEYS = ("width", "height", "channels", "inputs", "update_batch", "time_steps")
+_START_ANEW = "start a new one from its _last.weights"
 
 
 def find_run(settings: Settings) -> tuple[Path, RunRecord] | None:
@@ -31,12 +32,8 @@ def find_run(settings: Settings) -> tuple[Path, RunRecord] | None:
     for folder, record in runs_in(project):
         own = record.settings
         same_cfg = wanted.cfg in (None, own.cfg, str((folder / record.cfg_name).resolve()))
-        if (
-            same_cfg
-            and wanted.data in (None, own.data)
-            and wanted.task in (None, own.task)
-            and wanted.name in (None, own.name, folder.name)
-        ):
+        same_name = wanted.name in (None, own.name, folder.name)
+        if same_cfg and same_name and wanted.data in (None, own.data) and wanted.task in (None, own.task):
             return folder, record
     if not settings.cfg:
         raise DarknetError("there is no run here to resume; name its folder, or its -project", project)
@@ -46,9 +43,10 @@ def find_run(settings: Settings) -> tuple[Path, RunRecord] | None:
 def merged(record: RunRecord, asked: Settings, folder: Path) -> Settings:
     """The run's settings, with those of `asked` that can change."""
     given, old = pinned(asked).given(), record.settings
-    if clashes := [name for name in _FIXED if given.get(name, getattr(old, name)) != getattr(old, name)]:
-        was = f"{clashes[0]}={getattr(old, clashes[0])}"
-        raise DarknetError(f"this run has {was}, which cannot change; start a new one from its _last.weights", folder)
+    for name in _FIXED:
+        was = getattr(old, name)
+        if given.get(name, was) != was:
+            raise DarknetError(f"this run has {name}={was}, which cannot change; {_START_ANEW}", folder)
     kept: dict[str, Any] = {"cfg": old.cfg, "weights": old.weights, "keys": old.keys | asked.keys, "quiet": asked.quiet}
     return replace(old, **given | kept)
 
@@ -57,37 +55,38 @@ def _changed_in_source(record: RunRecord, asked: Settings) -> dict[str, str]:
     """The [net] keys that were edited in the user's own cfg, if that is named again."""
     if not asked.cfg or pinned(asked).cfg != record.settings.cfg:
         return {}
-    return {
-        key: value for key, value in net_section(read_cfg(asked.cfg)).items() if record.source_net.get(key) != value
-    }
+    now = net_section(read_cfg(asked.cfg))
+    return {key: value for key, value in now.items() if record.source_net.get(key) != value}
 
 
 def plan_resumed(folder: Path, record: RunRecord, asked: Settings, checkpoint: Checkpoint) -> Plan:
-    settings, path = merged(record, asked, folder), folder / record.cfg_name
+    settings = merged(record, asked, folder)
+    path = folder / record.cfg_name
     if not path.exists():
         write_text(path, checkpoint.cfg)
-    sections, task = read_cfg(path), TASKS[str(settings.task)](settings)
-    cfg, edited = CfgEditor(sections, parse_network_cfg(sections, settings.dialect)), _changed_in_source(record, asked)
+    sections = read_cfg(path)
+    task = TASKS[str(settings.task)](settings)
+    cfg = CfgEditor(sections, parse_network_cfg(sections, settings.dialect))
+    in_source = _changed_in_source(record, asked)
     task.read(cfg.net)
     if task.epoch_size != record.epoch_size:
-        warn(
-            f"the data has changed in size, from {record.epoch_size} to {task.epoch_size}, so its order changes",
-            settings.data,
-        )
+        sizes = f"from {record.epoch_size} to {task.epoch_size}"
+        warn(f"the data has changed in size, {sizes}, so its order changes", settings.data)
     if settings.epochs and settings.epochs != record.settings.epochs:
         cfg.set_length(cfg.steps_of(settings.epochs, task.epoch_size))
-    cfg.override(edited | {key: value for key, value in asked.keys.items() if record.settings.keys.get(key) != value})
-    if moved := [key for key in _FIXED_KEYS if getattr(cfg.options, key) != getattr(cfg.net.options, key)]:
-        raise DarknetError(
-            f"{moved[0].removeprefix('update_')} cannot change in a run; start a new one from its _last.weights", path
-        )
+    new_keys = {key: value for key, value in asked.keys.items() if record.settings.keys.get(key) != value}
+    cfg.override(in_source | new_keys)
+    options = cfg.options
+    for key in _FIXED_KEYS:
+        if getattr(options, key) != getattr(cfg.net.options, key):
+            raise DarknetError(f"{key.removeprefix('update_')} cannot change in a run; {_START_ANEW}", path)
     if cfg.changes:
-        say(settings, f"[net] changes: {', '.join(f'{key}={value}' for key, value in cfg.changes.items())}")
+        say(settings, f"[net] changes: {cfg.changes}")
     net = parse_network_cfg(sections, settings.dialect) if cfg.changes else cfg.net
     check_trainable(net)
     checkpoint.restore(net)
     task.configure(net, checkpoint.seed)
-    return Plan(settings, sections, net, task, record.source_net | edited, edited=str(sections) != checkpoint.cfg)
+    return Plan(settings, sections, net, task, record.source_net | in_source, edited=str(sections) != checkpoint.cfg)
 
 
 def run_behind(weights: Path, net: Network, project: Path) -> Checkpoint | None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -26,8 +27,12 @@ _PATHS = ("data", "cfg", "weights", "hyp", "valid", "backup")
 
 def pinned(settings: Settings) -> Settings:
     """With paths that hold from any working folder. A stock network's name stays as it is."""
-    paths = {name: Path(value) for name in _PATHS if (value := getattr(settings, name))}
-    return replace(settings, **{n: str(p.resolve()) for n, p in paths.items() if n != "cfg" or p.exists()})  # type: ignore[arg-type]
+    paths: dict[str, Any] = {}
+    for name in _PATHS:
+        value = getattr(settings, name)
+        if value and (name != "cfg" or Path(value).exists()):
+            paths[name] = str(Path(value).resolve())
+    return replace(settings, **paths)
 
 
 @dataclass(frozen=True)
@@ -56,9 +61,8 @@ def read_record(folder: Path) -> RunRecord:
             raise DarknetError(f"this run has format {version}, from a later release; upgrade darknet-torch", path)
         return RunRecord(**content | {"settings": Settings(**content["settings"])})
     except (ValueError, TypeError, KeyError, AttributeError):
-        raise DarknetError(
-            "this is damaged, or is not a run's; train on from its _last.weights instead", path
-        ) from None
+        fault = "this is damaged, or is not a run's; train on from its _last.weights instead"
+        raise DarknetError(fault, path) from None
 
 
 def runs_in(project: Path) -> Iterator[tuple[Path, RunRecord]]:
@@ -71,7 +75,7 @@ def runs_in(project: Path) -> Iterator[tuple[Path, RunRecord]]:
 @contextmanager
 def holding(folder: Path) -> Iterator[None]:
     """Keep other runs out. The lock goes with this process, even if it is killed."""
-    with (folder / _LOCK).open("wb") as file:
+    with (folder / _LOCK).open("ab") as file:  # Windows may refuse to truncate a file that is locked
         try:
             if sys.platform == "win32":
                 import msvcrt

@@ -8,7 +8,7 @@ from darknet.errors import DarknetError, suggestion
 from darknet.formats.net_options import NetOptions
 from darknet.formats.options import keys_of
 
-_LEAST = {"epochs": 1, "size": 1, "time_steps": 1, "map_epochs": 1, "seed": 0, "workers": 0, "points": 0}
+_LEAST = {"epochs": 1, "size": 1, "time_steps": 1, "map_epochs": 1, "seed": 0, "workers": 0, "points": 0, "batch": 1}
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,11 @@ class Settings:
     quiet: bool = False
 
     def __post_init__(self) -> None:
-        for name, least in (_LEAST | ({} if self.batch == "auto" else {"batch": 1})).items():
-            if (value := getattr(self, name)) is not None and not (isinstance(value, int) and value >= least):
+        for name, least in _LEAST.items():
+            value = getattr(self, name)
+            if value is None or (name, value) == ("batch", "auto"):
+                continue
+            if not isinstance(value, int) or value < least:
                 raise DarknetError(f"{name} must be a whole number of {least} or more, not {value!r}")
         if self.name is not None and (self.name in ("", ".", "..") or set(self.name) & set("/\\")):
             raise DarknetError(f"name {self.name!r} is not a plain folder name; give the folders above it as project")
@@ -60,19 +63,20 @@ class Settings:
     @classmethod
     def of(cls, **given: Any) -> "Settings":
         """A name that is no setting is a [net] key. None means not given."""
-        own, known = {one.name for one in fields(cls)}, keys_of(NetOptions)
-        values: dict[str, Any] = {"keys": dict(given.pop("keys", {}))}
-        if unknown := [name for name in given if name not in own and name not in known] + [
-            k for k in values["keys"] if k not in known
-        ]:
-            raise DarknetError(
-                f"{unknown[0]} is neither a setting nor a [net] key{suggestion(unknown[0], [*own, *known])}"
-            )
+        own = {one.name for one in fields(cls)}
+        known = keys_of(NetOptions)
+        keys = dict(given.pop("keys", {}))
+        for name in [*(name for name in given if name not in own), *keys]:
+            if name not in known:
+                raise DarknetError(f"{name} is neither a setting nor a [net] key{suggestion(name, [*own, *known])}")
+        values: dict[str, Any] = {"keys": keys}
         for name, value in given.items():
-            if value is not None and name in own:
+            if value is None:
+                continue
+            if name in own:
                 values[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
-            elif value is not None:
-                values["keys"][name] = as_cfg_text(value)
+            else:
+                keys[name] = as_cfg_text(value)
         if "device" in values:
             values["device"] = as_cfg_text(values["device"])
         return cls(**values)

@@ -6,6 +6,7 @@ files, and a resumed run does those again unless the checkpoint says that they a
 
 import math
 import shlex
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -21,16 +22,33 @@ from darknet.train.memory import ran_out
 from darknet.train.planning import Plan, say
 from darknet.train.records import Records
 from darknet.train.run_folder import CHECKPOINT
-from darknet.train.task import LEAST_STEPS_BETWEEN_SCORES, Score
+from darknet.train.task import Score
 
 _SNAPSHOT_EVERY = 10
 _MOST_STEPS_PER_ROW, _MOST_ROWS = 100, 5000
+_LEAST_STEPS_BETWEEN_SCORES = 100
 _SAMPLE_BATCHES = 3
 _CHECKPOINT_SHARE, _LEAST_SECONDS = 0.01, 10  # extra checkpoints take at most this share of the time
 
 
 class DivergedError(DarknetError):
     """The loss is no longer a number."""
+
+
+def _steps_between_scores(plan: Plan, epoch: float) -> int:
+    """0 if the run does not validate. `epoch` is in steps."""
+    if not plan.task.validates(plan.net):
+        return 0
+    epochs, val_every = plan.settings.map_epochs, plan.net.options.val_every
+    if val_every:
+        return math.ceil(epochs * epoch) if epochs else val_every
+    return max(int((epochs or plan.task.epochs_between_scores) * epoch), _LEAST_STEPS_BETWEEN_SCORES)
+
+
+def _for_shell(path: Path) -> str:
+    if sys.platform == "win32":  # where cmd.exe takes single quotes as part of the name
+        return subprocess.list2cmdline([path])
+    return shlex.quote(str(path))
 
 
 class Steward:
@@ -44,27 +62,31 @@ class Steward:
         earlier: Checkpoint | None,
         tell: Callable[..., None],
     ) -> None:
-        self._plan, self._net, self._task, self._folder, self._tell = plan, plan.net, plan.task, folder, tell
         net, task, options = plan.net, plan.task, plan.net.options
-        self._keeper, self._start, self._end = Keeper(net, weights_folders), net.iteration, options.max_batches
+        self._plan, self._net, self._task = plan, net, task
+        self._folder, self._tell = folder, tell
+        self._keeper = Keeper(net, weights_folders)
+        self._start, self._end = net.iteration, options.max_batches
+        self._delivers_average = bool(options.ema_decay)
         self.progress = earlier.progress if earlier else Progress(settled=self._start)
         if earlier and earlier.average:
             self._keeper.average = [array.to(net._device) for array in earlier.average]
         self._epoch = task.epoch_size / options.update_batch  # in steps
         self._row_every = max(min(math.ceil(self._epoch), _MOST_STEPS_PER_ROW), self._end // _MOST_ROWS)
-        epochs = plan.settings.map_epochs
-        usual = max(LEAST_STEPS_BETWEEN_SCORES, int((epochs or task.epochs_between_scores) * self._epoch))
-        asked = math.ceil(epochs * self._epoch) if epochs and options.val_every else options.val_every
-        self._score_every = (asked or usual) * task.validates(net)
+        self._score_every = _steps_between_scores(plan, self._epoch)
         history = earlier.path.parent if earlier else folder
         self._records = Records(folder, task.metric_names, self._end, history, self.progress.settled)
         self._good = self._coming = self._keeper.snapshot()  # weights whose loss was finite, and those being tried
         self._best_score: Score | None = None
-        self._clock, self._pace, self._checkpoint_due = time.perf_counter(), math.nan, 0.0
+        self._clock = time.perf_counter()  # when the step began
+        self._pace = math.nan  # seconds per step, smoothed
+        self._checkpoint_due = 0.0
         self.advance: Callable[..., None] = lambda **_: None  # of the progress bar
 
     def _print(self, *lines: str) -> None:
-        for line in () if self._plan.settings.quiet else lines:
+        if self._plan.settings.quiet:
+            return
+        for line in lines:
             print(line, file=sys.stderr if self._task.logs_to_stderr else None, flush=True)
 
     def before_first(self) -> bool:
@@ -85,37 +107,38 @@ class Steward:
     def after_step(self, batch: Batch, loss: float, stopped: bool) -> bool:
         if not math.isfinite(loss):
             raise self._diverged(self._net.iteration + 1)
-        net, progress, n = self._net, self.progress, self._net.iteration
+        n = self._net.iteration
         self._good = self._coming
         if n % _SNAPSHOT_EVERY == 0:
             self._coming = self._keeper.snapshot()
         self._keeper.update_average()
-        average = progress.average_loss = (
-            loss if progress.average_loss is None else 0.9 * progress.average_loss + 0.1 * loss
-        )
-        progress.loss_sum, progress.losses = progress.loss_sum + loss, progress.losses + 1
-        seconds, hours = (
-            time.perf_counter() - self._clock,
-            -1 if math.isnan(self._pace) else self._pace * (self._end - n) / 3600,
-        )
-        self._pace = seconds if n <= self._start + 2 else 0.95 * self._pace + 0.05 * seconds  # the first step warms up
-        step = Step(n, loss, average, net._stepper.rate, seconds, net.seen, hours, n / self._epoch)
+        step = self._account_for(loss)
         self._print(self._task.step_line(step))
-        self.advance(note=f"loss {average:.3f}")
+        self.advance(note=f"loss {step.average_loss:.3f}")
         if n <= _SAMPLE_BATCHES:
             self._task.draw_batch(batch, self._folder / f"train_batch{n - 1}.jpg")
         self._tell("on_step", step)
         self._settle(stopped)
         self._clock = time.perf_counter()
-        return not progress.stopped_early
+        return not self.progress.stopped_early
 
-    def _scores_at(self, n: int) -> bool:
-        due = n >= self._net.options.burn_in and n % max(self._score_every, 1) == 0
-        return bool(self._score_every) and (due or n >= self._end or self.progress.stopped_early)
+    def _account_for(self, loss: float) -> Step:
+        """Add the step to the running figures of loss and time."""
+        net, progress, n = self._net, self.progress, self._net.iteration
+        average = loss if progress.average_loss is None else 0.9 * progress.average_loss + 0.1 * loss
+        progress.average_loss = average
+        progress.loss_sum += loss
+        progress.losses += 1
+        seconds = time.perf_counter() - self._clock
+        hours_left = -1 if math.isnan(self._pace) else self._pace * (self._end - n) / 3600
+        self._pace = seconds if n <= self._start + 2 else 0.95 * self._pace + 0.05 * seconds  # the first step warms up
+        return Step(n, loss, average, net._stepper.rate, seconds, net.seen, hours_left, n / self._epoch)
 
     def _settle(self, stopped: bool) -> None:
         net, task, progress, n = self._net, self._task, self.progress, self._net.iteration
-        scores, last = self._scores_at(n), n >= self._end or progress.stopped_early
+        every, burn_in = self._score_every, net.options.burn_in
+        last = n >= self._end or progress.stopped_early
+        scores = every > 0 and (last or (n >= burn_in and n % every == 0))
         saves = n % task.last_every == 0 or last or scores or stopped
         if saves or time.perf_counter() > self._checkpoint_due:
             self._checkpoint()
@@ -127,8 +150,8 @@ class Steward:
                 self._save("ema", averaged=True)
         if stopped:  # with no time for a validation; a resumed run makes up for it
             return
-        if self._score_every and not last and (scores or n == self._start + 1):
-            due = -(-max(n + 1, net.options.burn_in) // self._score_every) * self._score_every
+        if every and not last and (scores or n == self._start + 1):
+            due = math.ceil(max(n + 1, burn_in) / every) * every
             self._print(f" (next {task.score_name} calculation at {min(due, self._end)} iterations) ")
         metrics = self._validate(n) if scores else {}
         if (scores or last or n % self._row_every == 0) and progress.losses:
@@ -140,20 +163,22 @@ class Steward:
 
     def _validate(self, n: int) -> dict[str, float]:
         progress, patience = self.progress, self._net.options.patience
-        with self._keeper.borrowed(averaged=bool(self._net.options.ema_decay)):
+        with self._keeper.borrowed(averaged=self._delivers_average):
             score = self._score()
-        if progress.best is None or score.value > progress.best:
+        improved = progress.best is None or score.value > progress.best
+        if improved:
             progress.best_step = n
-        if is_best := progress.best is None or score.value > progress.best or 0 != score.value == progress.best:
-            progress.best, progress.best_metrics, self._best_score = score.value, score.metrics, score
+        # On a tie the later weights are kept, but patience runs on.
+        is_best = improved or (score.value == progress.best and score.value != 0)
+        if is_best:
+            progress.best, progress.best_metrics = score.value, score.metrics
+            self._best_score = score
         self._print(*score.lines, *self._task.best_lines(score, progress.best_metrics, is_best))
         if is_best:
-            self._save("best", averaged=bool(self._net.options.ema_decay))
+            self._save("best", averaged=self._delivers_average)
         if patience and n < self._end and n - progress.best_step >= patience * self._epoch:
-            say(
-                self._plan.settings,
-                f"Stopping early: no better score since step {progress.best_step}, with patience={patience:g} epochs.",
-            )
+            cause = f"no better score since step {progress.best_step}, with patience={patience:g} epochs"
+            say(self._plan.settings, f"Stopping early: {cause}.")
             progress.stopped_early = True
         self._tell("on_validation", dict(score.metrics))
         return score.metrics
@@ -164,9 +189,8 @@ class Steward:
         except (RuntimeError, MemoryError) as error:
             if not ran_out(error):
                 raise
-            raise DarknetError(
-                "memory ran out in validation; free some, and go on with -resume", self._net.path
-            ) from None
+            fault = "memory ran out in validation; free some, and go on with -resume"
+            raise DarknetError(fault, self._net.path) from None
         finally:
             self._net.train()
 
@@ -177,39 +201,35 @@ class Steward:
 
     def _recall_best(self) -> None:
         """A run that goes on from weights alone must beat the best file that it finds before it replaces it."""
-        if found := next((path for path in self._keeper.paths("best") if path.exists()), None):
-            try:
-                if found != self._keeper.path("best"):
-                    with self._keeper.borrowed():
-                        self._net.load_weights(found)
-                        self._net.save_weights(self._keeper.path("best"))
-                self._best_score = score = self._score_best_file()
-            except DarknetError as error:
-                warn(f"{error}; it is left as it is, so this run saves no best weights")
-                score = Score(math.inf, {}, [])
-            self.progress.best, self.progress.best_step, self.progress.best_metrics = (
-                score.value,
-                self._start,
-                score.metrics,
-            )
+        keeper = self._keeper
+        found = next((path for path in keeper.paths("best") if path.exists()), None)
+        if found is None:
+            return
+        try:
+            if found != keeper.path("best"):
+                with keeper.borrowed():
+                    self._net.load_weights(found)
+                    self._net.save_weights(keeper.path("best"))
+            self._best_score = score = self._score_best_file()
+        except DarknetError as error:
+            warn(f"{error}; it is left as it is, so this run saves no best weights")
+            score = Score(math.inf, {}, [])
+        self.progress.best, self.progress.best_metrics = score.value, score.metrics
+        self.progress.best_step = self._start
 
-    def _checkpoint(self) -> None:
-        start, plan = time.perf_counter(), self._plan
+    def _require_finite(self) -> None:
         if not self._keeper.is_finite():
             raise self._diverged(self._net.iteration)
-        save_checkpoint(
-            self._folder / CHECKPOINT,
-            self._net,
-            str(plan.sections),
-            plan.task.seed,
-            self._keeper.average,
-            self.progress,
-        )
+
+    def _checkpoint(self) -> None:
+        start = time.perf_counter()
+        self._require_finite()
+        cfg = str(self._plan.sections)
+        save_checkpoint(self._folder / CHECKPOINT, self._net, cfg, self._task.seed, self._keeper.average, self.progress)
         self._checkpoint_due = start + max((time.perf_counter() - start) / _CHECKPOINT_SHARE, _LEAST_SECONDS)
 
     def _save(self, tag: str | int, averaged: bool = False) -> None:
-        if not self._keeper.is_finite():
-            raise self._diverged(self._net.iteration)
+        self._require_finite()
         for path in self._keeper.paths(tag):
             say(self._plan.settings, f"Saving weights to {path}")
         with self._keeper.borrowed(averaged):
@@ -217,14 +237,14 @@ class Steward:
         self._tell("on_save", self._keeper.path(tag))
 
     def _diverged(self, step: int) -> DarknetError:
-        return DivergedError(
-            str(self.failure(step, "the loss turned NaN or infinite", "lower learning_rate, or lengthen burn_in"))
-        )
+        error = self.failure(step, "the loss turned NaN or infinite", "lower learning_rate, or lengthen burn_in")
+        return DivergedError(str(error))
 
     def failure(self, step: int, cause: str, fix: str) -> DarknetError:
         """Go back to the last good weights and keep them. Untrained ones never replace an earlier run's file."""
-        net, keeper, kept = self._net, self._keeper, ""
+        net, keeper = self._net, self._keeper
         keeper.restore(self._good)
+        kept = ""
         for path in reversed(keeper.paths("last")):
             if net.iteration > self._start or not path.exists():
                 net.save_weights(path)
@@ -232,11 +252,12 @@ class Steward:
         return DarknetError(f"{cause} at step {step}; {fix}{kept}", net.path)
 
     def finish(self) -> None:
-        self._save("final", averaged=bool(self._net.options.ema_decay))
+        self._save("final", averaged=self._delivers_average)
         if self._score_every and self.progress.best_metrics and self._keeper.path("best").exists():
             try:
-                if draw := (self._best_score or self._score_best_file()).draw:
-                    draw(self._folder)
+                score = self._best_score or self._score_best_file()
+                if score.draw:
+                    score.draw(self._folder)
             except DarknetError as error:
                 warn(f"{error}; the validation charts are left out")
         self._records.draw()
@@ -248,12 +269,11 @@ class Steward:
 
     def stop_message(self) -> str:
         self._records.draw()
-        command = f"darknet_cli {self._task.kind} train -resume {shlex.quote(str(self._folder))}"
+        command = f"darknet_cli {self._task.kind} train -resume {_for_shell(self._folder)}"
         return f"Stopped at step {self._net.iteration}. To go on, add -resume, or run: {command}"
 
 
 def result_of(plan: Plan, folder: Path, weights_folder: Path, progress: Progress) -> TrainResult:
     weights = Keeper(plan.net, [weights_folder]).path("best" if progress.best_metrics else "final")
-    return TrainResult(
-        folder, folder / Path(plan.sections.path).name, weights, dict(progress.best_metrics), plan.net.iteration
-    )
+    cfg = folder / Path(plan.sections.path).name
+    return TrainResult(folder, cfg, weights, dict(progress.best_metrics), plan.net.iteration)

@@ -16,12 +16,11 @@ from darknet.errors import DarknetError, warn
 from darknet.formats.data_file import DataFile
 from darknet.formats.net_options import NetOptions
 from darknet.network import Network
-from darknet.tools.refit import Pretrained
+from darknet.tools.transfer import Pretrained
 from darknet.train.events import Step
 from darknet.train.overrides import CfgEditor
 from darknet.train.settings import Settings
 
-LEAST_STEPS_BETWEEN_SCORES = 100
 TRIAL_SAMPLES = 4
 
 
@@ -82,8 +81,7 @@ class Task:
     def configure(self, net: Network, seed: int) -> None:
         """Also reads the validation data, if there is to be a score."""
         self.options, self.seed, self.largest = net.options, seed, net.input_shape
-        usual = 10000 if self.kind == "detector" and net.options.max_batches >= 10000 else 1000
-        self.numbered_every = self.data.count("saveweights", usual) if self.data else usual
+        self.numbered_every = self.data.count("saveweights", 1000) if self.data else 1000
         self.last_every = self.data.count("savelast", 100) if self.data else 100
 
     def doubts(self, net: Network) -> list[Finding]:
@@ -95,16 +93,17 @@ class Task:
         raise NotImplementedError
 
     def _rows(self, iteration: int, share: tuple[int, int], per_update: int) -> range:
-        first, count = iteration * per_update, per_update // share[1]
-        return range(first + share[0] * count, first + (share[0] + 1) * count)
+        rank, processes = share
+        count = per_update // processes
+        first = iteration * per_update + rank * count
+        return range(first, first + count)
 
     def tensors(self, batch: Batch, device: torch.device, parts: int) -> tuple[Tensor, Tensor]:
         """By default the inputs are pictures' bytes. They stay channels-last, in which convolutions are fastest."""
-        pinned = (
-            torch.from_numpy(array).pin_memory() if device.type == "cuda" else torch.from_numpy(array)
-            for array in batch
-        )
-        pixels, truth = (tensor.to(device, non_blocking=True) for tensor in pinned)
+        tensors = [torch.from_numpy(array) for array in batch]
+        if device.type == "cuda":
+            tensors = [tensor.pin_memory() for tensor in tensors]
+        pixels, truth = (tensor.to(device, non_blocking=True) for tensor in tensors)
         planes = pixels.permute(0, 3, 1, 2)
         x = new_maps(*planes.shape).copy_(planes) if planes.is_cpu else planes.float()  # the kernels read it in place
         return x.div_(255), truth

@@ -40,7 +40,8 @@ class Trainer:
         callbacks: Iterable[Callback] = (),
         **settings: Any,
     ) -> None:
-        self._settings, self._callbacks = Settings.of(data=data, cfg=cfg, weights=weights, **settings), list(callbacks)
+        self._settings = Settings.of(data=data, cfg=cfg, weights=weights, **settings)
+        self._callbacks = list(callbacks)
         self._opened: OpenRun | None = None
         self._steward: Steward | None = None
 
@@ -70,7 +71,8 @@ class Trainer:
             getattr(callback, event)(self, *details)
 
     def _train(self, plan: Plan, peers: Peers, threads: int, stack: ExitStack) -> None:
-        net, task, settings = plan.net, plan.task, replace(plan.settings, quiet=plan.settings.quiet or peers.rank > 0)
+        net, task = plan.net, plan.task
+        settings = replace(plan.settings, quiet=plan.settings.quiet or peers.rank > 0)
         device = own_device(settings.device)
         net.to(device)
         if device.type == "cuda":
@@ -79,8 +81,9 @@ class Trainer:
         if threads != torch.get_num_threads():
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(threads)
-        loop, end = Loop(net, task, peers, settings.workers), net.options.max_batches
-        where = f"{device}" + f", in {peers.count} processes," * (peers.count > 1)
+        loop = Loop(net, task, peers, settings.workers)
+        end = net.options.max_batches
+        where = f"{device}, in {peers.count} processes," if peers.count > 1 else str(device)
         say(settings, f"Training on {where} up to step {end}, seed {task.seed}. The run's folder is {self.folder}")
         peers.once(lambda: self._appoint_steward(plan, stack))
         try:
@@ -106,9 +109,8 @@ class Trainer:
         self._steward = Steward(plan, run.folder, run.weights_folders, run.checkpoint, self._tell)
         stack.callback(self._steward.close)
         if not plan.settings.quiet:
-            self._steward.advance = stack.enter_context(
-                progress_bar("training", net.options.max_batches, done=net.iteration)
-            )
+            bar = progress_bar("training", net.options.max_batches, done=net.iteration)
+            self._steward.advance = stack.enter_context(bar)
 
     def _conclude(self, plan: Plan) -> TrainResult:
         run = self._opened
@@ -117,12 +119,8 @@ class Trainer:
         assert source is not None
         result = result_of(plan, run.folder, run.weights_folders[0], source.progress)
         figures = "".join(f", {name} {value:.4f}" for name, value in result.metrics.items())
-        start = (
-            f"Finished at step {result.steps}"
-            if self._steward
-            else f"This run had already finished, at step {result.steps}"
-        )
-        say(plan.settings, f"{start}{figures}. The model is {result.cfg} with {result.weights}")
+        start = "Finished" if self._steward else "This run had already finished,"
+        say(plan.settings, f"{start} at step {result.steps}{figures}. The model is {result.cfg} with {result.weights}")
         if self._steward:
             self._tell("on_end", result)
         return result
