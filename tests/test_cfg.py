@@ -97,6 +97,7 @@ def line_of(word, compact):
         ("classes=2", "classes:2", "classes:2", "key=value"),
     ],
 )
+@pytest.mark.fault(3)
 def test_errors_give_the_file_the_line_and_the_fix(build, old, new, blamed, words):
     compact = DETECTOR.replace(old, new, 1)
     with pytest.raises(darknet.DarknetError, match=rf"net\.cfg:{line_of(blamed, compact)}: .*{re.escape(words)}"):

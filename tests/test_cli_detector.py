@@ -47,6 +47,7 @@ def test_any_order_and_any_file_name(cli, line):
 
 
 @pytest.mark.parametrize("source", ["d", "d/*.png", "list.txt", "d/a.png d/b.png d/c.png d/d.png", ""])
+@pytest.mark.fault(17)
 def test_many_pictures_get_a_drawing_each(cli, source):
     out = cli(f"{TEST} {source} -out r.json", stdin=Path("list.txt").read_text().encode("utf-16")).out
     assert re.findall(r"(?m)^(\S+): Predicted", out) == [f"d/{name}.png" for name in "abcd"]
@@ -100,6 +101,7 @@ def test_saved_labels_go_to_the_labels_folder_and_two_label_files_are_reported(c
     assert "two different label files" in cli(f"detector map {FILES}").err
 
 
+@pytest.mark.fault(15)
 def test_map_honours_its_flags(cli):
     Path("d/a.txt").write_text("0 .375 .375 .5 .5\n")
     plain, *others = (
@@ -109,6 +111,7 @@ def test_map_honours_its_flags(cli):
     assert len({plain, *others}) == 4
 
 
+@pytest.mark.fault(8, 10)
 def test_map_reports_bad_pictures_and_labels(cli):
     Path("d/a.png").write_bytes(b"")
     Path("d/b.txt").unlink()

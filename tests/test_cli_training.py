@@ -47,6 +47,7 @@ def test_a_seed_gives_the_same_bytes_with_any_number_of_workers(cli):
     assert results[0] == results[1] != results[2]
 
 
+@pytest.mark.fault(1)
 def test_where_a_run_starts(cli):
     cli(TRAIN)
     assert "pass -clear" in cli(f"{TRAIN} out/m_last.weights", fails=True).err
@@ -89,6 +90,7 @@ def test_epochs_keep_a_schedules_shape(cli, policy):
     assert short.learning_rate(5) == pytest.approx(long.learning_rate(500))
 
 
+@pytest.mark.fault(2)
 def test_a_nan_loss_stops_the_run_and_keeps_good_weights(cli):
     settings("max_batches=90 policy=steps steps=25 scales=1e12")
     result = cli(TRAIN, fails=True)
@@ -103,12 +105,14 @@ def test_a_nan_loss_stops_the_run_and_keeps_good_weights(cli):
     assert Path("out/m_last.weights").read_bytes() == kept
 
 
+@pytest.mark.fault(4)
 def test_an_unusable_backup_folder_stops_the_run_before_step_one(cli):
     Path("out").write_text("a file")
     result = cli(TRAIN, fails=True)
     assert ("backup folder" in result.err, steps(result)) == (True, [])
 
 
+@pytest.mark.fault(5)
 def test_a_resumed_run_must_beat_the_best_file(cli, monkeypatch):
     scores = iter([0.5, 0.5, 0.4])
     monkeypatch.setattr(

@@ -27,6 +27,7 @@ def by_pycocotools(cli, files, truth):
 
 
 @needs_shared
+@pytest.mark.fault(14)
 def test_real_pictures_with_crowds_and_areas(cli):
     folder = SHARED / "datasets/coco-val"
     Path("c.data").write_text(
@@ -81,7 +82,7 @@ def test_a_json_with_its_own_ids_is_the_truth_with_or_without_label_files(cli):
     ("change", "message"),
     [
         (lambda c: c["images"].pop(), "list.txt:4: d/d.png is not among the images"),
-        (lambda c: c["annotations"][0].pop("bbox"), "an entry has no 'bbox'"),
+        (lambda c: c["annotations"][0].pop("bbox"), "annotations[0] has no 'bbox'"),
         (lambda c: c["categories"].pop(), "none is called green"),
         (lambda c: c["categories"][1].update(name="lime"), "red is out of order"),
     ],

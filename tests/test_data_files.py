@@ -52,6 +52,7 @@ def test_spellings_of_one_box(text, encoding):
         ("1 .4 .2 .6 .2 .5 .3", [BOX], "polygon"),
     ],
 )
+@pytest.mark.fault(10)
 def test_a_bad_row_is_named_and_spares_the_others(row, kept, words):
     boxes, faults = labels(f"1 .5 .25 .2 .1\n{row}\n")
     assert boxes.tolist() == [pytest.approx(box) for box in [BOX, *kept]]
@@ -116,6 +117,7 @@ def test_pictures_of_any_kind_become_upright_bgr_bytes():
     ("path", "expected"),
     [("bobcats/1.png", 1), ("cats/bobcats.png", 0), ("x/12_cats.png", 0), ("hot_dog_3.png", 3), ("cats/more/1.png", 0)],
 )
+@pytest.mark.fault(12)
 def test_a_classifiers_label_is_a_whole_name(path, expected):
     from darknet.data.class_set import _Labeller
     from darknet.formats.picture_list import Listed

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -186,3 +187,11 @@ def test_real_samples_give_their_published_labels(cli, source, data, names):
     common = set(ours) & set(theirs)
     assert len(common) > 5
     assert all(np.allclose(np.sort(ours[name], 0), np.sort(theirs[name], 0), atol=1e-4) for name in common)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege there")
+@pytest.mark.usefixtures("voc")
+def test_a_picture_that_two_paths_lead_to_is_converted(cli):
+    Path("set/images").symlink_to("JPEGImages")
+    cli("dataset convert set/Annotations -out one -split 0")
+    assert len(list(Path("one/images").iterdir())) == 4

@@ -80,6 +80,7 @@ def test_device_selection_keeps_box_numbers_whole_for_a_network_of_halves(build)
     assert table[0, 6].item() == 31 * 32 + 29
 
 
+@pytest.mark.fault(21)
 def test_a_low_score_has_no_hidden_floor(build):
     net = build("[net] width=1 height=1 channels=3 [conv] filters=6 activation=linear [yolo] classes=1 anchors=.5,.25")
     net.layers[0].affine.biases.data.copy_(torch.tensor([0, 0, 0, 0, -2.0, 5]))
@@ -115,6 +116,7 @@ def test_average_precision_by_hand():
     assert report(difficult=np.array([[0.9, 0.5, 0.1, 0.1, 0]], "f")).ap[0] == pytest.approx((1 + 2 / 3) / 3)
 
 
+@pytest.mark.fault(13)
 def test_the_report_is_darknets():
     assert report().lines(["a", "b"]) == [
         " detections_count = 4, unique_truth_count = 3  ",

@@ -1,25 +1,35 @@
 import re
+import shlex
+import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import ROOT, cfg_text
 
-from darknet.cli import COMMANDS
+from darknet.cli import COMMANDS, main
+from darknet.data.pictures import read_picture
+from darknet.data.video import VideoFile
 from darknet.layers.registry import REGISTRY
 from tools import cfg_reference
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+COMMAND = re.compile(r"(?m)^darknet_cli (.*)")
+OUT_OF_REACH = r"^import|^detect yolov4-tiny|-gpus|tensorrt|rtsp:|-c 0|exp3"
 
 
 def test_the_reference_is_the_generated_one():
     assert cfg_reference.PAGE.read_text("utf-8") == cfg_reference.render(), "run `make docs`"
 
 
-@pytest.mark.usefixtures("project")
-@pytest.mark.parametrize("page", ["python.md", "layers.md", "migrating.md"])
+@pytest.mark.usefixtures("manuals_files")
+@pytest.mark.parametrize("page", ["python.md", "layers.md", "migrating.md", "../README.md"])
 def test_the_examples_run(page):
-    blocks, before = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL), dict(REGISTRY)
-    assert len(blocks) > 1
+    blocks, before = (
+        re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL),
+        dict(REGISTRY),
+    )
+    assert blocks
     try:
         exec("\n".join(blocks), {"__name__": __name__})
     finally:
@@ -27,23 +37,65 @@ def test_the_examples_run(page):
         REGISTRY.update(before)
 
 
-@pytest.mark.usefixtures("project")
-def test_the_commands_for_newcomers_run(cli):
-    lines = re.findall(r"(?m)^darknet_cli (.*)", (ROOT / "docs/migrating.md").read_text())
-    assert len([cli(line) for line in lines]) > 2
+@pytest.fixture
+def manuals_files(project, build):
+    """Tiny files under the names that the manual uses."""
+    Path("backup").mkdir()
+    for name in ("my", "yolov4-tiny", "backup/my_best"):
+        shutil.copy("m.cfg", f"{name}.cfg")
+        shutil.copy("m.weights", f"{name}.weights")
+    shutil.copy("m.cfg", "yolov4-tiny")
+    shutil.copy("m.weights", "backbone.conv.29")
+    shutil.copy("d/a.png", "photo.jpg")
+    for folder in ("photos", "val2017", "flowers/rose", "flowers/iris", "Annotations"):
+        shutil.copytree("d", folder)
+    box = "<bndbox><xmin>9</xmin><ymin>9</ymin><xmax>30</xmax><ymax>30</ymax></bndbox>"
+    for name in "abcd":
+        Path(f"Annotations/{name}.xml").write_text(f"<annotation><object><name>a</name>{box}</object></annotation>")
+    main(["dataset", "convert", "obj.data", "-out", "instances.json"])
+    Path("my.names").write_text("person\nred\n")
+    Path("obj.data").write_text(Path("obj.data").read_text("utf-8").replace("= out", "= backup"))
+    for name in ("book.txt", "other.txt"):
+        Path(name).write_text("ROMEO: abc\n" * 40)
+    rnn = "[net] inputs=128 batch=2 time_steps=4 [gru] output=4 [connected] output=128 [softmax]"
+    Path("char-rnn").write_text(cfg_text(rnn))
+    classifier = build("[net] width=8 height=8 channels=3 [conv] filters=4 [avgpool] [connected] output=9 [softmax]")
+    classifier.save_weights("resnet18.weights")
+    shutil.copy("net.cfg", "resnet18.cfg")
+    with closing(VideoFile(Path("clip.mp4"), 10)) as video:
+        video.write(read_picture("photo.jpg"))
+
+
+@pytest.mark.usefixtures("manuals_files")
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if COMMAND.search(page.read_text("utf-8"))], ids=lambda page: page.name
+)
+def test_the_commands_run(cli, monkeypatch, page):
+    """Trainings are cut short. Commands that need a download or hardware have their flags checked."""
+    for line in COMMAND.findall(page.read_text("utf-8")):
+        words = shlex.split(line.replace('"$(darknet_cli weights get yolov4-tiny)"', "m.weights"), comments=True)
+        if words[1] == "train" and "-resume" not in words:
+            words += ["-max_batches", "2"] + ([] if words[0] == "rnn" else ["-workers", "0"])
+        if words[0] == "partial":
+            words[-1] = "1"
+        with monkeypatch.context() as patch:
+            if re.search(OUT_OF_REACH, line):
+                module = {"import": "import_", "detect": "detect"}.get(words[0], "_".join(words[:2]))
+                patch.setattr(f"darknet.cli.{module}.run", lambda args: 0)
+            assert cli("", *words).status == 0
 
 
 def test_every_command_is_in_the_manual():
-    text = (ROOT / "docs/commands.md").read_text()
+    text = (ROOT / "docs/commands.md").read_text("utf-8")
     assert [command for command in COMMANDS if f"`{command}" not in text] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         file = page.parent / target if target else page
         assert file.exists(), target
-        headings = re.findall(r"(?m)^#+ (.*)", file.read_text()) if anchor else []
+        headings = re.findall(r"(?m)^#+ (.*)", file.read_text("utf-8")) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
 
 

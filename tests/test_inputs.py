@@ -1,5 +1,6 @@
 """Files as people bring them: from other systems, in other scripts, or far too large."""
 
+import json
 import os
 import re
 import shutil
@@ -19,6 +20,7 @@ from support import SHARED, cfg_text, needs_shared
 import darknet
 from darknet import limits
 from darknet.data.pictures import read_picture
+from darknet.formats.coco import CocoFile
 from darknet.formats.data_file import DataFile, read_names
 from darknet.formats.files import read_lines
 from darknet.formats.labels import find_labels
@@ -193,3 +195,16 @@ def test_without_libgl_the_command_gives_the_fix():
     result = subprocess.run([sys.executable, "-m", "darknet", *MAP.split()], capture_output=True, text=True)
     assert result.returncode == 1
     assert re.fullmatch(r"error: .*libGL.so.1.* run: pip .*opencv-python-headless\n", result.stderr)
+
+
+def test_a_coco_file_whose_ids_change_their_type_loses_no_box():
+    entries = [{"image_id": image, "category_id": "3", "bbox": [1, 2, 3, 4], "iscrowd": "0"} for image in ("1", 1.0, 2)]
+    content = {"images": [{"id": 1}], "categories": [{"id": 3, "name": "a"}], "annotations": entries}
+    Path("a.json").write_text(json.dumps(content))
+    with pytest.warns(darknet.DarknetWarning, match=r"\(1\):\n  a.json: annotations\[2\]"):
+        (image,) = CocoFile(Path("a.json"), []).images
+    assert image.annotations == [(0, (1, 2, 3, 4), 12, False)] * 2
+    entries[1]["bbox"] = None
+    Path("a.json").write_text(json.dumps(content))
+    with pytest.raises(darknet.DarknetError, match=r"annotations\[1\] has a value of the wrong form"):
+        CocoFile(Path("a.json"), [])

@@ -48,6 +48,7 @@ def assert_same_as_opencv_4(*arguments):
 
 @needs_shared
 @pytest.mark.usefixtures("quiet")
+@pytest.mark.fault(23)
 def test_one_changed_line_gives_opencv_4s_results():
     names = ["yolo-fastest-1.1", "yolo-lite-voc", "mobilenetv2-yolov3-nano-voc", "tiny-darknet"]
     assert (
@@ -56,6 +57,7 @@ def test_one_changed_line_gives_opencv_4s_results():
 
 
 @pytest.mark.usefixtures("project")
+@pytest.mark.fault(27)
 def test_weights_that_we_trained_find_the_same_box_in_opencv_4(cli):
     settings("max_batches=200 learning_rate=.02 adam=1 policy=poly power=1 flip=0", "jitter=0")
     cli(TRAIN)
@@ -69,6 +71,7 @@ assert labels[0] == 1 and np.allclose(boxes[0], [24, 16, 48, 32], atol=5), (labe
 
 
 @pytest.mark.usefixtures("project")
+@pytest.mark.fault(22)
 def test_indices_of_both_ages_buffers_and_the_floor_key():
     Path("m.cfg").write_text(Path("m.cfg").read_text() + "thresh=.5\n")
     net = darknet.dnn.readNetFromDarknet(np.fromfile("m.cfg", np.uint8), Path("m.weights").read_bytes())
@@ -91,6 +94,7 @@ def test_indices_of_both_ages_buffers_and_the_floor_key():
 
 @pytest.mark.usefixtures("project")
 @pytest.mark.parametrize("keys", [("", ""), ("letter_box=1", "nms_kind=greedynms"), ("interpolation=opencv", "")])
+@pytest.mark.fault(16)
 def test_both_generations_of_darknet_py_agree_with_the_command(cli, keys, capsys):
     settings(*keys)
     cv2.imwrite("d/a.png", np.random.default_rng(0).integers(256, size=(64, 96, 3), dtype=np.uint8))  # no equal scores

@@ -70,6 +70,7 @@ def test_every_recorded_case_statically_and_dynamically(folder):
 
 
 @pytest.mark.parametrize("name", stock_cfgs())
+@pytest.mark.fault(25)
 def test_every_stock_cfg(name):
     sections = darknet.read_cfg(name)
     if int(sections.front.options.get("width", 0)) > 96:
@@ -121,6 +122,7 @@ def assert_same_boxes(found, expected):
     ("net_keys", "head_keys"),
     [("", ""), ("letter_box=1", "best_class=1 clip_boxes=1"), ("", "nms_kind=greedynms new_coords=1 scale_x_y=2")],
 )
+@pytest.mark.fault(24)
 def test_a_detector_gives_the_same_boxes_from_every_form(build, form, net_keys, head_keys):
     cfg = WIDE.replace("[net]", f"[net] {net_keys}").replace("linear", "logistic" if "new" in head_keys else "linear")
     net = randomise(build(f"{cfg} {head_keys}"))
@@ -161,6 +163,7 @@ def test_a_classifier_with_its_preprocessing(build, keys):
         )
 
 
+@pytest.mark.fault(21)
 def test_no_hidden_floor_on_scores(build):
     net = build("[net] width=1 height=1 channels=3 [conv] filters=6 activation=linear [yolo] classes=1 anchors=1,1")
     net.layers[0].load_state_dict(
@@ -174,6 +177,7 @@ def test_no_hidden_floor_on_scores(build):
 
 
 @pytest.mark.usefixtures("project")
+@pytest.mark.fault(24)
 def test_a_wrong_export_is_not_written(cli, monkeypatch):
     Path("m.onnx").write_text("earlier")
     faults = [
@@ -266,6 +270,7 @@ for name in sys.argv[1:]:
 
 
 @needs_shared
+@pytest.mark.fault(23)
 def test_the_real_detectors_in_opencv_5_and_openvino():
     import cv2
 

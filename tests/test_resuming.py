@@ -114,6 +114,7 @@ def test_a_classifier_and_an_rnn_resume_too(cli):
 
 
 @pytest.mark.parametrize("longer", ["-resume -max_batches 12", "-resume", "out/m_last.weights"])
+@pytest.mark.fault(5, 6)
 def test_a_longer_run_keeps_its_momentum_and_its_history(cli, longer):
     settings("max_batches=12")
     cli(f"{TRAIN} -project whole")
@@ -128,6 +129,7 @@ def test_a_longer_run_keeps_its_momentum_and_its_history(cli, longer):
 
 
 @pytest.mark.parametrize("later", [0.0, 0.4])
+@pytest.mark.fault(5)
 def test_the_best_score_survives_a_resume(cli, monkeypatch, later):
     scores = iter([0.5 * bool(later), later])
     monkeypatch.setattr(
@@ -139,6 +141,7 @@ def test_the_best_score_survives_a_resume(cli, monkeypatch, later):
     assert Path("out/m_best.weights").read_text() == "marker"
 
 
+@pytest.mark.fault(19)
 def test_validation_is_tried_before_step_one_and_a_save_comes_before_each(cli, monkeypatch):
     def score(_, net, trial):
         if trial == fails_in_trial:

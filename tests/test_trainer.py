@@ -216,6 +216,7 @@ def test_bad_settings_are_named_before_anything_is_written(cli, hyp, flags, mess
     assert not Path("runs").exists()
 
 
+@pytest.mark.fault(20)
 def test_running_out_of_memory_raises_subdivisions_and_keeps_the_batch(cli, monkeypatch):
     cli(f"{TRAIN} -subdivisions 2 -device cpu")
     expected, real = Path("out/m_final.weights").read_bytes(), darknet.backprop.backward_fused
@@ -233,6 +234,7 @@ def test_running_out_of_memory_raises_subdivisions_and_keeps_the_batch(cli, monk
     assert "memory ran out at step 1" in cli(TRAIN, fails=True).err
 
 
+@pytest.mark.fault(20)
 def test_memory_is_judged_at_the_largest_size_and_batch_auto_fits_it(cli, monkeypatch):
     from darknet.train import memory
 

@@ -1,4 +1,4 @@
-"""`detector demo` and `Detector.stream`. Row 18 of the users' faults is here."""
+"""`detector demo` and `Detector.stream`."""
 
 import json
 import os
@@ -50,6 +50,7 @@ def frames_of(path):
     return frames
 
 
+@pytest.mark.fault(18)
 def test_every_frame_comes_out_with_its_own_boxes(cli):
     write_clip(10)
     result = cli(

@@ -41,6 +41,7 @@ def test_size_and_seen(build, good):
         (lambda data: b"PK\x03\x04" + data, "PyTorch checkpoint"),
     ],
 )
+@pytest.mark.fault(26)
 def test_a_file_that_does_not_fit_is_refused_and_changes_nothing(build, good, spoil, words):
     net = build(DETECTOR)
     before = [tensor.clone() for tensor in net.state_dict().values()]

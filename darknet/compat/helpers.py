@@ -14,6 +14,7 @@ from darknet.compat.structures import DETECTION, IMAGE, METADATA, array_to_image
 from darknet.data.pictures import Pixels, read_picture
 from darknet.formats.data_file import fit_names
 from darknet.infer.detector import best_of_each_box, detector_classes
+from darknet.infer.lettering import ink_of, stamp
 
 Box = tuple[float, float, float, float]  # centre x, centre y, width, height
 Found = tuple[Any, Any, Box]  # name, confidence, box
@@ -128,8 +129,12 @@ def draw_boxes(detections: Sequence[Found], image: Pixels, colors: Mapping[str, 
     for name, confidence, box in detections:
         left, top, right, bottom = bbox2points(box)
         cv2.rectangle(image, (left, top), (right, bottom), colors[name], 1)
-        label = f"{name} [{float(confidence):.2f}]"
-        cv2.putText(image, label, (left, top - 5), cv2.FONT_HERSHEY_SIMPLEX, 0.5, colors[name], 2)
+        text = f"{name} [{float(confidence):.2f}]"
+        if text.isascii():
+            cv2.putText(image, text, (left, top - 5), cv2.FONT_HERSHEY_SIMPLEX, 0.5, colors[name], 2)
+        else:
+            ink = ink_of(text, 0.5)
+            stamp(image[:, :, :3], ink, left, top - len(ink), colors[name][:3])
     return image
 
 

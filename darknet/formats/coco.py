@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from darknet.errors import DarknetError
+from darknet.errors import DarknetError, warn_once_for
 from darknet.formats.files import read_lines
 from darknet.formats.picture_list import Listed
 from darknet.limits import MAX_LIST_BYTES
@@ -26,6 +26,11 @@ class Annotated(NamedTuple):
     size: tuple[float, float] | None
     annotations: list[Annotation]
     file_name: str
+
+
+def _key(number: Any) -> str:
+    """One id may be written as 1, 1.0 and "1" in the same file."""
+    return str(number).removesuffix(".0")
 
 
 def _category_ids(categories: dict[Any, str], names: Sequence[str], path: Path) -> list[Any]:
@@ -49,6 +54,7 @@ class CocoFile:
 
     def __init__(self, path: Path, names: Sequence[str] | None) -> None:
         self.path = path
+        self._place = "the file"  # what is being read
         try:
             content = json.loads("\n".join(read_lines(path, "COCO JSON file", MAX_LIST_BYTES)))
         except (ValueError, RecursionError) as error:
@@ -57,31 +63,41 @@ class CocoFile:
         try:
             self._index(content, names)
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            cause = f"an entry has no {error}" if isinstance(error, KeyError) else "an entry has the wrong form"
-            raise DarknetError(f"{cause}; COCO's JSON holds images, annotations and categories", path) from None
+            cause = f"has no {error}" if isinstance(error, KeyError) else "has a value of the wrong form"
+            raise DarknetError(f"{self._place} {cause}; compare it with COCO's format", path) from None
 
     def _index(self, content: Any, names: Sequence[str] | None) -> None:
+        if missing := [key for key in ("images", "annotations", "categories") if key not in content]:
+            raise KeyError(missing[0])
+        self._place = "a category"
         categories = {category["id"]: str(category["name"]) for category in content["categories"]}
         self.category_ids = _category_ids(categories, names, self.path) if names else sorted(categories)
         self.names = list(names or (categories[number] for number in self.category_ids))
-        labels = {number: 0 if names is None else index for index, number in enumerate(self.category_ids)}
+        labels = {_key(number): 0 if names is None else index for index, number in enumerate(self.category_ids)}
         self._by_name: dict[str, list[tuple[tuple[str, ...], Annotated]]] = {}
         images = {}
-        for image in content["images"]:
+        for index, image in enumerate(content["images"]):
+            self._place = f"images[{index}]"
             width, height = image.get("width"), image.get("height")
             size = (float(width), float(height)) if width and height else None
             name = Path(str(image.get("file_name", image["id"])).replace("\\", "/"))
-            images[image["id"]] = own = Annotated(image["id"], size, [], name.as_posix())
+            images[_key(image["id"])] = own = Annotated(image["id"], size, [], name.as_posix())
             self._by_name.setdefault(name.stem, []).append((name.parent.parts, own))
         self.images = list(images.values())
-        self._by_id = {str(number): image for number, image in images.items()}
-        for entry in content["annotations"]:
+        self._by_id = images
+        known, orphans = set(map(_key, categories)), []
+        for index, entry in enumerate(content["annotations"]):
+            self._place = f"annotations[{index}]"
             left, top, w, h = box = tuple(map(float, entry["bbox"]))
             if not math.isfinite(left + top + w + h):
                 raise ValueError
-            if entry["category_id"] in labels and entry["image_id"] in images:
-                area, crowd = float(entry.get("area", w * h)), bool(entry.get("iscrowd"))
-                images[entry["image_id"]].annotations.append(Annotation(labels[entry["category_id"]], box, area, crowd))
+            category, image = _key(entry["category_id"]), images.get(_key(entry["image_id"]))
+            if image is None or category not in known:
+                orphans.append(f"{self.path}: {self._place}")
+            elif category in labels:
+                area, crowd = float(entry.get("area", w * h)), bool(int(entry.get("iscrowd") or 0))
+                image.annotations.append(Annotation(labels[category], box, area, crowd))
+        warn_once_for("skipped annotations whose image or category is not in their file", orphans)
 
     def of(self, picture: Listed) -> Annotated:
         """By the file's name, with its folders where that is not enough, or by the number that the name is."""

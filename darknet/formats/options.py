@@ -16,7 +16,7 @@ from darknet.formats.cfg import Section
 
 T = TypeVar("T")
 _NUMBER = re.compile(r"([-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)f?")
-_LARGEST_INT = 2**31 - 1
+_LARGEST_INT, _LARGEST_FLOAT = 2**31 - 1, 3.4e38
 _UNKNOWN = "has no key"
 _MOST_HINTS = 100  # each costs a search
 _MOST_NOTES = 20  # they are of many kinds, so more of them are shown
@@ -141,10 +141,10 @@ class Reader:
         if kind is not float and number != int(number):
             self.note(section, name, f"{name}={text} must be a whole number; read as {int(number)}")
         value = number if kind is float else int(number)
-        least, most = key.rules.least, key.rules.most if kind is float else key.rules.most or _LARGEST_INT
+        least, most = key.rules.least, key.rules.most or (_LARGEST_FLOAT if kind is float else _LARGEST_INT)
         if least is not None and value < least:
             raise section_error(section, name, f"{name}={text} is too small; it must be at least {least}")
-        if most is not None and abs(value) > most:
+        if abs(value) > most:
             raise section_error(section, name, f"{name}={text} is too large; it must be at most {most}")
         return kind(value)
 

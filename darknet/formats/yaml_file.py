@@ -31,7 +31,7 @@ def read_yaml(path: PathLike, what: str) -> dict[str, Entry]:
     lines = read_lines(path, what, MAX_SETTINGS_BYTES)
     text = "\n".join(lines).encode("utf-8", "surrogateescape").decode("utf-8", "replace")
     try:
-        root = yaml.compose(text.expandtabs(2), yaml.SafeLoader)
+        root = yaml.compose(text.expandtabs(2).replace("\xa0", " "), yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         hint = "write `key: value` lines, with paths in single quotes or none"

@@ -11,6 +11,7 @@ from darknet.graph.ir import Graph, Node
 from darknet.layers.base import Context, Layer, LayerOptions, require_picture
 from darknet.layers.blur import Blur, antialiasing_option
 from darknet.layers.registry import register_layer
+from darknet.limits import MAX_SIDE
 from darknet.ops.windows import max_pool
 from darknet.shape import Shape, slide
 
@@ -18,7 +19,7 @@ from darknet.shape import Shape, slide
 @dataclass(frozen=True, kw_only=True)
 class PoolOptions(LayerOptions):
     stride: int = option(1, "The step between windows.", least=1)
-    size: int | None = option(None, "The window's side; `stride` if absent.", least=1)
+    size: int | None = option(None, "The window's side; `stride` if absent.", least=1, most=MAX_SIDE)
     padding: int | None = option(None, "The total of both sides; size - 1 if absent.", least=0)
     stride_x: int | None = option(None, "The horizontal stride; `stride` if absent.", least=1, only=AB)
     stride_y: int | None = option(None, "The vertical stride; `stride` if absent.", least=1, only=AB)

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 from darknet.formats.options import option
 from darknet.layers.base import Layer, LayerOptions, require_picture
 from darknet.layers.registry import register_layer
+from darknet.limits import MAX_SIDE
 from darknet.shape import Shape
 
 
@@ -15,7 +16,7 @@ class Normalization(Layer):
 
     @dataclass(frozen=True, kw_only=True)
     class Options(LayerOptions):
-        size: int = option(5, "Channels in the window.", least=1)
+        size: int = option(5, "Channels in the window.", least=1, most=MAX_SIDE)
         alpha: float = option(1e-4, "The factor on the sum of squares.")
         beta: float = option(0.75, "The exponent.")
         kappa: float = option(1.0, "Added to the sum.")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from darknet.errors import MEMORY_SIGNS
 from darknet.network import Network
 from darknet.shape import Shape
 
@@ -15,7 +16,7 @@ _GROUP_FILES = (
     ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat"),
 )
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
-_SIGNS = ("can't allocate memory", "not enough memory", "out of memory", "_ALLOC_FAILED", "unable to find an engine")
+_SIGNS = (*MEMORY_SIGNS, "unable to find an engine")
 _COPIES_OF_OUTPUTS = 3.0  # before and after the activation, and the gradients that are alive at one time
 _COPIES_OF_WEIGHTS = 6  # gradient, two moments, average, and two that stand behind a failed step
 

@@ -1,0 +1,27 @@
+"""Draws the README's picture: what the detector of `make demo` finds in held-out pictures.
+
+python -m tools.draw_cover
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from darknet import Detector
+from darknet.data.pictures import read_picture, write_picture
+from darknet.infer.drawing import draw_detections
+
+_SIDE, _GAP = 220, 6
+
+if __name__ == "__main__":
+    detector = Detector("yolo-demo", "demo/backup/yolo-demo_final.weights", "demo/shapes.names")
+    cells = []
+    for path in sorted(Path("demo/valid").glob("*.jpg")):
+        found = detector.detect(path, 0.5)
+        if len(found) >= 3 and len(cells) < 4:
+            pixels = cv2.resize(read_picture(path), (_SIDE, _SIDE), interpolation=cv2.INTER_CUBIC)
+            drawn = draw_detections(pixels, replace(found, size=(_SIDE, _SIDE)), detector.names)
+            cells.append(np.pad(drawn, ((0, 0), (0, _GAP), (0, 0)), constant_values=255))
+    write_picture(Path("docs/cover.jpg"), np.hstack(cells)[:, :-_GAP])
