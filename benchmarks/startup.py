@@ -1,4 +1,5 @@
-"""The time and the memory up to a training's first step, for lists of 10,000 and 100,000 pictures.
+"""The time and the memory up to a training's first step, for lists of 10,000 and 100,000 pictures. The better of
+two runs counts, since the first may wait for the disk.
 
 python -m benchmarks.startup
 """
@@ -15,7 +16,7 @@ import numpy as np
 from darknet.data.pictures import write_picture
 
 
-def measure(folder: Path, count: int) -> tuple[float, float]:
+def measure(folder: Path, count: int) -> tuple[float, float, float]:
     for index in range(len(list(folder.glob("*/*.jpg"))), count):
         (path := folder / f"{index // 1000}/{index}.jpg").parent.mkdir(exist_ok=True)
         path.write_bytes((folder / "first.jpg").read_bytes())
@@ -28,11 +29,15 @@ def measure(folder: Path, count: int) -> tuple[float, float]:
         if b"avg loss" not in process.stdout.readline():
             sys.exit("the training failed")
         seconds = time.perf_counter() - start
-        return seconds, os.wait4(process.pid, 0)[2].ru_maxrss / 1024
+        usage = os.wait4(process.pid, 0)[2]
+        return seconds, usage.ru_utime, usage.ru_maxrss / 1024
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         write_picture(Path(scratch, "first.jpg"), np.zeros((32, 32, 3), np.uint8))
         for pictures in (100, 10_000, 100_000):
-            print("{:,} pictures: {:.1f} s, {:.0f} MB".format(pictures, *measure(Path(scratch), pictures)), flush=True)
+            seconds, computing, memory = min(measure(Path(scratch), pictures) for _ in range(2))
+            print(
+                f"{pictures:,} pictures: {seconds:.1f} s ({computing:.1f} s of user time), {memory:.0f} MB", flush=True
+            )

@@ -10,14 +10,14 @@ import cv2
 import numpy as np
 
 from darknet import Detector
-from darknet.data.pictures import read_picture, write_picture
+from darknet.data.pictures import Pixels, read_picture, write_picture
 from darknet.infer.drawing import draw_detections
 
 _SIDE, _GAP = 220, 6
 
 if __name__ == "__main__":
     detector = Detector("yolo-demo", "demo/backup/yolo-demo_final.weights", "demo/shapes.names")
-    cells = []
+    cells: list[Pixels] = []
     for path in sorted(Path("demo/valid").glob("*.jpg")):
         found = detector.detect(path, 0.5)
         if len(found) >= 3 and len(cells) < 4:

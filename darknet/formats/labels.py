@@ -45,6 +45,8 @@ def find_labels(picture: Path) -> Path | None:
 
 def _numbers(text: str) -> list[float]:
     words = text.replace(";", " ").split()
+    if "," not in text:
+        return list(map(float, words))
     decimal_commas = len(words) >= 5 and "." not in text and not any(word.endswith(",") for word in words)
     if decimal_commas:
         return [float(word.replace(",", ".")) for word in words]
@@ -94,10 +96,11 @@ class LabelReader:
         if max(x, y, w, h) > _PIXELS:
             return None, "skipped label rows in pixels; divide them by the picture's width and height"
         edges = [x - w / 2, y - h / 2, x + w / 2, y + h / 2]
-        left, top, right, bottom = (min(max(edge, 0), 1) for edge in edges)
+        overshoot = max(-min(edges), max(edges) - 1)
+        left, top, right, bottom = [min(max(edge, 0), 1) for edge in edges] if overshoot > 0 else edges
         if min(right - left, bottom - top) < _LEAST_SIDE:
             return None, "skipped boxes that have no area inside their picture"
-        if min(edges) < -_ROUNDING or max(edges) > 1 + _ROUNDING:
+        if overshoot > _ROUNDING:
             clipped = [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top, label]
             return clipped, "clipped boxes that reach outside their picture"
         return [x, y, w, h, label], fault
