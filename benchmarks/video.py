@@ -15,6 +15,7 @@ import cv2
 import darknet
 from benchmarks.race import peers_python
 
+DEMO = [sys.executable, "-m", "darknet", "detector", "demo"]
 PLAIN = """
 import sys, cv2
 cfg, weights, video, out, width, height = sys.argv[1:]
@@ -31,22 +32,12 @@ writer.release()
 """
 
 
-def main(cfg: str, weights: str, video: str, rounds: int = 2) -> None:
+def main(cfg: str, weights: str, video: str, rounds: int = 3) -> None:
     shape = darknet.parse_network_cfg(cfg).input_shape
     with tempfile.TemporaryDirectory() as folder:
         out, files = f"{folder}/out.mp4", [cfg, weights, video]
         commands = {
-            "detector demo": [
-                sys.executable,
-                "-m",
-                "darknet",
-                "detector",
-                "demo",
-                *files,
-                "-dont_show",
-                "-out_filename",
-                out,
-            ],
+            "detector demo": [*DEMO, *files, "-dont_show", "-out_filename", out],
             "OpenCV 4": [peers_python(), "-c", PLAIN, *files, out, str(shape.w), str(shape.h)],
         }
         times: dict[str, list[float]] = {name: [] for name in commands}

@@ -5,13 +5,14 @@ import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 
 import numpy as np
-import torch
 
 from darknet.cli import detection_output as output
 from darknet.cli import window
 from darknet.cli.arguments import Args
+from darknet.cli.demo_detection import can_pair, in_pairs, one_by_one
 from darknet.cli.demo_files import DemoFiles, require_inputs_spared
 from darknet.cli.files import Files
 from darknet.cli.opening import open_detector
@@ -23,7 +24,6 @@ from darknet.signals import stop_requests
 
 _BEHIND = 8  # frames that may wait to be written
 _RATE_FRAMES = 30
-_TRIALS, _TRIAL_FRAMES = 4, 24
 
 
 def _wanted_classes(text: str | None, names: list[str]) -> list[int]:
@@ -37,26 +37,6 @@ def _wanted_classes(text: str | None, names: list[str]) -> list[int]:
     return [numbers[word] for word in words]
 
 
-class _ThreadChoice:
-    """Decoding and encoding need a core too. Whether the network should leave them one is tried on the first frames."""
-
-    def __init__(self) -> None:
-        self._all, self._seconds, self._last = torch.get_num_threads(), [0.0, 0.0], time.perf_counter()
-
-    def after_frame(self, count: int) -> None:
-        (turn, place), now = divmod(count - 1, _TRIAL_FRAMES), time.perf_counter()
-        if turn < _TRIALS and self._all > 1:
-            if place >= _BEHIND:  # once the queues have settled
-                self._seconds[turn % 2] += now - self._last
-            if place == _TRIAL_FRAMES - 1:
-                fewer = self._seconds[1] < self._seconds[0] if turn == _TRIALS - 1 else turn % 2 == 0
-                torch.set_num_threads(self._all - 1 if fewer else self._all)
-        self._last = now
-
-    def close(self) -> None:
-        torch.set_num_threads(self._all)
-
-
 def run_demo(args: Args, files: Files, source: str | int) -> None:
     require_inputs_spared(args, files, source)
     detector = open_detector(args, files, open_data(files["data"]) if files.get("data") else None)
@@ -66,13 +46,15 @@ def run_demo(args: Args, files: Files, source: str | int) -> None:
     if wants_window and not shows:
         print("There is no display, so no window is shown.", file=sys.stderr)
     video, pending, count = VideoSource(source, args.retry_sec), deque[Future[None]](), 0
+    detect = partial(detector.detect, thresh=args.thresh, nms=args.nms, hier_thresh=args.hier)
+    detect_all = in_pairs if can_pair(detector) and not video.live else one_by_one  # live, the delay counts most
     times = deque([start := time.perf_counter()], _RATE_FRAMES)
     with stop_requests(at_once=True) as stop, ExitStack() as stack:
         outputs, writer = DemoFiles(args, video.fps, stack), stack.enter_context(ThreadPoolExecutor(1))
-        threads = None if args.threads else stack.enter_context(closing(_ThreadChoice()))
+        frames = stack.enter_context(closing(video.read()))
+        results = stack.enter_context(closing(detect_all(detect, frames)))
         stack.callback(stop.set)  # from here on, signals wait until the files are closed
-        for count, pixels in enumerate(stack.enter_context(closing(video.read())), 1):
-            found = detector.detect(pixels, args.thresh, nms=args.nms, hier_thresh=args.hier)
+        for count, (pixels, found) in enumerate(results, 1):
             found = found[np.isin(found.class_id, wanted)]
             times.append(now := time.perf_counter())
             rate = (len(times) - 1) / (now - times[0])
@@ -86,8 +68,6 @@ def run_demo(args: Args, files: Files, source: str | int) -> None:
                 pending.popleft().result()
             if shows and not window.show(pixels):
                 break
-            if threads:
-                threads.after_frame(count)
             if 0 < args.time_limit_sec < now - start:
                 break
         for future in pending:
