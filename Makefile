@@ -31,8 +31,9 @@ demo: $(INSTALLED)
 	cd demo && $(BIN)/darknet_cli detector map shapes.data yolo-demo backup/yolo-demo_final.weights
 	@echo "The pictures with boxes are in demo/predictions."
 
+# Threads that spin while they wait would take the other process's core.
 test: lint $(PEERS)
-	$(BIN)/python -m pytest -q
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
