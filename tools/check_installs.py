@@ -40,7 +40,8 @@ def _sources(scratch: Path) -> dict[str, str]:
     _run(python, "-m", "pip", "install", "build", folder=scratch)
     _run(python, "-m", "build", "--outdir", "dist", "clone", folder=scratch)
     wheel, sdist = (next((scratch / "dist").glob(pattern)).as_uri() for pattern in ("*.whl", "*.tar.gz"))
-    return {"wheel": wheel, "sdist": sdist, "git": f"git+{(scratch / 'clone').as_uri()}", "no-compiler": sdist}
+    git = (scratch / "clone").as_uri().replace("file://", "git+file://localhost", 1)  # older pips want a host
+    return {"wheel": wheel, "sdist": sdist, "git": git, "no-compiler": sdist}
 
 
 def _install(folder: Path, source: str, compiler: bool) -> Path:
