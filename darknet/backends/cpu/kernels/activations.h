@@ -10,17 +10,37 @@ static const float SLOPES[] = {1, 0, .1f, .01f};
 
 INLINE int is_sloped(const Step *s) { return s->activation <= RELIE && s->final == LINEAR; }
 
-/* e^x for x in [-87, 88], within 2e-7: 2^n times the Taylor series of the remainder. */
-INLINE vec exponential(vec x) {
-    const float shift = 12582912.f; /* adding 1.5 * 2^23 rounds to a whole number, held in the low bits */
-    vec shifted = x * 1.44269504f + shift, n = shifted - shift;
-    vec r = x - n * .693359375f + n * 2.12194440e-4f;
-    vec series = 1 + r * (1 + r * (1.f / 2 + r * (1.f / 6 + r * (1.f / 24 + r * (1.f / 120 + r * (1.f / 720))))));
+/* One exponential is a long chain of steps that wait for each other, so several are taken in step. */
+enum { ABREAST = 4 };
+#define EACH UNROLL for (int i = 0; i < count; i++)
+
+/* e^(sign x) in place, for x in [-87, 87]: 2^n times a polynomial that is within 1e-7 of 2^r for r in [-1/2, 1/2]. */
+INLINE void exponentials(int count, float sign, vec *x) {
+    const float shift = 12582912.f + 127; /* adding 1.5 * 2^23 rounds to a whole number, held in the low bits */
+    const float scale = sign * 1.44269504f, factors[] = {0.0013264735f, 0.0096715175f, 0.055507338f, 0.24022242f, 0.69314698f, 1};
     typedef uint32_t bits __attribute__((vector_size(4 * LANES)));
-    return series * (vec)(((bits)shifted + 127) << 23);
+    vec shifted[ABREAST], series[ABREAST];
+    EACH shifted[i] = x[i] * scale + shift;
+    EACH x[i] = x[i] * scale - (shifted[i] - shift), series[i] = splat(factors[0]);
+    UNROLL for (int term = 1; term < 6; term++) EACH series[i] = series[i] * x[i] + factors[term];
+    EACH x[i] = series[i] * (vec)((bits)shifted[i] << 23);
 }
 
-INLINE vec logistic(vec x) { return 1 / (1 + exponential(clamp(-x, -87, 87))); }
+/* Mish, swish or logistic, in place. For mish, tanh(ln(1 + e)) = n / (n + 2), with n = e (e + 2). */
+INLINE void smooth(i64 kind, int count, vec *x) {
+    vec e[ABREAST];
+    EACH e[i] = clamp(x[i], -87, kind == MISH ? 20 : 87);
+    exponentials(count, kind == MISH ? 1 : -1, e);
+    if (kind == MISH) {
+        EACH e[i] *= e[i] + 2;
+        EACH x[i] *= e[i] / (e[i] + 2);
+    } else {
+        EACH x[i] = (kind == SWISH ? x[i] : splat(1)) / (1 + e[i]);
+    }
+}
+
+INLINE vec exponential(vec x) { return exponentials(1, 1, &x), x; }
+INLINE vec logistic(vec x) { return smooth(LOGISTIC, 1, &x), x; }
 INLINE vec elu(vec x, float alpha) { return choose(x > 0, x, alpha * (exponential(clamp(x, -87, 0)) - 1)); }
 
 INLINE vec floored(vec x) {
@@ -31,11 +51,8 @@ INLINE vec floored(vec x) {
 INLINE vec activate(i64 kind, vec x) {
     switch (kind) {
     case LINEAR: return x;
-    case MISH: { /* tanh(ln(1 + e)) = n / (n + 2), with n = e (e + 2) */
-        vec e = exponential(clamp(x, -87, 20)), n = e * (e + 2);
-        return x * (n / (n + 2));
-    }
-    case SWISH: return x * logistic(x);
+    case MISH: return smooth(MISH, 1, &x), x;
+    case SWISH: return smooth(SWISH, 1, &x), x;
     case LOGISTIC: return logistic(x);
     case RELU6: return clamp(x, 0, 6);
     case RAMP: return higher(splat(0), x) + .1f * x;
@@ -70,8 +87,7 @@ INLINE void finish_as(i64 kind, const Job *job, const float *from, i64 pitch, i6
         }
 }
 
-/* Activates `pixels` rows of `count` results, adds the residual, and stores them from that pixel and channel of y. */
-OUTLINE void finish(const Job *job, const float *from, i64 pitch, i64 pixel, i64 pixels, i64 channel, i64 count) {
+OUTLINE void finish_any(const Job *job, const float *from, i64 pitch, i64 pixel, i64 pixels, i64 channel, i64 count) {
 #define AS(kind) finish_as(kind, job, from, pitch, pixel, pixels, channel, count)
     switch (job->step->activation) { /* the usual ones get a loop of their own */
     case LINEAR: return AS(LINEAR);
@@ -84,4 +100,33 @@ OUTLINE void finish(const Job *job, const float *from, i64 pitch, i64 pixel, i64
     default: return AS(-1);
     }
 #undef AS
+}
+
+/* Two pixels of a whole panel at a time. */
+INLINE void finish_panel_as(i64 kind, const Job *job, const float *from, i64 pitch, i64 pixel, i64 pixels, i64 channel) {
+    const i64 count = ABREAST, y_pitch = job->step->y.pitch, other_pitch = job->step->other.pitch;
+    float *y = job->y + pixel * y_pitch + channel;
+    const float *other = job->other ? job->other + pixel * other_pitch + channel : 0;
+    for (i64 p = 0; p < pixels; p += 2) {
+        vec v[ABREAST];
+        EACH v[i] = load(from + (p + i / 2) * pitch + i % 2 * LANES);
+        smooth(kind, ABREAST, v);
+        if (other) { EACH v[i] += load(other + (p + i / 2) * other_pitch + i % 2 * LANES); }
+        EACH store(y + (p + i / 2) * y_pitch + i % 2 * LANES, v[i]);
+    }
+}
+#undef EACH
+
+OUTLINE void finish_panel(const Job *job, const float *from, i64 pitch, i64 pixel, i64 pixels, i64 channel) {
+    if (job->step->activation == MISH) finish_panel_as(MISH, job, from, pitch, pixel, pixels, channel);
+    else finish_panel_as(SWISH, job, from, pitch, pixel, pixels, channel);
+}
+
+/* Activates `pixels` rows of `count` results, adds the residual, and stores them from that pixel and channel of y. */
+INLINE void finish(const Job *job, const float *from, i64 pitch, i64 pixel, i64 pixels, i64 channel, i64 count) {
+    const i64 kind = job->step->activation;
+    const int suits = (kind == MISH || kind == SWISH) && count == PANEL && job->step->final == LINEAR;
+    const i64 paired = suits ? pixels - pixels % 2 : 0;
+    if (paired) finish_panel(job, from, pitch, pixel, paired, channel);
+    if (paired < pixels) finish_any(job, from + paired * pitch, pitch, pixel + paired, pixels - paired, channel, count);
 }

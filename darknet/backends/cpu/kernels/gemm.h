@@ -59,13 +59,14 @@ INLINE void convolve_panel(const Job *job, Product p, i64 pixel, i64 group, i64 
     const Step *s = job->step;
     const i64 filters = s->y.c / s->groups, channel = group * filters + panel * PANEL, count = least(PANEL, filters - panel * PANEL);
     const int direct = is_sloped(s);
+    const int in_place = direct || !job->other; /* the product's arithmetic hides the wait for y's cache lines */
     p.b = job->weights + (group * group_panels(s) + panel) * gemm_depth(s) * PANEL, p.start = s->bias + channel;
-    p.c = direct ? job->y + pixel * s->y.pitch + channel : sums, p.c_pitch = direct ? s->y.pitch : PANEL;
+    p.c = in_place ? job->y + pixel * s->y.pitch + channel : sums, p.c_pitch = in_place ? s->y.pitch : PANEL;
     p.extra = direct && job->other ? job->other + pixel * s->other.pitch + channel : 0, p.extra_pitch = s->other.pitch;
     p.slope = direct ? SLOPES[s->activation] : 1;
-    p.columns = direct ? count : round_up(count, LANES);
+    p.columns = in_place ? count : round_up(count, LANES);
     p.runs ? product_by_runs(&p) : multiply(p, sums);
-    if (!direct) finish(job, sums, PANEL, pixel, p.rows, channel, count);
+    if (!direct) finish(job, p.c, p.c_pitch, pixel, p.rows, channel, count);
 }
 
 static void gemm(Job *job, i64 task) {

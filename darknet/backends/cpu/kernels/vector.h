@@ -64,4 +64,13 @@ INLINE vec higher(vec a, vec b) {
     return choose(a > b, a, b);
 #endif
 }
-INLINE vec clamp(vec x, float low, float high) { return -higher(splat(-high), -higher(splat(low), x)); }
+INLINE vec lower(vec a, vec b) {
+#if defined(__AVX512F__)
+    return _mm512_min_ps(a, b);
+#elif defined(__AVX2__)
+    return _mm256_min_ps(a, b);
+#else
+    return choose(a < b, a, b);
+#endif
+}
+INLINE vec clamp(vec x, float low, float high) { return lower(splat(high), higher(splat(low), x)); }
