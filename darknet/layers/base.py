@@ -108,6 +108,7 @@ class Layer(nn.Module):
     def __init_subclass__(cls) -> None:
         if "forward" in vars(cls) and "lower" not in vars(cls):  # an inherited lowering would describe another forward
             cls.lower = Layer.lower  # type: ignore[method-assign]
+        if "forward" in vars(cls):
             cls._replayable = vars(cls).get("_replayable", False)
         if "forward" in vars(cls) and "_train_natively" not in vars(cls):
             cls._train_natively = Layer._train_natively  # type: ignore[method-assign]

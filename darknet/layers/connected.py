@@ -58,5 +58,6 @@ class Connected(Layer):
         x = inputs[0]
         column = Shape(x.shape.size, 1, 1)
         if x.shape != column:
-            x = g.emit(Call(lambda rows: rows.reshape(len(rows), -1, 1, 1), name="flatten"), [x], column)
+            flatten = Call(lambda rows: rows.reshape(len(rows), -1, 1, 1), replayable=True, name="flatten")
+            x = g.emit(flatten, [x], column)
         return g.activate(self.affine.lower(g, g.conv(x, self.weights[:, :, None, None])), self.opt.activation)

@@ -183,7 +183,7 @@ class Convolutional(Layer):
         return y if self.blur is None else self.blur(y)
 
     def lower(self, g: Graph, *inputs: Node) -> Node:
-        x = g.emit(Call(_signs, name="signs"), inputs) if self.opt.xnor else inputs[0]
+        x = g.emit(Call(_signs, replayable=True, name="signs"), inputs) if self.opt.xnor else inputs[0]
         y = g.conv(x, self._kernel(), self.stride, self.padding, self.dilation, self.groups)
         y = g.activate(self.affine.lower(g, y), self.opt.activation)
         return self.blur.lower(g, y) if self.blur else y

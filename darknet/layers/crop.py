@@ -16,6 +16,8 @@ _WHY = "set colour and rotation augmentation in [net]"
 class Crop(Layer):
     """Cuts out the centre (in training, a random place) and maps 0..1 to -1..1."""
 
+    _replayable = True
+
     @dataclass(frozen=True, kw_only=True)
     class Options(LayerOptions):
         crop_height: int = option(1, "Output height.", least=1)

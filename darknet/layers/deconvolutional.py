@@ -15,6 +15,7 @@ from darknet.shape import Shape
 class Deconvolutional(Layer):
     """Transposed convolution, then a bias or batch norm, then the activation."""
 
+    _replayable = True
     Options = KernelOptions
     opt: KernelOptions
 

@@ -14,6 +14,8 @@ from darknet.shape import Shape
 class Implicit(Layer):
     """Learned constants; the input gives only the batch size."""
 
+    _replayable = True
+
     @dataclass(frozen=True, kw_only=True)
     class Options(LayerOptions):
         filters: int = option(128, "Output channels.", least=1)

@@ -10,5 +10,7 @@ from darknet.layers.registry import register_layer
 class L2Norm(Layer):
     """Scales each pixel's channels to unit length."""
 
+    _replayable = True
+
     def forward(self, x: Tensor) -> Tensor:
         return F.normalize(x, dim=1, eps=1e-20)

@@ -16,6 +16,8 @@ from darknet.shape import Shape, slide
 class Local(Layer):
     """Convolution with a kernel and a bias of its own at every position."""
 
+    _replayable = True
+
     @dataclass(frozen=True, kw_only=True)
     class Options(LayerOptions):
         filters: int = option(1, "Output channels.", least=1)

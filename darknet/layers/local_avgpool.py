@@ -12,6 +12,7 @@ from darknet.ops.windows import pad_for_windows
 class LocalAvgPool(Pool):
     """The mean of each window, over the positions inside the picture."""
 
+    _replayable = True
     Options = PoolOptions
 
     def _pool(self, x: Tensor) -> Tensor:

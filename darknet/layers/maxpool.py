@@ -51,6 +51,8 @@ class Pool(Layer):
 class MaxPool(Pool):
     """The maximum of each window, or across channels."""
 
+    _replayable = True
+
     @dataclass(frozen=True, kw_only=True)
     class Options(PoolOptions):
         antialiasing: int = antialiasing_option()

@@ -14,6 +14,8 @@ from darknet.shape import Shape
 class Normalization(Layer):
     """Local response normalisation across channels."""
 
+    _replayable = True
+
     @dataclass(frozen=True, kw_only=True)
     class Options(LayerOptions):
         size: int = option(5, "Channels in the window.", least=1, most=MAX_SIDE)

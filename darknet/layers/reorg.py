@@ -50,6 +50,8 @@ class Rearrangement(Layer):
 class Reorg(Rearrangement):
     """YOLOv2's passthrough. It has space-to-depth's shape but another order, which trained weights depend on."""
 
+    _replayable = True
+
     @dataclass(frozen=True, kw_only=True)
     class Options(BlockOptions):
         flatten: bool = option(False, "Put the channels last instead.", only=PJ)

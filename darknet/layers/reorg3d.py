@@ -10,6 +10,7 @@ from darknet.shape import Shape
 class Reorg3d(Rearrangement):
     """True space to depth."""
 
+    _replayable = True
     Options = BlockOptions
 
     def output_shape(self, *inputs: Shape) -> Shape:

@@ -16,6 +16,8 @@ from darknet.shape import Shape
 class Route(Layer):
     """Joins the channels of earlier layers. Layers of unequal height or width give a flat vector."""
 
+    _replayable = True
+
     @dataclass(frozen=True, kw_only=True)
     class Options(LayerOptions):
         layers: tuple[int, ...] = option(MISSING, "The layers to join; negative numbers count back.")

@@ -22,6 +22,7 @@ class ProductOptions(LayerOptions):
 class Sam(Layer):
     """Multiplies an earlier layer by the previous one, value by value."""
 
+    _replayable = True
     Options = ProductOptions
 
     def __init__(self, opt: ProductOptions, ctx: Context) -> None:

@@ -25,6 +25,8 @@ class UnequalSizesError(ShapeError):
 class Shortcut(Layer):
     """Adds earlier layers to the previous one, as far as their channels go."""
 
+    _replayable = True
+
     @dataclass(frozen=True, kw_only=True)
     class Options(LayerOptions):
         from_: tuple[int, ...] = option(MISSING, "The layers to add; negative numbers count back.", key="from")

@@ -14,6 +14,8 @@ from darknet.shape import Shape, slide
 class Upsample(Layer):
     """Repeats each pixel, or with a negative stride sums each block."""
 
+    _replayable = True
+
     @dataclass(frozen=True, kw_only=True)
     class Options(LayerOptions):
         stride: int = option(2, "The factor on height and width.")
