@@ -18,10 +18,11 @@ $(INSTALLED): pyproject.toml setup.py constraints.txt $(KERNELS)
 	  ($(PIP) uninstall --yes opencv-python opencv-python-headless && $(PIP) install opencv-python-headless)
 	touch $@
 
-# Other programs that the tests compare with. They lie apart, since OpenCV 4 cannot live beside 5.
+# Other programs that the tests compare with, and Triton for its interpreter.
+# They lie apart, since OpenCV 4 cannot live beside 5.
 $(PEERS): $(INSTALLED)
 	rm -rf $@
-	$(PIP) install --no-deps --target $@.new --upgrade opencv-python-headless==4.14.0.94 openvino
+	$(PIP) install --no-deps --target $@.new --upgrade opencv-python-headless==4.14.0.94 openvino "triton; sys_platform == 'linux'"
 	mv $@.new $@
 
 demo: $(INSTALLED)

@@ -15,10 +15,11 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 import darknet
 from benchmarks.timing import seeded_network
+from benchmarks.twin import Twin
 from darknet.cli.tables import print_table
 from darknet.train.memory import keep_freed_memory
 
@@ -29,40 +30,16 @@ CONTESTANTS = {  # whether it is ours, keeps freed memory, and is channels-last
     "eager, memory kept": (False, True, False),
     "and channels-last": (False, True, True),
 }
-ACTIVATIONS = {
-    "leaky": lambda: nn.LeakyReLU(0.1, inplace=True),
-    "relu": lambda: nn.ReLU(inplace=True),
-    "swish": lambda: nn.SiLU(inplace=True),
-    "mish": nn.Mish,
-    "logistic": nn.Sigmoid,
-    "linear": nn.Identity,
-}
-
-
-def plain_twin(layer: darknet.Layer) -> nn.Module:
-    if layer.kind != "convolutional":
-        return {"yolo": nn.Identity(), "dropout": nn.Dropout(getattr(layer.opt, "probability", 0))}.get(
-            layer.kind, layer
-        )
-    opt, normalizes = layer.opt, layer.opt.batch_normalize
-    inputs = layer.weights.shape[1] * opt.groups
-    conv = nn.Conv2d(inputs, opt.filters, opt.size, opt.stride, opt.margin, groups=opt.groups, bias=not normalizes)
-    return nn.Sequential(conv, *[nn.BatchNorm2d(opt.filters)] * normalizes, ACTIVATIONS[opt.activation]())
 
 
 def eager_step(net: darknet.Network, x: Tensor) -> Callable[[], object]:
-    twins = nn.ModuleList(map(plain_twin, net.layers))
+    twin = Twin(net)
     if not x.is_contiguous():
-        twins.to(memory_format=torch.channels_last)
-    optimiser = torch.optim.SGD(twins.parameters(), 1e-6, momentum=0.9, weight_decay=5e-4)
+        twin.to(memory_format=torch.channels_last)
+    optimiser = torch.optim.SGD(twin.parameters(), 1e-6, momentum=0.9, weight_decay=5e-4)
 
     def step() -> None:
-        values = {-1: x}
-        for layer, twin in zip(net.layers, twins, strict=True):
-            values[layer.index] = twin.forward(*(values[source] for source in layer.sources))
-        loss = sum(values[layer.index].square().mean() for layer in net.layers if layer.kind == "yolo")
-        del values
-        loss.backward()
+        sum(y.square().mean() for y in twin(x)).backward()
         optimiser.step()
         optimiser.zero_grad()
 

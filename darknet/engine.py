@@ -9,8 +9,8 @@ from torch import Tensor
 
 from darknet.backends.cpu.native import Kernels, active_kernels
 from darknet.backends.cpu.plan import CpuPlan
-from darknet.backends.cuda_plan import CudaPlan
-from darknet.backends.torch_plan import TorchPlan
+from darknet.backends.cuda.choice import plan_type
+from darknet.backends.cuda.replay import Replay
 from darknet.errors import DarknetError
 from darknet.graph.ir import Call
 from darknet.graph.passes import optimise
@@ -26,7 +26,7 @@ Plan = Callable[[Tensor], list[Tensor]]
 
 
 class Engine:
-    """Runs a network as `net.eval()` would, on the C kernels (CPU) or through torch (CUDA).
+    """Runs a network as `net.eval()` would, on the C kernels (CPU) or as a replayed graph (CUDA).
 
     It follows the network: new weights or another device take effect at the next call. Several threads may call it.
     `half` is "fp16" (or True) or "bf16", for CUDA; inputs and results stay float32.
@@ -51,6 +51,8 @@ class Engine:
             raise DarknetError("half precision needs a CUDA device; on the CPU float32 is faster")
         native = self.device.type == "cpu" and self._dtype == torch.float32
         self._kernels: Kernels | None = active_kernels() if native else None
+        self._working_dtype = _HALVES[self._half] if self._half else self._dtype
+        self._plan_type = plan_type(self.device, self._working_dtype)
         self._plans: dict[tuple[torch.Size, int], Plan] = {}
         self._prepared: dict[Any, Any] = {}  # packed or folded weights
         self._watch = Watch(self.net)
@@ -60,15 +62,15 @@ class Engine:
         """What runs the network, in words."""
         if self._kernels:
             return f"C kernels ({self._kernels.name}), {torch.get_num_threads()} threads"
-        return f"torch on {self.device}, {self._half}" if self._half else f"torch on {self.device}"
+        return f"{self._plan_type.name} on {self.device}" + (f", {self._half}" if self._half else "")
 
     def _build(self, dims: torch.Size, threads: int) -> Plan:
         graph = optimise(self.net._lower(Shape(*dims[1:])))
         if self._kernels:
             return CpuPlan(graph, dims[0], threads, self._kernels, self._prepared)
-        plan = TorchPlan(graph, _HALVES[self._half] if self._half else self._dtype, self._prepared)
+        plan = self._plan_type(graph, self._working_dtype, self._prepared)
         capturable = self.device.type == "cuda" and all(n.op.replayable for n in graph.nodes if isinstance(n.op, Call))
-        return CudaPlan(plan) if capturable else plan
+        return Replay(plan) if capturable else plan
 
     def _plan(self, dims: torch.Size) -> Plan:
         key = dims, torch.get_num_threads()

@@ -66,10 +66,10 @@ def model(name):
 
 
 def in_peers(script, *arguments):
-    """Runs a script with the OpenCV 4 and the OpenVINO that `make test` installs. It has no telemetry package."""
+    """Runs a script with the OpenCV 4, OpenVINO (without its telemetry) and Triton that `make test` installs."""
     peers = Path(sys.prefix, "peers")
     if not peers.is_dir():
-        pytest.skip("OpenCV 4 and OpenVINO are absent; `make test` installs them")
+        pytest.skip("OpenCV 4, OpenVINO and Triton are absent; `make test` installs them")
     command, environment = [sys.executable, "-c", script, *map(str, arguments)], os.environ | {"PYTHONPATH": str(peers)}
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -116,7 +116,7 @@ def test_final_boxes(folder, device, kernels, monkeypatch):
     picture = np.zeros((recorded["picture_height"], recorded["picture_width"], 3), np.uint8)
     found = detector.detect(picture, recorded["thresh"], nms=recorded["nms"])
     arguments = detector._run(picture), found.size, recorded["thresh"], 0.5, recorded["nms"]
-    for result in (found, detector._selected_on_device(*arguments)):
+    for result in (found, *(detector._selected_on_device(*arguments) for _ in range(3))):  # CUDA captures the third
         assert_same_detections(result, recorded["detections"], recorded["tolerance_abs"], recorded["tolerance_abs"])
 
 

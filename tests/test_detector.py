@@ -8,7 +8,7 @@ from darknet.backends.cpu.native import built_variants
 
 pytest.importorskip("cv2")
 from darknet.data.fitting import Fit, network_input
-from darknet.infer.device_selection import select_on_device
+from darknet.infer.device_selection import Thresholds, select_on_device
 from darknet.infer.suppression import suppress
 from darknet.metrics.average_precision import Tally
 
@@ -68,7 +68,8 @@ def test_device_selection_needs_no_host_and_owns_up_to_a_crowd(build):
     inputs = detector._run(RNG.integers(0, 256, (32, 32, 3), np.uint8))
     assert detector._selected_on_device(inputs, (32, 32), 0.001, 0.5, 0.45) is None
     assert len(detector._selected_on_device(inputs, (32, 32), 0.999, 0.5, 0.45)) == 0
-    table = select_on_device(detector.net.to("meta")._heads, [inputs[0].to("meta")], (32, 32), (1, 1), 0.2, 0.5, 0.45)
+    heads, share = detector.net.to("meta")._heads, torch.ones(2, device="meta")
+    table = select_on_device(heads, [inputs[0].to("meta")], (32, 32), share, Thresholds(0.2, 0.5, 0.45))
     assert (table.device.type, table.shape) == ("meta", (1024, 9))
 
 
@@ -76,7 +77,7 @@ def test_device_selection_keeps_box_numbers_whole_for_a_network_of_halves(build)
     heads = build(DETECTOR).to(torch.bfloat16)._heads
     x = torch.full((1, 7, 32, 32), -9.0, dtype=torch.bfloat16)
     x[0, 4:6, 31, 29] = 9
-    table = select_on_device(heads, [x], (32, 32), (1, 1), 0.2, 0.5, 0.45)
+    table = select_on_device(heads, [x], (32, 32), torch.ones(2), Thresholds(0.2, 0.5, 0.45))
     assert table[0, 6].item() == 31 * 32 + 29
 
 

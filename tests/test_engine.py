@@ -2,19 +2,15 @@ import copy
 import os
 import random
 import signal
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
 import torch
-from support import DETECTOR, DEVICES, assert_near, needs_cuda, randomise
+from support import DETECTOR, DEVICES, assert_near, randomise
 
 import darknet
 from darknet.backends.cpu import native
-from darknet.backends.cuda_plan import CudaPlan
 from darknet.graph import ir
 from darknet.graph.passes import optimise
 from darknet.ops.activations import ACTIVATIONS, ELEMENTWISE, activate
@@ -213,24 +209,6 @@ def test_kernels_of_another_system_are_named(tmp_path):
         native.Kernels("base", path)
 
 
-def test_cuda_graphs_are_captured_one_at_a_time(monkeypatch):
-    capturing, crowds = [], []
-
-    @contextmanager
-    def capture(recording, **_):
-        capturing.append(recording)
-        time.sleep(0.1)
-        crowds.append(len(capturing))
-        yield
-        capturing.pop()
-
-    monkeypatch.setattr(torch, "cuda", MagicMock(graph=capture, is_current_stream_capturing=lambda: False))
-    plans = [CudaPlan(MagicMock(return_value=[X])) for _ in range(2)]
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda plan: [plan(X) for _ in range(4)], plans))
-    assert crowds == [1, 1]
-
-
 def test_the_half_precision_plan_on_the_cpu(build):
     from darknet.backends.torch_plan import TorchPlan
 
@@ -241,17 +219,3 @@ def test_the_half_precision_plan_on_the_cpu(build):
     net = randomise(darknet.parse_network_cfg("cifar-small"))
     (y,) = TorchPlan(optimise(net._lower(net.input_shape)), torch.bfloat16, {})(X)
     assert_near(y.sum(1), [1, 1], 1e-6)  # a called layer's result is not rounded
-
-
-@pytest.mark.parametrize(
-    ("half", "tolerance"),
-    [pytest.param(*pair, marks=needs_cuda) for pair in [(False, 1e-4), ("fp16", 0.01), ("bf16", 0.06)]],
-)
-def test_cuda_graphs_follow_inputs_and_weights(half, tolerance):
-    net = randomise(darknet.parse_network_cfg("yolo-demo")).eval()
-    engine = darknet.Engine(copy.deepcopy(net).cuda(), half=half)
-    for seed in range(2):
-        engine.net.load_state_dict(randomise(net, seed).state_dict())
-        inputs = torch.rand(6, 1, 3, 64, 64)
-        for x, y in zip(inputs, [engine.heads(x.cuda())[0] for x in inputs], strict=True):
-            assert_near(y, net.layer_outputs(x)[-2], tolerance)

@@ -1,7 +1,7 @@
 """Runs a graph with torch, on any device."""
 
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from darknet.graph import ir
 from darknet.ops.activations import activate
 from darknet.ops.windows import max_pool
 
-Folded = dict[tuple[int, int], ir.Conv]  # by layer and position in it; shared between plans
+Values = dict[ir.Node, Tensor]
 
 
 def _convolve(op: ir.Conv, x: Tensor) -> Tensor:
@@ -65,17 +65,28 @@ def _fold(op: ir.Conv, dtype: torch.dtype) -> ir.Conv:
 
 
 class TorchPlan:
-    """Channels-last, in `dtype`. Layers that run as calls, and the results, stay in the network's own type."""
+    """Channels-last, in `dtype`. Layers that run as calls, and the results, stay in the network's own type.
 
-    def __init__(self, graph: ir.Graph, dtype: torch.dtype, folded: Folded) -> None:
-        self.graph, self._dtype = graph, dtype
+    `prepared` holds the weights by layer and position in it, and is shared between plans.
+    """
+
+    name = "torch"
+
+    def __init__(self, graph: ir.Graph, dtype: torch.dtype, prepared: dict[Any, Any]) -> None:
+        self.graph, self._dtype, self._prepared = graph, dtype, prepared
         for node, name in graph.conv_names().items():
-            if name not in folded:
-                folded[name] = _fold(cast("ir.Conv", node.op), dtype)
-            node.op = folded[name]
+            self._prepare(node, cast("ir.Conv", node.op), name)
         self._last_reader = {
             source: node for node in graph.nodes for source in node.inputs if source not in graph.outputs
         }
+
+    def _prepare(self, node: ir.Node, op: ir.Conv, name: tuple[int, int]) -> None:
+        if name not in self._prepared:
+            self._prepared[name] = _fold(op, self._dtype)
+        node.op = self._prepared[name]
+
+    def _evaluate(self, node: ir.Node, inputs: list[Tensor], values: Values) -> Tensor:
+        return evaluate(node, inputs)
 
     def __call__(self, x: Tensor) -> list[Tensor]:
         layout = torch.channels_last if x.dim() == 4 else torch.contiguous_format
@@ -86,7 +97,7 @@ class TorchPlan:
                 inputs = [one.to(x.dtype, memory_format=torch.contiguous_format, copy=True) for one in inputs]
             else:
                 inputs = [one.to(self._dtype) for one in inputs]
-            values[node] = evaluate(node, inputs)
+            values[node] = self._evaluate(node, inputs, values)
             for source in node.inputs:
                 if self._last_reader.get(source) is node:
                     values.pop(source, None)

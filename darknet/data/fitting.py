@@ -83,17 +83,23 @@ def _fit_natively(pixels: Pixels, net: Size, fit: Fit, kernels: Kernels) -> Tens
     return memory.as_strided((1, 3, net_h, net_w), (3 * net_w * net_h, 1, 3 * net_w, 3))
 
 
+def _sent(pixels: Pixels, device: torch.device) -> Tensor:
+    staged = torch.empty(pixels.shape, dtype=torch.uint8, device="cpu", pin_memory=device.type == "cuda")
+    np.copyto(staged.numpy(), pixels)
+    return staged.to(device, non_blocking=True)
+
+
 def network_input(pixels: Pixels, shape: Shape, fit: Fit, device: torch.device, kernels: Kernels | None) -> Tensor:
     """(1, c, h, w) RGB or grey, from 0 to 1. On a device, only the bytes are sent up."""
     if fit.as_opencv:  # in bytes, as its users have it; the resizing below then has nothing left to do
         pixels = cv2.resize(pixels, fitted_size(pixels.shape[1::-1], (shape.w, shape.h), fit))
     if kernels and shape.c == 3 and fit.kind != "crop":
         return _fit_natively(pixels, (shape.w, shape.h), fit, kernels)
-    data = torch.from_numpy(in_network_order(pixels, shape.c))[None]
-    if device.type == "cuda":
-        data = data.pin_memory()
-    data = data.to(device, non_blocking=True)
-    return fit_planes(data.permute(0, 3, 1, 2).float().div_(255), (shape.w, shape.h), fit)
+    if device.type == "cuda" and shape.c == 3:
+        data = _sent(pixels, device).flip(2)
+    else:
+        data = _sent(in_network_order(pixels, shape.c), device)
+    return fit_planes(data[None].permute(0, 3, 1, 2).float().div_(255), (shape.w, shape.h), fit)
 
 
 def boxes_in_picture(boxes: NDArray[np.float32], picture: Size, net: Size, fit: Fit) -> NDArray[np.float32]:

@@ -1,6 +1,6 @@
 """The one pipeline from a picture to boxes, behind the Python interface and every `detector` command."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import cast
 
@@ -16,7 +16,7 @@ from darknet.data.video import VideoSource
 from darknet.engine import Engine
 from darknet.errors import DarknetError, PathLike, warn
 from darknet.infer.detections import Detections, Floats, Indices, best_of_each_box
-from darknet.infer.device_selection import EXACT, KEPT, select_on_device
+from darknet.infer.device_selection import EXACT, KEPT, Thresholds, selector
 from darknet.infer.exported import Exported, is_onnx
 from darknet.infer.loading import Device, Names, class_names, ready_network
 from darknet.infer.native_heads import NativeHeads
@@ -25,6 +25,7 @@ from darknet.infer.views import rows_of_views
 from darknet.layers.detection import Detection
 from darknet.layers.head import AnchorHead, Head
 from darknet.network import Network
+from darknet.ops.boxes import pair
 from darknet.shape import Size
 
 __all__ = ["Detections", "Detector", "best_of_each_box", "detector_classes", "fit_of"]
@@ -107,6 +108,7 @@ class Detector:
             self.device = self.engine.device
         self._kernels = active_kernels()
         self._native_heads = NativeHeads.of(self._heads, self._input_size)
+        self._selector: tuple[object, Callable[..., list[Tensor]]] | None = None  # the latest, and what it is for
 
     @property
     def backend(self) -> str:
@@ -140,9 +142,12 @@ class Detector:
         self, inputs: list[Tensor], size: Size, thresh: float, hier_thresh: float, nms: float
     ) -> Detections | None:
         """None if the picture is too crowded for that."""
-        share = covered_share(size, self._input_size, self._fit)
-        selected = select_on_device(self._heads, inputs, self._input_size, share, thresh, hier_thresh, nms)
-        table = selected.float().cpu().numpy()
+        thresholds, latest = Thresholds(thresh, hier_thresh, nms), self._selector
+        purpose = thresholds, self.engine._watch  # a new watch means that the anchors may have moved
+        if latest is None or latest[0] != purpose:
+            latest = self._selector = purpose, selector(self._heads, self._input_size, thresholds, inputs[0].is_cuda)
+        share = pair(covered_share(size, self._input_size, self._fit), inputs[0].float())
+        table = latest[1](share, *inputs)[0].cpu().numpy()
         return self._from_table(table[table[:, KEPT] > 0], size) if table[0, EXACT] else None
 
     def _from_table(self, table: Floats, size: Size) -> Detections:

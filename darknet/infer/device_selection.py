@@ -1,18 +1,26 @@
 """Decoding and NMS on an accelerator, in tensors of fixed sizes, so that the host waits only for one small copy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from darknet.backends.cuda.replay import Replay
 from darknet.layers.head import AnchorHead, Head
-from darknet.ops.boxes import pair, similarity
+from darknet.ops.boxes import similarity
 from darknet.shape import Size
 
 KEPT, EXACT = 7, 8  # columns of the result
 _MOST = 1024  # candidates
 _ROUNDS = 12
+
+
+class Thresholds(NamedTuple):
+    score: float
+    hierarchy: float
+    overlap: float
 
 
 def _scores(head: Head, rows: Tensor, thresh: float, hier_thresh: float) -> Tensor:
@@ -44,16 +52,15 @@ def select_on_device(
     heads: Sequence[Head],
     inputs: Sequence[Tensor],
     size: Size,
-    share: tuple[float, float],
-    thresh: float,
-    hier_thresh: float,
-    nms: float,
+    share: Tensor,
+    thresholds: Thresholds,
 ) -> Tensor:
     """(n, 9), best first: cx, cy, w, h in the input, score, class, the box's number, whether it is kept, and whether
     the result is exact. It is not if there are too many candidates, or too long a chain of overlapping ones.
 
     `share` is how much of the input's width and height the picture covers.
     """
+    thresh, hier_thresh, nms = thresholds
     classes = max(head.opt.classes for head in heads)
     all_boxes, all_scores = [], []
     for head, x in zip(heads, inputs, strict=True):
@@ -69,9 +76,19 @@ def select_on_device(
     boxes = torch.cat(all_boxes)[box].float()
 
     kind, beta = heads[-1].nms
-    measured = boxes / pair(share, boxes).repeat(2)
+    measured = boxes / share.repeat(2)
     alike = similarity(kind, measured[:, None], measured, beta) > (nms or torch.inf)
     keep, settled = _survivors(scores > thresh, (alike & (label[:, None] == label)).triu(1))
     exact = settled & ((flat > thresh).sum() <= len(scores))
     columns = (scores, label, box, keep, exact.expand_as(keep))
     return torch.cat([boxes, torch.stack([column.float() for column in columns], 1)], 1)
+
+
+def selector(heads: Sequence[Head], size: Size, thresholds: Thresholds, on_gpu: bool) -> Callable[..., list[Tensor]]:
+    """`select_on_device` as a function of the share and the inputs. A user's own head might not stand a replay."""
+
+    def select(share: Tensor, *inputs: Tensor) -> list[Tensor]:
+        return [select_on_device(heads, inputs, size, share, thresholds)]
+
+    ours = all(type(head).__module__.startswith("darknet.layers.") for head in heads)
+    return Replay(select) if on_gpu and ours else select

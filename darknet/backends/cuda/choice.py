@@ -1,0 +1,32 @@
+"""Chooses between cuDNN and our Triton kernels, which run only where DARKNET_KERNELS=triton asks for them."""
+
+import os
+from functools import cache
+
+import torch
+
+from darknet.backends.torch_plan import TorchPlan
+from darknet.errors import DarknetError
+from darknet.graph.ir import Graph
+from darknet.shape import Shape
+
+_TYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+
+@cache
+def _tried_triton(device: torch.device) -> type[TorchPlan]:
+    graph = Graph(Shape(8, 1, 1))
+    graph.outputs = [graph.conv(graph.input, torch.ones(8, 8, 1, 1, device=device))]
+    try:
+        from darknet.backends.cuda.plan import TritonPlan
+
+        TritonPlan(graph, torch.float32, {})(torch.ones(1, 8, 1, 1, device=device))
+    except Exception as error:  # it needs a C compiler, Python's headers and a cache folder, and raises what they do
+        cause = str(error).strip().partition("\n")[0]
+        raise DarknetError(f"Triton cannot run here ({cause}); unset DARKNET_KERNELS to use cuDNN") from None
+    return TritonPlan
+
+
+def plan_type(device: torch.device, dtype: torch.dtype) -> type[TorchPlan]:
+    wanted = device.type == "cuda" and dtype in _TYPES and os.environ.get("DARKNET_KERNELS") == "triton"
+    return _tried_triton(device) if wanted else TorchPlan
