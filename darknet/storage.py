@@ -88,5 +88,6 @@ def _layers_filled(
         end += 4 * _count([own])
         if end > size:
             cause = "it is cut off, or is for a different network; download it again, or check classes and filters"
-            raise DarknetError(f"{sizes}: it ends inside {_name(layer)}; {cause}", path)
+            fitted = "after `train -fit`, the weights' cfg is the one in the run's folder"
+            raise DarknetError(f"{sizes}: it ends inside {_name(layer)}; {cause} ({fitted})", path)
     return len(layers)

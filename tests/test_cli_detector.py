@@ -165,6 +165,12 @@ def test_calc_anchors_finds_the_clusters(cli):
     [
         ("detecter test", "did you mean detector"),
         ("detector tran", "did you mean train"),
+        ("train obj.data", "did you mean detector train or classifier train"),
+        ("detector demo m.cfg m.weights a.mp4 -out b.mp4", "did you mean -out_filename"),
+        ("import a.pt -overwrite", "did you mean -force"),
+        ("detect yolov5n.pt d/a.png", "`darknet_cli import` makes a cfg"),
+        ("detect yolov5n d/a.png", "`darknet_cli import` makes them"),
+        (f"{TEST} d/a.png -out drawn.jpg", "these results are JSON"),
         ("detector", "detector calc_anchors"),
         (f"{TEST} -tresh 1", "did you mean -thresh"),
         (f"{TEST} -nms 45", "not a number from 0 to 1"),
@@ -186,3 +192,11 @@ def test_calc_anchors_finds_the_clusters(cli):
 )
 def test_mistakes_get_one_clear_message(cli, line, words):
     assert words in cli(line, fails=True).err
+
+
+def test_arguments_of_another_kind_are_named(cli):
+    Path("clip.mp4").write_bytes(b"\0\0\0\x18ftypmp42")
+    assert "`detector demo` reads videos" in cli(f"{TEST} clip.mp4", fails=True).err
+    assert "an argument is empty" in cli("detector train obj.data m.cfg", "", fails=True).err
+    Path("d/own.data").write_text("train = list.txt\n")
+    assert f"did you mean {Path('d/own.data')}?" in cli("check d", fails=True).out

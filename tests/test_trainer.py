@@ -117,6 +117,16 @@ def test_the_run_folder(cli):
     assert Path("runs/train/trial2/results.csv").exists()
 
 
+def test_a_later_run_in_the_same_backup_folder_leaves_an_earlier_ones_model(cli):
+    assert "will replace" not in cli(f"{TRAIN} -map -seed 1").err
+    first = {tag: Path(f"out/m_{tag}.weights").read_bytes() for tag in ("best", "final")}
+    assert "will replace an earlier one's weights in out" in cli(f"{TRAIN} -map -seed 2").err
+    for tag, content in first.items():
+        assert Path(f"runs/train/exp/m_{tag}.weights").read_bytes() == content
+        assert Path(f"out/m_{tag}.weights").read_bytes() != content
+    assert f"with {Path('runs/train/exp/m_best.weights')}" in cli("detector train -resume runs/train/exp").err
+
+
 def test_without_a_backup_key_weights_go_to_the_run_folder_and_to_darknets_default(cli):
     Path("obj.data").write_text("train = list.txt\n")
     cli(TRAIN)

@@ -65,8 +65,10 @@ def _take_word(words: list[str], known: set[str]) -> str | None:
         if word in known:
             return words.pop(index)
         if not word.startswith("-") and not (index and words[index - 1].startswith("-")):
-            hint = suggestion(word, known) or f"; use one of {', '.join(sorted(known))}"
-            raise DarknetError(f"unknown command {word}{hint}")
+            longer = " or ".join(command for command in COMMANDS if command.split()[1:] == [word])
+            hint = f"; did you mean {longer}?" if longer else suggestion(word, known)
+            print(f"error: unknown command {word}{hint or '; use one of ' + ', '.join(sorted(known))}", file=sys.stderr)
+            sys.exit(2)
     return None
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
 from darknet.dialect import DIALECTS
@@ -26,6 +26,11 @@ def ranged(kind: type, least: float, most: float = float("inf")) -> Callable[[st
 
 
 FRACTION, COUNT, WHOLE = ranged(float, 0, 1), ranged(int, 1, 2**31 - 1), ranged(int, 0, 2**31 - 1)
+_RELATED = {"-force": "-overwrite", "-overwrite": "-force", "-out": "-out_filename"}
+
+
+def _flag_hint(name: str, known: Collection[str]) -> str:
+    return suggestion(_RELATED[name] if _RELATED.get(name, "") in known else name, known)
 
 
 class Parser(argparse.ArgumentParser):
@@ -87,7 +92,7 @@ class Parser(argparse.ArgumentParser):
                 name, equals, value = word.lstrip("-").partition("=")
                 name = "-" + name.replace("-", "_")
                 if name not in known:
-                    self.error(f"unknown flag {word}{suggestion(name, known)}")
+                    self.error(f"unknown flag {word}{_flag_hint(name, known)}")
                 action = known[name]
                 value_follows = any(word in (action.choices or ()) for word in words[index + 1 : index + 2])
                 if action.nargs == "?" and not equals and not value_follows:

@@ -10,7 +10,7 @@ from darknet.data.pictures import Pixels, write_picture
 from darknet.errors import DarknetError
 from darknet.formats.files import require_writable, write_text
 from darknet.formats.labels import find_labels, label_paths
-from darknet.formats.picture_list import Listed
+from darknet.formats.picture_list import PICTURE_SUFFIXES, VIDEO_SUFFIXES, Listed
 from darknet.infer.classifier import Classifier
 from darknet.infer.detector import Detections
 from darknet.infer.drawing import by_box
@@ -66,6 +66,8 @@ def json_record(
 def require_json_target(path: Path) -> None:
     """Results replace earlier results, and nothing else."""
     if not path.exists():
+        if path.suffix.lower() in PICTURE_SUFFIXES | VIDEO_SUFFIXES:
+            raise DarknetError("these results are JSON, so end the name in .json; -h shows the flag for drawings", path)
         require_writable(path.parent, "folder")
     elif path.is_file() and path.suffix.lower() not in (".json", ".jsonl", ".ndjson"):
         with path.open("rb") as file:

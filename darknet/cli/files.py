@@ -53,6 +53,8 @@ def sort_files(words: list[str], needed: str, optional: str = "", more: bool = F
     exported = onnx and any(word.lower().endswith(".onnx") for word in words)  # it stands for both cfg and weights
     wanted = [role for role in wanted if role != "weights" or not exported]
     for word in words:
+        if not word:
+            raise DarknetError("an argument is empty, as an unset variable or a failed command leaves it")
         role = "cfg" if exported and word.lower().endswith(".onnx") else _role(word)
         if role is None:
             rest.append(word)
@@ -66,6 +68,8 @@ def sort_files(words: list[str], needed: str, optional: str = "", more: bool = F
         picture = bool(rest) and Path(rest[0]).suffix.lower() in PICTURE_SUFFIXES | LIST_SUFFIXES
         if rest and not (more and (picture or role not in needed)):
             roles[role] = Path(rest.pop(0))
+        elif role == "cfg" and roles.get("weights", Path()).suffix in (".pt", ".pth"):
+            raise DarknetError("`darknet_cli import` makes a cfg and weights of this file; use those", roles["weights"])
         elif role in needed:
             raise DarknetError(f"the command needs {_WHAT[role]}; -h shows its arguments")
     if rest and "weights" in wanted and "weights" not in roles and not (exists(find(rest[0])) or has_magic(rest[0])):

@@ -4,8 +4,10 @@ Without a cfg: the path, and the stock networks.
   darknet_cli info yolov4-tiny
 """
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+import darknet
 from darknet.cli.arguments import Args, Parser
 from darknet.cli.files import sort_files
 from darknet.formats.stock import stock_cfgs
@@ -66,5 +68,7 @@ def run(args: Args) -> None:
         print(f"Stock networks: {', '.join(stock_cfgs())}")
     if weights:
         print(f"Weights: {filled} layers, {net.seen:,} rows seen")
-    why = "" if built_variants() else " (the C kernels are not built; install again with a C compiler at hand)"
+    in_clone = (Path(darknet.__file__).parents[1] / "setup.py").exists()
+    fix = "this is the clone's copy, and `make` builds them" if in_clone else "install again with a C compiler at hand"
+    why = "" if built_variants() else f" (the C kernels are not built; {fix})"
     print(f"Active path: {Engine(net.to(device_of(args)), half=args.half or False).backend}{why}")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from darknet.errors import DarknetError, PathLike, locate
 from darknet.formats.files import read_bytes, reading, writing
-from darknet.formats.picture_list import Listed
+from darknet.formats.picture_list import VIDEO_SUFFIXES, Listed
 from darknet.limits import MAX_PICTURE_BYTES, MAX_PIXELS
 
 Pixels = NDArray[Any]  # (h, w, 3) bytes, BGR
@@ -32,6 +32,8 @@ def read_picture(path: PathLike) -> Pixels:
                 f"the picture is too large: the limit is {MAX_PIXELS:,} pixels; cut it into tiles", path
             ) from None
         pixels = None
+    if pixels is None and Path(path).suffix.lower() in VIDEO_SUFFIXES:
+        raise DarknetError("this is a video, not a picture; `detector demo` reads videos", path)
     if pixels is None:
         raise DarknetError("cannot decode this picture: it is damaged, too large, or not a picture", path)
     return pixels

@@ -10,6 +10,7 @@ from darknet.formats.paths import exists, find, is_file, moved_hint, unquote
 from darknet.limits import MAX_LIST_BYTES
 
 PICTURE_SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .bmp .webp .tif .tiff .ppm .pgm .pnm .jp2 .gif .avif".split())  # noqa: SIM905
+VIDEO_SUFFIXES = frozenset((".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".wmv"))
 LIST_SUFFIXES = frozenset((".txt", ".list", ".lists", ".lst"))
 
 

@@ -16,7 +16,7 @@ HEADER_BYTES = 20
 _IMPOSTORS = {
     b"version https://git-lfs": "a Git LFS pointer, not weights; run `git lfs pull`",
     b"<": "a web page, not weights; download the file again",
-    b"pk\x03\x04": "a zip archive or a PyTorch checkpoint, not Darknet weights",
+    b"pk\x03\x04": "a zip archive or a PyTorch checkpoint, not Darknet weights; unpack it, or use `darknet_cli import`",
     b"\x1f\x8b": "a gzip archive, not weights; unpack it first",
 }
 

@@ -41,7 +41,8 @@ def dialect_line(net: Network) -> str:
 def official_weights(cfg: PathLike) -> Path:
     """The pretrained file of a stock network, downloaded on first use."""
     if (entry := catalogue().get(stock_name(Path(cfg)) or "")) is None:
-        raise DarknetError("no weights were given, and this is not a stock network that has official ones", cfg)
+        fix = "; `darknet_cli import` makes them from a .pt file" if Path(cfg).name.startswith("yolov5") else ""
+        raise DarknetError(f"no weights were given, and this is not a stock network that has official ones{fix}", cfg)
     return fetch(entry)
 
 

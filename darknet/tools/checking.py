@@ -83,6 +83,9 @@ class Check:
         self._net: Network | None = None
 
         file = None if data.is_dir() else open_data(data)
+        if file is None and (inside := next(iter(sorted([*data.glob("*.data"), *data.glob("*.yaml")])), None)):
+            doubt = f"{data}: a folder is read as a classifier's, with a folder per class; did you mean {inside}?"
+            self.findings.append(Finding(doubt))
         if cfg:
             with self._going_on():
                 self._load_network(cfg, weights, dialect, file)

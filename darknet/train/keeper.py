@@ -1,5 +1,6 @@
 """A run's weights files, under Darknet's names, and the copies that stand behind them."""
 
+import filecmp
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from torch import Tensor
 
 from darknet.formats.files import remove_leftovers
 from darknet.network import Network
+
+_DELIVERED = ("best", "final")
 
 
 def weights_base(cfg: str) -> str:
@@ -24,16 +27,25 @@ class Snapshot:
 
 
 class Keeper:
-    def __init__(self, net: Network, folders: Sequence[Path]) -> None:
-        self._net, self._folders = net, folders
+    """Other runs may write to the same `folders`, so what a run delivers is also kept in its own, the `home`."""
+
+    def __init__(self, net: Network, folders: Sequence[Path], home: Path) -> None:
+        self._net, self._folders, self._home = net, folders, home
         self._base = weights_base(net.path)
         self.average: list[Tensor] | None = None
 
     def paths(self, tag: str | int) -> list[Path]:
-        return [folder / f"{self._base}_{tag}.weights" for folder in self._folders]
+        own = [self._home] if tag in _DELIVERED and self._home not in self._folders else []
+        return [folder / f"{self._base}_{tag}.weights" for folder in (*self._folders, *own)]
 
     def path(self, tag: str | int) -> Path:
         return self.paths(tag)[0]
+
+    def delivered(self, tag: str) -> Path:
+        """The usual file, unless it has since been replaced or removed."""
+        usual = self.path(tag)
+        own = self._home / usual.name
+        return own if own.exists() and not (usual.exists() and filecmp.cmp(usual, own, shallow=False)) else usual
 
     def _arrays(self) -> list[Tensor]:
         return [array.detach() for layer in self._net.layers for array in layer.stored()]

@@ -57,6 +57,14 @@ def _guard_own_weights(plan: Plan, backups: list[Path | None]) -> None:
         say(settings, f"These weights {done}, so training is starting at step 0.")
 
 
+def _announce_replacements(plan: Plan, backups: list[Path | None]) -> None:
+    name = f"{weights_base(plan.net.path)}_last.weights"
+    for folder in filter(None, backups):
+        if not plan.net.iteration and (folder / name).exists():
+            kept = "a run's own folder keeps its best and final ones"
+            say(plan.settings, f"This run will replace an earlier one's weights in {folder}; {kept}.")
+
+
 def _project(settings: Settings, backups: list[Path | None]) -> Path:
     """A read-only working folder does not stop a run whose weights have somewhere to go."""
     project = Path(settings.project or DEFAULT_PROJECT)
@@ -85,6 +93,7 @@ def _start(settings: Settings, folder: Path | None, processes: int, stack: ExitS
     for backup in filter(None, backups):
         require_writable(backup, "backup folder")
     _guard_own_weights(plan, backups)
+    _announce_replacements(plan, backups)
     project = _project(settings, backups) if folder is None else folder.parent
     earlier = run_behind(Path(str(settings.weights)), plan.net, project) if plan.net.iteration else None
     if folder is None:

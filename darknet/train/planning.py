@@ -190,5 +190,7 @@ def plan_run(settings: Settings, processes: int = 1) -> Plan:
         warn(with_cases(summary, cases))
     if net.options.freeze and not settings.weights:
         warn(f"freeze={net.options.freeze} keeps random weights, since none were given; pass -freeze 0", net.path)
+    if settings.fit and not settings.weights:
+        say(settings, "No weights were given, so training starts from random ones; pretrained ones learn far sooner.")
     restarts = _load(net, start, settings, task) if settings.weights else False
     return Plan(settings, sections, net, task, source_net, restarts)

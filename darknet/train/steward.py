@@ -65,7 +65,7 @@ class Steward:
         net, task, options = plan.net, plan.task, plan.net.options
         self._plan, self._net, self._task = plan, net, task
         self._folder, self._tell = folder, tell
-        self._keeper = Keeper(net, weights_folders)
+        self._keeper = Keeper(net, weights_folders, folder)
         self._start, self._end = net.iteration, options.max_batches
         self._delivers_average = bool(options.ema_decay)
         self.progress = earlier.progress if earlier else Progress(settled=self._start)
@@ -196,7 +196,7 @@ class Steward:
 
     def _score_best_file(self) -> Score:
         with self._keeper.borrowed():
-            self._net.load_weights(self._keeper.path("best"))
+            self._net.load_weights(self._keeper.delivered("best"))
             return self._score()
 
     def _recall_best(self) -> None:
@@ -206,10 +206,10 @@ class Steward:
         if found is None:
             return
         try:
-            if found != keeper.path("best"):
+            if not all(path.exists() for path in keeper.paths("best")):
                 with keeper.borrowed():
                     self._net.load_weights(found)
-                    self._net.save_weights(keeper.path("best"))
+                    keeper.save("best")
             self._best_score = score = self._score_best_file()
         except DarknetError as error:
             warn(f"{error}; it is left as it is, so this run saves no best weights")
@@ -274,6 +274,6 @@ class Steward:
 
 
 def result_of(plan: Plan, folder: Path, weights_folder: Path, progress: Progress) -> TrainResult:
-    weights = Keeper(plan.net, [weights_folder]).path("best" if progress.best_metrics else "final")
+    weights = Keeper(plan.net, [weights_folder], folder).delivered("best" if progress.best_metrics else "final")
     cfg = folder / Path(plan.sections.path).name
     return TrainResult(folder, cfg, weights, dict(progress.best_metrics), plan.net.iteration)
