@@ -117,6 +117,7 @@ def test_a_detector_that_has_lost_its_label_files_is_told_so(cli):
 def test_the_two_boxes_of_no_size_in_bccd(cli):
     out = cli("check", SHARED / "datasets/bccd/bccd.data").out
     assert ("BloodImage_00343.txt:4" in out, "BloodImage_00338.txt:13" in out) == (True, True)
+    assert "0 errors, 1 warnings" in out  # one is in each set
 
 
 @pytest.fixture

@@ -174,6 +174,12 @@ class Check:
             self.findings.append(Finding(f"{self._net.path}: has {own} classes, and the data {classes}; {fix}"))
         return classes or own, names
 
+    def _gather(self, summary: str, cases: list[str]) -> None:
+        """A fault that both sets have is one finding."""
+        earlier = [case for finding in self.findings if finding.summary == summary for case in finding.cases]
+        self.findings = [finding for finding in self.findings if finding.summary != summary]
+        self.findings.append(Finding(summary, list(dict.fromkeys([*earlier, *cases]))))
+
     def _labelled(self, data: DataFile, key: str, classes: int | None) -> list[Labelled]:
         pictures = self._readable(_listed(data, key))
         reader = LabelReader(classes)
@@ -188,8 +194,9 @@ class Check:
                     unlabelled.append(f"{picture.place}: no {tried}")
         if unlabelled:
             summary = "pictures have no label file, and count as background; an empty file says so on purpose"
-            self.findings.append(Finding(summary, unlabelled))
-        self.findings += [Finding(summary, cases) for summary, cases in reader.faults.items()]
+            self._gather(summary, unlabelled)
+        for summary, cases in reader.faults.items():
+            self._gather(summary, cases)
         if pictures and not reader.rows:
             raise data.error(key, f"the {key} pictures have no usable box")
         return samples
