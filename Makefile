@@ -33,7 +33,8 @@ demo: $(INSTALLED)
 	@echo "The pictures with boxes are in demo/predictions."
 
 # Threads that spin while they wait would take the other process's core.
-test: lint $(PEERS)
+test: $(INSTALLED)
+	$(MAKE) --jobs 2 lint $(PEERS)
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 lint: $(INSTALLED)

@@ -131,7 +131,7 @@ def test_a_longer_run_keeps_its_momentum_and_its_history(cli, longer):
 @pytest.mark.parametrize("later", [0.0, 0.4])
 @pytest.mark.fault(5)
 def test_the_best_score_survives_a_resume(cli, monkeypatch, later):
-    scores = iter([0.5 * bool(later), later])
+    scores = iter([0.5 * bool(later), later, 0])  # the last is for the charts, from the run's own copy
     monkeypatch.setattr(
         DetectionTask, "score", lambda _, net, trial: Score(0 if trial else next(scores), {"mAP": 0}, [])
     )

@@ -54,7 +54,7 @@ INLINE void store_some(float *p, vec v, i64 count) {
 #endif
 }
 
-/* A NaN in b comes through. */
+/* In both, a NaN in b comes through. */
 INLINE vec higher(vec a, vec b) {
 #if defined(__AVX512F__)
     return _mm512_max_ps(a, b);
@@ -64,6 +64,7 @@ INLINE vec higher(vec a, vec b) {
     return choose(a > b, a, b);
 #endif
 }
+
 INLINE vec lower(vec a, vec b) {
 #if defined(__AVX512F__)
     return _mm512_min_ps(a, b);
@@ -73,4 +74,5 @@ INLINE vec lower(vec a, vec b) {
     return choose(a < b, a, b);
 #endif
 }
+
 INLINE vec clamp(vec x, float low, float high) { return lower(splat(high), higher(splat(low), x)); }
