@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from darknet.formats.cfg import Section, SectionList, read_cfg
     from darknet.formats.options import option
     from darknet.infer.classifier import Classifier
-    from darknet.infer.detector import Detections, Detector
+    from darknet.infer.detections import Detections
+    from darknet.infer.detector import Detector
     from darknet.layers.base import Context, Layer, LayerOptions
     from darknet.layers.registry import register_layer
     from darknet.network import Network
@@ -72,7 +73,7 @@ _HOMES = {
     "Callback": "train.events",
     "Classifier": "infer.classifier",
     "Context": "layers.base",
-    "Detections": "infer.detector",
+    "Detections": "infer.detections",
     "Detector": "infer.detector",
     "Engine": "engine",
     "Layer": "layers.base",

@@ -43,7 +43,7 @@ def run(args: Args) -> None:
         print(f"Wrote {out / 'obj.data'}: {len(names)} classes, {sets} pictures")
         return
     data = open_data(source)
-    keys = [key for key in ("train", "valid") if key in data] or ["train"]
+    keys = data.set_keys()
     targets = {keys[-1]: out} if out.suffix.lower() == ".json" else {key: out / f"{key}.json" for key in keys}
     if taken := [path for path in targets.values() if path.exists() and not args.overwrite]:
         raise DarknetError("this file exists; choose another -out, or pass -overwrite", taken[0])

@@ -12,7 +12,7 @@ from darknet.formats.files import require_writable, write_text
 from darknet.formats.labels import find_labels, label_paths
 from darknet.formats.picture_list import PICTURE_SUFFIXES, VIDEO_SUFFIXES, Listed
 from darknet.infer.classifier import Classifier
-from darknet.infer.detector import Detections
+from darknet.infer.detections import Detections
 from darknet.infer.drawing import by_box
 
 HIDDEN = "dont_show"  # Darknet leaves out the classes whose names start with this

@@ -26,13 +26,11 @@ def run(args: Args) -> None:
     from darknet.data.box_set import with_labels
     from darknet.formats.data_yaml import open_data
     from darknet.formats.files import write_text
-    from darknet.formats.picture_list import read_picture_list
     from darknet.tools.anchors import fit_anchors
 
     data = open_data(files["data"])
-    sources, classes = data.sources("train"), data.count("classes", 1) if "classes" in data else None
-    pictures = [picture for source in sources for picture in read_picture_list(source, tuple(data.folders))]
-    samples = with_labels(pictures, classes, sources[0])
+    source, classes = data.sources("train")[0], data.count("classes", 1) if "classes" in data else None
+    samples = with_labels(data.pictures("train"), classes, source)
     boxes = np.concatenate([sample.boxes for sample in samples]).astype(float)
     anchors, overlap = fit_anchors(boxes[:, 2:4] * [args.width, args.height], args.num_of_clusters, args.seed)
     counts = np.bincount(boxes[:, 4].astype(int), minlength=classes or 0)

@@ -13,7 +13,8 @@ from darknet.compat.calls import Handle, load_meta, load_net, predict_image
 from darknet.compat.structures import DETECTION, IMAGE, METADATA, array_to_image, load_image
 from darknet.data.pictures import Pixels, read_picture
 from darknet.formats.data_file import fit_names
-from darknet.infer.detector import best_of_each_box, detector_classes
+from darknet.infer.detections import best_of_each_box
+from darknet.infer.detector import detector_classes
 from darknet.infer.lettering import ink_of, stamp
 
 Box = tuple[float, float, float, float]  # centre x, centre y, width, height

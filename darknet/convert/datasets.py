@@ -11,8 +11,8 @@ from typing import NamedTuple
 from darknet.data.box_set import read_box_set
 from darknet.data.pictures import read_ahead, read_picture
 from darknet.errors import DarknetError, suggestion, warn, warn_once_for
-from darknet.formats.coco import COCO_IDS, Annotation, CocoFile
-from darknet.formats.data_file import DataFile, fit_names, read_names, write_names
+from darknet.formats.coco import Annotation, CocoFile, usual_category_ids
+from darknet.formats.data_file import DataFile, fit_names, write_names
 from darknet.formats.files import reading, write_text, writing
 from darknet.formats.picture_list import PICTURE_SUFFIXES
 from darknet.formats.voc import read_voc
@@ -183,11 +183,11 @@ def write_darknet_set(
 
 def as_coco(data: DataFile, key: str) -> str:
     """File names start from the folder that the pictures have in common."""
-    given, classes = data.names(), data.class_count()
+    given, classes = data.listed_names(), data.class_count()
     samples = read_box_set(data, key, classes)
     classes = classes or 1 + int(max(sample.boxes[:, 4].max(initial=0) for sample in samples))
-    names = fit_names(read_names(given) if isinstance(given, Path) else given or [], classes)
-    ids = COCO_IDS if classes == len(COCO_IDS) else range(1, classes + 1)
+    names = fit_names(given, classes)
+    ids = usual_category_ids(classes)
     try:
         root = os.path.commonpath([sample.picture.path.absolute().parent for sample in samples])
     except ValueError:

@@ -25,7 +25,7 @@ class Labelled:
 
 def listed_pictures(data: DataFile, key: str) -> list[Listed]:
     """The pictures of one of the .data file's lists. A missing one is an error; an unreadable one is left out."""
-    pictures = [one for source in data.sources(key) for one in read_picture_list(source, tuple(data.folders))]
+    pictures = data.pictures(key)
     require_present(pictures)
     bad = {picture for picture in pictures if not looks_readable(picture.path)}
     cases = [picture.place for picture in pictures if picture in bad]

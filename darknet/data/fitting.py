@@ -84,7 +84,9 @@ def _fit_natively(pixels: Pixels, net: Size, fit: Fit, kernels: Kernels) -> Tens
 
 
 def _sent(pixels: Pixels, device: torch.device) -> Tensor:
-    staged = torch.empty(pixels.shape, dtype=torch.uint8, device="cpu", pin_memory=device.type == "cuda")
+    if device.type != "cuda":
+        return torch.from_numpy(pixels).to(device)
+    staged = torch.empty(pixels.shape, dtype=torch.uint8, device="cpu", pin_memory=True)
     np.copyto(staged.numpy(), pixels)
     return staged.to(device, non_blocking=True)
 

@@ -14,6 +14,11 @@ from darknet.limits import MAX_LIST_BYTES
 COCO_IDS = [i for i in range(1, 91) if i not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
 
+def usual_category_ids(classes: int) -> Sequence[int]:
+    """COCO's own for its 80 classes, or else counted from 1."""
+    return COCO_IDS if classes == len(COCO_IDS) else range(1, classes + 1)
+
+
 class Annotation(NamedTuple):
     label: int  # the network's class
     box: tuple[float, ...]  # left, top, width, height, in pixels

@@ -7,6 +7,7 @@ from pathlib import Path
 from darknet.errors import DarknetError, PathLike, locate, suggestion, warn, warn_of_each
 from darknet.formats.files import read_lines, write_text
 from darknet.formats.paths import exists, find, moved_hint, unquote
+from darknet.formats.picture_list import Listed, read_picture_list
 from darknet.limits import MAX_CLASSES, MAX_SETTINGS_BYTES
 
 _KEYS = "classes train valid test names labels backup results eval difficult annotations map top saveweights savelast"
@@ -97,13 +98,23 @@ class DataFile:
         """The lists and folders of a set of pictures."""
         return [self.file(key)]
 
+    def pictures(self, key: str) -> list[Listed]:
+        return [picture for source in self.sources(key) for picture in read_picture_list(source, tuple(self.folders))]
+
+    def set_keys(self) -> list[str]:
+        """With neither set, `train` is the one that is reported as missing."""
+        return [key for key in ("train", "valid") if key in self] or ["train"]
+
     def names(self) -> Path | list[str] | None:
         return self.file("names") if "names" in self else None
 
+    def listed_names(self) -> list[str]:
+        names = self.names()
+        return read_names(names) if isinstance(names, Path) else names or []
+
     def class_count(self) -> int | None:
         """As `classes` and the names give it, which must agree."""
-        names = self.names()
-        named = len(read_names(names) if isinstance(names, Path) else names or ())
+        named = len(self.listed_names())
         if named and "classes" in self and self.count("classes", 1) != named:
             raise self.error("classes", f"{self.text('classes')} classes, but {named} names; make them agree")
         if named:

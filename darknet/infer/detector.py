@@ -28,8 +28,6 @@ from darknet.network import Network
 from darknet.ops.boxes import pair
 from darknet.shape import Size
 
-__all__ = ["Detections", "Detector", "best_of_each_box", "detector_classes", "fit_of"]
-
 _USUAL_NMS = 0.45
 
 

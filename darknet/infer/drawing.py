@@ -9,7 +9,7 @@ import numpy as np
 
 from darknet.data.box_set import Boxes
 from darknet.data.pictures import Pixels
-from darknet.infer.detector import Detections
+from darknet.infer.detections import Detections
 from darknet.infer.lettering import ink_of, stamp
 from darknet.shape import Size
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from darknet.formats.coco import COCO_IDS, CocoFile
+from darknet.formats.coco import CocoFile, usual_category_ids
 from darknet.formats.files import write_text, writing
 from darknet.formats.picture_list import Listed
 from darknet.infer.detections import Detections
@@ -58,7 +58,7 @@ def write_coco(
         categories = truth.category_ids
     else:
         ids = _image_ids(pictures)
-        categories = COCO_IDS if classes == len(COCO_IDS) else range(1, classes + 1)
+        categories = usual_category_ids(classes)
     separator = "\n"
     with writing(path) as file:
         file.write(b"[")

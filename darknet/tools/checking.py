@@ -18,10 +18,10 @@ from darknet.data.pictures import Pixels, read_picture
 from darknet.data.survey import Surveyed, survey
 from darknet.errors import DarknetError, DarknetWarning
 from darknet.formats.cfg import read_cfg
-from darknet.formats.data_file import DataFile, fit_names, read_names
+from darknet.formats.data_file import DataFile, fit_names
 from darknet.formats.data_yaml import DataYaml, open_data
 from darknet.formats.labels import LabelReader, find_labels, label_paths
-from darknet.formats.picture_list import Listed, read_picture_list
+from darknet.formats.picture_list import Listed
 from darknet.infer.classifier import class_count
 from darknet.infer.detector import detector_classes, fit_of
 from darknet.infer.drawing import SHEET_PICTURES, draw_detections, draw_sheet, truth_as_detections
@@ -34,22 +34,13 @@ T = TypeVar("T")
 _HIGHEST_CLASS = 10**5  # where only the labels give the count, one wild number must not fill the memory
 
 
-def _set_keys(data: DataFile) -> list[str]:
-    """With neither set, `train` is the one that is reported as missing."""
-    return [key for key in ("train", "valid") if key in data] or ["train"]
-
-
-def _listed(data: DataFile, key: str) -> list[Listed]:
-    return [picture for source in data.sources(key) for picture in read_picture_list(source, tuple(data.folders))]
-
-
 def _is_for_classifier(data: DataFile) -> bool:
     """Detectors' files have `labels` lines too, so the pictures decide: only a detector's have label files."""
     if isinstance(data, DataYaml):
         return False
-    key = _set_keys(data)[0]
+    key = data.set_keys()[0]
     try:
-        if any(find_labels(picture.path) for picture in _listed(data, key)):
+        if any(find_labels(picture.path) for picture in data.pictures(key)):
             return False
     except DarknetError:  # the detector's check reports it, and goes on
         return False
@@ -143,7 +134,7 @@ class Check:
     def _check_detector(self, data: DataFile) -> None:
         classes, names = self._declared_classes(data)
         sets: dict[str, list[Labelled]] = {}
-        for key in _set_keys(data):
+        for key in data.set_keys():
             with self._going_on():
                 sets[key] = self._labelled(data, key, classes)
         if classes is None:
@@ -164,8 +155,7 @@ class Check:
         classes = None
         names: list[str] = []
         with self._going_on():
-            classes, source = data.class_count(), data.names()
-            names = read_names(source) if isinstance(source, Path) else source or []
+            classes, names = data.class_count(), data.listed_names()
         if self._net is None:
             return classes, names
         own = detector_classes(self._net)
@@ -181,7 +171,7 @@ class Check:
         self.findings.append(Finding(summary, list(dict.fromkeys([*earlier, *cases]))))
 
     def _labelled(self, data: DataFile, key: str, classes: int | None) -> list[Labelled]:
-        pictures = self._readable(_listed(data, key))
+        pictures = self._readable(data.pictures(key))
         reader = LabelReader(classes)
         samples, unlabelled = [], []
         for picture in pictures:

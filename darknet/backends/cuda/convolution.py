@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from triton import cdiv
 
 from darknet.backends.cuda import kernels
 from darknet.graph import ir
@@ -21,11 +22,6 @@ class Tiles(NamedTuple):
     filters: int
     parts: int  # of the sum, for maps too small to occupy the GPU otherwise
     warps: int = 4
-    stages: int = 3
-
-
-def _count(total: int, each: int) -> int:
-    return -(-total // each)
 
 
 @cache
@@ -33,11 +29,11 @@ def _processors(device: torch.device) -> int:
     return torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 4
 
 
-def choose_tiles(pixels: int, filters: int, blocks: int, processors: int, half: bool) -> Tiles:
+def _choose_tiles(pixels: int, filters: int, blocks: int, processors: int) -> Tiles:
     wide = 32 if filters <= 32 else 64
-    if filters >= 128 and _count(pixels, 128) * _count(filters, 128) >= 2 * processors:
+    if filters >= 128 and cdiv(pixels, 128) * cdiv(filters, 128) >= 2 * processors:
         return Tiles(128, 128, 1, 8)
-    tiles = _count(pixels, 64) * _count(filters, wide)
+    tiles = cdiv(pixels, 64) * cdiv(filters, wide)
     return Tiles(64, wide, max(min(2 * processors // tiles, blocks // 6), 1))
 
 
@@ -90,7 +86,7 @@ class Convolution:
         if shortcut is not None:
             store |= {"shortcut": shortcut, "shortcut_step": shortcut.stride(0) // unit}
         if op.groups > 1:
-            grid = _count(len(y), 16), _count(y.shape[1], 32)
+            grid = cdiv(len(y), 16), cdiv(y.shape[1], 32)
             tiles = {"SIZE": op.kernel.shape[2], "PIXELS": 16, "FILTERS": 32}
             kernels.depthwise[grid](x, x.stride(0) // unit, self._weights, **window, **store, **tiles)
         else:
@@ -99,13 +95,13 @@ class Convolution:
     def _multiply(self, x: Tensor, window: dict[str, int], store: dict[str, Any]) -> None:
         pixels, filters = store["y"].shape
         blocks = self._weights.shape[1] // self._depth
-        tiles = choose_tiles(pixels, filters, blocks, _processors(x.device), self._low is None)
-        span = _count(blocks, tiles.parts)
-        parts = _count(blocks, span)
+        tiles = _choose_tiles(pixels, filters, blocks, _processors(x.device))
+        span = cdiv(blocks, tiles.parts)
+        parts = cdiv(blocks, span)
         sums = x.new_empty(parts, pixels, filters, dtype=torch.float32) if parts > 1 else None
         first_store = store if sums is None else store | _PLAIN_STORE | {"y": sums, "y_step": store["filters"]}
         unit = _unit(x)
-        kernels.product[_count(pixels, tiles.pixels) * _count(filters, tiles.filters), parts](
+        kernels.product[cdiv(pixels, tiles.pixels) * cdiv(filters, tiles.filters), parts](
             *(x, x.stride(0) // unit, x.shape[1] // unit, self._weights, self._low, span),
             **window,
             **first_store,
@@ -115,7 +111,7 @@ class Convolution:
             FILTERS=tiles.filters,
             DEPTH=self._depth,
             num_warps=tiles.warps,
-            num_stages=tiles.stages,
+            num_stages=3,
         )
         if sums is not None:
-            kernels.add_parts[_count(pixels, 8), _count(filters, 64)](sums, parts, **store, PIXELS=8, FILTERS=64)
+            kernels.add_parts[cdiv(pixels, 8), cdiv(filters, 64)](sums, parts, **store, PIXELS=8, FILTERS=64)

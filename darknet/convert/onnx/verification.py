@@ -21,7 +21,8 @@ from darknet.data.fitting import Fit, boxes_in_picture, network_input
 from darknet.data.pictures import Pixels
 from darknet.errors import DarknetError
 from darknet.formats.onnx_metadata import Form, Selection
-from darknet.infer.detector import Detector, best_of_each_box
+from darknet.infer.detections import best_of_each_box
+from darknet.infer.detector import Detector
 from darknet.layers.recurrent import Recurrent
 from darknet.network import Network
 from darknet.shape import Shape, Size
