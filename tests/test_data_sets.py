@@ -113,6 +113,15 @@ def test_a_detector_that_has_lost_its_label_files_is_told_so(cli):
     assert "have no label file" in cli("check obj.data", fails=True).out
 
 
+@pytest.mark.usefixtures("project")
+def test_pictures_that_are_missing_from_both_sets_are_one_error(cli):
+    Path("list.txt").write_text("d/a.png\nd/b.png\nd/gone.png\n")
+    Path("valid.txt").write_text("d/c.png\nd/lost.png\n")
+    Path("obj.data").write_text("classes = 2\ntrain = list.txt\nvalid = valid.txt\n")
+    out = cli("check obj.data", fails=True).out
+    assert (out.count("are not found"), "gone.png" in out, "lost.png" in out) == (1, True, True)
+
+
 @needs_shared
 def test_the_two_boxes_of_no_size_in_bccd(cli):
     out = cli("check", SHARED / "datasets/bccd/bccd.data").out

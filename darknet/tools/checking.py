@@ -119,10 +119,17 @@ class Check:
     def _classifies(self, data: DataFile) -> bool:
         return _is_for_classifier(data) if self._net is None else not self._net._heads
 
+    def _gather(self, new: Finding) -> None:
+        """A fault that both sets have is one finding."""
+        earlier = [case for finding in self.findings if finding.summary == new.summary for case in finding.cases]
+        self.findings = [finding for finding in self.findings if finding.summary != new.summary]
+        self.findings.append(Finding(new.summary, list(dict.fromkeys([*earlier, *new.cases])), new.fatal))
+
     def _readable(self, pictures: list[Listed]) -> list[Listed]:
         good, found = survey(pictures)
         self._surveyed |= good
-        self.findings += found
+        for finding in found:
+            self._gather(finding)
         return [picture for picture in pictures if picture in good]
 
     def _compare_sets(self, sets: dict[str, list[Listed]]) -> None:
@@ -164,12 +171,6 @@ class Check:
             self.findings.append(Finding(f"{self._net.path}: has {own} classes, and the data {classes}; {fix}"))
         return classes or own, names
 
-    def _gather(self, summary: str, cases: list[str]) -> None:
-        """A fault that both sets have is one finding."""
-        earlier = [case for finding in self.findings if finding.summary == summary for case in finding.cases]
-        self.findings = [finding for finding in self.findings if finding.summary != summary]
-        self.findings.append(Finding(summary, list(dict.fromkeys([*earlier, *cases]))))
-
     def _labelled(self, data: DataFile, key: str, classes: int | None) -> list[Labelled]:
         pictures = self._readable(data.pictures(key))
         reader = LabelReader(classes)
@@ -184,9 +185,9 @@ class Check:
                     unlabelled.append(f"{picture.place}: no {tried}")
         if unlabelled:
             summary = "pictures have no label file, and count as background; an empty file says so on purpose"
-            self._gather(summary, unlabelled)
+            self._gather(Finding(summary, unlabelled))
         for summary, cases in reader.faults.items():
-            self._gather(summary, cases)
+            self._gather(Finding(summary, cases))
         if pictures and not reader.rows:
             raise data.error(key, f"the {key} pictures have no usable box")
         return samples
