@@ -18,7 +18,7 @@ from tools.random_networks import random_cfg
 
 pytest.importorskip("onnxruntime")
 from darknet.backends import onnx_runtime
-from darknet.data.pictures import read_picture
+from darknet.data.pictures import read_picture, write_picture
 
 pytestmark = pytest.mark.usefixtures("quiet")
 REAL = [
@@ -195,6 +195,8 @@ def test_a_wrong_export_is_not_written(cli, monkeypatch):
 @pytest.mark.usefixtures("project")
 def test_the_commands_take_an_onnx_file(cli):
     assert re.search(r"ONNX Runtime: network \d.\de-0[5-9], decoding", cli("export obj.data m.cfg m.weights").out)
+    for seed, name in enumerate("abcd"):  # flat pictures give equal scores, whose order is left to rounding
+        write_picture(Path(f"d/{name}.png"), np.random.default_rng(seed).integers(0, 256, (64, 96, 3), np.uint8))
     for command, more in (("detector map obj.data", ""), ("detect", "d/a.png -ext_output")):
         results = (
             cli(f"{command} {files} {more}").out.splitlines()[1:]
