@@ -50,6 +50,18 @@ def test_random_networks_on_every_path(build, monkeypatch, threads, seed):
         assert_near(engine(x), expected, what=variant)
 
 
+@pytest.mark.skipif(len(VARIANTS) < 2, reason="this processor runs only one build")
+def test_one_run_mixes_two_builds(build, monkeypatch):
+    *_, narrow, wide = native.built_variants().values()
+    monkeypatch.setattr(wide, "narrow", narrow)
+    monkeypatch.setenv("DARKNET_KERNELS", wide.name)
+    net = randomise(build("[net] width=32 height=32 channels=3 [conv] filters=3 size=3 [conv] filters=40"))
+    engine = darknet.Engine(net)
+    assert_near(engine(X), reference(net, X))
+    _, few, many = engine._plan(X.shape).steps
+    assert few.run_task != many.run_task
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("name", ELEMENTWISE)
 def test_activations_hold_from_tiny_to_huge(build, monkeypatch, name, variant):

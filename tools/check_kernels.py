@@ -32,7 +32,8 @@ def asan(folder: Path) -> int:
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.so", "conformance", "__pycache__"))
     shutil.copy(ROOT / "pyproject.toml", folder)
     cpu = folder / "darknet/backends/cpu"
-    for name, flags in {"base": ["-DAVX512_SHAPES"], "avx2": ["-mavx2", "-mfma"]}.items():
+    variants = {"base": ["-DAVX512_SHAPES"], "avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f", "-mfma"]}
+    for name, flags in variants.items():
         build = ["gcc", "-O1", "-g", "-fsanitize=address", "-shared", "-fPIC", *FLAGS, *flags]
         subprocess.run([*build, cpu / "kernels/library.c", "-o", cpu / f"_kernels_{name}.so"], check=True)
     libraries = [subprocess.check_output(["gcc", f"-print-file-name=lib{n}.so"], text=True) for n in ("asan", "stdc++")]

@@ -17,6 +17,7 @@ int main(void) {
         s->weights = (float *)(block + (i64)s->weights);
         s->scale = (float *)(block + (i64)s->scale);
         s->bias = (float *)(block + (i64)s->bias);
+        s->run_task = run_task;
     }
     if (dk_run(steps, h.count, bases, (float *)(block + h.scratch), h.scratch_floats, h.threads, NULL)) return 1;
     return fwrite(block, h.bytes, 1, stdout) != 1;

@@ -45,7 +45,7 @@ class Step(ctypes.Structure):
         *_fields(c_int64, "size stride_y stride_x pad dilation groups activation final tile block span tasks"),
         *_fields(c_int64, "method turned shares adds weights_base"),
         *_fields(c_float, "eps momentum"),
-        *_fields(c_void_p, "weights scale bias"),
+        *_fields(c_void_p, "weights scale bias run_task"),
     )
 
 
@@ -73,6 +73,7 @@ class Kernels:
 
     def __init__(self, name: str, path: Path) -> None:
         self.name = name
+        self.narrow = self  # the build for convolutions whose filters would leave these vectors half empty
         try:
             self._library = ctypes.CDLL(str(path))
         except OSError as error:  # as in a checkout that a container and its host share
@@ -153,6 +154,8 @@ def built_variants() -> dict[str, Kernels]:
         path = next((path for path in paths if path.exists()), None)
         if path and (level == 0 or ("base" in found and found["base"].level >= level)):
             found[name] = Kernels(name, path)
+    if "avx512" in found and "avx2" in found:
+        found["avx512"].narrow = found["avx2"]
     return found
 
 

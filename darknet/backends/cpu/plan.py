@@ -11,7 +11,7 @@ from torch import Tensor
 
 from darknet.backends.cpu.memory import PLANES, Layout, separate_outputs
 from darknet.backends.cpu.native import ACTIVATION_CODES, NO_VIEW, SLACK, Kernels, Kind, Step, View, new_floats
-from darknet.backends.cpu.schedule import choose_method, cut_into_tasks, groups_to_merge
+from darknet.backends.cpu.schedule import choose_method, cut_into_tasks, groups_to_merge, kernels_for
 from darknet.backends.torch_plan import evaluate
 from darknet.graph import ir
 
@@ -34,6 +34,20 @@ def _merged(kernel: Tensor, groups: int, fewer: int) -> Tensor:
     count = groups // fewer
     blocks = kernel.reshape(fewer, count, -1, 1, *kernel.shape[1:])
     return (blocks * torch.eye(count).to(kernel).view(count, 1, count, 1, 1, 1)).flatten(3, 4).flatten(0, 2)
+
+
+def _pack(conv: Step, op: ir.Conv, kernels: Kernels) -> Floats:
+    packed = new_floats(kernels.packed_floats(conv))
+    kernel = _merged(op.kernel, op.groups, conv.groups).contiguous()
+    scale = _floats(op.scale, conv.y.c, 1)
+    step = Step.from_buffer_copy(conv)
+    step.kind, step.method = Kind.PACK, conv.kind
+    step.scale = scale.ctypes.data
+    step.other = NO_VIEW
+    step.x.base, step.x.offset = 0, 0
+    step.y.base, step.y.offset = 1, 0
+    kernels.run_alone(step, kernel.data_ptr(), packed.ctypes.data)
+    return packed
 
 
 def _runs_in_torch(node: ir.Node) -> bool:
@@ -71,9 +85,11 @@ class CpuPlan:
             else:
                 steps += self._steps(node)
                 self.sources += [node] * (len(steps) - len(self.sources))
+        self._scratch_floats = 0
         for step in steps:
-            cut_into_tasks(step, kernels, threads)
-        self._scratch_floats = max(map(kernels.prepare, steps))
+            own = kernels_for(step, kernels) if step.weights else kernels
+            cut_into_tasks(step, own, threads)
+            self._scratch_floats = max(self._scratch_floats, own.prepare(step))
         self.steps = (Step * len(steps))(*steps)
 
     def _steps(self, node: ir.Node) -> Iterator[Step]:
@@ -117,26 +133,14 @@ class CpuPlan:
         step.stride_y, step.stride_x = op.stride
         step.activation, step.final = ACTIVATION_CODES[op.activation], ACTIVATION_CODES[op.final]
         step.groups //= groups_to_merge(op.groups, step.x.c, step.y.c, self._kernels)
-        choose_method(step, self._kernels)
+        kernels = kernels_for(step, self._kernels)
+        choose_method(step, kernels)
         key = (*name, step.kind, step.tile)
         if key not in self._packed:
-            self._packed[key] = self._pack(step, op)
+            self._packed[key] = _pack(step, op, kernels)
         self._constants.append(self._packed[key])
         step.weights = self._packed[key].ctypes.data
         step.bias = self._keep(op.bias, step.y.c, 0)
-
-    def _pack(self, conv: Step, op: ir.Conv) -> Floats:
-        packed = new_floats(self._kernels.packed_floats(conv))
-        kernel = _merged(op.kernel, op.groups, conv.groups).contiguous()
-        scale = _floats(op.scale, conv.y.c, 1)
-        step = Step.from_buffer_copy(conv)
-        step.kind, step.method = Kind.PACK, conv.kind
-        step.scale = scale.ctypes.data
-        step.other = NO_VIEW
-        step.x.base, step.x.offset = 0, 0
-        step.y.base, step.y.offset = 1, 0
-        self._kernels.run_alone(step, kernel.data_ptr(), packed.ctypes.data)
-        return packed
 
     def _new_workspace(self) -> _Workspace:
         sizes = (

@@ -11,6 +11,7 @@ _GROUP_FLOATS = 200_000  # per thread, of each map that a group of pictures goes
 _SHARED_FLOATS = 1_000_000  # the most of those sums that a thread keeps to itself
 # What one weight's trip from memory costs, and one value's Winograd transform, both in multiply-adds.
 _STREAM_COST = 9
+_WIDE_STREAM_COST = 26  # with vectors of 16 floats
 _TRANSFORM_COST = 14
 
 
@@ -20,6 +21,12 @@ def _parts(count: int, size: int) -> int:
 
 def _winograd_tiles(step: Step, tile: int) -> int:
     return step.batch * _parts(step.y.h, tile) * _parts(step.y.w, tile)
+
+
+def kernels_for(step: Step, kernels: Kernels) -> Kernels:
+    """The build that suits a convolution. It depends on the channels alone, as packed weights are shared."""
+    filters = step.y.c % kernels.lanes if step.groups == step.x.c == step.y.c else step.y.c
+    return kernels.narrow if 0 < filters <= kernels.lanes // 2 else kernels
 
 
 def groups_to_merge(groups: int, inputs: int, outputs: int, kernels: Kernels) -> int:
@@ -45,10 +52,11 @@ def _best_tile(step: Step, kernels: Kernels) -> int:
     """Winograd's tile side, or 0 if the plain product is cheaper."""
     inputs, outputs = step.x.c, step.y.c
     padded = _parts(inputs, kernels.lanes) * kernels.lanes + _parts(outputs, kernels.lanes) * kernels.lanes
-    costs = {0: 9 * max(step.batch * step.y.h * step.y.w, _STREAM_COST) * inputs * outputs}
+    stream = _WIDE_STREAM_COST if kernels.lanes == 16 else _STREAM_COST
+    costs = {0: 9 * max(step.batch * step.y.h * step.y.w, stream) * inputs * outputs}
     for tile in (2, 4):
         tiles = _winograd_tiles(step, tile)
-        costs[tile] = (tile + 2) ** 2 * (max(tiles, _STREAM_COST) * inputs * outputs + _TRANSFORM_COST * tiles * padded)
+        costs[tile] = (tile + 2) ** 2 * (max(tiles, stream) * inputs * outputs + _TRANSFORM_COST * tiles * padded)
     return min(costs, key=costs.__getitem__)
 
 

@@ -56,8 +56,9 @@ i64 dk_level(void) {
     return 0;
 }
 
-/* Sets the step's count of tasks, and returns the floats of scratch that each thread needs. */
+/* Sets the step's count of tasks and what runs them, and returns the floats of scratch that each thread needs. */
 i64 dk_prepare(Step *s) {
+    s->run_task = run_task;
     switch (s->kind) {
     case GEMM: return s->tasks = gemm_tasks(s), gemm_scratch(s) + PANEL;
     case WINOGRAD: return s->tasks = winograd_tasks(s), winograd_scratch(s);

@@ -5,6 +5,12 @@
 enum { DEPTH = 4096 / PANEL }; /* this much of a panel stays in the first-level cache while the rows go by */
 enum { SHALLOW = 32 };         /* up to this depth, the weights are too few to be worth fetching ahead */
 
+#if defined(__AVX512F__)
+#define UNROLL_DEPTH _Pragma("GCC unroll 4")
+#else
+#define UNROLL_DEPTH _Pragma("GCC unroll 2")
+#endif
+
 /* How A is read: by rows, or by rows that are each in several runs; and, with fetching ahead, by rows or by columns. */
 enum { BY_ROWS, BY_RUNS, BY_DEEP_ROWS, BY_COLUMNS };
 
@@ -28,11 +34,14 @@ INLINE void register_tile(int rows, int vectors, int way, const Product *p, i64 
     const float *b = p->b, *a[ROWS / 3]; /* three rows per pointer, which x86 can address with one more register */
     UNROLL for (int r = 0; r < rows; r++) {
         if (r % 3 == 0) a[r / 3] = p->a + (row + r) * pitch;
+        if (LANES == LINE) { /* each store fills a line of its own, and would wait for it */
+            UNROLL for (int v = 0; v < vectors; v++) __builtin_prefetch(p->c + (row + r) * p->c_pitch + v * LANES, 1);
+        }
         UNROLL for (int v = 0; v < vectors; v++)
             sums[r][v] = p->start ? load(p->start + (row + r) * p->start_pitch + v * LANES) : splat(0);
     }
     for (i64 run = 0; run < (way == BY_RUNS ? p->runs : 1); run++) {
-        _Pragma("GCC unroll 2") for (i64 k = p->depth; k; k--, b += PANEL, ahead += pace) {
+        UNROLL_DEPTH for (i64 k = p->depth; k; k--, b += PANEL, ahead += pace) {
             if (way >= BY_DEEP_ROWS) __builtin_prefetch(ahead, 0, 2);
             vec low = load(b), high = vectors > 1 ? load(b + LANES) : low;
             UNROLL for (int r = 0; r < rows; r++) {

@@ -14,6 +14,8 @@ typedef struct {
     i64 h, w, c, pitch;
 } View;
 
+typedef struct Job Job;
+
 typedef struct {
     i64 kind, batch;
     View x, y, other; /* input, output, and a second input */
@@ -29,13 +31,14 @@ typedef struct {
     i64 weights_base; /* unless 0, the run's buffer that stands for `weights` */
     float eps, momentum;
     const float *weights, *scale, *bias;
+    void (*run_task)(Job *, i64); /* of the build that prepared the step, so that one run may mix builds */
 } Step;
 
 /* One thread's view of the running step. */
-typedef struct {
+struct Job {
     const Step *step;
     float *const *bases;
     const float *weights, *x, *other;
     float *y, *scratch;
     i64 prepared; /* the block whose gathered input is in the scratch, or -1 */
-} Job;
+};

@@ -23,8 +23,6 @@ typedef struct {
     atomic_int arrived;
 } Team;
 
-static void run_task(Job *job, i64 task);
-
 INLINE float *address(const Team *team, const View *view) { return view->base < 0 ? 0 : team->bases[view->base] + view->offset; }
 
 INLINE void wait_for(Counter *done, i64 tasks) {
@@ -55,7 +53,7 @@ static void work(void *shared) {
             const i64 size = s->tasks * (share + 1) / threads - first;
             atomic_llong *next = &taken[share].value;
             for (i64 task; atomic_load_explicit(next, memory_order_relaxed) < size && (task = atomic_fetch_add(next, 1)) < size; finished++)
-                run_task(&job, first + task);
+                s->run_task(&job, first + task);
         }
         atomic_fetch_add(&done->value, finished);
         wait_for(done, s->tasks);
