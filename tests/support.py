@@ -42,11 +42,23 @@ def randomise(net, seed=0):
     return net
 
 
-def assert_near(actual, expected, tolerance=1e-4, what=""):
-    """Within `tolerance` times the largest expected value."""
-    actual, expected = (np.asarray(torch.as_tensor(v).detach().cpu(), "f8").ravel() for v in (actual, expected))
-    assert actual.size == expected.size, what
-    assert np.abs(actual - expected).max() <= tolerance * np.abs(expected).max(), what
+def assert_near(actual, expected, tolerance=1e-4, what="", typical=None):
+    """The shapes are equal, and each value is within `tolerance` times its own size plus the typical size.
+
+    The typical size allows for sums whose terms cancel. By default it is the median of the values that are not zero,
+    so that one huge box cannot hide wrong scores.
+    """
+    actual, expected = (np.asarray(torch.as_tensor(v).detach().cpu().double()) for v in (actual, expected))
+    assert actual.shape == expected.shape, f"{what}: shape {actual.shape}, expected {expected.shape}"
+    assert expected.size, f"{what}: nothing to compare"
+    sizes = np.abs(expected)
+    if typical is None:
+        typical = np.median(sizes[sizes > 0]) if sizes.any() else 0
+    allowed = tolerance * np.minimum(sizes + float(typical), sizes.max())
+    errors = np.abs(actual - expected)
+    worst = tuple(map(int, np.unravel_index(np.argmax(errors - allowed), errors.shape)))
+    message = f"{what}: {actual[worst]} at {worst}, expected {expected[worst]} within {allowed[worst]:.2g}"
+    assert (errors <= allowed).all(), message
 
 
 def cases(kind, having="case.json"):

@@ -28,7 +28,7 @@ def test_every_layer_and_the_engine(folder, device):
     for layer, y in zip(net.layers, outputs, strict=True):
         assert y.shape[1:] == layer.out_shape.dims
         if f"layer_{layer.index}" in data:
-            assert_near(y, data[f"layer_{layer.index}"], case["tolerance"], f"layer {layer.index}")
+            assert_near(y.flatten(1), data[f"layer_{layer.index}"], case["tolerance"], f"layer {layer.index}")
     engine = darknet.Engine(net)
     for _ in range(4):  # CUDA captures on the third call
         net.reset_state()
@@ -72,7 +72,8 @@ def test_training(folder, by_layer, device):
     before, after, own = (np.fromfile(file, "<f4")[-sum(case["arrays"]) :].astype("f8") for file in files)
     changes = (np.split(values - before, np.cumsum(case["arrays"])[:-1]) for values in (own, after))
     for index, (actual, expected) in enumerate(zip(*changes, strict=True)):
-        assert_near(actual, expected, case["tolerance"], f"array {index}")
+        # The recorded tolerance is a share of the array's largest change.
+        assert_near(actual, expected, case["tolerance"], f"array {index}", typical=abs(expected).max())
     assert Path("own.weights").read_bytes()[:20] == (folder / "after.weights").read_bytes()[:20]
 
 
@@ -130,7 +131,7 @@ def test_resizing(name, fit):
     for number in numbers:
         expected = data[f"{name}_{number}"]
         picture = torch.from_numpy(data[f"picture_{number}"])[None]
-        assert_near(fit_planes(picture, expected.shape[:0:-1], Fit(fit)), expected, 1e-5)
+        assert_near(fit_planes(picture, expected.shape[:0:-1], Fit(fit))[0], expected, 1e-5)
 
 
 @needs_shared

@@ -49,7 +49,7 @@ def interpret():
     for seed, dtype, tolerance in [(0, torch.float16, 0.01), *((seed, torch.float32, 1e-5) for seed in range(25))]:
         net, x = seeded_case(seed, 9)
         (y,) = TritonPlan(optimise(net._lower(net.input_shape)), dtype, {})(x)
-        assert_near(y, net(x), tolerance, f"seed {seed}")
+        assert_near(y, net(x), tolerance, f"seed {seed}", typical=net(x).std(correction=0))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Triton is made for Linux")
@@ -97,7 +97,7 @@ def test_random_networks(seed):
     engine = darknet.Engine(net.cuda(), half=half)
     for _ in range(3):
         engine(torch.full_like(x, torch.nan))  # whatever a kernel reads by mistake now shows
-    assert_near(engine(x), expected, tolerance)
+    assert_near(engine(x), expected, tolerance, typical=expected.std(correction=0))
 
 
 @pytest.mark.usefixtures("on_gpu", "quiet")

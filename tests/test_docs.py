@@ -82,7 +82,7 @@ def test_the_commands_run(cli, monkeypatch, page):
             if re.search(OUT_OF_REACH, line):
                 module = {"import": "import_", "detect": "detect"}.get(words[0], "_".join(words[:2]))
                 patch.setattr(f"darknet.cli.{module}.run", lambda args: 0)
-            assert cli("", *words).status == 0
+            cli("", *words)  # which asserts that it succeeds
 
 
 def test_every_command_is_in_the_manual():

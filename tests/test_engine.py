@@ -47,7 +47,7 @@ def test_random_networks_on_every_path(build, monkeypatch, threads, seed):
         monkeypatch.setenv("DARKNET_KERNELS", variant)
         engine = darknet.Engine(net)
         engine(torch.full_like(x, torch.nan))  # whatever a kernel reads by mistake now shows
-        assert_near(engine(x), expected, what=variant)
+        assert_near(engine(x), expected, what=variant, typical=expected.std(correction=0))
 
 
 @pytest.mark.skipif(len(VARIANTS) < 2, reason="this processor runs only one build")

@@ -115,7 +115,7 @@ def test_the_hooks_of_one_layer(build):
     layer(torch.tensor([[1.0, 10.0]]))
     assert layer.backward(torch.tensor([[0.5]])).tolist() == [[1, 1.5]]
     layer.update(darknet.UpdateArgs(learning_rate=0.1, batch=1, decay=0.5))
-    assert_near(layer.weights, [2 + 0.1 * (0.5 - 1), 3 + 0.1 * (5 - 1.5)])
+    assert_near(layer.weights, [[2 + 0.1 * (0.5 - 1), 3 + 0.1 * (5 - 1.5)]])
     assert_near(layer.affine.biases, [0.05])
     with pytest.raises(darknet.DarknetError, match="no call to go back through"):
         layer.backward(torch.ones(1, 1))

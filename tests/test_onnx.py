@@ -157,7 +157,7 @@ def test_a_classifier_with_its_preprocessing(build, keys):
     for sides in ((31, 20), (9, 50)):
         picture = np.random.default_rng(0).integers(256, size=(*sides, 3), dtype=np.uint8)
         assert_near(
-            exported(net, preprocess=True).run(None, {"input": picture[None]})[0],
+            exported(net, preprocess=True).run(None, {"input": picture[None]})[0][0],
             darknet.Classifier(net).predict(picture),
             2e-3,
         )

@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT
+from support import ROOT, SHARED, assert_near, needs_shared
 
 import darknet
 
@@ -71,3 +71,24 @@ def test_parse_network_cfg_is_callable_in_any_order_and_needs_no_opencv(start):
 def test_every_public_name_exists():
     assert all(callable(getattr(darknet, name)) for name in darknet.__all__)
     assert not hasattr(darknet, "nothing")
+
+
+@needs_shared
+def test_the_released_interface_is_whole():
+    result = subprocess.run([sys.executable, SHARED / "released/check.py"], capture_output=True, text=True)
+    assert (result.returncode, result.stdout.endswith(": 0 broken\n")) == (0, True), result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected"),
+    [
+        ([[1.0, 2.0]], [[1.0], [2.0]]),
+        ([0.02, 0.01, 1000], [0.01, 0.01, 1000]),
+        ([float("nan"), 1], [1.0, 1]),
+        ([], []),
+    ],
+    ids=["shape", "a small score beside a large box", "NaN", "empty"],
+)
+def test_assert_near_can_fail(actual, expected):
+    with pytest.raises(AssertionError):
+        assert_near(actual, expected)

@@ -21,12 +21,17 @@ SAMPLES = {kind: reader.samples() for kind, reader in READERS.items()}
 @pytest.mark.parametrize("kind", READERS)
 @settings(max_examples=250, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 @given(choice=st.integers(0, 999), edits=EDITS)
-def test_damaged_files(kind, choice, edits):
+def test_damaged_files_raise_nothing_but_darknet_errors(kind, choice, edits):
     data = bytearray(SAMPLES[kind][choice % len(SAMPLES[kind])])
     for share, cut, piece in edits:
         start = int(share * len(data))
         data[start : start + cut] = piece
-    assert read_any(kind, bytes(data)) in (True, False)
+    read_any(kind, bytes(data))  # any other exception, or a foreign warning, fails the test
+
+
+@pytest.mark.parametrize("kind", READERS)
+def test_an_undamaged_sample_is_accepted(kind):
+    assert any(read_any(kind, sample) for sample in SAMPLES[kind])
 
 
 def with_odd_values(seed):

@@ -57,7 +57,8 @@ def test_the_published_model_gives_the_recorded_heads_rows_loss_and_gradient(rea
         truth[picture, : len(own)] = own[:, [2, 3, 4, 5, 1]]
     for index, (head, p) in enumerate(zip(net._heads, engine.heads(x), strict=True)):
         raw, gradient = (
-            torch.from_numpy(data[f"{name}_{index}"]).permute(0, 1, 4, 2, 3) for name in ("raw", "grad_raw")
+            torch.from_numpy(data[f"{name}_{index}"]).permute(0, 1, 4, 2, 3).flatten(1, 2)
+            for name in ("raw", "grad_raw")
         )
         assert_near(p.double().logit(), raw, 1e-3)
         delta, cost = head.loss(head.forward(p), Target(truth.to(device), (128, 96), 0))

@@ -96,10 +96,17 @@ class Reader(NamedTuple):
 READERS = {
     "cfg": Reader(".cfg", _cfg, lambda: [path.read_bytes() for path in sorted(_CASES.glob("*/net.cfg"))]),
     "data": Reader(
-        ".data", _data, lambda: [b'classes = 1\ntrain = "."\nvalid = ~/a\\b # c\nnames = input.data\ntop=5\n']
+        ".data",
+        _data,
+        lambda: [
+            b'classes = 1\ntrain = "."\nvalid = ~/a\\b # c\nnames = input.data\ntop=5\n',
+            b"classes = 1\ntrain = .\n",
+        ],
     ),
     "yaml": Reader(".yaml", _data, lambda: [b"path: .\ntrain: [., .]\nval: ../.\nnc: 2\nnames:\n  0: a\n  1: b\n"]),
-    "list": Reader(".txt", _list, lambda: [b'input.txt\n"./INPUT.txt"\r\nC:\\images\\a.jpg\n/images/a\n']),
+    "list": Reader(
+        ".txt", _list, lambda: [b'input.txt\n"./INPUT.txt"\r\nC:\\images\\a.jpg\n/images/a\n', b"input.txt\n"]
+    ),
     "labels": Reader(".txt", _labels, lambda: [b"0 0.5 0.5 0.2 0.1\n1 0,5 0,5 1 1\n2, .1, .1, .4, .1, .2, .9 # a\n"]),
     "weights": Reader(".weights", _weights, lambda: [struct.pack("<3iQ15f", 0, 2, 5, 64, *[1.0] * 15)]),
 }
