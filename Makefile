@@ -4,7 +4,7 @@ BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 INSTALLED := $(VENV)/installed
 PEERS := $(VENV)/peers
-KERNELS := $(wildcard darknet/backends/cpu/kernels/*)
+KERNELS := $(wildcard darknet/runtime/kernels/*)
 
 .PHONY: install demo test lint format docs bench asan neon fuzz installs gpu-check clean
 
@@ -81,4 +81,4 @@ gpu-check:
 	$(PYTHON) -m benchmarks.gpu
 
 clean:
-	rm -rf $(VENV) build demo *.egg-info darknet/backends/cpu/_kernels_*
+	rm -rf $(VENV) build demo *.egg-info darknet/runtime/_kernels_*

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
 
-SOURCES = Path("darknet/backends/cpu/kernels")
+SOURCES = Path("darknet/runtime/kernels")
 VARIANTS = {"base": []}
 if platform.machine().lower() in ("x86_64", "amd64"):
     VARIANTS |= {"avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f", "-mfma"]}
@@ -19,7 +19,7 @@ setup(
     # Plain C libraries, opened with ctypes: one per instruction set, all from the same source.
     ext_modules=[
         Extension(
-            f"darknet.backends.cpu._kernels_{name}",
+            f"darknet.runtime._kernels_{name}",
             sources=[str(SOURCES / "library.c")],
             depends=sorted(map(str, SOURCES.glob("*.h"))),
             extra_compile_args=["-O3", "-g0", "-std=gnu11", "-ffp-contract=fast", "-fno-wrapv", "-pthread", *flags],

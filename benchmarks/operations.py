@@ -17,8 +17,8 @@ import torch
 
 import darknet
 from benchmarks.timing import race, seeded_network
-from darknet.backends.cpu.native import Kind, Step
 from darknet.cli.tables import print_table
+from darknet.runtime.library import Kind, Step
 
 
 def core_peak() -> float:

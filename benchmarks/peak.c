@@ -1,7 +1,7 @@
 /* Prints one core's best rate of fused multiply-adds, in GFLOP/s. */
 #include <stdio.h>
 #include <time.h>
-#include "../darknet/backends/cpu/kernels/vector.h"
+#include "../darknet/runtime/kernels/vector.h"
 
 enum { CHAINS = 12, ROUNDS = 5000000 };
 

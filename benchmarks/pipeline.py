@@ -13,7 +13,7 @@ import torch
 
 import darknet
 from benchmarks.timing import race, seeded_network
-from darknet.data.pictures import Pixels, read_picture
+from darknet.media.pictures import Pixels, read_picture
 
 _CANDIDATES = 30  # per head
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from darknet.data.pictures import write_picture
+from darknet.media.pictures import write_picture
 
 
 def measure(folder: Path, count: int) -> tuple[float, float, float]:

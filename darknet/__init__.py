@@ -7,32 +7,32 @@ importing the package loads neither torch nor cv2.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from darknet.common.errors import DarknetError, DarknetWarning
 from darknet.compat.names import CLASSIC
-from darknet.errors import DarknetError, DarknetWarning
 
 if TYPE_CHECKING:
-    from darknet.convert.exporting import export_onnx
-    from darknet.convert.importing import import_model
-    from darknet.convert.to_darknet import for_c_darknet
-    from darknet.engine import Engine
+    from darknet.backends.engine import Engine
+    from darknet.common.shape import Shape
+    from darknet.export.c_darknet import for_c_darknet
+    from darknet.export.onnx_file import export_onnx
     from darknet.formats.cfg import Section, SectionList, read_cfg
     from darknet.formats.options import option
+    from darknet.importers.dispatch import import_model
     from darknet.infer.classifier import Classifier
     from darknet.infer.detections import Detections
     from darknet.infer.detector import Detector
-    from darknet.layers.base import Context, Layer, LayerOptions
-    from darknet.layers.registry import register_layer
-    from darknet.network import Network
+    from darknet.nn.layers.base import Context, Layer, LayerOptions
+    from darknet.nn.layers.registry import register_layer
+    from darknet.nn.network import Network
+    from darknet.nn.optim.optimizer import UpdateArgs
     from darknet.parse_network_cfg import parse_network_cfg
-    from darknet.shape import Shape
-    from darknet.tools.profiling import profile
-    from darknet.tools.pruning import prune
-    from darknet.tools.summary import sparsity, summarise
-    from darknet.tools.surgery import fuse
+    from darknet.toolbox.profiling import profile
+    from darknet.toolbox.pruning import prune
+    from darknet.toolbox.summary import sparsity, summarise
+    from darknet.toolbox.surgery import fuse
     from darknet.train.events import Callback, TrainResult
     from darknet.train.evolution import evolve
     from darknet.train.trainer import Trainer
-    from darknet.update.rule import UpdateArgs
 
 __version__ = "0.1.0"
 __all__ = [
@@ -72,31 +72,31 @@ __all__ += CLASSIC
 _HOMES = {
     "Callback": "train.events",
     "Classifier": "infer.classifier",
-    "Context": "layers.base",
+    "Context": "nn.layers.base",
     "Detections": "infer.detections",
     "Detector": "infer.detector",
-    "Engine": "engine",
-    "Layer": "layers.base",
-    "LayerOptions": "layers.base",
-    "Network": "network",
+    "Engine": "backends.engine",
+    "Layer": "nn.layers.base",
+    "LayerOptions": "nn.layers.base",
+    "Network": "nn.network",
     "Section": "formats.cfg",
     "SectionList": "formats.cfg",
-    "Shape": "shape",
+    "Shape": "common.shape",
     "TrainResult": "train.events",
     "Trainer": "train.trainer",
-    "UpdateArgs": "update.rule",
+    "UpdateArgs": "nn.optim.optimizer",
     "evolve": "train.evolution",
-    "export_onnx": "convert.exporting",
-    "for_c_darknet": "convert.to_darknet",
-    "fuse": "tools.surgery",
-    "import_model": "convert.importing",
+    "export_onnx": "export.onnx_file",
+    "for_c_darknet": "export.c_darknet",
+    "fuse": "toolbox.surgery",
+    "import_model": "importers.dispatch",
     "option": "formats.options",
-    "profile": "tools.profiling",
-    "prune": "tools.pruning",
+    "profile": "toolbox.profiling",
+    "prune": "toolbox.pruning",
     "read_cfg": "formats.cfg",
-    "register_layer": "layers.registry",
-    "sparsity": "tools.summary",
-    "summarise": "tools.summary",
+    "register_layer": "nn.layers.registry",
+    "sparsity": "toolbox.summary",
+    "summarise": "toolbox.summary",
 }
 
 

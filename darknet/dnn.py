@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.common.errors import DarknetError
 from darknet.compat.opencv_net import Net, as_indices
-from darknet.errors import DarknetError
 
 __all__ = ["DetectionModel", "NMSBoxes", "Net", "readNet", "readNetFromDarknet"]
 

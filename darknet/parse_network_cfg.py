@@ -6,17 +6,17 @@ from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
-from darknet.dialect import AB, ALEXEYAB, PJ, PJREDDIE, Dialect, dialect_named
-from darknet.errors import MEMORY_SIGNS, DarknetError, PathLike, ShapeError
+from darknet.common.dialect import AB, ALEXEYAB, PJ, PJREDDIE, Dialect, dialect_named
+from darknet.common.errors import MEMORY_SIGNS, DarknetError, PathLike, ShapeError
 from darknet.formats.cfg import Section, SectionList, read_cfg
 from darknet.formats.net_options import NetOptions, read_net_options
 from darknet.formats.options import Reader, dialect_signs
-from darknet.layers.base import Context, Layer
-from darknet.layers.budget import counting
-from darknet.layers.registry import entry_for
-from darknet.layers.shortcut import UnequalSizesError
-from darknet.network import Network
-from darknet.wiring import explain, shape_after
+from darknet.nn.layers.base import Context, Layer
+from darknet.nn.layers.budget import counting
+from darknet.nn.layers.registry import entry_for
+from darknet.nn.layers.shortcut import UnequalSizesError
+from darknet.nn.network import Network
+from darknet.nn.shape_inference import explain, shape_after
 
 
 def parse_network_cfg(path: PathLike | SectionList, dialect: str | None = None) -> Network:

@@ -69,7 +69,7 @@ def cli(capsys, monkeypatch):
 @pytest.fixture
 def project(build):
     """obj.data, m.cfg and m.weights in the working folder, with four labelled pictures in d/."""
-    from darknet.data.pictures import write_picture
+    from darknet.media.pictures import write_picture
 
     for index, name in enumerate("abcd"):
         pixels = np.full((64, 96, 3), 90 + 10 * index, np.uint8)

@@ -8,9 +8,9 @@ import pytest
 from support import ROOT, cfg_text
 
 from darknet.cli import COMMANDS, main
-from darknet.data.pictures import read_picture
-from darknet.data.video import VideoFile
-from darknet.layers.registry import REGISTRY
+from darknet.media.pictures import read_picture
+from darknet.media.video import VideoFile
+from darknet.nn.layers.registry import REGISTRY
 from tools import cfg_reference
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -81,7 +81,7 @@ def test_the_commands_run(cli, monkeypatch, page):
         with monkeypatch.context() as patch:
             if re.search(OUT_OF_REACH, line):
                 module = {"import": "import_", "detect": "detect"}.get(words[0], "_".join(words[:2]))
-                patch.setattr(f"darknet.cli.{module}.run", lambda args: 0)
+                patch.setattr(f"darknet.cli.commands.{module}.run", lambda args: 0)
             cli("", *words)  # which asserts that it succeeds
 
 

@@ -9,7 +9,7 @@ import torch
 from support import ROOT, SHARED, model, needs_shared
 
 import darknet
-from darknet.tools.summary import summarise
+from darknet.toolbox.summary import summarise
 from tools.stock_cfgs import STOCK
 
 pytestmark = pytest.mark.usefixtures("quiet")

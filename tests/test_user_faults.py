@@ -83,7 +83,7 @@ def test_a_phones_photo_is_upright_in_train_map_test_and_python(cli):
 def test_a_printers_cmyk_picture(suffix):
     from PIL import Image
 
-    from darknet.data.pictures import read_picture
+    from darknet.media.pictures import read_picture
 
     Image.new("RGB", (16, 8), (200, 100, 20)).convert("CMYK").save(f"a{suffix}")
     assert np.abs(read_picture(f"a{suffix}").astype(int) - [20, 100, 200]).max() <= 3

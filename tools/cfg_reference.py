@@ -7,9 +7,9 @@ from typing import cast
 
 from darknet.formats.net_options import NetOptions
 from darknet.formats.options import Key, keys_of
-from darknet.layers.base import LayerOptions
-from darknet.layers.registry import REGISTRY, UNSUPPORTED
-from darknet.ops.activations import ACTIVATIONS
+from darknet.nn.layers.base import LayerOptions
+from darknet.nn.layers.registry import REGISTRY, UNSUPPORTED
+from darknet.nn.ops.activations import ACTIVATIONS
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "cfg-reference.md"
 _OPENING = """# cfg reference

@@ -18,8 +18,8 @@ import numpy as np
 import torch
 
 import darknet
-from darknet.backends.cpu.native import Step
-from darknet.backends.cpu.plan import CpuPlan
+from darknet.runtime.library import Step
+from darknet.runtime.program import Program
 from tools.random_networks import random_cfg
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -31,21 +31,21 @@ def asan(folder: Path) -> int:
     for name in ("darknet", "cfg", "weights", "tests", "tools"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.so", "conformance", "__pycache__"))
     shutil.copy(ROOT / "pyproject.toml", folder)
-    cpu = folder / "darknet/backends/cpu"
+    cpu = folder / "darknet/runtime"
     variants = {"base": ["-DAVX512_SHAPES"], "avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f", "-mfma"]}
     for name, flags in variants.items():
         build = ["gcc", "-O1", "-g", "-fsanitize=address", "-shared", "-fPIC", *FLAGS, *flags]
         subprocess.run([*build, cpu / "kernels/library.c", "-o", cpu / f"_kernels_{name}.so"], check=True)
     libraries = [subprocess.check_output(["gcc", f"-print-file-name=lib{n}.so"], text=True) for n in ("asan", "stdc++")]
     environment = os.environ | {"LD_PRELOAD": " ".join(map(str.strip, libraries)), "ASAN_OPTIONS": "detect_leaks=0"}
-    tests = ["tests/test_engine.py", "tests/test_detector.py", "tests/test_training_kernels.py"]
+    tests = ["tests/backends", "tests/infer/test_detector.py"]
     return subprocess.run([sys.executable, "-m", "pytest", "-qs", *tests], cwd=folder, env=environment).returncode
 
 
 def _replayed(command: list[str]) -> Any:
-    """A stand-in for CpuPlan.run_steps. The x86 base build has NEON's four lanes, so its packed weights fit."""
+    """A stand-in for Program.run_steps. The x86 base build has NEON's four lanes, so its packed weights fit."""
 
-    def run_steps(plan: CpuPlan, start: int, stop: int, buffers: list[torch.Tensor], workspace: Any) -> None:
+    def run_steps(plan: Program, start: int, stop: int, buffers: list[torch.Tensor], workspace: Any) -> None:
         steps = (Step * (stop - start))(*map(Step.from_buffer_copy, plan.steps[start:stop]))
         arrays = [*(b.numpy().ravel() for b in buffers), workspace.scratch.numpy(), *plan._constants]
         offsets = np.cumsum([8 * HEADER_WORDS, *(-(-array.nbytes // 64) * 64 for array in arrays)]).tolist()
@@ -69,7 +69,7 @@ def neon(folder: Path, count: int = 150) -> int:
     build = ["aarch64-linux-gnu-gcc", "-O3", "-static", *FLAGS, str(ROOT / "tools/replay.c"), "-o", program, "-lm"]
     subprocess.run(build, check=True)
     os.environ["DARKNET_KERNELS"] = "base"
-    CpuPlan.run_steps = _replayed(["qemu-aarch64", program])  # type: ignore[method-assign]
+    Program.run_steps = _replayed(["qemu-aarch64", program])  # type: ignore[method-assign]
     failed = 0
     for seed in range(count):
         torch.manual_seed(seed)

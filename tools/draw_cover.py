@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 
 from darknet import Detector
-from darknet.data.pictures import Pixels, read_picture, write_picture
-from darknet.infer.drawing import draw_detections
+from darknet.infer.plotting import draw_detections
+from darknet.media.pictures import Pixels, read_picture, write_picture
 
 _SIDE, _GAP = 220, 6
 

@@ -11,16 +11,16 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from darknet.errors import DarknetError, DarknetWarning
+from darknet.common.errors import DarknetError, DarknetWarning
 from darknet.formats.cfg import cfg_from_text, read_cfg
-from darknet.formats.data_file import fit_names
+from darknet.formats.data_file import one_name_per_class
 from darknet.formats.data_yaml import open_data
 from darknet.formats.labels import LabelReader, label_files
 from darknet.formats.net_options import NetOptions
 from darknet.formats.options import keys_of
 from darknet.formats.picture_list import read_picture_list, require_present
-from darknet.layers.registry import REGISTRY
-from darknet.network import Network
+from darknet.nn.layers.registry import REGISTRY
+from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 
 _CASES = Path(__file__).resolve().parents[1] / "tests/conformance/forward"
@@ -59,7 +59,7 @@ def _data(path: Path) -> None:
         for key in ("train", data.validation_key(), "top"):
             with suppress(DarknetError):
                 ask(key)
-    fit_names([], data.class_count() or 1)
+    one_name_per_class([], data.class_count() or 1)
 
 
 def _list(path: Path) -> None:

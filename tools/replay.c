@@ -1,7 +1,7 @@
 /* Runs steps that another process planned, so that a cross-compiled build can be tested under an emulator.
  * stdin: one block that starts with a Header, in which every pointer is an offset. stdout: the block after the run. */
 #include <stdio.h>
-#include "../darknet/backends/cpu/kernels/library.c"
+#include "../darknet/runtime/kernels/library.c"
 
 typedef struct { i64 bytes, steps, count, scratch, scratch_floats, threads, bases[10]; } Header;
 

@@ -1,4 +1,4 @@
-"""The `darknet_cli` command. Each subcommand is a module with `add_arguments` and `run`, imported on use."""
+"""The `darknet_cli` command. Each subcommand is a module in commands/, imported on use."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ from keyword import iskeyword
 
 import darknet
 from darknet.cli.arguments import Parser
-from darknet.errors import MEMORY_SIGNS, DarknetError, DarknetWarning, suggestion
+from darknet.common.errors import MEMORY_SIGNS, DarknetError, DarknetWarning, suggestion
 
 COMMANDS = {
     "detector train": "train a detector",
@@ -87,7 +87,7 @@ def _dispatch(words: list[str]) -> int:
         print(_overview(name.strip()), file=sys.stdout if asked else sys.stderr)
         return 0 if asked else 2
     stem = f"{name}_" if iskeyword(name) else name.replace(" ", "_")
-    module = import_module(f"darknet.cli.{stem}")
+    module = import_module(f"darknet.cli.commands.{stem}")
     parser = Parser(name, module.__doc__)
     module.add_arguments(parser)
     parser.set_defaults(command_line=whole)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
-from darknet.dialect import DIALECTS
-from darknet.errors import suggestion, warn
+from darknet.common.dialect import DIALECTS
+from darknet.common.errors import suggestion, warn
 
 Args = argparse.Namespace
 

@@ -6,10 +6,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 
-from darknet.data.pictures import Pixels
 from darknet.infer.detections import Detections
 from darknet.infer.detector import Detector
-from darknet.layers.recurrent import Recurrent
+from darknet.media.pictures import Pixels
+from darknet.nn.layers.recurrent import Recurrent
 
 Detect = Callable[[Pixels], Detections]
 _AHEAD = 4  # frames

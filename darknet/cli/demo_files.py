@@ -9,10 +9,10 @@ from darknet.cli.arguments import Args
 from darknet.cli.detection_output import require_json_target
 from darknet.cli.files import Files
 from darknet.cli.rewriting import require_new
-from darknet.data.pictures import Pixels, write_picture
-from darknet.data.video import VideoFile
-from darknet.errors import DarknetError
+from darknet.common.errors import DarknetError
 from darknet.formats.files import require_writable, writing
+from darknet.media.pictures import Pixels, write_picture
+from darknet.media.video import VideoFile
 
 
 def require_inputs_spared(args: Args, files: Files, source: str | int) -> None:

@@ -15,12 +15,12 @@ from darknet.cli.arguments import Args
 from darknet.cli.demo_detection import can_pair, in_pairs, one_by_one
 from darknet.cli.demo_files import DemoFiles, require_inputs_spared
 from darknet.cli.files import Files
-from darknet.cli.opening import open_detector
-from darknet.data.video import VideoSource
-from darknet.errors import DarknetError, suggestion
+from darknet.cli.load_model import open_detector
+from darknet.common.errors import DarknetError, suggestion
+from darknet.common.signals import stop_requests
 from darknet.formats.data_yaml import open_data
-from darknet.infer.drawing import draw_caption, draw_detections
-from darknet.signals import stop_requests
+from darknet.infer.plotting import draw_caption, draw_detections
+from darknet.media.video import VideoSource
 
 _BEHIND = 8  # frames that may wait to be written
 _RATE_FRAMES = 30

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from darknet.data.pictures import Pixels, write_picture
-from darknet.errors import DarknetError
+from darknet.common.errors import DarknetError
 from darknet.formats.files import require_writable, write_text
 from darknet.formats.labels import find_labels, label_paths
 from darknet.formats.picture_list import PICTURE_SUFFIXES, VIDEO_SUFFIXES, Listed
 from darknet.infer.classifier import Classifier
 from darknet.infer.detections import Detections
-from darknet.infer.drawing import by_box
+from darknet.infer.plotting import by_box
+from darknet.media.pictures import Pixels, write_picture
 
 HIDDEN = "dont_show"  # Darknet leaves out the classes whose names start with this
 _LATEST = Path("predictions.jpg")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from glob import has_magic
 from pathlib import Path
 
-from darknet.errors import DarknetError
+from darknet.common.errors import DarknetError
 from darknet.formats.paths import exists, find, is_file
 from darknet.formats.picture_list import LIST_SUFFIXES, PICTURE_SUFFIXES
 from darknet.formats.stock import stock_name

@@ -6,20 +6,20 @@ from typing import Any
 
 from darknet.cli.arguments import Args
 from darknet.cli.files import Files
-from darknet.convert.exporting import export_onnx
+from darknet.common.errors import DarknetError, warn
 from darknet.data.box_set import ValidationSet, listed_pictures, read_validation_set, with_labels
 from darknet.data.class_set import ClassSet
-from darknet.data.pictures import looks_readable
-from darknet.errors import DarknetError, warn
+from darknet.export.onnx_file import export_onnx
 from darknet.formats.cfg import read_cfg
 from darknet.formats.data_file import DataFile
 from darknet.formats.data_yaml import open_data
 from darknet.formats.labels import find_labels
 from darknet.formats.picture_list import Listed, expand_source
 from darknet.infer.detector import Detector
-from darknet.infer.loading import official_weights
+from darknet.infer.load_model import official_weights
+from darknet.media.pictures import looks_readable
 from darknet.metrics.detection import evaluate
-from darknet.network import Network
+from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 
 _CALIBRATION_PICTURES = 100

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from darknet.cli.arguments import Args, Parser
 from darknet.cli.files import sort_files
-from darknet.errors import DarknetError, PathLike
+from darknet.common.errors import DarknetError, PathLike
 from darknet.formats.data_file import read_names, write_names
 
 if TYPE_CHECKING:
-    from darknet.network import Network
+    from darknet.nn.network import Network
 
 
 def add_output_flags(parser: Parser, default: str) -> None:
@@ -47,7 +47,7 @@ def open_for_rewriting(args: Args, tag: str) -> tuple[Network, dict[str, Path]]:
     given = sort_files(args.files, "cfg", "weights")
     files = model_files(args.out or f"{given['cfg'].name.removesuffix('.cfg')}-{tag}", args.force)
     from darknet.cli.rewriting import require_new
-    from darknet.infer.loading import ready_network
+    from darknet.infer.load_model import ready_network
 
     for path in files.values():
         require_new(path, *given.roles.values())

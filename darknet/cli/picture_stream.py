@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from darknet.data.pictures import Pixels, read_ahead, read_listed
-from darknet.errors import DarknetError
+from darknet.common.errors import DarknetError
 from darknet.formats.files import decode_lines
 from darknet.formats.paths import find, unquote
 from darknet.formats.picture_list import Listed, expand_source
+from darknet.media.pictures import Pixels, read_ahead, read_listed
 
 _PROMPT = "Enter Image Path: "
 _SHOWN = 10  # of the pictures that cannot be read

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from darknet.cli.arguments import Args, Parser
 from darknet.cli.files import sort_files
-from darknet.errors import DarknetError
+from darknet.common.errors import DarknetError
 
 if TYPE_CHECKING:
-    from darknet.network import Network
+    from darknet.nn.network import Network
 
 
 def add_arguments(parser: Parser) -> None:

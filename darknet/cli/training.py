@@ -8,7 +8,7 @@ from typing import Any
 from darknet.cli.arguments import Args
 from darknet.cli.files import sort_files
 from darknet.cli.training_flags import KEY_FLAGS, SWITCHES
-from darknet.errors import DarknetError
+from darknet.common.errors import DarknetError
 
 _PASSED_ON = "fit clear epochs size batch time_steps seed hyp project name workers dialect"
 
@@ -30,7 +30,7 @@ def settings_of(args: Args, needed: str) -> dict[str, Any]:
 
 
 def device_setting(args: Args) -> str | None:
-    from darknet.cli.opening import device_of
+    from darknet.cli.load_model import device_of
 
     if args.gpus and not all(number.strip().isdecimal() for number in args.gpus.split(",")):
         raise DarknetError(f"-gpus {args.gpus} is not a list of GPUs' numbers")

@@ -6,7 +6,7 @@ import sys
 
 import cv2
 
-from darknet.data.pictures import Pixels
+from darknet.media.pictures import Pixels
 
 _TITLE, _ESCAPE = "Demo", 27
 

@@ -9,18 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from darknet.backends.engine import Engine
+from darknet.common.errors import DarknetError
 from darknet.compat.structures import BOX, DETECTION, DETNUMPAIR, IMAGE, METADATA, Floats, floats_at, planes_of
-from darknet.data.fitting import Fit, boxes_in_picture, fit_planes, network_input
-from darknet.data.pictures import as_pixels
-from darknet.engine import Engine
-from darknet.errors import DarknetError
-from darknet.formats.data_file import fit_names, read_names
+from darknet.formats.data_file import one_name_per_class, read_names
 from darknet.formats.data_yaml import open_data
 from darknet.infer.detector import Detector
-from darknet.infer.loading import choose_device, ready_network
+from darknet.infer.load_model import choose_device, ready_network
 from darknet.infer.suppression import suppress
-from darknet.layers.head import AnchorHead
-from darknet.network import Network
+from darknet.media.pictures import as_pixels
+from darknet.media.preprocess import Fit, boxes_in_picture, fit_planes, network_input
+from darknet.nn.heads.base import AnchorHead
+from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 
 _chosen: dict[str, int] = {}  # the GPU that set_gpu named
@@ -86,7 +86,7 @@ def load_meta(data_file: str | bytes) -> METADATA:
     data = open_data(os.fsdecode(data_file))
     given = data.names() or (data.file("labels") if "labels" in data else [])
     names = given if isinstance(given, list) else read_names(given)
-    names = fit_names(names, data.count("classes", len(names) or 2))
+    names = one_name_per_class(names, data.count("classes", len(names) or 2))
     return METADATA(len(names), [name.encode() for name in names])
 
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from darknet.compat.calls import Handle, load_meta, load_net, predict_image
 from darknet.compat.structures import DETECTION, IMAGE, METADATA, array_to_image, load_image
-from darknet.data.pictures import Pixels, read_picture
-from darknet.formats.data_file import fit_names
+from darknet.formats.data_file import one_name_per_class
 from darknet.infer.detections import best_of_each_box
 from darknet.infer.detector import detector_classes
-from darknet.infer.lettering import ink_of, stamp
+from darknet.media.pictures import Pixels, read_picture
+from darknet.media.text import draw_text, render_text
 
 Box = tuple[float, float, float, float]  # centre x, centre y, width, height
 Found = tuple[Any, Any, Box]  # name, confidence, box
@@ -59,9 +59,9 @@ def detect_image(
     boxes = map(tuple, (found.xywh * np.array([image.w, image.h] * 2, np.float32)).tolist())
     rows = zip(found.class_id.tolist(), found.confidence.tolist(), boxes, strict=True)
     if isinstance(class_names, METADATA):
-        names = fit_names([name.decode() for name in class_names.names], classes)
+        names = one_name_per_class([name.decode() for name in class_names.names], classes)
         return [(names[label].encode(), confidence, box) for label, confidence, box in rows]
-    names = fit_names(list(class_names), classes)
+    names = one_name_per_class(list(class_names), classes)
     named = [(names[label], confidence, box) for label, confidence, box in rows]
     return sorted(decode_detection(named), key=lambda row: row[1])
 
@@ -134,8 +134,8 @@ def draw_boxes(detections: Sequence[Found], image: Pixels, colors: Mapping[str, 
         if text.isascii():
             cv2.putText(image, text, (left, top - 5), cv2.FONT_HERSHEY_SIMPLEX, 0.5, colors[name], 2)
         else:
-            ink = ink_of(text, 0.5)
-            stamp(image[:, :, :3], ink, left, top - len(ink), colors[name][:3])
+            mask = render_text(text, 0.5)
+            draw_text(image[:, :, :3], mask, left, top - len(mask), colors[name][:3])
     return image
 
 

@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from darknet.engine import Engine
-from darknet.errors import DarknetError, warn
+from darknet.backends.engine import Engine
+from darknet.common.errors import DarknetError, warn
 from darknet.formats.cfg import Section, read_cfg
 from darknet.infer.suppression import suppress
-from darknet.layers.base import Layer
-from darknet.layers.head import AnchorHead, Head
-from darknet.network import Network
+from darknet.nn.heads.base import AnchorHead, Head
+from darknet.nn.layers.base import Layer
+from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 
 Floats = NDArray[np.float32]

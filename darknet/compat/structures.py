@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from darknet.data.fitting import Fit, fit_planes
-from darknet.data.pictures import read_picture
-from darknet.errors import DarknetError
+from darknet.common.errors import DarknetError
+from darknet.media.pictures import read_picture
+from darknet.media.preprocess import Fit, fit_planes
 
 Floats = NDArray[np.float32]
 

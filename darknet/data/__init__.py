@@ -1,9 +1,3 @@
-"""Pictures, data sets and augmentation."""
+"""Data sets and augmentation."""
 
-from darknet.errors import DarknetError
-
-try:
-    import cv2  # noqa: F401
-except ImportError as error:
-    _FIX = "pip uninstall -y opencv-python opencv-python-headless && pip install opencv-python-headless"
-    raise DarknetError(f"OpenCV does not load ({error}); on a machine without a desktop, run: {_FIX}") from error
+import darknet.media  # noqa: F401 - first, since it explains an OpenCV that does not load

@@ -7,13 +7,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.common.shape import Size
 from darknet.data.box_augment import Draw, as_edges, as_fractions
 from darknet.data.box_set import Boxes
 from darknet.data.colour import scale_hsv
-from darknet.data.fitting import Fit, fitted_size
-from darknet.data.pictures import Pixels
 from darknet.formats.net_options import NetOptions
-from darknet.shape import Size
+from darknet.media.pictures import Pixels
+from darknet.media.preprocess import Fit, fitted_size
 
 AFFINE_KEYS = (
     "mosaic_share mixup_share close_mosaic degrees translate zoom shear perspective hsv_h hsv_s hsv_v fliplr flipud"

@@ -8,12 +8,12 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.common.dialect import Dialect
+from darknet.common.shape import Size
 from darknet.data.box_set import Boxes
 from darknet.data.colour import distort, random_factor
-from darknet.data.pictures import Pixels
-from darknet.dialect import Dialect
 from darknet.formats.net_options import NetOptions
-from darknet.shape import Size
+from darknet.media.pictures import Pixels
 
 Draw = Callable[[], tuple[Pixels, Boxes]]  # a random picture of the data set
 _GREY = (128, 128, 128)

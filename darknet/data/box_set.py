@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.data.pictures import looks_readable, read_picture
-from darknet.errors import DarknetError, warn_once_for
+from darknet.common.errors import DarknetError, warn_once_for
 from darknet.formats.coco import Annotated, CocoFile
 from darknet.formats.data_file import DataFile
 from darknet.formats.labels import LabelReader, find_labels, label_files, label_paths
 from darknet.formats.picture_list import Listed, read_picture_list, require_present
+from darknet.media.pictures import looks_readable, read_picture
 
 Boxes = NDArray[np.float32]  # (n, 5): cx, cy, w, h, class
 MERGED_NAME = "item"  # of all classes as one

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet.data.colour import distort, random_factor
-from darknet.data.pictures import Pixels
 from darknet.formats.net_options import NetOptions
+from darknet.media.pictures import Pixels
 
 Weights = NDArray[np.float32]  # one per class
 Draw = Callable[[], tuple[Pixels, Weights]]  # a random picture of the data set

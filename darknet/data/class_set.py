@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from darknet.common.errors import DarknetError, warn
 from darknet.data.box_set import listed_pictures
-from darknet.errors import DarknetError, warn
 from darknet.formats.data_file import DataFile, read_names
 from darknet.formats.picture_list import Listed, read_picture_list
 

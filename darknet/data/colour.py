@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.data.pictures import Pixels
 from darknet.formats.net_options import NetOptions
+from darknet.media.pictures import Pixels
 
 _LEVELS = np.arange(256, dtype=np.float32)
 

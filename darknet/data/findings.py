@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from darknet.common.shape import Size
 from darknet.data.box_set import Labelled
 from darknet.formats.picture_list import Listed
-from darknet.shape import Size
 
 _LEAST_PIXELS = 3  # of a box's side in the input
 _RAREST_SHARE = 0.02  # of the commonest class

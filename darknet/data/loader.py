@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset
 
-from darknet.errors import DarknetError
+from darknet.common.errors import DarknetError
 
 Batch = tuple[NDArray[Any], NDArray[Any]]
 

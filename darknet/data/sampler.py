@@ -8,10 +8,10 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.data.pictures import Pixels, read_listed
-from darknet.errors import DarknetError, warn
+from darknet.common.errors import DarknetError, warn
+from darknet.common.progress import progress_bar
 from darknet.formats.picture_list import Listed
-from darknet.progress import progress_bar
+from darknet.media.pictures import Pixels, read_listed
 
 _TRIES = 100
 _CHUNK = 32

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from darknet.common.errors import DarknetError
+from darknet.common.progress import progress_bar
+from darknet.common.shape import Size
 from darknet.data.findings import Finding
-from darknet.data.pictures import Pixels, read_listed
-from darknet.errors import DarknetError
 from darknet.formats.picture_list import Listed
-from darknet.progress import progress_bar
-from darknet.shape import Size
+from darknet.media.pictures import Pixels, read_listed
 
 _JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.errors import DarknetError
+from darknet.common.errors import DarknetError
 from darknet.formats.files import reading
 
 Symbols = NDArray[np.int32]

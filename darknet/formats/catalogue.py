@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from darknet.errors import DarknetError, suggestion
+from darknet.common.errors import DarknetError, suggestion
+from darknet.common.progress import progress_bar
 from darknet.formats.files import writing
 from darknet.formats.stock import shipped
-from darknet.progress import progress_bar
 
 _TIMEOUT_S = 30
 

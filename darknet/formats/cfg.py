@@ -11,11 +11,11 @@ from typing import Any
 
 import pyparsing as pp
 
-from darknet.errors import DarknetError, PathLike, locate, warn_of_each
+from darknet.common.errors import DarknetError, PathLike, locate, warn_of_each
+from darknet.common.limits import MAX_LAYERS, MAX_SETTINGS_BYTES
 from darknet.formats.files import read_lines, write_text
 from darknet.formats.paths import find
 from darknet.formats.stock import find_cfg
-from darknet.limits import MAX_LAYERS, MAX_SETTINGS_BYTES
 
 
 @cache

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from darknet.errors import DarknetError, warn_once_for
+from darknet.common.errors import DarknetError, warn_once_for
+from darknet.common.limits import MAX_LIST_BYTES
 from darknet.formats.files import read_lines
 from darknet.formats.picture_list import Listed
-from darknet.limits import MAX_LIST_BYTES
 
 COCO_IDS = [i for i in range(1, 91) if i not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 

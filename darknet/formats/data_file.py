@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from darknet.errors import DarknetError, PathLike, locate, suggestion, warn, warn_of_each
+from darknet.common.errors import DarknetError, PathLike, locate, suggestion, warn, warn_of_each
+from darknet.common.limits import MAX_CLASSES, MAX_SETTINGS_BYTES
 from darknet.formats.files import read_lines, write_text
 from darknet.formats.paths import exists, find, moved_hint, unquote
 from darknet.formats.picture_list import Listed, read_picture_list
-from darknet.limits import MAX_CLASSES, MAX_SETTINGS_BYTES
 
 _KEYS = "classes train valid test names labels backup results eval difficult annotations map top saveweights savelast"
 _QUOTED = re.compile(r"""[^=#;]*=\s*("[^"]*"|'[^']*')(?=\s|$)""")
@@ -151,7 +151,7 @@ def write_names(path: PathLike, names: Sequence[str]) -> None:
     write_text(path, "".join(f"{' '.join(name.split()) or index}\n" for index, name in enumerate(names)))
 
 
-def fit_names(names: list[str], classes: int, path: PathLike | None = None) -> list[str]:
+def one_name_per_class(names: list[str], classes: int, path: PathLike | None = None) -> list[str]:
     """Exactly one name for each class; those that have none get their number."""
     if path is not None and len(names) != classes:
         effect = "the others are shown by number" if len(names) < classes else "the extra ones are ignored"

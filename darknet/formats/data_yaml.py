@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from darknet.errors import PathLike
+from darknet.common.errors import PathLike
 from darknet.formats.data_file import DataFile
 from darknet.formats.paths import exists, find, moved_hint
 from darknet.formats.yaml_file import YAML_SUFFIXES, read_yaml

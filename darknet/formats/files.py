@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from darknet.errors import DarknetError, PathLike
-from darknet.limits import MAX_TEXT_BYTES
+from darknet.common.errors import DarknetError, PathLike
+from darknet.common.limits import MAX_TEXT_BYTES
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16's, with which it starts

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.errors import locate, warn_once_for
+from darknet.common.errors import locate, warn_once_for
+from darknet.common.limits import MAX_CLASSES
 from darknet.formats.files import read_lines
 from darknet.formats.paths import in_any_case, is_file, namesakes
 from darknet.formats.picture_list import PICTURE_SUFFIXES
-from darknet.limits import MAX_CLASSES
 
 _PICTURE_FOLDERS = ("images", "jpegimages")
 _ROUNDING = 2e-3  # an edge this far outside the picture is only a rounded number

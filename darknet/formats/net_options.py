@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from darknet.dialect import AB, PJ
+from darknet.common.dialect import AB, PJ
+from darknet.common.limits import MAX_SIDE
+from darknet.common.shape import Shape
 from darknet.formats.cfg import Section
 from darknet.formats.options import Reader, choices, inert, option, own, section_error
-from darknet.limits import MAX_SIDE
-from darknet.shape import Shape
 
 _POLICIES = choices("constant", "step", "steps", "exp", "poly", "sig", "sigmoid", "random", "linear", "onecycle")
 _POLICIES["sgdr"] = AB

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
-from darknet.errors import DarknetError, PathLike
+from darknet.common.errors import DarknetError, PathLike
+from darknet.common.shape import Shape
 from darknet.formats.cfg import SectionList, cfg_from_text, pin_files
 from darknet.formats.files import read_lines
-from darknet.shape import Shape
 
 VERSION = 1
 _KEY = "darknet_torch"

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, TypeVar
 
-from darknet.dialect import Dialect
-from darknet.errors import DarknetError, locate, suggestion, warn_of_each
+from darknet.common.dialect import Dialect
+from darknet.common.errors import DarknetError, locate, suggestion, warn_of_each
 from darknet.formats.cfg import Section
 
 T = TypeVar("T")

@@ -4,10 +4,10 @@ import glob
 from dataclasses import dataclass
 from pathlib import Path
 
-from darknet.errors import DarknetError, locate
+from darknet.common.errors import DarknetError, locate
+from darknet.common.limits import MAX_LIST_BYTES
 from darknet.formats.files import read_lines
 from darknet.formats.paths import exists, find, is_file, moved_hint, unquote
-from darknet.limits import MAX_LIST_BYTES
 
 PICTURE_SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .bmp .webp .tif .tiff .ppm .pgm .pnm .jp2 .gif .avif".split())  # noqa: SIM905
 VIDEO_SUFFIXES = frozenset((".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".wmv"))

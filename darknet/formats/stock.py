@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from darknet.errors import DarknetError, suggestion
+from darknet.common.errors import DarknetError, suggestion
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 

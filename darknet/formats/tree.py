@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from darknet.errors import DarknetError
+from darknet.common.errors import DarknetError
 from darknet.formats.files import read_lines
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from darknet.errors import DarknetError
+from darknet.common.errors import DarknetError
 from darknet.formats.files import read_lines
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.dialect import Dialect
-from darknet.errors import DarknetError, PathLike
+from darknet.common.dialect import Dialect
+from darknet.common.errors import DarknetError, PathLike
 from darknet.formats.files import reading, writing
 
 HEADER_BYTES = 20

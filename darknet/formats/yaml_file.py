@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import yaml
 
-from darknet.errors import DarknetError, PathLike, locate, warn_of_each
+from darknet.common.errors import DarknetError, PathLike, locate, warn_of_each
+from darknet.common.limits import MAX_SETTINGS_BYTES
 from darknet.formats.files import read_lines
-from darknet.limits import MAX_SETTINGS_BYTES
 
 YAML_SUFFIXES = (".yaml", ".yml")
 

@@ -9,7 +9,7 @@ from itertools import count
 
 from torch import Tensor
 
-from darknet.shape import Shape, slide
+from darknet.common.shape import Shape, slide
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from darknet.graph.ir import Activate, Add, Affine, Conv, Graph, MaxPool, Node
-from darknet.ops.activations import ELEMENTWISE
+from darknet.nn.ops.activations import ELEMENTWISE
 
 
 def prune(graph: Graph) -> None:

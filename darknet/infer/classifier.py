@@ -3,14 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.data.fitting import Fit, Kind, network_input, require_pictures
-from darknet.data.pictures import Pixels, as_pixels
-from darknet.engine import Engine
-from darknet.errors import DarknetError, PathLike
-from darknet.infer.loading import Device, Names, class_names, ready_network
-from darknet.layers.softmax import Softmax
-from darknet.network import Network
-from darknet.ops.hierarchy import Hierarchy
+from darknet.backends.engine import Engine
+from darknet.common.errors import DarknetError, PathLike
+from darknet.infer.load_model import Device, Names, class_names, ready_network
+from darknet.media.pictures import Pixels, as_pixels
+from darknet.media.preprocess import Fit, Kind, network_input, require_pictures
+from darknet.nn.layers.softmax import Softmax
+from darknet.nn.network import Network
+from darknet.nn.ops.hierarchy import Hierarchy
 
 _CONTEXT = 1.3  # a second-stage crop's side, over its box's longer one
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.shape import Size
+from darknet.common.shape import Size
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int64]

@@ -9,24 +9,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from darknet.backends.cpu.native import active_kernels
-from darknet.data.fitting import Fit, boxes_in_picture, covered_share, network_input, require_pictures
-from darknet.data.pictures import Pixels, as_pixels
-from darknet.data.video import VideoSource
-from darknet.engine import Engine
-from darknet.errors import DarknetError, PathLike, warn
+from darknet.backends.engine import Engine
+from darknet.common.errors import DarknetError, PathLike, warn
+from darknet.common.shape import Size
 from darknet.infer.detections import Detections, Floats, Indices, best_of_each_box
 from darknet.infer.device_selection import EXACT, KEPT, Thresholds, selector
 from darknet.infer.exported import Exported, is_onnx
-from darknet.infer.loading import Device, Names, class_names, ready_network
+from darknet.infer.load_model import Device, Names, class_names, ready_network
 from darknet.infer.native_heads import NativeHeads
 from darknet.infer.suppression import suppress
-from darknet.infer.views import rows_of_views
-from darknet.layers.detection import Detection
-from darknet.layers.head import AnchorHead, Head
-from darknet.network import Network
-from darknet.ops.boxes import pair
-from darknet.shape import Size
+from darknet.infer.tta import rows_of_views
+from darknet.media.pictures import Pixels, as_pixels
+from darknet.media.preprocess import Fit, boxes_in_picture, covered_share, network_input, require_pictures
+from darknet.media.video import VideoSource
+from darknet.nn.heads.base import AnchorHead, Head
+from darknet.nn.heads.detection import Detection
+from darknet.nn.losses.iou import pair
+from darknet.nn.network import Network
+from darknet.runtime.library import active_kernels
 
 _USUAL_NMS = 0.45
 

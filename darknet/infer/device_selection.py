@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from darknet.backends.cuda.replay import Replay
-from darknet.layers.head import AnchorHead, Head
-from darknet.ops.boxes import similarity
-from darknet.shape import Size
+from darknet.common.shape import Size
+from darknet.nn.heads.base import AnchorHead, Head
+from darknet.nn.losses.iou import similarity
 
 KEPT, EXACT = 7, 8  # columns of the result
 _MOST = 1024  # candidates
@@ -90,5 +90,5 @@ def selector(heads: Sequence[Head], size: Size, thresholds: Thresholds, on_gpu: 
     def select(share: Tensor, *inputs: Tensor) -> list[Tensor]:
         return [select_on_device(heads, inputs, size, share, thresholds)]
 
-    ours = all(type(head).__module__.startswith("darknet.layers.") for head in heads)
+    ours = all(type(head).__module__.startswith("darknet.nn.") for head in heads)
     return Replay(select) if on_gpu and ours else select

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from darknet.backends.onnx_runtime import Profile, default_backend, open_session
-from darknet.errors import DarknetError, DarknetWarning, PathLike
+from darknet.backends.onnx.session import Profile, default_backend, open_session
+from darknet.common.errors import DarknetError, DarknetWarning, PathLike
 from darknet.formats.files import reading, write_text
 from darknet.formats.onnx_metadata import Metadata, read_metadata
-from darknet.infer.loading import Device, choose_device
-from darknet.layers.head import Head
-from darknet.network import Network
+from darknet.infer.load_model import Device, choose_device
+from darknet.nn.heads.base import Head
+from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 
 _LARGEST_PICTURE, _USUAL_PICTURE = (4320, 7680), (720, 1280)

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from darknet.common.errors import DarknetError
 from darknet.data.text import Symbols
-from darknet.errors import DarknetError
-from darknet.network import Network
+from darknet.nn.network import Network
 
 _CHUNK = 512  # steps per call
 _FLOOR = 1e-4  # rarer symbols are never sampled

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from darknet.backends.cpu.native import Kernels, YoloStruct
-from darknet.layers.head import Head
-from darknet.layers.yolo import Yolo
-from darknet.shape import Size
+from darknet.common.shape import Size
+from darknet.nn.heads.base import Head
+from darknet.nn.heads.yolo import Yolo
+from darknet.runtime.library import Kernels, YoloStruct
 
 _ROOM = 2048  # candidates per head at first; more take a second pass
 

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from darknet.backends.cpu.native import Kernels
-from darknet.ops.boxes import similarity
+from darknet.nn.losses.iou import similarity
+from darknet.runtime.library import Kernels
 
 _BLOCK = 512  # rows of the similarity matrix at a time, which bounds its memory
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from darknet.data.box_set import Boxes
 from darknet.infer.detections import Detections
-from darknet.ops.boxes import iou
+from darknet.nn.losses.iou import iou
 
 Floats = NDArray[np.float64]
 

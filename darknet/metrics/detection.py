@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.common.errors import warn
+from darknet.common.shape import Size
 from darknet.data.box_set import Boxes, ValidationSet
-from darknet.errors import warn
 from darknet.formats.coco import Annotation
 from darknet.infer.detections import Detections, best_of_each_box
 from darknet.infer.detector import Detector
@@ -15,7 +16,6 @@ from darknet.metrics.average_precision import Report, Tally, overlaps
 from darknet.metrics.coco import CocoReport, CocoTally
 from darknet.metrics.evaluation import readable
 from darknet.metrics.submission import VALID_FLOOR, VALID_NMS
-from darknet.shape import Size
 
 _MAP_FLOOR, _MAP_NMS = 0.005, 0.45
 

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.common.errors import DarknetError, warn_once_for
+from darknet.common.progress import progress_bar
 from darknet.data.box_set import Labelled
 from darknet.data.class_set import Classed
-from darknet.data.pictures import Pixels, read_ahead
-from darknet.errors import DarknetError, warn_once_for
 from darknet.formats.picture_list import Listed
 from darknet.infer.classifier import Classifier
 from darknet.infer.detector import Detector
 from darknet.infer.suppression import suppress
+from darknet.media.pictures import Pixels, read_ahead
 from darknet.metrics.average_precision import overlaps
-from darknet.progress import progress_bar
 
 _RECALL_FLOOR, _RECALL_NMS, _RECALL_IOU = 0.001, 0.4, 0.5
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.errors import warn
+from darknet.common.errors import warn
 from darknet.formats.files import writing
-from darknet.infer.lettering import legible
+from darknet.media.text import legible
 
 _MOST_NAMED = 20  # classes in a legend
 _MOST_ROWS = 100  # of a confusion matrix

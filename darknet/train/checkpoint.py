@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from darknet.errors import DarknetError
+from darknet.common.errors import DarknetError
 from darknet.formats.files import reading, writing
 from darknet.formats.weights import Header
-from darknet.network import Network
+from darknet.nn.network import Network
 
 FORMAT, VERSION = "darknet-torch checkpoint", 1
 

@@ -10,17 +10,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from darknet.errors import DarknetError, PathLike, import_extra
+from darknet.common.errors import DarknetError, PathLike, import_extra
 from darknet.formats.files import require_writable, write_text
-from darknet.network import Network
-from darknet.train.detection import fitness
+from darknet.nn.network import Network
+from darknet.nn.optim.lr_schedule import uses_adam
 from darknet.train.hyp import Hyperparameters
-from darknet.train.planning import plan_run
+from darknet.train.preparation import prepare_run
 from darknet.train.run_folder import CHECKPOINT, holding, pinned
 from darknet.train.settings import Settings
 from darknet.train.steward import DivergedError
+from darknet.train.tasks.detection import fitness
 from darknet.train.trainer import Trainer
-from darknet.update.rates import uses_adam
 
 VERSION = 1  # of what a search keeps in its study
 _AFFINE_LIMITS = {
@@ -73,7 +73,7 @@ class _Search:
         self._optuna = optuna = import_extra("optuna", "evolve")
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._settings, self._folder = settings, folder
-        space = _space(plan_run(settings).net)
+        space = _space(prepare_run(settings).net)
         self._space = {key: limits for key, limits in space.items() if key not in settings.keys}
         self._fixed = Hyperparameters(settings.hyp).as_given() if settings.hyp else {}
         self._storage = optuna.storages.RDBStorage(f"sqlite:///{folder.resolve() / 'study.db'}")

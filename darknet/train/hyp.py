@@ -1,6 +1,6 @@
 """A `-hyp` file: keys of [net] and of the detection layers, under their own names or YOLOv5's."""
 
-from darknet.errors import DarknetError, PathLike, suggestion, warn
+from darknet.common.errors import DarknetError, PathLike, suggestion, warn
 from darknet.formats.net_options import NetOptions
 from darknet.formats.options import keys_of
 from darknet.formats.yaml_file import read_yaml

@@ -10,14 +10,14 @@ from functools import partial
 import numpy as np
 import torch
 
+from darknet.common.errors import DarknetError, warn
+from darknet.common.signals import stop_requests
 from darknet.data.loader import Batch, copies_in_memory, load_batches
-from darknet.errors import DarknetError, warn
-from darknet.network import Network
-from darknet.signals import stop_requests
+from darknet.nn.network import Network
 from darknet.train.memory import free_bytes, ran_out, rows_that_fit
 from darknet.train.overrides import fewest_subdivisions
-from darknet.train.parallel import ParallelStepper, Peers, SharedError
-from darknet.train.task import Task
+from darknet.train.parallel import ParallelStepper, ProcessGroup, SharedError
+from darknet.train.tasks.base import Task
 
 # From a step's batch, its loss and whether a signal has come, to whether the run goes on.
 AfterStep = Callable[[Batch, float, bool], bool]
@@ -35,16 +35,16 @@ def _usual_workers(device: torch.device, neighbours: int) -> int:
 
 
 class Loop:
-    def __init__(self, net: Network, task: Task, peers: Peers, workers: int | None) -> None:
-        self._net, self._task, self._peers = net.train(), task, peers
+    def __init__(self, net: Network, task: Task, group: ProcessGroup, workers: int | None) -> None:
+        self._net, self._task, self._group = net.train(), task, group
         self._device = net._device
         self._neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # the processes on this machine
         if task.sampler is None:  # a text's batches cost next to nothing
             workers = 0
         self._workers = _usual_workers(self._device, self._neighbours) if workers is None else workers
-        self._rows, extra = divmod(net.options.update_batch, peers.count)
+        self._rows, extra = divmod(net.options.update_batch, group.count)
         if extra:
-            fault = f"batch={net.options.update_batch} cannot be shared equally among {peers.count} processes"
+            fault = f"batch={net.options.update_batch} cannot be shared equally among {group.count} processes"
             raise SharedError(f"{fault}; make it a multiple of that", net.path)
         self.parts = fewest_subdivisions(self._rows, min(net.options.mini_batch, net._stepper.most_rows or self._rows))
 
@@ -60,7 +60,7 @@ class Loop:
     def _cut_finer(self, most_rows: int, cause: str) -> None:
         self.parts = fewest_subdivisions(self._rows, most_rows)
         self._net._stepper.most_rows = most_rows
-        if self._peers.rank == 0:
+        if self._group.rank == 0:
             warn(f"{cause}, so each batch now goes in {self.parts} subdivisions; the update stays the same size")
 
     def _make_room(self, free: float) -> None:
@@ -69,11 +69,11 @@ class Loop:
         So it is with several processes, which cannot go back from the middle of a step.
         """
         on_cpu = self._device.type == "cpu"
-        if not on_cpu and self._peers.count == 1:
+        if not on_cpu and self._group.count == 1:
             return
         room = free if on_cpu else 0.9 * free_bytes(self._device)
         largest = self._task.largest
-        fitting = self._peers.least(rows_that_fit(self._net, largest, room))
+        fitting = self._group.min(rows_that_fit(self._net, largest, room))
         mini_batch = self._rows // self.parts
         if fitting < mini_batch:
             self._cut_finer(fitting, f"memory is short for mini-batches of {mini_batch} at {largest}")
@@ -88,14 +88,14 @@ class Loop:
     def _step(self, batch: Batch) -> float:
         net = self._net
         while True:
-            seed = np.random.SeedSequence([self._task.seed, net.iteration, self._peers.rank]).generate_state(1)
+            seed = np.random.SeedSequence([self._task.seed, net.iteration, self._group.rank]).generate_state(1)
             torch.manual_seed(int(seed[0]))
             try:
                 return net.train_step(*self._task.tensors(batch, self._device, self.parts))
             except (RuntimeError, MemoryError) as error:
                 if not ran_out(error):
                     raise
-                if self.parts == self._rows or self._peers.count > 1:
+                if self.parts == self._rows or self._group.count > 1:
                     raise OutOfMemoryError("memory ran out") from None
             gc.collect()
             torch.cuda.empty_cache()
@@ -103,21 +103,21 @@ class Loop:
 
     def run(self, before_first: Callable[[], bool], after_step: AfterStep) -> bool:
         """Only the first process calls these two. Returns whether a signal stopped the run."""
-        net, peers = self._net, self._peers
+        net, group = self._net, self._group
         free = free_bytes(torch.device("cpu")) / self._neighbours
         self._make_room(free)
         self._fill_cache(free)
-        if peers.count > 1:
-            net._stepper = ParallelStepper(net, peers)
-        make = partial(self._task.batch, share=(peers.rank, peers.count))
+        if group.count > 1:
+            net._stepper = ParallelStepper(net, group)
+        make = partial(self._task.batch, share=(group.rank, group.count))
         # A signal lets the update finish. A second does not wait, unless a launcher may be passing the first one on.
-        with stop_requests(twice=peers.count == 1) as stop:
-            end = net.options.max_batches if peers.once(before_first) else 0
+        with stop_requests(twice=group.count == 1) as stop:
+            end = net.options.max_batches if group.rank_zero(before_first) else 0
             with closing(load_batches(make, range(net.iteration, end), self._workers)) as batches:
                 for batch in batches:
                     loss = self._step(batch)
-                    stopped = bool(peers.most(stop.is_set())) and net.iteration < end and math.isfinite(loss)
-                    goes_on = peers.once(partial(after_step, batch, loss, stopped))
+                    stopped = bool(group.max(stop.is_set())) and net.iteration < end and math.isfinite(loss)
+                    goes_on = group.rank_zero(partial(after_step, batch, loss, stopped))
                     if stopped or not goes_on:
                         return stopped
         return False

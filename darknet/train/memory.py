@@ -7,9 +7,9 @@ from pathlib import Path
 
 import torch
 
-from darknet.errors import MEMORY_SIGNS
-from darknet.network import Network
-from darknet.shape import Shape
+from darknet.common.errors import MEMORY_SIGNS
+from darknet.common.shape import Shape
+from darknet.nn.network import Network
 
 _GROUP_FILES = (
     ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat"),

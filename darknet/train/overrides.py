@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import cast
 
-from darknet.dialect import Dialect
+from darknet.common.dialect import Dialect
 from darknet.formats.cfg import Section, SectionList
 from darknet.formats.net_options import NetOptions
 from darknet.formats.options import Reader, keys_of
-from darknet.network import Network
+from darknet.nn.network import Network
 from darknet.train.settings import as_cfg_text
 
 

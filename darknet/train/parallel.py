@@ -12,13 +12,13 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from darknet import backprop
-from darknet.errors import DarknetError
-from darknet.layers.affine import Affine
-from darknet.layers.base import Layer
-from darknet.network import Network
-from darknet.stepping import Stepper
-from darknet.update.rule import UpdateArgs
+from darknet.common.errors import DarknetError
+from darknet.nn import backprop
+from darknet.nn.layers.affine import Affine
+from darknet.nn.layers.base import Layer
+from darknet.nn.network import Network
+from darknet.nn.optim.optimizer import UpdateArgs
+from darknet.nn.train_step import Stepper
 
 T = TypeVar("T")
 _PATIENCE = timedelta(hours=6)  # the others wait while the first reads the data, or validates
@@ -34,11 +34,11 @@ class SharedError(DarknetError):
     """An error that all processes raise, and that the first reports."""
 
 
-class Peers:
+class ProcessGroup:
     def __init__(self, rank: int = 0, count: int = 1, group: Any = None) -> None:
         self.rank, self.count, self._group = rank, count, group
 
-    def once(self, work: Callable[[], T]) -> T:
+    def rank_zero(self, work: Callable[[], T]) -> T:
         """The first process does the work, and all get its result, or its error."""
         if self.count == 1:
             return work()
@@ -55,21 +55,21 @@ class Peers:
             raise failure
         return result
 
-    def most(self, value: int) -> int:
+    def max(self, value: int) -> int:
         if self.count == 1:
             return value
         shared = torch.tensor(int(value))
         distributed.all_reduce(shared, distributed.ReduceOp.MAX, self._group)
         return int(shared)
 
-    def least(self, value: int) -> int:
-        return -self.most(-value)
+    def min(self, value: int) -> int:
+        return -self.max(-value)
 
 
 @contextmanager
-def joined() -> Iterator[Peers]:
+def joined() -> Iterator[ProcessGroup]:
     if launched_processes() == 1:
-        yield Peers()
+        yield ProcessGroup()
         return
     ours = not distributed.is_initialized()
     if ours:
@@ -77,7 +77,7 @@ def joined() -> Iterator[Peers]:
         distributed.init_process_group("cpu:gloo,cuda:nccl" if both else "gloo", timeout=_PATIENCE)
     try:
         group = distributed.new_group(backend="gloo", timeout=_PATIENCE)
-        yield Peers(distributed.get_rank(), distributed.get_world_size(), group)
+        yield ProcessGroup(distributed.get_rank(), distributed.get_world_size(), group)
     except RuntimeError as error:
         if not isinstance(error, distributed.DistError) and "gloo" not in str(error):
             raise
@@ -105,11 +105,11 @@ def _sum_bucket(_: object, bucket: distributed.GradBucket) -> torch.futures.Futu
 class ParallelStepper(Stepper):
     """Gives the update that one process would make from all the rows, with a subdivision for each process."""
 
-    def __init__(self, net: Network, peers: Peers) -> None:
+    def __init__(self, net: Network, group: ProcessGroup) -> None:
         super().__init__(net.options)
         self.load_state_dict(net._stepper.state_dict())
         self.parts = net._stepper.parts
-        self.processes, self.rank = peers.count, peers.rank
+        self.processes, self.rank = group.count, group.rank
         needed = {*backprop.loss_layers(net.layers), *(source for layer in net.layers for source in layer.sources)}
         idle = not all(backprop.passes_gradient(net.layers, net.options, 0)) or len(needed) <= len(net.layers)
         # Each process keeps its own rolling statistics until they are merged. Torch has renamed the switch for that.

@@ -3,9 +3,9 @@
 import math
 import statistics
 
-from darknet.layers.base import Layer
-from darknet.network import Network
-from darknet.tools.summary import kernels_of
+from darknet.nn.layers.base import Layer
+from darknet.nn.network import Network
+from darknet.toolbox.summary import kernels_of
 
 BATCH = 16
 SMALL_SET = 5000  # pictures

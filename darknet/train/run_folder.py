@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 import darknet
-from darknet.errors import DarknetError
+from darknet.common.errors import DarknetError
 from darknet.formats.files import read_lines, require_writable, write_text
 from darknet.train.settings import Settings
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from darknet.errors import DarknetError, suggestion
+from darknet.common.errors import DarknetError, suggestion
 from darknet.formats.net_options import NetOptions
 from darknet.formats.options import keys_of
 

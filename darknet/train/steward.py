@@ -12,17 +12,17 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from darknet.common.errors import DarknetError, warn
 from darknet.data.loader import Batch
-from darknet.errors import DarknetError, warn
 from darknet.formats.files import remove_leftovers
 from darknet.train.checkpoint import Checkpoint, Progress, save_checkpoint
 from darknet.train.events import Step, TrainResult
-from darknet.train.keeper import Keeper
+from darknet.train.history import History
 from darknet.train.memory import ran_out
-from darknet.train.planning import Plan, say
-from darknet.train.records import Records
+from darknet.train.preparation import PreparedRun, say
 from darknet.train.run_folder import CHECKPOINT
-from darknet.train.task import Score
+from darknet.train.tasks.base import Score
+from darknet.train.weights_files import Keeper
 
 _SNAPSHOT_EVERY = 10
 _MOST_STEPS_PER_ROW, _MOST_ROWS = 100, 5000
@@ -35,14 +35,14 @@ class DivergedError(DarknetError):
     """The loss is no longer a number."""
 
 
-def _steps_between_scores(plan: Plan, epoch: float) -> int:
+def _steps_between_scores(prepared: PreparedRun, epoch: float) -> int:
     """0 if the run does not validate. `epoch` is in steps."""
-    if not plan.task.validates(plan.net):
+    if not prepared.task.validates(prepared.net):
         return 0
-    epochs, val_every = plan.settings.map_epochs, plan.net.options.val_every
+    epochs, val_every = prepared.settings.map_epochs, prepared.net.options.val_every
     if val_every:
         return math.ceil(epochs * epoch) if epochs else val_every
-    return max(int((epochs or plan.task.epochs_between_scores) * epoch), _LEAST_STEPS_BETWEEN_SCORES)
+    return max(int((epochs or prepared.task.epochs_between_scores) * epoch), _LEAST_STEPS_BETWEEN_SCORES)
 
 
 def _for_shell(path: Path) -> str:
@@ -56,14 +56,14 @@ class Steward:
 
     def __init__(
         self,
-        plan: Plan,
+        prepared: PreparedRun,
         folder: Path,
         weights_folders: list[Path],
         earlier: Checkpoint | None,
         tell: Callable[..., None],
     ) -> None:
-        net, task, options = plan.net, plan.task, plan.net.options
-        self._plan, self._net, self._task = plan, net, task
+        net, task, options = prepared.net, prepared.task, prepared.net.options
+        self._plan, self._net, self._task = prepared, net, task
         self._folder, self._tell = folder, tell
         self._keeper = Keeper(net, weights_folders, folder)
         self._start, self._end = net.iteration, options.max_batches
@@ -73,9 +73,9 @@ class Steward:
             self._keeper.average = [array.to(net._device) for array in earlier.average]
         self._epoch = task.epoch_size / options.update_batch  # in steps
         self._row_every = max(min(math.ceil(self._epoch), _MOST_STEPS_PER_ROW), self._end // _MOST_ROWS)
-        self._score_every = _steps_between_scores(plan, self._epoch)
+        self._score_every = _steps_between_scores(prepared, self._epoch)
         history = earlier.path.parent if earlier else folder
-        self._records = Records(folder, task.metric_names, self._end, history, self.progress.settled)
+        self._records = History(folder, task.metric_names, self._end, history, self.progress.settled)
         self._good = self._coming = self._keeper.snapshot()  # weights whose loss was finite, and those being tried
         self._best_score: Score | None = None
         self._clock = time.perf_counter()  # when the step began
@@ -273,7 +273,7 @@ class Steward:
         return f"Stopped at step {self._net.iteration}. To go on, add -resume, or run: {command}"
 
 
-def result_of(plan: Plan, folder: Path, weights_folder: Path, progress: Progress) -> TrainResult:
-    weights = Keeper(plan.net, [weights_folder], folder).delivered("best" if progress.best_metrics else "final")
-    cfg = folder / Path(plan.sections.path).name
-    return TrainResult(folder, cfg, weights, dict(progress.best_metrics), plan.net.iteration)
+def result_of(prepared: PreparedRun, folder: Path, weights_folder: Path, progress: Progress) -> TrainResult:
+    weights = Keeper(prepared.net, [weights_folder], folder).delivered("best" if progress.best_metrics else "final")
+    cfg = folder / Path(prepared.sections.path).name
+    return TrainResult(folder, cfg, weights, dict(progress.best_metrics), prepared.net.iteration)

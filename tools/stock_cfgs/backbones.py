@@ -1,6 +1,6 @@
 """The backbones that several networks share. A result keyed by stride gives the last layer at each stride."""
 
-from darknet.convert.builder import Layer, Net
+from darknet.importers.cfg_builder import Layer, Net
 
 from .blocks import residuals
 

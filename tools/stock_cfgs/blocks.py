@@ -1,6 +1,6 @@
 """Runs of layers that several families share."""
 
-from darknet.convert.builder import Layer, Net
+from darknet.importers.cfg_builder import Layer, Net
 
 
 def alternate(net: Net, narrow: int, wide: int, count: int) -> Layer:

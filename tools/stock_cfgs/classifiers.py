@@ -1,6 +1,6 @@
 """Darknet's classifiers."""
 
-from darknet.convert.builder import Net, Options
+from darknet.importers.cfg_builder import Net, Options
 
 from . import backbones, yolov2, yolov3
 from .blocks import alternate

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from darknet.convert.builder import Net, Options, Value
+from darknet.importers.cfg_builder import Net, Options, Value
 
 CLASSES = 80
 

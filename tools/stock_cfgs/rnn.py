@@ -1,6 +1,6 @@
 """The recurrent language model."""
 
-from darknet.convert.builder import Net, Options
+from darknet.importers.cfg_builder import Net, Options
 
 BYTE_VALUES = 256
 

@@ -1,6 +1,6 @@
 """Our own small networks, which train from scratch in minutes on a CPU."""
 
-from darknet.convert.builder import Net, Options
+from darknet.importers.cfg_builder import Net, Options
 
 from .detection import class_count_note, format_anchors
 from .rnn import BYTE_VALUES

@@ -1,6 +1,6 @@
 """Yolo-Fastest, which is built from depthwise convolutions."""
 
-from darknet.convert.builder import Layer, Net
+from darknet.importers.cfg_builder import Layer, Net
 
 from .blocks import spp
 from .detection import Yolo, detector

@@ -1,6 +1,6 @@
 """YOLOv3."""
 
-from darknet.convert.builder import Layer, Net, Options
+from darknet.importers.cfg_builder import Layer, Net, Options
 
 from .backbones import darknet53, tiny_darknet
 from .blocks import alternate, spp

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from darknet.convert.builder import Layer, Net, Options
+from darknet.importers.cfg_builder import Layer, Net, Options
 
 from .backbones import DARKNET53_STAGES, residual_stage
 from .blocks import alternate, merge_down, merge_up, residuals, split, spp

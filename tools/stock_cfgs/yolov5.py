@@ -1,6 +1,6 @@
 """YOLOv5 as of v6.0 and v7.0."""
 
-from darknet.convert.yolov5_layout import Design, Layout, Row
+from darknet.importers.yolov5_layout import Design, Layout, Row
 
 SIZES = {"n": (0.33, 0.25), "s": (0.33, 0.5), "m": (0.67, 0.75), "l": (1.0, 1.0), "x": (1.33, 1.25)}  # depth, width
 ANCHORS = ((10, 13, 16, 30, 33, 23), (30, 61, 62, 45, 59, 119), (116, 90, 156, 198, 373, 326))

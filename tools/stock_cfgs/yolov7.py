@@ -1,6 +1,6 @@
 """YOLOv7."""
 
-from darknet.convert.builder import Layer, Net
+from darknet.importers.cfg_builder import Layer, Net
 
 from .blocks import merge_down, merge_up, split, spp
 from .detection import LONG_SCHEDULE, NEW_COORDS, YOLOV3_ANCHORS, Yolo, detector

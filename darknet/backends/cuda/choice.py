@@ -5,28 +5,28 @@ from functools import cache
 
 import torch
 
-from darknet.backends.torch_plan import TorchPlan
-from darknet.errors import DarknetError
+from darknet.backends.torch.program import TorchProgram
+from darknet.common.errors import DarknetError
+from darknet.common.shape import Shape
 from darknet.graph.ir import Graph
-from darknet.shape import Shape
 
 _TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 @cache
-def _tried_triton(device: torch.device) -> type[TorchPlan]:
+def _tried_triton(device: torch.device) -> type[TorchProgram]:
     graph = Graph(Shape(8, 1, 1))
     graph.outputs = [graph.conv(graph.input, torch.ones(8, 8, 1, 1, device=device))]
     try:
-        from darknet.backends.cuda.plan import TritonPlan
+        from darknet.backends.cuda.program import TritonProgram
 
-        TritonPlan(graph, torch.float32, {})(torch.ones(1, 8, 1, 1, device=device))
+        TritonProgram(graph, torch.float32, {})(torch.ones(1, 8, 1, 1, device=device))
     except Exception as error:  # it needs a C compiler, Python's headers and a cache folder, and raises what they do
         cause = str(error).strip().partition("\n")[0]
         raise DarknetError(f"Triton cannot run here ({cause}); unset DARKNET_KERNELS to use cuDNN") from None
-    return TritonPlan
+    return TritonProgram
 
 
-def plan_type(device: torch.device, dtype: torch.dtype) -> type[TorchPlan]:
+def program_type(device: torch.device, dtype: torch.dtype) -> type[TorchProgram]:
     wanted = device.type == "cuda" and dtype in _TYPES and os.environ.get("DARKNET_KERNELS") == "triton"
-    return _tried_triton(device) if wanted else TorchPlan
+    return _tried_triton(device) if wanted else TorchProgram

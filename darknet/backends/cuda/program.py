@@ -1,0 +1,67 @@
+"""The torch plan, with our own convolutions. One whose result is concatenated writes it straight to its place."""
+
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from darknet.backends.cuda.convolution import Convolution
+from darknet.backends.torch.program import TorchProgram, Values
+from darknet.graph import ir
+
+
+def _members(concat: ir.Node) -> list[tuple[ir.Node, int]]:
+    """Each input, and the channel at which it starts."""
+    return list(zip(concat.inputs, accumulate((node.shape.c for node in concat.inputs), initial=0), strict=False))
+
+
+def _new_map(node: ir.Node, like: Tensor, dtype: torch.dtype) -> Tensor:
+    return like.new_empty(len(like), node.shape.h, node.shape.w, node.shape.c, dtype=dtype).permute(0, 3, 1, 2)
+
+
+class TritonProgram(TorchProgram):
+    name = "Triton kernels"
+
+    def __init__(self, graph: ir.Graph, dtype: torch.dtype, prepared: dict[Any, Any]) -> None:
+        self._own: dict[ir.Node, Convolution] = {}
+        super().__init__(graph, dtype, prepared)
+        self._places = {
+            member: (node, start)
+            for node in graph.nodes
+            if isinstance(node.op, ir.Concat) and not node.shape.flat
+            for member, start in _members(node)
+            if member in self._own
+        }
+
+    def _prepare(self, node: ir.Node, op: ir.Conv, name: tuple[int, int]) -> None:
+        if not Convolution.takes(op):
+            super()._prepare(node, op, name)
+            return
+        if name not in self._prepared:
+            self._prepared[name] = Convolution(op, self._dtype)
+        self._own[node] = self._prepared[name]
+
+    def _room(self, node: ir.Node, like: Tensor, values: Values) -> Tensor:
+        if node not in self._places:
+            return _new_map(node, like, torch.float32 if node in self.graph.outputs else self._dtype)
+        concat, start = self._places[node]
+        if concat not in values:
+            values[concat] = _new_map(concat, like, self._dtype)
+        return values[concat].narrow(1, start, node.shape.c)
+
+    def __call__(self, x: Tensor) -> list[Tensor]:
+        with torch.cuda.device_of(x):  # Triton launches on the current one
+            return super().__call__(x)
+
+    def _evaluate(self, node: ir.Node, inputs: list[Tensor], values: Values) -> Tensor:
+        if node in self._own:
+            y = self._room(node, inputs[0], values)
+            self._own[node](y, *inputs)
+            return y
+        if node not in values:
+            return super()._evaluate(node, inputs, values)
+        for x, (member, start) in zip(inputs, _members(node), strict=True):  # a concatenation that is partly filled
+            if self._places.get(member) != (node, start):
+                values[node].narrow(1, start, member.shape.c).copy_(x)
+        return values[node]

@@ -1,0 +1,1 @@
+"""Runs a graph with torch, on any device."""

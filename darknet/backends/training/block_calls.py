@@ -1,0 +1,155 @@
+"""The steps of a *block*: a convolution, a bias or batch norm, and the activation.
+
+Training is bound by memory more than by arithmetic. So the steps that need no sum over the whole batch take a few
+pictures at a time, and what passes between them stays in the cache.
+"""
+
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet.backends.training.launch import Dims, Launch, dense, view
+from darknet.common.shape import Shape, slide
+from darknet.runtime import schedule
+from darknet.runtime.library import ACTIVATION_CODES, NO_VIEW, Kernels, Kind, Step, View, new_floats
+
+# The buffers of a launch; kernels/normalize.h names the first five too. Going back, SCALES and BIASES take gradients.
+SCALES, BIASES, MEANS, VARIANCES, TABLE, KERNEL, INPUT, PRODUCT, OUTPUT, INPUT_GRADIENT, KERNEL_GRADIENT = range(11)
+PACKED, SUMS, PRODUCT_GRADIENT, KERNEL_SUMS = range(11, 15)  # workspaces
+TABLE_ROWS = 6
+_KEPT = 2048  # launches: enough for a deep network at several sizes
+
+
+class Block(NamedTuple):
+    filters: int
+    size: int
+    stride: tuple[int, int] = (1, 1)
+    padding: int = 0
+    dilation: int = 1
+    groups: int = 1  # 1, or one for each channel
+    activation: str = "linear"
+    eps: float = 0.0  # of batch norm; 0 for a fixed scale and bias
+    momentum: float = 0.0
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    def output(self, x: Dims) -> Dims:
+        return dense(x[0], *slide(Shape(*x[1:4]), self.filters, self.span, self.stride, 2 * self.padding))
+
+
+@cache
+def _zeros(count: int) -> NDArray[np.float32]:
+    zeros = new_floats(count)
+    zeros.fill(0)
+    return zeros
+
+
+def _changed(step: Step, **fields: object) -> Step:
+    step = Step.from_buffer_copy(step)
+    for name, value in fields.items():
+        setattr(step, name, value)
+    return step
+
+
+def _moved(old: View, base: int) -> View:
+    return View(base, 0, old.h, old.w, old.c, old.pitch)
+
+
+class _Steps:
+    def __init__(self, block: Block, x: Dims, kernels: Kernels, threads: int) -> None:
+        self.block, self.kernels, self.threads = block, kernels, threads
+        self.x, self.y = x, block.output(x)
+        self.conv = self.convolution(view(INPUT, x), view(PRODUCT, self.y), x[0], block.padding)
+        self.floats = kernels.packed_floats(self.conv)
+        self.group = schedule.pictures_at_a_time(self.conv, self.floats, threads)
+        self.groups = [(first, min(self.group, x[0] - first)) for first in range(0, x[0], self.group)]
+        self.row = -(-block.filters // kernels.lanes) * kernels.lanes
+
+    def convolution(self, x: View, y: View, batch: int, padding: int) -> Step:
+        b = self.block
+        step = Step(Kind.GEMM, batch, x, y, NO_VIEW, b.size, *b.stride, padding, b.dilation, b.groups)
+        step.bias, step.weights_base = _zeros(y.c).ctypes.data, PACKED
+        schedule.choose_method(step, self.kernels)
+        return step
+
+    def part(self, conv: Step, count: int, x: View, y: View) -> Step:
+        step = _changed(conv, batch=count, x=x, y=y)
+        if step.kind != Kind.SCATTER:
+            schedule.cut_into_tasks(step, self.kernels, self.threads)
+        return step
+
+    def packing(self, conv: Step, turned: bool = False) -> Step:
+        x, y = _moved(conv.x, KERNEL), _moved(conv.y, PACKED)
+        return _changed(conv, kind=Kind.PACK, method=conv.kind, x=x, y=y, turned=turned)
+
+    def normalizing(self, kind: Kind, first: int, count: int, y: View, other: View = NO_VIEW) -> Step:
+        step = Step(kind, count, view(PRODUCT, self.y, first), y, other, weights_base=TABLE)
+        step.activation = ACTIVATION_CODES[self.block.activation]
+        step.eps, step.momentum = self.block.eps, self.block.momentum
+        step.shares = schedule.shares_of_pixels(count * self.y[2] * self.y[3], self.threads)
+        return step
+
+    def way_back(self) -> tuple[Step, Step]:
+        """What makes the input's gradient, and the convolution whose packed weights that reads."""
+        b = self.block
+        x, y = view(PRODUCT_GRADIENT, self.y), view(INPUT_GRADIENT, dense(*self.x[:4]))
+        if turns_kernel(b):
+            conv = self.convolution(x, y, self.x[0], b.span - 1 - b.padding)
+            return conv, conv
+        scatter = self.convolution(x, y, self.x[0], b.padding)
+        conv = _changed(scatter)
+        if b.groups == 1:
+            conv.kind, conv.size, conv.y.c = Kind.GEMM, 1, b.size**2 * y.c
+        block = schedule.scatter_block(conv.y.c, self.kernels)
+        return _changed(scatter, kind=Kind.SCATTER, method=conv.kind, block=block), conv
+
+
+def turns_kernel(block: Block) -> bool:
+    """Whether the way back is a convolution itself. If not, it takes the kernel as [filter][tap][channel]."""
+    return block.stride == (1, 1) and block.padding < block.span
+
+
+@lru_cache(_KEPT)
+def forward_launch(block: Block, x: Dims, kernels: Kernels, threads: int) -> Launch:
+    s = _Steps(block, x, kernels, threads)
+    products = [s.part(s.conv, count, view(INPUT, x, first), view(PRODUCT, s.y, first)) for first, count in s.groups]
+    results = [s.normalizing(Kind.NORMALIZE, first, count, view(OUTPUT, s.y, first)) for first, count in s.groups]
+    settle = s.normalizing(Kind.SETTLE, 0, x[0], View(SUMS))
+    steps = [s.packing(s.conv)]
+    shares = 0
+    if block.eps:
+        for product, group in zip(products, s.groups, strict=True):
+            steps += [product, s.normalizing(Kind.MOMENTS, *group, View(SUMS, 4 * s.row * shares))]
+            shares += steps[-1].shares
+        steps += [_changed(settle, shares=shares), *reversed(results)]
+    else:
+        steps += [settle, *(step for pair in zip(products, results, strict=True) for step in pair)]
+    return Launch(kernels, threads, steps, [s.floats, 4 * s.row * shares])
+
+
+@lru_cache(_KEPT)
+def backward_launch(block: Block, x: Dims, gradient: Dims, to_input: bool, kernels: Kernels, threads: int) -> Launch:
+    """OUTPUT holds the output's gradient."""
+    s = _Steps(block, x, kernels, threads)
+    back, packed = s.way_back()
+    cached = view(PRODUCT_GRADIENT, s.y)
+    sums = s.normalizing(Kind.GRADIENT_MOMENTS, 0, x[0], View(SUMS), view(OUTPUT, gradient))
+    steps = [sums, _changed(sums, kind=Kind.SETTLE_BACK)]
+    if to_input:
+        steps.append(s.packing(packed, turned=block.groups == 1 or turns_kernel(block)))
+    summing = _changed(s.conv, kind=Kind.KERNEL_GRADIENT, method=s.conv.kind, other=cached, batch=s.groups[-1][1])
+    summing.y.base = KERNEL_SUMS
+    schedule.cut_gradient_into_tasks(summing, s.floats, kernels, threads)  # for the smallest group
+    for index, (first, count) in enumerate(reversed(s.groups)):
+        steps.append(s.normalizing(Kind.NORMALIZE_BACK, first, count, cached, view(OUTPUT, gradient, first)))
+        steps.append(_changed(summing, batch=count, x=view(INPUT, x, first), adds=index > 0))
+        if to_input:
+            steps.append(s.part(back, count, cached, view(INPUT_GRADIENT, dense(*x[:4]), first)))
+    summed, unpacked = _moved(s.conv.x, KERNEL_SUMS), _moved(cached, KERNEL_GRADIENT)
+    steps.append(_changed(summing, kind=Kind.UNPACK, x=summed, y=unpacked))
+    work = [kernels.packed_floats(packed), 4 * s.row * sums.shares, s.group * cached.h * cached.w * cached.c]
+    return Launch(kernels, threads, steps, [*work, summing.shares * s.floats])

@@ -1,0 +1,45 @@
+"""Max pooling that stores no indices: the way back finds each maximum again."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from darknet.backends.training.launch import Launch, dense, new_maps, readable, view
+from darknet.common.shape import Shape, slide
+from darknet.runtime.library import NO_VIEW, Kernels, Kind, Step
+from darknet.runtime.schedule import cut_into_tasks
+
+X, Y, OTHER = range(3)
+
+
+class _MaxPool(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, size: int, stride: tuple[int, int], padding: int, kernels: Kernels) -> Tensor:
+        x, dims = readable(x, kernels)
+        n, threads = dims[0], torch.get_num_threads()
+        shape = slide(Shape(*dims[1:4]), dims[1], size, stride, padding)
+        window = (size, *stride, padding // 2)
+        y = new_maps(n, *shape)
+        step = Step(Kind.MAX_POOL, n, view(X, dims), view(Y, dense(n, *shape)), NO_VIEW, *window)
+        cut_into_tasks(step, kernels, threads)
+        Launch(kernels, threads, [step])(x, y)
+        ctx.save_for_backward(x)
+        ctx.setting = dims, window, kernels
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x,) = ctx.saved_tensors
+        dims, window, kernels = ctx.setting
+        gradient, its_dims = readable(gradient, kernels)
+        result = new_maps(*dims[:4])
+        step = Step(Kind.UNPOOL, dims[0], view(X, its_dims), view(Y, dense(*dims[:4])), view(OTHER, dims), *window)
+        Launch(kernels, torch.get_num_threads(), [step])(gradient, result, x)
+        return result, None, None, None, None
+
+
+def max_pool(x: Tensor, size: int, stride: tuple[int, int], padding: int, kernels: Kernels) -> Tensor:
+    return _MaxPool.apply(x, size, stride, padding, kernels)

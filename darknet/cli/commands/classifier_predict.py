@@ -1,0 +1,41 @@
+"""The likeliest classes of pictures. A SOURCE is a picture, a folder, a glob pattern or a list; without one, paths are
+read from stdin.
+
+  darknet_cli classifier predict cifar.data cifar-small backup/cifar-small_final.weights photo.jpg -t 3
+"""
+
+import time
+from pathlib import Path
+
+from darknet.cli.arguments import COUNT, Args, Parser
+from darknet.cli.files import Files, sort_files
+
+
+def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") -> None:
+    parser.files(usage)
+    parser.flag("t", "how many classes to print; by default the .data file's `top`, or 5", COUNT, metavar="K")
+    parser.flag("names", "the class names, one per line", Path, metavar="FILE")
+    parser.inference_flags()
+
+
+def run(args: Args) -> int:
+    return predict(args, sort_files(args.files, "data cfg", "weights", more=True))
+
+
+def predict(args: Args, files: Files) -> int:
+    from darknet.cli.load_model import open_network
+    from darknet.cli.picture_stream import PictureStream
+    from darknet.data.class_set import ClassSet
+    from darknet.infer.classifier import Classifier
+
+    stream, data = PictureStream(files.rest), ClassSet(files["data"]) if files.get("data") else None
+    names = args.names or (data.labels(shown=True) if data else None)
+    classifier = Classifier(open_network(args, files), names=names, half=args.half or False)
+    top = args.t or (data.top(1) if data and data.data else 5)
+    for picture, pixels in stream:
+        start = time.perf_counter()
+        chances = classifier.predict(pixels)
+        print(f"{picture.name}: Predicted in {1000 * (time.perf_counter() - start):f} milli-seconds.")
+        best = (-chances).argsort(kind="stable")[:top]
+        print("\n".join(f"{classifier.names[index]}: {chances[index]:f}" for index in best), flush=True)
+    return stream.status

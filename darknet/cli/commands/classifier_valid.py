@@ -1,0 +1,27 @@
+"""Running top-1 and top-k accuracy on the validation pictures. DATA is a .data file or a folder of class folders.
+
+darknet_cli classifier valid cifar.data cifar-small backup/cifar-small_final.weights
+"""
+
+from darknet.cli.arguments import COUNT, Args, Parser
+from darknet.cli.files import sort_files
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.files("DATA CFG WEIGHTS")
+    parser.flag("t", "the k of top-k; by default the .data file's `top`", COUNT, metavar="K")
+    parser.inference_flags()
+
+
+def run(args: Args) -> None:
+    files = sort_files(args.files, "data cfg", "weights")
+    from darknet.cli.load_model import open_network
+    from darknet.data.class_set import ClassSet
+    from darknet.infer.classifier import Classifier
+    from darknet.metrics.evaluation import running_accuracy
+
+    data = ClassSet(files["data"])
+    classifier, top = Classifier(open_network(args, files), names=(), half=args.half or False), args.t or data.top(1)
+    samples = data.samples(data.validation_key(), len(classifier.names))
+    for index, first, among in running_accuracy(classifier, samples, top):
+        print(f"{index}: top 1: {first:f}, top {top}: {among:f}")

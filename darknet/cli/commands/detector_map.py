@@ -1,0 +1,41 @@
+"""Mean average precision on the .data file's `valid` list, as Darknet and as COCO compute it.
+
+darknet_cli detector map obj.data yolo-obj.cfg backup/yolo-obj_best.weights -iou_thresh 0.75
+"""
+
+from darknet.cli.arguments import FRACTION, WHOLE, Args, Parser
+from darknet.cli.files import sort_files
+
+
+def add_metric_flags(parser: Parser) -> None:
+    parser.flag("iou_thresh", "the IoU above which a detection matches a truth", FRACTION, 0.5)
+    parser.flag(
+        "thresh", "the score threshold for TP, FP, precision and recall; AP does not depend on it", FRACTION, 0.25
+    )
+    parser.flag("points", "recall points: 11 for VOC2007, 101 as in COCO, 0 for the area under the curve", WHOLE, 0)
+    parser.flag("single_cls", "merge all classes into one")
+
+
+def add_evaluation_arguments(parser: Parser) -> None:
+    parser.files("DATA CFG WEIGHTS")
+    parser.flag("letter_box", "keep each picture's aspect and pad it")
+    parser.detection_flags()
+
+
+def add_arguments(parser: Parser) -> None:
+    add_metric_flags(parser)
+    add_evaluation_arguments(parser)
+
+
+def run(args: Args) -> None:
+    files = sort_files(args.files, "data cfg", "weights", onnx=True)
+    from darknet.cli.load_model import open_detector
+    from darknet.data.box_set import MERGED_NAME, read_validation_set
+    from darknet.formats.data_yaml import open_data
+    from darknet.metrics.detection import evaluate
+
+    data = open_data(files["data"])
+    detector = open_detector(args, files, data)
+    truth = read_validation_set(data, detector.names, args.single_cls)
+    scores = evaluate(detector, truth, args.thresh, args.iou_thresh, args.points)
+    print("", *scores.lines([MERGED_NAME] if args.single_cls else detector.names), sep="\n")

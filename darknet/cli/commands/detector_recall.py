@@ -1,0 +1,30 @@
+"""The share of the `valid` list's boxes that some proposal overlaps by more than 0.5, whatever its class.
+
+darknet_cli detector recall obj.data yolo-obj.cfg yolo-obj_best.weights
+"""
+
+import sys
+
+from darknet.cli.arguments import Args
+from darknet.cli.commands.detector_map import add_evaluation_arguments
+from darknet.cli.files import sort_files
+
+add_arguments = add_evaluation_arguments
+
+
+def run(args: Args) -> None:
+    files = sort_files(args.files, "data cfg", "weights")
+    from darknet.cli.load_model import open_detector
+    from darknet.data.box_set import read_box_set
+    from darknet.formats.data_yaml import open_data
+    from darknet.metrics.evaluation import running_recall
+
+    data = open_data(files["data"])
+    detector, line = open_detector(args, files, data), ""
+    samples = read_box_set(data, data.validation_key(), None)
+    for index, found, total, proposals, overlap in running_recall(detector, samples):
+        shares = f"IOU: {100 * overlap:.2f}%\tRecall:{100 * found / max(total, 1):.2f}%"
+        line = f"{index:5} {found:5} {total:5}\tRPs/Img: {proposals:.2f}\t{shares}"
+        print(line, file=sys.stderr)  # where Darknet prints them
+    if not sys.stdout.isatty():
+        print(line)

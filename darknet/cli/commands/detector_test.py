@@ -1,0 +1,75 @@
+"""Find objects in pictures. A SOURCE is a picture, a folder, a glob pattern or a list; without one, paths are read
+from stdin. One picture is drawn to predictions.jpg, several into predictions/.
+
+  darknet_cli detector test obj.data yolo-obj.cfg yolo-obj_best.weights photo.jpg -ext_output
+  darknet_cli detector test obj.data yolo-obj.cfg yolo-obj_best.weights -out result.json < list.txt
+"""
+
+import sys
+import time
+from pathlib import Path
+
+from darknet.cli.arguments import FRACTION, Args, Parser
+from darknet.cli.files import sort_files
+from darknet.common.errors import warn_of_each
+
+
+def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") -> None:
+    parser.files(usage)
+    parser.flag("thresh", "the lowest score that counts", FRACTION, 0.25)
+    parser.flag("nms", "the overlap above which the weaker box goes", FRACTION, 0.45)
+    parser.flag("hier", "how sure a step down a class tree must be", FRACTION, 0.5)
+    parser.flag("letter_box", "keep the picture's aspect and pad it")
+    parser.flag("ext_output", "print each box's position too")
+    parser.flag("out", "write the results as JSON", Path, metavar="FILE")
+    parser.flag("names", "the class names, one per line", Path, metavar="FILE")
+    parser.flag("save_dir", "the folder for the drawn pictures", Path, metavar="DIR")
+    parser.flag("dont_save", "draw no pictures")
+    parser.flag("save_labels", "write a label file for each picture that has none")
+    parser.flag("overwrite", "let -save_labels replace label files")
+    parser.flag("classify", "a classifier that names each box too", Path, nargs=2, metavar=("CFG", "WEIGHTS"))
+    parser.ignored("benchmark_layers")
+    parser.detection_flags()
+
+
+def run(args: Args) -> int:
+    files = sort_files(args.files, "cfg", "data weights", more=True, onnx=True)
+    from darknet.cli import detection_output as output
+    from darknet.cli.load_model import open_detector, open_second_stage
+    from darknet.cli.picture_stream import PictureStream
+    from darknet.formats.data_yaml import open_data
+    from darknet.infer.plotting import draw_detections
+
+    stream = PictureStream(files.rest)
+    detector = open_detector(args, files, open_data(files["data"]) if files.get("data") else None)
+    classifier = open_second_stage(args, detector) if args.classify else None
+    hidden = [index for index, name in enumerate(detector.names) if name.startswith(output.HIDDEN)]
+    folder = args.save_dir or (None if stream.single else Path("predictions"))
+    gallery = output.Gallery(folder, not args.save_dir and (stream.single or not stream.listed), stream.listed)
+    if args.out:
+        output.require_json_target(args.out)
+    records, kept = [], []
+    try:
+        for frame, (picture, pixels) in enumerate(stream, 1):
+            start = time.perf_counter()
+            found = detector.detect(pixels, args.thresh, nms=args.nms, hier_thresh=args.hier)
+            heading = f"{picture.name}: Predicted in {1000 * (time.perf_counter() - start):f} milli-seconds."
+            if args.save_labels and (existing := output.save_labels(picture, found, args.overwrite)):
+                kept.append(f"{existing}: kept this label file; pass -overwrite to replace it")
+            for label in hidden:
+                found = found[found.class_id != label]
+            second = output.second_opinions(classifier, pixels, found) if classifier else []
+            if args.out:
+                records.append(output.json_record(frame, picture.name, found, detector.names, second))
+            if not args.dont_save:
+                notes = [name for _, name, _ in second]
+                gallery.add(picture, draw_detections(pixels, found, detector.names, notes=notes))
+            lines = output.detection_lines(found, detector.names, args.ext_output, second)
+            print(heading, *lines, sep="\n", flush=True)
+    finally:
+        warn_of_each("label files are kept", kept)
+        if args.out and (records or sys.exc_info()[0] is None):  # an interrupted run keeps what it found
+            output.write_json(args.out, records)
+    if folder and not args.dont_save and folder.is_dir():
+        print(f"The drawn pictures are in {folder}", file=sys.stderr)
+    return stream.status

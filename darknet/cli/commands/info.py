@@ -1,0 +1,74 @@
+"""A network's layers with their shapes, parameters and operations, its dialect, and the path that runs it.
+Without a cfg: the path, and the stock networks.
+
+  darknet_cli info yolov4-tiny
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import darknet
+from darknet.cli.arguments import Args, Parser
+from darknet.cli.files import sort_files
+from darknet.formats.stock import stock_cfgs
+
+if TYPE_CHECKING:
+    from darknet.toolbox.summary import LayerSummary
+
+_COLUMNS = ["#>", "layer", "", "input>", "output>", "parameters>", "BFLOPs>"]
+_DETAILS = ["gradients>", "mean>", "std>", "min>", "max>", "sparsity>"]
+
+
+def _details(row: "LayerSummary") -> list[str]:
+    if not (figures := row.statistics()):
+        return []
+    return [
+        f"{row.gradients:,}",
+        *(f"{value:.1%}" if name == "sparsity" else f"{value:.3g}" for name, value in figures.items()),
+    ]
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.files("[CFG] [WEIGHTS]")
+    parser.flag("verbose", "also each layer's gradients, and its weights' statistics and sparsity")
+    parser.inference_flags()
+
+
+def run(args: Args) -> None:
+    files = sort_files(args.files, "", "cfg weights")
+    from darknet.backends.engine import Engine
+    from darknet.cli.load_model import device_of
+    from darknet.cli.tables import print_table
+    from darknet.infer.load_model import dialect_line
+    from darknet.parse_network_cfg import parse_network_cfg
+    from darknet.runtime.library import built_variants
+    from darknet.toolbox.summary import sparsity, summarise
+
+    net = parse_network_cfg(files.get("cfg") or stock_cfgs()["cifar-small"], args.dialect)
+    filled = net.load_weights(weights, partial=True) if (weights := files.get("weights")) else 0
+    if files.get("cfg"):
+        rows = summarise(net)
+        cells = [
+            (
+                *(row.layer.index, row.layer.kind, row.layer.describe(), row.inputs[0], row.layer.out_shape),
+                f"{row.parameters:,}" if row.parameters else "",
+                f"{row.flops / 1e9:.3f}" if row.flops else "",
+                *(_details(row) if args.verbose else ()),
+            )
+            for row in rows
+        ]
+        print_table(_COLUMNS + _DETAILS if args.verbose else _COLUMNS, cells)
+        print(f"Total BFLOPS {sum(row.flops for row in rows) / 1e9:.3f} ")
+        parameters = sum(row.parameters for row in rows)
+        print(f"{len(rows)} layers, {parameters:,} parameters, {net.weights_size():,} bytes of weights")
+        if args.verbose:
+            print(f"{sum(row.gradients for row in rows):,} gradients, sparsity {sparsity(net):.1%}")
+        print(dialect_line(net))
+    else:
+        print(f"Stock networks: {', '.join(stock_cfgs())}")
+    if weights:
+        print(f"Weights: {filled} layers, {net.seen:,} rows seen")
+    in_clone = (Path(darknet.__file__).parents[1] / "setup.py").exists()
+    fix = "this is the clone's copy, and `make` builds them" if in_clone else "install again with a C compiler at hand"
+    why = "" if built_variants() else f" (the C kernels are not built; {fix})"
+    print(f"Active path: {Engine(net.to(device_of(args)), half=args.half or False).backend}{why}")

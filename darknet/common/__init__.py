@@ -1,0 +1,1 @@
+"""Errors, limits, shapes, dialects, progress bars and signals. No torch."""

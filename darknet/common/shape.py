@@ -1,0 +1,38 @@
+"""The shape of one row of a layer's output."""
+
+from typing import NamedTuple
+
+from darknet.common.errors import ShapeError
+
+Size = tuple[int, int]  # width, height
+
+
+class Shape(NamedTuple):
+    """Channels, height and width. `Shape(n)` is a flat vector: n values that are not a picture."""
+
+    c: int
+    h: int = 0
+    w: int = 0
+
+    @property
+    def flat(self) -> bool:
+        return self.h == 0
+
+    @property
+    def size(self) -> int:
+        return self.c if self.flat else self.c * self.h * self.w
+
+    @property
+    def dims(self) -> tuple[int, ...]:
+        """A tensor's dimensions after the batch."""
+        return (self.c,) if self.flat else (self.c, self.h, self.w)
+
+    def __str__(self) -> str:
+        return str(self.c) if self.flat else f"{self.w} x {self.h} x {self.c}"
+
+
+def slide(x: Shape, channels: int, span: int, stride: tuple[int, int], padding: int) -> Shape:
+    """The result of sliding a window of side `span` over x. `padding` is the total of both sides."""
+    if min(x.h, x.w) + padding < span:
+        raise ShapeError(f"has a {span} x {span} window, larger than its {x} input; raise width and height")
+    return Shape(channels, (x.h + padding - span) // stride[0] + 1, (x.w + padding - span) // stride[1] + 1)

@@ -1,1 +1,0 @@
-"""Other frameworks' models in, and ours out."""

@@ -1,0 +1,209 @@
+"""VOC XML and COCO JSON into Darknet's layout, and that back to COCO JSON."""
+
+import json
+import os
+import random
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from darknet.common.errors import DarknetError, suggestion, warn, warn_once_for
+from darknet.data.box_set import read_box_set
+from darknet.formats.coco import Annotation, CocoFile, usual_category_ids
+from darknet.formats.data_file import DataFile, one_name_per_class, write_names
+from darknet.formats.files import reading, write_text, writing
+from darknet.formats.picture_list import PICTURE_SUFFIXES
+from darknet.formats.voc import read_voc
+from darknet.media.pictures import read_ahead, read_picture
+
+
+class Item(NamedTuple):
+    origin: str  # for messages
+    picture: Path
+    size: tuple[float, float] | None
+    annotations: Sequence[Annotation]
+
+
+def _one_file(paths: list[Path]) -> bool:
+    """Several paths can be one file: through a link, or where `images` also opens `Images`, as on macOS."""
+    try:
+        return bool(paths) and all(path.samefile(paths[0]) for path in paths[1:])
+    except OSError:
+        return False
+
+
+class _Pictures:
+    """Finds pictures in the folder that was named, or else beside the labels."""
+
+    def __init__(self, labels: Path, named: Path | None) -> None:
+        near = [parent / name for parent in (labels, labels.absolute().parent) for name in ("JPEGImages", "images")]
+        self.folders = [named] if named else [folder for folder in (labels, *near) if folder.is_dir()]
+        self._by_stem: dict[str, list[Path]] = {}
+        for path in dict.fromkeys(path.absolute() for folder in self.folders for path in sorted(folder.rglob("*"))):
+            if path.suffix.lower() in PICTURE_SUFFIXES:
+                self._by_stem.setdefault(path.stem, []).append(path)
+
+    def find(self, name: str, near: Path | None = None) -> Path | None:
+        """Of several with that stem, the one beside `near`, or whose path ends as the name does."""
+        wanted = Path(name.replace("\\", "/"))
+        found = self._by_stem.get(wanted.stem, [])
+        beside = [path for path in found if near and path.parent == near.absolute().parent]
+        for paths in (beside, found):
+            ending_so = [path for path in paths if path.parts[-len(wanted.parts) :] == wanted.parts]
+            for choice in (paths, ending_so):
+                if _one_file(choice):
+                    return choice[0]
+        return None
+
+
+def _report_missing(items: list[Item], missing: list[str], pictures: _Pictures, source: Path) -> None:
+    if not items:
+        folders = ", ".join(map(str, pictures.folders))
+        raise DarknetError(f"none of its pictures is in {folders}; name their folder with -images", source)
+    warn_once_for("left out labels whose picture is not found, or not once", missing)
+
+
+def _voc_paths(source: Path) -> list[Path]:
+    if not source.is_dir():
+        return [source]
+    paths = [path for path in source.rglob("*") if path.suffix.lower() == ".xml" and not path.name.startswith(".")]
+    if not paths:
+        raise DarknetError("this folder has no VOC .xml file", source)
+    return sorted(paths)
+
+
+def read_voc_set(source: Path, images: Path | None, names: list[str] | None) -> tuple[list[Item], list[str]]:
+    files = {path: read_voc(path) for path in _voc_paths(source)}
+    pictures = _Pictures(source if source.is_dir() else source.parent, images)
+    names = names or sorted({one.name for file in files.values() for one in file.objects})
+    numbers = {name: index for index, name in enumerate(names)}
+    items, missing = [], []
+    for path, file in files.items():
+        if unknown := [one.name for one in file.objects if one.name not in numbers]:
+            raise DarknetError(f"the class {unknown[0]} is not among the names{suggestion(unknown[0], names)}", path)
+        boxes = [Annotation(numbers[one.name], one.box, 0, one.difficult) for one in file.objects]
+        # The XML's own name comes first: <filename> goes stale when pictures are renamed.
+        own_name = path.stem + (Path(file.picture).suffix or ".jpg")
+        if picture := pictures.find(own_name, path) or pictures.find(file.picture, path):
+            items.append(Item(str(path), picture, file.size, boxes))
+        else:
+            missing.append(str(path))
+    _report_missing(items, missing, pictures, source)
+    return items, names
+
+
+def read_coco_set(source: Path, images: Path | None, names: list[str] | None) -> tuple[list[Item], list[str]]:
+    coco = CocoFile(source, names or [])
+    pictures = _Pictures(source.parent, images)
+    items, missing = [], []
+    for one in coco.images:
+        origin = f"{source}: {one.file_name}"
+        if picture := pictures.find(one.file_name):
+            items.append(Item(origin, picture, one.size, one.annotations))
+        else:
+            missing.append(origin)
+    _report_missing(items, missing, pictures, source)
+    return items, coco.names
+
+
+def _rows(item: Item, faults: dict[str, list[str]]) -> Iterator[str]:
+    width, height = item.size or read_picture(item.picture).shape[1::-1]
+    for label, (x, y, w, h), _, ignored in item.annotations:
+        edges = x / width, (x + w) / width, y / height, (y + h) / height
+        left, right, top, bottom = (min(max(edge, 0), 1) for edge in edges)
+        if ignored or right <= left or bottom <= top:
+            kind = "that are marked difficult or crowd" if ignored else "that have no area inside their picture"
+            faults.setdefault(f"left out boxes {kind}", []).append(f"{item.origin}: {x:g}, {y:g}, {w:g} x {h:g}")
+        else:
+            yield f"{label} {(left + right) / 2:.6f} {(top + bottom) / 2:.6f} {right - left:.6f} {bottom - top:.6f}\n"
+
+
+def _place(source: Path, target: Path) -> None:
+    if target.exists() and target.samefile(source):
+        return
+    with reading(source, "picture") as file, writing(target) as copy:
+        shutil.copyfileobj(file, copy)
+
+
+def _distinct_stems(items: list[Item]) -> Iterator[str]:
+    """Distinct even where file names ignore letter case."""
+    taken: set[str] = set()
+    for item in items:
+        stem, number = item.picture.stem, 1
+        while stem.lower() in taken:
+            number += 1
+            stem = f"{item.picture.stem}-{number}"
+        taken.add(stem.lower())
+        yield stem
+
+
+def _split(lines: list[str], valid_share: float, seed: int) -> dict[str, list[str]]:
+    """A set that would be empty is left out."""
+    chosen = set(random.Random(seed).sample(lines, round(valid_share * len(lines))))
+    train = [line for line in lines if line not in chosen]
+    valid = [line for line in lines if line in chosen]
+    return {key: own for key, own in (("train", train), ("valid", valid)) if own}
+
+
+def _require_room(files: list[Path], copies: dict[Path, Path], overwrite: bool) -> None:
+    foreign = [path for path, source in copies.items() if path.exists() and not path.samefile(source)]
+    if not overwrite and (taken := [path for path in files if path.exists()] + foreign):
+        raise DarknetError("this file exists; choose another -out, or pass -overwrite", taken[0])
+    if endangered := {path.resolve() for path in foreign} & {path.resolve() for path in copies.values()}:
+        raise DarknetError("another picture would replace this one; choose another -out", endangered.pop())
+
+
+def write_darknet_set(
+    items: list[Item], names: list[str], out: Path, valid_share: float, seed: int, overwrite: bool
+) -> dict[str, int]:
+    """Returns each set's count of pictures. Nothing is written unless all can be."""
+    faults: dict[str, list[str]] = {}
+    texts: dict[Path, str] = {}
+    copies: dict[Path, Path] = {}  # each one's source
+    for item, stem in zip(items, _distinct_stems(items), strict=True):
+        copies[out / "images" / f"{stem}{item.picture.suffix}"] = item.picture
+        texts[out / "labels" / f"{stem}.txt"] = "".join(_rows(item, faults))
+    root = out.resolve()  # a relative path would be looked for in the working folder first
+    sets = _split(sorted(f"{root / 'images' / path.name}\n" for path in copies), valid_share, seed)
+    texts |= {out / f"{key}.txt": "".join(own) for key, own in sets.items()}
+    entries = {"classes": len(names), **{key: root / f"{key}.txt" for key in sets}, "names": root / "obj.names"}
+    texts[out / "obj.data"] = "".join(f"{key} = {value}\n" for key, value in entries.items())
+
+    _require_room([*texts, out / "obj.names"], copies, overwrite)
+    for target, source in copies.items():
+        _place(source, target)
+    write_names(out / "obj.names", names)
+    for path, text in texts.items():
+        write_text(path, text)
+    for summary, cases in faults.items():
+        warn_once_for(summary, cases)
+    return {key: len(own) for key, own in sets.items()}
+
+
+def as_coco(data: DataFile, key: str) -> str:
+    """File names start from the folder that the pictures have in common."""
+    given, classes = data.listed_names(), data.class_count()
+    samples = read_box_set(data, key, classes)
+    classes = classes or 1 + int(max(sample.boxes[:, 4].max(initial=0) for sample in samples))
+    names = one_name_per_class(given, classes)
+    ids = usual_category_ids(classes)
+    try:
+        root = os.path.commonpath([sample.picture.path.absolute().parent for sample in samples])
+    except ValueError:
+        raise DarknetError(f"the pictures of {key} lie on several drives; move them to one", data.path) from None
+    images: list[dict[str, object]] = []
+    annotations: list[dict[str, object]] = []
+    for sample, pixels in zip(samples, read_ahead(sample.picture for sample in samples), strict=True):
+        if isinstance(pixels, DarknetError):
+            warn(f"left out: {pixels}")
+            continue
+        height, width = pixels.shape[:2]
+        name = sample.picture.path.absolute().relative_to(root).as_posix()
+        images.append({"id": len(images) + 1, "file_name": name, "width": width, "height": height})
+        for x, y, w, h, label in sample.boxes.tolist():
+            box = [round(v, 2) for v in ((x - w / 2) * width, (y - h / 2) * height, w * width, h * height)]
+            place = {"id": len(annotations) + 1, "image_id": len(images), "category_id": ids[int(label)]}
+            annotations.append(place | {"bbox": box, "area": round(box[2] * box[3], 2), "iscrowd": 0})
+    categories = [{"id": number, "name": name} for number, name in zip(ids, names, strict=True)]
+    return json.dumps({"info": {}, "images": images, "annotations": annotations, "categories": categories}) + "\n"

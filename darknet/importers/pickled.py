@@ -1,0 +1,112 @@
+"""Reads a PyTorch file without running anything in it. Its classes become inert stand-ins; other names are refused."""
+
+import pickletools
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from darknet.common.errors import DarknetError
+from darknet.formats.files import reading
+
+_STAND_INS = {
+    "models.yolo": "Model DetectionModel Detect",
+    "models.common": "Conv Bottleneck C3 SPP SPPF Focus Concat",
+    "utils.activations": "SiLU Mish",
+    "torch.nn.modules.activation": "SiLU Mish ReLU ReLU6 LeakyReLU",
+    "torch.nn.modules.batchnorm": "BatchNorm2d SyncBatchNorm",
+    "torch.nn.modules.container": "Sequential ModuleList",
+    "torch.nn.modules.conv": "Conv2d",
+    "torch.nn.modules.linear": "Identity",
+    "torch.nn.modules.pooling": "MaxPool2d",
+    "torch.nn.modules.upsampling": "Upsample",
+    # A run's notes, which are not read.
+    "numpy": "ndarray dtype",
+    "numpy.core.multiarray": "scalar _reconstruct",
+    "numpy._core.multiarray": "scalar _reconstruct",
+    "pathlib": "PosixPath WindowsPath Path",
+    "pathlib._local": "PosixPath WindowsPath Path",
+    "argparse": "Namespace",
+    "collections": "defaultdict",
+}
+_PLAIN = re.compile(
+    r"torch\.(\w+Storage|Size|_utils\._rebuild_\w+)|collections\.OrderedDict|(builtins|__builtin__)\.set|_codecs\.encode"
+)
+_DEEPEST = 16
+
+
+class Inert:
+    """Takes any arguments, and only keeps its state."""
+
+    state: dict[str, Any] = {}  # noqa: RUF012  (replaced, never changed)
+
+    def __init__(self, *_: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        self.state = state if isinstance(state, dict) else {}
+
+    def walk(self, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, "Inert"]]:
+        """This module and those in it, each with the start of its tensors' names."""
+        if depth > _DEEPEST:
+            raise ValueError("modules contain themselves")
+        yield prefix, self
+        for name, child in self.state.get("_modules", {}).items():
+            if isinstance(child, Inert):
+                yield from child.walk(f"{prefix}{name}.", depth + 1)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """As `state_dict` would give them."""
+        found = {}
+        for prefix, module in self.walk():
+            for table in ("_parameters", "_buffers"):
+                for name, value in module.state.get(table, {}).items():
+                    if isinstance(value, Tensor):
+                        found[prefix + name] = value.detach()
+        return found
+
+
+_CLASSES = {
+    f"{module}.{name}": type(name, (Inert,), {}) for module, names in _STAND_INS.items() for name in names.split()
+}
+
+
+def _names_asked_for(path: Path) -> Iterator[str]:
+    with suppress(Exception):  # only to word an error
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                data = archive.read(next(name for name in archive.namelist() if name.endswith("data.pkl")))
+        else:
+            data = path.read_bytes()
+        texts = ["", ""]  # the last two, which STACK_GLOBAL takes as a module and a name
+        start = 0
+        while start < len(data):  # the old format is several pickles in a row
+            for operation, argument, place in pickletools.genops(data[start:]):
+                if operation.name in ("GLOBAL", "INST", "STACK_GLOBAL"):
+                    yield ".".join(str(argument).split() if argument else texts[-2:])
+                if isinstance(argument, str):
+                    texts = [texts[-1], argument]
+                end = place or 0
+            start += end + 1
+
+
+def load_pickled(path: Path) -> Any:
+    with reading(path, "checkpoint") as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            with torch.serialization.safe_globals([(cls, name) for name, cls in _CLASSES.items()]):
+                return torch.load(file, "cpu", weights_only=True)
+        except Exception:  # a damaged file can raise nearly anything
+            asked = (name for name in _names_asked_for(path) if name not in _CLASSES and not _PLAIN.fullmatch(name))
+            foreign = list(dict.fromkeys(asked))
+    if foreign:
+        known = "only YOLOv5 v4.0 to v7.0's detectors and plain state dicts are read, and nothing in the file was run"
+        raise DarknetError(f"refused: this file asks for {', '.join(name[:80] for name in foreign[:5])}; {known}", path)
+    problem = "this is not a PyTorch checkpoint as torch.save writes it, or it is damaged; fetch it again"
+    raise DarknetError(problem, path)

@@ -1,0 +1,88 @@
+"""A YOLOv5 checkpoint as a network."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from darknet.common.errors import DarknetError
+from darknet.formats.cfg import cfg_from_text
+from darknet.importers.filling import Filler
+from darknet.importers.pickled import Inert
+from darknet.importers.yolov5_layout import Design, Layout
+from darknet.nn.network import Network
+from darknet.parse_network_cfg import parse_network_cfg
+
+_ACTIVATIONS = {"SiLU": "swish", "Mish": "mish", "ReLU": "relu", "ReLU6": "relu6", "Identity": "linear"}
+_LEAKS = {0.1: "leaky", 0.01: "relie"}
+
+
+def yolov5_in(content: Any) -> Inert | None:
+    """The averaged network if there is one, as upstream would load it."""
+    models = [content.get("ema"), content.get("model")] if isinstance(content, dict) else [content]
+    return next((model for model in models if isinstance(model, Inert) and "_modules" in model.state), None)
+
+
+def _the_one(values: set[Any], default: Any, what: str) -> Any:
+    if len(values) > 1 or None in values:
+        raise DarknetError(f"the network mixes several {what}, or has one that Darknet lacks")
+    return next(iter(values), default)
+
+
+def _activation(module: Inert) -> str | None:
+    kind = type(module).__name__
+    return _LEAKS.get(module.state.get("negative_slope", 0.01)) if kind == "LeakyReLU" else _ACTIVATIONS.get(kind)
+
+
+def _spread(kernel: Tensor) -> Tensor:
+    """Focus's kernel, whose inputs are [column offset][row offset][channel], for the picture itself."""
+    filters, _, size, _ = kernel.shape
+    by_offset = kernel.reshape(filters, 2, 2, -1, size, size)
+    return by_offset.permute(0, 3, 4, 2, 5, 1).reshape(filters, -1, 2 * size, 2 * size)
+
+
+def _design(model: Inert, tensors: dict[str, Tensor]) -> Design:
+    plan = model.state["yaml"]
+    modules = dict(model.walk())
+    rows = [*plan["backbone"], *plan["head"]]
+    head = f"model.{len(rows) - 1}"
+    anchors = tensors.pop(f"{head}.anchors").float()  # in strides; the yaml's are stale after autoanchor
+    tensors.pop(f"{head}.anchor_grid", None)
+    strides = torch.as_tensor(model.state.get("stride", [8 << level for level in range(len(anchors))])).float()
+    tensors.pop(f"{head}.stride", None)
+    kernels = {
+        name.removesuffix(".conv.weight"): t.shape for name, t in tensors.items() if name.endswith(".conv.weight")
+    }
+    activations = {_activation(one) for name, one in modules.items() if name.endswith(".act.")}
+    norms = [one for one in modules.values() if type(one).__name__.endswith(("BatchNorm2d", "SyncBatchNorm"))]
+    return Design(
+        rows,
+        plan["depth_multiple"],
+        plan["width_multiple"],
+        classes=len(tensors[f"{head}.m.0.bias"]) // anchors.shape[1] - 5,
+        anchors=(anchors * strides[:, None, None]).flatten(1).tolist(),
+        channels=next(iter(kernels.values()))[1] // (4 if rows[0][2] == "Focus" else 1),
+        activation=_the_one(activations, "swish", "activations"),
+        eps=_the_one({norm.state.get("eps", 0.001) for norm in norms}, 0.001, "batch-norm epsilons"),
+        kernels=kernels,
+        fused=not any(name.endswith("running_var") for name in tensors),
+    )
+
+
+def import_yolov5(model: Inert, cfg_path: str) -> Network:
+    tensors = model.tensors()
+    design = _design(model, tensors)
+    layout = Layout(design, [f"A YOLOv5 network of {design.classes} classes, imported by darknet-torch."])
+    net = parse_network_cfg(cfg_from_text(layout.text(), cfg_path))
+    if layout.focus is not None:
+        name = f"{layout.modules[layout.focus]}.conv.weight"
+        tensors[name] = _spread(tensors[name])
+    filler = Filler(tensors)
+    feeders = {head.sources[0] for head in net._heads}
+    for index, module in layout.modules.items():
+        filler.fill(net.layers[index], module if index in feeders else f"{module}.conv", f"{module}.bn")
+    filler.finish()
+    names = model.state.get("names") or []
+    by_number = names if isinstance(names, dict) else dict(enumerate(names))
+    net.names = [str(by_number.get(index, index)) for index in range(design.classes)]
+    return net

@@ -1,0 +1,159 @@
+"""The passes through a network's layers: forward, backward and the update. Fused, or one by one through the hooks."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.modules import module as torch_hooks
+
+from darknet.formats.net_options import NetOptions
+from darknet.nn.heads.base import Head
+from darknet.nn.layers.base import Layer
+from darknet.nn.layers.loss_layer import LossLayer, Target
+from darknet.nn.optim.optimizer import UpdateArgs, apply_update
+from darknet.runtime.library import Kernels
+
+
+def _as_tuple(deltas: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
+    return (deltas,) if isinstance(deltas, Tensor) else tuple(deltas)
+
+
+class _ThroughHook(torch.autograd.Function):
+    """Makes autograd go through a layer's own `backward`. The parameters come along so that it is called at all."""
+
+    @staticmethod
+    def forward(ctx: Any, layer: Layer, *tensors: Tensor) -> Tensor:
+        with torch.enable_grad():
+            output = layer(*(x.detach() for x in tensors[: len(layer.sources)]))
+        ctx.layer, ctx.count = layer, len(tensors)
+        ctx.tape, layer._tape = layer._tape, None
+        return output.detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        ctx.layer._tape, ctx.tape = ctx.tape, None
+        deltas = _as_tuple(ctx.layer.backward(-gradient))
+        ctx.layer._tape = None
+        for_parameters = [None] * (ctx.count - len(deltas))  # the hook has set their gradients itself
+        return None, *(-delta for delta in deltas), *for_parameters
+
+
+class _Root(torch.autograd.Function):
+    """Starts the backward pass with zeros, to which the loss layers add their own deltas."""
+
+    @staticmethod
+    def forward(ctx: Any, *outputs: Tensor) -> Tensor:
+        ctx.zeros = tuple(y.new_zeros(()).expand_as(y) for y in outputs)
+        return outputs[0].new_zeros(())
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, ...]:
+        return ctx.zeros
+
+
+def _is_watched(layer: Layer) -> bool:
+    """Whether PyTorch's own hooks wait for a call of the layer, or of a module in it."""
+    kinds = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
+    tables = [getattr(module, f"_{kind}") for module in (layer, *layer._modules.values()) if module for kind in kinds]
+    return any(tables) or any(getattr(torch_hooks, f"_global_{kind}") for kind in kinds)
+
+
+def call_layer(layer: Layer, inputs: Sequence[Tensor], losses: bool = False, kernels: Kernels | None = None) -> Tensor:
+    """A layer's output under autograd. A loss layer's hook counts only when Darknet's `losses` are in play."""
+    hooked = type(layer).backward is not Layer.backward and (losses or not isinstance(layer, LossLayer))
+    if hooked and layer.training and torch.is_grad_enabled():
+        return _ThroughHook.apply(layer, *inputs, *layer.parameters())
+    if kernels and inputs[0].dim() == 4 and inputs[0].dtype == torch.float32 and not _is_watched(layer):
+        return layer._train_natively(kernels, *inputs)
+    return layer._run(*inputs)
+
+
+def walk(
+    layers: Sequence[Layer], x: Tensor, run: Callable[[Layer, list[Tensor]], Tensor], keep: Collection[int] = ()
+) -> dict[int, Tensor]:
+    """Run each layer on its sources. An output is dropped after its last reader, unless its index is in `keep`."""
+    last_reader = {source: layer.index for layer in layers for source in layer.sources}
+    values = {-1: x}
+    for layer in layers:
+        values[layer.index] = run(layer, [values[source] for source in layer.sources])
+        if layer.in_place and layer.training:
+            values[layer.index - 1] = values[layer.index]
+        for source in layer.sources:
+            if last_reader[source] == layer.index and source not in keep:
+                values.pop(source, None)
+    return values
+
+
+def frozen_layers(layers: Sequence[Layer], net: NetOptions) -> int:
+    """How many layers at the front neither decay nor move their statistics."""
+    stops = [layer.index for layer in layers if layer.opt.stopbackward == 1 and layer.dialect.stopbackward_freezes]
+    return max([net.freeze, *stops])
+
+
+def passes_gradient(layers: Sequence[Layer], net: NetOptions, iteration: int) -> list[bool]:
+    def stops(layer: Layer) -> bool:
+        until = layer.opt.stopbackward
+        return until == 1 or until > (iteration if layer.dialect.stopbackward_freezes else 0)
+
+    def cut(layer: Layer) -> bool:
+        return layer.opt.onlyforward and (layer.dialect.onlyforward_cuts_gradient or isinstance(layer, Head))
+
+    stop = max([net.freeze - 1, *(layer.index for layer in layers if stops(layer))])
+    return [layer.index > stop and not cut(layer) for layer in layers]
+
+
+def loss_layers(layers: Sequence[Layer]) -> list[int]:
+    return [layer.index for layer in layers if isinstance(layer, LossLayer)]
+
+
+def forward_with_losses(
+    layers: Sequence[Layer], x: Tensor, target: Target, live: list[bool], kernels: Kernels | None, by_layer: bool
+) -> tuple[dict[int, Tensor], Tensor]:
+    """The loss layers' outputs (with `by_layer`, all outputs), and the cost."""
+    losses = loss_layers(layers)
+    costs = []
+
+    def run(layer: Layer, inputs: list[Tensor]) -> Tensor:
+        nonlocal target
+        with torch.set_grad_enabled(live[layer.index]):
+            y = layer(*(x.detach() for x in inputs)) if by_layer else call_layer(layer, inputs, True, kernels)
+        if not live[layer.index]:
+            y = y.detach()
+        if isinstance(layer, LossLayer):
+            costs.append(layer.measure(y, target) / (1 if layer.cost_adds_up else len(losses)))
+        if layer.opt.truth:
+            target = replace(target, truth=y.detach())
+        return y
+
+    keep = range(-1, len(layers)) if by_layer else losses
+    values = walk(layers, x, run, keep)
+    return {index: values[index] for index in keep}, torch.stack(costs).sum()
+
+
+def backward_fused(outputs: dict[int, Tensor]) -> None:
+    if roots := [y for y in outputs.values() if y.requires_grad]:
+        _Root.apply(*roots).backward()
+
+
+def backward_by_layer(layers: Sequence[Layer], live: list[bool], outputs: dict[int, Tensor]) -> None:
+    deltas = {index: torch.zeros_like(value) for index, value in outputs.items()}
+    for layer in reversed(layers):
+        if live[layer.index]:
+            for source, delta in zip(layer.sources, _as_tuple(layer.backward(deltas[layer.index])), strict=True):
+                read = source + 1 if source + 1 < layer.index and layers[source + 1].in_place else source
+                deltas[read] = deltas[read] + delta
+
+
+def step(layers: Sequence[Layer], net: NetOptions, args: UpdateArgs, iteration: int, by_layer: bool) -> None:
+    """Update the layers that are due."""
+    first = max([frozen_layers(layers, net), *(layer.index + 1 for layer in layers if layer.opt.train_only_bn)])
+    fused = []
+    for layer in layers[first:]:
+        if iteration > layer.opt.dont_update and iteration >= layer.opt.burnin_update * net.burn_in:
+            if by_layer or type(layer).update is not Layer.update:
+                layer.update(args)
+            else:
+                fused += layer._slots()
+    apply_update(fused, args)

@@ -1,0 +1,1 @@
+"""The detection layers and their losses."""

@@ -1,0 +1,107 @@
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from darknet.common.dialect import AB
+from darknet.formats.options import choices, inert, option, own
+from darknet.nn.heads.base import Places
+from darknet.nn.heads.yolo_base import YoloHead, YoloOptions
+from darknet.nn.heads.yolov5_loss import yolov5_loss
+from darknet.nn.layers.base import Context
+from darknet.nn.layers.convolutional import Convolutional
+from darknet.nn.layers.loss_layer import Target
+from darknet.nn.layers.registry import register_layer
+from darknet.nn.losses.iou import iou_loss_delta
+
+_TRACKING = "tracking is not implemented"
+
+
+@register_layer("yolo")
+class Yolo(YoloHead):
+    """The detection layer of YOLOv3 and later."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Options(YoloOptions):
+        new_coords: bool = option(False, "The input is already logistic, and sizes are (2v)^2 anchors.", only=AB)
+        focal_loss: bool = option(False, "Focal loss for the classes.", only=AB)
+        show_details: bool = option(True, "With an IoU loss, the printed cost counts 1 - IoU, not deltas.", only=AB)
+        best_class: bool = own(False, "Detecting: a box keeps only its best class. The last layer's counts.")
+        clip_boxes: bool = own(False, "Boxes are clipped to the picture. The last layer's counts.")
+        loss: str = own(
+            "darknet", "yolov5 reads the keys below, and label_smooth_eps.", choices=choices("darknet", "yolov5")
+        )
+        anchor_t: float = own(4.0, "A truth trains anchors whose sides are within this factor of its own.", least=1)
+        box_gain: float = own(0.05, "The factor on the mean of 1 - CIoU.", least=0)
+        obj_gain: float = own(1.0, "The factor on the mean objectness loss; -size scales it with the area.", least=0)
+        cls_gain: float = own(0.5, "The factor on the mean class loss; -fit scales it with the classes.", least=0)
+        balance: float = own(1.0, "This layer's further factor on the objectness loss.", least=0)
+        obj_pw: float = own(1.0, "The weight of the positive part of the objectness loss.", least=0)
+        cls_pw: float = own(1.0, "The weight of the positive part of the class loss.", least=0)
+        fl_gamma: float = own(0.0, "Above 0, both are focal losses with this exponent.", least=0)
+        embedding_layer: str = inert(_TRACKING, AB)
+        track_history_size: str = inert(_TRACKING, AB, "5")
+        sim_thresh: str = inert(_TRACKING, AB, "0.8")
+        dets_for_track: str = inert(_TRACKING, AB, "1")
+        dets_for_show: str = inert(_TRACKING, AB, "1")
+        track_ciou_norm: str = inert(_TRACKING, AB, "0.01")
+
+    opt: Options
+
+    def __init__(self, opt: Options, ctx: Context) -> None:
+        super().__init__(opt, ctx)
+        feeder = ctx.layers[-1] if ctx.layers else None
+        if opt.loss == "yolov5" and isinstance(feeder, Convolutional) and not ctx.shape.flat:
+            self.output_shape(ctx.shape)  # a wrong number of filters gets its own error before the view
+            entries = feeder.affine.biases.detach().view(len(self.mask), -1)
+            cells = (640 * ctx.shape.w / max(ctx._net.width, 1)) ** 2
+            entries[:, 4] = math.log(8 / cells)  # start at about eight objects in a picture of 640 x 640
+            entries[:, 5:] = self.class_prior
+
+    @property
+    def class_prior(self) -> float:
+        """YOLOv5's loss never trains a single class, which therefore starts as certain."""
+        return math.log(0.6 / (self.opt.classes - 0.99999)) if self.opt.loss == "yolov5" else super().class_prior
+
+    @property
+    def focal(self) -> bool:
+        return self.opt.focal_loss
+
+    @property
+    def costs_overlap(self) -> bool:
+        return self.opt.show_details and self.opt.iou_loss != "mse"
+
+    @property
+    def cost_adds_up(self) -> bool:
+        return self.opt.loss == "yolov5"
+
+    def loss(self, y: Tensor, target: Target) -> tuple[Tensor, Tensor]:
+        return yolov5_loss(self, y, target) if self.opt.loss == "yolov5" else super().loss(y, target)
+
+    def _objectness(self, raw: Tensor) -> Tensor:
+        return raw if self.opt.new_coords else raw.sigmoid()
+
+    def _squash(self, entries: Tensor) -> Tensor:
+        y = self._objectness(entries)
+        return torch.cat([self._stretch(y[..., :2]), entries[..., 2:4], y[..., 4:]], -1)
+
+    def boxes(self, entries: Tensor, places: Places) -> Tensor:
+        growth = (2 * entries[..., 2:4]).square() if self.opt.new_coords else entries[..., 2:4].exp()
+        return torch.cat([(places.cell + entries[..., :2]) / places.grid, growth * places.anchor], -1)
+
+    def _rows(self, entries: Tensor, places: Places) -> Tensor:
+        return torch.cat([self.boxes(entries, places), entries[..., 4:]], -1)
+
+    def box_delta(self, entries: Tensor, places: Places, truth: Tensor, weight: Tensor) -> Tensor:
+        opt = self.opt
+        weight = weight * opt.iou_normalizer
+        if opt.iou_loss == "mse":
+            growth = truth[:, 2:] / places.anchor
+            sizes = growth.sqrt() / 2 if opt.new_coords else growth.log()
+            wanted = torch.cat([truth[:, :2] * places.grid - places.cell, sizes], 1)
+            return weight * (2 - truth[:, 2:3] * truth[:, 3:]) * (wanted - entries[:, :4])
+        delta = iou_loss_delta(opt.iou_loss, self.boxes(entries, places), truth)
+        if not opt.new_coords:
+            delta[:, 2:] *= entries[:, 2:4].exp()
+        return self._limited(weight * delta)

@@ -1,0 +1,247 @@
+"""What every layer has: options, a shape rule, stored arrays, the three hooks, and a lowering."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from darknet.common.dialect import AB, PJ, Dialect
+from darknet.common.errors import DarknetError, ShapeError
+from darknet.common.shape import Shape
+from darknet.formats.cfg import Section
+from darknet.formats.net_options import NetOptions
+from darknet.formats.options import Reader, inert, option, section_error
+from darknet.formats.paths import find, is_file
+from darknet.graph.ir import Call, Graph, Node
+from darknet.nn.layers.budget import new_parameter as new_parameter
+from darknet.nn.ops.activations import ACTIVATIONS
+from darknet.nn.optim.optimizer import Slot, UpdateArgs, apply_update
+from darknet.runtime.library import Kernels
+
+_MODE_LOCK = threading.Lock()
+
+
+def activation_option(default: str) -> Any:
+    return option(default, "The activation function.", choices=ACTIVATIONS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerOptions:
+    """The keys that every layer takes."""
+
+    learning_rate: float = option(1.0, "A factor on this layer's rate.", least=0)
+    stopbackward: int = option(0, "No gradient for this layer or earlier ones; above 1, until that update.", least=0)
+    onlyforward: bool = option(False, "No gradient for or through this layer (pjreddie: detection layers only).")
+    dontload: bool = option(False, "The weights file has nothing for this layer.")
+    dontloadscales: bool = option(False, "The weights file has no batch-norm scales or statistics for this layer.")
+    dontsave: bool = option(False, "Leave this layer out of saved weights.", only=PJ)
+    truth: bool = option(False, "This layer's output is the truth for later loss layers.", only=PJ)
+    smooth: str = inert("smoothing of deltas is not implemented", PJ)
+    clip: float = option(0.0, "Clamp kernels to this size after each update.", least=0, only=AB)
+    dont_update: int = option(0, "Leave the weights alone up to this update.", least=0, only=AB)
+    burnin_update: int = option(0, "Leave the weights alone for this many burn-in periods.", least=0, only=AB)
+    train_only_bn: bool = option(False, "This layer and earlier ones only update batch-norm statistics.", only=AB)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a layer may ask about while it is built."""
+
+    index: int
+    shape: Shape  # the previous layer's output
+    layers: Sequence[Layer]  # the earlier ones
+    dialect: Dialect
+    _net: NetOptions
+    _section: Section
+    _reader: Reader
+
+    def error(self, message: str, key: str | None = None) -> DarknetError:
+        """An error that points at the key's line, or at the section's."""
+        return section_error(self._section, key, message)
+
+    def warn(self, message: str, key: str | None = None) -> None:
+        self._reader.note(self._section, key, message)
+
+    def resolve(self, key: str, reference: int) -> int:
+        """The index of the earlier layer that a cfg means: negative counts back from this one."""
+        index = reference + self.index if reference < 0 else reference
+        if index < 0:
+            raise self.error(f"{key}={reference} reaches before layer 0; this is layer {self.index}", key)
+        if index >= self.index:
+            raise self.error(f"{key}={reference} is not an earlier layer; this is layer {self.index}", key)
+        return index
+
+    def file(self, key: str, name: str) -> Path:
+        """A file that the cfg names: in the working folder, the cfg's folder, or that one's parent."""
+        folder = Path(self._section.path).absolute().parent
+        path = find(name, [folder, folder.parent], any_case=True)
+        if not is_file(path):
+            raise self.error(f"{key}={name} is not in the working folder, the cfg's folder or its parent", key)
+        return path
+
+
+def require_picture(x: Shape) -> None:
+    if x.flat:
+        raise ShapeError(f"needs a picture, but its input is a flat vector of {x.c} values")
+
+
+class Layer(nn.Module):
+    """One section of a cfg. A subclass needs `forward`; everything else has a default.
+
+    A *delta* is minus the gradient, summed over the batch.
+    """
+
+    Options: ClassVar[type[LayerOptions]] = LayerOptions
+    opt: Any
+    kind: str = ""  # the section's name, without aliases
+    in_place: ClassVar[bool] = False  # in training, later readers of the previous layer see this one's output
+    gives_vector: ClassVar[bool] = False  # as the network's result, a c x 1 x 1 output is (batch, c)
+    _replayable: ClassVar[bool] = False  # inference keeps no state and never waits for the device
+
+    def __init_subclass__(cls) -> None:
+        if "forward" in vars(cls) and "lower" not in vars(cls):  # an inherited lowering would describe another forward
+            cls.lower = Layer.lower  # type: ignore[method-assign]
+        if "forward" in vars(cls):
+            cls._replayable = vars(cls).get("_replayable", False)
+        if "forward" in vars(cls) and "_train_natively" not in vars(cls):
+            cls._train_natively = Layer._train_natively  # type: ignore[method-assign]
+
+    def __init__(self, opt: Any, ctx: Context) -> None:
+        super().__init__()
+        self.opt, self.index, self.line, self.dialect = opt, ctx.index, ctx._section.line, ctx.dialect
+        self.sources: tuple[int, ...] = (ctx.index - 1,)  # the layers that it reads; -1 is the network's input
+        self.out_shape = ctx.shape  # at the cfg's size; the network sets it from `output_shape`
+        self._path = ctx._section.path
+        self._clip = opt.clip or ctx._net.clip
+        self._optimiser_state: dict[str, dict[str, Tensor]] = {}
+        self._evaluators, self._paused = 0, list[nn.Module]()
+        self._tape: tuple[tuple[Tensor, ...], Tensor] | None = None
+
+    @property
+    def outputs(self) -> int:
+        """Values per row."""
+        return self.out_shape.size
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        """The shape rule. Raise ShapeError for inputs that the layer cannot take."""
+        return inputs[0]
+
+    def flops(self, *inputs: Shape) -> int:
+        """Operations per row, counted as Darknet counts them."""
+        return 0
+
+    def describe(self) -> str:
+        """A few words for the layer table."""
+        return ""
+
+    def extra_repr(self) -> str:
+        return self.describe()
+
+    def stored(self) -> list[Tensor]:
+        """The layer's arrays in a .weights file, in order. Loading writes into them, so they may be views."""
+        return [tensor for tensor in self.state_dict(keep_vars=True).values() if tensor.is_floating_point()]
+
+    def _loaded(self) -> list[Tensor]:
+        """`stored`, less what the cfg says that the file leaves out."""
+        arrays = [] if self.opt.dontload else self.stored()
+        if self.opt.dontloadscales:
+            named = self.state_dict(keep_vars=True).items()
+            skipped = {id(t) for name, t in named if name.endswith(("scales", "rolling_mean", "rolling_variance"))}
+            arrays = [array for array in arrays if id(array) not in skipped]
+        return arrays
+
+    def reset_state(self) -> None:
+        """Forget what a recurrent layer carries from one call to the next."""
+
+    def lower(self, g: Graph, *inputs: Node) -> Node:
+        """Describe inference to the Engine. By default that is a call of `forward`."""
+        return g.emit(Call(self._infer, self._replayable), inputs, self.output_shape(*(node.shape for node in inputs)))
+
+    def _train_natively(self, kernels: Kernels, *inputs: Tensor) -> Tensor:
+        """`forward`, for float32 on the CPU, on the C kernels as far as they go."""
+        return self.forward(*inputs)
+
+    def _infer(self, *inputs: Tensor) -> Tensor:
+        with self._evaluating():
+            return self.forward(*inputs)
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        """Eval mode for as long as any thread is inside."""
+        with _MODE_LOCK:
+            self._evaluators += 1
+            for module in self.modules():
+                if module.training:
+                    module.training = False
+                    self._paused.append(module)
+        try:
+            yield
+        finally:
+            with _MODE_LOCK:
+                self._evaluators -= 1
+                while self._paused and not self._evaluators:
+                    self._paused.pop().training = True
+
+    # The hooks
+
+    def _run(self, *inputs: Tensor) -> Tensor:
+        """The call that a network makes: `forward` with PyTorch's own hooks, and nothing remembered."""
+        return super().__call__(*inputs)
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        """Called on its own in training, a layer remembers the call for `backward`."""
+        if not (self.training and torch.is_grad_enabled()) or torch.compiler.is_compiling():
+            return self._run(*inputs)
+        # Aliases keep `backward` to this layer even where one input was computed from another.
+        aliases = tuple(x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in inputs)
+        output = self._run(*aliases)
+        self._tape = aliases, output
+        return output
+
+    def backward(self, delta: Tensor) -> Tensor | tuple[Tensor, ...]:
+        """Turn the output's delta into the input's (a tuple for several), and add to the parameters' `grad`."""
+        inputs, output = self._take_tape()
+        parameters = [p for p in self.parameters() if p.requires_grad]
+        found: Sequence[Tensor | None] = [None] * (len(inputs) + len(parameters))
+        if output.requires_grad:
+            found = torch.autograd.grad(output, [*inputs, *parameters], delta.reshape_as(output), allow_unused=True)
+        for parameter, own in zip(parameters, found[len(inputs) :], strict=True):
+            if own is not None:
+                parameter.grad = -own if parameter.grad is None else parameter.grad - own
+        deltas = tuple(torch.zeros_like(x) if d is None else d for x, d in zip(inputs, found, strict=False))
+        return deltas[0] if len(deltas) == 1 else deltas
+
+    def update(self, args: UpdateArgs) -> None:
+        """Apply Darknet's rule to this layer's parameters, and clear their gradients."""
+        apply_update(self._slots(), args)
+
+    def _take_tape(self) -> tuple[tuple[Tensor, ...], Tensor]:
+        tape, self._tape = self._tape, None
+        if tape is None:
+            raise DarknetError(
+                f"layer {self.index} has no call to go back through; call layer(x) in training mode first"
+            )
+        return tape
+
+    def _slots(self) -> list[Slot]:
+        return [
+            Slot(
+                parameter,
+                self._optimiser_state.setdefault(name, {}),
+                self.opt.learning_rate,
+                self._clip,
+                "bias" in name,
+            )
+            for name, parameter in self.named_parameters()
+            if parameter.requires_grad
+        ]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_tape": None}

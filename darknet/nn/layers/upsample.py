@@ -1,0 +1,47 @@
+from dataclasses import dataclass
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from darknet.common.shape import Shape, slide
+from darknet.formats.options import option
+from darknet.graph import ir
+from darknet.nn.layers.base import Context, Layer, LayerOptions, require_picture
+from darknet.nn.layers.registry import register_layer
+
+
+@register_layer("upsample")
+class Upsample(Layer):
+    """Repeats each pixel, or with a negative stride sums each block."""
+
+    _replayable = True
+
+    @dataclass(frozen=True, kw_only=True)
+    class Options(LayerOptions):
+        stride: int = option(2, "The factor on height and width.")
+        scale: float = option(1.0, "The factor on the values.")
+
+    opt: Options
+
+    def __init__(self, opt: Options, ctx: Context) -> None:
+        super().__init__(opt, ctx)
+        require_picture(ctx.shape)
+        if not opt.stride:
+            raise ctx.error("stride=0 is no factor; use 2 to double the size", "stride")
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        x, k = inputs[0], self.opt.stride
+        return Shape(x.c, x.h * k, x.w * k) if k > 0 else slide(x, x.c, -k, (-k, -k), 0)
+
+    def describe(self) -> str:
+        return f"x{self.opt.stride}" if self.opt.stride > 0 else f"/{-self.opt.stride}"
+
+    def forward(self, x: Tensor) -> Tensor:
+        k = self.opt.stride
+        y = F.interpolate(x, scale_factor=float(k)) if k > 0 else F.avg_pool2d(x, -k, divisor_override=1)
+        return y if self.opt.scale == 1 else y * self.opt.scale
+
+    def lower(self, g: ir.Graph, *inputs: ir.Node) -> ir.Node:
+        if self.opt.stride < 0 or self.opt.scale != 1:
+            return super().lower(g, *inputs)
+        return g.emit(ir.Upsample(self.opt.stride), inputs, self.output_shape(inputs[0].shape))

@@ -1,0 +1,1 @@
+"""What the box losses share: overlap measures and target assignment."""

@@ -1,0 +1,159 @@
+"""One update from one batch: its mini-batches, mixed precision, gradient clipping, and the way back from a failure."""
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from darknet.backends.training.launch import Pool
+from darknet.common.shape import Size
+from darknet.formats.net_options import NetOptions
+from darknet.nn import backprop
+from darknet.nn.layers.affine import Affine
+from darknet.nn.layers.base import Layer
+from darknet.nn.layers.loss_layer import Target
+from darknet.nn.optim.lr_schedule import update_args
+from darknet.nn.optim.optimizer import UpdateArgs
+from darknet.runtime.library import active_kernels
+
+_FIRST_SCALE, _STEPS_TO_DOUBLE = 1024.0, 1000  # of the deltas in fp16, whose small values would round to zero
+
+
+def size_of(x: Tensor) -> Size:
+    return (x.shape[3], x.shape[2]) if x.dim() == 4 else (1, 1)
+
+
+def half_type(amp: str, device: torch.device) -> torch.dtype | None:
+    if amp == "0" or device.type != "cuda":
+        return None
+    has_bf16 = torch.cuda.get_device_capability(device)[0] >= 8
+    return torch.bfloat16 if amp == "bf16" or (amp == "1" and has_bf16) else torch.float16
+
+
+class Stepper:
+    """In one process. The last four methods are where several come in."""
+
+    processes, rank = 1, 0
+
+    def __init__(self, options: NetOptions) -> None:
+        self.parts = options.subdivisions * options.accumulated  # of the rows that this process gets
+        self.loss_scale, self.clean_steps = _FIRST_SCALE, 0
+        self.most_rows = 0  # of a mini-batch, once memory has been short
+        self.pool = Pool()
+        self.rate = 0.0  # of the last update
+
+    def state_dict(self) -> dict[str, float]:
+        return {
+            "loss_scale": self.loss_scale,
+            "clean_steps": self.clean_steps,
+            "rate": self.rate,
+            "most_rows": self.most_rows,
+        }
+
+    def load_state_dict(self, state: dict[str, float]) -> None:
+        self.loss_scale, self.clean_steps = state["loss_scale"], int(state["clean_steps"])
+        self.rate, self.most_rows = state["rate"], int(state["most_rows"])
+
+    @torch.enable_grad()
+    def __call__(
+        self, layers: Sequence[Layer], net: NetOptions, x: Tensor, truth: Tensor, seen: int, steps: int, by_layer: bool
+    ) -> float:
+        """The mean loss. If that is not finite, or an error is raised before the update, nothing has changed.
+
+        `seen` counts the rows before this batch, and `steps` the rows of a sequence.
+        """
+        modules = list(nn.ModuleList(layers).modules())
+        parameters = list(dict.fromkeys(p for m in modules for p in m._parameters.values() if p is not None))
+        norms = [m for m in modules if isinstance(m, Affine) and m.measures_batch]
+        statistics = [tensor for norm in norms for tensor in (norm.rolling_mean, norm.rolling_variance)]
+        before = [tensor.clone() for tensor in statistics]
+        counts = [norm.batches for norm in norms]
+        rows = len(x) * self.processes
+        per_update = net.update_batch * steps
+        iteration = (seen + rows) // per_update
+        like = parameters[0] if parameters else x  # gives the device and the type
+        half = half_type(net.amp, like.device)
+        scale = self.loss_scale if half == torch.float16 else 1.0
+        target = Target(truth, size_of(x), seen, scale)
+        loss = math.nan
+        try:
+            live = backprop.passes_gradient(layers, net, seen // per_update)
+            cost = self._accumulate(layers, x, target, live, like, steps, half, by_layer)
+            loss, args = self._agree(cost / rows, update_args(net, iteration, rows))
+            if math.isfinite(loss):
+                self.rate = args.learning_rate
+                self._merge_statistics(norms, before, counts)
+                if self._ready_gradients(parameters, net.clip_norm * args.batch, scale, half):
+                    backprop.step(layers, net, args, max(iteration, 1), by_layer)
+            return loss
+        finally:
+            for parameter in parameters:
+                parameter.grad = None
+            if statistics and not math.isfinite(loss):
+                torch._foreach_copy_(statistics, before)
+
+    def _accumulate(
+        self,
+        layers: Sequence[Layer],
+        x: Tensor,
+        whole: Target,
+        live: list[bool],
+        like: Tensor,
+        steps: int,
+        half: torch.dtype | None,
+        by_layer: bool,
+    ) -> Tensor:
+        kernels = active_kernels() if like.is_cpu and not half and not torch.is_autocast_enabled("cpu") else None
+        sequences = max(len(x) // steps, 1)
+        rows = math.ceil(sequences / self.parts) * steps  # of a mini-batch
+        cost = like.new_zeros(())
+        for start in range(0, len(x), rows):
+            part, truth = (one[start : start + rows].to(like, non_blocking=True) for one in (x, whole.truth))
+            seen = whole.seen + self.rank * len(x) + start + len(part)
+            target = Target(truth, whole.size, seen, whole.scale)
+            with self._summing(last=start + rows >= len(x)), self.pool.in_use((rows, x.shape[1:])):
+                with torch.autocast(like.device.type, half) if half else nullcontext():
+                    outputs, own = self._forward(layers, part, target, live, kernels, by_layer)
+                if by_layer:
+                    backprop.backward_by_layer(layers, live, outputs)
+                else:
+                    backprop.backward_fused(outputs)
+            cost = cost + own
+        return cost
+
+    def _ready_gradients(
+        self, parameters: Sequence[Tensor], limit: float, scale: float, half: torch.dtype | None
+    ) -> bool:
+        """Undo the loss scale, and clip. False if fp16 overflowed, so that this update must be left out."""
+        gradients = [p.grad for p in parameters if p.grad is not None]
+        if not gradients or not (limit or half == torch.float16):
+            return True
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients))) / scale
+        if half == torch.float16:
+            if not norm.isfinite():
+                self.loss_scale, self.clean_steps = scale / 2, 0
+                return False
+            self.clean_steps += 1
+            if self.clean_steps % _STEPS_TO_DOUBLE == 0:
+                self.loss_scale *= 2
+        factor = (limit / (norm + 1e-6)).clamp_max(1) if limit else torch.ones_like(norm)
+        torch._foreach_mul_(gradients, factor / scale)
+        return True
+
+    def _forward(self, *arguments: Any) -> tuple[dict[int, Tensor], Tensor]:
+        """One mini-batch's forward pass."""
+        return backprop.forward_with_losses(*arguments)
+
+    def _summing(self, last: bool) -> AbstractContextManager[object]:
+        """Around each mini-batch's passes."""
+        return nullcontext()
+
+    def _agree(self, loss: Tensor, args: UpdateArgs) -> tuple[float, UpdateArgs]:
+        """The whole batch's loss from this process's part, and the update that all will make."""
+        return float(loss), args
+
+    def _merge_statistics(self, norms: list[Affine], before: list[Tensor], counts: list[int]) -> None:
+        """Given what the rolling statistics and the counts of batches were before this update."""

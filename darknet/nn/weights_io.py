@@ -1,0 +1,93 @@
+"""Moves a network's arrays to and from a .weights file."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from darknet.common.errors import DarknetError, PathLike, warn
+from darknet.formats.weights import HEADER_BYTES, Header, read_weights, write_weights
+from darknet.nn.layers.affine import Affine
+from darknet.nn.layers.base import Layer
+
+Arrays = list[list[Tensor]]  # per layer
+
+
+def _count(arrays: Arrays) -> int:
+    return sum(array.numel() for own in arrays for array in own)
+
+
+def _saved(layers: Sequence[Layer]) -> Arrays:
+    return [[] if layer.opt.dontsave else layer.stored() for layer in layers]
+
+
+def _as_filed(array: Tensor, header: Header) -> Tensor:
+    return array.T if header.transposed and array.dim() == 2 else array
+
+
+def _name(layer: Layer) -> str:
+    return f"layer {layer.index} ([{layer.kind}], line {layer.line})"
+
+
+def file_size(layers: Sequence[Layer]) -> int:
+    return HEADER_BYTES + 4 * _count(_saved(layers))
+
+
+def save(layers: Sequence[Layer], header: Header, path: PathLike) -> None:
+    arrays = (array for own in _saved(layers) for array in own)
+    write_weights(path, header, (_as_filed(array.detach(), header).float().cpu().numpy() for array in arrays))
+
+
+@torch.no_grad()
+def load(layers: Sequence[Layer], path: PathLike, partial: bool) -> tuple[Header, int]:
+    """The file's header, and how many layers it filled. Nothing changes unless the whole file is good."""
+    header, values, size = read_weights(path, layers[0].dialect, _count([layer.stored() for layer in layers]))
+    arrays = [layer._loaded() for layer in layers]
+    if _count(arrays) != (size - header.size) // 4 == _count(_saved(layers)):  # saved from this very cfg
+        warn(
+            "the file also holds what the cfg's dontload, dontloadscales or numload leaves out; all of it is read", path
+        )
+        arrays = _saved(layers)
+    filled = _layers_filled(layers, arrays, size, header, path, partial)
+    pieces: list[tuple[Tensor, NDArray[np.float32]]] = []
+    start = 0
+    for layer, own in zip(layers[:filled], arrays, strict=False):
+        for array in own:
+            piece = values[start : start + array.numel()]
+            if not np.isfinite(piece).all():
+                cause = "its training diverged or the file is damaged; use an earlier one"
+                raise DarknetError(f"{_name(layer)} holds NaN or infinite values: {cause}", path)
+            pieces.append((_as_filed(array, header), piece))
+            start += array.numel()
+    for array, piece in pieces:
+        array.copy_(torch.from_numpy(piece).view(array.shape))
+    for layer in layers[:filled]:
+        if any(m.normalize and m.rolling_variance.min() < -1e-5 for m in layer.modules() if isinstance(m, Affine)):
+            warn(f"{_name(layer)} has a negative variance, so these weights are probably for another cfg", path)
+            break
+    return header, filled
+
+
+def _layers_filled(
+    layers: Sequence[Layer], arrays: Arrays, size: int, header: Header, path: PathLike, partial: bool
+) -> int:
+    expected = header.size + 4 * _count(arrays)
+    sizes = f"the file has {size:,} bytes, but {layers[0]._path} needs {expected:,}"
+    if size > expected:
+        fix = "check classes and filters; to train from another network's start, cut it with `darknet_cli partial`"
+        raise DarknetError(f"{sizes}, so these weights are for a different network; {fix}", path)
+    end = header.size
+    for layer, own in zip(layers, arrays, strict=True):
+        if own and end == size:
+            if partial and size > header.size:
+                return max(index for index in range(layer.index) if arrays[index]) + 1
+            use = "a backbone like this can only start training" if size > header.size else "it holds only a header"
+            raise DarknetError(f"{sizes}: it ends before {_name(layer)}; {use}", path)
+        end += 4 * _count([own])
+        if end > size:
+            cause = "it is cut off, or is for a different network; download it again, or check classes and filters"
+            fitted = "after `train -fit`, the weights' cfg is the one in the run's folder"
+            raise DarknetError(f"{sizes}: it ends inside {_name(layer)}; {cause} ({fitted})", path)
+    return len(layers)

@@ -1,0 +1,170 @@
+"""Loads the C kernels, and mirrors the structs in kernels/step.h and kernels/yolo.h."""
+
+import ctypes
+import os
+from ctypes import c_float, c_int64, c_uint64, c_void_p
+from enum import IntEnum
+from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from darknet.common.errors import DarknetError
+
+VARIANTS = ("base", "avx2", "avx512")
+SLACK = 32  # floats that a kernel may read past the end of a buffer
+
+Kind = IntEnum(
+    "Kind",
+    "GEMM WINOGRAD DEPTHWISE STRIPS ADD MULTIPLY AFFINE MAX_POOL MEAN UPSAMPLE INTERLEAVE RESIZE PACK "
+    "UNPACK KERNEL_GRADIENT SCATTER MOMENTS NORMALIZE GRADIENT_MOMENTS NORMALIZE_BACK SETTLE SETTLE_BACK UNPOOL",
+    start=0,
+)
+_ACTIVATIONS = (
+    "linear relu leaky relie mish swish logistic relu6 ramp elu selu loggy tanh hardtan lhtan plse stair hard_mish gelu"
+)
+ACTIVATION_CODES = {name: code for code, name in enumerate(_ACTIVATIONS.split())}
+ACTIVATION_CODES["revleaky"] = ACTIVATION_CODES["leaky"]
+
+
+def _fields(kind: type, names: str) -> list[tuple[str, type]]:
+    return [(name, kind) for name in names.split()]
+
+
+class View(ctypes.Structure):
+    _fields_ = _fields(c_int64, "base offset h w c pitch")
+
+
+class Step(ctypes.Structure):
+    _fields_ = (
+        *_fields(c_int64, "kind batch"),
+        *_fields(View, "x y other"),
+        *_fields(c_int64, "size stride_y stride_x pad dilation groups activation final tile block span tasks"),
+        *_fields(c_int64, "method turned shares adds weights_base"),
+        *_fields(c_float, "eps momentum"),
+        *_fields(c_void_p, "weights scale bias run_task"),
+    )
+
+
+class YoloStruct(ctypes.Structure):
+    _fields_ = (*_fields(c_int64, "h w anchors classes new_coords"), ("sizes", c_void_p), ("scale_x_y", c_float))
+
+
+NO_VIEW = View(base=-1)
+
+
+def with_slack(floats: int) -> int:
+    """The floats that such a buffer takes among others, in whole cache lines."""
+    return (floats + SLACK + 15) // 16 * 16
+
+
+def new_floats(count: int) -> NDArray[np.float32]:
+    """Memory on a cache line, with slack behind it. NumPy asks for huge pages where they pay."""
+    memory = np.empty(count + SLACK + 16, np.float32)
+    skip = -memory.ctypes.data % 64 // 4
+    return memory[skip : skip + count + SLACK]
+
+
+class Kernels:
+    """One build of the library. Its calls release the GIL."""
+
+    def __init__(self, name: str, path: Path) -> None:
+        self.name = name
+        self.narrow = self  # the build for convolutions whose filters would leave these vectors half empty
+        try:
+            self._library = ctypes.CDLL(str(path))
+        except OSError as error:  # as in a checkout that a container and its host share
+            raise DarknetError(f"these kernels do not load here ({error}); install the package again", path) from None
+        signatures = {
+            "lanes": (c_int64, []),
+            "rows": (c_int64, []),
+            "level": (c_int64, []),
+            "step_size": (c_int64, []),
+            "prepare": (c_int64, [c_void_p]),
+            "packed_floats": (c_int64, [c_void_p]),
+            "run": (c_int64, [c_void_p, c_int64, c_void_p, c_void_p, c_int64, c_int64, c_void_p]),
+            "suppress": (None, [c_void_p, c_void_p, c_void_p, c_int64, c_float, c_float]),
+            "decode_yolo": (c_int64, [c_void_p, c_void_p, c_float, c_int64, c_void_p, c_int64]),
+            "fingerprint": (c_uint64, [c_void_p, c_int64]),
+        }
+        complete = all(hasattr(self._library, f"dk_{function}") for function in signatures)
+        if not complete or self._library.dk_step_size() != ctypes.sizeof(Step):
+            raise DarknetError("these kernels were built from another version; install the package again", path)
+        for function, (result, arguments) in signatures.items():
+            entry = getattr(self._library, f"dk_{function}")
+            entry.restype, entry.argtypes = result, arguments
+        self.lanes, self.rows = self._library.dk_lanes(), self._library.dk_rows()
+        self.level = self._library.dk_level()
+
+    def prepare(self, step: Step) -> int:
+        """Count the step's tasks. Returns the scratch floats that it needs per thread."""
+        return with_slack(self._library.dk_prepare(ctypes.byref(step)))
+
+    def packed_floats(self, step: Step) -> int:
+        return self._library.dk_packed_floats(ctypes.byref(step))
+
+    def run(self, steps: int, count: int, bases: list[int], scratch: int, scratch_floats: int, threads: int) -> None:
+        """Run `count` steps from the address `steps`."""
+        pointers = (c_void_p * len(bases))(*bases)
+        if self._library.dk_run(steps, count, pointers, scratch, scratch_floats, threads, _openmp_parallel()):
+            raise MemoryError
+
+    def run_alone(self, step: Step, x: int, y: int) -> None:
+        """Run a step that uses no scratch, from buffer 0 at address x to buffer 1 at y."""
+        self.prepare(step)
+        self.run(ctypes.addressof(step), 1, [x, y], 0, 0, torch.get_num_threads())
+
+    def suppress(
+        self, boxes: NDArray[np.float32], classes: NDArray[np.int64], thresh: float, beta: float
+    ) -> NDArray[np.bool_]:
+        keep = np.empty(len(boxes), np.bool_)
+        self._library.dk_suppress(boxes.ctypes.data, classes.ctypes.data, keep.ctypes.data, len(boxes), thresh, beta)
+        return keep
+
+    def decode_yolo(self, head: YoloStruct, x: int, thresh: float, first_box: int, out: NDArray[np.float32]) -> int:
+        return self._library.dk_decode_yolo(ctypes.byref(head), x, thresh, first_box, out.ctypes.data, len(out))
+
+    def fingerprint(self, spans: NDArray[np.int64]) -> int:
+        """A hash of the 32-bit words that (n, 3) rows of address, count and stride pick."""
+        return self._library.dk_fingerprint(spans.ctypes.data, len(spans))
+
+
+@cache
+def _openmp_parallel() -> int | None:
+    """The entry to torch's OpenMP threads. Without one, each run starts threads of its own."""
+    try:
+        runtime = ctypes.CDLL(torch._C.__file__)
+        parallel, pause = runtime.GOMP_parallel, runtime.omp_pause_resource_all
+    except (OSError, AttributeError):
+        return None
+    # A forked child would wait for ever on its parent's OpenMP threads, so they are ended first; they restart on use.
+    os.register_at_fork(before=lambda: pause(1))
+    return ctypes.cast(parallel, c_void_p).value
+
+
+@cache
+def built_variants() -> dict[str, Kernels]:
+    """The builds that are installed and that this processor runs, slowest first."""
+    found: dict[str, Kernels] = {}
+    for level, name in enumerate(VARIANTS):
+        paths = [Path(__file__).with_name(f"_kernels_{name}{suffix}") for suffix in EXTENSION_SUFFIXES]
+        path = next((path for path in paths if path.exists()), None)
+        if path and (level == 0 or ("base" in found and found["base"].level >= level)):
+            found[name] = Kernels(name, path)
+    if "avx512" in found and "avx2" in found:
+        found["avx512"].narrow = found["avx2"]
+    return found
+
+
+def active_kernels() -> Kernels | None:
+    """The fastest build, or the one that DARKNET_KERNELS names. None means that the torch path runs."""
+    variants, wanted = built_variants(), os.environ.get("DARKNET_KERNELS")
+    if not wanted or wanted == "triton":  # which is for the GPU
+        return next(reversed(variants.values()), None)
+    if wanted != "torch" and wanted not in variants:
+        usable = ", ".join([*variants, "torch"])
+        raise DarknetError(f"DARKNET_KERNELS={wanted} is not available here; use one of {usable}")
+    return variants.get(wanted)

@@ -1,0 +1,77 @@
+"""Where each value of a graph lives. Slices are views, and what a concatenation joins is written into it directly."""
+
+from dataclasses import dataclass
+
+from darknet.graph.ir import Activate, Concat, Graph, Node, Slice
+from darknet.runtime.library import View, with_slack
+
+ARENA, PLANES, INPUT = range(3)  # the buffers of a run; the outputs follow
+
+
+@dataclass(eq=False)
+class _Buffer:
+    channels: int
+    floats: int
+    base: int = ARENA
+    offset: int = 0
+    first: int = -1  # the positions of the nodes that first and last touch it
+    last: int = -1
+
+
+def separate_outputs(graph: Graph) -> None:
+    """Copy each output that cannot have a buffer to itself."""
+    for index, node in enumerate(graph.outputs):
+        if node is graph.input or isinstance(node.op, Slice) or node in graph.outputs[:index]:
+            graph.outputs[index] = graph.emit(Activate("linear"), [node])
+
+
+class Layout:
+    def __init__(self, graph: Graph, batch: int) -> None:
+        self._places: dict[Node, tuple[_Buffer, int]] = {}  # a buffer, and the first channel in it
+        self._batch = batch
+        for base, node in enumerate([graph.input, *graph.outputs], INPUT):
+            self._give_buffer(node).base = base
+        for node in reversed(graph.nodes):  # outer concatenations first, so that inner ones lie inside them
+            if node not in self._places and not isinstance(node.op, Slice):
+                self._give_buffer(node)
+            if isinstance(node.op, Concat):
+                buffer, channel = self._places[node]
+                for source in node.inputs:
+                    if not isinstance(source.op, Slice):
+                        self._places.setdefault(source, (buffer, channel))
+                    channel += source.shape.c
+        for position, node in enumerate(graph.nodes):
+            if isinstance(node.op, Slice):
+                buffer, channel = self._places[node.inputs[0]]
+                self._places[node] = buffer, channel + node.op.start
+            for buffer, _ in (self._places[one] for one in (node, *node.inputs)):
+                if buffer.first < 0:
+                    buffer.first = position
+                buffer.last = position
+        self.arena_floats = self._fill_arena()
+
+    def _give_buffer(self, node: Node) -> _Buffer:
+        buffer = _Buffer(node.shape.c, self._batch * node.shape.size)
+        self._places[node] = buffer, 0
+        return buffer
+
+    def _fill_arena(self) -> int:
+        """Each buffer takes the first gap among those alive at its birth."""
+        buffers = dict.fromkeys(buffer for buffer, _ in self._places.values() if buffer.base == ARENA)
+        alive: list[_Buffer] = []
+        total = 0
+        for buffer in sorted(buffers, key=lambda one: one.first):
+            buffer.floats = with_slack(buffer.floats)
+            alive = sorted((other for other in alive if other.last >= buffer.first), key=lambda one: one.offset)
+            for other in alive:
+                if buffer.offset + buffer.floats <= other.offset:
+                    break
+                buffer.offset = other.offset + other.floats
+            alive.append(buffer)
+            total = max(total, buffer.offset + buffer.floats)
+        return total
+
+    def view(self, node: Node) -> View:
+        buffer, channel = self._places[node]
+        c, h, w = node.shape
+        return View(buffer.base, buffer.offset + channel, h or 1, w or 1, c, buffer.channels)

@@ -1,0 +1,1 @@
+"""Checking, refitting, pruning and profiling networks."""

@@ -1,0 +1,231 @@
+"""Everything that will go wrong in a training, found at once."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from darknet.common.errors import DarknetError, DarknetWarning
+from darknet.data import findings
+from darknet.data.box_set import Labelled
+from darknet.data.class_set import Classed, ClassSet
+from darknet.data.findings import Finding
+from darknet.data.survey import Surveyed, survey
+from darknet.formats.cfg import read_cfg
+from darknet.formats.data_file import DataFile, one_name_per_class
+from darknet.formats.data_yaml import DataYaml, open_data
+from darknet.formats.labels import LabelReader, find_labels, label_paths
+from darknet.formats.picture_list import Listed
+from darknet.infer.classifier import class_count
+from darknet.infer.detector import detector_classes, fit_of
+from darknet.infer.plotting import SHEET_PICTURES, draw_detections, draw_sheet, truth_as_detections
+from darknet.media.pictures import Pixels, read_picture
+from darknet.media.preprocess import fitted_size
+from darknet.nn.network import Network
+from darknet.parse_network_cfg import parse_network_cfg
+from darknet.toolbox.anchors import poor_anchors
+from darknet.toolbox.refit import with_classes
+
+T = TypeVar("T")
+_HIGHEST_CLASS = 10**5  # where only the labels give the count, one wild number must not fill the memory
+
+
+def _is_for_classifier(data: DataFile) -> bool:
+    """Detectors' files have `labels` lines too, so the pictures decide: only a detector's have label files."""
+    if isinstance(data, DataYaml):
+        return False
+    key = data.set_keys()[0]
+    try:
+        if any(find_labels(picture.path) for picture in data.pictures(key)):
+            return False
+    except DarknetError:  # the detector's check reports it, and goes on
+        return False
+    # A file that gives a classifier no classes is a detector's whose label files are missing.
+    return "labels" in data or ("names" not in data and data.file(key).is_dir())
+
+
+def _check_backup(data: DataFile) -> None:
+    if "backup" not in data:
+        return
+    folder = data.folder("backup", "").absolute()
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise data.error("backup", f"the backup folder cannot be written, because of {nearest}; name another one")
+
+
+def _for_sheet(samples: list[T]) -> list[T]:
+    stride = max(len(samples) // SHEET_PICTURES, 1)
+    return samples[::stride][:SHEET_PICTURES]
+
+
+class Check:
+    """Changes nothing. `counts` has each set's boxes, or pictures, by class."""
+
+    def __init__(self, data: Path, cfg: Path | None, weights: Path | None, dialect: str | None) -> None:
+        self.findings: list[Finding] = []
+        self.names: list[str] = []
+        self.counts: dict[str, list[int]] = {}
+        self._surveyed: dict[Listed, Surveyed] = {}
+        self._shown: list[Labelled] | list[Classed] = []
+        self._net: Network | None = None
+
+        file = None if data.is_dir() else open_data(data)
+        if file is None and (inside := next(iter(sorted([*data.glob("*.data"), *data.glob("*.yaml")])), None)):
+            doubt = f"{data}: a folder is read as a classifier's, with a folder per class; did you mean {inside}?"
+            self.findings.append(Finding(doubt))
+        if cfg:
+            with self._going_on():
+                self._load_network(cfg, weights, dialect, file)
+        if file:
+            with self._going_on():
+                _check_backup(file)
+        with self._going_on():
+            if file is None or self._classifies(file):
+                self._check_classifier(ClassSet(data))
+            else:
+                self._check_detector(file)
+
+    @contextmanager
+    def _going_on(self) -> Iterator[None]:
+        """Warnings and errors become findings."""
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", DarknetWarning)
+            try:
+                yield
+            except DarknetError as error:
+                self.findings.append(Finding(str(error), fatal=True))
+        for warning in caught:
+            finding = Finding(str(warning.message))
+            if issubclass(warning.category, DarknetWarning) and finding not in self.findings:
+                self.findings.append(finding)
+
+    def _load_network(self, cfg: Path, weights: Path | None, dialect: str | None, data: DataFile | None) -> None:
+        sections = read_cfg(cfg)
+        with self._going_on():
+            self._net = parse_network_cfg(sections, dialect)
+            if weights:
+                self._net.load_weights(weights, partial=True)
+        if self._net is None and data and (classes := data.class_count()):
+            # The other checks can go on with a mended cfg. Its own faults would repeat those just found.
+            known = len(self.findings)
+            with self._going_on():
+                self._net = parse_network_cfg(with_classes(sections, classes), dialect)
+            del self.findings[known:]
+
+    def _classifies(self, data: DataFile) -> bool:
+        return _is_for_classifier(data) if self._net is None else not self._net._heads
+
+    def _gather(self, new: Finding) -> None:
+        """A fault that both sets have is one finding."""
+        earlier = [case for finding in self.findings if finding.summary == new.summary for case in finding.cases]
+        self.findings = [finding for finding in self.findings if finding.summary != new.summary]
+        self.findings.append(Finding(new.summary, list(dict.fromkeys([*earlier, *new.cases])), new.fatal))
+
+    def _readable(self, pictures: list[Listed]) -> list[Listed]:
+        good, found = survey(pictures)
+        self._surveyed |= good
+        for finding in found:
+            self._gather(finding)
+        return [picture for picture in pictures if picture in good]
+
+    def _compare_sets(self, sets: dict[str, list[Listed]]) -> None:
+        digests = {picture: surveyed.digest for picture, surveyed in self._surveyed.items()}
+        self.findings += findings.in_both_sets(sets.get("train", []), sets.get("valid", []), digests)
+        if "train" in self.counts:
+            self.findings += findings.class_balance(self.counts["train"], self.names)
+
+    def _check_detector(self, data: DataFile) -> None:
+        classes, names = self._declared_classes(data)
+        sets: dict[str, list[Labelled]] = {}
+        for key in data.set_keys():
+            with self._going_on():
+                sets[key] = self._labelled(data, key, classes)
+        if classes is None:
+            highest = max((sample.boxes[:, 4].max(initial=0) for own in sets.values() for sample in own), default=0)
+            classes = min(int(highest), _HIGHEST_CLASS) + 1
+        self.names = one_name_per_class(names, classes)
+        self.counts = {key: findings.box_counts(samples, classes) for key, samples in sets.items()}
+        self._compare_sets({key: [sample.picture for sample in samples] for key, samples in sets.items()})
+
+        first_set = sets.get("train", sets.get("valid", []))
+        with_boxes = [sample for sample in first_set if len(sample.boxes)]
+        self._shown = _for_sheet(with_boxes)
+        if self._net and with_boxes:
+            self._check_box_sizes(self._net, with_boxes)
+
+    def _declared_classes(self, data: DataFile) -> tuple[int | None, list[str]]:
+        """Their count by the data file, or else by the network, and the names that the data file gives."""
+        classes = None
+        names: list[str] = []
+        with self._going_on():
+            classes, names = data.class_count(), data.listed_names()
+        if self._net is None:
+            return classes, names
+        own = detector_classes(self._net)
+        if classes not in (None, own):
+            fix = "set classes and filters in it, or train with -fit"
+            self.findings.append(Finding(f"{self._net.path}: has {own} classes, and the data {classes}; {fix}"))
+        return classes or own, names
+
+    def _labelled(self, data: DataFile, key: str, classes: int | None) -> list[Labelled]:
+        pictures = self._readable(data.pictures(key))
+        reader = LabelReader(classes)
+        samples, unlabelled = [], []
+        for picture in pictures:
+            with self._going_on():
+                if file := find_labels(picture.path):
+                    samples.append(Labelled(picture, reader.read(file)))
+                else:
+                    samples.append(Labelled(picture, np.zeros((0, 5), np.float32)))
+                    tried = " or ".join(map(str, label_paths(picture.path)))
+                    unlabelled.append(f"{picture.place}: no {tried}")
+        if unlabelled:
+            summary = "pictures have no label file, and count as background; an empty file says so on purpose"
+            self._gather(Finding(summary, unlabelled))
+        for summary, cases in reader.faults.items():
+            self._gather(Finding(summary, cases))
+        if pictures and not reader.rows:
+            raise data.error(key, f"the {key} pictures have no usable box")
+        return samples
+
+    def _check_box_sizes(self, net: Network, samples: list[Labelled]) -> None:
+        whole, fit = (net.input_shape.w, net.input_shape.h), fit_of(net)
+        sizes = [fitted_size(self._surveyed[sample.picture].size, whole, fit) for sample in samples]
+        self.findings += findings.small_objects(samples, sizes)
+        fractions = [sample.boxes[:, 2:4] * size / whole for sample, size in zip(samples, sizes, strict=True)]
+        if line := poor_anchors(net, np.concatenate(fractions)):
+            self.findings.append(Finding(line))
+
+    def _check_classifier(self, data: ClassSet) -> None:
+        self.names = data.labels()
+        classes = len(self.names)
+        if self._net and (outputs := class_count(self._net)) != classes:
+            fault = f"has {outputs} outputs, and the data {classes} classes; change its last layer, or train with -fit"
+            self.findings.append(Finding(f"{self._net.path}: {fault}", fatal=True))
+        sets = {}
+        for key in dict.fromkeys(("train", data.validation_key())):
+            with self._going_on():
+                samples = data.samples(key, classes)
+                sets[key] = self._readable([sample.picture for sample in samples])
+                good = [sample for sample in samples if sample.picture in self._surveyed]
+                self.counts[key] = np.bincount([sample.label for sample in good], minlength=classes).tolist()
+                self._shown = self._shown or _for_sheet(good)
+        self._compare_sets(sets)
+
+    def sheet(self) -> Pixels | None:
+        """Some pictures with their labels."""
+        pictures, captions = [], []
+        for sample in self._shown:
+            pixels = read_picture(sample.picture.path)
+            if isinstance(sample, Labelled):
+                named = sample.boxes[sample.boxes[:, 4] < len(self.names)]
+                truths = truth_as_detections(named, pixels.shape[1::-1])
+                pixels = draw_detections(pixels, truths, self.names, scores=False)
+            else:
+                captions.append(self.names[sample.label])
+            pictures.append(pixels)
+        return draw_sheet(pictures, captions) if pictures else None

@@ -1,0 +1,102 @@
+"""Carries pretrained weights over to a network that was fitted to other classes."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from darknet.common.errors import DarknetError, DarknetWarning
+from darknet.formats.cfg import SectionList
+from darknet.nn.heads.base import AnchorHead
+from darknet.nn.layers.base import Layer
+from darknet.nn.layers.convolutional import Convolutional
+from darknet.nn.network import Network
+from darknet.parse_network_cfg import parse_network_cfg
+from darknet.toolbox.refit import with_classes
+
+
+class Pretrained(NamedTuple):
+    net: Network
+    filled: int  # how many of its layers the file filled
+
+    @property
+    def layers(self) -> list[Layer]:
+        return list(self.net.layers)[: self.filled]
+
+
+def _classes_by_size(sections: SectionList, dialect: str, weights: Path) -> int | None:
+    """The count of classes, if any, with which the cfg's weights have the size of this file."""
+    one, two = (parse_network_cfg(with_classes(sections, n), dialect).weights_size() for n in (1, 2))
+    size = weights.stat().st_size if weights.is_file() else 0
+    more, rest = divmod(size + 4 - one, two - one)  # an old header is four bytes shorter
+    return 1 + more if more >= 0 and rest in (0, 4) else None
+
+
+def load_pretrained(sections: SectionList, dialect: str, weights: Path) -> Pretrained:
+    """The network that a file was saved from, which is the cfg's with any count of classes."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DarknetWarning)  # the fitted cfg gives the same ones
+        try:
+            net = parse_network_cfg(sections, dialect)
+            return Pretrained(net, net.load_weights(weights, partial=True))
+        except DarknetError as error:
+            classes = _classes_by_size(sections, dialect, weights)
+            if classes is None:
+                if error.path == sections.path:  # the fault is one that fitting mends, so the file is a backbone
+                    return load_pretrained(with_classes(sections, 1), dialect, weights)
+                raise
+        net = parse_network_cfg(with_classes(sections, classes), dialect)
+        return Pretrained(net, net.load_weights(weights))
+
+
+def _known_classes(target: Network, old_names: Sequence[str], names: Sequence[str]) -> dict[int, int]:
+    """From new numbers to old ones, for the classes whose rows are worth keeping."""
+    if len(names) == 1 and any(head.cost_adds_up for head in target._heads):  # YOLOv5's loss would not keep it in tune
+        return {}
+    numbers = {name.lower(): index for index, name in enumerate(old_names) if not name.isdecimal()}
+    return {index: numbers[name.lower()] for index, name in enumerate(names) if name.lower() in numbers}
+
+
+def _copy_head_rows(source: Layer, target: Layer, head: AnchorHead, known: dict[int, int]) -> None:
+    """The box and objectness rows, and those of the `known` classes. The others start at the prior."""
+    first_class = head.box_values + 1
+    new_rows = [first_class + number for number in known]
+    old_rows = [first_class + number for number in known.values()]
+    for index, arrays in enumerate(zip(source.stored(), target.stored(), strict=True)):
+        old, new = (array.unflatten(0, (len(head.mask), -1)) for array in arrays)
+        new[:, :first_class] = old[:, :first_class]
+        if index == 0:  # the biases
+            new[:, first_class:] = head.class_prior
+        elif new.dim() > 2:  # the kernel, which would look pruned with zeros
+            new[:, first_class:] /= 100
+        new[:, new_rows] = old[:, old_rows]
+
+
+@torch.no_grad()
+def copy_what_fits(source: Pretrained, target: Network, old_names: Sequence[str], names: Sequence[str]) -> str:
+    """Returns a line that says how much was copied."""
+    heads_by_feeder = {head.sources[0]: head for head in target._heads if isinstance(head, AnchorHead)}
+    known = _known_classes(target, old_names, names)
+    renumbered = any(new != old for new, old in known.items())
+    whole = partly = 0
+    for old, new in zip(source.layers, target.layers, strict=False):
+        pairs = list(zip(old.stored(), new.stored(), strict=True))
+        head = heads_by_feeder.get(new.index)
+        if all(theirs.shape == ours.shape for theirs, ours in pairs) and not (head and renumbered):
+            for theirs, ours in pairs:
+                ours.copy_(theirs)
+            whole += len(pairs)
+        elif head and isinstance(new, Convolutional) and not new.opt.flipped and new.groups == 1:
+            _copy_head_rows(old, new, head, known)
+            partly += len(pairs)
+        elif not target._heads and (kernel := getattr(new, "weights", None)) is not None:
+            kernel.mul_(0.1)  # a new last layer starts out undecided
+
+    line = f"Copied {whole} of {sum(len(layer.stored()) for layer in target.layers)} tensors"
+    if partly:
+        line += f", and the box and objectness rows of {partly} more"
+        if known:
+            line += f", with those of {len(known)} classes"
+    return line

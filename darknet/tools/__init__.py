@@ -1,1 +1,0 @@
-"""Operations on a whole network or data set."""

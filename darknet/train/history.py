@@ -1,0 +1,76 @@
+"""A run's history: results.csv, and the TensorBoard events and the chart that are made from the same rows."""
+
+import csv
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from darknet.common.errors import DarknetError, warn
+from darknet.formats.files import read_lines, write_text
+from darknet.train import charts
+
+_RESULTS = "results.csv"
+_SECONDS_BETWEEN_CHARTS = 30
+
+
+def _read_rows(path: Path, last_step: int) -> list[dict[str, float]]:
+    """Those up to a step. What came after it will be trained again; a line that a kill cut off is among that."""
+    if not path.exists():
+        return []
+    rows: list[dict[str, float]] = []
+    for line in csv.DictReader(read_lines(path, "results file")):
+        with suppress(TypeError, ValueError):
+            row = {name: float(text) for name, text in line.items() if text != ""}
+            previous = rows[-1]["step"] if rows else 0
+            if previous < row.get("step", 0) <= last_step:
+                rows.append(row)
+    return rows
+
+
+class History:
+    """`earlier` is the folder whose rows up to `step` this run goes on from."""
+
+    def __init__(self, folder: Path, metrics: Sequence[str], last_step: int, earlier: Path, step: int) -> None:
+        self._folder, self._last_step = folder, last_step
+        self._metrics = [f"metrics/{name}" for name in metrics]
+        self._columns = ["step", "epoch", "train/loss", "lr", *self._metrics]
+        self._rows = _read_rows(earlier / _RESULTS, step)
+        write_text(folder / _RESULTS, "".join([",".join(self._columns) + "\n", *map(self._line, self._rows)]))
+        self._drawn_at = time.monotonic()
+        self._events: Any = None
+        try:
+            from tensorboardX import SummaryWriter
+        except ImportError:
+            warn("TensorBoard events are left out; they need: pip install tensorboardX")
+        else:
+            self._events = SummaryWriter(str(folder.absolute()), purge_step=step + 1 if step else None, flush_secs=10)
+
+    def _line(self, row: Mapping[str, float]) -> str:
+        cells = [f"{row[name]:.6g}" if name in row else "" for name in self._columns[1:]]
+        return ",".join([str(int(row["step"])), *cells]) + "\n"
+
+    def add(self, step: int, epoch: float, loss: float, rate: float, metrics: Mapping[str, float]) -> None:
+        figures = {"train/loss": loss, "lr": rate} | {f"metrics/{name}": value for name, value in metrics.items()}
+        row = {"step": step, "epoch": epoch, **figures}
+        self._rows.append(row)
+        try:
+            with (self._folder / _RESULTS).open("a", encoding="utf-8", newline="") as file:
+                file.write(self._line(row))
+        except OSError as error:
+            raise DarknetError(f"cannot write this file: {error.strerror}", self._folder / _RESULTS) from None
+        if self._events:
+            for name, value in figures.items():
+                self._events.add_scalar(name.replace(":", "-"), value, step)
+        if time.monotonic() > self._drawn_at + _SECONDS_BETWEEN_CHARTS:
+            self.draw()
+
+    def draw(self) -> None:
+        charts.draw_results(self._folder / "results.png", self._rows, self._metrics, self._last_step)
+        self._drawn_at = time.monotonic()
+
+    def close(self) -> None:
+        if self._events:
+            with suppress(OSError):
+                self._events.close()

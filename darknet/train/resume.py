@@ -1,0 +1,102 @@
+"""Finds the run to go on with, and rebuilds it from its folder."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from darknet.common.errors import DarknetError, warn
+from darknet.formats.cfg import read_cfg
+from darknet.formats.files import write_text
+from darknet.nn.network import Network
+from darknet.parse_network_cfg import parse_network_cfg
+from darknet.train.checkpoint import Checkpoint, load_checkpoint
+from darknet.train.overrides import CfgEditor
+from darknet.train.preparation import TASKS, PreparedRun, check_trainable, net_section, say
+from darknet.train.run_folder import CHECKPOINT, DEFAULT_PROJECT, RunRecord, pinned, read_record, runs_in
+from darknet.train.settings import Settings
+from darknet.train.weights_files import weights_base
+
+_FIXED = ("task", "dialect", "fit", "single_cls", "size", "batch", "time_steps", "seed", "tokenized", "hyp")
+_FIXED_KEYS = ("width", "height", "channels", "inputs", "update_batch", "time_steps")
+_START_ANEW = "start a new one from its _last.weights"
+
+
+def find_run(settings: Settings) -> tuple[Path, RunRecord] | None:
+    """The one that is named, or else the project's latest with this name, data and cfg."""
+    if isinstance(settings.resume, str):
+        path = Path(settings.resume)
+        folder = path if path.is_dir() or not path.exists() else path.parent
+        return folder, read_record(folder)
+    wanted, project = pinned(settings), Path(settings.project or DEFAULT_PROJECT)
+    for folder, record in runs_in(project):
+        own = record.settings
+        same_cfg = wanted.cfg in (None, own.cfg, str((folder / record.cfg_name).resolve()))
+        same_name = wanted.name in (None, own.name, folder.name)
+        if same_cfg and same_name and wanted.data in (None, own.data) and wanted.task in (None, own.task):
+            return folder, record
+    if not settings.cfg:
+        raise DarknetError("there is no run here to resume; name its folder, or its -project", project)
+    return None
+
+
+def merged(record: RunRecord, asked: Settings, folder: Path) -> Settings:
+    """The run's settings, with those of `asked` that can change."""
+    given, old = pinned(asked).given(), record.settings
+    for name in _FIXED:
+        was = getattr(old, name)
+        if given.get(name, was) != was:
+            raise DarknetError(f"this run has {name}={was}, which cannot change; {_START_ANEW}", folder)
+    kept: dict[str, Any] = {"cfg": old.cfg, "weights": old.weights, "keys": old.keys | asked.keys, "quiet": asked.quiet}
+    return replace(old, **given | kept)
+
+
+def _changed_in_source(record: RunRecord, asked: Settings) -> dict[str, str]:
+    """The [net] keys that were edited in the user's own cfg, if that is named again."""
+    if not asked.cfg or pinned(asked).cfg != record.settings.cfg:
+        return {}
+    now = net_section(read_cfg(asked.cfg))
+    return {key: value for key, value in now.items() if record.source_net.get(key) != value}
+
+
+def prepare_resumed_run(folder: Path, record: RunRecord, asked: Settings, checkpoint: Checkpoint) -> PreparedRun:
+    settings = merged(record, asked, folder)
+    path = folder / record.cfg_name
+    if not path.exists():
+        write_text(path, checkpoint.cfg)
+    sections = read_cfg(path)
+    task = TASKS[str(settings.task)](settings)
+    cfg = CfgEditor(sections, parse_network_cfg(sections, settings.dialect))
+    in_source = _changed_in_source(record, asked)
+    task.read(cfg.net)
+    if task.epoch_size != record.epoch_size:
+        sizes = f"from {record.epoch_size} to {task.epoch_size}"
+        warn(f"the data has changed in size, {sizes}, so its order changes", settings.data)
+    if settings.epochs and settings.epochs != record.settings.epochs:
+        cfg.set_length(cfg.steps_of(settings.epochs, task.epoch_size))
+    new_keys = {key: value for key, value in asked.keys.items() if record.settings.keys.get(key) != value}
+    cfg.override(in_source | new_keys)
+    options = cfg.options
+    for key in _FIXED_KEYS:
+        if getattr(options, key) != getattr(cfg.net.options, key):
+            raise DarknetError(f"{key.removeprefix('update_')} cannot change in a run; {_START_ANEW}", path)
+    if cfg.changes:
+        say(settings, f"[net] changes: {cfg.changes}")
+    net = parse_network_cfg(sections, settings.dialect) if cfg.changes else cfg.net
+    check_trainable(net)
+    checkpoint.restore(net)
+    task.configure(net, checkpoint.seed)
+    return PreparedRun(
+        settings, sections, net, task, record.source_net | in_source, edited=str(sections) != checkpoint.cfg
+    )
+
+
+def run_behind(weights: Path, net: Network, project: Path) -> Checkpoint | None:
+    """The checkpoint that was saved with these weights, which `net` holds, if the project still has it."""
+    for folder, record in runs_in(project):
+        here = weights.resolve().parent in [(folder / own).resolve() for own in record.weights_folders]
+        if here and weights.name.startswith(f"{weights_base(record.cfg_name)}_"):
+            with suppress(DarknetError):
+                if (checkpoint := load_checkpoint(folder / CHECKPOINT)).holds(net):
+                    return checkpoint
+    return None

@@ -1,0 +1,147 @@
+"""Opens a run's folder: a new one, or the one to resume."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from darknet.common.errors import DarknetError
+from darknet.formats.data_file import write_names
+from darknet.formats.files import require_writable
+from darknet.train.checkpoint import Checkpoint, load_checkpoint
+from darknet.train.devices import own_device
+from darknet.train.preparation import PreparedRun, prepare_run, say
+from darknet.train.resume import find_run, merged, prepare_resumed_run, run_behind
+from darknet.train.run_folder import CHECKPOINT, DEFAULT_PROJECT, RunRecord, holding, new_run_folder, pinned
+from darknet.train.settings import Settings
+from darknet.train.tasks.detection import DetectionTask
+from darknet.train.weights_files import weights_base
+
+
+@dataclass(frozen=True)
+class OpenRun:
+    prepared: PreparedRun
+    folder: Path
+    weights_folders: list[Path]
+    checkpoint: Checkpoint | None  # that it goes on from
+    threads: int
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.checkpoint and self.checkpoint.progress.finished)
+
+
+def _backup_folders(prepared: PreparedRun) -> list[Path | None]:
+    """None is the run's own folder."""
+    data, settings = prepared.task.data, prepared.settings
+    if data and "backup" in data and settings.uses_backup:
+        return [data.folder("backup", "")]
+    return [None, Path(settings.backup)] if settings.backup else [None]
+
+
+def _guard_own_weights(prepared: PreparedRun, backups: list[Path | None]) -> None:
+    """A command that is meant to go on from `_last` must not start again, and train over its own results."""
+    settings = prepared.settings
+    if not settings.weights or settings.clear or not (prepared.restarts or settings.fit):
+        return
+    weights = Path(settings.weights)
+    done = f"have reached max_batches={prepared.net.options.max_batches}"
+    again = "or pass -clear to start at step 0 and replace the run's files"
+    own = weights.name.startswith(f"{weights_base(prepared.net.path)}_")
+    if own and any(folder and weights.parent.samefile(folder) for folder in backups):
+        if settings.fit:
+            raise DarknetError(f"-fit would start again from these weights; pass -resume to go on, {again}", weights)
+        raise DarknetError(f"this run is finished: its weights {done}; raise max_batches to go on, {again}", weights)
+    if prepared.restarts:
+        say(settings, f"These weights {done}, so training is starting at step 0.")
+
+
+def _announce_replacements(prepared: PreparedRun, backups: list[Path | None]) -> None:
+    name = f"{weights_base(prepared.net.path)}_last.weights"
+    for folder in filter(None, backups):
+        if not prepared.net.iteration and (folder / name).exists():
+            kept = "a run's own folder keeps its best and final ones"
+            say(prepared.settings, f"This run will replace an earlier one's weights in {folder}; {kept}.")
+
+
+def _project(settings: Settings, backups: list[Path | None]) -> Path:
+    """A read-only working folder does not stop a run whose weights have somewhere to go."""
+    project = Path(settings.project or DEFAULT_PROJECT)
+    try:
+        require_writable(project, "project folder")
+    except DarknetError:
+        if settings.project or backups[0] is None:
+            raise
+        return backups[0] / DEFAULT_PROJECT
+    return project
+
+
+def _write(prepared: PreparedRun, folder: Path, stored_folders: list[str], threads: int) -> None:
+    name = Path(prepared.sections.path).name
+    settings = replace(pinned(prepared.settings), resume=False)
+    RunRecord(settings, name, stored_folders, prepared.source_net, prepared.task.epoch_size, threads).write(folder)
+    prepared.sections.write(folder / name)
+    if prepared.task.names:
+        write_names((folder / name).with_suffix(".names"), prepared.task.names)
+
+
+def _start(settings: Settings, folder: Path | None, processes: int, stack: ExitStack) -> OpenRun:
+    prepared = prepare_run(settings, processes)
+    own_device(prepared.settings.device)  # the cfg may name it
+    backups = _backup_folders(prepared)
+    for backup in filter(None, backups):
+        require_writable(backup, "backup folder")
+    _guard_own_weights(prepared, backups)
+    _announce_replacements(prepared, backups)
+    project = _project(settings, backups) if folder is None else folder.parent
+    earlier = run_behind(Path(str(settings.weights)), prepared.net, project) if prepared.net.iteration else None
+    if folder is None:
+        folder = new_run_folder(project, settings.name or "exp", reuse_empty=bool(settings.resume))
+        stack.enter_context(holding(folder))
+    if earlier:
+        say(settings, f"The optimiser's state and the history come from {earlier.path}")
+        earlier.restore(prepared.net)
+        earlier.progress.finished = earlier.progress.stopped_early = False
+        earlier.progress.best, earlier.progress.best_metrics = None, {}  # the data or the folder may be another
+    threads = torch.get_num_threads()
+    _write(prepared, folder, [str(backup.resolve()) if backup else "." for backup in backups], threads)
+    if settings.show_imgs and isinstance(prepared.task, DetectionTask):
+        prepared.task.show_pictures(prepared.net.iteration, Path("augmented"))
+    prepared.settings = replace(prepared.settings, resume=False)
+    return OpenRun(prepared, folder, [backup or folder for backup in backups], earlier, threads)
+
+
+def _resume(settings: Settings, folder: Path, record: RunRecord) -> OpenRun:
+    checkpoint = load_checkpoint(folder / CHECKPOINT)
+    prepared = prepare_resumed_run(folder, record, settings, checkpoint)
+    progress, options, step = checkpoint.progress, prepared.net.options, prepared.net.iteration
+    if prepared.edited and progress.finished and step < options.max_batches:
+        progress.finished = progress.stopped_early = False
+    # A sum's last bits depend on how it is shared among threads.
+    threads = record.threads if options.deterministic else torch.get_num_threads()
+    run = OpenRun(prepared, folder, [folder / own for own in record.weights_folders], checkpoint, threads)
+    if not run.finished:
+        for own in run.weights_folders:
+            require_writable(own, "backup folder")
+        _write(prepared, folder, record.weights_folders, threads)
+        say(settings, f"Resuming {folder} from step {step} of {options.max_batches}")
+    return run
+
+
+def open_run(settings: Settings, processes: int, stack: ExitStack) -> OpenRun:
+    """The folder stays locked until the stack is closed."""
+    if not settings.resume:
+        return _start(settings, None, processes, stack)
+    found = find_run(settings)
+    if found is None:
+        say(settings, "There is no run of this data and cfg to resume, so a new one starts.")
+        return _start(settings, None, processes, stack)
+    folder, record = found
+    stack.enter_context(holding(folder))
+    if (folder / CHECKPOINT).exists():
+        return _resume(settings, folder, record)
+    if any(folder.glob("*.weights")):
+        raise DarknetError(f"this run has no {CHECKPOINT}; train on from its _last.weights instead", folder)
+    say(settings, f"{folder} has no checkpoint, so it starts again.")
+    return _start(merged(record, settings, folder), folder, processes, stack)

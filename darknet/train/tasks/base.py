@@ -1,0 +1,124 @@
+"""What the training loop needs to know about a kind of network."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from darknet.backends.training.launch import new_maps
+from darknet.common.errors import DarknetError, warn
+from darknet.data.findings import Finding
+from darknet.data.loader import Batch
+from darknet.data.sampler import Sampler
+from darknet.formats.data_file import DataFile
+from darknet.formats.net_options import NetOptions
+from darknet.nn.network import Network
+from darknet.toolbox.transfer import Pretrained
+from darknet.train.events import Step
+from darknet.train.overrides import CfgEditor
+from darknet.train.settings import Settings
+
+TRIAL_SAMPLES = 4
+
+
+def warn_of_unused(net: Network, when: str, keys: str) -> None:
+    """Name the keys that are set, but that this kind of training does not read."""
+    if used := [key for key in keys.split() if getattr(net.options, key) != getattr(NetOptions, key)]:
+        warn(f"[net] {', '.join(used)}: no effect {when}", net.path)
+
+
+def step_figures(step: Step, average_is: str) -> str:
+    return f"{step.loss:f}, {step.average_loss:f} {average_is}, {step.rate:f} rate, {step.seconds:f} seconds"
+
+
+@dataclass(frozen=True)
+class Score:
+    value: float  # higher is better
+    metrics: dict[str, float]
+    lines: list[str]
+    draw: Callable[[Path], None] | None = None  # writes charts and predictions into a folder
+
+
+class Task:
+    """Supplies batches and a score. Other processes get a copy, so it holds no network.
+
+    It is made, asked for its classes, `read` against the cfg, and `configured` for the network as it is trained.
+    """
+
+    kind: ClassVar[str]
+    metric_names: ClassVar[tuple[str, ...]]
+    score_name = "accuracy"
+    epochs_between_scores = 2
+    recipe: ClassVar[dict[str, object]] = {}
+    logs_to_stderr = False
+
+    data: DataFile | None = None
+    sampler: Sampler[Any] | None = None  # of pictures
+    epoch_size: int  # the data set, in pictures or sequences
+    names: list[str]
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def class_count(self) -> int:
+        """That of the data, for fitting a network to it."""
+        raise DarknetError(f"fit and single_cls are for detectors and classifiers, not for an {self.kind}")
+
+    def read(self, net: Network) -> None:
+        """The training data, which sets `epoch_size` and `names`."""
+        raise NotImplementedError
+
+    def validates(self, net: Network) -> bool:
+        return bool(self.settings.validate or self.settings.valid or net.options.patience)
+
+    def fit_further(self, cfg: CfgEditor, pretrained: Pretrained | None) -> str | None:
+        """Edit the cfg, now at its final size, for this data. Returns a line about it."""
+        return None
+
+    def configure(self, net: Network, seed: int) -> None:
+        """Also reads the validation data, if there is to be a score."""
+        self.options, self.seed, self.largest = net.options, seed, net.input_shape
+        self.numbered_every = self.data.count("saveweights", 1000) if self.data else 1000
+        self.last_every = self.data.count("savelast", 100) if self.data else 100
+
+    def doubts(self, net: Network) -> list[Finding]:
+        """About the data, for the network that it is configured for."""
+        return []
+
+    def batch(self, iteration: int, share: tuple[int, int] = (0, 1)) -> Batch:
+        """The inputs and truths of an update, counted from 0, in a compact form. `share` is a rank and their count."""
+        raise NotImplementedError
+
+    def _rows(self, iteration: int, share: tuple[int, int], per_update: int) -> range:
+        rank, processes = share
+        count = per_update // processes
+        first = iteration * per_update + rank * count
+        return range(first, first + count)
+
+    def tensors(self, batch: Batch, device: torch.device, parts: int) -> tuple[Tensor, Tensor]:
+        """By default the inputs are pictures' bytes. They stay channels-last, in which convolutions are fastest."""
+        tensors = [torch.from_numpy(array) for array in batch]
+        if device.type == "cuda":
+            tensors = [tensor.pin_memory() for tensor in tensors]
+        pixels, truth = (tensor.to(device, non_blocking=True) for tensor in tensors)
+        planes = pixels.permute(0, 3, 1, 2)
+        x = new_maps(*planes.shape).copy_(planes) if planes.is_cpu else planes.float()  # the kernels read it in place
+        return x.div_(255), truth
+
+    def draw_batch(self, batch: Batch, path: Path) -> None:
+        """A sheet of its pictures with their truths."""
+
+    def step_line(self, step: Step) -> str:
+        """Darknet's line for one update."""
+        raise NotImplementedError
+
+    def score(self, net: Network, trial: bool = False) -> Score:
+        """A `trial` takes only a few samples."""
+        raise NotImplementedError
+
+    def best_lines(self, score: Score, best: dict[str, float], is_best: bool) -> list[str]:
+        """What to print once the score is compared with the best, whose metrics are given."""
+        return []

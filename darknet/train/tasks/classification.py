@@ -1,0 +1,118 @@
+"""Training a classifier."""
+
+from pathlib import Path
+
+import numpy as np
+
+from darknet.common.errors import DarknetError
+from darknet.data.affine_augment import AFFINE_KEYS
+from darknet.data.class_augment import ClassAugmenter, Weights
+from darknet.data.class_set import Classed, ClassSet
+from darknet.data.colour import in_network_order
+from darknet.data.loader import Batch
+from darknet.data.sampler import Sampler
+from darknet.formats.data_file import one_name_per_class
+from darknet.infer.classifier import Classifier, class_count, hierarchy_of
+from darknet.infer.plotting import SHEET_PICTURES, draw_sheet
+from darknet.media.pictures import Pixels, as_pixels, write_picture
+from darknet.media.preprocess import require_pictures
+from darknet.metrics.evaluation import rankings
+from darknet.nn.network import Network
+from darknet.toolbox.refit import last_weighted
+from darknet.toolbox.transfer import Pretrained
+from darknet.train import charts, recipe
+from darknet.train.events import Step
+from darknet.train.overrides import CfgEditor
+from darknet.train.settings import Settings
+from darknet.train.tasks.base import TRIAL_SAMPLES, Score, Task, step_figures, warn_of_unused
+
+
+class ClassificationTask(Task):
+    kind = "classifier"
+    metric_names = ("top1", "topk")
+    sampler: Sampler[Classed]
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        if settings.single_cls:
+            raise DarknetError("single_cls is for detectors; a classifier needs two classes or more")
+        self._set = ClassSet(Path(str(settings.data)))
+        self.data = self._set.data
+
+    def class_count(self) -> int:
+        return len(self._set.labels())
+
+    def read(self, net: Network) -> None:
+        classes = class_count(net)
+        self._samples = self._set.samples("train", classes)
+        self.names = one_name_per_class(self._set.labels(shown=True), classes)
+        self.epoch_size = len(self._samples)
+        self._top = self._set.top(min(5, classes))
+
+    def fit_further(self, cfg: CfgEditor, pretrained: Pretrained | None) -> str | None:
+        """Mild crops: validation sees the whole short side, and a short run has no time to learn all scales."""
+        side = max(cfg.options.width, cfg.options.height)
+        cfg.set({"min_crop": side, "max_crop": side * 5 // 4})
+        if pretrained and (last := last_weighted(cfg.sections)):
+            rate, factor = recipe.classifier_rates(pretrained.layers)
+            cfg.set({"learning_rate": rate})
+            last.options["learning_rate"] = str(factor)
+        return None
+
+    def configure(self, net: Network, seed: int) -> None:
+        super().configure(net, seed)
+        require_pictures(net.input_shape, net.path)
+        self._augment = ClassAugmenter(net.options)
+        self.sampler = Sampler(self._samples, seed, net.options.shuffle)
+        warn_of_unused(net, "in training a classifier", f"gaussian_noise letter_box mosaic_bound augment {AFFINE_KEYS}")
+        self._valid = self._set.samples(self._set.validation_key(), len(self.names)) if self.validates(net) else []
+        tree = hierarchy_of(net)
+        self._lineage = tree.lineage.cpu().numpy() if tree else None
+
+    def _truth(self, label: int) -> Weights:
+        classes = len(self.names)
+        if self._lineage is not None:
+            truth = np.zeros(classes + 1, np.float32)  # the last entry takes the lineage's padding
+            truth[self._lineage[label]] = 1
+            return truth[:-1]
+        eps = self.options.label_smooth_eps
+        truth = np.full(classes, eps / max(classes - 1, 1), np.float32)
+        truth[label] = 1 - eps
+        return truth
+
+    def _row(self, number: int) -> tuple[Pixels, Weights]:
+        draw_sample, rng = self.sampler.row(number)
+
+        def draw() -> tuple[Pixels, Weights]:
+            pixels, sample = draw_sample()
+            return pixels, self._truth(sample.label)
+
+        return self._augment(draw, rng)
+
+    def batch(self, iteration: int, share: tuple[int, int] = (0, 1)) -> Batch:
+        net = self.options
+        rows = self._rows(iteration, share, net.update_batch * net.time_steps)
+        pictures, truths = zip(*map(self._row, rows), strict=True)
+        return np.stack([in_network_order(pixels, net.channels) for pixels in pictures]), np.stack(truths)
+
+    def draw_batch(self, batch: Batch, path: Path) -> None:
+        pictures = [as_pixels(pixels[:, :, ::-1]) for pixels in batch[0][:SHEET_PICTURES]]
+        write_picture(path, draw_sheet(pictures, [self.names[truth.argmax()] for truth in batch[1]]))
+
+    def step_line(self, step: Step) -> str:
+        progress = f"{step.iteration}, {step.seen / self.epoch_size:.3f}"
+        return f"{progress}: {step_figures(step, 'avg')}, {step.seen} images, {step.hours_left:f} hours left"
+
+    def score(self, net: Network, trial: bool = False) -> Score:
+        valid = self._valid[:TRIAL_SAMPLES] if trial else self._valid
+        ranked = [(valid[i].label, best) for i, best in rankings(Classifier(net, names=()), valid, self._top)]
+        first, among = np.mean([(best[0] == label, label in best) for label, best in ranked], 0).tolist()
+
+        def draw(folder: Path) -> None:
+            labels, pairs = np.unique([(label, best[0]) for label, best in ranked], return_inverse=True)
+            table = np.zeros((len(labels),) * 2, int)
+            np.add.at(table, tuple(pairs.reshape(-1, 2).T), 1)
+            charts.draw_confusion(folder / "confusion_matrix.png", table, [self.names[label] for label in labels])
+
+        line = f" accuracy top 1: {first:f}, top {self._top}: {among:f}"
+        return Score(first, {"top1": first, "topk": among}, [line], draw)

@@ -1,0 +1,231 @@
+"""Training a detector."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from darknet.common.errors import DarknetError, warn
+from darknet.common.shape import Shape, Size
+from darknet.data import findings
+from darknet.data.affine_augment import AFFINE_KEYS, AffineAugmenter
+from darknet.data.box_augment import BoxAugmenter
+from darknet.data.box_set import MERGED_NAME, Boxes, Labelled, merged, read_box_set, read_validation_set
+from darknet.data.colour import in_network_order
+from darknet.data.findings import Finding
+from darknet.data.loader import Batch
+from darknet.data.sampler import Sampler
+from darknet.formats.data_file import DataFile
+from darknet.formats.data_yaml import open_data
+from darknet.infer.detections import Detections
+from darknet.infer.detector import Detector, detector_classes, fit_of
+from darknet.infer.load_model import class_names
+from darknet.infer.plotting import SHEET_PICTURES, draw_detections, draw_sheet, truth_as_detections
+from darknet.media.pictures import Pixels, as_pixels, read_ahead, read_listed, write_picture
+from darknet.media.preprocess import covered_share, require_pictures
+from darknet.metrics.detection import Evaluation, evaluate
+from darknet.metrics.submission import write_coco
+from darknet.nn.network import Network
+from darknet.parse_network_cfg import parse_network_cfg
+from darknet.toolbox.anchors import Sizes, poor_anchors, refit_anchors
+from darknet.toolbox.transfer import Pretrained
+from darknet.train import charts, recipe
+from darknet.train.events import Step
+from darknet.train.overrides import CfgEditor
+from darknet.train.settings import Settings
+from darknet.train.tasks.base import TRIAL_SAMPLES, Score, Task, step_figures, warn_of_unused
+
+_MEASURED = 1000  # pictures whose boxes judge the anchors
+_CLASSIFIER_KEYS = "angle aspect cutmix label_smooth_eps min_crop max_crop center"
+
+
+def fitness(metrics: dict[str, float]) -> float:
+    """YOLOv5's blend of COCO's figures, or Darknet's mAP where those are missing."""
+    if "AP50" in metrics:
+        return 0.1 * metrics["AP50"] + 0.9 * metrics["AP50:95"]
+    return metrics["mAP"]
+
+
+class DetectionTask(Task):
+    kind = "detector"
+    metric_names = ("precision", "recall", "mAP", "AP50", "AP50:95")
+    score_name = "mAP"
+    epochs_between_scores = 4
+    recipe = recipe.DETECTOR
+    data: DataFile
+    sampler: Sampler[Labelled]
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.data = open_data(str(settings.data))
+
+    def class_count(self) -> int:
+        if self.settings.single_cls:
+            return 1
+        if count := self.data.class_count():
+            return count
+        return 1 + int(max(sample.boxes[:, 4].max(initial=0) for sample in read_box_set(self.data, "train", None)))
+
+    def read(self, net: Network) -> None:
+        classes = detector_classes(net)
+        class_map = getattr(net._heads[-1], "class_map", None)
+        if self.settings.single_cls:
+            self.names = [MERGED_NAME]
+            self._samples = [Labelled(s.picture, merged(s.boxes)) for s in read_box_set(self.data, "train", None)]
+        else:
+            self.data.check_classes(classes, net.path)
+            self.names = class_names(self.data.names() or (() if self.settings.fit else None), classes, net)
+            self._samples = read_box_set(self.data, "train", classes if class_map is None else len(class_map))
+        self.epoch_size = len(self._samples)
+        self._most_boxes = max(len(sample.boxes) for sample in self._samples)
+
+    def fit_further(self, cfg: CfgEditor, pretrained: Pretrained | None) -> str | None:
+        for section in cfg.heads:
+            section.options.pop("random", None)
+        in_mosaic = 4 * self._most_boxes
+        if in_mosaic > cfg.net._heads[-1].opt.max:
+            cfg.set_in_heads("max", str(in_mosaic))
+        net = parse_network_cfg(cfg.sections, cfg.net.dialect)
+        if cfg.front.options.get("freeze") != "0":  # which asks for all layers to train
+            cfg.front.options.pop("freeze", None)
+            if pretrained and self.epoch_size <= recipe.SMALL_SET and (count := recipe.early_layers(net)):
+                cfg.set({"freeze": count})
+        return refit_anchors(net, cfg.heads, self._box_sizes(net))
+
+    def _box_sizes(self, net: Network) -> Sizes:
+        """Those of some pictures, as fractions of the network's input."""
+        labelled = [sample for sample in self._samples if len(sample.boxes)]
+        chosen = labelled[:: len(labelled) // _MEASURED + 1]
+        sizes = [sample.boxes[:, 2:4].astype(float) for sample in chosen]
+        fit = fit_of(net)
+        if fit.kind != "stretch":
+            for own, pixels in zip(sizes, read_ahead([sample.picture for sample in chosen]), strict=True):
+                if not isinstance(pixels, DarknetError):
+                    own *= covered_share(pixels.shape[1::-1], (net.input_shape.w, net.input_shape.h), fit)
+        return np.concatenate(sizes)
+
+    def configure(self, net: Network, seed: int) -> None:
+        super().configure(net, seed)
+        require_pictures(net.input_shape, net.path)
+        head, options = net._heads[-1], net.options
+        if options.max_batches >= 10000:
+            self.numbered_every = self.data.count("saveweights", 10000)
+        self._augment = BoxAugmenter(
+            options, net._dialect, head.opt.jitter, head.opt.resize, head.multi_scale, head.opt.max
+        )
+        if self.validates(net):
+            self._valid = read_validation_set(self.data, self.names, self.settings.single_cls)
+        width, height = self._largest_size(net)
+        self.largest = Shape(options.channels, height, width)
+        self._affine: AffineAugmenter | None = None
+        if options.augment == "yolov5":
+            self._affine = AffineAugmenter(options, fit_of(net), (width, height), head.opt.max)
+        else:
+            warn_of_unused(net, "without augment=yolov5", AFFINE_KEYS)
+        self.sampler = Sampler(self._samples, seed, options.shuffle, self._affine.prepare if self._affine else None)
+        warn_of_unused(net, "in training a detector, as in Darknet", _CLASSIFIER_KEYS)
+        if self._most_boxes > head.opt.max:
+            fault = f"a picture has {self._most_boxes} boxes, but only {head.opt.max} are used at a time; raise max="
+            warn(fault, net.path, head.line)
+
+    def _largest_size(self, net: Network) -> Size:
+        end = net.options.max_batches
+        steps = [*range(0, min(end, 5000), 10), end - 1]
+        sizes = {self._augment.size_at(iteration, self.seed) for iteration in steps}
+        for w, h in sizes:  # a size that does not fit should stop the run now
+            net._shapes_for(Shape(net.options.channels, h, w))
+        return max(sizes)
+
+    def doubts(self, net: Network) -> list[Finding]:
+        """The part of `darknet_cli check` that opens no picture."""
+        samples, size = self._samples, (net.input_shape.w, net.input_shape.h)
+        found = list(findings.small_objects(samples, [size] * len(samples)))
+        if getattr(net._heads[-1], "class_map", None) is None:
+            found += findings.class_balance(findings.box_counts(samples, len(self.names)), self.names)
+        if self.validates(net) and "valid" in self.data:
+            found += findings.in_both_sets([s.picture for s in samples], [s.picture for s in self._valid.samples])
+        sizes = np.concatenate([sample.boxes[:, 2:4] for sample in samples], dtype=float)
+        if not self.settings.fit and (line := poor_anchors(net, sizes)):
+            found.append(Finding(line))
+        return found
+
+    def _row(self, number: int, size: Size, progress: float) -> tuple[Pixels, Boxes]:
+        draw_sample, rng = self.sampler.row(number)
+
+        def draw() -> tuple[Pixels, Boxes]:
+            pixels, sample = draw_sample()
+            return pixels, sample.boxes
+
+        return self._affine(draw, size, rng, progress) if self._affine else self._augment(draw, size, rng)
+
+    def batch(self, iteration: int, share: tuple[int, int] = (0, 1)) -> Batch:
+        net = self.options
+        size = self._augment.size_at(iteration, self.seed)
+        rows = self._rows(iteration, share, net.update_batch * net.time_steps)
+        made = [self._row(number, size, iteration / net.max_batches) for number in rows]
+        truth = np.zeros((len(made), max(1, *(len(boxes) for _, boxes in made)), 5), np.float32)
+        for row, (_, boxes) in zip(truth, made, strict=True):
+            row[: len(boxes)] = boxes
+        return np.stack([in_network_order(pixels, net.channels) for pixels, _ in made]), truth
+
+    def _drawn(self, batch: Batch) -> list[Pixels]:
+        return [
+            self._with_truths(as_pixels(rgb[:, :, ::-1]), padded[padded[:, 0] > 0])
+            for rgb, padded in zip(*batch, strict=True)
+        ]
+
+    def _with_truths(self, pixels: Pixels, boxes: Boxes) -> Pixels:
+        return self._with_detections(pixels, truth_as_detections(boxes, pixels.shape[1::-1]), scores=False)
+
+    def _with_detections(self, pixels: Pixels, found: Detections, scores: bool) -> Pixels:
+        return draw_detections(pixels, found[found.class_id < len(self.names)], self.names, scores=scores)
+
+    def draw_batch(self, batch: Batch, path: Path) -> None:
+        write_picture(path, draw_sheet(self._drawn((batch[0][:SHEET_PICTURES], batch[1][:SHEET_PICTURES]))))
+
+    def show_pictures(self, iteration: int, folder: Path) -> None:
+        for index, pixels in enumerate(self._drawn(self.batch(iteration))):
+            write_picture(folder / f"{index}.jpg", pixels)
+
+    def step_line(self, step: Step) -> str:
+        figures = step_figures(step, "avg loss")
+        return f" {step.iteration}: {figures}, {step.seen} images, {step.hours_left:f} hours left"
+
+    def score(self, net: Network, trial: bool = False) -> Score:
+        settings, valid = self.settings, self._valid
+        if trial:
+            valid = replace(valid, samples=valid.samples[:TRIAL_SAMPLES])
+        detector = Detector(net, names=self.names)
+        result = evaluate(detector, valid, settings.thresh, settings.iou_thresh, settings.points)
+        report = result.darknet
+        metrics = {"precision": report.precision, "recall": report.recall, "mAP": report.mean_ap}
+        if result.coco:
+            means = result.coco.means
+            metrics |= {name: means[name] for name in ("AP50", "AP50:95") if not np.isnan(means[name])}
+        value = fitness(metrics) if net.options.best_by == "fitness" else report.mean_ap
+        last = f" mean_average_precision (mAP@{settings.iou_thresh:.2f}) = {report.mean_ap:f} "
+        return Score(value, metrics, ["", *result.lines(self.names), "", last], partial(self._draw_results, result))
+
+    def _draw_results(self, result: Evaluation, folder: Path) -> None:
+        samples, report = self._valid.samples, result.darknet
+        charts.draw_precision_recall(folder / "PR_curve.png", report.curves, report.ap, report.truths, self.names)
+        charts.draw_confusion(folder / "confusion_matrix.png", result.confusion, [*self.names, "background"])
+        pictures = [sample.picture for sample in samples]
+        write_coco(folder / "predictions.json", pictures, result.predictions.items(), len(self.names))
+        labelled, predicted = [], []
+        for index in list(result.predictions)[:SHEET_PICTURES]:
+            pixels = read_listed(pictures[index])
+            if not isinstance(pixels, DarknetError):
+                labelled.append(self._with_truths(pixels, samples[index].boxes))
+                predicted.append(self._with_detections(pixels, result.predictions[index], scores=True))
+        if labelled:
+            write_picture(folder / "val_batch0_labels.jpg", draw_sheet(labelled))
+            write_picture(folder / "val_batch0_pred.jpg", draw_sheet(predicted))
+
+    def best_lines(self, score: Score, best: dict[str, float], is_best: bool) -> list[str]:
+        figures = f"{100 * score.metrics['mAP']:.2f} %, best = {100 * best.get('mAP', 0):.2f} % "
+        lines = [f" Last accuracy mAP@{self.settings.iou_thresh:.2f} = {figures}"]
+        if is_best:
+            lines.append("New best mAP!")
+        return lines

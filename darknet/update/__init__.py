@@ -1,1 +1,0 @@
-"""Darknet's weight update: the learning-rate policies and the step itself."""

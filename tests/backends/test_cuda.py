@@ -1,0 +1,162 @@
+"""The CUDA path. What needs no GPU runs without one, our kernels in Triton's interpreter."""
+
+import copy
+import random
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from unittest.mock import MagicMock
+
+import numpy as np
+import pytest
+import torch
+from support import DETECTOR, ROOT, assert_near, cases, cfg_text, in_peers, load_case, needs_cuda, randomise
+
+import darknet
+from darknet.backends.cuda import choice
+from darknet.backends.cuda.replay import Replay
+from darknet.formats.cfg import cfg_from_text
+from darknet.graph.passes import optimise
+from darknet.nn.ops.activations import activate
+from tools.random_networks import random_cfg
+
+X = torch.rand(2, 3, 32, 32)
+PRECISIONS = [(False, 1e-4), ("fp16", 0.01), ("bf16", 0.06)]
+# Deep enough to be split, and with convolutions that write into concatenations, one of them twice.
+JOINED = """[net] width=5 height=4 channels=96 [conv] filters=96 size=3 pad=1 activation=mish
+[conv] filters=96 size=3 pad=1 activation=swish [shortcut] from=0 activation=leaky
+[conv] filters=96 groups=96 size=5 pad=1 activation=relu6 [maxpool] size=3 stride=1 [route] layers=-1,-2,0,-2
+[conv] filters=7 activation=logistic [route] layers=-1,2 [conv] filters=9 size=3 pad=1 stride=2 activation=relie"""
+
+
+@pytest.fixture(params=[pytest.param(name, marks=needs_cuda) for name in ("torch", "triton")])
+def on_gpu(request, monkeypatch):
+    monkeypatch.setenv("DARKNET_KERNELS", request.param)
+
+
+def seeded_case(seed, largest_side):
+    rng = random.Random(seed)
+    text = cfg_text(random_cfg(rng, largest_side) if seed else JOINED)
+    net = randomise(darknet.parse_network_cfg(cfg_from_text(text, "net.cfg")), seed).eval().requires_grad_(False)
+    return net, torch.randn(rng.choice([1, 1, 2, 5]), *net.input_shape.dims)
+
+
+def interpret():
+    from darknet.backends.cuda.program import TritonProgram
+
+    torch.manual_seed(0)
+    for seed, dtype, tolerance in [(0, torch.float16, 0.01), *((seed, torch.float32, 1e-5) for seed in range(25))]:
+        net, x = seeded_case(seed, 9)
+        (y,) = TritonProgram(optimise(net._lower(net.input_shape)), dtype, {})(x)
+        assert_near(y, net(x), tolerance, f"seed {seed}", typical=net(x).std(correction=0))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Triton is made for Linux")
+def test_the_triton_kernels_in_the_interpreter(monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    in_peers(
+        "import sys; sys.path += sys.argv[1:]; import test_cuda; test_cuda.interpret()",
+        ROOT,
+        ROOT / "tests",
+        ROOT / "tests/backends",
+    )
+
+
+def test_a_broken_triton_is_explained(monkeypatch):
+    broken = MagicMock(TritonProgram=MagicMock(side_effect=RuntimeError("Failed to find C compiler.\nMore")))
+    monkeypatch.setitem(sys.modules, "darknet.backends.cuda.program", broken)
+    with pytest.raises(darknet.DarknetError, match=r"\(Failed to find C compiler.\); unset DARKNET_KERNELS"):
+        choice._tried_triton(torch.device("cpu"))
+
+
+def test_asking_for_triton_leaves_the_cpu_alone(build, monkeypatch):
+    monkeypatch.setenv("DARKNET_KERNELS", "triton")
+    assert darknet.Engine(build(DETECTOR)).backend.startswith("C kernels")
+
+
+def test_cuda_graphs_are_captured_one_at_a_time(monkeypatch):
+    capturing, crowds = [], []
+
+    @contextmanager
+    def capture(recording, **_):
+        capturing.append(recording)
+        time.sleep(0.1)
+        crowds.append(len(capturing))
+        yield
+        capturing.pop()
+
+    monkeypatch.setattr(torch, "cuda", MagicMock(graph=capture, is_current_stream_capturing=lambda: False))
+    plans = [Replay(MagicMock(return_value=[X])) for _ in range(2)]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda plan: [plan(X) for _ in range(4)], plans))
+    assert crowds == [1, 1]
+
+
+@pytest.mark.usefixtures("on_gpu")
+@pytest.mark.parametrize("seed", range(60))
+def test_random_networks(seed):
+    net, x = seeded_case(seed, 60)
+    expected = net(x)
+    half, tolerance = PRECISIONS[seed % 6 == 5]
+    engine = darknet.Engine(net.cuda(), half=half)
+    for _ in range(3):
+        engine(torch.full_like(x, torch.nan))  # whatever a kernel reads by mistake now shows
+    assert_near(engine(x), expected, tolerance, typical=expected.std(correction=0))
+
+
+@pytest.mark.usefixtures("on_gpu", "quiet")
+@pytest.mark.parametrize("folder", cases("forward"))
+def test_every_kind_of_layer_against_the_cpu(folder):
+    net, _, data = load_case(folder)
+    x = torch.from_numpy(data["input"])
+    expected, engine = net.eval()(x), darknet.Engine(net.cuda())
+    for _ in range(4):
+        net.reset_state()
+        assert_near(engine(x), expected)
+
+
+@pytest.mark.usefixtures("on_gpu")
+@pytest.mark.parametrize("name", ["relu", "relu6", "leaky", "relie", "logistic", "swish", "mish"])
+def test_activations_hold_from_tiny_to_huge(build, name):
+    x = torch.cat([torch.linspace(-9, 9, 1001), torch.tensor([0, 1e-20, -30, 30, -200, 200, -1e6, 1e6, torch.nan])])
+    net = build(f"[net] width={len(x)} height=1 channels=1 [conv] filters=1 activation={name}").requires_grad_(False)
+    net.layers[0].weights.fill_(1)
+    y = darknet.Engine(net.cuda())(x[None]).flatten().cpu()
+    torch.testing.assert_close(y, activate(name, x.double()).float(), rtol=1e-5, atol=2e-6, equal_nan=True)
+
+
+@pytest.mark.usefixtures("on_gpu")
+@pytest.mark.parametrize(("name", "batch"), [("yolov4", 1), ("yolov4-tiny", 24)])
+def test_float32_is_not_rounded_to_tf32(monkeypatch, name, batch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    net, x = randomise(darknet.parse_network_cfg(name)).cuda().eval(), torch.rand(batch, 3, 416, 416, device="cuda")
+    exact = darknet.Engine(copy.deepcopy(net).double()).heads(x.double())
+    for y, expected in zip(darknet.Engine(net).heads(x), exact, strict=True):
+        assert_near(y, expected, 1e-5)
+
+
+@pytest.mark.usefixtures("on_gpu")
+@pytest.mark.parametrize(("half", "tolerance"), PRECISIONS)
+def test_graphs_follow_inputs_and_weights(half, tolerance):
+    net = randomise(darknet.parse_network_cfg("yolo-demo")).eval()
+    engine = darknet.Engine(copy.deepcopy(net).cuda(), half=half)
+    for seed in range(2):
+        engine.net.load_state_dict(randomise(net, seed).state_dict())
+        inputs = torch.rand(6, 1, 3, 64, 64)
+        for x, y in zip(inputs, [engine.heads(x.cuda())[0] for x in inputs], strict=True):
+            assert_near(y, net.layer_outputs(x)[-2], tolerance)
+
+
+@pytest.mark.usefixtures("on_gpu")
+def test_a_detector_follows_pictures_and_thresholds_from_several_threads(build):
+    net = randomise(build(DETECTOR + " nms_kind=diounms"))
+    cpu, gpu = (darknet.Detector(copy.deepcopy(net), device=device, letter_box=True) for device in ("cpu", 0))
+    pictures = [np.random.default_rng(n).integers(0, 256, (20 + 3 * n, 50, 3), np.uint8) for n in range(16)]
+    for thresh in (0.1, 0.25):
+        with ThreadPoolExecutor(3) as pool:
+            results = list(pool.map(gpu.detect, pictures, [thresh] * len(pictures)))
+        for picture, found in zip(pictures, results, strict=True):
+            expected = cpu.detect(picture, thresh)
+            assert found.class_id.tolist() == expected.class_id.tolist() != []
+            assert_near(found.xyxy, expected.xyxy)

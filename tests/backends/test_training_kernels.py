@@ -1,0 +1,129 @@
+"""The C kernels' forward and backward passes, against autograd in float64."""
+
+import copy
+import random
+
+import pytest
+import torch
+from support import DETECTOR, assert_near, randomise
+from torch.nn import functional as F
+
+from darknet.backends.training import pooling
+from darknet.backends.training.block import run_block
+from darknet.backends.training.block_calls import Block
+from darknet.nn import backprop
+from darknet.nn.ops.pooling import max_pool
+from darknet.runtime.library import built_variants
+from tools.random_networks import random_cfg
+
+each_build = pytest.mark.parametrize("kernels", built_variants().values(), ids=built_variants())
+
+
+def results(function, *inputs):
+    """The output, and the inputs' gradients for a fixed random gradient of the output."""
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    y = function(*inputs)
+    gradient = torch.randn(y.shape, generator=torch.Generator().manual_seed(1))
+    return y, *torch.autograd.grad(y, inputs, gradient.to(y))
+
+
+def convolve(x, kernel, block, kernels):
+    return run_block(x, kernel, None, torch.zeros(len(kernel)), block, (None, None), kernels)
+
+
+def assert_same_as_torch(own, plain, *inputs):
+    for actual, expected in zip(results(own, *inputs), results(plain, *(x.double() for x in inputs)), strict=True):
+        assert_near(actual, expected)
+
+
+@pytest.fixture(params=[1, 3])
+def threads(request, monkeypatch):
+    """And one picture at a time for each thread, as with large maps."""
+    monkeypatch.setattr("darknet.runtime.schedule._GROUP_FLOATS", 1)
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
+@each_build
+@pytest.mark.usefixtures("threads")
+def test_convolutions_of_any_shape(kernels):
+    for seed in range(120):
+        rng = random.Random(seed)
+        c, size = rng.choice([1, 3, 8, 12, 16, 33, 128]), rng.choice([1, 1, 2, 3, 3, 3, 5, 6, 7])
+        groups, filters = (c, c) if rng.random() < 0.3 else (1, rng.choice([1, 4, 8, 24, 40, 255]))
+        stride = rng.choice([(1, 1), (1, 1), (2, 2), (3, 1)])
+        window = Block(
+            filters, size, stride, rng.choice([size // 2, size // 2, 0, size]), rng.choice([1, 1, 1, 2]), groups
+        )
+        h, w = (window.span + rng.choice([0, 1, 5, 12, 50 if c < 16 else 9]) for _ in range(2))
+        x = torch.randn(rng.choice([1, 4]), h, w, c + 8).permute(0, 3, 1, 2)[:, 8:]  # some of a wider map's channels
+        assert_same_as_torch(
+            lambda x, k, window=window: convolve(x, k, window, kernels),
+            lambda x, k, window=window: F.conv2d(x, k, None, *window[2:6]),
+            rng.choice([x, x.contiguous(), x.contiguous(memory_format=torch.channels_last)]),
+            torch.randn(filters, c // groups, size, size),
+        )
+
+
+@each_build
+@pytest.mark.usefixtures("threads")
+def test_a_kernel_too_large_for_a_copy_per_thread(kernels):
+    x, kernel = torch.randn(4, 400, 26, 26), torch.randn(350, 400, 3, 3)
+    assert_same_as_torch(
+        lambda x, k: convolve(x, k, Block(350, 3, padding=1), kernels),
+        lambda x, k: F.conv2d(x, k, padding=1),
+        x,
+        kernel,
+    )
+
+
+@each_build
+@pytest.mark.parametrize(("size", "stride", "padding"), [(2, 2, 1), (2, 1, 1), (5, 1, 4), (3, 2, 2), (2, 3, 0)])
+def test_the_first_of_equal_maxima_takes_the_gradient(kernels, size, stride, padding):
+    window, x = (size, (stride, stride), padding), torch.randint(3, (2, 11, 9, 10)).float()
+    assert_same_as_torch(lambda x: pooling.max_pool(x, *window, kernels), lambda x: max_pool(x, *window), x)
+
+
+@each_build
+@pytest.mark.parametrize(
+    "activation", ["linear", "relu", "leaky", "relie", "mish", "swish", "logistic", "relu6", "elu"]
+)
+@pytest.mark.usefixtures("threads")
+@pytest.mark.parametrize("keys", ["batch_normalize=0", "batch_normalize=1", "batch_normalize=1 frozen"])
+def test_batch_norm_with_its_activation(build, kernels, activation, keys):
+    cfg = f"[net] width=9 height=7 channels=5 [conv] filters=19 activation={activation} {keys.split()[0]}"
+    layer = randomise(build(cfg)).layers[0]
+    layer.affine.frozen = "frozen" in keys
+    plain, x = copy.deepcopy(layer).double(), 3 * torch.randn(5, 5, 7, 9) + 5
+    own, expected = layer._train_natively(kernels, x), plain.forward(x.double())
+    for y in (own, expected):
+        (y * torch.linspace(-1, 2, y.numel()).view(y.shape).sin()).sum().backward()
+    assert_near(own, expected)
+    for (name, a), b in zip(
+        layer.state_dict(keep_vars=True).items(), plain.state_dict(keep_vars=True).values(), strict=True
+    ):
+        assert_near(*((a.grad, b.grad) if a.requires_grad else (a, b)), 5e-4, name)
+
+
+@each_build
+@pytest.mark.parametrize("seed", range(25))
+def test_random_networks_give_the_same_input_gradient(build, kernels, seed):
+    net = randomise(build(random_cfg(random.Random(seed), 20).replace("batch_normalize=1", "batch_normalize=0"))).eval()
+    plain, last = copy.deepcopy(net).double(), len(net.layers) - 1
+
+    def through(net, kernels):
+        return lambda x: backprop.walk(net.layers, x, lambda layer, xs: backprop.call_layer(layer, xs, False, kernels))[
+            last
+        ]
+
+    assert_same_as_torch(through(net, kernels), through(plain, None), torch.randn(2, *net.input_shape.dims))
+
+
+def test_pytorchs_hooks_still_see_a_layer_in_training(build):
+    net, calls = build(DETECTOR), []
+    net.layers[0].affine.register_forward_hook(lambda *_: calls.append("norm"))
+    net.layers[1].register_forward_pre_hook(lambda *_: calls.append("conv"))
+    net.train_step(torch.rand(4, 3, 32, 32), torch.zeros(4, 1, 5))
+    assert calls == ["norm", "conv"]

@@ -1,0 +1,146 @@
+"""The package against values recorded from the C programs."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import CONFORMANCE, DEVICES, SHARED, assert_near, cases, load_case, model, needs_shared
+
+import darknet
+from darknet.nn.layers.loss_layer import LossLayer, Target
+from darknet.nn.network import size_of
+
+pytestmark = pytest.mark.usefixtures("quiet")
+RATES = json.loads((CONFORMANCE / "learning_rates.json").read_text())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("folder", cases("forward"))
+def test_every_layer_and_the_engine(folder, device):
+    net, case, data = load_case(folder, device)
+    x = torch.from_numpy(data["input"]).to(device)
+    with torch.no_grad():
+        outputs = net.eval().layer_outputs(x)
+        net.reset_state()
+        expected = net(x)
+    for layer, y in zip(net.layers, outputs, strict=True):
+        assert y.shape[1:] == layer.out_shape.dims
+        if f"layer_{layer.index}" in data:
+            assert_near(y.flatten(1), data[f"layer_{layer.index}"], case["tolerance"], f"layer {layer.index}")
+    engine = darknet.Engine(net)
+    for _ in range(4):  # CUDA captures on the third call
+        net.reset_state()
+        actual = engine(x)
+        assert actual.shape == expected.shape
+        assert_near(actual, expected)
+
+
+@pytest.mark.parametrize("folder", cases("forward"))
+def test_weights_round_trip_byte_for_byte(folder):
+    load_case(folder)[0].save_weights("copy.weights")
+    assert Path("copy.weights").read_bytes() == (folder / "net.weights").read_bytes()
+
+
+@pytest.mark.parametrize("folder", cases("forward"))
+def test_the_torch_path(folder, monkeypatch):
+    monkeypatch.setenv("DARKNET_KERNELS", "torch")
+    net, _, data = load_case(folder)
+    x = torch.from_numpy(data["input"])
+    assert_near(darknet.Engine(load_case(folder)[0])(x), net.eval()(x))
+
+
+@pytest.mark.parametrize("folder", cases("forward"))
+def test_nothing_stays_on_the_host_in_inference(folder):
+    net, _, data = load_case(folder)
+    x = torch.from_numpy(data["input"])
+    expected = net.eval()(x).shape
+    y = darknet.Engine(net.to("meta"))(x.to("meta"))
+    assert (y.device.type, y.shape) == ("meta", expected)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("by_layer", [False, True], ids=["fused", "hooks"])
+@pytest.mark.parametrize("folder", cases("train"))
+def test_training(folder, by_layer, device):
+    net, case, data = load_case(folder, device)
+    steps = zip(torch.from_numpy(data["inputs"]), torch.from_numpy(data["truths"]), strict=True)
+    assert_near([net.train_step(x, truth, by_layer=by_layer) for x, truth in steps], data["costs"], case["tolerance"])
+    net.save_weights("own.weights")
+    files = (folder / "net.weights", folder / "after.weights", "own.weights")
+    before, after, own = (np.fromfile(file, "<f4")[-sum(case["arrays"]) :].astype("f8") for file in files)
+    changes = (np.split(values - before, np.cumsum(case["arrays"])[:-1]) for values in (own, after))
+    for index, (actual, expected) in enumerate(zip(*changes, strict=True)):
+        # The recorded tolerance is a share of the array's largest change.
+        assert_near(actual, expected, case["tolerance"], f"array {index}", typical=abs(expected).max())
+    assert Path("own.weights").read_bytes()[:20] == (folder / "after.weights").read_bytes()[:20]
+
+
+@pytest.mark.parametrize("folder", cases("train"))
+def test_losses_neither_wait_for_the_device_nor_use_host_tensors(folder):
+    net, _, data = load_case(folder, "meta")
+    x, truth = (torch.from_numpy(data[key][0]).to("meta") for key in ("inputs", "truths"))
+    pairs = [pair for pair in zip(net.layers, net.layer_outputs(x), strict=True) if isinstance(pair[0], LossLayer)]
+    assert pairs
+    for layer, y in pairs:
+        delta, cost = layer.loss(y.detach(), Target(truth, size_of(x), 0))
+        assert (delta.device.type, delta.numel(), cost.shape) == ("meta", y.numel(), ())
+
+
+@pytest.mark.parametrize(("dialect", "schedule"), [(name, one) for name, own in RATES.items() for one in own])
+def test_learning_rates(dialect, schedule, build):
+    options = " ".join(f"{key}={value}" for key, value in schedule["options"].items())
+    net = build(f"[net] inputs=1 {options} [connected]", dialect)
+    assert_near([net.learning_rate(n) for n in schedule["iterations"]], schedule["rates"])
+
+
+def assert_same_detections(found, expected, score_tolerance, box_tolerance, sure=0):
+    unmatched = set(range(len(found)))
+    for one in expected:
+        alike = (found.class_id == one["class"]) & (abs(found.confidence - one["score"]) <= score_tolerance)
+        same = unmatched & set(np.flatnonzero(alike & (abs(found.xywh - one["box"]).max(1) <= box_tolerance)))
+        assert same or one["score"] < sure, f"missed {one}"
+        unmatched -= set(sorted(same)[:1])
+    assert all(found.confidence[index] < sure for index in unmatched)
+
+
+@pytest.mark.parametrize("kernels", ["", "torch"])
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("folder", cases("forward", "boxes.json"))
+def test_final_boxes(folder, device, kernels, monkeypatch):
+    monkeypatch.setenv("DARKNET_KERNELS", kernels)
+    net, _, data = load_case(folder, device)
+    recorded = json.loads((folder / "boxes.json").read_text())
+    detector = darknet.Detector(net, letter_box=recorded["letterbox"])
+    monkeypatch.setattr("darknet.infer.detector.network_input", lambda *_: torch.from_numpy(data["input"][:1]))
+    picture = np.zeros((recorded["picture_height"], recorded["picture_width"], 3), np.uint8)
+    found = detector.detect(picture, recorded["thresh"], nms=recorded["nms"])
+    arguments = detector._run(picture), found.size, recorded["thresh"], 0.5, recorded["nms"]
+    for result in (found, *(detector._selected_on_device(*arguments) for _ in range(3))):  # CUDA captures the third
+        assert_same_detections(result, recorded["detections"], recorded["tolerance_abs"], recorded["tolerance_abs"])
+
+
+@pytest.mark.parametrize(("name", "fit"), [("resize", "stretch"), ("letterbox", "letterbox")])
+def test_resizing(name, fit):
+    from darknet.media.preprocess import Fit, fit_planes
+
+    data = np.load(CONFORMANCE / "images.npz")
+    numbers = [key.removeprefix("picture_") for key in data if key.startswith("picture_")]
+    assert numbers
+    for number in numbers:
+        expected = data[f"{name}_{number}"]
+        picture = torch.from_numpy(data[f"picture_{number}"])[None]
+        assert_near(fit_planes(picture, expected.shape[:0:-1], Fit(fit))[0], expected, 1e-5)
+
+
+@needs_shared
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("file", sorted((CONFORMANCE / "real").glob("*.json")), ids=lambda file: file.stem)
+def test_published_weights(file, device):
+    recorded = json.loads(file.read_text())
+    detector = darknet.Detector(*model(file.stem), device=device)
+    for name, expected in recorded["pictures"].items():
+        found = detector.detect(SHARED / "images" / name, recorded["thresh"])
+        tolerances = recorded["score_tolerance"], recorded["box_tolerance"]
+        assert_same_detections(found, expected["detections"], *tolerances, sure=recorded["thresh"] + tolerances[0])
