@@ -41,10 +41,12 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(KERNELS)
 
 format: $(INSTALLED)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+	$(BIN)/clang-format -i $(KERNELS)
 
 # The generated files: cfg/*.cfg and docs/cfg-reference.md.
 docs: $(INSTALLED)
@@ -69,7 +71,7 @@ neon: $(INSTALLED)
 
 fuzz: $(INSTALLED)
 	$(PIP) install atheris
-	for reader in cfg data yaml list labels weights; do $(BIN)/python -m tools.fuzz $$reader 120 || exit; done
+	for reader in cfg data yaml list labels weights engine graph; do $(BIN)/python -m tools.fuzz $$reader 120 || exit; done
 
 installs: $(INSTALLED)
 	$(BIN)/python -m tools.check_installs

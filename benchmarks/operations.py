@@ -1,8 +1,8 @@
-"""Each step of the CPU plan: its time, its GFLOP/s and its share of the measured peak. The slowest is the one to tune.
+"""Each kernel call's time, its GFLOP/s and its share of the measured peak. The slowest is the one to tune.
 
     python -m benchmarks.operations yolov4-tiny [--side 416] [--threads 2]
 
-The rates count the multiply-adds that a step really does, so Winograd gets no credit here for those that it saves.
+The rates count the multiply-adds that a call really does, so Winograd gets no credit here for those that it saves.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import torch
 import darknet
 from benchmarks.timing import race, seeded_network
 from darknet.cli.tables import print_table
-from darknet.runtime.library import Kind, Step
+from darknet.runtime.library import KernelCall, Kind
 
 
 def core_peak() -> float:
@@ -28,19 +28,19 @@ def core_peak() -> float:
         return float(subprocess.check_output([f"{folder}/peak"]))
 
 
-def flops(step: Step) -> int:
-    if step.kind == Kind.WINOGRAD:
-        tiles = -(-step.y.h // step.tile) * -(-step.y.w // step.tile)
-        return 2 * tiles * (step.tile + 2) ** 2 * step.x.c * step.y.c
-    convolves = step.kind in (Kind.GEMM, Kind.DEPTHWISE, Kind.STRIPS)
-    return 2 * step.y.h * step.y.w * step.y.c * step.size**2 * step.x.c // step.groups if convolves else 0
+def flops(call: KernelCall) -> int:
+    if call.kind == Kind.WINOGRAD:
+        tiles = -(-call.y.h // call.tile) * -(-call.y.w // call.tile)
+        return 2 * tiles * (call.tile + 2) ** 2 * call.x.c * call.y.c
+    convolves = call.kind in (Kind.GEMM, Kind.DEPTHWISE, Kind.STRIPS)
+    return 2 * call.y.h * call.y.w * call.y.c * call.size**2 * call.x.c // call.groups if convolves else 0
 
 
-def method(step: Step) -> str:
-    name = Kind(step.kind).name.lower()
-    if step.kind == Kind.WINOGRAD:
-        return f"{name} {step.tile}"
-    return f"{name} {step.size}/{step.stride_x}" if flops(step) else name
+def method(call: KernelCall) -> str:
+    name = Kind(call.kind).name.lower()
+    if call.kind == Kind.WINOGRAD:
+        return f"{name} {call.tile}"
+    return f"{name} {call.size}/{call.stride_x}" if flops(call) else name
 
 
 def main() -> None:
@@ -53,16 +53,16 @@ def main() -> None:
     peak = core_peak() * args.threads
     torch.set_num_threads(args.threads)
     engine = darknet.Engine(seeded_network(args.cfg, args.side))
-    x = torch.rand(1, *engine.net.input_shape.dims)
-    plan = engine._plan(x.shape)
-    workspace = plan._new_workspace()
-    buffers, _ = plan.buffers_for(x, workspace)
-    (whole,) = race([lambda: engine._run(x)], args.seconds / 3)
+    x = torch.rand(1, *engine.net.input_shape.dims).numpy()
+    program, _ = engine.network_backend.current.program_for(x.shape)
+    workspace = program.new_workspace()
+    buffers, _ = program.buffers_for(x, workspace)
+    (whole,) = race([lambda: program(x)], args.seconds / 3)
     passes, end = [], time.perf_counter() + args.seconds
-    while time.perf_counter() < end:  # in running order, so that each step finds the caches as it would in a real run
+    while time.perf_counter() < end:  # in running order, so that each call finds the caches as it would in a real run
         marks = [time.perf_counter()]
-        for index in range(len(plan.steps)):
-            plan.run_steps(index, index + 1, buffers, workspace)
+        for index in range(len(program.calls)):
+            program.run_calls(index, index + 1, buffers, workspace)
             marks.append(time.perf_counter())
         passes.append(np.diff(marks))
 
@@ -71,13 +71,13 @@ def main() -> None:
         return [f"{1e3 * seconds:.3f}", f"{rate:.0f}" * bool(count), f"{rate / peak:.0%}" * bool(count)]
 
     rows, totals = [], defaultdict(lambda: np.zeros(2))
-    for step, node, seconds in zip(plan.steps, plan.sources, np.median(passes, 0), strict=True):
-        totals[method(step)] += seconds, flops(step)
-        shape = f"{step.y.w}x{step.y.h} {step.x.c}>{step.y.c}"
-        rows.append([node.layer, method(step), shape, f"{step.tasks} of {step.block}", *figures(seconds, flops(step))])
+    for call, node, seconds in zip(program.calls, program.sources, np.median(passes, 0), strict=True):
+        totals[method(call)] += seconds, flops(call)
+        shape = f"{call.y.w}x{call.y.h} {call.x.c}>{call.y.c}"
+        rows.append([node.layer, method(call), shape, f"{call.tasks} of {call.block}", *figures(seconds, flops(call))])
     rows += [["all", name, "", "", *figures(*total)] for name, total in totals.items()]
     print_table(["layer>", "method", "output, channels", "tasks", "ms>", "GFLOP/s>", "of peak>"], rows)
-    print(f"{engine.backend}; peak {peak:.0f} GFLOP/s; the whole plan in one call takes {1e3 * whole:.2f} ms")
+    print(f"{engine.backend}; peak {peak:.0f} GFLOP/s; the whole program in one call takes {1e3 * whole:.2f} ms")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ int main(int count, char **words) {
         vec sums[CHAINS], factor = splat(.5f * (float)count), total = {0};
         UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = splat((float)(i + attempt));
         const clock_t start = clock();
-        for (int round = 0; round < ROUNDS; round++) UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = sums[i] * factor + factor;
+        for (int round = 0; round < ROUNDS; round++)
+            UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = sums[i] * factor + factor;
         UNROLL for (int i = 0; i < CHAINS; i++) total += sums[i];
         volatile vec kept = total;
         const double rate = 2e-9 * LANES * CHAINS * ROUNDS * CLOCKS_PER_SEC / (double)(clock() - start);

@@ -20,7 +20,9 @@ _CANDIDATES = 30  # per head
 
 def busy_detector(name: str, frame: Pixels) -> darknet.Detector:
     detector = darknet.Detector(seeded_network(name), device="cpu")
-    for head, x in zip(detector.net._heads, detector._run(frame), strict=True):
+    for head, x in zip(
+        detector.net.head_layers, detector.engine.heads(torch.as_tensor(detector.pipeline.inputs([frame]))), strict=True
+    ):
         biases = head.entries(detector.net.layers[head.index - 1].affine.biases.data.view(-1, 1, 1))
         biases[..., 4] -= head.entries(x)[..., 4].flatten().topk(_CANDIDATES).values[-1] + np.log(3)
         biases[..., 5], biases[..., 6:] = 20, -20

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from darknet.backends.engine import Engine
     from darknet.common.shape import Shape
     from darknet.export.c_darknet import for_c_darknet
+    from darknet.export.engine_file import export_engine
     from darknet.export.onnx_file import export_onnx
     from darknet.formats.cfg import Section, SectionList, read_cfg
     from darknet.formats.options import option
@@ -30,9 +31,9 @@ if TYPE_CHECKING:
     from darknet.toolbox.pruning import prune
     from darknet.toolbox.summary import sparsity, summarise
     from darknet.toolbox.surgery import fuse
-    from darknet.train.events import Callback, TrainResult
+    from darknet.train.events import TrainResult
     from darknet.train.evolution import evolve
-    from darknet.train.trainer import Trainer
+    from darknet.train.trainer import Callback, Trainer
 
 __version__ = "0.1.0"
 __all__ = [
@@ -54,6 +55,7 @@ __all__ = [
     "Trainer",
     "UpdateArgs",
     "evolve",
+    "export_engine",
     "export_onnx",
     "for_c_darknet",
     "fuse",
@@ -70,7 +72,7 @@ __all__ = [
 __all__ += CLASSIC
 
 _HOMES = {
-    "Callback": "train.events",
+    "Callback": "train.trainer",
     "Classifier": "infer.classifier",
     "Context": "nn.layers.base",
     "Detections": "infer.detections",
@@ -86,6 +88,7 @@ _HOMES = {
     "Trainer": "train.trainer",
     "UpdateArgs": "nn.optim.optimizer",
     "evolve": "train.evolution",
+    "export_engine": "export.engine_file",
     "export_onnx": "export.onnx_file",
     "for_c_darknet": "export.c_darknet",
     "fuse": "toolbox.surgery",

@@ -55,7 +55,7 @@ def _whole_boxes(xywh: NDArray[np.float32], size: NDArray[np.int32]) -> NDArray[
 class DetectionModel:
     def __init__(self, model: Any, config: Any = "") -> None:
         self._net = model if isinstance(model, Net) else readNet(model, config)
-        if not isinstance(self._net, Net) or not self._net.net._heads:
+        if not isinstance(self._net, Net) or not self._net.net.head_layers:
             raise DarknetError("this DetectionModel takes a Darknet detector; use cv2.dnn_DetectionModel for others")
         self._net.suppresses = False  # as in OpenCV, which does its own NMS instead
         self._across = False

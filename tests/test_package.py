@@ -1,46 +1,75 @@
 import ast
+import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 
 import pytest
 from support import ROOT, SHARED, assert_near, needs_shared
 
 import darknet
 
-# A module imports only from its own row and earlier ones.
+# A module imports only from its own row and earlier ones. The first rows never import torch.
+TORCH_FREE_ROWS = ["common", "formats", "graph", "runtime", "media"]
 ROWS = [
-    "errors limits progress signals",
-    "dialect shape",
-    "formats",
-    "ops",
-    "graph update",
+    *TORCH_FREE_ROWS,
+    "nn",
     "backends",
-    "layers",
-    "wiring storage backprop stepping",
-    "network",
     "parse_network_cfg",
-    "watch engine",
-    "data",
     "infer",
-    "metrics tools convert",
-    "train compat",
-    "dnn",
+    "data metrics importers toolbox export",
+    "train",
+    "compat dnn",
     "cli __main__",
 ]
+MODULES = {
+    path: path.relative_to(ROOT / "darknet").parts[0].removesuffix(".py") for path in (ROOT / "darknet").rglob("*.py")
+}
+
+
+def imports_of(path):
+    """The dotted name of everything that a file imports, wherever in it."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
 def python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
 
 
-def test_imports_point_one_way():
+def test_imports_point_one_way_and_the_first_rows_are_free_of_torch():
     rank = {name: index for index, row in enumerate(ROWS) for name in row.split()}
-    for path in (ROOT / "darknet").rglob("*.py"):
-        own = path.relative_to(ROOT / "darknet").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("darknet") and own != "__init__":
-                for used in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                    assert rank[used] <= rank[own], f"{path} imports {used}"
+    for path, own in MODULES.items():
+        for name in imports_of(path) if own != "__init__" else ():
+            package, *inner = name.split(".")
+            assert package != "torch" or own not in TORCH_FREE_ROWS, f"{path} imports {name}"
+            assert package != "darknet" or not inner or rank[inner[0]] <= rank[own], f"{path} imports {name}"
+
+
+def test_no_module_imports_a_private_name_and_no_layer_knows_a_backend():
+    for path, own in MODULES.items():
+        for name in imports_of(path):
+            assert not re.match(r"darknet\..*\._[a-zA-Z]", name), f"{path} imports {name}"
+            assert own != "nn" or not name.startswith("darknet.runtime"), f"{path} imports {name}"
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    files = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in MODULES if path.stem != "__init__"
+    }
+    uses = {
+        module: {one for name in imports_of(path) for one in (name, name.rpartition(".")[0]) if one in files}
+        for module, path in files.items()
+    }
+    assert len(list(TopologicalSorter(uses).static_order())) == len(files)
+
+
+def test_the_engine_needs_no_opencv():
+    code = "import sys; sys.modules['cv2'] = None; import darknet, torch; net = darknet.parse_network_cfg('yolo-demo')"
+    assert python(f"{code}; print(darknet.Engine(net)(torch.rand(1, 3, 32, 32)).dim())") == "3\n"
 
 
 def test_importing_help_and_reading_a_cfg_load_neither_torch_nor_cv2():

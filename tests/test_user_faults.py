@@ -18,7 +18,8 @@ TRAIN = "detector train obj.data m.cfg -seed 1 -workers 0 -device cpu"
 
 
 def test_every_fault_has_a_test():
-    marks = (re.findall(r"mark\.fault\(([\d, ]+)\)", path.read_text("utf-8")) for path in (ROOT / "tests").glob("*.py"))
+    sources = (path.read_text("utf-8") for path in (ROOT / "tests").rglob("*.py"))
+    marks = (re.findall(r"mark\.fault\(([\d, ]+)\)", source) for source in sources)
     assert {int(number) for own in marks for mark in own for number in mark.split(",")} == set(range(1, 28))
 
 

@@ -18,7 +18,8 @@ import numpy as np
 import torch
 
 import darknet
-from darknet.runtime.library import Step
+from darknet.graph.values import Floats
+from darknet.runtime.library import KernelCall
 from darknet.runtime.program import Program
 from tools.random_networks import random_cfg
 
@@ -38,30 +39,30 @@ def asan(folder: Path) -> int:
         subprocess.run([*build, cpu / "kernels/library.c", "-o", cpu / f"_kernels_{name}.so"], check=True)
     libraries = [subprocess.check_output(["gcc", f"-print-file-name=lib{n}.so"], text=True) for n in ("asan", "stdc++")]
     environment = os.environ | {"LD_PRELOAD": " ".join(map(str.strip, libraries)), "ASAN_OPTIONS": "detect_leaks=0"}
-    tests = ["tests/backends", "tests/infer/test_detector.py"]
+    tests = ["tests/backends", "tests/runtime", "tests/graph", "tests/infer/test_detector.py"]
     return subprocess.run([sys.executable, "-m", "pytest", "-qs", *tests], cwd=folder, env=environment).returncode
 
 
 def _replayed(command: list[str]) -> Any:
-    """A stand-in for Program.run_steps. The x86 base build has NEON's four lanes, so its packed weights fit."""
+    """A stand-in for Program.run_calls. The x86 base build has NEON's four lanes, so its packed weights fit."""
 
-    def run_steps(plan: Program, start: int, stop: int, buffers: list[torch.Tensor], workspace: Any) -> None:
-        steps = (Step * (stop - start))(*map(Step.from_buffer_copy, plan.steps[start:stop]))
-        arrays = [*(b.numpy().ravel() for b in buffers), workspace.scratch.numpy(), *plan._constants]
+    def run_calls(program: Program, start: int, stop: int, buffers: list[Floats], workspace: Any) -> None:
+        calls = (KernelCall * (stop - start))(*map(KernelCall.from_buffer_copy, program.calls[start:stop]))
+        arrays = [*(b.ravel() for b in buffers), workspace.scratch, *program.constants]
         offsets = np.cumsum([8 * HEADER_WORDS, *(-(-array.nbytes // 64) * 64 for array in arrays)]).tolist()
         moved = {array.ctypes.data: offset for array, offset in zip(arrays, offsets, strict=False)}
-        for step in steps:
-            step.weights, step.scale, step.bias = (moved.get(p) for p in (step.weights, step.scale, step.bias))
-        block = np.zeros(offsets[-1] + (ctypes.sizeof(steps) // 64 + 1) * 64, np.uint8)
-        sizes = [len(block), offsets[-1], len(steps), offsets[len(buffers)], plan._scratch_floats, plan._threads]
+        for call in calls:
+            call.weights, call.scale, call.bias = (moved.get(p) for p in (call.weights, call.scale, call.bias))
+        block = np.zeros(offsets[-1] + (ctypes.sizeof(calls) // 64 + 1) * 64, np.uint8)
+        sizes = [len(block), offsets[-1], len(calls), offsets[len(buffers)], program.scratch_floats, program.threads]
         header = np.array(sizes + offsets[: len(buffers)], np.int64)
-        for offset, data in zip([0, *offsets], [header, *arrays, np.frombuffer(bytes(steps), np.uint8)], strict=True):
+        for offset, data in zip([0, *offsets], [header, *arrays, np.frombuffer(bytes(calls), np.uint8)], strict=True):
             block[offset : offset + data.nbytes] = data.view(np.uint8)
         result = subprocess.run(command, input=block.tobytes(), capture_output=True, check=True).stdout
         for array, offset in zip(arrays[: len(buffers)], offsets, strict=False):
             array[:] = np.frombuffer(result, np.float32, len(array), offset)
 
-    return run_steps
+    return run_calls
 
 
 def neon(folder: Path, count: int = 150) -> int:
@@ -69,7 +70,7 @@ def neon(folder: Path, count: int = 150) -> int:
     build = ["aarch64-linux-gnu-gcc", "-O3", "-static", *FLAGS, str(ROOT / "tools/replay.c"), "-o", program, "-lm"]
     subprocess.run(build, check=True)
     os.environ["DARKNET_KERNELS"] = "base"
-    Program.run_steps = _replayed(["qemu-aarch64", program])  # type: ignore[method-assign]
+    Program.run_calls = _replayed(["qemu-aarch64", program])  # type: ignore[method-assign]
     failed = 0
     for seed in range(count):
         torch.manual_seed(seed)

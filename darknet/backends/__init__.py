@@ -1,1 +1,1 @@
-"""Ways to run a graph."""
+"""Ways to run a graph. Only `protocol`, `cpu`, `host` and the running half of `onnx` are free of torch."""

@@ -12,45 +12,68 @@ from darknet.runtime.library import built_variants
 
 _SMALL = 256  # comparing this many values is quicker than asking torch whether they changed
 _SAMPLES = 4  # values of a larger tensor
-_version = attrgetter("_version")
 
 
-class WeightWatcher:
-    """Sees replaced tensors and layers, moved storage, and all that torch counts as an in-place change.
+class _Members:
+    """Sees a layer, a parameter or a buffer that has been replaced by another object.
 
-    Torch does not count writes through `.data` or NumPy, so on the CPU some values of each tensor are compared too.
+    It looks into the dicts in which torch keeps them, since walking the modules would take longer than a small network.
     """
 
     def __init__(self, net: Network) -> None:
-        self._net = net
-        self._passes = net._training_passes
-        tables: list[Any] = [table for module in net.modules() for table in (module._parameters, module._buffers)]
-        tables.append(net.get_submodule("layers")._modules)
-        entries = [(table, name, value) for table in tables for name, value in table.items() if value is not None]
-        self._tables, self._names, self._values = (list(column) for column in zip(*entries, strict=True))
-        self._tensors = [value for value in self._values if isinstance(value, Tensor)]
-        self._kernels = next(reversed(built_variants().values()), None)
-        # These views also keep the sampled memory alive.
-        samples = {id(tensor): _sample(tensor) for tensor in self._tensors if _can_sample(tensor)}
-        self._samples = list(samples.values())
-        self._spans = np.array([(s.data_ptr(), len(s), s.stride(0)) for s in self._samples], np.int64)
-        partly_seen = (t for t in self._tensors if id(t) not in samples or len(samples[id(t)]) < t.numel())
-        self._counted = [tensor for tensor in partly_seen if not tensor.is_inference()]
-        self._marks = self._take_marks()
+        tables: list[dict[str, Any]] = [net.get_submodule("layers")._modules]
+        for module in net.modules():
+            tables += [module._parameters, module._buffers]
+        entries = [(table, name) for table in tables for name, value in table.items() if value is not None]
+        self._tables = [table for table, _ in entries]
+        self._names = [name for _, name in entries]
+        self.objects = self._current()
 
-    def _take_marks(self) -> tuple[object, ...]:
+    def _current(self) -> list[Any]:
+        return list(map(dict.get, self._tables, self._names))
+
+    def were_replaced(self) -> bool:
+        return not all(map(is_, self._current(), self.objects))
+
+
+class _Samples:
+    """Some values of each CPU tensor, since torch does not count writes through `.data` or NumPy."""
+
+    def __init__(self, tensors: list[Tensor]) -> None:
+        # These views also keep the sampled memory alive.
+        self._views = {id(tensor): _sample(tensor) for tensor in tensors if _can_sample(tensor)}
+        self._spans = np.array([(v.data_ptr(), len(v), v.stride(0)) for v in self._views.values()], np.int64)
+        self._kernels = next(reversed(built_variants().values()), None)
+
+    def cover(self, tensor: Tensor) -> bool:
+        """Whether all of its values are among them."""
+        return id(tensor) in self._views and len(self._views[id(tensor)]) == tensor.numel()
+
+    def fingerprint(self) -> int | bytes:
         if self._kernels:
-            values: object = self._kernels.fingerprint(self._spans)
-        else:
-            values = torch.cat(self._samples).numpy().tobytes() if self._samples else b""
-        return list(map(_version, self._counted)), list(map(Tensor.data_ptr, self._tensors)), values
+            return self._kernels.fingerprint(self._spans)
+        return torch.cat(list(self._views.values())).numpy().tobytes() if self._views else b""
+
+
+class WeightWatcher:
+    """Sees replaced tensors and layers, moved storage, all that torch counts as an in-place change, and on the CPU
+    most other writes."""
+
+    def __init__(self, net: Network) -> None:
+        self._net = net
+        self._members = _Members(net)
+        self._tensors = [member for member in self._members.objects if isinstance(member, Tensor)]
+        self._samples = _Samples(self._tensors)
+        self._versioned = [t for t in self._tensors if not self._samples.cover(t) and not t.is_inference()]
+        self._state = self._current_state()
+
+    def _current_state(self) -> tuple[object, ...]:
+        versions = list(map(attrgetter("_version"), self._versioned))
+        addresses = list(map(Tensor.data_ptr, self._tensors))
+        return self._net.untracked_updates, versions, addresses, self._samples.fingerprint()
 
     def changed(self) -> bool:
-        return (
-            self._passes != self._net._training_passes
-            or not all(map(is_, map(dict.get, self._tables, self._names), self._values))
-            or self._take_marks() != self._marks
-        )
+        return self._members.were_replaced() or self._current_state() != self._state
 
 
 def _can_sample(tensor: Tensor) -> bool:

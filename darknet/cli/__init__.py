@@ -34,7 +34,7 @@ COMMANDS = {
     "info": "the layer table, and which path runs the network",
     "profile": "each layer's time and memory, forward and backward",
     "import": "a YOLOv5 .pt or a ResNet as cfg and weights",
-    "export": "a network as ONNX, or for C Darknet",
+    "export": "a network as an engine file, as ONNX, or for C Darknet",
     "fuse": "fold batch norm, into a new cfg and weights",
     "prune": "zero small weights, or remove weak channels",
     "weights list": "the official pretrained files",
@@ -120,6 +120,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 141
         except (DarknetError, OSError, MemoryError) as error:
             print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
+            return 1
+        except ModuleNotFoundError as error:  # as in the small install for engine files
+            print(f"error: this needs the package {error.name}; `pip check` lists what is missing", file=sys.stderr)
             return 1
         except RuntimeError as error:
             if not any(sign in str(error) for sign in MEMORY_SIGNS):

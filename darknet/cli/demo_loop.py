@@ -5,21 +5,22 @@ import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from functools import partial
 
 import numpy as np
 
+from darknet.backends.protocol import Thresholds
 from darknet.cli import detection_output as output
 from darknet.cli import window
 from darknet.cli.arguments import Args
-from darknet.cli.demo_detection import can_pair, in_pairs, one_by_one
 from darknet.cli.demo_files import DemoFiles, require_inputs_spared
 from darknet.cli.files import Files
 from darknet.cli.load_model import open_detector
 from darknet.common.errors import DarknetError, suggestion
 from darknet.common.signals import stop_requests
 from darknet.formats.data_yaml import open_data
-from darknet.infer.plotting import draw_caption, draw_detections
+from darknet.infer.plotting import draw_detections
+from darknet.infer.video import detect_in_video
+from darknet.media.drawing import draw_caption
 from darknet.media.video import VideoSource
 
 _BEHIND = 8  # frames that may wait to be written
@@ -46,13 +47,11 @@ def run_demo(args: Args, files: Files, source: str | int) -> None:
     if wants_window and not shows:
         print("There is no display, so no window is shown.", file=sys.stderr)
     video, pending, count = VideoSource(source, args.retry_sec), deque[Future[None]](), 0
-    detect = partial(detector.detect, thresh=args.thresh, nms=args.nms, hier_thresh=args.hier)
-    detect_all = in_pairs if can_pair(detector) and not video.live else one_by_one  # live, the delay counts most
+    thresholds = Thresholds(args.thresh, args.nms, args.hier)
     times = deque([start := time.perf_counter()], _RATE_FRAMES)
     with stop_requests(at_once=True) as stop, ExitStack() as stack:
         outputs, writer = DemoFiles(args, video.fps, stack), stack.enter_context(ThreadPoolExecutor(1))
-        frames = stack.enter_context(closing(video.read()))
-        results = stack.enter_context(closing(detect_all(detect, frames)))
+        results = stack.enter_context(closing(detect_in_video(detector.pipeline, video, thresholds)))
         stack.callback(stop.set)  # from here on, signals wait until the files are closed
         for count, (pixels, found) in enumerate(results, 1):
             found = found[np.isin(found.class_id, wanted)]

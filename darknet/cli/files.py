@@ -6,6 +6,7 @@ from glob import has_magic
 from pathlib import Path
 
 from darknet.common.errors import DarknetError
+from darknet.formats.model_files import ENGINE_SUFFIX, model_suffix
 from darknet.formats.paths import exists, find, is_file
 from darknet.formats.picture_list import LIST_SUFFIXES, PICTURE_SUFFIXES
 from darknet.formats.stock import stock_name
@@ -19,6 +20,8 @@ def _role(word: str) -> str | None:
     path = Path(word)
     if path.suffix.lower() in _BY_SUFFIX:
         return _BY_SUFFIX[path.suffix.lower()]
+    if model_suffix(path) == ENGINE_SUFFIX:
+        raise DarknetError("this command needs a cfg and weights, not an engine file", word)
     if re.search(r"\.(conv\.\d+|pth?|onnx|h5)$", word):  # the reader says what is wrong with another format
         return "weights"
     if stock_name(path):
@@ -47,15 +50,20 @@ class Files:
         return self.roles.get(role)
 
 
-def sort_files(words: list[str], needed: str, optional: str = "", more: bool = False, onnx: bool = False) -> Files:
-    """`needed` and `optional` list roles in Darknet's order. With `more`, other arguments are passed on."""
+def sort_files(
+    words: list[str], needed: str, optional: str = "", more: bool = False, whole_model: bool = False
+) -> Files:
+    """`needed` and `optional` list roles in Darknet's order. With `more`, other arguments are passed on.
+
+    With `whole_model`, an engine file or an ONNX file may take the role of the cfg, and then there are no weights.
+    """
     wanted, roles, rest = [*needed.split(), *optional.split()], dict[str, Path](), []
-    exported = onnx and any(word.lower().endswith(".onnx") for word in words)  # it stands for both cfg and weights
+    exported = whole_model and any(map(model_suffix, words))
     wanted = [role for role in wanted if role != "weights" or not exported]
     for word in words:
         if not word:
             raise DarknetError("an argument is empty, as an unset variable or a failed command leaves it")
-        role = "cfg" if exported and word.lower().endswith(".onnx") else _role(word)
+        role = "cfg" if exported and model_suffix(word) else _role(word)
         if role is None:
             rest.append(word)
         elif role in roles:

@@ -1,60 +1,56 @@
-"""Starts a command once for each device of this machine, with the environment that torchrun would give it."""
+"""Starts a command once for each device of this machine, through the part of torchrun that manages processes.
 
+torchrun as a whole would kill a process that needs more than 30 seconds to finish its step and save, and would bury
+our errors under its own tracebacks.
+"""
+
+import logging
 import os
 import signal
-import socket
-import subprocess
 import sys
-import time
 
 import torch
+from torch.distributed.elastic import multiprocessing as elastic
+from torch.distributed.elastic.utils.distributed import get_free_port
 
-from darknet.data.loader import end_with_parent
-
-_MARK = "DARKNET_LAUNCHER"
-_GRACE_SECONDS = 30
-
-
-def follow_launcher() -> None:
-    """If this process was launched, it ends when its launcher is killed."""
-    if _MARK in os.environ:
-        end_with_parent(int(os.environ[_MARK]))
+_SAVING_SECONDS = 24 * 3600  # after a signal, the processes finish their step and save, however long that takes
 
 
-def launch(command: list[str], count: int) -> int:
-    """The exit status of the first process that fails, or 0."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
-    shared |= {_MARK: os.getpid(), "OMP_NUM_THREADS": max(torch.get_num_threads() // count, 1)}
-    settings = [shared | {"RANK": rank, "LOCAL_RANK": rank} for rank in range(count)]
-    children = [subprocess.Popen(command, env=os.environ | {k: str(v) for k, v in own.items()}) for own in settings]
-    signals: list[bool] = []
+def _environments(count: int, mark: str) -> dict[int, dict[str, str]]:
+    shared = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": get_free_port(),
+        "WORLD_SIZE": count,
+        "LOCAL_WORLD_SIZE": count,
+    }
+    shared |= {mark: os.getpid(), "OMP_NUM_THREADS": max(torch.get_num_threads() // count, 1)}
+    by_rank = {rank: shared | {"RANK": rank, "LOCAL_RANK": rank} for rank in range(count)}
+    return {rank: {name: str(value) for name, value in own.items()} for rank, own in by_rank.items()}
 
-    def pass_on(*_: object) -> None:
-        """The first signal asks them to save; a second does not wait."""
-        for child in children:
-            if signals:
-                child.kill()
-            elif sys.platform != "win32":  # where that would kill, and the console sends Ctrl-C to each of them
-                child.terminate()
-        signals.append(True)
 
-    before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
+def _wait(processes: elastic.PContext) -> int:
     try:
-        status, deadline = 0, float("inf")
-        while time.monotonic() < deadline:
-            codes = [child.poll() for child in children]
-            if not status and (status := next(filter(None, codes), 0)):
-                deadline = time.monotonic() + _GRACE_SECONDS
-            if None not in codes:
-                break
-            time.sleep(0.1)
-        return 128 - status if status < 0 else status
+        result = processes.wait(period=0.1)
+    except elastic.SignalException:
+        if sys.platform != "win32":  # where SIGTERM would kill, and the console sends Ctrl-C to each of them
+            processes.close(signal.SIGTERM, _SAVING_SECONDS)
+        result = processes.wait(period=0.1)
+    status = next((failure.exitcode for failure in result.failures.values()), 0) if result else 0
+    return 128 - status if status < 0 else status
+
+
+def launch(command: list[str], count: int, mark: str) -> int:
+    """The exit status of the first process that fails, or 0. A signal asks them to save, and a second kills them.
+
+    The environment variable `mark` gives each of them the id of this process.
+    """
+    logging.getLogger(elastic.api.__name__).disabled = True  # each process reports its own errors
+    arguments = dict.fromkeys(range(count), tuple(command[1:]))
+    no_logs = elastic.DefaultLogsSpecs(os.devnull)
+    processes = elastic.start_processes("train", command[0], arguments, _environments(count, mark), no_logs)
+    try:
+        return _wait(processes)
+    except elastic.SignalException:
+        return 130
     finally:
-        for child in children:
-            child.kill()
-            child.wait()
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        processes.close(timeout=0)

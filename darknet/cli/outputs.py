@@ -47,7 +47,7 @@ def open_for_rewriting(args: Args, tag: str) -> tuple[Network, dict[str, Path]]:
     given = sort_files(args.files, "cfg", "weights")
     files = model_files(args.out or f"{given['cfg'].name.removesuffix('.cfg')}-{tag}", args.force)
     from darknet.cli.rewriting import require_new
-    from darknet.infer.load_model import ready_network
+    from darknet.infer.load_network import ready_network
 
     for path in files.values():
         require_new(path, *given.roles.values())

@@ -10,6 +10,7 @@ from darknet.cli.files import sort_files
 from darknet.cli.training_flags import KEY_FLAGS, SWITCHES
 from darknet.common.errors import DarknetError
 
+LAUNCHER_MARK = "DARKNET_LAUNCHER"  # in the environment of each process that we launch: the launcher's own id
 _PASSED_ON = "fit clear epochs size batch time_steps seed hyp project name workers dialect"
 
 
@@ -41,22 +42,27 @@ def device_setting(args: Args) -> str | None:
 
 
 def train(args: Args, task: str, settings: dict[str, Any]) -> int:
-    from darknet.cli.launcher import follow_launcher, launch
+    from darknet.data.loader import end_with_parent
     from darknet.train.devices import SeveralDevicesError
     from darknet.train.memory import keep_freed_memory
     from darknet.train.parallel import SharedError
     from darknet.train.trainer import Trainer
 
-    follow_launcher()
+    launcher_pid = os.environ.get(LAUNCHER_MARK)
+    if launcher_pid:
+        end_with_parent(int(launcher_pid))
     keep_freed_memory()
     # Darknet's default folder gets the weights too, unless the run's own folder is asked for by name.
     backup = None if args.project or args.name or isinstance(settings.get("resume"), str) else "backup"
     try:
         Trainer(task=task, device=device_setting(args), backup=backup, **settings).run()
     except SeveralDevicesError as error:
-        return launch([sys.executable, "-m", "darknet", *args.command_line], error.count)
+        from darknet.cli.launcher import launch
+
+        return launch([sys.executable, "-m", "darknet", *args.command_line], error.count, LAUNCHER_MARK)
     except SharedError:
         if int(os.environ.get("RANK", 0)):
-            return 1  # the first process reports it
+            # The first process reports it. Our launcher would stop that one at once if this one failed sooner.
+            return 0 if launcher_pid else 1
         raise
     return 0

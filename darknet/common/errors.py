@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Iterable, Sequence
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 PathLike = str | os.PathLike[str]
@@ -63,6 +64,12 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     """`; did you mean X?` if a known word is close, else nothing."""
     close = difflib.get_close_matches(word[:100], list(known), n=1, cutoff=0.7)
     return f"; did you mean {close[0]}?" if close else ""
+
+
+def require_torch(reason: str) -> None:
+    """For the small install, which runs only engine files and ONNX files."""
+    if find_spec("torch") is None:
+        raise DarknetError(f"torch is not installed: {reason}")
 
 
 def import_extra(module: str, extra: str) -> Any:

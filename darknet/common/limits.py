@@ -7,5 +7,6 @@ MAX_PICTURE_BYTES = 1 << 30
 MAX_PIXELS = 1 << 30  # OpenCV's limit, which it checks in the picture's header
 MAX_SIDE = 32768  # of a network's input
 MAX_LAYERS = 10_000
+MAX_NODES = 100_000  # of the graph in an engine file
 MAX_CLASSES = 1_000_000
 MAX_VALUES = 2**31 - 1  # in all of a network's weights, and in one row of a layer's output

@@ -1,5 +1,6 @@
 """The shape of one row of a layer's output."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from darknet.common.errors import ShapeError
@@ -29,6 +30,11 @@ class Shape(NamedTuple):
 
     def __str__(self) -> str:
         return str(self.c) if self.flat else f"{self.w} x {self.h} x {self.c}"
+
+
+def input_size(dims: Sequence[int]) -> Size:
+    """The width and height of a batch with these dimensions. A flat vector counts as one pixel."""
+    return (dims[3], dims[2]) if len(dims) == 4 else (1, 1)
 
 
 def slide(x: Shape, channels: int, span: int, stride: tuple[int, int], padding: int) -> Shape:

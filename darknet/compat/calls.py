@@ -10,45 +10,59 @@ import torch
 from torch import Tensor
 
 from darknet.backends.engine import Engine
+from darknet.backends.host import suppress
+from darknet.backends.protocol import HeadRows, Outputs
+from darknet.backends.torch.devices import choose_device
+from darknet.backends.torch.resize import resize_planes
 from darknet.common.errors import DarknetError
 from darknet.compat.structures import BOX, DETECTION, DETNUMPAIR, IMAGE, METADATA, Floats, floats_at, planes_of
 from darknet.formats.data_file import one_name_per_class, read_names
 from darknet.formats.data_yaml import open_data
+from darknet.graph.stages import Nms, Resize
 from darknet.infer.detector import Detector
-from darknet.infer.load_model import choose_device, ready_network
-from darknet.infer.suppression import suppress
+from darknet.infer.load_network import ready_network
 from darknet.media.pictures import as_pixels
-from darknet.media.preprocess import Fit, boxes_in_picture, fit_planes, network_input
-from darknet.nn.heads.base import AnchorHead
+from darknet.nn.lowering import resize_of
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
+from darknet.runtime.library import active_kernels
 
 _chosen: dict[str, int] = {}  # the GPU that set_gpu named
 
 
 class Handle:
-    """A loaded network, with its latest results."""
+    """A loaded network, with its latest outputs."""
 
     def __init__(self, net: Network) -> None:
         self.net = net
         self.size = net.input_shape.w, net.input_shape.h
-        self.detector = Detector(net, names=()) if net._heads else None
+        self.detector = Detector(net, names=()) if net.head_layers else None
         self.engine = self.detector.engine if self.detector else Engine(net)
-        self.heads: list[Tensor] = []
+        self._outputs: Outputs | None = None
 
-    def input_of(self, image: IMAGE, fit: Fit) -> Tensor:
-        if fit.as_opencv and (image.w, image.h) != self.size:  # which works on bytes
+    def resize_for(self, letter_box: bool) -> Resize:
+        """Only letterboxing follows the cfg's own keys."""
+        return resize_of(self.net, letter_box=True) if letter_box else Resize(self.net.input_shape)
+
+    def input_of(self, image: IMAGE, resize: Resize) -> Tensor:
+        if resize.as_opencv and (image.w, image.h) != self.size:  # which works on bytes
             pixels = as_pixels((planes_of(image)[::-1] * 255).round().clip(0, 255).astype(np.uint8).transpose(1, 2, 0))
-            return network_input(pixels, self.net.input_shape, fit, self.engine.device, self.engine._kernels)
+            return torch.as_tensor(self.engine.network_backend.resize([pixels], resize))
         x = torch.from_numpy(planes_of(image))[None].to(self.engine.device)
-        return x if (image.w, image.h) == self.size else fit_planes(x, self.size, fit)
+        return x if (image.w, image.h) == self.size else resize_planes(x, resize)
 
     def run(self, x: Tensor) -> Any:
         """The last layer's output, flat."""
         if self.detector is None:
             return self.engine(x).flatten().cpu().numpy()
-        self.heads = self.engine.heads(x)
-        return _LastOutput(self.net._heads[-1], self.heads[-1])
+        self._outputs = self.engine.network_backend.forward(self.net.as_batch(x))
+        return _LastOutput(self.net.head_layers[-1], torch.as_tensor(self._outputs.maps[-1]))
+
+    def rows(self, thresh: float) -> list[list[HeadRows]]:
+        """Of each picture of the latest run."""
+        if self._outputs is None:
+            raise DarknetError("there are no boxes yet; call predict_image on a detector first", self.net.path)
+        return self._outputs.rows(thresh)
 
 
 class _LastOutput:
@@ -110,31 +124,25 @@ predict = network_predict
 
 
 def predict_image(net: Handle, image: IMAGE) -> Any:
-    return net.run(net.input_of(image, Fit("stretch")))
+    return net.run(net.input_of(image, net.resize_for(letter_box=False)))
 
 
 def predict_image_letterbox(net: Handle, image: IMAGE) -> Any:
-    return net.run(net.input_of(image, Fit.of(net.net.options, "letterbox")))
+    return net.run(net.input_of(image, net.resize_for(letter_box=True)))
 
 
 def _boxes(
-    net: Handle, picture: int, w: int, h: int, thresh: float, hier: float, relative: int, letter: int
+    net: Handle, heads: Sequence[HeadRows], w: int, h: int, thresh: float, hier: float, relative: int, letter: int
 ) -> list[DETECTION]:
-    if not net.heads:
-        raise DarknetError("there are no boxes yet; call predict_image on a detector first", net.net.path)
-    fit = Fit.of(net.net.options, "letterbox" if letter else "stretch")
     found = []
-    for head, x in zip(net.net._heads, net.heads, strict=True):
-        rows = head.candidates(x[picture], net.size, thresh)
-        table = rows.cpu().numpy()
-        scores = head.scores(rows, hier).cpu().numpy()
+    for decoder, rows in heads:
+        scores = decoder.scores(rows, hier)
         scores[scores <= thresh] = 0
-        boxes = boxes_in_picture(table[:, :4], (w, h), net.size, fit)
+        boxes = net.resize_for(bool(letter)).boxes_in_picture(rows[:, :4], (w, h))
         if not relative:
             boxes = boxes * np.array([w, h, w, h])
-        for box, objectness, own in zip(boxes.tolist(), table[:, 4].tolist(), scores, strict=True):
-            if objectness > thresh or not isinstance(head, AnchorHead):
-                found.append(DETECTION(BOX(*box), len(own), own, objectness, int(own.argmax()) if own.any() else -1))
+        for box, objectness, own in zip(boxes.tolist(), rows[:, 4].tolist(), scores, strict=True):
+            found.append(DETECTION(BOX(*box), len(own), own, objectness, int(own.argmax()) if own.any() else -1))
     return found
 
 
@@ -150,9 +158,9 @@ def get_network_boxes(
     letter: int | None = None,
 ) -> list[DETECTION]:
     """The first darknet.py calls it without `letter`, after `predict_image`."""
-    found = _boxes(net, 0, w, h, thresh, hier, relative, letter or 0)
+    found = _boxes(net, net.rows(thresh)[0], w, h, thresh, hier, relative, letter or 0)
     if pnum is not None:
-        count = pnum._obj if hasattr(pnum, "_obj") else pnum.contents  # from byref, or from pointer
+        count = pnum.contents if hasattr(pnum, "contents") else pnum._obj  # noqa: SLF001 - of ctypes' byref
         count.value = len(found)
     return found
 
@@ -170,13 +178,14 @@ def network_predict_batch(
     letter: int,
 ) -> list[DETNUMPAIR]:
     net.run(torch.from_numpy(floats_at(image.data, (batch, *net.net.input_shape.dims))))
-    by_picture = (_boxes(net, picture, w, h, thresh, hier, relative, letter) for picture in range(batch))
+    by_picture = (_boxes(net, heads, w, h, thresh, hier, relative, letter) for heads in net.rows(thresh))
     return [DETNUMPAIR(len(found), found) for found in by_picture]
 
 
 def _losers(dets: Sequence[DETECTION], index: Any, scores: Any, classes: Any, thresh: float) -> list[int]:
     boxes = np.array([(d.bbox.x, d.bbox.y, d.bbox.w, d.bbox.h) for d in dets], np.float32).reshape(-1, 4)[index]
-    return np.setdiff1d(np.arange(len(boxes)), suppress(boxes, scores, classes, thresh, ("iou", 1), None)).tolist()
+    kept = suppress(boxes, scores, classes, thresh, Nms(), active_kernels())
+    return np.setdiff1d(np.arange(len(boxes)), kept).tolist()
 
 
 def do_nms_sort(dets: Sequence[DETECTION], count: int, classes: int, thresh: float) -> None:

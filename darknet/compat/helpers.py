@@ -12,10 +12,10 @@ import numpy as np
 from darknet.compat.calls import Handle, load_meta, load_net, predict_image
 from darknet.compat.structures import DETECTION, IMAGE, METADATA, array_to_image, load_image
 from darknet.formats.data_file import one_name_per_class
-from darknet.infer.detections import best_of_each_box
-from darknet.infer.detector import detector_classes
+from darknet.infer.pipeline import usual_scoring
 from darknet.media.pictures import Pixels, read_picture
 from darknet.media.text import draw_text, render_text
+from darknet.nn.lowering import detector_classes
 
 Box = tuple[float, float, float, float]  # centre x, centre y, width, height
 Found = tuple[Any, Any, Box]  # name, confidence, box
@@ -51,11 +51,11 @@ def detect_image(
     generation, they are probabilities, best first, and names are bytes.
     """
     classes = detector_classes(network.net)
-    detector = network.detector
-    assert detector is not None
-    network.run(network.input_of(image, detector._fit))
-    found = detector._scored(network.heads, (image.w, image.h), thresh, hier_thresh)
-    found = detector._suppressed(best_of_each_box(found) if detector._best_class else found, nms or 0)
+    assert network.detector is not None
+    pipeline = network.detector.pipeline
+    network.run(network.input_of(image, pipeline.resize))
+    candidates = pipeline.candidates(network.rows(thresh)[0], (image.w, image.h), thresh, usual_scoring(hier_thresh))
+    found = pipeline.results(candidates, nms or 0)
     boxes = map(tuple, (found.xywh * np.array([image.w, image.h] * 2, np.float32)).tolist())
     rows = zip(found.class_id.tolist(), found.confidence.tolist(), boxes, strict=True)
     if isinstance(class_names, METADATA):

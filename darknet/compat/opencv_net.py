@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from darknet.backends.engine import Engine
 from darknet.common.errors import DarknetError, warn
 from darknet.formats.cfg import Section, read_cfg
-from darknet.infer.suppression import suppress
+from darknet.graph.stages import Nms
 from darknet.nn.heads.base import AnchorHead, Head
 from darknet.nn.layers.base import Layer
 from darknet.nn.network import Network
@@ -77,7 +77,7 @@ def _take_limits(section: Section) -> tuple[float, float]:
 
 
 def _opencv_name(layer: Layer, net: Network) -> str:
-    if layer.kind == "region" and layer is net._heads[-1]:
+    if layer.kind == "region" and layer is net.head_layers[-1]:
         return "detection_out"
     kind = "yolo" if isinstance(layer, Head) else layer.kind.removesuffix("olutional")
     return f"{kind}_{layer.index}"
@@ -94,7 +94,7 @@ class Net:
         self.net.time_steps = 1
         self._engine = Engine(self.net)
         self._names = [_opencv_name(layer, self.net) for layer in self.net.layers]
-        self._outputs = self.net._head_indices or [self.net._last]
+        self._outputs = [head.index for head in self.net.head_layers] or [self.net.output_layer.index]
         self._ticks = 0
         self.suppresses = True  # inside [region]
         self._blob: torch.Tensor | None = None
@@ -166,7 +166,7 @@ class Net:
         if nms > 0 and self.suppresses:
             for own in rows:
                 box, label = own[:, 5:].nonzero()
-                kept = suppress(own[box, :4], own[box, 5 + label], label, nms, ("iou", 1), self._engine._kernels)
+                kept = self._engine.network_backend.suppress(own[box, :4], own[box, 5 + label], label, nms, Nms())
                 lost = np.setdiff1d(np.arange(len(box)), kept)
                 own[box[lost], 5 + label[lost]] = 0
         return rows[0] if len(rows) == 1 else rows
@@ -174,10 +174,10 @@ class Net:
     def _output(self, layer: Layer, x: torch.Tensor) -> Floats:
         """Of a layer that is no head."""
         net = self.net
-        if layer.index == net._last and not net._heads:
+        if layer is net.output_layer and not net.head_layers:
             y = self._engine(x)
         else:
-            y = net.layer_outputs(x.to(net._device))[layer.index]
+            y = net.layer_outputs(x.to(net.weights_device))[layer.index]
         pooled = layer.kind in ("softmax", "avgpool") and not any(one.kind == "connected" for one in net.layers)
         return (y[:, :, None, None] if pooled and y.dim() == 2 else y).cpu().numpy()
 
@@ -190,12 +190,12 @@ class Net:
         x = self._blob
         names = outputName or outBlobNames or self._names[self._outputs[-1]]
         wanted = [self._index(name) for name in ([names] if isinstance(names, str) else names)]
-        heads = dict(zip(self.net._head_indices, self._engine.heads(x), strict=True))
+        heads = dict(zip(self.net.head_layers, self._engine.heads(x), strict=True))
         results = []
         for index in wanted:
             layer = self.net.layers[index]
             if isinstance(layer, Head):
-                results.append(self._rows(layer, heads[index], (x.shape[3], x.shape[2])))
+                results.append(self._rows(layer, heads[layer], (x.shape[3], x.shape[2])))
             else:
                 results.append(self._output(layer, x))
         self._ticks = cv2.getTickCount() - start

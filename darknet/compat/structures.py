@@ -12,9 +12,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from darknet.backends.torch.resize import resize_planes
 from darknet.common.errors import DarknetError
+from darknet.common.shape import Shape
+from darknet.graph.stages import Resize, ResizeMode
 from darknet.media.pictures import read_picture
-from darknet.media.preprocess import Fit, fit_planes
 
 Floats = NDArray[np.float32]
 
@@ -97,8 +99,9 @@ def array_to_image(array: NDArray[Any]) -> tuple[IMAGE, Floats]:
     return image, planes_of(image).ravel()
 
 
-def _fitted(image: IMAGE, w: int, h: int, fit: Fit) -> IMAGE:
-    return _image_of(fit_planes(torch.from_numpy(planes_of(image))[None], (w, h), fit)[0].clone())
+def _resized(image: IMAGE, w: int, h: int, mode: ResizeMode) -> IMAGE:
+    planes = torch.from_numpy(planes_of(image))[None]
+    return _image_of(resize_planes(planes, Resize(Shape(len(planes[0]), h, w), mode))[0].clone())
 
 
 def load_image(path: str | bytes, w: int = 0, h: int = 0) -> IMAGE:
@@ -108,11 +111,11 @@ def load_image(path: str | bytes, w: int = 0, h: int = 0) -> IMAGE:
 
 
 def resize_image(image: IMAGE, w: int, h: int) -> IMAGE:
-    return _fitted(image, w, h, Fit("stretch"))
+    return _resized(image, w, h, "stretch")
 
 
 def letterbox_image(image: IMAGE, w: int, h: int) -> IMAGE:
-    return _fitted(image, w, h, Fit("letterbox"))
+    return _resized(image, w, h, "letterbox")
 
 
 def rgbgr_image(image: IMAGE) -> None:

@@ -12,8 +12,8 @@ from darknet.data.box_augment import Draw, as_edges, as_fractions
 from darknet.data.box_set import Boxes
 from darknet.data.colour import scale_hsv
 from darknet.formats.net_options import NetOptions
+from darknet.graph.stages import Resize
 from darknet.media.pictures import Pixels
-from darknet.media.preprocess import Fit, fitted_size
 
 AFFINE_KEYS = (
     "mosaic_share mixup_share close_mosaic degrees translate zoom shear perspective hsv_h hsv_s hsv_v fliplr flipud"
@@ -33,12 +33,12 @@ def _resized(pixels: Pixels, size: Size) -> Pixels:
 @dataclass(frozen=True)
 class AffineAugmenter:
     net: NetOptions
-    fit: Fit  # as in inference
+    resize: Resize  # as in inference
     largest: Size  # of the inputs
     most_boxes: int
 
     def prepare(self, pixels: Pixels, size: Size | None = None) -> Pixels:
-        return _resized(pixels, fitted_size(pixels.shape[1::-1], size or self.largest, self.fit))
+        return _resized(pixels, self.resize.with_size(size or self.largest).resized_size(pixels.shape[1::-1]))
 
     def __call__(self, draw: Draw, size: Size, rng: np.random.Generator, progress: float) -> tuple[Pixels, Boxes]:
         """One training picture, and its boxes as fractions. `draw` gives prepared pictures."""

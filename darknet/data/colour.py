@@ -37,9 +37,3 @@ def _mapped(pixels: Pixels, hue: NDArray[Any], saturation: NDArray[Any], value: 
     table = np.stack([hue % 180, saturation, value], 1).round().clip(0, 255)
     hsv = cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_BGR2HSV), table.astype(np.uint8)[None])
     return cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR)
-
-
-def in_network_order(pixels: Pixels, channels: int) -> Pixels:
-    """(h, w, channels), RGB or grey."""
-    conversion = cv2.COLOR_BGR2RGB if channels == 3 else cv2.COLOR_BGR2GRAY
-    return cv2.cvtColor(pixels, conversion).reshape(*pixels.shape[:2], -1)

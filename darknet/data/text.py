@@ -3,12 +3,10 @@
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from darknet.common.errors import DarknetError
 from darknet.formats.files import reading
-
-Symbols = NDArray[np.int32]
+from darknet.infer.language import Symbols as Symbols
 
 
 def to_symbols(data: bytes, alphabet: int, source: Path | str, tokenized: bool = False) -> Symbols:

@@ -1,58 +1,42 @@
-"""Runs an export in ONNX Runtime against its source.
-
-Each stage is checked from the export's own previous one. End to end, a rounding error can tip a threshold or pass
-through an exponential, and only a loose limit would do.
-"""
+"""Runs an export in ONNX Runtime against its source."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from darknet.backends.onnx.nms import MOST_CANDIDATES
 from darknet.backends.onnx.session import open_session
-from darknet.common.errors import DarknetError
-from darknet.common.shape import Shape, Size
+from darknet.backends.protocol import HeadRows
+from darknet.backends.torch.resize import resize_pictures
+from darknet.common.shape import Shape, Size, input_size
+from darknet.export import checks
+from darknet.export.checks import LIMIT, Finding, difference
 from darknet.export.onnx_model import Assembled
-from darknet.export.onnx_recurrent import state_names
 from darknet.formats.onnx_metadata import Form, Selection
+from darknet.graph.stages import Resize
 from darknet.infer.detections import best_of_each_box
 from darknet.infer.detector import Detector
-from darknet.media.pictures import Pixels
-from darknet.media.preprocess import Fit, boxes_in_picture, network_input
-from darknet.nn.layers.recurrent import Recurrent
+from darknet.infer.pipeline import DetectionPipeline, usual_scoring
+from darknet.media.pictures import Pixels, size_of_picture
 from darknet.nn.network import Network
-from darknet.nn.train_step import size_of
 
 Array = NDArray[Any]
-Finding = tuple[str, float, float]  # a stage, its difference and its limit
-_CPU = torch.device("cpu")
-_LIMIT, _HALF_LIMIT, _INT8_LIMIT = 1e-3, 0.05, 0.5
+_HALF_LIMIT, _INT8_LIMIT = 0.05, 0.5
 _BYTE = 1.01 / 255  # OpenCV resizes in fixed point
 
 
-def _difference(actual: Array, expected: Array, mean: bool = False) -> float:
-    """As a share of the largest value; or the mean one, as a share of the spread. Values that overflow are left out."""
-    if actual.shape != expected.shape:
-        return np.inf
-    known = np.abs(expected) < 1e30
-    error = np.nan_to_num(np.abs(actual[known] - expected[known]), nan=np.inf)
-    values = np.abs(expected[known])
-    if mean:
-        return float(error.mean() / max(values.mean(), 1e-12))
-    return float(error.max(initial=0) / values.max(initial=1e-12))
-
-
-def _selection_difference(detector: Detector, rows: Array, got: dict[str, Array], size: Size, s: Selection) -> float:
+def _selection_difference(
+    pipeline: DetectionPipeline, head: HeadRows, got: dict[str, Array], size: Size, s: Selection
+) -> float:
     """The share of boxes that only one side has, beyond one that a rounding error may tip."""
-    found = detector._of_rows(torch.from_numpy(rows), size, s.thresh, 0.5, in_picture=True)
-    found = best_of_each_box(found) if detector._best_class else found[np.argsort(-found.confidence, kind="stable")]
+    found = pipeline.candidates([head], size, s.thresh, usual_scoring())
+    found = best_of_each_box(found) if pipeline.nms.best_class else found[np.argsort(-found.confidence, kind="stable")]
     ties = len(found) - len(np.unique(found.confidence))  # whose order is free
-    found = detector._suppressed(found[:MOST_CANDIDATES], s.nms)[: s.most]
+    found = pipeline.suppress(found[:MOST_CANDIDATES], s.nms)[: s.most]
     count = int(got["count"])
     near = np.isclose(found.xyxy[:, None], got["boxes"][:count], rtol=1e-3, atol=0.01).all(2)
     same = near & (found.class_id[:, None] == got["classes"][:count])
@@ -63,97 +47,73 @@ def _selection_difference(detector: Detector, rows: Array, got: dict[str, Array]
 
 
 class _Check:
-    def __init__(self, net: Network, built: Assembled, form: Form, fit: Fit) -> None:
-        self._net, self._form, self._fit = net, form, fit
+    def __init__(self, net: Network, built: Assembled, form: Form, resize: Resize) -> None:
+        self._net, self._built, self._form, self._resize = net, built, form, resize
         probed = onnx.ModelProto()
         probed.CopyFrom(built.model)
         made = {name for node in probed.graph.node for name in node.output}
         probed.graph.output.extend({info.name: info for info in built.probes.values() if info.name in made}.values())
         self._session = open_session(probed.SerializeToString(), "cpu")
-        self._probes = {key: info.name for key, info in built.probes.items()}
-
-    def _first_states(self, batch: int, shape: Shape) -> dict[str, Array]:
-        shapes = self._net._shapes_for(shape)
-        states = {}
-        for layer in self._net.layers:
-            if isinstance(layer, Recurrent):
-                sides = shapes[layer.index][1:] if layer.convolves else ()
-                for name in state_names(layer):
-                    states[name] = np.zeros((batch, layer._channels, *sides), np.float32)
-        return {one.name: states[one.name] for one in self._session.get_inputs()[1:]}  # not those that were pruned
 
     def steps(self, given: Array, shape: Shape) -> Iterator[Finding]:
         """A recurrent network takes several steps."""
-        names = [output.name for output in self._session.get_outputs()]
-        states = self._first_states(len(given), shape)
+        names, shapes = [output.name for output in self._session.get_outputs()], self._net.shapes_for(shape)
+        states = {state.name: np.zeros(state.dims(len(given), shapes), np.float32) for state in self._built.states}
         self._net.reset_state()
         for _ in range(3 if states else 1):
             got = {"input": given} | dict(zip(names, self._session.run(None, {"input": given, **states}), strict=True))
             states = {name: got[f"next_{name}"] for name in states}
-            yield from self._stages(got | {key: got[name] for key, name in self._probes.items()})
+            yield from self._stages(got | {key: got[info.name] for key, info in self._built.probes.items()})
         self._net.reset_state()
 
     def _stages(self, got: dict[str, Array]) -> Iterator[Finding]:
-        x = torch.from_numpy(got["x"])
-        size = picture = size_of(x)
+        size = unit = input_size(got["x"].shape)  # the rows are fractions of `unit`
         if self._form.preprocess:
-            picture = got["input"].shape[2], got["input"].shape[1]
-            yield self._preprocessing(got["input"], x)
-        yield from self._network(got, x)
+            unit = size_of_picture(got["input"][0])
+            yield self._preprocessing(got["input"], got["x"])
+        expected = checks.reference_maps(self._net, got["x"])
+        maps = [got[f"head{index}"] for index in range(len(expected))]
+        limit = _INT8_LIMIT if self._form.int8 else _HALF_LIMIT if self._form.half else LIMIT
+        for actual, wanted in zip(maps, expected, strict=True):
+            yield Finding("network", difference(actual, wanted, mean=self._form.int8), limit)
         if "rows" in got:
-            yield from self._decoding(got, size, picture)
+            rows = checks.reference_rows(self._net, maps, size)
+            for own in rows if self._form.preprocess else ():
+                own[:, :4] = self._resize.boxes_in_picture(own[:, :4], unit)
+            yield from checks.decoding_findings(got["rows"], rows)
         if self._form.selection:
-            detector = Detector(self._net, names=())
-            for n, rows in enumerate(got["rows"]):
-                chosen = {name: got[name][n] for name in ("count", "boxes", "scores", "classes")}
-                yield "NMS", _selection_difference(detector, rows, chosen, picture, self._form.selection), _LIMIT
+            yield from self._nms(got, unit, self._form.selection)
 
-    def _preprocessing(self, pictures: Array, x: Tensor) -> Finding:
-        shape = self._net.input_shape
-        expected = torch.cat([network_input(pixels, shape, self._fit, _CPU, None) for pixels in pictures])
-        limit = _LIMIT
-        if shape.c == 1:  # the grey is rounded to bytes as well
+    def _preprocessing(self, pictures: Array, x: Array) -> Finding:
+        limit = LIMIT
+        if self._resize.shape.c == 1:  # the grey is rounded to bytes as well
             limit += 2 * _BYTE
-        elif self._fit.as_opencv:
+        elif self._resize.as_opencv:
             limit += _BYTE
-        return "preprocessing", float((x - expected).abs().max()), limit
+        return Finding("preprocessing", checks.preprocessing_difference(x, list(pictures), self._resize), limit)
 
-    def _network(self, got: dict[str, Array], x: Tensor) -> Iterator[Finding]:
-        net, form = self._net, self._form
-        wanted = [head.sources[0] for head in net._heads] or [net._last]
-        for index, y in enumerate(net._outputs(x, wanted)):
-            if form.int8:
-                yield "network", _difference(got[f"head{index}"], y.numpy(), mean=True), _INT8_LIMIT
-            else:
-                yield "network", _difference(got[f"head{index}"], y.numpy()), _HALF_LIMIT if form.half else _LIMIT
-
-    def _decoding(self, got: dict[str, Array], size: Size, picture: Size) -> Iterator[Finding]:
-        outputs = [head.forward(torch.from_numpy(got[f"head{i}"])) for i, head in enumerate(self._net._heads)]
-        rows = self._net._decode(outputs, size).numpy()
-        if self._form.preprocess:
-            for own in rows:
-                own[:, :4] = boxes_in_picture(own[:, :4], picture, size, self._fit)
-        for columns in (slice(2), slice(2, 4), slice(4, None)):
-            yield "decoding", _difference(got["rows"][..., columns], rows[..., columns]), _LIMIT
+    def _nms(self, got: dict[str, Array], unit: Size, selection: Selection) -> Iterator[Finding]:
+        pipeline = Detector(self._net, names=(), letter_box=False).pipeline  # which leaves the boxes where they are
+        decoder = self._built.decoders[-1]
+        for n, rows in enumerate(got["rows"]):
+            head = HeadRows(decoder, rows[rows[:, 4] > selection.thresh] if decoder.has_objectness_gate else rows)
+            chosen = {name: got[name][n] for name in ("count", "boxes", "scores", "classes")}
+            yield Finding("NMS", _selection_difference(pipeline, head, chosen, unit, selection))
 
 
-def _trials(net: Network, form: Form, fit: Fit, picture: Pixels | None) -> Iterator[tuple[Array, Shape]]:
+def _trials(form: Form, resize: Resize, picture: Pixels | None) -> Iterator[tuple[Array, Shape]]:
     """Inputs, each with the shape that the network gets. They are noise unless there is a picture."""
-    rng = np.random.default_rng(0)
-    shape = net.input_shape
+    rng, shape = np.random.default_rng(0), resize.shape
     if form.preprocess:
         batch = 2 if form.free_batch else 1
-        for sides in ((37, 61), (shape.h + 30, shape.w // 2 + 1)):
-            if picture is None:
-                yield rng.integers(256, size=(batch, *sides, 3), dtype=np.uint8), shape
-            else:
-                yield np.stack([picture] * batch), shape
+        for pictures in checks.noise_pictures(shape, batch) if picture is None else [np.stack([picture] * batch)]:
+            yield pictures, shape
         return
 
     def one(own: Shape) -> Array:
         if picture is None:
             return rng.random((1, *own.dims), np.float32)
-        return np.ascontiguousarray(network_input(picture, own, fit, _CPU, None))
+        return np.ascontiguousarray(resize_pictures([picture], replace(resize, shape=own), "cpu"))
 
     yield one(shape), shape
     if form.free_batch:
@@ -162,16 +122,9 @@ def _trials(net: Network, form: Form, fit: Fit, picture: Pixels | None) -> Itera
         yield np.concatenate([x, x[..., ::-1]]), other
 
 
-def verify(net: Network, built: Assembled, form: Form, fit: Fit, picture: Pixels | None) -> dict[str, float]:
+def verify(net: Network, built: Assembled, form: Form, resize: Resize, picture: Pixels | None) -> dict[str, float]:
     """The largest difference of each stage. `net` is on the CPU and in eval mode."""
-    check = _Check(net, built, form, fit)
-    largest: dict[str, float] = {}
-    for given, shape in _trials(net, form, fit, picture):
-        for stage, difference, limit in check.steps(given, shape):
-            if not difference <= limit:
-                problem = f"the export's {stage} differs from the source's by {difference:.2g}, so it is not written"
-                if form.half or form.int8:
-                    problem += "; this network needs more precision, so export it without half or int8"
-                raise DarknetError(problem, net.path)
-            largest[stage] = max(largest.get(stage, 0), difference)
-    return largest
+    check = _Check(net, built, form, resize)
+    findings = (found for given, shape in _trials(form, resize, picture) for found in check.steps(given, shape))
+    advice = "; this network needs more precision, so export it without half or int8" if form.half or form.int8 else ""
+    return checks.largest_differences(findings, net, advice)

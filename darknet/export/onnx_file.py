@@ -1,6 +1,5 @@
 """Writes a network as ONNX, once the result has been seen to compute the same."""
 
-import copy
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,15 +9,17 @@ import torch
 from numpy.typing import NDArray
 
 from darknet.backends.onnx.session import load_runtime, open_session
+from darknet.backends.onnx.stages import Stages
+from darknet.backends.torch.resize import resize_pictures
 from darknet.common.errors import DarknetError, PathLike, import_extra, warn
+from darknet.export.source import inference_copy, names_to_store
 from darknet.formats.files import writing
 from darknet.formats.onnx_metadata import Form, Selection, as_metadata
-from darknet.infer.classifier import class_count, classifier_fit
-from darknet.infer.detector import detector_classes, fit_of
-from darknet.infer.load_model import Names, class_names
+from darknet.graph.stages import Resize
+from darknet.infer.model import Names
 from darknet.media.pictures import Pixels, as_pixels
-from darknet.media.preprocess import Fit, network_input, require_pictures
 from darknet.nn.layers.recurrent import Recurrent
+from darknet.nn.lowering import class_count, detector_classes, require_pictures, resize_of, result_of
 from darknet.nn.network import Network
 
 _MOST_BYTES = 2**31 - 2**24  # of one protocol buffer
@@ -32,8 +33,8 @@ def _check_form(net: Network, form: Form) -> None:
     if form.raw or form.selection:
         detector_classes(net)
     if form.preprocess or form.int8:
-        require_pictures(net.input_shape, net.path)
-    if form.selection and any(getattr(head, "hierarchy", None) for head in net._heads):
+        require_pictures(net)
+    if form.selection and any(getattr(head, "tree", None) for head in net.head_layers):
         raise DarknetError("a class tree's choice of boxes has no ONNX form; export without NMS", net.path)
     if form.int8 and any(isinstance(layer, Recurrent) for layer in net.layers):
         problem = "a recurrent network cannot be calibrated on single pictures; export it without int8"
@@ -46,26 +47,19 @@ def _takes_other_sizes(net: Network) -> bool:
     if net.input_shape.flat:
         return False
     try:
-        net._shapes_for(Form(free_size=True).other_size(net.input_shape))
+        net.shapes_for(Form(free_size=True).other_size(net.input_shape))
     except DarknetError:
         warn("this network takes one size only, so only the batch is free", net.path)
         return False
     return True
 
 
-def _inputs(net: Network, pictures: Iterable[PathLike | Pixels], form: Form, fit: Fit) -> Iterator[NDArray[Any]]:
+def _inputs(pictures: Iterable[PathLike | Pixels], form: Form, resize: Resize) -> Iterator[NDArray[Any]]:
     for pixels in map(as_pixels, pictures):
         if form.preprocess:
             yield pixels[None]
         else:
-            yield np.ascontiguousarray(network_input(pixels, net.input_shape, fit, torch.device("cpu"), None))
-
-
-def _names(net: Network, names: Names) -> list[str]:
-    """A network that is no detector need not be a classifier either, so it gets no names by default."""
-    if net._heads:
-        return class_names(names, detector_classes(net), net)
-    return class_names(names, class_count(net), net) if names or net.names else []
+            yield np.ascontiguousarray(resize_pictures([pixels], resize, "cpu"))
 
 
 @torch.no_grad()
@@ -91,8 +85,7 @@ def export_onnx(
     """
     onnx = import_extra("onnx", "onnx")
     load_runtime()
-    from darknet.export import onnx_check as verification
-    from darknet.export import onnx_model as assembly
+    from darknet.export import onnx_check, onnx_model
 
     form = Form(
         free_batch=dynamic,
@@ -103,18 +96,19 @@ def export_onnx(
         selection=Selection(thresh, iou, max_boxes) if nms else None,
     )
     _check_form(net, form)
-    net = copy.deepcopy(net).cpu().float().eval()
-    net.time_steps = 1
+    net = inference_copy(net)
     form = replace(form, free_size=dynamic and not preprocess and _takes_other_sizes(net))
-    fit = fit_of(net, letter_box) if net._heads else Fit.of(net.options, classifier_fit(net))
-    built = assembly.assemble(net, form, fit)
+    resize = resize_of(net, letter_box)
+    built = onnx_model.assemble(net, form, resize)
     if form.int8:
         from darknet.backends.onnx.quantization import quantize
 
-        built = replace(built, model=quantize(built.model, _inputs(net, int8, form, fit), built.delicate))
-    facts = assembly.described(net, fit) | {"names": _names(net, names)}
-    onnx.helper.set_model_props(built.model, as_metadata(net.sections(), net.dialect, form, fit.kind, facts))
-    differences = verification.verify(net, built, form, fit, as_pixels(int8[0]) if form.int8 else None)
+        built = replace(built, model=quantize(built.model, _inputs(int8, form, resize), built.delicate))
+    states = {state.name: state.dims(1, net.shapes_for(net.input_shape)) for state in built.states}
+    stages = Stages(resize, built.decoders, result_of(net), class_count(net), states)
+    facts = onnx_model.described(net, resize) | {"names": names_to_store(net, names), "stages": stages.to_json()}
+    onnx.helper.set_model_props(built.model, as_metadata(net.sections(), net.dialect, form, resize.mode, facts))
+    differences = onnx_check.verify(net, built, form, resize, as_pixels(int8[0]) if form.int8 else None)
     data = built.model.SerializeToString()
     onnx.checker.check_model(data)
     open_session(data, "cpu")

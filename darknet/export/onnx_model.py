@@ -1,25 +1,29 @@
 """A whole network as one ONNX model."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
 
 import darknet
-from darknet.backends.onnx.nms import write_selection
-from darknet.backends.onnx.operations import Body
-from darknet.backends.onnx.resize import rows_in_picture, write_fitting
+from darknet.backends.onnx.nms import write_nms
+from darknet.backends.onnx.operations import GraphWriter
+from darknet.backends.onnx.resize import rows_in_picture, write_resize
 from darknet.backends.onnx.writer import Value, Writer
 from darknet.common.shape import Shape, Size
-from darknet.export.onnx_heads import write_rows
-from darknet.export.onnx_layers import require_built_in, write_layer
+from darknet.export.onnx_recurrent import State, write_step
 from darknet.formats.onnx_metadata import Form
-from darknet.graph.ir import Graph
-from darknet.graph.passes import optimise
-from darknet.infer.detector import detector_classes
-from darknet.media.preprocess import Fit
+from darknet.graph.decoding import Decode, join_rows
+from darknet.graph.ir import Graph, Node
+from darknet.graph.sections import split_off_decoders
+from darknet.graph.stages import Resize
+from darknet.graph.values import Rows
 from darknet.nn.heads.base import AnchorHead, Head
+from darknet.nn.layers.recurrent import Recurrent
+from darknet.nn.lowering import lower_network
 from darknet.nn.network import Network
 
 Dims = list[int | str]  # a text names a free one
@@ -29,21 +33,22 @@ Output = tuple[Value, Dims]
 @dataclass(frozen=True)
 class Assembled:
     model: onnx.ModelProto
+    decoders: list[Decode]
+    states: list[State]
     probes: dict[str, onnx.ValueInfoProto]  # inner values that the check looks at: x, head0 ... and rows
     delicate: list[str]  # the nodes of the first convolution and of those before the heads
 
 
-def stride_of(net: Network, index: int) -> int:
-    head = net.layers[index]
+def _stride(net: Network, head: Head) -> int:
     return round(net.input_shape.w / (head.out_shape.w or head.opt.side))
 
 
 def _raw_names(net: Network) -> list[str]:
     """p3 has a stride of 8, p4 of 16, and so on."""
-    names = [f"p{round(math.log2(max(stride_of(net, index), 1)))}" for index in net._head_indices]
+    names = [f"p{round(math.log2(max(_stride(net, head), 1)))}" for head in net.head_layers]
     return [
-        name if names.count(name) == 1 else f"{name}_{index}"
-        for name, index in zip(names, net._head_indices, strict=True)
+        name if names.count(name) == 1 else f"{name}_{head.index}"
+        for name, head in zip(names, net.head_layers, strict=True)
     ]
 
 
@@ -53,101 +58,115 @@ def _head_facts(head: Head, output: str) -> dict[str, object]:
 
 
 def _anchors_px(head: AnchorHead, size: Size) -> list[list[float]]:
-    unit = head.anchor_unit((head.out_shape.w, head.out_shape.h), size)
+    unit = head.decoder.anchor_unit((head.out_shape.w, head.out_shape.h), size)
     return (head.anchors[head.mask].cpu().numpy() * size / unit).tolist()
 
 
-def described(net: Network, fit: Fit) -> dict[str, object]:
+def described(net: Network, resize: Resize) -> dict[str, object]:
     """What a program with a decoder of its own needs to know."""
     shape = net.input_shape
     size = shape.w, shape.h
     facts: dict[str, object] = {}
-    if net._heads:
-        facts["strides"] = [stride_of(net, index) for index in net._head_indices]
-        facts["anchors"] = [_anchors_px(head, size) for head in net._heads if isinstance(head, AnchorHead)]
-        facts["heads"] = [_head_facts(head, name) for head, name in zip(net._heads, _raw_names(net), strict=True)]
+    if net.head_layers:
+        facts["strides"] = [_stride(net, head) for head in net.head_layers]
+        facts["anchors"] = [_anchors_px(head, size) for head in net.head_layers if isinstance(head, AnchorHead)]
+        facts["heads"] = [_head_facts(head, name) for head, name in zip(net.head_layers, _raw_names(net), strict=True)]
     if not shape.flat:
         facts["preprocessing"] = {
             "size": size,
             "channels": "RGB" if shape.c == 3 else shape.c,
             "scale": 1 / 255,
-            "fit": fit.kind,
-            "fill": fit.fill,
-            "resize": "bilinear, half-pixel centres" if fit.as_opencv else "bilinear, corners aligned",
+            "fit": resize.mode,
+            "fill": resize.fill,
+            "resize": "bilinear, half-pixel centres" if resize.as_opencv else "bilinear, corners aligned",
         }
     return facts
 
 
-def _declared(net: Network, body: Body, name: str, shape: Shape) -> Dims:
-    """The dimensions of an output that has this shape at the cfg's size."""
-    if not body.free_size:
-        return [body.batch, *shape.dims]
-    if not shape.flat:
-        return [body.batch, shape.c, f"{name}_height", f"{name}_width"]
-    c, h, w = net.input_shape
-    grows = net._shapes_for(Shape(c, 2 * h, 2 * w))[net._last].c != shape.c
-    return [body.batch, f"{name}_size" if grows else shape.c]
-
-
-def _row_count(head: Head, shape: Shape) -> int:
-    return len(head.mask) * shape.h * shape.w if isinstance(head, AnchorHead) else head.opt.side**2 * head.opt.num
-
-
-def _delicate(model: onnx.ModelProto, graph: Graph) -> list[str]:
+def _delicate(model: onnx.ModelProto, results: Sequence[Node]) -> list[str]:
     convs = [node.name for node in model.graph.node if node.op_type == "Conv"]
-    last = {f"layer{node.layer}" for node in graph.outputs}
+    last = {f"layer{node.layer}" for node in results}
     return convs[:1] + [name for name in convs if name.partition("/")[0] in last]
 
 
-def assemble(net: Network, form: Form, fit: Fit) -> Assembled:
-    shape, heads = net.input_shape, net._heads
-    batch: int | str = "batch" if form.free_batch else 1
-    w = Writer()
-    if form.preprocess:
-        w.scope = "preprocess"
-        given = w.input("input", np.uint8, [batch, "height", "width", 3])
-        x, share = write_fitting(given, shape, fit)
-    else:
-        dims: Dims = [shape.c, "height", "width"] if form.free_size else [*shape.dims]
-        given = w.input("input", np.float32, [batch, *dims])
-        x, share = given, None
+class _Assembly:
+    def __init__(self, net: Network, form: Form) -> None:
+        self._net, self._form = net, form
+        self._batch: int | str = "batch" if form.free_batch else 1
+        self._w = Writer()
+        self._writer = GraphWriter(self._w, np.float16 if form.half else np.float32, form.free_size)
+        self._states: list[State] = []
 
-    graph = optimise(net._lower(shape))
-    body = Body(w, batch, form.free_size, write_layer)
-    results = body.write(graph, x.cast(np.float16 if form.half else np.float32), net.layers)
-    results = [y.cast(np.float32) for y in results]
-    shapes = [node.shape for node in graph.outputs]
-    size = body.sides(x, shape)[::-1]
-    probes = {"x": x, **{f"head{index}": y for index, y in enumerate(results)}}
+    def _write_call(self, node: Node, inputs: Sequence[Value]) -> Value:
+        layer = self._net.layers[node.layer]
+        if not (isinstance(layer, Recurrent) and type(layer).forward.__module__.startswith("darknet.")):
+            raise layer.cfg_error("has a forward of your own, which cannot be written as ONNX unless it has a `lower`")
+        y, states = write_step(self._writer, layer, inputs[0], node.inputs[0].shape, self._batch, self._form.free_size)
+        self._states += states
+        return y
 
-    outputs: dict[str, Output] = {}
-    if form.raw:
-        for name, y, own in zip(_raw_names(net), results, shapes, strict=True):
-            outputs[name] = y, _declared(net, body, name, own)
-    elif heads:
-        for head in heads:
-            require_built_in(head)
-        classes = detector_classes(net)
-        rows = write_rows(body, heads, results, shapes, size)
-        w.scope = "select"
-        if share is not None:
-            rows = rows_in_picture(rows, share)
-        probes["rows"] = rows
-        if form.selection:
-            whole = w.floats([given.dim(2), given.dim(1)] if form.preprocess else size)
-            most = form.selection.most
-            sizes: dict[str, Dims] = {"count": [], "boxes": [most, 4], "scores": [most], "classes": [most]}
-            for name, y in write_selection(rows, heads[-1], classes, whole, form.selection).items():
-                outputs[name] = y, [batch, *sizes[name]]
+    def _write_input(self, resize: Resize) -> tuple[Value, Value, Value | None]:
+        """What the model is given, the network's input, and the share of that which a letterboxed picture covers."""
+        shape = resize.shape
+        if self._form.preprocess:
+            self._w.scope = "preprocess"
+            given = self._w.input("input", np.uint8, [self._batch, "height", "width", 3])
+            return given, *write_resize(given, resize)
+        dims: Dims = [shape.c, "height", "width"] if self._form.free_size else [*shape.dims]
+        given = self._w.input("input", np.float32, [self._batch, *dims])
+        return given, given, None
+
+    def _declared(self, name: str, shape: Shape) -> Dims:
+        """The dimensions of an output that has this shape at the cfg's size."""
+        if not self._form.free_size:
+            return [self._batch, *shape.dims]
+        if not shape.flat:
+            return [self._batch, shape.c, f"{name}_height", f"{name}_width"]
+        c, h, w = self._net.input_shape
+        grows = self._net.shapes_for(Shape(c, 2 * h, 2 * w))[self._net.output_layer.index].c != shape.c
+        return [self._batch, f"{name}_size" if grows else shape.c]
+
+    def _detector_outputs(self, graph: Graph, decoders: list[Decode], rows: Value, unit: Any) -> dict[str, Output]:
+        """`unit` is the width and height of what the boxes are measured in."""
+        classes, selection = max(op.classes for op in decoders), self._form.selection
+        if not selection:
+            count = sum(node.type.count for node in graph.outputs if isinstance(node.type, Rows))
+            return {"output": (rows, [self._batch, "rows" if self._form.free_size else count, 5 + classes])}
+        nms, most = self._net.head_layers[-1].nms, selection.most
+        chosen = write_nms(rows, nms, decoders[-1].has_objectness_gate, classes, self._w.floats(unit), selection)
+        dims: dict[str, Dims] = {"count": [], "boxes": [most, 4], "scores": [most], "classes": [most]}
+        return {name: (y, [self._batch, *dims[name]]) for name, y in chosen.items()}
+
+    def run(self, resize: Resize) -> Assembled:
+        net, form, w = self._net, self._form, self._w
+        graph = lower_network(net, net.input_shape)
+        body, decoders = split_off_decoders(graph)
+        given, x, share = self._write_input(resize)
+        values = self._writer.write(graph, x, self._write_call)
+        results = [values[node].cast(np.float32) for node in body.outputs]
+        probes = {"x": x, **{f"head{index}": y for index, y in enumerate(results)}}
+
+        outputs: dict[str, Output]
+        if form.raw:
+            named = zip(_raw_names(net), results, body.outputs, strict=True)
+            outputs = {name: (y, self._declared(name, node.shape)) for name, y, node in named}
+        elif decoders:
+            w.scope = "select"
+            rows = join_rows(self._writer.xp, [values[node] for node in graph.outputs], [op.classes for op in decoders])
+            probes["rows"] = rows = rows if share is None else rows_in_picture(rows, share)
+            sides = (given.dim(1), given.dim(2)) if form.preprocess else self._writer.xp.sides(x, net.input_shape)
+            outputs = self._detector_outputs(graph, decoders, rows, sides[::-1])
+        elif net.output_layer.gives_vector:
+            outputs = {"output": (results[0].reshape(0, -1), [self._batch, body.outputs[0].shape.size])}
         else:
-            count = "rows" if form.free_size else sum(map(_row_count, heads, shapes))
-            outputs["output"] = rows, [batch, count, 5 + classes]
-    elif net.layers[net._last].gives_vector:
-        outputs["output"] = results[0].reshape(0, -1), [batch, shapes[0].size]
-    else:
-        outputs["output"] = results[0], _declared(net, body, "output", shapes[0])
-    outputs |= {f"next_{name}": (y, own) for name, y, own in body.states}
+            outputs = {"output": (results[0], self._declared("output", body.outputs[0].shape))}
+        outputs |= {f"next_{state.name}": (state.next_value, state.declared) for state in self._states}
 
-    model = w.model([w.info(w.named(y, name), own) for name, (y, own) in outputs.items()])
-    model.producer_name, model.producer_version = "darknet-torch", darknet.__version__
-    return Assembled(model, {name: w.info(y, None) for name, y in probes.items()}, _delicate(model, graph))
+        model = w.model([w.info(w.named(y, name), dims) for name, (y, dims) in outputs.items()])
+        model.producer_name, model.producer_version = "darknet-torch", darknet.__version__
+        declared_probes = {name: w.info(y, None) for name, y in probes.items()}
+        return Assembled(model, decoders, self._states, declared_probes, _delicate(model, body.outputs))
+
+
+def assemble(net: Network, form: Form, resize: Resize) -> Assembled:
+    return _Assembly(net, form).run(resize)

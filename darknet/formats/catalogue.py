@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from darknet.common.errors import DarknetError, suggestion
 from darknet.common.progress import progress_bar
+from darknet.formats.cache import cache_folder
 from darknet.formats.files import writing
 from darknet.formats.stock import shipped
 
@@ -32,12 +33,6 @@ class Pretrained:
     @property
     def path(self) -> Path:
         return cache_folder() / self.file
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("DARKNET_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "darknet-torch"
 
 
 def catalogue() -> dict[str, Pretrained]:

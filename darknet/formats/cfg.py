@@ -45,27 +45,27 @@ class Section:
         self.path = path
         self.next: Section | None = None
         self.prev: Section | None = None
-        self._header = _Line("", line)
-        self._body: list[_Line] = []
-        self._key_lines: dict[str | None, int] = {}
+        self.header_line = _Line("", line)
+        self.body: list[_Line] = []
+        self.key_lines: dict[str | None, int] = {}
 
     def line_of(self, key: str | None) -> int:
         """The line of a key, or the section's own if the file does not have the key."""
-        return self._key_lines.get(key, self.line)
+        return self.key_lines.get(key, self.line)
 
-    def _lines(self) -> list[str]:
-        lines = [self._header.text if self._header.value == self.type else f"[{self.type}]"]
+    def text_lines(self) -> list[str]:
+        lines = [self.header_line.text if self.header_line.value == self.type else f"[{self.type}]"]
         end = 1  # new keys go after the last old one, ahead of the comments that introduce the next section
-        for line in self._body:
+        for line in self.body:
             if line.key is None:
                 lines.append(line.text)
             elif line.key in self.options:
                 key, _, rest = line.text.partition("=")
                 lines.append(f"{key}={rest.replace(line.value, str(self.options[line.key]), 1)}")
                 end = len(lines)
-        written = {line.key for line in self._body}
+        written = {line.key for line in self.body}
         lines[end:end] = [f"{key}={value}" for key, value in self.options.items() if key not in written]
-        return lines if self._header.text else [*lines, ""]
+        return lines if self.header_line.text else [*lines, ""]
 
     def __repr__(self) -> str:
         return f"Section({self.type!r}, {self.options!r}, line={self.line})"
@@ -79,7 +79,7 @@ class SectionList:
         self.front: Section | None = None
         self.back: Section | None = None
         self.size = 0
-        self._preamble: list[_Line] = []
+        self.preamble: list[_Line] = []
 
     def insert_after(self, place: Section | None, section: Section) -> None:
         """Link `section` in after `place`, or at the front if that is None."""
@@ -120,7 +120,7 @@ class SectionList:
         return self.size
 
     def __str__(self) -> str:
-        lines = [line.text for line in self._preamble] + [line for section in self for line in section._lines()]
+        lines = [line.text for line in self.preamble] + [line for section in self for line in section.text_lines()]
         return "".join(f"{line}\n" for line in lines)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -144,7 +144,7 @@ def _parse(lines: list[str], path: str, quiet: bool = False) -> SectionList:
             strays.append(_judge_stray(text.strip(), path, number, section is not None))
         elif "type" in parts:
             section = Section("".join(parts["type"].split()).lower(), line=number, path=path)
-            section._header = _Line(text, number, value=section.type)
+            section.header_line = _Line(text, number, value=section.type)
             sections.append(section)
             continue
         elif "key" in parts:
@@ -153,13 +153,13 @@ def _parse(lines: list[str], path: str, quiet: bool = False) -> SectionList:
                 raise DarknetError(f"{key}= comes before any section; a cfg starts with [net]", path, number)
             if key not in section.options:
                 section.options[key] = value
-                section._key_lines[key] = number
+                section.key_lines[key] = number
                 line = _Line(text, number, key, value)
             else:
                 first = f"{key}={section.options[key]} on line {section.line_of(key)}"
                 cause = f"[{section.type}] repeats {key}; as in Darknet the first counts, {first}"
                 repeats.append(locate(cause, path, number))
-        (section._body if section else sections._preamble).append(line)
+        (section.body if section else sections.preamble).append(line)
     if not quiet:
         warn_of_each("lines of the cfg are skipped", strays)
         warn_of_each("keys of the cfg are repeated", repeats)

@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any, NamedTuple
 
 from darknet.common.errors import DarknetError, PathLike
 from darknet.common.shape import Shape
-from darknet.formats.cfg import SectionList, cfg_from_text, pin_files
+from darknet.formats.cfg import SectionList, pin_files
 from darknet.formats.files import read_lines
 
-VERSION = 1
-_KEY = "darknet_torch"
+VERSION = 2
+OWN_KEY = "darknet_torch"
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,21 @@ class Form:
 
 
 class Metadata(NamedTuple):
-    sections: SectionList
-    dialect: str
+    version: int
     form: Form
-    letter_box: bool
     names: list[str]
-    trees: dict[str, str]  # the text of each file that the cfg names
+    entries: Mapping[str, str]  # all of them, as text
+
+    def decoded(self, key: str) -> Any:
+        return json.loads(self.entries[key])
+
+
+def lacks_metadata(path: PathLike) -> DarknetError:
+    return DarknetError("this ONNX file lacks our metadata, or it is damaged; make it with `darknet_cli export`", path)
 
 
 def as_metadata(
-    sections: SectionList, dialect: str, form: Form, fit: str, facts: Mapping[str, object]
+    sections: SectionList, dialect: str, form: Form, resize_mode: str, facts: Mapping[str, object]
 ) -> dict[str, str]:
     pin_files(sections)
     trees: dict[str, str] = {}
@@ -61,20 +66,18 @@ def as_metadata(
         if "tree" in section.options:
             trees[name := f"tree{len(trees)}.txt"] = "\n".join(read_lines(section.options["tree"], "tree file"))
             section.options["tree"] = name
-    own = {"version": VERSION, "dialect": dialect, "fit": fit, **asdict(form)}
+    own = {"version": VERSION, "dialect": dialect, "fit": resize_mode, **asdict(form)}
     cfg = str(sections).encode("utf-8", "surrogateescape").decode("utf-8", "replace")
-    return {key: json.dumps(value) for key, value in {**facts, "trees": trees, _KEY: own}.items()} | {"cfg": cfg}
+    return {key: json.dumps(value) for key, value in {**facts, "trees": trees, OWN_KEY: own}.items()} | {"cfg": cfg}
 
 
 def read_metadata(entries: Mapping[str, str], path: PathLike) -> Metadata:
     try:
-        own: dict[str, Any] = json.loads(entries[_KEY])
-        if (version := own.pop("version")) > VERSION:
+        own: dict[str, Any] = json.loads(entries[OWN_KEY])
+        if (version := own["version"]) > VERSION:
             raise DarknetError(f"this export has format {version}, from a later release; upgrade darknet-torch", path)
-        dialect, fit, selection = own.pop("dialect"), own.pop("fit"), own.pop("selection")
-        form = Form(**own, selection=selection and Selection(**selection))
-        names = [str(name) for name in json.loads(entries["names"])]
-        trees = {str(name): str(text) for name, text in json.loads(entries["trees"]).items()}
-        return Metadata(cfg_from_text(entries["cfg"], str(path)), dialect, form, fit == "letterbox", names, trees)
-    except (KeyError, ValueError, TypeError, AttributeError):
-        raise DarknetError("this ONNX file lacks our metadata; make it with `darknet_cli export`", path) from None
+        switches = {field.name: own[field.name] for field in fields(Form) if field.name != "selection"}
+        form = Form(**switches, selection=own["selection"] and Selection(**own["selection"]))
+        return Metadata(version, form, [str(name) for name in json.loads(entries["names"])], entries)
+    except (KeyError, ValueError, TypeError):
+        raise lacks_metadata(path) from None

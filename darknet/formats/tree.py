@@ -11,13 +11,11 @@ from darknet.formats.files import read_lines
 class Tree:
     names: tuple[str, ...]
     parents: tuple[int, ...]  # -1 for a root; a parent comes before its children
-    groups: tuple[int, ...]  # each run of classes with one parent shares a softmax
 
 
 def read_tree(path: Path) -> Tree:
     names: list[str] = []
     parents: list[int] = []
-    groups: list[int] = []
     for number, line in enumerate(read_lines(path, "tree file"), 1):
         if not line.strip():
             continue
@@ -28,12 +26,11 @@ def read_tree(path: Path) -> Tree:
             raise DarknetError(f"cannot read {line[:60]!r}; write `name parent`", path, number) from None
         if not -1 <= parent < len(parents):
             raise DarknetError(f"parent {parent} is neither -1 nor an earlier class (counted from 0)", path, number)
-        groups.append(groups[-1] + (parent != parents[-1]) if groups else 0)
         names.append(name.strip())
         parents.append(parent)
     if not names:
         raise DarknetError("the tree file is empty", path)
-    return Tree(tuple(names), tuple(parents), tuple(groups))
+    return Tree(tuple(names), tuple(parents))
 
 
 def read_class_map(path: Path, classes: int) -> list[int]:

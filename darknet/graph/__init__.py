@@ -1,1 +1,1 @@
-"""The small graph that layers lower to, and the passes over it. Backends see nothing else."""
+"""The graph from pixels to boxes: plain typed data, and the passes over it. Backends see nothing else. No torch."""

@@ -1,24 +1,47 @@
-"""Passes that make a graph cheaper without changing what it computes."""
+"""Passes: functions from a graph to a new one that computes the same, more cheaply."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from darknet.graph.ir import Activate, Add, Affine, Conv, Graph, MaxPool, Node
-from darknet.nn.ops.activations import ELEMENTWISE
+from darknet.graph.ir import Graph, Node
+from darknet.graph.operations import Activate, Add, Affine, Conv, MaxPool
+
+Inputs = tuple[Node, ...]
 
 
-def prune(graph: Graph) -> None:
-    """Drop the nodes that no output needs."""
+def prune(graph: Graph) -> Graph:
+    """Drops the nodes that no output needs."""
     needed = {graph.input, *graph.outputs}
     for node in reversed(graph.nodes):
         if node in needed:
             needed.update(node.inputs)
-    graph.nodes = [node for node in graph.nodes if node in needed]
+    return Graph(tuple(node for node in graph.nodes if node in needed), graph.outputs)
 
 
-def _fold_affine(conv: Conv, source: Node, node: Node) -> Conv | None:
-    if not isinstance(node.op, Affine) or conv.activation != "linear" or len(source.inputs) > 1:
-        return None
-    scale, bias = node.op.scale, node.op.bias
+def rewrite(graph: Graph, replacement: Callable[[Node, Inputs], Node | None]) -> Graph:
+    """Builds the graph anew, node by node.
+
+    `replacement` gets each old node and its new inputs. It returns None to keep the operation, or else the node that
+    takes its place, which may stand on further new ones.
+    """
+    new: dict[Node, Node] = {}
+    ordered: dict[Node, None] = {}
+
+    def append(node: Node) -> None:
+        if node not in ordered:
+            for source in node.inputs:
+                append(source)
+            ordered[node] = None
+
+    for node in graph.nodes:
+        inputs = tuple(new[source] for source in node.inputs)
+        new[node] = replacement(node, inputs) or Node(node.op, inputs, node.layer)
+        append(new[node])
+    return prune(Graph(tuple(ordered), tuple(new[node] for node in graph.outputs)))
+
+
+def _fold_affine(conv: Conv, affine: Affine) -> Conv:
+    scale, bias = affine.scale, affine.bias
     if conv.bias is not None:
         bias = bias + (conv.bias if scale is None else conv.bias * scale)
     if conv.scale is not None:
@@ -26,59 +49,57 @@ def _fold_affine(conv: Conv, source: Node, node: Node) -> Conv | None:
     return replace(conv, scale=scale, bias=bias)
 
 
-def _fuse_activation(conv: Conv, source: Node, node: Node) -> Conv | None:
-    if not isinstance(node.op, Activate) or node.op.name not in ELEMENTWISE:
-        return None
-    if len(source.inputs) == 1:
-        return replace(conv, activation=node.op.name) if conv.activation == "linear" else None
-    return replace(conv, final=node.op.name) if conv.final == "linear" else None
-
-
-def _fuse_residual(conv: Conv, source: Node, node: Node) -> Conv | None:
-    return conv if isinstance(node.op, Add) and len(source.inputs) == 1 else None
-
-
-def _fused(source: Node, node: Node) -> Conv | None:
+def _fused(source: Node, reader: Node) -> Conv | None:
     """One convolution that does the work of both, if there is one."""
     conv = source.op
     if not isinstance(conv, Conv):
         return None
-    for fusion in (_fold_affine, _fuse_activation, _fuse_residual):
-        if fused := fusion(conv, source, node):
-            return fused
+    has_residual = len(source.inputs) > 1
+    is_bare = conv.activation == "linear" and not has_residual
+    match reader.op:
+        case Affine() if is_bare:
+            return _fold_affine(conv, reader.op)
+        case Activate(name) if is_bare:
+            return replace(conv, activation=name)
+        case Activate(name) if has_residual and conv.final == "linear":
+            return replace(conv, final=name)
+        case Add() if not has_residual:
+            return conv
     return None
 
 
-def fuse_into_convs(graph: Graph) -> None:
+def fuse_into_convs(graph: Graph) -> Graph:
     """A node that is a convolution's only reader becomes that convolution, with its own work in the store."""
     readers = graph.readers()
-    for node in graph.nodes:
-        for source in node.inputs:
-            if readers[source] == 1 and (conv := _fused(source, node)):
-                others = tuple(other for other in node.inputs if other is not source)
-                node.op = conv
-                node.inputs = source.inputs + others
-                node.layer = source.layer
-                break
-    prune(graph)
+
+    def fuse(node: Node, inputs: Inputs) -> Node | None:
+        for old_source, source in zip(node.inputs, inputs, strict=True):
+            if readers[old_source] == 1 and (conv := _fused(source, node)):
+                others = tuple(other for other in inputs if other is not source)
+                return Node(conv, source.inputs + others, source.layer)
+        return None
+
+    return rewrite(graph, fuse)
 
 
-def chain_pools(graph: Graph) -> None:
+def chain_pools(graph: Graph) -> Graph:
     """Size-keeping pools of one source build on each other: a 9 x 9 maximum is a 5 x 5 one of a 5 x 5 one."""
-    latest: dict[Node, tuple[Node, int]] = {}
-    for node in graph.nodes:
+    latest: dict[Node, tuple[Node, int]] = {}  # for each source, its largest pool so far and that one's size
+
+    def chain(node: Node, inputs: Inputs) -> Node | None:
         op = node.op
-        if isinstance(op, MaxPool) and op.stride == (1, 1) and op.size % 2 and op.padding == op.size - 1:
-            source = node.inputs[0]
-            smaller, size = latest.get(source, (source, 1))
-            if size < op.size:
-                node.op = MaxPool(op.size - size + 1, (1, 1), op.size - size)
-                node.inputs = (smaller,)
-                latest[source] = node, op.size
+        if not (isinstance(op, MaxPool) and op.stride == (1, 1) and op.size % 2 and op.padding == op.size - 1):
+            return None
+        (source,) = inputs
+        smaller, size = latest.get(source, (source, 1))
+        if size >= op.size:
+            return None
+        chained = Node(MaxPool(op.size - size + 1, (1, 1), op.size - size), (smaller,), node.layer)
+        latest[source] = chained, op.size
+        return chained
+
+    return rewrite(graph, chain)
 
 
 def optimise(graph: Graph) -> Graph:
-    prune(graph)
-    fuse_into_convs(graph)
-    chain_pools(graph)
-    return graph
+    return chain_pools(fuse_into_convs(prune(graph)))

@@ -78,7 +78,7 @@ def import_yolov5(model: Inert, cfg_path: str) -> Network:
         name = f"{layout.modules[layout.focus]}.conv.weight"
         tensors[name] = _spread(tensors[name])
     filler = Filler(tensors)
-    feeders = {head.sources[0] for head in net._heads}
+    feeders = {head.sources[0] for head in net.head_layers}
     for index, module in layout.modules.items():
         filler.fill(net.layers[index], module if index in feeders else f"{module}.conv", f"{module}.bn")
     filler.finish()

@@ -1,37 +1,39 @@
 """From a picture to class probabilities."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.backends.engine import Engine
-from darknet.common.errors import DarknetError, PathLike
-from darknet.infer.load_model import Device, Names, class_names, ready_network
+from darknet.common.devices import Device
+from darknet.common.errors import PathLike
+from darknet.graph.stages import Probabilities, Resize
+from darknet.graph.values import Floats
+from darknet.infer.load_model import load_model
+from darknet.infer.model import Model, ModelUser, Names
 from darknet.media.pictures import Pixels, as_pixels
-from darknet.media.preprocess import Fit, Kind, network_input, require_pictures
-from darknet.nn.layers.softmax import Softmax
-from darknet.nn.network import Network
-from darknet.nn.ops.hierarchy import Hierarchy
+
+if TYPE_CHECKING:
+    from darknet.nn.network import Network
 
 _CONTEXT = 1.3  # a second-stage crop's side, over its box's longer one
 
 
-def class_count(net: Network) -> int:
-    if net._head_indices:
-        raise DarknetError("this is a detector, not a classifier; use `darknet_cli detector`", net.path)
-    return net.layers[net._last].outputs
+def classify(model: Model, pictures: Sequence[Pixels], resize: Resize) -> Floats:
+    """(pictures, classes) probabilities."""
+    assert isinstance(model.result, Probabilities)
+    (output,) = model.backend.forward(model.backend.resize(pictures, resize)).arrays()
+    return model.result.compute(output)
 
 
-def classifier_fit(net: Network) -> Kind:
-    return "letterbox" if net._dialect.letterboxes else "crop"
+class Classifier(ModelUser):
+    """A classification network with Darknet's preprocessing. The arguments are those of `Detector`.
 
-
-def hierarchy_of(net: Network) -> Hierarchy | None:
-    last = net.layers[net._last]
-    return last.hierarchy if isinstance(last, Softmax) else None
-
-
-class Classifier:
-    """A classification network with Darknet's preprocessing. The arguments are those of `Detector`."""
+    probabilities = darknet.Classifier("my.cfg", "my.weights").predict("photo.jpg")
+    """
 
     def __init__(
         self,
@@ -43,14 +45,11 @@ class Classifier:
         dialect: str | None = None,
         half: bool | str = False,
     ) -> None:
-        self.net = net = ready_network(cfg, weights, dialect, device)
-        require_pictures(net.input_shape, net.path)
-        self.names = class_names(names, class_count(net), net)
-        self.engine = Engine(net, half=half)
+        super().__init__(load_model(cfg, weights, device, as_detector=False, dialect=dialect, half=half), names)
 
     def predict(self, picture: PathLike | Pixels) -> NDArray[np.float32]:
         """Each class's probability for a picture file or a BGR array; with a tree, the absolute ones."""
-        return self._probabilities(as_pixels(picture), classifier_fit(self.net))
+        return classify(self.model, [as_pixels(picture)], self.model.resize)[0]
 
     def predict_boxes(self, picture: PathLike | Pixels, xyxy: NDArray[np.floating]) -> NDArray[np.float32]:
         """(boxes, classes): `predict` on a square around each box, as a second stage after a detector."""
@@ -63,10 +62,3 @@ class Classifier:
         high = np.ceil(centres + reach).clip(low + 1, size).astype(int)
         crops = (pixels[top:bottom, left:right] for (left, top), (right, bottom) in zip(low, high, strict=True))
         return np.array([self.predict(crop) for crop in crops], np.float32).reshape(-1, len(self.names))
-
-    def _probabilities(self, pixels: Pixels, kind: Kind) -> NDArray[np.float32]:
-        net, engine = self.net, self.engine
-        x = network_input(pixels, net.input_shape, Fit.of(net.options, kind), engine.device, engine._kernels)
-        y = engine(x).flatten()
-        tree = hierarchy_of(net)
-        return (tree.absolute(y) if tree else y).float().cpu().numpy()

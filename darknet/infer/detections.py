@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet.common.shape import Size
-
-Floats = NDArray[np.float32]
-Indices = NDArray[np.int64]
+from darknet.graph.values import Floats, Indices
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
 from darknet.common.errors import DarknetError
-from darknet.data.text import Symbols
 from darknet.nn.network import Network
 
+Symbols = NDArray[np.int32]
 _CHUNK = 512  # steps per call
 _FLOOR = 1e-4  # rarer symbols are never sampled
 
 
 def alphabet_of(net: Network) -> int:
-    inputs, outputs = net.input_shape.size, net.layers[net._last].outputs
+    inputs, outputs = net.input_shape.size, net.output_layer.outputs
     if inputs != outputs:
         problem = f"a text network has as many outputs as inputs, but this has {outputs} and {inputs}"
         raise DarknetError(problem, net.path)
@@ -28,7 +29,7 @@ def _feed(net: Network, symbols: Symbols) -> Tensor:
     """(steps, alphabet): after each symbol, the next one's probabilities."""
     net.time_steps = len(symbols)
     x = F.one_hot(torch.from_numpy(symbols).long(), alphabet_of(net)).float()
-    return net(x.to(net._device)).flatten(1).cpu()
+    return net(x.to(net.weights_device)).flatten(1).cpu()
 
 
 def generate(net: Network, prompt: Symbols, length: int, temperature: float, seed: int | None) -> Iterator[int]:

@@ -1,75 +1,102 @@
-"""From a user's arguments to a network that is ready to run."""
+"""From a user's arguments to a model. Only a cfg, a GPU, or a CPU without the C kernels makes it load torch."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from __future__ import annotations
 
-import torch
+import os
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, cast
 
-from darknet.common.errors import DarknetError, PathLike
-from darknet.formats.catalogue import catalogue, fetch
-from darknet.formats.data_file import one_name_per_class, read_names
-from darknet.formats.stock import shipped, stock_name
-from darknet.nn.network import Network
-from darknet.parse_network_cfg import parse_network_cfg
+from darknet.backends.cpu import CpuBackend
+from darknet.backends.host import torch_module
+from darknet.backends.protocol import Backend, GraphFor
+from darknet.common.devices import Device, gpu_number
+from darknet.common.errors import DarknetError, PathLike, ShapeError, require_torch
+from darknet.common.shape import Shape
+from darknet.formats.model_files import ENGINE_SUFFIX, ONNX_SUFFIX, model_suffix
+from darknet.graph.engine_file import load_engine
+from darknet.graph.ir import Graph
+from darknet.graph.sections import class_count, split_model, with_input_shape
+from darknet.graph.stages import Nms, Resize
+from darknet.infer.model import Model
+from darknet.runtime.library import active_kernels
 
-Device = str | int | torch.device | None
-Names = PathLike | Sequence[str] | None
-_COCO_CLASSES = 80
-
-
-def choose_device(wanted: Device) -> torch.device:
-    """`cpu`, a GPU's number or `cuda:N`; by default the first GPU if there is one."""
-    if wanted is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    text = str(wanted).lower()
-    if text == "cpu":
-        return torch.device("cpu")
-    number = "0" if text == "cuda" else text.removeprefix("cuda:")
-    if not number.isdecimal():
-        raise DarknetError(f"unknown device {wanted}; use cpu, or the number of one GPU")
-    count = torch.cuda.device_count()
-    if int(number) >= count:
-        raise DarknetError(f"there is no CUDA device {number}: torch sees {count}; use the device cpu")
-    return torch.device("cuda", int(number))
+if TYPE_CHECKING:
+    from darknet.nn.network import Network
 
 
-def dialect_line(net: Network) -> str:
-    reason = net._dialect_reason or "the default, as the cfg fits both; -dialect overrides it"
-    return f"Dialect: {net.dialect} ({reason})"
+def _graph_for(network: Graph, path: str, shape: Shape) -> Graph:
+    try:
+        return network if shape == network.input.shape else with_input_shape(network, shape)
+    except ShapeError as error:
+        raise DarknetError(f"with an input of {shape}, a layer {error}", path) from None
 
 
-def official_weights(cfg: PathLike) -> Path:
-    """The pretrained file of a stock network, downloaded on first use."""
-    if (entry := catalogue().get(stock_name(Path(cfg)) or "")) is None:
-        fix = "; `darknet_cli import` makes them from a .pt file" if Path(cfg).name.startswith("yolov5") else ""
-        raise DarknetError(f"no weights were given, and this is not a stock network that has official ones{fix}", cfg)
-    return fetch(entry)
+def _backend_for(graph_for: GraphFor, shape: Shape, path: str, device: Device, half: bool | str) -> Backend:
+    kernels = active_kernels() if device is None or gpu_number(device) is None else None
+    if kernels is None or half:
+        target = torch_module("devices").choose_device(device if half or device is not None else "cpu")
+        return torch_module("backend").TorchBackend(graph_for, target, half)
+    backend = CpuBackend(graph_for, kernels)
+    try:
+        backend.program_for((1, *shape))  # so that a model that is too large is refused now
+    except DarknetError as error:
+        raise DarknetError(str(error), path) from None
+    return backend
 
 
-def ready_network(cfg: PathLike | Network, weights: PathLike | None, dialect: str | None, device: Device) -> Network:
-    """A cfg's network with its weights, on the device. A caller's own network stays where it is unless one is named."""
-    if isinstance(cfg, Network):
-        if weights is not None:
-            cfg.load_weights(weights)
-        return cfg if device is None else cfg.to(choose_device(device))
-    target = choose_device(device)  # first, so that a wrong one is told before a download
-    net = parse_network_cfg(cfg, dialect)
-    net.load_weights(official_weights(cfg) if weights is None else weights)
-    net.time_steps = 1
-    return net.to(target).eval()
+def _with_letter_box(resize: Resize, letter_box: bool | None) -> Resize:
+    return resize if letter_box is None else replace(resize, mode="letterbox" if letter_box else "stretch")
 
 
-def _usual_names(net: Network, classes: int) -> Path | Sequence[str]:
-    beside = Path(net.path).with_suffix(".names")
-    if beside.is_file():
-        return beside
-    return shipped("cfg") / "coco.names" if classes == _COCO_CLASSES else ()
+def open_engine_file(
+    path: str, device: Device = None, letter_box: bool | None = None, half: bool | str = False
+) -> Model:
+    model, names = load_engine(path)
+    resize, network, result = split_model(model)
+    backend = _backend_for(partial(_graph_for, network, path), resize.shape, path, device, half)
+    return Model(path, _with_letter_box(resize, letter_box), backend, result, class_count(model), names)
 
 
-def class_names(names: Names, classes: int, net: Network) -> list[str]:
-    """The given names or file; else the network's, the .names file's beside its cfg, COCO's, or numbers."""
-    if names is None:
-        names = net.names or _usual_names(net, classes)
-    if isinstance(names, Sequence) and not isinstance(names, str):
-        return one_name_per_class([str(name) for name in names], classes, "names" if names else None)
-    return one_name_per_class(read_names(names), classes, names)
+def _open_onnx_file(path: str, provider: str | None, device: Device, letter_box: bool | None, half: bool) -> Model:
+    from darknet.backends.onnx.backend import OnnxBackend
+
+    backend = OnnxBackend(path, provider, device, half)
+    stages, resize = backend.stages, _with_letter_box(backend.stages.resize, letter_box)
+    if backend.form.preprocess and resize != stages.resize:
+        raise DarknetError("it resizes pictures by itself; export it again to change how", path)
+    return Model(path, resize, backend, stages.result, stages.classes, backend.names)
+
+
+def load_model(
+    source: PathLike | Network,
+    weights: PathLike | None,
+    device: Device,
+    *,
+    as_detector: bool,
+    dialect: str | None = None,
+    letter_box: bool | None = None,
+    half: bool | str = False,
+    provider: str | None = None,
+) -> Model:
+    """The arguments are those of `Detector`, whose `backend` is ONNX Runtime's `provider` here."""
+    suffix = model_suffix(source)
+    if provider and suffix != ONNX_SUFFIX:
+        raise DarknetError(f"the backend {provider} runs .onnx files; make one with `darknet_cli export`")
+    if suffix is None:
+        require_torch("a cfg needs it; without it, run an engine file from `darknet_cli export`")
+        from darknet.infer.load_network import model_of, ready_network
+
+        return model_of(ready_network(source, weights, dialect, device), as_detector, letter_box, half)
+    path = os.fspath(cast("PathLike", source))
+    if weights is not None:
+        raise DarknetError(f"an {'engine' if suffix == ENGINE_SUFFIX else 'ONNX'} file takes no weights", path)
+    if suffix == ENGINE_SUFFIX:
+        model = open_engine_file(path, device, letter_box, half)
+    else:
+        model = _open_onnx_file(path, provider, device, letter_box, bool(half))
+    if isinstance(model.result, Nms) and not as_detector:
+        raise DarknetError("this is a detector, not a classifier; use `darknet_cli detector`", path)
+    if as_detector and not isinstance(model.result, Nms):
+        raise DarknetError("this is a classifier, not a detector; use `darknet_cli classify`", path)
+    return model

@@ -1,61 +1,80 @@
 """Test-time augmentation: a detector looks at its input at three sizes, the middle one mirrored."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
-from torch import Tensor
-from torch.nn import functional as F
+import cv2
+import numpy as np
 
-from darknet.backends.engine import Engine
+from darknet.backends.protocol import Backend, HeadRows, Outputs
 from darknet.common.errors import DarknetError
-from darknet.common.shape import Shape
-from darknet.nn.heads.base import Head
+from darknet.common.shape import Size, input_size
+from darknet.graph.arrays import Array
+from darknet.graph.values import Floats
 
-_VIEWS = ((1.0, False), (0.83, True), (0.67, False))
+
+class View(NamedTuple):
+    scale: float
+    mirrored: bool
+    left_out: int | None  # with three heads or more, the one that it does without, counted from the coarsest
+
+
+VIEWS = (View(1.0, False, 0), View(0.83, True, None), View(0.67, False, -1))
 _FILL = 0.447
 
 
-def _takes(engine: Engine, x: Tensor) -> bool:
-    try:
-        return bool(engine.net._shapes_for(Shape(*x.shape[1:])))
-    except DarknetError:
-        return False
+def _padding_unit(grid_widths: Sequence[int], width: int) -> int:
+    """The coarsest head's stride as a power of two, and at least 32. A flat head has no stride."""
+    coarsest = min((cells for cells in grid_widths if cells > 1), default=width)
+    return max(32, 2 ** round(math.log2(width / coarsest)))
 
 
-def _padding_unit(heads: Sequence[Head], width: int) -> int:
-    """The coarsest head's stride as a power of two, and at least 32."""
-    coarsest = max((width / head.out_shape.w for head in heads if head.out_shape.w), default=1)
-    return max(32, 2 ** round(math.log2(coarsest)))
+def _shrunk(batch: Floats, size: Size, unit: int) -> Floats:
+    """Padded on the right and below, to multiples of `unit`."""
+    (n, c, _, _), (w, h) = batch.shape, size
+    canvas = np.full((n, h + -h % unit, w + -w % unit, c), _FILL, np.float32)
+    for target, planes in zip(canvas, batch, strict=True):
+        target[:h, :w] = cv2.resize(planes.transpose(1, 2, 0), size).reshape(h, w, c)
+    return canvas.transpose(0, 3, 1, 2)
 
 
-def rows_of_views(engine: Engine, x: Tensor, thresh: float) -> Iterator[tuple[Head, Tensor]]:
-    """Each view's candidate rows, head by head, as fractions of `x`. A network of one fixed size is only mirrored.
+def _run_view(backend: Backend, batch: Floats, view: View, unit: int) -> tuple[Outputs, Size] | None:
+    """The outputs, and the view's size without its padding. A network of one fixed size is only mirrored."""
+    x, whole = batch[..., ::-1].copy() if view.mirrored else batch, input_size(batch.shape)
+    smaller = max(int(whole[0] * view.scale), 1), max(int(whole[1] * view.scale), 1)
+    with suppress(DarknetError):
+        return backend.forward(_shrunk(x, smaller, unit)), smaller
+    return (backend.forward(x), whole) if view.mirrored else None
 
-    With three heads or more, the largest view leaves out its coarsest, and the smallest view its finest.
-    """
-    heads = engine.net._heads
-    h, w = x.shape[2:]
-    unit = _padding_unit(heads, w)
-    by_grid = sorted(heads, key=lambda head: head.out_shape.w)
-    left_out = (by_grid[0], None, by_grid[-1]) if len(heads) > 2 else (None,) * 3
-    for (scale, mirrored), unwanted in zip(_VIEWS, left_out, strict=True):
-        view = x.flip(3) if mirrored else x
-        rows, columns = h, w  # of the view, without its padding
-        if scale != 1:
-            sides = int(h * scale), int(w * scale)
-            smaller = F.interpolate(view, sides, mode="bilinear")
-            smaller = F.pad(smaller, (0, -sides[1] % unit, 0, -sides[0] % unit), value=_FILL)
-            if _takes(engine, smaller):
-                view = smaller
-                rows, columns = sides
-            elif not mirrored:
-                continue
-        size = view.shape[3], view.shape[2]
-        for head, y in zip(heads, engine.heads(view), strict=True):
-            if head is not unwanted:
-                found = head.candidates(y[0], size, thresh).clone()
-                found[:, 0:4:2] *= size[0] / columns
-                found[:, 1:4:2] *= size[1] / rows
-                if mirrored:
-                    found[:, 0] = 1 - found[:, 0]
-                yield head, found
+
+def _in_whole_input(rows: Floats, padded: Size, size: Size, mirrored: bool) -> Floats:
+    rows = rows.copy()
+    rows[:, 0:4:2] *= padded[0] / size[0]
+    rows[:, 1:4:2] *= padded[1] / size[1]
+    if mirrored:
+        rows[:, 0] = 1 - rows[:, 0]
+    return rows
+
+
+def augmented_rows(backend: Backend, inputs: Array, thresh: float) -> list[list[HeadRows]]:
+    """For each picture, the rows of all views, as fractions of the input."""
+    plain, batch = backend.forward(inputs), backend.to_host(inputs)
+    grid_widths = [input_size(x.shape)[0] for x in plain.maps]
+    coarsest_first = np.argsort(grid_widths, kind="stable").tolist()
+    unit = _padding_unit(grid_widths, plain.input_size[0])
+    by_picture: list[list[HeadRows]] = [[] for _ in batch]
+    for view in VIEWS:
+        is_plain = view.scale == 1 and not view.mirrored
+        if not (ran := (plain, plain.input_size) if is_plain else _run_view(backend, batch, view, unit)):
+            continue
+        outputs, size = ran
+        unwanted = coarsest_first[view.left_out] if len(grid_widths) > 2 and view.left_out is not None else None
+        for own, heads in zip(by_picture, outputs.rows(thresh), strict=True):
+            own += [
+                head._replace(rows=_in_whole_input(head.rows, outputs.input_size, size, view.mirrored))
+                for index, head in enumerate(heads)
+                if index != unwanted
+            ]
+    return by_picture

@@ -4,19 +4,22 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from darknet.common.errors import DarknetError, PathLike, locate
 from darknet.common.limits import MAX_PICTURE_BYTES, MAX_PIXELS
+from darknet.common.shape import Size
 from darknet.formats.files import read_bytes, reading, writing
 from darknet.formats.picture_list import VIDEO_SUFFIXES, Listed
+from darknet.graph.values import Pixels as Pixels
 
-Pixels = NDArray[Any]  # (h, w, 3) bytes, BGR
 _AHEAD = 3
+
+
+def size_of_picture(pixels: Pixels) -> Size:
+    return pixels.shape[1], pixels.shape[0]
 
 
 def read_picture(path: PathLike) -> Pixels:

@@ -4,19 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from darknet.data.box_set import Boxes
 from darknet.infer.detections import Detections
-from darknet.nn.losses.iou import iou
 
 Floats = NDArray[np.float64]
 
 
 def overlaps(boxes: NDArray[np.float32], truths: Boxes) -> NDArray[np.float32]:
     """(boxes, truths) IoUs."""
-    return iou(torch.from_numpy(boxes)[:, None], torch.from_numpy(truths[:, :4])).numpy()
+    a, b = boxes[:, None], truths[:, :4]
+    low = np.maximum(a[..., :2] - a[..., 2:] / 2, b[:, :2] - b[:, 2:] / 2)
+    high = np.minimum(a[..., :2] + a[..., 2:] / 2, b[:, :2] + b[:, 2:] / 2)
+    with np.errstate(all="ignore"):
+        shared = (high - low).clip(0).prod(2)
+        return np.nan_to_num(shared / (a[..., 2:].prod(2) + b[:, 2:].prod(1) - shared), posinf=0, neginf=0)
 
 
 def _best_match(found: Detections, truths: Boxes) -> tuple[NDArray[np.float32], NDArray[np.int64]]:

@@ -84,13 +84,15 @@ def evaluate(
     predictions = {}
     for index, pixels in readable([sample.picture for sample in truth.samples], "mAP"):
         sample, size = truth.samples[index], pixels.shape[1::-1]
-        candidates = detector._candidates(pixels, VALID_FLOOR if coco else _MAP_FLOOR)
+        candidates = detector.pipeline.candidates_in(pixels, VALID_FLOOR if coco else _MAP_FLOOR)
         if truth.merged:
             candidates = replace(candidates, class_id=np.zeros_like(candidates.class_id))
-        found = detector._suppressed(candidates[candidates.confidence > _MAP_FLOOR], _MAP_NMS)
+        found = detector.pipeline.suppress(candidates[candidates.confidence > _MAP_FLOOR], _MAP_NMS)
         tally.add(found, sample.boxes, truth.difficult.get(index))
         predictions[index] = found[found.confidence > thresh]
         _count_confusions(confusion, predictions[index], sample.boxes, iou_thresh)
         if coco:
-            coco.add(detector._suppressed(candidates, VALID_NMS, in_pixels=True), _coco_truths(truth, index, size))
+            coco.add(
+                detector.pipeline.suppress(candidates, VALID_NMS, in_pixels=True), _coco_truths(truth, index, size)
+            )
     return Evaluation(tally.report(thresh, points), coco.report() if coco else None, confusion, predictions)

@@ -1,6 +1,7 @@
 """Runs a network over a data set."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +11,9 @@ from darknet.common.progress import progress_bar
 from darknet.data.box_set import Labelled
 from darknet.data.class_set import Classed
 from darknet.formats.picture_list import Listed
-from darknet.infer.classifier import Classifier
+from darknet.graph.stages import Nms
+from darknet.infer.classifier import Classifier, classify
 from darknet.infer.detector import Detector
-from darknet.infer.suppression import suppress
 from darknet.media.pictures import Pixels, read_ahead
 from darknet.metrics.average_precision import overlaps
 
@@ -39,9 +40,8 @@ def running_recall(detector: Detector, samples: Sequence[Labelled]) -> Iterator[
     found = total = proposals = 0
     summed = 0.0
     for count, (index, pixels) in enumerate(readable([sample.picture for sample in samples], "recall"), 1):
-        parts = [(rows, rows[:, 4:5]) for rows in detector._rows(detector._run(pixels), _RECALL_FLOOR)]
-        boxes = detector._above(parts, _RECALL_FLOOR, pixels.shape[1::-1])
-        kept = suppress(boxes.xywh, boxes.confidence, boxes.class_id, _RECALL_NMS, ("iou", 1), detector._kernels)
+        boxes = detector.pipeline.candidates_in(pixels, _RECALL_FLOOR, lambda head: head.rows[:, 4:5])
+        kept = detector.pipeline.backend.suppress(boxes.xywh, boxes.confidence, boxes.class_id, _RECALL_NMS, Nms())
         best = overlaps(boxes.xywh[kept], samples[index].boxes).max(0, initial=0)
         found += int((best > _RECALL_IOU).sum())
         total += len(best)
@@ -52,8 +52,9 @@ def running_recall(detector: Detector, samples: Sequence[Labelled]) -> Iterator[
 
 def rankings(classifier: Classifier, samples: Sequence[Classed], top: int) -> Iterator[tuple[int, NDArray[np.int64]]]:
     """Each picture's index, and its `top` likeliest classes. Both dialects take the centre crop."""
+    crop = replace(classifier.model.resize, mode="crop")
     for index, pixels in readable([sample.picture for sample in samples], "accuracy"):
-        yield index, np.argsort(-classifier._probabilities(pixels, "crop"), kind="stable")[:top]
+        yield index, np.argsort(-classify(classifier.model, [pixels], crop)[0], kind="stable")[:top]
 
 
 def running_accuracy(

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from darknet.backends.protocol import HeadRows
 from darknet.formats.coco import CocoFile, usual_category_ids
 from darknet.formats.files import write_text, writing
 from darknet.formats.picture_list import Listed
+from darknet.graph.values import Floats
 from darknet.infer.detections import Detections
 from darknet.infer.detector import Detector
 from darknet.metrics.evaluation import readable
@@ -23,14 +25,13 @@ def detect_all(
     detector: Detector, pictures: Sequence[Listed], class_map: list[int] | None
 ) -> Iterator[tuple[int, Detections]]:
     """`class_map` gives the network's class for each class of the results."""
+
+    def mapped_scores(head: HeadRows) -> Floats:
+        return head.rows[:, 4:5] * head.rows[:, 5:][:, class_map]
+
     for index, pixels in readable(pictures, "valid"):
-        if class_map is None:
-            found = detector._candidates(pixels, VALID_FLOOR)
-        else:
-            inputs, size = detector._run(pixels), pixels.shape[1::-1]
-            parts = [(rows, rows[:, 4:5] * rows[:, 5:][:, class_map]) for rows in detector._rows(inputs, VALID_FLOOR)]
-            found = detector._above(parts, VALID_FLOOR, size)
-        yield index, detector._suppressed(found, VALID_NMS, in_pixels=True)
+        found = detector.pipeline.candidates_in(pixels, VALID_FLOOR, mapped_scores if class_map else None)
+        yield index, detector.pipeline.suppress(found, VALID_NMS, in_pixels=True)
 
 
 def _image_ids(pictures: Sequence[Listed]) -> list[int | str]:

@@ -1,19 +1,21 @@
 """The passes through a network's layers: forward, backward and the update. Fused, or one by one through the hooks."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.modules import module as torch_hooks
 
 from darknet.formats.net_options import NetOptions
 from darknet.nn.heads.base import Head
 from darknet.nn.layers.base import Layer
-from darknet.nn.layers.loss_layer import LossLayer, Target
+from darknet.nn.layers.loss_layer import LossLayer, Target, measure_losses
 from darknet.nn.optim.optimizer import UpdateArgs, apply_update
-from darknet.runtime.library import Kernels
+
+# From a layer and its inputs to its output under autograd, or to None if there is no faster form of that layer.
+FastForward = Callable[[Layer, Sequence[Tensor]], Tensor | None]
 
 
 def _as_tuple(deltas: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -28,14 +30,14 @@ class _ThroughHook(torch.autograd.Function):
         with torch.enable_grad():
             output = layer(*(x.detach() for x in tensors[: len(layer.sources)]))
         ctx.layer, ctx.count = layer, len(tensors)
-        ctx.tape, layer._tape = layer._tape, None
+        ctx.tape, layer.tape = layer.tape, None
         return output.detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        ctx.layer._tape, ctx.tape = ctx.tape, None
+        ctx.layer.tape, ctx.tape = ctx.tape, None
         deltas = _as_tuple(ctx.layer.backward(-gradient))
-        ctx.layer._tape = None
+        ctx.layer.tape = None
         for_parameters = [None] * (ctx.count - len(deltas))  # the hook has set their gradients itself
         return None, *(-delta for delta in deltas), *for_parameters
 
@@ -53,21 +55,28 @@ class _Root(torch.autograd.Function):
         return ctx.zeros
 
 
-def _is_watched(layer: Layer) -> bool:
-    """Whether PyTorch's own hooks wait for a call of the layer, or of a module in it."""
-    kinds = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
-    tables = [getattr(module, f"_{kind}") for module in (layer, *layer._modules.values()) if module for kind in kinds]
-    return any(tables) or any(getattr(torch_hooks, f"_global_{kind}") for kind in kinds)
+class Accelerator:
+    """Faster forms of some layers' training, which a backend applies to a network from outside. This one has none."""
+
+    @contextmanager
+    def mini_batch(self, like: Tensor, sizes: object) -> Iterator[FastForward | None]:
+        """Around the passes of one mini-batch. `like` has the weights' device and type, and `sizes` tells it from
+        mini-batches that need other amounts of memory."""
+        yield None
+
+    def release_memory(self) -> None:
+        """Let go of what is kept from one step to the next."""
 
 
-def call_layer(layer: Layer, inputs: Sequence[Tensor], losses: bool = False, kernels: Kernels | None = None) -> Tensor:
+def call_layer(
+    layer: Layer, inputs: Sequence[Tensor], losses: bool = False, fast_forward: FastForward | None = None
+) -> Tensor:
     """A layer's output under autograd. A loss layer's hook counts only when Darknet's `losses` are in play."""
     hooked = type(layer).backward is not Layer.backward and (losses or not isinstance(layer, LossLayer))
     if hooked and layer.training and torch.is_grad_enabled():
         return _ThroughHook.apply(layer, *inputs, *layer.parameters())
-    if kernels and inputs[0].dim() == 4 and inputs[0].dtype == torch.float32 and not _is_watched(layer):
-        return layer._train_natively(kernels, *inputs)
-    return layer._run(*inputs)
+    y = fast_forward(layer, inputs) if fast_forward else None
+    return layer.call_without_tape(*inputs) if y is None else y
 
 
 def walk(
@@ -109,27 +118,36 @@ def loss_layers(layers: Sequence[Layer]) -> list[int]:
 
 
 def forward_with_losses(
-    layers: Sequence[Layer], x: Tensor, target: Target, live: list[bool], kernels: Kernels | None, by_layer: bool
+    layers: Sequence[Layer],
+    x: Tensor,
+    target: Target,
+    live: list[bool],
+    fast_forward: FastForward | None,
+    by_layer: bool,
 ) -> tuple[dict[int, Tensor], Tensor]:
     """The loss layers' outputs (with `by_layer`, all outputs), and the cost."""
-    losses = loss_layers(layers)
-    costs = []
+    waiting: dict[LossLayer, Tensor] = {}  # their losses are measured together, so that one may span them all
+    costs: dict[LossLayer, Tensor] = {}
 
     def run(layer: Layer, inputs: list[Tensor]) -> Tensor:
         nonlocal target
         with torch.set_grad_enabled(live[layer.index]):
-            y = layer(*(x.detach() for x in inputs)) if by_layer else call_layer(layer, inputs, True, kernels)
+            y = layer(*(x.detach() for x in inputs)) if by_layer else call_layer(layer, inputs, True, fast_forward)
         if not live[layer.index]:
             y = y.detach()
         if isinstance(layer, LossLayer):
-            costs.append(layer.measure(y, target) / (1 if layer.cost_adds_up else len(losses)))
-        if layer.opt.truth:
+            waiting[layer] = y
+        if layer.opt.truth:  # the later loss layers get another truth
+            costs.update(measure_losses(waiting, target))
+            waiting.clear()
             target = replace(target, truth=y.detach())
         return y
 
-    keep = range(-1, len(layers)) if by_layer else losses
+    keep = range(-1, len(layers)) if by_layer else loss_layers(layers)
     values = walk(layers, x, run, keep)
-    return {index: values[index] for index in keep}, torch.stack(costs).sum()
+    costs.update(measure_losses(waiting, target))
+    shares = [cost if layer.cost_adds_up else cost / len(costs) for layer, cost in costs.items()]
+    return {index: values[index] for index in keep}, torch.stack(shares).sum()
 
 
 def backward_fused(outputs: dict[int, Tensor]) -> None:
@@ -155,5 +173,5 @@ def step(layers: Sequence[Layer], net: NetOptions, args: UpdateArgs, iteration: 
             if by_layer or type(layer).update is not Layer.update:
                 layer.update(args)
             else:
-                fused += layer._slots()
+                fused += layer.parameter_slots()
     apply_update(fused, args)

@@ -1,21 +1,21 @@
 """A cfg's layers as one torch module."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from darknet.common.dialect import DIALECTS, Dialect
 from darknet.common.errors import DarknetError, PathLike, warn
-from darknet.common.shape import Shape, Size
+from darknet.common.shape import Shape, Size, input_size
 from darknet.formats.cfg import SectionList, cfg_from_text
 from darknet.formats.net_options import NetOptions
 from darknet.formats.weights import Header
-from darknet.graph.ir import Graph
+from darknet.graph.decoding import join_rows
 from darknet.nn import backprop, weights_io
 from darknet.nn.heads.base import Head
 from darknet.nn.layers.affine import Affine
@@ -23,9 +23,10 @@ from darknet.nn.layers.base import Layer
 from darknet.nn.layers.cost import Cost
 from darknet.nn.layers.loss_layer import LossLayer
 from darknet.nn.layers.recurrent import Recurrent
+from darknet.nn.ops.arrays import TORCH
 from darknet.nn.optim.lr_schedule import learning_rate
 from darknet.nn.shape_inference import infer_shapes
-from darknet.nn.train_step import Stepper, size_of
+from darknet.nn.train_step import stepper_of
 
 _LAID_OUT_BY_DIALECT = ("gru", "lstm")  # equal sizes in both, so a mix-up would not show
 
@@ -43,16 +44,17 @@ class Network(nn.Module):
         self.layers = cast("Sequence[Layer]", nn.ModuleList(layers))
         self.options, self.path = options, path
         self.names: list[str] = []  # of the classes, if the network came with them
-        self._cfg_text = ""
+        self.cfg_text = ""
         self.seen = 0  # training rows so far
-        self._dialect, self._dialect_reason = dialect, reason
-        self._header = Header(dialect.version)
+        self.dialect_rules = dialect
+        self.dialect_reason = reason  # why that dialect was taken; None if the cfg fits both
+        self.header = Header(dialect.version)  # of the weights file that was loaded last
         self._time_steps = options.time_steps
-        self._training_passes = 0  # batch norm moves its statistics without telling autograd
+        self.untracked_updates = 0  # passes that may have moved batch norm's statistics, which torch does not count
         self._shapes = {options.shape: infer_shapes(layers, options.shape)}
         self._head_indices = [layer.index for layer in layers if isinstance(layer, Head)]
         self._last = max((layer.index for layer in layers if not isinstance(layer, Cost)), default=0)
-        self._stepper = Stepper(options)
+        self.accelerator = backprop.Accelerator()
         for layer in layers[: backprop.frozen_layers(layers, options)]:
             for module in layer.modules():
                 if isinstance(module, Affine):
@@ -60,7 +62,7 @@ class Network(nn.Module):
 
     @property
     def dialect(self) -> str:
-        return self._dialect.name
+        return self.dialect_rules.name
 
     @property
     def input_shape(self) -> Shape:
@@ -91,26 +93,30 @@ class Network(nn.Module):
             layer.reset_state()
 
     @property
-    def _heads(self) -> list[Head]:
+    def head_layers(self) -> list[Head]:
+        """The detection layers, in order."""
         return [cast("Head", self.layers[index]) for index in self._head_indices]
 
     @property
-    def _device(self) -> torch.device:
-        return next((tensor.device for tensor in self._tensors()), torch.device("cpu"))
+    def output_layer(self) -> Layer:
+        """The last layer that is not a [cost]."""
+        return self.layers[self._last]
 
-    def _tensors(self) -> Iterator[Tensor]:
-        yield from self.parameters()
-        yield from self.buffers()
+    @property
+    def weights_device(self) -> torch.device:
+        """The CPU, for a network that has no tensors."""
+        return next((tensor.device for tensor in chain(self.parameters(), self.buffers())), torch.device("cpu"))
 
     # Running
 
-    def _shapes_for(self, x: Shape) -> dict[int, Shape]:
+    def shapes_for(self, x: Shape) -> dict[int, Shape]:
+        """Each layer's output shape by index, for an input of shape x. Raises DarknetError if that does not fit."""
         if (shapes := self._shapes.get(x)) is None:
             shapes = infer_shapes(self.layers, x)
             self._shapes = {self.input_shape: self._shapes[self.input_shape], x: shapes}
         return shapes
 
-    def _checked(self, x: Tensor) -> Tensor:
+    def as_batch(self, x: Tensor) -> Tensor:
         """The input as a batch of pictures, or of vectors for a flat network."""
         shape = self.input_shape
         if not isinstance(x, Tensor) or not x.is_floating_point():
@@ -123,17 +129,18 @@ class Network(nn.Module):
             raise DarknetError(f"the network takes {wanted}, not {tuple(x.shape)}", self.path)
         return x.reshape(len(x), *shape.dims)
 
-    def _outputs(self, x: Tensor, wanted: Iterable[int]) -> list[Tensor]:
+    def outputs_of(self, x: Tensor, wanted: Iterable[int]) -> list[Tensor]:
+        """Those of the layers with these indices, for a batch."""
         if not torch.compiler.is_compiling():
-            self._shapes_for(Shape(*x.shape[1:]))
-            self._training_passes += self.training
+            self.shapes_for(Shape(*x.shape[1:]))
+            self.untracked_updates += self.training
         keep = list(wanted)
         values = backprop.walk(self.layers, x, backprop.call_layer, keep)
         return [values[index] for index in keep]
 
     def layer_outputs(self, x: Tensor) -> list[Tensor]:
         """Every layer's output."""
-        return [y.contiguous() for y in self._outputs(self._checked(x), range(len(self.layers)))]
+        return [y.contiguous() for y in self.outputs_of(self.as_batch(x), range(len(self.layers)))]
 
     def forward(self, x: Tensor) -> Tensor:
         """The last output that is not a [cost].
@@ -141,38 +148,26 @@ class Network(nn.Module):
         For a detector in eval mode it is the decoded rows instead, (batch, rows, 5 + classes): cx, cy, w and h as
         fractions, objectness, classes. They run by detection layer, anchor, row and column.
         """
-        x = self._checked(x)
+        x = self.as_batch(x)
         if self._head_indices and not self.training:
-            return self._decode(self._outputs(x, self._head_indices), size_of(x))
-        return self._result(self._outputs(x, [self._last])[0])
+            return self.decode_heads(self.outputs_of(x, self._head_indices), input_size(x.shape))
+        return self.as_result(self.outputs_of(x, [self._last])[0])
 
-    def _decode(self, outputs: Sequence[Tensor], size: Size) -> Tensor:
-        parts = [head.decode(y, size) for head, y in zip(self._heads, outputs, strict=True)]
-        width = max(part.shape[2] for part in parts)
-        return torch.cat(
-            [part if part.shape[2] == width else F.pad(part, (0, width - part.shape[2])) for part in parts], 1
-        )
+    def decode_heads(self, outputs: Sequence[Tensor], size: Size) -> Tensor:
+        """The rows of `forward`, from the detection layers' outputs and the input's width and height."""
+        heads = self.head_layers
+        parts = [head.decode(y, size) for head, y in zip(heads, outputs, strict=True)]
+        return join_rows(TORCH, parts, [head.opt.classes for head in heads])
 
-    def _result(self, y: Tensor) -> Tensor:
-        return y.flatten(1) if self.layers[self._last].gives_vector else y.contiguous()
-
-    @torch.no_grad()
-    def _lower(self, x: Shape) -> Graph:
-        """Inference as a graph, whose outputs are the detection layers' inputs, or else the network's result."""
-        self._shapes_for(x)
-        graph = Graph(x)
-        nodes = {-1: graph.input}
-        for layer in self.layers:
-            graph.layer = layer.index
-            nodes[layer.index] = layer.lower(graph, *(nodes[source] for source in layer.sources))
-        graph.outputs = [nodes[head.sources[0]] for head in self._heads] or [nodes[self._last]]
-        return graph
+    def as_result(self, y: Tensor) -> Tensor:
+        """The output layer's output in the form that `forward` gives it."""
+        return y.flatten(1) if self.output_layer.gives_vector else y.contiguous()
 
     # Training
 
     def train(self, mode: bool = True) -> "Network":
         if not mode:
-            self._stepper.pool.clear()
+            self.accelerator.release_memory()
         return super().train(mode)
 
     def learning_rate(self, iteration: int) -> float:
@@ -184,25 +179,26 @@ class Network(nn.Module):
         Box truths are (batch, boxes, 5): cx, cy, w, h, class, ending at the first cx of 0. A batch whose loss is not
         finite leaves the network as it was. `by_layer` steps through every layer's hooks, with the same result.
         """
-        x, layers = self._checked(x), list(self.layers)
+        x, layers = self.as_batch(x), list(self.layers)
         if not any(isinstance(layer, LossLayer) for layer in layers):
             raise DarknetError("there is no loss to train on; end the cfg with [yolo], [softmax] or [cost]", self.path)
         truth = torch.as_tensor(truth)
         if len(truth) != len(x):
             raise DarknetError(f"the batch has {len(x)} rows but its truth has {len(truth)}")
-        self._shapes_for(Shape(*x.shape[1:]))
+        self.shapes_for(Shape(*x.shape[1:]))
         if not self.training:
             self.train()
-        self._training_passes += 1
-        loss = self._stepper(layers, self.options, x, truth, self.seen, self._time_steps, by_layer)
-        self.seen += len(x) * self._stepper.processes if math.isfinite(loss) else 0
+        self.untracked_updates += 1
+        stepper = stepper_of(self, self.options)
+        loss = stepper(layers, self.options, self.accelerator, x, truth, self.seen, self._time_steps, by_layer)
+        self.seen += len(x) * stepper.processes if math.isfinite(loss) else 0
         return loss
 
     # Files
 
     def sections(self) -> SectionList:
         """A new copy of the cfg that the network was built from."""
-        return cfg_from_text(self._cfg_text, self.path)
+        return cfg_from_text(self.cfg_text, self.path)
 
     def weights_size(self) -> int:
         """The bytes of a .weights file with the 20-byte header."""
@@ -210,10 +206,10 @@ class Network(nn.Module):
 
     def load_weights(self, path: PathLike, *, partial: bool = False) -> int:
         """Read a .weights file and return how many layers it filled. `partial` accepts one that ends between layers."""
-        self._header, filled = weights_io.load(self.layers, path, partial)
-        self.seen = self._header.seen
+        self.header, filled = weights_io.load(self.layers, path, partial)
+        self.seen = self.header.seen
         self.reset_state()
-        unsure = self._dialect_reason is None and self._header.version != self._dialect.version
+        unsure = self.dialect_reason is None and self.header.version != self.dialect_rules.version
         if unsure and any(layer.kind in _LAID_OUT_BY_DIALECT for layer in self.layers):
             other = next(name for name in DIALECTS if name != self.dialect)
             cause = f"the dialects store gru and lstm in different orders, and this file looks like {other}'s"
@@ -222,7 +218,7 @@ class Network(nn.Module):
 
     def save_weights(self, path: PathLike, *, cutoff: int | None = None) -> None:
         """Write a .weights file, of the first `cutoff` layers only if that is given."""
-        weights_io.save(list(self.layers)[:cutoff], replace(self._header, seen=self.seen), path)
+        weights_io.save(list(self.layers)[:cutoff], replace(self.header, seen=self.seen), path)
 
     def extra_repr(self) -> str:
         return f"{self.path}, {self.input_shape}, {self.dialect}"

@@ -34,5 +34,5 @@ def infer_shapes(layers: Sequence[Layer], x: Shape) -> dict[int, Shape]:
             shapes[layer.index] = shape_after(layer, shapes)
         except ShapeError as error:
             cause = explain(error, layer.index, layers, shapes)
-            raise DarknetError(f"with an input of {x}, [{layer.kind}] {cause}", layer._path, layer.line) from None
+            raise DarknetError(f"with an input of {x}, [{layer.kind}] {cause}", layer.cfg_path, layer.line) from None
     return shapes

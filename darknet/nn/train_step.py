@@ -1,29 +1,25 @@
 """One update from one batch: its mini-batches, mixed precision, gradient clipping, and the way back from a failure."""
 
 import math
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
-from darknet.backends.training.launch import Pool
-from darknet.common.shape import Size
+from darknet.common.shape import input_size
 from darknet.formats.net_options import NetOptions
 from darknet.nn import backprop
+from darknet.nn.backprop import Accelerator
 from darknet.nn.layers.affine import Affine
 from darknet.nn.layers.base import Layer
 from darknet.nn.layers.loss_layer import Target
 from darknet.nn.optim.lr_schedule import update_args
 from darknet.nn.optim.optimizer import UpdateArgs
-from darknet.runtime.library import active_kernels
 
 _FIRST_SCALE, _STEPS_TO_DOUBLE = 1024.0, 1000  # of the deltas in fp16, whose small values would round to zero
-
-
-def size_of(x: Tensor) -> Size:
-    return (x.shape[3], x.shape[2]) if x.dim() == 4 else (1, 1)
 
 
 def half_type(amp: str, device: torch.device) -> torch.dtype | None:
@@ -34,7 +30,8 @@ def half_type(amp: str, device: torch.device) -> torch.dtype | None:
 
 
 class Stepper:
-    """In one process. The last four methods are where several come in."""
+    """Makes a network's updates, and holds what training carries from one to the next, apart from the optimiser's
+    moments. This one works in one process; the last four methods are where several come in."""
 
     processes, rank = 1, 0
 
@@ -42,7 +39,6 @@ class Stepper:
         self.parts = options.subdivisions * options.accumulated  # of the rows that this process gets
         self.loss_scale, self.clean_steps = _FIRST_SCALE, 0
         self.most_rows = 0  # of a mini-batch, once memory has been short
-        self.pool = Pool()
         self.rate = 0.0  # of the last update
 
     def state_dict(self) -> dict[str, float]:
@@ -59,7 +55,15 @@ class Stepper:
 
     @torch.enable_grad()
     def __call__(
-        self, layers: Sequence[Layer], net: NetOptions, x: Tensor, truth: Tensor, seen: int, steps: int, by_layer: bool
+        self,
+        layers: Sequence[Layer],
+        net: NetOptions,
+        accelerator: Accelerator,
+        x: Tensor,
+        truth: Tensor,
+        seen: int,
+        steps: int,
+        by_layer: bool,
     ) -> float:
         """The mean loss. If that is not finite, or an error is raised before the update, nothing has changed.
 
@@ -77,11 +81,11 @@ class Stepper:
         like = parameters[0] if parameters else x  # gives the device and the type
         half = half_type(net.amp, like.device)
         scale = self.loss_scale if half == torch.float16 else 1.0
-        target = Target(truth, size_of(x), seen, scale)
+        target = Target(truth, input_size(x.shape), seen, scale)
         loss = math.nan
         try:
             live = backprop.passes_gradient(layers, net, seen // per_update)
-            cost = self._accumulate(layers, x, target, live, like, steps, half, by_layer)
+            cost = self._accumulate(layers, accelerator, x, target, live, like, steps, half, by_layer)
             loss, args = self._agree(cost / rows, update_args(net, iteration, rows))
             if math.isfinite(loss):
                 self.rate = args.learning_rate
@@ -98,6 +102,7 @@ class Stepper:
     def _accumulate(
         self,
         layers: Sequence[Layer],
+        accelerator: Accelerator,
         x: Tensor,
         whole: Target,
         live: list[bool],
@@ -106,7 +111,6 @@ class Stepper:
         half: torch.dtype | None,
         by_layer: bool,
     ) -> Tensor:
-        kernels = active_kernels() if like.is_cpu and not half and not torch.is_autocast_enabled("cpu") else None
         sequences = max(len(x) // steps, 1)
         rows = math.ceil(sequences / self.parts) * steps  # of a mini-batch
         cost = like.new_zeros(())
@@ -114,9 +118,11 @@ class Stepper:
             part, truth = (one[start : start + rows].to(like, non_blocking=True) for one in (x, whole.truth))
             seen = whole.seen + self.rank * len(x) + start + len(part)
             target = Target(truth, whole.size, seen, whole.scale)
-            with self._summing(last=start + rows >= len(x)), self.pool.in_use((rows, x.shape[1:])):
+            is_last = start + rows >= len(x)
+            with self._summing(is_last), accelerator.mini_batch(like, (rows, x.shape[1:])) as accelerated:
+                fast_forward = None if half else accelerated
                 with torch.autocast(like.device.type, half) if half else nullcontext():
-                    outputs, own = self._forward(layers, part, target, live, kernels, by_layer)
+                    outputs, own = self._forward(layers, part, target, live, fast_forward, by_layer)
                 if by_layer:
                     backprop.backward_by_layer(layers, live, outputs)
                 else:
@@ -157,3 +163,23 @@ class Stepper:
 
     def _merge_statistics(self, norms: list[Affine], before: list[Tensor], counts: list[int]) -> None:
         """Given what the rolling statistics and the counts of batches were before this update."""
+
+
+_steppers: WeakKeyDictionary[nn.Module, Stepper] = WeakKeyDictionary()
+
+
+def stepper_of(net: nn.Module, options: NetOptions) -> Stepper:
+    """The one that `net.train_step` uses."""
+    if net not in _steppers:
+        _steppers[net] = Stepper(options)
+    return _steppers[net]
+
+
+@contextmanager
+def stepping_with(net: nn.Module, stepper: Stepper) -> Iterator[None]:
+    """Meanwhile, `net.train_step` uses a training run's own stepper."""
+    _steppers[net] = stepper
+    try:
+        yield
+    finally:
+        del _steppers[net]

@@ -44,7 +44,7 @@ def save(layers: Sequence[Layer], header: Header, path: PathLike) -> None:
 def load(layers: Sequence[Layer], path: PathLike, partial: bool) -> tuple[Header, int]:
     """The file's header, and how many layers it filled. Nothing changes unless the whole file is good."""
     header, values, size = read_weights(path, layers[0].dialect, _count([layer.stored() for layer in layers]))
-    arrays = [layer._loaded() for layer in layers]
+    arrays = [layer.arrays_to_load() for layer in layers]
     if _count(arrays) != (size - header.size) // 4 == _count(_saved(layers)):  # saved from this very cfg
         warn(
             "the file also holds what the cfg's dontload, dontloadscales or numload leaves out; all of it is read", path
@@ -74,7 +74,7 @@ def _layers_filled(
     layers: Sequence[Layer], arrays: Arrays, size: int, header: Header, path: PathLike, partial: bool
 ) -> int:
     expected = header.size + 4 * _count(arrays)
-    sizes = f"the file has {size:,} bytes, but {layers[0]._path} needs {expected:,}"
+    sizes = f"the file has {size:,} bytes, but {layers[0].cfg_path} needs {expected:,}"
     if size > expected:
         fix = "check classes and filters; to train from another network's start, cut it with `darknet_cli partial`"
         raise DarknetError(f"{sizes}, so these weights are for a different network; {fix}", path)

@@ -1,32 +1,30 @@
-"""Loads the C kernels, and mirrors the structs in kernels/step.h and kernels/yolo.h."""
+"""Loads the C kernels, and mirrors the structs in kernels/call.h."""
 
 import ctypes
 import os
-from ctypes import c_float, c_int64, c_uint64, c_void_p
+from ctypes import c_float, c_int64, c_uint, c_uint64, c_void_p
 from enum import IntEnum
 from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from darknet.common.errors import DarknetError
+from darknet.graph.operations import ACTIVATIONS
+from darknet.runtime.threads import thread_count, torch_thread_pool
 
 VARIANTS = ("base", "avx2", "avx512")
 SLACK = 32  # floats that a kernel may read past the end of a buffer
 
 Kind = IntEnum(
     "Kind",
-    "GEMM WINOGRAD DEPTHWISE STRIPS ADD MULTIPLY AFFINE MAX_POOL MEAN UPSAMPLE INTERLEAVE RESIZE PACK "
+    "GEMM WINOGRAD DEPTHWISE STRIPS ADD MULTIPLY AFFINE MAX_POOL AVERAGE_POOL MEAN UPSAMPLE INTERLEAVE RESIZE PACK "
     "UNPACK KERNEL_GRADIENT SCATTER MOMENTS NORMALIZE GRADIENT_MOMENTS NORMALIZE_BACK SETTLE SETTLE_BACK UNPOOL",
     start=0,
 )
-_ACTIVATIONS = (
-    "linear relu leaky relie mish swish logistic relu6 ramp elu selu loggy tanh hardtan lhtan plse stair hard_mish gelu"
-)
-ACTIVATION_CODES = {name: code for code, name in enumerate(_ACTIVATIONS.split())}
+ACTIVATION_CODES = {name: code for code, name in enumerate(ACTIVATIONS)}
 ACTIVATION_CODES["revleaky"] = ACTIVATION_CODES["leaky"]
 
 
@@ -38,19 +36,15 @@ class View(ctypes.Structure):
     _fields_ = _fields(c_int64, "base offset h w c pitch")
 
 
-class Step(ctypes.Structure):
+class KernelCall(ctypes.Structure):
     _fields_ = (
         *_fields(c_int64, "kind batch"),
         *_fields(View, "x y other"),
         *_fields(c_int64, "size stride_y stride_x pad dilation groups activation final tile block span tasks"),
-        *_fields(c_int64, "method turned shares adds weights_base"),
+        *_fields(c_int64, "method turned shares adds skip_y skip_x weights_base"),
         *_fields(c_float, "eps momentum"),
         *_fields(c_void_p, "weights scale bias run_task"),
     )
-
-
-class YoloStruct(ctypes.Structure):
-    _fields_ = (*_fields(c_int64, "h w anchors classes new_coords"), ("sizes", c_void_p), ("scale_x_y", c_float))
 
 
 NO_VIEW = View(base=-1)
@@ -82,67 +76,53 @@ class Kernels:
             "lanes": (c_int64, []),
             "rows": (c_int64, []),
             "level": (c_int64, []),
-            "step_size": (c_int64, []),
+            "call_size": (c_int64, []),
             "prepare": (c_int64, [c_void_p]),
             "packed_floats": (c_int64, [c_void_p]),
             "run": (c_int64, [c_void_p, c_int64, c_void_p, c_void_p, c_int64, c_int64, c_void_p]),
-            "suppress": (None, [c_void_p, c_void_p, c_void_p, c_int64, c_float, c_float]),
-            "decode_yolo": (c_int64, [c_void_p, c_void_p, c_float, c_int64, c_void_p, c_int64]),
+            "parallel": (None, [c_void_p, c_void_p, c_uint, c_uint]),
+            "nms": (None, [c_void_p, c_void_p, c_void_p, c_int64, c_float, c_float]),
             "fingerprint": (c_uint64, [c_void_p, c_int64]),
         }
         complete = all(hasattr(self._library, f"dk_{function}") for function in signatures)
-        if not complete or self._library.dk_step_size() != ctypes.sizeof(Step):
+        if not complete or self._library.dk_call_size() != ctypes.sizeof(KernelCall):
             raise DarknetError("these kernels were built from another version; install the package again", path)
         for function, (result, arguments) in signatures.items():
             entry = getattr(self._library, f"dk_{function}")
             entry.restype, entry.argtypes = result, arguments
         self.lanes, self.rows = self._library.dk_lanes(), self._library.dk_rows()
         self.level = self._library.dk_level()
+        self.thread_pool = ctypes.cast(self._library.dk_parallel, c_void_p).value  # the entry to its own threads
 
-    def prepare(self, step: Step) -> int:
-        """Count the step's tasks. Returns the scratch floats that it needs per thread."""
-        return with_slack(self._library.dk_prepare(ctypes.byref(step)))
+    def prepare(self, call: KernelCall) -> int:
+        """Count the call's tasks. Returns the scratch floats that it needs per thread."""
+        return with_slack(self._library.dk_prepare(ctypes.byref(call)))
 
-    def packed_floats(self, step: Step) -> int:
-        return self._library.dk_packed_floats(ctypes.byref(step))
+    def packed_floats(self, call: KernelCall) -> int:
+        return self._library.dk_packed_floats(ctypes.byref(call))
 
-    def run(self, steps: int, count: int, bases: list[int], scratch: int, scratch_floats: int, threads: int) -> None:
-        """Run `count` steps from the address `steps`."""
+    def run(self, calls: int, count: int, bases: list[int], scratch: int, scratch_floats: int, threads: int) -> None:
+        """Run `count` calls from the address `calls`."""
         pointers = (c_void_p * len(bases))(*bases)
-        if self._library.dk_run(steps, count, pointers, scratch, scratch_floats, threads, _openmp_parallel()):
+        parallel = torch_thread_pool() or self.thread_pool
+        if self._library.dk_run(calls, count, pointers, scratch, scratch_floats, threads, parallel):
             raise MemoryError
 
-    def run_alone(self, step: Step, x: int, y: int) -> None:
-        """Run a step that uses no scratch, from buffer 0 at address x to buffer 1 at y."""
-        self.prepare(step)
-        self.run(ctypes.addressof(step), 1, [x, y], 0, 0, torch.get_num_threads())
+    def run_alone(self, call: KernelCall, x: int, y: int) -> None:
+        """Run a call that uses no scratch, from buffer 0 at address x to buffer 1 at y."""
+        self.prepare(call)
+        self.run(ctypes.addressof(call), 1, [x, y], 0, 0, thread_count())
 
-    def suppress(
+    def nms(
         self, boxes: NDArray[np.float32], classes: NDArray[np.int64], thresh: float, beta: float
     ) -> NDArray[np.bool_]:
         keep = np.empty(len(boxes), np.bool_)
-        self._library.dk_suppress(boxes.ctypes.data, classes.ctypes.data, keep.ctypes.data, len(boxes), thresh, beta)
+        self._library.dk_nms(boxes.ctypes.data, classes.ctypes.data, keep.ctypes.data, len(boxes), thresh, beta)
         return keep
-
-    def decode_yolo(self, head: YoloStruct, x: int, thresh: float, first_box: int, out: NDArray[np.float32]) -> int:
-        return self._library.dk_decode_yolo(ctypes.byref(head), x, thresh, first_box, out.ctypes.data, len(out))
 
     def fingerprint(self, spans: NDArray[np.int64]) -> int:
         """A hash of the 32-bit words that (n, 3) rows of address, count and stride pick."""
         return self._library.dk_fingerprint(spans.ctypes.data, len(spans))
-
-
-@cache
-def _openmp_parallel() -> int | None:
-    """The entry to torch's OpenMP threads. Without one, each run starts threads of its own."""
-    try:
-        runtime = ctypes.CDLL(torch._C.__file__)
-        parallel, pause = runtime.GOMP_parallel, runtime.omp_pause_resource_all
-    except (OSError, AttributeError):
-        return None
-    # A forked child would wait for ever on its parent's OpenMP threads, so they are ended first; they restart on use.
-    os.register_at_fork(before=lambda: pause(1))
-    return ctypes.cast(parallel, c_void_p).value
 
 
 @cache
@@ -156,6 +136,8 @@ def built_variants() -> dict[str, Kernels]:
             found[name] = Kernels(name, path)
     if "avx512" in found and "avx2" in found:
         found["avx512"].narrow = found["avx2"]
+    for kernels in found.values():  # one pool serves all builds
+        kernels.thread_pool = found["base"].thread_pool
     return found
 
 

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from darknet.graph.ir import Activate, Concat, Graph, Node, Slice
+from darknet.graph.ir import Graph, Node
+from darknet.graph.operations import Activate, Concat, Slice
 from darknet.runtime.library import View, with_slack
 
 ARENA, PLANES, INPUT = range(3)  # the buffers of a run; the outputs follow
@@ -18,11 +19,16 @@ class _Buffer:
     last: int = -1
 
 
-def separate_outputs(graph: Graph) -> None:
-    """Copy each output that cannot have a buffer to itself."""
-    for index, node in enumerate(graph.outputs):
-        if node is graph.input or isinstance(node.op, Slice) or node in graph.outputs[:index]:
-            graph.outputs[index] = graph.emit(Activate("linear"), [node])
+def separate_outputs(graph: Graph) -> Graph:
+    """Copies each output that cannot have a buffer to itself."""
+    nodes, outputs = list(graph.nodes), list[Node]()
+    for node in graph.outputs:
+        if node is graph.input or isinstance(node.op, Slice) or node in outputs:
+            nodes.append(Node(Activate("linear"), (node,), node.layer))
+            outputs.append(nodes[-1])
+        else:
+            outputs.append(node)
+    return Graph(tuple(nodes), tuple(outputs))
 
 
 class Layout:

@@ -1,194 +1,212 @@
-"""Compiles a graph into steps for the C kernels, and runs them: in one native call, unless a layer needs torch."""
+"""Compiles a graph into kernel calls, and runs them: in one native call, unless a rare operation needs NumPy."""
 
 import ctypes
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
-from darknet.backends.torch.program import evaluate
-from darknet.graph import ir
-from darknet.runtime.library import ACTIVATION_CODES, NO_VIEW, SLACK, Kernels, Kind, Step, View, new_floats
+from darknet.common.errors import DarknetError
+from darknet.graph import operations as ops
+from darknet.graph.arrays import NUMPY
+from darknet.graph.composites import Composite, Flatten
+from darknet.graph.ir import Graph, Node
+from darknet.graph.values import Floats
+from darknet.runtime.conv_transpose import AddWindows, expand_transposed_convs
+from darknet.runtime.library import ACTIVATION_CODES, NO_VIEW, SLACK, KernelCall, Kernels, Kind, View, new_floats
 from darknet.runtime.memory import PLANES, Layout, separate_outputs
+from darknet.runtime.packing import pack, per_channel
 from darknet.runtime.schedule import choose_method, cut_into_tasks, groups_to_merge, kernels_for
 
-Floats = NDArray[np.float32]
-Packed = dict[tuple[int, int, int, int], Floats]  # by layer, position in it, method and tile; shared between plans
+PackedWeights = dict[Hashable, Floats]  # shared between the programs of one network
+RunLayer = Callable[[int, Sequence[Floats]], Floats]  # from a layer's index and its inputs, for a LayerCall
+_SURELY_AVAILABLE = 1 << 30  # bytes
 
 
-def _floats(tensor: Tensor | None, count: int, default: float) -> Floats:
-    array = new_floats(count)
-    array[:] = default
-    if tensor is not None:
-        array[:count] = tensor.numpy()
-    return array
+def _runs_in_python(node: Node) -> bool:
+    is_plain_copy = isinstance(node.op, Flatten) and node.inputs[0].shape.h * node.inputs[0].shape.w <= 1
+    return isinstance(node.op, Composite | AddWindows | ops.LayerCall) and not is_plain_copy
 
 
-def _merged(kernel: Tensor, groups: int, fewer: int) -> Tensor:
-    """The same convolution's kernel for fewer, larger groups."""
-    if groups == fewer:
-        return kernel
-    count = groups // fewer
-    blocks = kernel.reshape(fewer, count, -1, 1, *kernel.shape[1:])
-    return (blocks * torch.eye(count).to(kernel).view(count, 1, count, 1, 1, 1)).flatten(3, 4).flatten(0, 2)
+def _has_slack(x: Floats) -> bool:
+    """Whether a kernel may read past the array's end."""
+    owner = x.base
+    return (
+        isinstance(owner, np.ndarray)
+        and owner.flags.owndata
+        and (x.ctypes.data + x.nbytes + 4 * SLACK <= owner.ctypes.data + owner.nbytes)
+    )
 
 
-def _pack(conv: Step, op: ir.Conv, kernels: Kernels) -> Floats:
-    packed = new_floats(kernels.packed_floats(conv))
-    kernel = _merged(op.kernel, op.groups, conv.groups).contiguous()
-    scale = _floats(op.scale, conv.y.c, 1)
-    step = Step.from_buffer_copy(conv)
-    step.kind, step.method = Kind.PACK, conv.kind
-    step.scale = scale.ctypes.data
-    step.other = NO_VIEW
-    step.x.base, step.x.offset = 0, 0
-    step.y.base, step.y.offset = 1, 0
-    kernels.run_alone(step, kernel.data_ptr(), packed.ctypes.data)
-    return packed
+def _require_memory(floats: int) -> None:
+    """The system hands out more than it has, and kills the process once that is used."""
+    if 4 * floats > _SURELY_AVAILABLE:
+        import psutil
+
+        if 4 * floats > (total := psutil.virtual_memory().total):
+            sizes = f"{4 * floats / 1e9:,.0f} GB of memory, and this machine has {total / 1e9:.0f}"
+            raise DarknetError(f"running the network needs {sizes}; lower its width and height, or the batch")
 
 
-def _runs_in_torch(node: ir.Node) -> bool:
-    return isinstance(node.op, ir.Call) or (isinstance(node.op, ir.Activate) and node.op.name not in ACTIVATION_CODES)
-
-
-@dataclass(frozen=True)
-class _Workspace:
+class Workspace(NamedTuple):
     """The memory of one run at a time."""
 
-    arena: Tensor
-    staging: Tensor  # the input, channels last
-    scratch: Tensor
+    arena: Floats
+    staging: Floats  # the input, channels last
+    scratch: Floats
 
 
 class Program:
-    def __init__(self, graph: ir.Graph, batch: int, threads: int, kernels: Kernels, packed: Packed) -> None:
-        separate_outputs(graph)
-        self.graph = graph
-        self._batch = batch
-        self._threads = threads
+    """A graph from a map to maps, for one batch size and thread count. Several threads may run it at once."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        batch: int,
+        threads: int,
+        kernels: Kernels,
+        packed: PackedWeights,
+        run_layer: RunLayer | None = None,
+    ) -> None:
+        if any(isinstance(node.op, ops.ConvTranspose) for node in graph.nodes):
+            graph = expand_transposed_convs(graph)
+        self.graph = graph = separate_outputs(graph)
+        self.batch = batch
+        self.threads = threads
+        self.constants: list[Floats] = []  # what the calls point at
         self._kernels = kernels
         self._packed = packed
+        self._run_layer = run_layer
         self._layout = Layout(graph, batch)
-        self._constants: list[Floats] = []  # what the steps point at
-        self._idle: list[_Workspace] = []
-        self._conv_names = graph.conv_names()
+        self._idle: list[Workspace] = []
+        self._weight_keys = graph.weight_keys()
         whole = self._layout.view(graph.input)
-        steps = [Step(kind=Kind.INTERLEAVE, batch=batch, x=View(base=PLANES), y=whole, other=NO_VIEW)]
-        self.sources = [graph.input]  # each step's node
-        self._pauses: list[tuple[int, ir.Node]] = []  # the nodes that torch runs, each before that step
+        calls = [KernelCall(Kind.INTERLEAVE, batch, View(base=PLANES), whole, NO_VIEW)]
+        self.sources = [graph.input]  # each call's node
+        self._pauses: list[tuple[int, Node]] = []  # the nodes that run in Python, each before that call
         for node in graph.nodes:
-            if _runs_in_torch(node):
-                self._pauses.append((len(steps), node))
+            if _runs_in_python(node):
+                self._pauses.append((len(calls), node))
             else:
-                steps += self._steps(node)
-                self.sources += [node] * (len(steps) - len(self.sources))
-        self._scratch_floats = 0
-        for step in steps:
-            own = kernels_for(step, kernels) if step.weights else kernels
-            cut_into_tasks(step, own, threads)
-            self._scratch_floats = max(self._scratch_floats, own.prepare(step))
-        self.steps = (Step * len(steps))(*steps)
+                calls += self._calls_for(node)
+                self.sources += [node] * (len(calls) - len(self.sources))
+        self.scratch_floats = 0  # per thread
+        for call in calls:
+            own = kernels_for(call, kernels) if call.weights else kernels
+            cut_into_tasks(call, own, threads)
+            self.scratch_floats = max(self.scratch_floats, own.prepare(call))
+        self.calls = (KernelCall * len(calls))(*calls)
+        ends = sum(node.shape.size for node in (graph.input, *graph.outputs))
+        _require_memory(self._layout.arena_floats + batch * ends + threads * self.scratch_floats)
 
-    def _steps(self, node: ir.Node) -> Iterator[Step]:
+    def _calls_for(self, node: Node) -> Iterator[KernelCall]:
         op, y = node.op, self._layout.view(node)
         views = [self._layout.view(source) for source in node.inputs]
-        if isinstance(op, ir.Input | ir.Slice):
+        if isinstance(op, ops.Input | ops.Slice):
             return
-        if isinstance(op, ir.Concat):
+        if isinstance(op, ops.Concat):
             for x in views:
                 if (x.base, x.offset) != (y.base, y.offset):
-                    yield Step(Kind.ADD, self._batch, x, View(y.base, y.offset, y.h, y.w, x.c, y.pitch), NO_VIEW)
+                    yield KernelCall(Kind.ADD, self.batch, x, View(y.base, y.offset, y.h, y.w, x.c, y.pitch), NO_VIEW)
                 y.offset += x.c
             return
-        step = Step(Kind.ADD, self._batch, views[0], y, views[1] if len(views) > 1 else NO_VIEW)
+        call = KernelCall(Kind.ADD, self.batch, views[0], y, views[1] if len(views) > 1 else NO_VIEW)
         match op:
-            case ir.Conv():
-                self._fill_conv(step, op, self._conv_names[node])
-            case ir.Affine():
-                step.kind = Kind.AFFINE
-                step.scale = self._keep(op.scale, y.c, 1)
-                step.bias = self._keep(op.bias, y.c, 0)
-            case ir.Activate():
-                step.activation = ACTIVATION_CODES[op.name]
-            case ir.Multiply():
-                step.kind = Kind.MULTIPLY
-            case ir.MaxPool():
-                step.kind, step.size, step.pad = Kind.MAX_POOL, op.size, op.padding // 2
-                step.stride_y, step.stride_x = op.stride
-            case ir.Mean():
-                step.kind = Kind.MEAN
-            case ir.Upsample():
-                step.kind, step.size = Kind.UPSAMPLE, op.factor
-        yield step
+            case ops.Add() | Flatten():
+                pass
+            case ops.Conv():
+                self._fill_conv(call, op, self._weight_keys[node])
+            case ops.Affine():
+                call.kind = Kind.AFFINE
+                call.scale = self._keep(per_channel(op.scale, y.c, 1))
+                call.bias = self._keep(per_channel(op.bias, y.c, 0))
+            case ops.Activate():
+                call.activation = ACTIVATION_CODES[op.name]
+            case ops.Multiply():
+                call.kind = Kind.MULTIPLY
+            case ops.Pool():
+                call.kind = Kind.MAX_POOL if isinstance(op, ops.MaxPool) else Kind.AVERAGE_POOL
+                call.size, call.pad = op.size, op.padding // 2
+                call.stride_y, call.stride_x = op.stride
+            case ops.Mean():
+                call.kind = Kind.MEAN
+            case ops.Upsample():
+                call.kind, call.size = Kind.UPSAMPLE, op.factor
+            case _:
+                raise TypeError(f"{node} has no kernel")
+        yield call
 
-    def _keep(self, tensor: Tensor | None, count: int, default: float) -> int:
-        self._constants.append(_floats(tensor, count, default))
-        return self._constants[-1].ctypes.data
+    def _keep(self, array: Floats) -> int:
+        self.constants.append(array)
+        return array.ctypes.data
 
-    def _fill_conv(self, step: Step, op: ir.Conv, name: tuple[int, int]) -> None:
-        step.size, step.pad, step.dilation, step.groups = op.kernel.shape[2], op.padding, op.dilation, op.groups
-        step.stride_y, step.stride_x = op.stride
-        step.activation, step.final = ACTIVATION_CODES[op.activation], ACTIVATION_CODES[op.final]
-        step.groups //= groups_to_merge(op.groups, step.x.c, step.y.c, self._kernels)
-        kernels = kernels_for(step, self._kernels)
-        choose_method(step, kernels)
-        key = (*name, step.kind, step.tile)
+    def _fill_conv(self, call: KernelCall, op: ops.Conv, weight_key: Hashable) -> None:
+        call.size, call.pad, call.dilation, call.groups = op.kernel.shape[2], op.padding, op.dilation, op.groups
+        call.stride_y, call.stride_x = op.stride
+        call.activation, call.final = ACTIVATION_CODES[op.activation], ACTIVATION_CODES[op.final]
+        call.groups //= groups_to_merge(op.groups, call.x.c, call.y.c, self._kernels)
+        kernels = kernels_for(call, self._kernels)
+        choose_method(call, kernels)
+        key = (weight_key, call.kind, call.tile)
         if key not in self._packed:
-            self._packed[key] = _pack(step, op, kernels)
-        self._constants.append(self._packed[key])
-        step.weights = self._packed[key].ctypes.data
-        step.bias = self._keep(op.bias, step.y.c, 0)
+            self._packed[key] = pack(call, op, kernels)
+        call.weights = self._keep(self._packed[key])
+        call.bias = self._keep(per_channel(op.bias, call.y.c, 0))
 
-    def _new_workspace(self) -> _Workspace:
-        sizes = (
-            self._layout.arena_floats,
-            self._batch * self.graph.input.shape.size,
-            self._scratch_floats * self._threads,
-        )
-        with torch.inference_mode(False):
-            return _Workspace(*(torch.from_numpy(new_floats(size)) for size in sizes))
+    def new_workspace(self) -> Workspace:
+        sizes = self._layout.arena_floats, self.batch * self.graph.input.shape.size, self.scratch_floats * self.threads
+        return Workspace(*map(new_floats, sizes))
 
-    def _tensor(self, node: ir.Node, buffers: list[Tensor]) -> Tensor:
-        view, shape = self._layout.view(node), node.shape
-        buffer = buffers[view.base]
-        strides = (view.h * view.w * view.pitch, 1, view.w * view.pitch, view.pitch)
-        dims = (self._batch, *shape.dims)
-        return buffer.as_strided(dims, strides[: len(dims)], buffer.storage_offset() + view.offset)
+    def buffers_for(self, x: Floats, workspace: Workspace) -> tuple[list[Floats], int]:
+        """A run's buffers, and its first call: an input that is channels-last needs no interleaving."""
+        outputs = [new_floats(self.batch * node.shape.size) for node in self.graph.outputs]
+        pixels = x.transpose(0, 2, 3, 1) if x.ndim == 4 else x
+        if not pixels.flags.c_contiguous:
+            return [workspace.arena, np.ascontiguousarray(x), workspace.staging, *outputs], 0
+        values = pixels.reshape(-1)
+        if not _has_slack(values):
+            workspace.staging[: len(values)] = values
+            values = workspace.staging
+        return [workspace.arena, values, values, *outputs], 1
 
-    def buffers_for(self, x: Tensor, workspace: _Workspace) -> tuple[list[Tensor], int]:
-        """A run's buffers, and its first step: an input that is channels-last and has slack is read where it lies."""
-        spare = x.untyped_storage().nbytes() // 4 - x.storage_offset() - x.numel()
-        ready = spare >= SLACK and x.dim() == 4 and x.is_contiguous(memory_format=torch.channels_last)
-        sizes = (self._batch * node.shape.size + SLACK for node in self.graph.outputs)
-        outputs = [torch.empty(size, dtype=torch.float32, device="cpu") for size in sizes]
-        inputs = [x, x] if ready else [x.contiguous(), workspace.staging]
-        return [workspace.arena, *inputs, *outputs], int(ready)
+    def _array(self, node: Node, buffers: list[Floats]) -> Floats:
+        """The node's value, where it lies."""
+        view, dims = self._layout.view(node), (self.batch, *node.shape.dims)
+        strides = (4 * view.h * view.w * view.pitch, 4, 4 * view.w * view.pitch, 4 * view.pitch)
+        return np.ndarray(dims, np.float32, buffers[view.base].data, 4 * view.offset, strides[: len(dims)])
 
-    def run_steps(self, start: int, stop: int, buffers: list[Tensor], workspace: _Workspace) -> None:
+    def run_calls(self, start: int, stop: int, buffers: list[Floats], workspace: Workspace) -> None:
         if start < stop:
-            first = ctypes.addressof(self.steps) + start * ctypes.sizeof(Step)
-            bases = [buffer.data_ptr() for buffer in buffers]
-            scratch = workspace.scratch.data_ptr()
-            self._kernels.run(first, stop - start, bases, scratch, self._scratch_floats, self._threads)
+            first = ctypes.addressof(self.calls) + start * ctypes.sizeof(KernelCall)
+            bases = [buffer.ctypes.data for buffer in buffers]
+            scratch = workspace.scratch.ctypes.data
+            self._kernels.run(first, stop - start, bases, scratch, self.scratch_floats, self.threads)
 
-    def __call__(self, x: Tensor) -> list[Tensor]:
+    def _compute(self, node: Node, inputs: list[Floats]) -> Floats:
+        if isinstance(node.op, Composite):
+            return node.op.compute(NUMPY, inputs, [source.shape for source in node.inputs])
+        if isinstance(node.op, AddWindows):
+            return node.op.add_up(inputs[0])
+        assert self._run_layer, "the graph calls a layer"
+        return self._run_layer(node.layer, inputs)
+
+    def __call__(self, x: Floats) -> list[Floats]:
+        """From a batch in any memory layout to new arrays, which are channels-last in memory."""
+        if x.shape != (self.batch, *self.graph.input.shape.dims) or x.dtype != np.float32:
+            raise ValueError(f"this program cannot take {x.dtype} values of shape {x.shape}")
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = self._new_workspace()
+            workspace = self.new_workspace()
         try:
             buffers, start = self.buffers_for(x, workspace)
             for stop, node in self._pauses:
-                self.run_steps(start, stop, buffers, workspace)
-                # Copies, since a layer may work in place or keep what it is given.
-                inputs = [self._tensor(s, buffers).clone(memory_format=torch.contiguous_format) for s in node.inputs]
-                target = self._tensor(node, buffers)
-                target.copy_(evaluate(node, inputs).reshape(target.shape))
+                self.run_calls(start, stop, buffers, workspace)
+                inputs, target = [self._array(source, buffers) for source in node.inputs], self._array(node, buffers)
+                with np.errstate(all="ignore"):
+                    target[...] = self._compute(node, inputs).reshape(target.shape)
                 start = stop
-            self.run_steps(start, len(self.steps), buffers, workspace)
+            self.run_calls(start, len(self.calls), buffers, workspace)
         finally:
             self._idle.append(workspace)
-        return [self._tensor(node, buffers) for node in self.graph.outputs]
+        return [self._array(node, buffers) for node in self.graph.outputs]

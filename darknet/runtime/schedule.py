@@ -1,6 +1,6 @@
-"""Chooses each convolution's method, and cuts steps into tasks that suit the caches and the threads."""
+"""Chooses each convolution's method, and cuts calls into tasks that suit the caches and the threads."""
 
-from darknet.runtime.library import Kernels, Kind, Step
+from darknet.runtime.library import KernelCall, Kernels, Kind
 
 _CACHED_FLOATS = 48_000  # a block's input should stay in the second-level cache, beside the weights that pass through
 _TASK_FLOATS = 2048  # less work than this does not pay for a task
@@ -15,17 +15,17 @@ _WIDE_STREAM_COST = 26  # with vectors of 16 floats
 _TRANSFORM_COST = 14
 
 
-def _parts(count: int, size: int) -> int:
+def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def _winograd_tiles(step: Step, tile: int) -> int:
-    return step.batch * _parts(step.y.h, tile) * _parts(step.y.w, tile)
+def _winograd_tiles(call: KernelCall, tile: int) -> int:
+    return call.batch * ceil_div(call.y.h, tile) * ceil_div(call.y.w, tile)
 
 
-def kernels_for(step: Step, kernels: Kernels) -> Kernels:
+def kernels_for(call: KernelCall, kernels: Kernels) -> Kernels:
     """The build that suits a convolution. It depends on the channels alone, as packed weights are shared."""
-    filters = step.y.c % kernels.lanes if step.groups == step.x.c == step.y.c else step.y.c
+    filters = call.y.c % kernels.lanes if call.groups == call.x.c == call.y.c else call.y.c
     return kernels.narrow if 0 < filters <= kernels.lanes // 2 else kernels
 
 
@@ -37,64 +37,64 @@ def groups_to_merge(groups: int, inputs: int, outputs: int, kernels: Kernels) ->
     return max(fitting, default=1)
 
 
-def choose_method(step: Step, kernels: Kernels) -> None:
-    inputs, outputs = step.x.c, step.y.c
-    step.kind = Kind.DEPTHWISE if 1 < step.groups == inputs == outputs else Kind.GEMM
-    if (step.size, step.stride_y, step.stride_x, step.dilation, step.groups) == (3, 1, 1, 1, 1):
-        step.tile = _best_tile(step, kernels)
-        step.kind = Kind.WINOGRAD if step.tile else Kind.GEMM
-    few_filters = outputs // step.groups <= _FEW_FILTERS
-    if step.kind == Kind.GEMM and step.size > 1 and few_filters and step.y.w >= 4 * kernels.rows:
-        step.kind = Kind.STRIPS
+def choose_method(call: KernelCall, kernels: Kernels) -> None:
+    inputs, outputs = call.x.c, call.y.c
+    call.kind = Kind.DEPTHWISE if 1 < call.groups == inputs == outputs else Kind.GEMM
+    if (call.size, call.stride_y, call.stride_x, call.dilation, call.groups) == (3, 1, 1, 1, 1):
+        call.tile = _best_tile(call, kernels)
+        call.kind = Kind.WINOGRAD if call.tile else Kind.GEMM
+    few_filters = outputs // call.groups <= _FEW_FILTERS
+    if call.kind == Kind.GEMM and call.size > 1 and few_filters and call.y.w >= 4 * kernels.rows:
+        call.kind = Kind.STRIPS
 
 
-def _best_tile(step: Step, kernels: Kernels) -> int:
+def _best_tile(call: KernelCall, kernels: Kernels) -> int:
     """Winograd's tile side, or 0 if the plain product is cheaper."""
-    inputs, outputs = step.x.c, step.y.c
-    padded = _parts(inputs, kernels.lanes) * kernels.lanes + _parts(outputs, kernels.lanes) * kernels.lanes
+    inputs, outputs = call.x.c, call.y.c
+    padded = ceil_div(inputs, kernels.lanes) * kernels.lanes + ceil_div(outputs, kernels.lanes) * kernels.lanes
     stream = _WIDE_STREAM_COST if kernels.lanes == 16 else _STREAM_COST
-    costs = {0: 9 * max(step.batch * step.y.h * step.y.w, stream) * inputs * outputs}
+    costs = {0: 9 * max(call.batch * call.y.h * call.y.w, stream) * inputs * outputs}
     for tile in (2, 4):
-        tiles = _winograd_tiles(step, tile)
+        tiles = _winograd_tiles(call, tile)
         costs[tile] = (tile + 2) ** 2 * (max(tiles, stream) * inputs * outputs + _TRANSFORM_COST * tiles * padded)
     return min(costs, key=costs.__getitem__)
 
 
-def cut_into_tasks(step: Step, kernels: Kernels, threads: int) -> None:
+def cut_into_tasks(call: KernelCall, kernels: Kernels, threads: int) -> None:
     wanted = threads * _TASKS_PER_THREAD
-    if step.kind not in (Kind.GEMM, Kind.WINOGRAD):
-        step.block = max(step.batch * step.y.h // wanted, _TASK_FLOATS // (step.y.w * step.y.c), 1)
+    if call.kind not in (Kind.GEMM, Kind.WINOGRAD):
+        call.block = max(call.batch * call.y.h // wanted, _TASK_FLOATS // (call.y.w * call.y.c), 1)
         return
-    if step.kind == Kind.WINOGRAD:
-        rows, depth = _winograd_tiles(step, step.tile), (step.tile + 2) ** 2 * (step.x.c + 2 * kernels.lanes)
+    if call.kind == Kind.WINOGRAD:
+        rows, depth = _winograd_tiles(call, call.tile), (call.tile + 2) ** 2 * (call.x.c + 2 * kernels.lanes)
         fewest = 24  # enough arithmetic on each weight to hide its trip from memory
     else:
-        rows, depth = step.batch * step.y.h * step.y.w, step.size**2 * step.x.c // step.groups + 2 * kernels.lanes
+        rows, depth = call.batch * call.y.h * call.y.w, call.size**2 * call.x.c // call.groups + 2 * kernels.lanes
         fewest = 48
     size = min(max(min(_CACHED_FLOATS // depth, rows // wanted), fewest), 192) // kernels.rows * kernels.rows
     blocks = max(rows // size, 1)
     if blocks > threads:
-        blocks = _parts(blocks, threads) * threads
-    step.block = _parts(rows, blocks)
+        blocks = ceil_div(blocks, threads) * threads
+    call.block = ceil_div(rows, blocks)
     if blocks >= wanted:
-        step.block = _parts(step.block, kernels.rows) * kernels.rows
-    panels = _parts(step.y.c // step.groups, 2 * kernels.lanes)
-    step.span = max(panels // _parts(wanted, blocks * step.groups), 1)
+        call.block = ceil_div(call.block, kernels.rows) * kernels.rows
+    panels = ceil_div(call.y.c // call.groups, 2 * kernels.lanes)
+    call.span = max(panels // ceil_div(wanted, blocks * call.groups), 1)
 
 
-def cut_gradient_into_tasks(step: Step, floats: int, kernels: Kernels, threads: int) -> None:
+def cut_gradient_into_tasks(call: KernelCall, floats: int, kernels: Kernels, threads: int) -> None:
     """Each share of the pixels sums into its own copy of the `floats` weights, so large ones are cut by panels."""
-    panels, pixels = _parts(step.y.c, 2 * kernels.lanes), step.batch * step.y.h * step.y.w
-    if step.method == Kind.DEPTHWISE:
-        step.shares, step.span = min(threads * _TASKS_PER_THREAD, step.batch * step.y.h), panels
+    panels, pixels = ceil_div(call.y.c, 2 * kernels.lanes), call.batch * call.y.h * call.y.w
+    if call.method == Kind.DEPTHWISE:
+        call.shares, call.span = min(threads * _TASKS_PER_THREAD, call.batch * call.y.h), panels
         return
-    rows = _winograd_tiles(step, step.tile) if step.method == Kind.WINOGRAD else pixels
+    rows = _winograd_tiles(call, call.tile) if call.method == Kind.WINOGRAD else pixels
     wanted = threads * (4 if floats < _CACHED_FLOATS else 1)
-    step.shares = max(min(wanted, rows // _SUMMED_ROWS, _SHARED_FLOATS * threads // floats), 1)
-    step.span = _parts(panels, _parts(threads, step.shares))
-    own = _parts(rows, step.shares)
-    most = _SUMMED_ROWS if floats > _CACHED_FLOATS * 8 or step.method != Kind.WINOGRAD else _SUMMED_ROWS // 4
-    step.block = _parts(own, _parts(own, most))
+    call.shares = max(min(wanted, rows // _SUMMED_ROWS, _SHARED_FLOATS * threads // floats), 1)
+    call.span = ceil_div(panels, ceil_div(threads, call.shares))
+    own = ceil_div(rows, call.shares)
+    most = _SUMMED_ROWS if floats > _CACHED_FLOATS * 8 or call.method != Kind.WINOGRAD else _SUMMED_ROWS // 4
+    call.block = ceil_div(own, ceil_div(own, most))
 
 
 def scatter_block(window_floats: int, kernels: Kernels) -> int:
@@ -106,8 +106,8 @@ def shares_of_pixels(pixels: int, threads: int) -> int:
     return max(min(threads * _TASKS_PER_THREAD, pixels // 64), pixels // 8192, 1)
 
 
-def pictures_at_a_time(conv: Step, weights: int, threads: int) -> int:
+def pictures_at_a_time(conv: KernelCall, weights: int, threads: int) -> int:
     """As many as the last-level cache holds, but enough to pay for streaming the weights."""
     fitting = max(_GROUP_FLOATS * threads, 2 * weights) // (conv.y.h * conv.y.w * max(conv.y.c, conv.x.c))
-    groups = _parts(conv.batch, max(fitting, threads))
-    return min(_parts(_parts(conv.batch, groups), threads) * threads, conv.batch)
+    groups = ceil_div(conv.batch, max(fitting, threads))
+    return min(ceil_div(ceil_div(conv.batch, groups), threads) * threads, conv.batch)

@@ -54,12 +54,12 @@ def _recall(sizes: Sizes, anchors: Sizes) -> float:
 
 
 def _anchor_heads(net: Network) -> list[AnchorHead]:
-    return [head for head in net._heads if isinstance(head, AnchorHead)]
+    return [head for head in net.head_layers if isinstance(head, AnchorHead)]
 
 
 def _unit(head: AnchorHead, size: Size) -> Sizes:
     """The input's sides, in what the head measures its anchors in."""
-    return np.array(head.anchor_unit((head.out_shape.w, head.out_shape.h), size))
+    return np.array(head.decoder.anchor_unit((head.out_shape.w, head.out_shape.h), size))
 
 
 def _in_use(heads: list[AnchorHead], size: Size) -> dict[tuple[float, ...], Sizes]:

@@ -20,11 +20,10 @@ from darknet.formats.data_file import DataFile, one_name_per_class
 from darknet.formats.data_yaml import DataYaml, open_data
 from darknet.formats.labels import LabelReader, find_labels, label_paths
 from darknet.formats.picture_list import Listed
-from darknet.infer.classifier import class_count
-from darknet.infer.detector import detector_classes, fit_of
-from darknet.infer.plotting import SHEET_PICTURES, draw_detections, draw_sheet, truth_as_detections
+from darknet.infer.plotting import draw_detections, truth_as_detections
+from darknet.media.drawing import SHEET_PICTURES, draw_sheet
 from darknet.media.pictures import Pixels, read_picture
-from darknet.media.preprocess import fitted_size
+from darknet.nn.lowering import classifier_classes, detector_classes, resize_of
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 from darknet.toolbox.anchors import poor_anchors
@@ -117,7 +116,7 @@ class Check:
             del self.findings[known:]
 
     def _classifies(self, data: DataFile) -> bool:
-        return _is_for_classifier(data) if self._net is None else not self._net._heads
+        return _is_for_classifier(data) if self._net is None else not self._net.head_layers
 
     def _gather(self, new: Finding) -> None:
         """A fault that both sets have is one finding."""
@@ -193,17 +192,17 @@ class Check:
         return samples
 
     def _check_box_sizes(self, net: Network, samples: list[Labelled]) -> None:
-        whole, fit = (net.input_shape.w, net.input_shape.h), fit_of(net)
-        sizes = [fitted_size(self._surveyed[sample.picture].size, whole, fit) for sample in samples]
+        resize = resize_of(net)
+        sizes = [resize.resized_size(self._surveyed[sample.picture].size) for sample in samples]
         self.findings += findings.small_objects(samples, sizes)
-        fractions = [sample.boxes[:, 2:4] * size / whole for sample, size in zip(samples, sizes, strict=True)]
+        fractions = [sample.boxes[:, 2:4] * size / resize.size for sample, size in zip(samples, sizes, strict=True)]
         if line := poor_anchors(net, np.concatenate(fractions)):
             self.findings.append(Finding(line))
 
     def _check_classifier(self, data: ClassSet) -> None:
         self.names = data.labels()
         classes = len(self.names)
-        if self._net and (outputs := class_count(self._net)) != classes:
+        if self._net and (outputs := classifier_classes(self._net)) != classes:
             fault = f"has {outputs} outputs, and the data {classes} classes; change its last layer, or train with -fit"
             self.findings.append(Finding(f"{self._net.path}: {fault}", fatal=True))
         sets = {}

@@ -13,7 +13,6 @@ from darknet.common.errors import DarknetError
 from darknet.nn import backprop
 from darknet.nn.layers.base import Layer
 from darknet.nn.network import Network
-from darknet.runtime.library import active_kernels
 
 _Call = Callable[..., object]
 
@@ -125,17 +124,21 @@ def _profile_module(module: _Call, x: Tensor, repeats: int) -> Timing:
 
 
 def _profile_layers(net: Network, x: Tensor | None, repeats: int) -> list[Timing]:
-    x = torch.rand(2 * net.time_steps, *net.input_shape.dims, device=net._device) if x is None else net._checked(x)
+    x = (
+        torch.rand(2 * net.time_steps, *net.input_shape.dims, device=net.weights_device)
+        if x is None
+        else net.as_batch(x)
+    )
     net.to(x.device)
-    kernels = active_kernels() if x.is_cpu else None
     rows = []
 
     def run(layer: Layer, inputs: list[Tensor]) -> Tensor:
         name = f"{layer.index} {layer.kind} {layer.describe()}".strip()
         weights: list[Tensor] = list(layer.parameters())
-        row, y = _measure(name, lambda *own: backprop.call_layer(layer, own, kernels=kernels), inputs, weights, repeats)
+        row, y = _measure(name, lambda *own: backprop.call_layer(layer, own, False, fast), inputs, weights, repeats)
         rows.append(row)
         return y
 
-    backprop.walk(net.layers, x.contiguous(memory_format=torch.channels_last) if x.dim() == 4 else x, run)
+    with net.accelerator.mini_batch(x, x.shape) as fast:
+        backprop.walk(net.layers, x.contiguous(memory_format=torch.channels_last) if x.dim() == 4 else x, run)
     return rows

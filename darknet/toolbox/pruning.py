@@ -16,7 +16,7 @@ from darknet.toolbox.summary import kernels_of
 
 def _rebuilt(net: Network, sections: SectionList, state: dict[str, Tensor]) -> Network:
     next(iter(sections)).options["freeze"] = "0"  # every layer has something to recover from
-    result = parse_network_cfg(sections, net.dialect).to(net._device)
+    result = parse_network_cfg(sections, net.dialect).to(net.weights_device)
     result.load_state_dict(state)
     result.names = net.names
     return result.train(net.training)
@@ -67,7 +67,7 @@ def _kept_count(count: int, amount: float) -> int:
     return min(units * unit, count)
 
 
-def _doomed(net: Network, channels: ChannelMap, amount: float) -> set[int]:
+def weakest_channels(net: Network, channels: ChannelMap, amount: float) -> set[int]:
     """The weakest sets among those that the same layers make."""
     strengths: defaultdict[int, float] = defaultdict(float)
     reliances: defaultdict[int, float] = defaultdict(float)
@@ -114,7 +114,7 @@ def _keep_inputs(kernel: Tensor, groups: int, kept: Tensor) -> Tensor:
 
 def _by_channel(net: Network, amount: float) -> Network:
     channels = ChannelMap(net)
-    doomed = _doomed(net, channels, amount)
+    doomed = weakest_channels(net, channels, amount)
     if amount and not doomed:
         cause = "the layers are too narrow for this amount, or all their sizes are fixed"
         raise DarknetError(f"no channel can go: {cause}", net.path)

@@ -46,7 +46,7 @@ def sparsity(net: Network) -> float:
 
 def summarise(net: Network) -> list[LayerSummary]:
     """A row for each layer, at the cfg's size."""
-    shapes = net._shapes_for(net.input_shape)
+    shapes = net.shapes_for(net.input_shape)
     live = passes_gradient(net.layers, net.options, net.options.max_batches + 1)
     counted: set[int] = set()
     rows = []

@@ -41,7 +41,7 @@ def fuse(net: Network) -> Network:
     for section in sections:
         for key in ("batch_normalize", "cbn", "dontloadscales"):
             section.options.pop(key, None)
-    folded = parse_network_cfg(sections, net.dialect).to(net._device)
+    folded = parse_network_cfg(sections, net.dialect).to(net.weights_device)
     folded.load_state_dict(net.state_dict(), strict=False)
     folded.seen, folded.names = net.seen, net.names
     for name, old in net.named_modules():

@@ -53,7 +53,9 @@ def load_pretrained(sections: SectionList, dialect: str, weights: Path) -> Pretr
 
 def _known_classes(target: Network, old_names: Sequence[str], names: Sequence[str]) -> dict[int, int]:
     """From new numbers to old ones, for the classes whose rows are worth keeping."""
-    if len(names) == 1 and any(head.cost_adds_up for head in target._heads):  # YOLOv5's loss would not keep it in tune
+    if len(names) == 1 and any(
+        head.cost_adds_up for head in target.head_layers
+    ):  # YOLOv5's loss would not keep it in tune
         return {}
     numbers = {name.lower(): index for index, name in enumerate(old_names) if not name.isdecimal()}
     return {index: numbers[name.lower()] for index, name in enumerate(names) if name.lower() in numbers}
@@ -61,7 +63,7 @@ def _known_classes(target: Network, old_names: Sequence[str], names: Sequence[st
 
 def _copy_head_rows(source: Layer, target: Layer, head: AnchorHead, known: dict[int, int]) -> None:
     """The box and objectness rows, and those of the `known` classes. The others start at the prior."""
-    first_class = head.box_values + 1
+    first_class = head.decoder.box_values + 1
     new_rows = [first_class + number for number in known]
     old_rows = [first_class + number for number in known.values()]
     for index, arrays in enumerate(zip(source.stored(), target.stored(), strict=True)):
@@ -77,7 +79,7 @@ def _copy_head_rows(source: Layer, target: Layer, head: AnchorHead, known: dict[
 @torch.no_grad()
 def copy_what_fits(source: Pretrained, target: Network, old_names: Sequence[str], names: Sequence[str]) -> str:
     """Returns a line that says how much was copied."""
-    heads_by_feeder = {head.sources[0]: head for head in target._heads if isinstance(head, AnchorHead)}
+    heads_by_feeder = {head.sources[0]: head for head in target.head_layers if isinstance(head, AnchorHead)}
     known = _known_classes(target, old_names, names)
     renumbered = any(new != old for new, old in known.items())
     whole = partly = 0
@@ -91,7 +93,7 @@ def copy_what_fits(source: Pretrained, target: Network, old_names: Sequence[str]
         elif head and isinstance(new, Convolutional) and not new.opt.flipped and new.groups == 1:
             _copy_head_rows(old, new, head, known)
             partly += len(pairs)
-        elif not target._heads and (kernel := getattr(new, "weights", None)) is not None:
+        elif not target.head_layers and (kernel := getattr(new, "weights", None)) is not None:
             kernel.mul_(0.1)  # a new last layer starts out undecided
 
     line = f"Copied {whole} of {sum(len(layer.stored()) for layer in target.layers)} tensors"

@@ -17,6 +17,7 @@ from darknet.common.errors import DarknetError
 from darknet.formats.files import reading, writing
 from darknet.formats.weights import Header
 from darknet.nn.network import Network
+from darknet.nn.train_step import Stepper
 
 FORMAT, VERSION = "darknet-torch checkpoint", 1
 
@@ -51,30 +52,30 @@ class Checkpoint:
         same = self.header.seen == net.seen and own.keys() == self.weights.keys()
         return same and all(tensor.cpu().equal(self.weights[name]) for name, tensor in own.items())
 
-    def restore(self, net: Network) -> None:
+    def restore(self, net: Network, stepper: Stepper) -> None:
         try:
             net.load_state_dict(self.weights)
         except RuntimeError:
             fault = f"these weights do not fit {net.path}; undo the changes to its layers"
             raise DarknetError(fault, self.path) from None
-        net.seen, net._header = self.header.seen, self.header
-        net._stepper.load_state_dict(self.stepper)
+        net.seen, net.header = self.header.seen, self.header
+        stepper.load_state_dict(self.stepper)
         for layer, state in zip(net.layers, self.optimiser, strict=False):
-            layer._optimiser_state = state
+            layer.optimizer_state = state
 
 
 def save_checkpoint(
-    path: Path, net: Network, cfg: str, seed: int, average: list[Tensor] | None, progress: Progress
+    path: Path, net: Network, stepper: Stepper, cfg: str, seed: int, average: list[Tensor] | None, progress: Progress
 ) -> None:
     content = {
         "format": FORMAT,
         "version": VERSION,
         "cfg": cfg,
         "seed": seed,
-        "header": asdict(net._header) | {"seen": net.seen},
+        "header": asdict(net.header) | {"seen": net.seen},
         "weights": dict(net.state_dict()),
-        "optimiser": [layer._optimiser_state for layer in net.layers],
-        "stepper": net._stepper.state_dict(),
+        "optimiser": [layer.optimizer_state for layer in net.layers],
+        "stepper": stepper.state_dict(),
         "average": average,
         "progress": asdict(progress),
     }

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import torch
 
+from darknet.backends.torch.devices import choose_device
 from darknet.common.errors import DarknetError
-from darknet.infer.load_model import choose_device
 from darknet.train.parallel import launched_processes
 
 

@@ -14,11 +14,11 @@ from darknet.common.errors import DarknetError, PathLike, import_extra
 from darknet.formats.files import require_writable, write_text
 from darknet.nn.network import Network
 from darknet.nn.optim.lr_schedule import uses_adam
+from darknet.train.callbacks.rollback import DivergedError
 from darknet.train.hyp import Hyperparameters
 from darknet.train.preparation import prepare_run
 from darknet.train.run_folder import CHECKPOINT, holding, pinned
 from darknet.train.settings import Settings
-from darknet.train.steward import DivergedError
 from darknet.train.tasks.detection import fitness
 from darknet.train.trainer import Trainer
 
@@ -45,7 +45,7 @@ class _Range(NamedTuple):
 
 def _space(net: Network) -> dict[str, _Range]:
     """Around the values that the run would have anyway."""
-    options, head = net.options, net._heads[-1].opt
+    options, head = net.options, net.head_layers[-1].opt
     around = {"learning_rate": (options.learning_rate, 8.0), "decay": (options.decay, 10.0)}  # a value, and a factor
     if options.policy in ("linear", "onecycle"):
         around["lrf"] = options.lrf, 10.0

@@ -49,7 +49,7 @@ class Hyperparameters:
             keys["augment"] = augment
         if {"learning_rate", "momentum"} <= set(given) and net.optimizer == "adamw":  # its rates are SGD's
             keys["optimizer"] = "nesterov"
-            if any(head.cost_adds_up for head in cfg.net._heads):
+            if any(head.cost_adds_up for head in cfg.net.head_layers):
                 keys |= {"sum_gradients": "1", "nominal_batch": "64", "clip_norm": "10"}
         if "lrf" in given and net.policy not in ("linear", "onecycle"):
             keys["policy"] = "linear"
@@ -67,14 +67,14 @@ class Hyperparameters:
         for name, (text, line) in self._entries.items():
             key = renamed.get(name, name)
             if key in known:
-                check_key(NetOptions, key, text, cfg.net._dialect, str(self._path), line)
+                check_key(NetOptions, key, text, cfg.net.dialect_rules, str(self._path), line)
                 keys[key] = text
             elif key != "warmup_epochs":
                 self._set_in_heads(cfg, key, text, line)
         return keys
 
     def _set_in_heads(self, cfg: CfgEditor, key: str, text: str, line: int) -> None:
-        heads, net = cfg.net._heads, cfg.options
+        heads, net = cfg.net.head_layers, cfg.options
         options: type = heads[-1].Options if heads else NetOptions
         if key == "iou_t":  # which YOLOv5 does not read either
             return
@@ -87,7 +87,7 @@ class Hyperparameters:
             factor = {"box": 1, "obj": net.width * net.height / 640**2, "cls": heads[-1].opt.classes / 80}[key]
             cfg.set_in_heads(f"{key}_gain", f"{self._number(key) * factor * 3 / len(heads):.6g}")
         elif key in keys_of(options) and key not in ("classes", "num", "mask"):
-            check_key(options, key, text, cfg.net._dialect, str(self._path), line)
+            check_key(options, key, text, cfg.net.dialect_rules, str(self._path), line)
             cfg.set_in_heads(key, text)
         else:
             hint = suggestion(key, [*keys_of(NetOptions), *keys_of(options), *_RENAMED])

@@ -13,11 +13,11 @@ import torch
 from darknet.common.errors import DarknetError, warn
 from darknet.common.signals import stop_requests
 from darknet.data.loader import Batch, copies_in_memory, load_batches
-from darknet.nn.network import Network
+from darknet.nn.train_step import stepping_with
 from darknet.train.memory import free_bytes, ran_out, rows_that_fit
 from darknet.train.overrides import fewest_subdivisions
 from darknet.train.parallel import ParallelStepper, ProcessGroup, SharedError
-from darknet.train.tasks.base import Task
+from darknet.train.preparation import PreparedRun
 
 # From a step's batch, its loss and whether a signal has come, to whether the run goes on.
 AfterStep = Callable[[Batch, float, bool], bool]
@@ -35,9 +35,12 @@ def _usual_workers(device: torch.device, neighbours: int) -> int:
 
 
 class Loop:
-    def __init__(self, net: Network, task: Task, group: ProcessGroup, workers: int | None) -> None:
+    def __init__(self, prepared: PreparedRun, group: ProcessGroup) -> None:
+        net, task, workers = prepared.net, prepared.task, prepared.settings.workers
+        self._stepper = prepared.stepper
+        self._prepared = prepared
         self._net, self._task, self._group = net.train(), task, group
-        self._device = net._device
+        self._device = net.weights_device
         self._neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # the processes on this machine
         if task.sampler is None:  # a text's batches cost next to nothing
             workers = 0
@@ -46,22 +49,17 @@ class Loop:
         if extra:
             fault = f"batch={net.options.update_batch} cannot be shared equally among {group.count} processes"
             raise SharedError(f"{fault}; make it a multiple of that", net.path)
-        self.parts = fewest_subdivisions(self._rows, min(net.options.mini_batch, net._stepper.most_rows or self._rows))
-
-    @property
-    def parts(self) -> int:
-        """Mini-batches of this process's rows."""
-        return self._net._stepper.parts
-
-    @parts.setter
-    def parts(self, count: int) -> None:
-        self._net._stepper.parts = count
+        self._stepper.parts = fewest_subdivisions(
+            self._rows, min(net.options.mini_batch, prepared.stepper.most_rows or self._rows)
+        )
 
     def _cut_finer(self, most_rows: int, cause: str) -> None:
-        self.parts = fewest_subdivisions(self._rows, most_rows)
-        self._net._stepper.most_rows = most_rows
+        self._stepper.parts = fewest_subdivisions(self._rows, most_rows)
+        self._stepper.most_rows = most_rows
         if self._group.rank == 0:
-            warn(f"{cause}, so each batch now goes in {self.parts} subdivisions; the update stays the same size")
+            warn(
+                f"{cause}, so each batch now goes in {self._stepper.parts} subdivisions; the update stays the same size"
+            )
 
     def _make_room(self, free: float) -> None:
         """On the CPU the system may kill a process that takes too much, so there the need is estimated first.
@@ -74,7 +72,7 @@ class Loop:
         room = free if on_cpu else 0.9 * free_bytes(self._device)
         largest = self._task.largest
         fitting = self._group.min(rows_that_fit(self._net, largest, room))
-        mini_batch = self._rows // self.parts
+        mini_batch = self._rows // self._stepper.parts
         if fitting < mini_batch:
             self._cut_finer(fitting, f"memory is short for mini-batches of {mini_batch} at {largest}")
 
@@ -91,15 +89,15 @@ class Loop:
             seed = np.random.SeedSequence([self._task.seed, net.iteration, self._group.rank]).generate_state(1)
             torch.manual_seed(int(seed[0]))
             try:
-                return net.train_step(*self._task.tensors(batch, self._device, self.parts))
+                return net.train_step(*self._task.tensors(batch, self._device, self._stepper.parts))
             except (RuntimeError, MemoryError) as error:
                 if not ran_out(error):
                     raise
-                if self.parts == self._rows or self._group.count > 1:
+                if self._stepper.parts == self._rows or self._group.count > 1:
                     raise OutOfMemoryError("memory ran out") from None
             gc.collect()
             torch.cuda.empty_cache()
-            self._cut_finer(max(self._rows // self.parts // 2, 1), "memory ran out")
+            self._cut_finer(max(self._rows // self._stepper.parts // 2, 1), "memory ran out")
 
     def run(self, before_first: Callable[[], bool], after_step: AfterStep) -> bool:
         """Only the first process calls these two. Returns whether a signal stopped the run."""
@@ -108,10 +106,10 @@ class Loop:
         self._make_room(free)
         self._fill_cache(free)
         if group.count > 1:
-            net._stepper = ParallelStepper(net, group)
+            self._stepper = self._prepared.stepper = ParallelStepper(net, self._stepper, group)
         make = partial(self._task.batch, share=(group.rank, group.count))
         # A signal lets the update finish. A second does not wait, unless a launcher may be passing the first one on.
-        with stop_requests(twice=group.count == 1) as stop:
+        with stepping_with(net, self._stepper), stop_requests(twice=group.count == 1) as stop:
             end = net.options.max_batches if group.rank_zero(before_first) else 0
             with closing(load_batches(make, range(net.iteration, end), self._workers)) as batches:
                 for batch in batches:

@@ -48,7 +48,7 @@ def free_bytes(device: torch.device) -> int:
 
 def rows_that_fit(net: Network, largest: Shape, free: float) -> int:
     """An estimate of the most pictures or sequences in a mini-batch, at least 1."""
-    per_row = 4 * _COPIES_OF_OUTPUTS * sum(shape.size for shape in net._shapes_for(largest).values()) * net.time_steps
+    per_row = 4 * _COPIES_OF_OUTPUTS * sum(shape.size for shape in net.shapes_for(largest).values()) * net.time_steps
     return max(int((free - _COPIES_OF_WEIGHTS * net.weights_size()) / per_row), 1)
 
 

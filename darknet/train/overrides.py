@@ -29,12 +29,12 @@ class CfgEditor:
     def __init__(self, sections: SectionList, net: Network) -> None:
         self.sections, self.net = sections, net
         self.front, *layers = sections
-        self.heads = [layers[head.index] for head in net._heads]
+        self.heads = [layers[head.index] for head in net.head_layers]
         self._before = dict(self.front.options)
 
     @property
     def options(self) -> NetOptions:
-        return Reader(self.net._dialect).read(NetOptions, self.front)
+        return Reader(self.net.dialect_rules).read(NetOptions, self.front)
 
     @property
     def changes(self) -> str:
@@ -51,11 +51,11 @@ class CfgEditor:
     def override(self, keys: Mapping[str, str]) -> None:
         """With keys that a user gave."""
         for key, value in keys.items():
-            check_key(NetOptions, key, value, self.net._dialect, f"the setting {key}")
+            check_key(NetOptions, key, value, self.net.dialect_rules, f"the setting {key}")
         self.set(keys)
 
     def set_in_heads(self, key: str, value: str) -> None:
-        for head, section in zip(self.net._heads, self.heads, strict=True):
+        for head, section in zip(self.net.head_layers, self.heads, strict=True):
             if key in keys_of(cast("type", head.Options)):
                 section.options[key] = value
 
@@ -64,7 +64,7 @@ class CfgEditor:
         crops = {"min_crop": net.min_crop, "max_crop": net.max_crop}
         self.set({"width": side, "height": side})
         self.set({key: crop * side // max(net.width, 1) for key, crop in crops.items() if crop})
-        for head, section in zip(self.net._heads, self.heads, strict=True):
+        for head, section in zip(self.net.head_layers, self.heads, strict=True):
             if getattr(head.opt, "loss", None) == "yolov5":  # whose objectness loss is a mean over the cells
                 gain = float(section.options.get("obj_gain", head.opt.obj_gain))
                 section.options["obj_gain"] = f"{gain * side**2 / (net.width * net.height):.6g}"

@@ -105,10 +105,10 @@ def _sum_bucket(_: object, bucket: distributed.GradBucket) -> torch.futures.Futu
 class ParallelStepper(Stepper):
     """Gives the update that one process would make from all the rows, with a subdivision for each process."""
 
-    def __init__(self, net: Network, group: ProcessGroup) -> None:
+    def __init__(self, net: Network, alone: Stepper, group: ProcessGroup) -> None:
         super().__init__(net.options)
-        self.load_state_dict(net._stepper.state_dict())
-        self.parts = net._stepper.parts
+        self.load_state_dict(alone.state_dict())
+        self.parts = alone.parts
         self.processes, self.rank = group.count, group.rank
         needed = {*backprop.loss_layers(net.layers), *(source for layer in net.layers for source in layer.sources)}
         idle = not all(backprop.passes_gradient(net.layers, net.options, 0)) or len(needed) <= len(net.layers)

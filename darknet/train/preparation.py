@@ -1,35 +1,30 @@
 """From settings to a network that is ready for its first step, or for its next."""
 
 import secrets
-import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 
 from darknet.common.errors import DarknetError, warn, with_cases
-from darknet.common.shape import Shape
-from darknet.data.box_augment import largest_factor
 from darknet.formats.cfg import SectionList, pin_files, read_cfg
 from darknet.formats.net_options import NetOptions
-from darknet.infer.load_model import class_names, dialect_line
+from darknet.infer.load_network import dialect_line
+from darknet.infer.model import class_names
 from darknet.nn.network import Network
+from darknet.nn.train_step import Stepper
 from darknet.parse_network_cfg import parse_network_cfg
 from darknet.toolbox.refit import head_sections, with_classes
 from darknet.toolbox.transfer import Pretrained, copy_what_fits, load_pretrained
-from darknet.train import recipe
-from darknet.train.devices import choose_devices
-from darknet.train.hyp import Hyperparameters
-from darknet.train.memory import free_bytes, rows_that_fit
+from darknet.train.cfg_edits import apply_settings
 from darknet.train.overrides import CfgEditor
-from darknet.train.settings import Settings
+from darknet.train.settings import Settings, say
 from darknet.train.tasks.base import Task
 from darknet.train.tasks.classification import ClassificationTask
 from darknet.train.tasks.detection import DetectionTask
 from darknet.train.tasks.language import LanguageTask
 
 TASKS = {task.kind: task for task in (DetectionTask, ClassificationTask, LanguageTask)}
-_LARGEST_AUTO_BATCH, _LEAST_STEPS_PER_EPOCH = 128, 8
 
 
 @dataclass
@@ -38,14 +33,10 @@ class PreparedRun:
     sections: SectionList  # as trained
     net: Network
     task: Task
+    stepper: Stepper
     source_net: dict[str, str] = field(default_factory=dict)  # [net] as the user's cfg has it
     restarts: bool = False  # the weights had reached max_batches, and start again unasked
     edited: bool = False  # a resumed run's cfg is not its checkpoint's
-
-
-def say(settings: Settings, line: str | None) -> None:
-    if line and not settings.quiet:
-        print(line, file=sys.stderr)
 
 
 def net_section(sections: SectionList) -> dict[str, str]:
@@ -58,58 +49,6 @@ def _kind_of(sections: SectionList) -> str:
     return "classifier" if "width" in net_section(sections) else "rnn"
 
 
-def _auto_batch(cfg: CfgEditor, settings: Settings, epoch_size: int, processes: int) -> int:
-    """The largest power of two that fits in memory at once, and leaves an epoch several steps."""
-    device = choose_devices(settings.device or cfg.options.device)[0]
-    growth = max((largest_factor(head.multi_scale) for head in cfg.net._heads), default=1)
-    fitting = rows_that_fit(cfg.net, Shape(*cfg.options.shape), 0.7 * free_bytes(device)) / growth**2
-    most = min(fitting, _LARGEST_AUTO_BATCH, max(epoch_size / _LEAST_STEPS_PER_EPOCH / processes, 2))
-    exponent = max(int(most), 1).bit_length() - 1
-    return processes * 2**exponent
-
-
-def _edit(cfg: CfgEditor, settings: Settings, task: Task, processes: int, start: Pretrained | None) -> None:
-    """The recipe gives way to the hyp file, and that to the other settings."""
-    hyp = Hyperparameters(settings.hyp) if settings.hyp else None
-    epoch_size = task.epoch_size
-    if settings.fit:
-        cfg.set(recipe.COMMON | task.recipe | {"batch": recipe.BATCH, "subdivisions": 1})
-    if settings.time_steps:
-        cfg.set({"time_steps": settings.time_steps})
-    if settings.size:
-        cfg.set_size(settings.size)
-    if settings.batch == "auto":
-        cfg.set({"subdivisions": 1})
-        batch = _auto_batch(cfg, settings, epoch_size, processes)
-    else:
-        batch = int(settings.batch or 0)
-
-    def apply_given() -> None:
-        """Before the schedule, which depends on these keys, and again after it, since they overrule it."""
-        if hyp:
-            cfg.set(hyp.net_keys(cfg, epoch_size))
-        if settings.size:
-            cfg.set_size(settings.size)
-        if batch:
-            cfg.set_batch(batch)
-        cfg.override(settings.keys)
-
-    cfgs_length = cfg.front.options.pop("max_batches", None)  # set aside, to see whether the user gives one
-    apply_given()
-    steps = cfg.steps_of(settings.epochs, epoch_size) if settings.epochs else cfg.options.max_batches
-    if cfgs_length is not None:
-        cfg.set({"max_batches": cfgs_length})
-    if settings.fit:
-        per_update = cfg.options.update_batch
-        cfg.set(recipe.schedule(steps or recipe.default_steps(epoch_size, per_update), epoch_size, per_update))
-        say(settings, task.fit_further(cfg, start))
-    elif settings.epochs:
-        cfg.set_length(steps)
-    apply_given()
-    if steps:
-        cfg.set({"max_batches": steps})
-
-
 def _names_beside(net: Network, classes: int) -> list[str]:
     """Those of a pretrained detector, if they can be found."""
     try:
@@ -118,27 +57,37 @@ def _names_beside(net: Network, classes: int) -> list[str]:
         return []
 
 
-def _load(net: Network, start: Pretrained | None, settings: Settings, task: Task) -> bool:
-    """The starting weights and the first step. Returns whether they had reached `max_batches`, and start again."""
-    weights = Path(str(settings.weights))
-    if start:
-        classes = max((head.opt.classes for head in start.net._heads), default=0)
-        copied = copy_what_fits(start, net, _names_beside(start.net, classes), task.names)
-        say(settings, f"Loading weights from {weights}...Done! {copied}")
-        if settings.fit or classes != 1:  # only weights that -single_cls made itself go on from their step
-            return False
-        filled = start.filled
-        net.seen = start.net.seen
-    else:
-        filled = net.load_weights(weights, partial=True)
-        say(settings, f"Loading weights from {weights}...Done! Loaded {filled} layers from weights-file ")
+def _transfer_weights(net: Network, start: Pretrained, settings: Settings, task: Task) -> bool:
+    """Copies what fits from a network with other classes. Returns whether training may go on from that one's step,
+    as it does only with weights that -single_cls made itself."""
+    classes = max((head.opt.classes for head in start.net.head_layers), default=0)
+    copied = copy_what_fits(start, net, _names_beside(start.net, classes), task.names)
+    say(settings, f"Loading weights from {settings.weights}...Done! {copied}")
+    return not settings.fit and classes == 1
+
+
+def _settle_first_step(net: Network, filled_layers: int, settings: Settings) -> bool:
+    """Weights resume at their own step, unless they are a backbone or finished. Returns whether they are finished."""
     end = net.options.max_batches
-    finished = not settings.clear and net.iteration >= end
-    if settings.clear or finished or any(layer.stored() for layer in list(net.layers)[filled:]):
+    is_finished = not settings.clear and net.iteration >= end
+    is_backbone = any(layer.stored() for layer in list(net.layers)[filled_layers:])
+    if settings.clear or is_finished or is_backbone:
         net.seen = 0
     if net.iteration:
-        say(settings, f"Going on from step {net.iteration} of {end}; -clear would start at step 0.")
-    return finished
+        say(settings, f"Resuming from step {net.iteration} of {end}; -clear would start at step 0.")
+    return is_finished
+
+
+def _load_weights(net: Network, start: Pretrained | None, settings: Settings, task: Task) -> bool:
+    """Returns whether they had reached `max_batches`, and start again."""
+    if start is None:
+        filled = net.load_weights(str(settings.weights), partial=True)
+        say(settings, f"Loading weights from {settings.weights}...Done! Loaded {filled} layers from weights-file ")
+        return _settle_first_step(net, filled, settings)
+    if not _transfer_weights(net, start, settings, task):
+        return False
+    net.seen = start.net.seen
+    return _settle_first_step(net, start.filled, settings)
 
 
 def check_trainable(net: Network) -> None:
@@ -175,7 +124,7 @@ def prepare_run(settings: Settings, processes: int = 1) -> PreparedRun:
     start = None
     if settings.weights and sections is not source:
         start = load_pretrained(source, cfg.net.dialect, Path(settings.weights))
-    _edit(cfg, settings, task, processes, start)
+    apply_settings(cfg, settings, task, processes, start)
     pin_files(sections)
     if cfg.changes:
         say(settings, f"[net] as trained: {cfg.changes}")
@@ -192,5 +141,5 @@ def prepare_run(settings: Settings, processes: int = 1) -> PreparedRun:
         warn(f"freeze={net.options.freeze} keeps random weights, since none were given; pass -freeze 0", net.path)
     if settings.fit and not settings.weights:
         say(settings, "No weights were given, so training starts from random ones; pretrained ones learn far sooner.")
-    restarts = _load(net, start, settings, task) if settings.weights else False
-    return PreparedRun(settings, sections, net, task, source_net, restarts)
+    restarts = _load_weights(net, start, settings, task) if settings.weights else False
+    return PreparedRun(settings, sections, net, task, Stepper(net.options), source_net, restarts)

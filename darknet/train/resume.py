@@ -1,4 +1,4 @@
-"""Finds the run to go on with, and rebuilds it from its folder."""
+"""Finds the run to resume, and rebuilds it from its folder."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -9,12 +9,13 @@ from darknet.common.errors import DarknetError, warn
 from darknet.formats.cfg import read_cfg
 from darknet.formats.files import write_text
 from darknet.nn.network import Network
+from darknet.nn.train_step import Stepper
 from darknet.parse_network_cfg import parse_network_cfg
 from darknet.train.checkpoint import Checkpoint, load_checkpoint
 from darknet.train.overrides import CfgEditor
-from darknet.train.preparation import TASKS, PreparedRun, check_trainable, net_section, say
+from darknet.train.preparation import TASKS, PreparedRun, check_trainable, net_section
 from darknet.train.run_folder import CHECKPOINT, DEFAULT_PROJECT, RunRecord, pinned, read_record, runs_in
-from darknet.train.settings import Settings
+from darknet.train.settings import Settings, say
 from darknet.train.weights_files import weights_base
 
 _FIXED = ("task", "dialect", "fit", "single_cls", "size", "batch", "time_steps", "seed", "tokenized", "hyp")
@@ -84,10 +85,11 @@ def prepare_resumed_run(folder: Path, record: RunRecord, asked: Settings, checkp
         say(settings, f"[net] changes: {cfg.changes}")
     net = parse_network_cfg(sections, settings.dialect) if cfg.changes else cfg.net
     check_trainable(net)
-    checkpoint.restore(net)
+    stepper = Stepper(net.options)
+    checkpoint.restore(net, stepper)
     task.configure(net, checkpoint.seed)
     return PreparedRun(
-        settings, sections, net, task, record.source_net | in_source, edited=str(sections) != checkpoint.cfg
+        settings, sections, net, task, stepper, record.source_net | in_source, edited=str(sections) != checkpoint.cfg
     )
 
 

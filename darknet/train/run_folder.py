@@ -3,7 +3,6 @@
 import itertools
 import json
 import platform
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -13,6 +12,7 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
+from filelock import FileLock, Timeout
 
 import darknet
 from darknet.common.errors import DarknetError
@@ -75,21 +75,17 @@ def runs_in(project: Path) -> Iterator[tuple[Path, RunRecord]]:
 @contextmanager
 def holding(folder: Path) -> Iterator[None]:
     """Keep other runs out. The lock goes with this process, even if it is killed."""
-    with (folder / _LOCK).open("ab") as file:  # Windows may refuse to truncate a file that is locked
-        try:
-            if sys.platform == "win32":
-                import msvcrt
-
-                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
-
-                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            raise DarknetError("this run is still being trained by another process; stop that first", folder) from None
-        except OSError:  # some network file systems have no locks
-            pass
+    lock = FileLock(folder / _LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise DarknetError("this run is still being trained by another process; stop that first", folder) from None
+    except (NotImplementedError, OSError):  # some network file systems have no locks
+        pass
+    try:
         yield
+    finally:
+        lock.release()
 
 
 def new_run_folder(project: Path, name: str, reuse_empty: bool) -> Path:

@@ -1,6 +1,7 @@
 """What a training run is asked to do, apart from what its cfg says."""
 
 import os
+import sys
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -87,6 +88,12 @@ class Settings:
 
 
 _DEFAULTS = Settings()
+
+
+def say(settings: Settings, line: str | None) -> None:
+    """A line about the run, on stderr, unless it is to be quiet."""
+    if line and not settings.quiet:
+        print(line, file=sys.stderr)
 
 
 def as_cfg_text(value: object) -> str:

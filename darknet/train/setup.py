@@ -11,10 +11,10 @@ from darknet.formats.data_file import write_names
 from darknet.formats.files import require_writable
 from darknet.train.checkpoint import Checkpoint, load_checkpoint
 from darknet.train.devices import own_device
-from darknet.train.preparation import PreparedRun, prepare_run, say
+from darknet.train.preparation import PreparedRun, prepare_run
 from darknet.train.resume import find_run, merged, prepare_resumed_run, run_behind
 from darknet.train.run_folder import CHECKPOINT, DEFAULT_PROJECT, RunRecord, holding, new_run_folder, pinned
-from darknet.train.settings import Settings
+from darknet.train.settings import Settings, say
 from darknet.train.tasks.detection import DetectionTask
 from darknet.train.weights_files import weights_base
 
@@ -101,7 +101,7 @@ def _start(settings: Settings, folder: Path | None, processes: int, stack: ExitS
         stack.enter_context(holding(folder))
     if earlier:
         say(settings, f"The optimiser's state and the history come from {earlier.path}")
-        earlier.restore(prepared.net)
+        earlier.restore(prepared.net, prepared.stepper)
         earlier.progress.finished = earlier.progress.stopped_early = False
         earlier.progress.best, earlier.progress.best_metrics = None, {}  # the data or the folder may be another
     threads = torch.get_num_threads()

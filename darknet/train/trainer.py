@@ -1,5 +1,10 @@
 """A training run from start to end, for Python and for the `train` commands."""
 
+from __future__ import annotations
+
+import shlex
+import subprocess
+import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,14 +16,46 @@ import torch
 from darknet.common.errors import DarknetError, PathLike
 from darknet.common.progress import progress_bar
 from darknet.nn.network import Network
+from darknet.train.callbacks.base import Run
+from darknet.train.callbacks.runner import CallbackRunner
+from darknet.train.checkpoint import Progress
 from darknet.train.devices import own_device, torch_settings
-from darknet.train.events import Callback, TrainResult
+from darknet.train.events import Step, TrainResult
 from darknet.train.loop import Loop, OutOfMemoryError
 from darknet.train.parallel import ProcessGroup, joined
-from darknet.train.preparation import PreparedRun, say
-from darknet.train.settings import Settings
+from darknet.train.preparation import PreparedRun
+from darknet.train.settings import Settings, say
 from darknet.train.setup import OpenRun, open_run
-from darknet.train.steward import Steward, result_of
+from darknet.train.weights_files import WeightsFiles
+
+
+class Callback:
+    """Override any of these, and pass it as `Trainer(..., callbacks=[MyCallback()])`.
+
+    With several processes, only the first one's callbacks are called.
+    """
+
+    def on_start(self, trainer: Trainer) -> None:
+        """Before the first step; `trainer.net` and `trainer.folder` are ready."""
+
+    def on_step(self, trainer: Trainer, step: Step) -> None:
+        """After each update."""
+
+    def on_validation(self, trainer: Trainer, metrics: dict[str, float]) -> None:
+        """After each validation."""
+
+    def on_save(self, trainer: Trainer, path: Path) -> None:
+        """After a weights file is written."""
+
+    def on_end(self, trainer: Trainer, result: TrainResult) -> None:
+        """After the run has finished, but not after an error or a signal."""
+
+
+def for_shell(path: Path) -> str:
+    """As a user would type it in a command."""
+    if sys.platform == "win32":  # where cmd.exe takes single quotes as part of the name
+        return subprocess.list2cmdline([path])
+    return shlex.quote(str(path))
 
 
 class Trainer:
@@ -43,17 +80,17 @@ class Trainer:
         self._settings = Settings.of(data=data, cfg=cfg, weights=weights, **settings)
         self._callbacks = list(callbacks)
         self._opened: OpenRun | None = None
-        self._steward: Steward | None = None
+        self._runner: CallbackRunner | None = None
 
     def stop(self) -> None:
         """From a callback: finish the run after this step."""
-        if self._steward:
-            self._steward.progress.stopped_early = True
+        if self._runner:
+            self._runner.run.progress.stopped_early = True
 
     def run(self) -> TrainResult:
         """After Ctrl-C or SIGTERM it saves, and raises KeyboardInterrupt."""
         own_device(self._settings.device)  # one that is not there should be refused before the data is read
-        self._opened = self._steward = None
+        self._opened = self._runner = None
         with joined() as group, ExitStack() as stack:
             stack.enter_context(torch.random.fork_rng([]))
             prepared, self.folder, threads, finished = group.rank_zero(lambda: self._open(group, stack))
@@ -66,7 +103,7 @@ class Trainer:
         run = self._opened = open_run(self._settings, group.count, stack)
         return run.prepared, run.folder, run.threads, run.finished
 
-    def _tell(self, event: str, *details: object) -> None:
+    def _notify_user(self, event: str, *details: object) -> None:
         for callback in self._callbacks:
             getattr(callback, event)(self, *details)
 
@@ -81,49 +118,54 @@ class Trainer:
         if threads != torch.get_num_threads():
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(threads)
-        loop = Loop(net, task, group, settings.workers)
+        loop = Loop(prepared, group)
         end = net.options.max_batches
         where = f"{device}, in {group.count} processes," if group.count > 1 else str(device)
         say(settings, f"Training on {where} up to step {end}, seed {task.seed}. The run's folder is {self.folder}")
-        group.rank_zero(lambda: self._appoint_steward(prepared, stack))
+        group.rank_zero(lambda: self._set_up_callbacks(prepared, stack))
         try:
-            stopped = loop.run(lambda: self._first.before_first(), lambda *step: self._first.after_step(*step))
+            stopped = loop.run(lambda: self._own_runner.start(), lambda *step: self._own_runner.after_step(*step))
         except OutOfMemoryError:
             fix = "raise subdivisions" if group.count > 1 else "lower width and height, or free some"
-            if self._steward:
-                raise self._steward.failure(net.iteration + 1, "memory ran out", fix) from None
+            if self._runner:
+                raise self._runner.rollback.failure(net.iteration + 1, "memory ran out", fix) from None
             raise DarknetError(f"memory ran out in process {group.rank}; {fix}") from None
         if stopped:
-            say(settings, group.rank_zero(lambda: self._first.stop_message()))
+            group.rank_zero(lambda: self._own_runner.interrupt())
+            command = f"darknet_cli {task.kind} train -resume {for_shell(self.folder)}"
+            say(settings, f"Stopped at step {net.iteration}. To resume, add -resume, or run: {command}")
             raise KeyboardInterrupt
-        group.rank_zero(lambda: self._first.finish())
+        group.rank_zero(lambda: self._own_runner.finish())
 
     @property
-    def _first(self) -> Steward:
-        assert self._steward is not None, "only the first process has a steward"
-        return self._steward
+    def _own_runner(self) -> CallbackRunner:
+        assert self._runner is not None, "only the first process has callbacks"
+        return self._runner
 
-    def _appoint_steward(self, prepared: PreparedRun, stack: ExitStack) -> None:
-        run, net = self._opened, prepared.net
-        assert run is not None
-        self._steward = Steward(prepared, run.folder, run.weights_folders, run.checkpoint, self._tell)
-        stack.callback(self._steward.close)
-        if not prepared.settings.quiet:
-            bar = progress_bar("training", net.options.max_batches, done=net.iteration)
-            self._steward.advance = stack.enter_context(bar)
+    def _set_up_callbacks(self, prepared: PreparedRun, stack: ExitStack) -> None:
+        opened, net = self._opened, prepared.net
+        assert opened is not None
+        files = WeightsFiles(net, opened.weights_folders, opened.folder)
+        progress = opened.checkpoint.progress if opened.checkpoint else Progress(settled=net.iteration)
+        run = Run(prepared, opened.folder, files, progress, net.iteration, self._notify_user)
+        bar = progress_bar("training", net.options.max_batches, done=net.iteration)
+        self._runner = CallbackRunner(
+            run, opened.checkpoint, None if prepared.settings.quiet else stack.enter_context(bar)
+        )
+        stack.callback(self._runner.close)
 
     def _conclude(self, prepared: PreparedRun) -> TrainResult:
-        run = self._opened
-        assert run is not None
-        source = self._steward or run.checkpoint
+        opened, net = self._opened, prepared.net
+        assert opened is not None
+        source = self._runner.run if self._runner else opened.checkpoint
         assert source is not None
-        result = result_of(prepared, run.folder, run.weights_folders[0], source.progress)
-        figures = "".join(f", {name} {value:.4f}" for name, value in result.metrics.items())
-        start = "Finished" if self._steward else "This run had already finished,"
-        say(
-            prepared.settings,
-            f"{start} at step {result.steps}{figures}. The model is {result.cfg} with {result.weights}",
-        )
-        if self._steward:
-            self._tell("on_end", result)
+        metrics = dict(source.progress.best_metrics)
+        weights = WeightsFiles(net, opened.weights_folders[:1], opened.folder).delivered("best" if metrics else "final")
+        cfg = opened.folder / Path(prepared.sections.path).name
+        figures = "".join(f", {name} {value:.4f}" for name, value in metrics.items())
+        start = "Finished" if self._runner else "This run had already finished,"
+        say(prepared.settings, f"{start} at step {net.iteration}{figures}. The model is {cfg} with {weights}")
+        result = TrainResult(opened.folder, cfg, weights, metrics, net.iteration)
+        if self._runner:
+            self._notify_user("on_end", result)
         return result

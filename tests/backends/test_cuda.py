@@ -17,7 +17,7 @@ import darknet
 from darknet.backends.cuda import choice
 from darknet.backends.cuda.replay import Replay
 from darknet.formats.cfg import cfg_from_text
-from darknet.graph.passes import optimise
+from darknet.nn.lowering import lower_network
 from darknet.nn.ops.activations import activate
 from tools.random_networks import random_cfg
 
@@ -48,7 +48,7 @@ def interpret():
     torch.manual_seed(0)
     for seed, dtype, tolerance in [(0, torch.float16, 0.01), *((seed, torch.float32, 1e-5) for seed in range(25))]:
         net, x = seeded_case(seed, 9)
-        (y,) = TritonProgram(optimise(net._lower(net.input_shape)), dtype, {})(x)
+        (y,) = TritonProgram(lower_network(net, net.input_shape), x.device, dtype, {})(x)
         assert_near(y, net(x), tolerance, f"seed {seed}", typical=net(x).std(correction=0))
 
 
@@ -67,7 +67,7 @@ def test_a_broken_triton_is_explained(monkeypatch):
     broken = MagicMock(TritonProgram=MagicMock(side_effect=RuntimeError("Failed to find C compiler.\nMore")))
     monkeypatch.setitem(sys.modules, "darknet.backends.cuda.program", broken)
     with pytest.raises(darknet.DarknetError, match=r"\(Failed to find C compiler.\); unset DARKNET_KERNELS"):
-        choice._tried_triton(torch.device("cpu"))
+        choice.tried_triton(torch.device("cpu"))
 
 
 def test_asking_for_triton_leaves_the_cpu_alone(build, monkeypatch):

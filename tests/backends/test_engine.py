@@ -10,13 +10,14 @@ import torch
 from support import DETECTOR, DEVICES, assert_near, randomise
 
 import darknet
-from darknet.graph import ir
-from darknet.graph.passes import optimise
+from darknet.graph import operations as ops
+from darknet.graph.sections import split_off_decoders
+from darknet.nn.lowering import lower_network
 from darknet.nn.ops.activations import ACTIVATIONS, ELEMENTWISE, activate
-from darknet.runtime import library as native
+from darknet.runtime import library
 from tools.random_networks import random_cfg
 
-VARIANTS = list(native.built_variants())
+VARIANTS = list(library.built_variants())
 X = torch.rand(2, 3, 32, 32, generator=torch.Generator().manual_seed(1))
 
 
@@ -52,13 +53,13 @@ def test_random_networks_on_every_path(build, monkeypatch, threads, seed):
 
 @pytest.mark.skipif(len(VARIANTS) < 2, reason="this processor runs only one build")
 def test_one_run_mixes_two_builds(build, monkeypatch):
-    *_, narrow, wide = native.built_variants().values()
+    *_, narrow, wide = library.built_variants().values()
     monkeypatch.setattr(wide, "narrow", narrow)
     monkeypatch.setenv("DARKNET_KERNELS", wide.name)
     net = randomise(build("[net] width=32 height=32 channels=3 [conv] filters=3 size=3 [conv] filters=40"))
     engine = darknet.Engine(net)
     assert_near(engine(X), reference(net, X))
-    _, few, many = engine._plan(X.shape).steps
+    _, few, many = engine.network_backend.current.program_for(X.shape)[0].calls
     assert few.run_task != many.run_task
 
 
@@ -74,7 +75,7 @@ def test_activations_hold_from_tiny_to_huge(build, monkeypatch, name, variant):
 
 
 def test_every_elementwise_activation_has_a_kernel():
-    assert set(native.ACTIVATION_CODES) == set(ELEMENTWISE) < set(ACTIVATIONS)
+    assert {*library.ACTIVATION_CODES} == {*ELEMENTWISE} < set(ACTIVATIONS)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -88,7 +89,7 @@ def test_stock_networks_at_another_size(name, device):
         outputs, expected = net.layer_outputs(x), net(x)
     engine = darknet.Engine(net)
     assert_near(engine(x), expected)
-    for head, y in zip(net._heads, engine.heads(x), strict=True):
+    for head, y in zip(net.head_layers, engine.heads(x), strict=True):
         assert y.shape == outputs[head.index - 1].shape
         assert_near(y, outputs[head.index - 1])
 
@@ -99,9 +100,9 @@ def test_what_the_passes_leave(build):
         "[shortcut] from=0 activation=leaky [dropout] [maxpool] size=5 [route] layers=-2 [maxpool] size=9 "
         "[route] layers=-1,-3"
     )
-    ops = [node.op for node in optimise(net._lower(net.input_shape)).nodes]
-    assert [type(op) for op in ops] == [ir.Input, ir.Conv, ir.Conv, ir.MaxPool, ir.MaxPool, ir.Concat]
-    assert (ops[2].activation, ops[2].final, ops[4].size) == ("mish", "leaky", 5)
+    left = [node.op for node in lower_network(net, net.input_shape).nodes]
+    assert [type(op) for op in left] == [ops.Input, ops.Conv, ops.Conv, ops.MaxPool, ops.MaxPool, ops.Concat]
+    assert (left[2].activation, left[2].final, left[4].size) == ("mish", "leaky", 5)
 
 
 def replace_parameter(net):
@@ -167,16 +168,16 @@ def test_any_memory_layout_and_grad_mode(build):
     assert_near(copy.deepcopy(engine)(X), expected)
 
 
-def test_plans_are_bounded(build):
+def test_programs_are_bounded(build):
     engine = darknet.Engine(build(DETECTOR))
     assert [engine(torch.rand(1, 3, 8, 8 * n)).shape[1] for n in range(1, 21)] == list(range(1, 21))
-    assert len(engine._plans) == 8
+    assert len(engine.network_backend.current.programs) == 8
 
 
 @pytest.mark.parametrize("openmp", [True, False])
 def test_many_threads_share_one_engine(monkeypatch, openmp):
     if not openmp:
-        monkeypatch.setattr(native, "_openmp_parallel", lambda: None)
+        monkeypatch.setattr(library, "torch_thread_pool", lambda: None)
     net = randomise(darknet.parse_network_cfg("yolo-demo")).eval()
     inputs = [torch.rand(1, 3, 32 * (1 + n % 3), 64) for n in range(60)]
     with ThreadPoolExecutor(4) as pool:
@@ -185,8 +186,9 @@ def test_many_threads_share_one_engine(monkeypatch, openmp):
         assert_near(y, net(x))
 
 
-def test_threads_get_inference_from_a_network_in_training_mode(build):
+def test_threads_get_inference_from_a_network_in_training_mode(build, monkeypatch):
     net = randomise(build("[net] width=32 height=32 channels=3 [deconv] filters=8 size=3 batch_normalize=1"))
+    monkeypatch.setattr(type(net.layers[0]), "lower", darknet.Layer.lower)  # as with a user's own layer
     expected = reference(net, X)
     with ThreadPoolExecutor(4) as pool:
         for y in pool.map(darknet.Engine(net), [X] * 100):
@@ -196,7 +198,10 @@ def test_threads_get_inference_from_a_network_in_training_mode(build):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_fork_after_use_does_not_hang():
+@pytest.mark.parametrize("openmp", [True, False])
+def test_a_fork_after_use_does_not_hang(monkeypatch, openmp):
+    if not openmp:
+        monkeypatch.setattr(library, "torch_thread_pool", lambda: None)
     engine, x = darknet.Engine(darknet.parse_network_cfg("yolo-demo")), torch.rand(8, 3, 128, 128)
     expected = engine(x).numpy()
     if not (child := os.fork()):
@@ -218,16 +223,16 @@ def test_wrong_settings_are_refused(build, monkeypatch):
 def test_kernels_of_another_system_are_named(tmp_path):
     (path := tmp_path / "_kernels_base.abi3.so").write_bytes(b"not this system's library")
     with pytest.raises(darknet.DarknetError, match="install the package again"):
-        native.Kernels("base", path)
+        library.Kernels("base", path)
 
 
-def test_the_half_precision_plan_on_the_cpu(build):
+def test_the_half_precision_program_on_the_cpu(build):
     from darknet.backends.torch.program import TorchProgram
 
     net = randomise(build(DETECTOR))
-    (y,) = TorchProgram(optimise(net._lower(net.input_shape)), torch.bfloat16, {})(X)
+    (y,) = TorchProgram(split_off_decoders(lower_network(net, net.input_shape))[0], X.device, torch.bfloat16, {})(X)
     assert y.dtype == torch.float32
     assert_near(y, darknet.Engine(net).heads(X)[0], 0.03)
     net = randomise(darknet.parse_network_cfg("cifar-small"))
-    (y,) = TorchProgram(optimise(net._lower(net.input_shape)), torch.bfloat16, {})(X)
-    assert_near(y.sum(1), [1, 1], 1e-6)  # a called layer's result is not rounded
+    (y,) = TorchProgram(split_off_decoders(lower_network(net, net.input_shape))[0], X.device, torch.bfloat16, {})(X)
+    assert_near(y.sum(1), [1, 1], 1e-6)  # a composite's result is not rounded

@@ -2,6 +2,7 @@
 
 import copy
 import random
+from functools import partial
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from support import DETECTOR, assert_near, randomise
 from torch.nn import functional as F
 
 from darknet.backends.training import pooling
+from darknet.backends.training.accelerator import forward_on_kernels
 from darknet.backends.training.block import run_block
 from darknet.backends.training.block_calls import Block
 from darknet.nn import backprop
@@ -97,7 +99,7 @@ def test_batch_norm_with_its_activation(build, kernels, activation, keys):
     layer = randomise(build(cfg)).layers[0]
     layer.affine.frozen = "frozen" in keys
     plain, x = copy.deepcopy(layer).double(), 3 * torch.randn(5, 5, 7, 9) + 5
-    own, expected = layer._train_natively(kernels, x), plain.forward(x.double())
+    own, expected = forward_on_kernels(kernels, layer, [x]), plain.forward(x.double())
     for y in (own, expected):
         (y * torch.linspace(-1, 2, y.numel()).view(y.shape).sin()).sum().backward()
     assert_near(own, expected)
@@ -114,9 +116,8 @@ def test_random_networks_give_the_same_input_gradient(build, kernels, seed):
     plain, last = copy.deepcopy(net).double(), len(net.layers) - 1
 
     def through(net, kernels):
-        return lambda x: backprop.walk(net.layers, x, lambda layer, xs: backprop.call_layer(layer, xs, False, kernels))[
-            last
-        ]
+        call = partial(backprop.call_layer, fast_forward=kernels and partial(forward_on_kernels, kernels))
+        return lambda x: backprop.walk(net.layers, x, call)[last]
 
     assert_same_as_torch(through(net, kernels), through(plain, None), torch.randn(2, *net.input_shape.dims))
 

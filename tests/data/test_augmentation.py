@@ -7,11 +7,12 @@ from darknet.common.dialect import ALEXEYAB, PJREDDIE
 from darknet.formats.net_options import NetOptions
 
 pytest.importorskip("cv2")
+from darknet.common.shape import Shape
 from darknet.data.affine_augment import AffineAugmenter
 from darknet.data.box_augment import BoxAugmenter
 from darknet.data.class_augment import ClassAugmenter
 from darknet.data.colour import distort
-from darknet.media.preprocess import Fit
+from darknet.graph.stages import Resize
 
 NET = NetOptions(width=96, height=64, channels=3, max_batches=2000)
 
@@ -123,7 +124,7 @@ def test_a_classifiers_plain_crop_is_the_picture():
 
 def affine_samples(progress=0.0, kind="letterbox", **net):
     options = replace(NET, **{"hsv_h": 0, "hsv_s": 0, "hsv_v": 0} | net)
-    augment = AffineAugmenter(options, Fit(kind), (96, 64), 200)
+    augment = AffineAugmenter(options, Resize(Shape(3, 1, 1), kind), (96, 64), 200)
     return [
         augment(lambda: (augment.prepare(marked()[0]), marked()[1]), (96, 64), np.random.default_rng(seed), progress)
         for seed in range(40)

@@ -17,7 +17,7 @@ from darknet.nn.ops.activations import ACTIVATIONS
 from tools.random_networks import random_cfg
 
 pytest.importorskip("onnxruntime")
-from darknet.backends.onnx import session as onnx_runtime
+from darknet.backends.onnx import session as onnx_session
 from darknet.media.pictures import read_picture, write_picture
 
 pytestmark = pytest.mark.usefixtures("quiet")
@@ -33,7 +33,7 @@ WIDE = DETECTOR.replace("width=32", "width=48").replace("stride=8", "stride=4")
 
 
 def session(path="m.onnx"):
-    return onnx_runtime.open_session(Path(path).read_bytes(), "cpu")
+    return onnx_session.open_session(Path(path).read_bytes(), "cpu")
 
 
 def run(x, path="m.onnx"):
@@ -223,7 +223,7 @@ def test_tensorrt_gets_its_options_and_a_provider_that_does_not_start_is_an_erro
     cli("export m.cfg m.weights -dynamic")
     runtime, asked = sys.modules["onnxruntime"], []
     real = runtime.InferenceSession
-    monkeypatch.setattr(runtime, "get_available_providers", lambda: list(onnx_runtime.PROVIDERS.values()))
+    monkeypatch.setattr(runtime, "get_available_providers", lambda: list(onnx_session.PROVIDERS.values()))
     monkeypatch.setattr(
         runtime,
         "InferenceSession",
@@ -282,7 +282,7 @@ def test_the_real_detectors_in_opencv_5_and_openvino():
             *model(name) if name in REAL else [darknet.import_model(SHARED / "models/yolov5n.pt")], device="cpu"
         )
         darknet.export_onnx(detector.net, f"{name}.onnx")
-        np.save(f"{name}.npy", x := np.ascontiguousarray(detector._input(picture)))
+        np.save(f"{name}.npy", x := np.ascontiguousarray(detector.pipeline.inputs([picture])))
         expected[name] = detector.engine(torch.from_numpy(x))
         if cv2.__version__ >= "5":
             (net := cv2.dnn.readNetFromONNX(f"{name}.onnx")).setInput(x)

@@ -149,7 +149,7 @@ def test_a_named_file_is_found_from_the_cfgs_parent_folder():
     Path("p/cfg").mkdir(parents=True)
     Path("p/a.tree").write_text("a -1\nb -1\n")
     Path("p/cfg/a.cfg").write_text(cfg_text("[net] inputs=2 [softmax] tree=a.tree"))
-    assert darknet.parse_network_cfg("p/cfg/a.cfg").layers[0].hierarchy.classes == 2
+    assert darknet.parse_network_cfg("p/cfg/a.cfg").layers[0].tree.classes == 2
 
 
 def test_a_file_of_a_stock_name_wins_and_a_near_name_is_suggested():

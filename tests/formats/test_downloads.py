@@ -34,7 +34,7 @@ def server(monkeypatch):
     checksums = ["sha1:" + "0" * 40, f"sha384:{hashlib.sha384(server.body).hexdigest()}"]
     entry = catalogue.Pretrained("yolo-demo.weights", [f"{base}/gone", f"{base}/w"], len(server.body), checksums, "")
     server.entries = {entry.name: entry}
-    for module in ("darknet.formats.catalogue", "darknet.infer.load_model"):
+    for module in ("darknet.formats.catalogue", "darknet.infer.load_network"):
         monkeypatch.setattr(f"{module}.catalogue", lambda: server.entries)
     monkeypatch.delenv("DARKNET_MIRROR")
     monkeypatch.setenv("no_proxy", "127.0.0.1")

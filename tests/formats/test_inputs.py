@@ -144,16 +144,16 @@ def test_names_in_any_script_can_be_told_apart(pair):
 
 
 def test_a_script_without_a_font_is_drawn_in_latin_letters(monkeypatch):
-    monkeypatch.setattr(lettering, "_family_of", lambda letter: "DejaVu Sans" if ord(letter) < 0x2000 else None)
-    drawn_text._warn_of_missing_font.cache_clear()
+    monkeypatch.setattr(drawn_text, "_family_of", lambda letter: "DejaVu Sans" if ord(letter) < 0x2000 else None)
+    drawn_text._warn_of_missing_font.cache_clear()  # noqa: SLF001
     with pytest.warns(darknet.DarknetWarning, match="fonts-noto"):
         assert drawn_text.legible("кот 猫")[0] == "кот Mao"
 
 
 def test_text_is_cut_at_the_pictures_edges():
     ink, whole, part = drawn_text.render_text("vélo", 1), np.zeros((99, 99, 3), np.uint8), np.zeros((9, 9, 3), np.uint8)
-    drawn_text.stamp(whole, ink, 0, 0, (1, 2, 255))
-    drawn_text.stamp(part, ink, -4, -12, (1, 2, 255))
+    drawn_text.draw_text(whole, ink, 0, 0, (1, 2, 255))
+    drawn_text.draw_text(part, ink, -4, -12, (1, 2, 255))
     assert part.any()
     assert np.array_equal(part, whole[12:21, 4:13])
 

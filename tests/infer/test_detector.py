@@ -7,29 +7,50 @@ import darknet
 from darknet.runtime.library import built_variants
 
 pytest.importorskip("cv2")
-from darknet.infer.device_selection import Thresholds, select_on_device
-from darknet.infer.suppression import suppress
-from darknet.media.preprocess import Fit, network_input
+from darknet.backends import host
+from darknet.backends.protocol import Thresholds
+from darknet.backends.torch.nms import BOX_ID, select
+from darknet.graph.stages import Nms, Resize
 from darknet.metrics.average_precision import Tally
 
 RNG = np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("fit", [Fit("stretch"), Fit("letterbox"), Fit("letterbox", 0.3, as_opencv=True)])
-@pytest.mark.parametrize(("h", "w"), [(1, 1), (2, 3), (1, 300), (115, 40), (48, 64), (720, 1280)])
-def test_the_resize_kernel_equals_torch(h, w, fit):
-    arguments = RNG.integers(0, 256, (h, w, 3), np.uint8), darknet.Shape(3, 48, 64), fit, torch.device("cpu")
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("how", [("stretch",), ("letterbox",), ("crop",), ("letterbox", 0.3, True), ("crop", 0, True)])
+def test_the_resize_kernel_equals_torch(how, channels):
+    sizes = (1, 1), (2, 3), (1, 300), (115, 40), (48, 64), (720, 1280)
+    pictures = [RNG.integers(0, 256, (h, w, 3), np.uint8) for h, w in sizes]
+    op = Resize(darknet.Shape(channels, 48, 64), *how)
     for kernels in built_variants().values():
-        assert_near(network_input(*arguments, kernels), network_input(*arguments, None), 2e-4)
+        assert_near(host.resize(pictures, op, kernels), host.resize(pictures, op, None), 2e-4)
 
 
-@pytest.mark.parametrize("measure", [("iou", 1), ("diou", 0.6), ("diou", 1.0)])
-def test_the_nms_kernel_equals_torch(measure):
+@pytest.mark.parametrize("op", [Nms(), Nms("diou", 0.6), Nms("diou", 1.0)])
+def test_the_nms_kernel_equals_torch(op):
     boxes, scores = RNG.uniform(0.1, 0.6, (1500, 4)).astype("f"), RNG.random(1500, "f")
-    arguments = boxes, scores, RNG.integers(2, size=1500), 0.45, measure
-    expected = suppress(*arguments, None)
+    arguments = boxes, scores, RNG.integers(2, size=1500), 0.45, op
+    expected = host.suppress(*arguments, None)
     assert 20 < len(expected) < 1000
-    assert suppress(*arguments, built_variants()["base"]).tolist() == expected.tolist()
+    assert host.suppress(*arguments, built_variants()["base"]).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("kernels", [None, built_variants()["base"]], ids=["torch", "C"])
+def test_nms_follows_a_long_chain_of_overlaps(kernels):
+    boxes = np.array([[0.1 * n, 0, 0.4, 1] for n in range(600)], "f")  # each overlaps only its neighbours by over half
+    kept = host.suppress(boxes, -np.arange(600, dtype="f"), np.zeros(600, int), 0.5, Nms(), kernels)
+    assert kept.tolist() == list(range(0, 600, 2))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("augment", [False, True])
+def test_a_batch_gives_what_its_pictures_give_alone(build, device, augment):
+    detector = darknet.Detector(randomise(build(DETECTOR)), device=device, letter_box=True, augment=augment)
+    pictures = [RNG.integers(0, 256, (20 + 9 * n, 50, 3), np.uint8) for n in range(3)]
+    for picture, found in zip(pictures, detector.pipeline.detect(pictures, Thresholds(0.1, 0.45)), strict=True):
+        expected = detector.detect(picture, 0.1)
+        assert (found.size, found.class_id.tolist()) == (expected.size, expected.class_id.tolist())
+        assert_near(found.xyxy, expected.xyxy)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -47,38 +68,23 @@ def test_arrays_of_any_layout_give_one_result(build, channels, device):
     assert (nothing.xyxy.shape, nothing.confidence.shape, nothing.class_id.dtype) == ((0, 4), (0,), np.int64)
 
 
-@pytest.mark.parametrize("thresh", [0.0, 0.3])
-@pytest.mark.parametrize("new_coords", [0, 1])
-def test_the_decoding_kernel_equals_torch(build, new_coords, thresh):
-    head = f"[yolo] classes=3 num=3 anchors=9,7,5,8,3,4 scale_x_y=1.3 new_coords={new_coords}"
-    last = f"size=3 activation={'logistic' if new_coords else 'linear'}"
-    heads = f"[conv] filters=16 {last} {head} mask=2,0 [conv] filters=8 {last} {head} mask=1"
-    detector = darknet.Detector(randomise(build(f"[net] width=50 height=30 channels=3 {heads}")))
-    picture = RNG.integers(0, 256, (30, 50, 3), np.uint8)
-    native, detector._native_heads = detector._scored(detector._run(picture), (50, 30), thresh), None
-    expected = detector._scored(detector._run(picture), (50, 30), thresh)
-    assert native.class_id.tolist() == expected.class_id.tolist() != []
-    assert np.array_equal(np.diff(native.box_id) > 0, np.diff(expected.box_id) > 0)
-    assert_near(native.xywh, expected.xywh, 1e-6)
-    assert_near(native.confidence, expected.confidence, 1e-6)
-
-
-def test_device_selection_needs_no_host_and_owns_up_to_a_crowd(build):
-    detector = darknet.Detector(randomise(build(DETECTOR.replace("stride=8", "stride=1"))))
-    inputs = detector._run(RNG.integers(0, 256, (32, 32, 3), np.uint8))
-    assert detector._selected_on_device(inputs, (32, 32), 0.001, 0.5, 0.45) is None
-    assert len(detector._selected_on_device(inputs, (32, 32), 0.999, 0.5, 0.45)) == 0
-    heads, share = detector.net.to("meta")._heads, torch.ones(2, device="meta")
-    table = select_on_device(heads, [inputs[0].to("meta")], (32, 32), share, Thresholds(0.2, 0.5, 0.45))
+def test_device_selection_needs_no_host_and_owns_up_to_a_crowd(build, monkeypatch):
+    monkeypatch.setenv("DARKNET_KERNELS", "torch")
+    pipeline = darknet.Detector(randomise(build(DETECTOR.replace("stride=8", "stride=1")))).pipeline
+    outputs = pipeline.backend.forward(pipeline.inputs([RNG.integers(0, 256, (32, 32, 3), np.uint8)]))
+    assert outputs.select_on_device(0, Nms(), Thresholds(0.001, 0.45), (1, 1)) is None
+    assert len(outputs.select_on_device(0, Nms(), Thresholds(0.999, 0.45), (1, 1)).xywh) == 0
+    share, x = torch.ones(2, device="meta"), outputs.maps[0].to("meta")
+    (table,) = select(outputs.decoders, (32, 32), Nms(), Thresholds(0.2, 0.45), share, x)
     assert (table.device.type, table.shape) == ("meta", (1024, 9))
 
 
 def test_device_selection_keeps_box_numbers_whole_for_a_network_of_halves(build):
-    heads = build(DETECTOR).to(torch.bfloat16)._heads
+    decoder = build(DETECTOR).head_layers[0].decoder
     x = torch.full((1, 7, 32, 32), -9.0, dtype=torch.bfloat16)
     x[0, 4:6, 31, 29] = 9
-    table = select_on_device(heads, [x], (32, 32), torch.ones(2), Thresholds(0.2, 0.5, 0.45))
-    assert table[0, 6].item() == 31 * 32 + 29
+    (table,) = select([decoder], (32, 32), Nms(), Thresholds(0.2, 0.45), torch.ones(2), x)
+    assert table[0, BOX_ID].item() == 31 * 32 + 29
 
 
 @pytest.mark.fault(21)

@@ -95,10 +95,17 @@ def test_a_json_that_does_not_fit_is_refused(cli, annotated, change, message):
 
 @pytest.mark.usefixtures("project")
 def test_the_network_runs_once_for_both_kinds_of_figures_and_may_find_nothing(cli, monkeypatch):
-    import darknet
+    from darknet.backends.network import NetworkBackend
 
-    heads, calls = darknet.Engine.heads, []
-    monkeypatch.setattr(darknet.Engine, "heads", lambda *both: calls.append(1) or [y - 99 for y in heads(*both)])
+    forward, calls = NetworkBackend.forward, []
+
+    def forward_finding_nothing(backend, batch):
+        calls.append(1)
+        outputs = forward(backend, batch)
+        outputs.maps = [y - 99 for y in outputs.maps]
+        return outputs
+
+    monkeypatch.setattr(NetworkBackend, "forward", forward_finding_nothing)
     figures, _ = printed(cli, ["obj.data", "m.cfg", "m.weights"])
     assert (figures[:3], len(calls)) == ([0, 0, 0], 4)
 

@@ -9,8 +9,17 @@ import torch
 from support import CONFORMANCE, DEVICES, SHARED, assert_near, cases, load_case, model, needs_shared
 
 import darknet
+from darknet.backends.protocol import Thresholds
+from darknet.backends.torch.program import TorchProgram
+from darknet.backends.torch.resize import resize_planes
+from darknet.common.shape import input_size
+from darknet.graph.decoding import join_rows
+from darknet.graph.sections import split_off_decoders
+from darknet.graph.stages import Resize
+from darknet.infer.pipeline import usual_scoring
 from darknet.nn.layers.loss_layer import LossLayer, Target
-from darknet.nn.network import size_of
+from darknet.nn.lowering import lower_network
+from darknet.nn.ops.arrays import TORCH
 
 pytestmark = pytest.mark.usefixtures("quiet")
 RATES = json.loads((CONFORMANCE / "learning_rates.json").read_text())
@@ -56,7 +65,14 @@ def test_nothing_stays_on_the_host_in_inference(folder):
     net, _, data = load_case(folder)
     x = torch.from_numpy(data["input"])
     expected = net.eval()(x).shape
-    y = darknet.Engine(net.to("meta"))(x.to("meta"))
+    graph, decoders = split_off_decoders(lower_network(net, net.input_shape))
+    net, x = net.to("meta"), net.as_batch(x).to("meta")
+    maps = TorchProgram(graph, x.device, x.dtype, {}, lambda index, inputs: net.layers[index](*inputs))(x)
+    rows = [
+        op.all_rows(TORCH, y, node.shape, input_size(x.shape))
+        for op, y, node in zip(decoders, maps, graph.outputs, strict=False)
+    ]
+    y = join_rows(TORCH, rows, [op.classes for op in decoders]) if decoders else net.as_result(maps[0])
     assert (y.device.type, y.shape) == ("meta", expected)
 
 
@@ -84,7 +100,7 @@ def test_losses_neither_wait_for_the_device_nor_use_host_tensors(folder):
     pairs = [pair for pair in zip(net.layers, net.layer_outputs(x), strict=True) if isinstance(pair[0], LossLayer)]
     assert pairs
     for layer, y in pairs:
-        delta, cost = layer.loss(y.detach(), Target(truth, size_of(x), 0))
+        delta, cost = layer.loss(y.detach(), Target(truth, input_size(x.shape), 0))
         assert (delta.device.type, delta.numel(), cost.shape) == ("meta", y.numel(), ())
 
 
@@ -113,25 +129,33 @@ def test_final_boxes(folder, device, kernels, monkeypatch):
     net, _, data = load_case(folder, device)
     recorded = json.loads((folder / "boxes.json").read_text())
     detector = darknet.Detector(net, letter_box=recorded["letterbox"])
-    monkeypatch.setattr("darknet.infer.detector.network_input", lambda *_: torch.from_numpy(data["input"][:1]))
+    pipeline, x = detector.pipeline, data["input"][:1]
+    monkeypatch.setattr(pipeline, "inputs", lambda _: x)
     picture = np.zeros((recorded["picture_height"], recorded["picture_width"], 3), np.uint8)
-    found = detector.detect(picture, recorded["thresh"], nms=recorded["nms"])
-    arguments = detector._run(picture), found.size, recorded["thresh"], 0.5, recorded["nms"]
-    for result in (found, *(detector._selected_on_device(*arguments) for _ in range(3))):  # CUDA captures the third
+    results = [detector.detect(picture, recorded["thresh"], nms=recorded["nms"])]
+    if kernels or device == "cuda":  # the device's own ways, which CUDA captures at the third call
+        size, thresholds = results[0].size, Thresholds(recorded["thresh"], recorded["nms"])
+        outputs, share = pipeline.backend.forward(x), pipeline.resize.covered_share(size)
+        for _ in range(3):
+            xywh, *rest = outputs.select_on_device(0, pipeline.nms, thresholds, share)
+            results.append(darknet.Detections(pipeline.resize.boxes_in_picture(xywh, size), *rest, size))
+        candidates = pipeline.candidates(
+            outputs.rows_on_device(thresholds.score)[0], size, thresholds.score, usual_scoring()
+        )
+        results.append(pipeline.results(candidates, thresholds.overlap))
+    for result in results:
         assert_same_detections(result, recorded["detections"], recorded["tolerance_abs"], recorded["tolerance_abs"])
 
 
 @pytest.mark.parametrize(("name", "fit"), [("resize", "stretch"), ("letterbox", "letterbox")])
 def test_resizing(name, fit):
-    from darknet.media.preprocess import Fit, fit_planes
-
     data = np.load(CONFORMANCE / "images.npz")
     numbers = [key.removeprefix("picture_") for key in data if key.startswith("picture_")]
     assert numbers
     for number in numbers:
         expected = data[f"{name}_{number}"]
         picture = torch.from_numpy(data[f"picture_{number}"])[None]
-        assert_near(fit_planes(picture, expected.shape[:0:-1], Fit(fit))[0], expected, 1e-5)
+        assert_near(resize_planes(picture, Resize(darknet.Shape(*expected.shape), fit))[0], expected, 1e-5)
 
 
 @needs_shared

@@ -103,7 +103,10 @@ def test_the_other_behaviours(build):
     for net, version in ((ab, [0, 2, 5]), (pj, [0, 2, 0])):
         net.save_weights("a.weights")
         assert np.fromfile("a.weights", "<i4", 3).tolist() == version
-    assert [darknet.Detector(build(DETECTOR, name))._fit.kind for name in dialect.DIALECTS] == ["stretch", "letterbox"]
+    assert [darknet.Detector(build(DETECTOR, name)).pipeline.resize.mode for name in dialect.DIALECTS] == [
+        "stretch",
+        "letterbox",
+    ]
     thin, x = torch.tensor([[[0.5, 0.5, 0.003, 0.5, 0]]]), torch.zeros(1, 6)
     costs = [build("[net] inputs=6 [detection] side=1", name).train_step(x, thin) for name in dialect.DIALECTS]
     assert costs[0] > 0 == costs[1]

@@ -153,7 +153,9 @@ def test_a_tree_gives_one_class_per_box(build, dialect, hier, expected):
     Path("a.tree").write_text("animal -1\nplant -1\ncat 0\ndog 0\n")
     head = build("[net] width=1 height=1 channels=9 [region] classes=4 tree=a.tree", dialect).layers[0]
     x = torch.tensor([1, 1, 1, 1, 4, 0.9, 0.1, 0.8, 0.2]).log().view(9, 1, 1)
-    assert head.scores(head.candidates(x, (1, 1), 0.1), hier)[0].tolist() == pytest.approx(expected)
+    assert head.decoder.scores(head.decoder.likely_rows(x.numpy(), (1, 1), 0.1), hier)[0].tolist() == pytest.approx(
+        expected
+    )
 
 
 def test_a_softmax_tree_trains_only_the_groups_on_the_path(build):

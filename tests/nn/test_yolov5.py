@@ -55,7 +55,7 @@ def test_the_published_model_gives_the_recorded_heads_rows_loss_and_gradient(rea
     for picture in range(2):
         own = torch.from_numpy(data["labels"][data["labels"][:, 0] == picture])
         truth[picture, : len(own)] = own[:, [2, 3, 4, 5, 1]]
-    for index, (head, p) in enumerate(zip(net._heads, engine.heads(x), strict=True)):
+    for index, (head, p) in enumerate(zip(net.head_layers, engine.heads(x), strict=True)):
         raw, gradient = (
             torch.from_numpy(data[f"{name}_{index}"]).permute(0, 1, 4, 2, 3).flatten(1, 2)
             for name in ("raw", "grad_raw")
@@ -98,7 +98,7 @@ def test_checkpoints_of_both_generations_with_other_sizes_classes_and_anchors(cl
     detector = darknet.Detector("best.cfg", "best.weights")
     for own, raw in zip(detector.engine.heads(x), expected, strict=True):
         assert_near(own.logit(), raw, 1e-3)
-    assert (detector.names, detector.net._heads[2].anchors[-1].tolist()) == (["a b", "c"], [559.5, 489])
+    assert (detector.names, detector.net.head_layers[2].anchors[-1].tolist()) == (["a b", "c"], [559.5, 489])
     assert "pass -force" in cli("import best.pt", fails=True).err
 
 
@@ -179,7 +179,7 @@ def test_the_gains_follow_the_size_the_classes_and_yolov5s_hyp_names(cli):
     cli("detector new obj.data yolov5n -size 64 -out plain")
     cli("detector new obj.data yolov5n -size 64 -hyp h.yaml -out tuned")
     for name, factor in (("plain", 1), ("tuned", 2)):
-        opt = darknet.parse_network_cfg(f"{name}.cfg")._heads[0].opt
+        opt = darknet.parse_network_cfg(f"{name}.cfg").head_layers[0].opt
         assert (opt.box_gain, opt.obj_gain, opt.cls_gain) == pytest.approx((0.05 * factor, 0.01 * factor, 0.0125))
 
 
@@ -206,7 +206,7 @@ def test_the_export_for_c_darknet_has_none_of_our_keys_and_the_same_boxes(cli, b
 @pytest.mark.usefixtures("project")
 def test_heads_start_at_upstreams_priors_and_a_single_class_as_certain(cli):
     net = darknet.parse_network_cfg("yolov5n")
-    entries = net.layers[net._head_indices[1] - 1].affine.biases.view(3, 85)
+    entries = net.layers[net.head_layers[1].index - 1].affine.biases.view(3, 85)
     assert entries[:, 4:6].exp().tolist() == [pytest.approx([8 / 40**2, 0.6 / 79], rel=1e-4)] * 3
     net.save_weights("v5.weights")
     Path("obj.data").write_text("train = list.txt\nnames = one.names\n")

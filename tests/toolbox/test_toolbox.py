@@ -16,6 +16,7 @@ from torch import nn
 from training_support import TRAIN, as_trained, loaded
 
 import darknet
+from darknet.infer import tta
 from darknet.toolbox import pruning
 from darknet.toolbox.channels import ChannelMap
 from tools.random_networks import random_cfg
@@ -79,7 +80,7 @@ def test_magnitude_pruning_zeroes_the_smallest_and_fine_tuning_keeps_them(cli, f
 def assert_equals_silenced(net, amount):
     """Removing channels must equal making every layer that mixes channels deaf to them."""
     channels = ChannelMap(net)
-    doomed, x = pruning._doomed(net, channels, amount), torch.randn(2, *net.input_shape.dims)
+    doomed, x = pruning.weakest_channels(net, channels, amount), torch.randn(2, *net.input_shape.dims)
     if not doomed:
         return False
     slim = darknet.prune(net, amount, "channel")
@@ -147,8 +148,8 @@ def test_each_augmented_view_finds_the_car_in_the_same_place(name, monkeypatch):
     detector = darknet.Detector(*model(name), augment=True)
     plain = darknet.Detector(*model(name)).detect(SHARED / "images/dog.jpg")
     car = plain.class_id == detector.names.index("car")
-    for view in darknet.infer.tta._VIEWS[1:] * (name != "yolo-lite-voc") or [(1.0, True)]:
-        monkeypatch.setattr("darknet.infer.tta._VIEWS", (view,) * 3)
+    for view in tta.VIEWS[1:] * (name != "yolo-lite-voc") or [tta.View(1.0, True, None)]:
+        monkeypatch.setattr(tta, "VIEWS", [view])
         found = detector.detect(SHARED / "images/dog.jpg", 0.05)
         assert np.abs(found[found.class_id == plain.class_id[car][0]].xywh - plain[car].xywh[0]).max(1).min() < 0.06
 

@@ -15,10 +15,11 @@ from training_support import TRAIN, as_trained, loaded, rows, saved, settings, s
 import darknet
 from darknet.data.sampler import Sampler
 from darknet.media.pictures import read_picture
-from darknet.train import steward
+from darknet.nn.train_step import stepper_of
 from darknet.train.memory import ran_out
 from darknet.train.tasks.base import Score
 from darknet.train.tasks.detection import DetectionTask
+from darknet.train.trainer import for_shell
 
 pytestmark = pytest.mark.usefixtures("project")
 X, TRUTH = torch.linspace(-1, 1, 24).view(8, 3), torch.linspace(0, 1, 16).view(8, 2)
@@ -87,9 +88,9 @@ def test_mixed_precision_stays_near_float32_and_skips_an_overflow(monkeypatch, d
     assert expected != mixed.train_step(x, truth) == pytest.approx(expected, rel=0.02)
     assert_near(mixed.layers[1].weights - start, plain.layers[1].weights - start, 0.05)
     if half == "fp16":
-        mixed._stepper.loss_scale, before = 2.0**30, mixed.layers[1].weights.detach().clone()
+        stepper_of(mixed, mixed.options).loss_scale, before = 2.0**30, mixed.layers[1].weights.detach().clone()
         mixed.train_step(x, truth)
-        assert (mixed.layers[1].weights.equal(before), mixed._stepper.loss_scale) == (True, 2.0**29)
+        assert (mixed.layers[1].weights.equal(before), stepper_of(mixed, mixed.options).loss_scale) == (True, 2.0**29)
 
 
 @pytest.mark.parametrize("device", [pytest.param("0", marks=needs_cuda)])
@@ -250,7 +251,7 @@ def test_memory_is_judged_at_the_largest_size_and_batch_auto_fits_it(cli, monkey
 
     settings(head="random=1")
     room = 6 * loaded("m.weights").weights_size() + 12 * 4.5 * (3 * 32 * 32 + 18 * 16)
-    for module in ("loop", "preparation"):
+    for module in ("loop", "cfg_edits"):
         monkeypatch.setattr(f"darknet.train.{module}.free_bytes", lambda _: room)
     assert "memory is short for mini-batches of 4 at 64 x 64" in cli(f"{TRAIN} -device cpu").err
     settings()
@@ -323,8 +324,8 @@ def test_a_deterministic_run_leaves_the_callers_strict_setting_as_it_was(cli):
 
 @pytest.mark.parametrize(("platform", "quoted"), [("linux", "'my runs'"), ("win32", '"my runs"')])
 def test_the_command_to_resume_is_quoted_for_the_platforms_shell(monkeypatch, platform, quoted):
-    monkeypatch.setattr(steward, "sys", SimpleNamespace(platform=platform))
-    assert steward._for_shell(Path("my runs")) == quoted
+    monkeypatch.setattr("darknet.train.trainer.sys", SimpleNamespace(platform=platform))
+    assert for_shell(Path("my runs")) == quoted
 
 
 def test_shuffling_takes_each_picture_once_per_epoch():

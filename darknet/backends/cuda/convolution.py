@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from triton import cdiv
 
 from darknet.backends.cuda import kernels
-from darknet.graph import ir
+from darknet.graph.operations import Conv
 
 _WIDEST = 128  # filters in a tile; weights and biases are padded to a multiple, and read without a mask
 _BLOCK_BYTES = 128  # of each window, per step of the sum
@@ -55,14 +55,14 @@ def _padded(x: Tensor, multiple: int) -> Tensor:
 
 class Convolution:
     @staticmethod
-    def takes(op: ir.Conv) -> bool:
+    def takes(op: Conv) -> bool:
         plain_or_depthwise = op.groups == 1 or op.kernel.shape[:2] == (op.groups, 1)
         return plain_or_depthwise and op.activation in kernels.ACTIVATIONS and op.final in kernels.ACTIVATIONS
 
-    def __init__(self, op: ir.Conv, dtype: torch.dtype) -> None:
+    def __init__(self, op: Conv, device: torch.device, dtype: torch.dtype) -> None:
         self._op, self._depth = op, _BLOCK_BYTES // dtype.itemsize
-        kernel = op.scaled_kernel().float()
-        self._bias = _padded(kernel.new_zeros(len(kernel)) if op.bias is None else op.bias.float(), _WIDEST)
+        kernel = torch.tensor(op.scaled_kernel(), dtype=torch.float32, device=device)
+        self._bias = _padded(kernel.new_zeros(len(kernel)) if op.bias is None else kernel.new_tensor(op.bias), _WIDEST)
         self._low: Tensor | None = None
         if op.groups > 1:
             self._weights = kernel.flatten(1).T.contiguous()

@@ -1,4 +1,4 @@
-"""ops/activations.py in ONNX."""
+"""The activations in ONNX."""
 
 from collections.abc import Callable
 
@@ -15,15 +15,10 @@ def _stair(x: Value) -> Value:
     return halves + (x - whole) * (whole - 2 * halves)
 
 
-def _share(x: Value) -> Value:
-    return x / (x.sum(1) + 1e-4)
-
-
 _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "linear": lambda x: x,
     "relu": lambda x: x.op("Relu"),
     "leaky": lambda x: x.op("LeakyRelu", alpha=0.1),
-    "revleaky": lambda x: x.op("LeakyRelu", alpha=0.1),
     "relie": lambda x: x.op("LeakyRelu", alpha=0.01),
     "ramp": lambda x: x.op("Relu") + 0.1 * x,
     "elu": lambda x: x.op("Elu"),
@@ -40,9 +35,6 @@ _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "mish": lambda x: x * x.op("Softplus").op("Tanh"),
     "hard_mish": lambda x: x * (x / 2 + 1).clip(0, 1),
     "gelu": lambda x: x * (x * (1.5957691 + 0.0713548 * x * x)).sigmoid(),
-    "normalize_channels": lambda x: _share(x.op("Relu")),
-    "normalize_channels_softmax": lambda x: _share(x.op("Exp")),
-    "normalize_channels_softmax_maxval": lambda x: _share((x - x.amax(1)).op("Exp")),
 }
 
 

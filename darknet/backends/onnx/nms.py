@@ -1,4 +1,4 @@
-"""Darknet's choice of boxes in ONNX, with outputs of a fixed size."""
+"""The Nms operation in ONNX, with outputs of a fixed size."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from onnx import helper
 
 from darknet.backends.onnx.writer import Value
 from darknet.formats.onnx_metadata import Selection
-from darknet.nn.heads.base import AnchorHead, Head
+from darknet.graph.stages import Nms
 
 MOST_CANDIDATES = 3840  # the most that TensorRT sorts
 
@@ -66,15 +66,15 @@ def _kept_by_diou(boxes: Value, passed: Value, labels: Value, beta: float, s: Se
     return kept.op("Squeeze", w.sizes([1])) > 0
 
 
-def write_selection(rows: Value, last: Head, classes: int, size: Any, s: Selection) -> dict[str, Value]:
-    """From rows in fractions of something whose width and height are `size`."""
+def write_nms(rows: Value, op: Nms, gated: bool, classes: int, size: Any, s: Selection) -> dict[str, Value]:
+    """From rows in fractions of something whose width and height are `size`. If `gated`, objectness must pass too."""
     w = rows.w
     objectness = rows.slice(2, 4, 5)
     usable = rows.slice(2, 0, 4).op("Abs").sum(2) < 1e30
-    if isinstance(last, AnchorHead):
+    if gated:
         usable = usable & (objectness > s.thresh)
     scores = w.op("Where", usable, objectness * rows.slice(2, 5), -1, dtype=np.float32)
-    single = getattr(last.opt, "best_class", False)
+    single = op.best_class
     flat = (scores.amax(2) if single else scores).reshape(0, -1)
     count = (flat > s.thresh).cast(np.float32).sum(1).amax(0).reshape(1).clip(1, MOST_CANDIDATES).cast(np.int64)
     best, index = _top(flat, count)
@@ -82,15 +82,15 @@ def write_selection(rows: Value, last: Head, classes: int, size: Any, s: Selecti
     labels = _take(scores, box).op("ArgMax", axis=2, keepdims=0, dtype=np.int64) if single else index - box * classes
     boxes = _take(rows.slice(2, 0, 4), box)
     kept = best > s.thresh
-    if s.nms and last.nms[0] == "iou":
+    if s.nms and op.overlap == "iou":
         kept = _kept_by_iou(boxes, best, labels, classes, s)
     elif s.nms:
-        kept = _kept_by_diou(boxes, kept, labels, last.nms[1], s)
+        kept = _kept_by_diou(boxes, kept, labels, op.beta, s)
     final, order = _top(w.op("Where", kept, best, -1, dtype=np.float32).pad([0, 0], [0, s.most], -1), s.most)
     real = final > s.thresh
     order = order.minimum(count - 1)
     corners = _edges(_take(boxes, order), 2)
-    corners = [(one.clip(0, 1) if getattr(last.opt, "clip_boxes", False) else one) * size for one in corners]
+    corners = [(one.clip(0, 1) if op.clip else one) * size for one in corners]
     return {
         "count": real.cast(np.int32).sum(1).reshape(-1),
         "boxes": w.op("Where", real.unsqueeze(2), w.concat(corners, 2), 0, dtype=np.float32),

@@ -1,86 +1,83 @@
-"""The Engine's graph in ONNX."""
+"""A network graph in ONNX's standard operators."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from darknet.backends.onnx.activations import activate
-from darknet.backends.onnx.writer import Dim, Value, Writer
-from darknet.common.shape import Shape
-from darknet.graph import ir
-from darknet.nn.layers.base import Layer
+from darknet.backends.onnx.arrays import OnnxArrays
+from darknet.backends.onnx.writer import Value, Writer
+from darknet.graph import operations as ops
+from darknet.graph.composites import Composite
+from darknet.graph.decoding import Decode
+from darknet.graph.ir import Graph, Node
 
-WriteLayer = Callable[["Body", Layer, Sequence[Value], Sequence[Shape]], Value]
+WriteCall = Callable[[Node, Sequence[Value]], Value]  # for a LayerCall
 
 
-def window_of(size: int, stride: tuple[int, int], padding: int) -> dict[str, Sequence[int]]:
+def _window(size: int, stride: tuple[int, int], padding: int) -> dict[str, Sequence[int]]:
     return {"kernel_shape": [size] * 2, "strides": stride, "pads": [padding // 2] * 2 + [padding - padding // 2] * 2}
 
 
-class Body:
-    """`batch` is 1 or the name of a free dimension; `free_size` says that height and width are free too."""
+class GraphWriter:
+    """The arithmetic is in `dtype`, but for composites and decoding, which keep to float32."""
 
-    def __init__(self, w: Writer, batch: int | str, free_size: bool, write_layer: WriteLayer) -> None:
+    def __init__(self, w: Writer, dtype: Any, free_size: bool) -> None:
         self.w = w
-        self.batch = batch
-        self.free_size = free_size
-        self._write_layer = write_layer
-        self.states: list[tuple[str, Value, list[int | str]]] = []  # each input's name, next value and dimensions
+        self.dtype = dtype
+        self.xp = OnnxArrays(w, free_size)
 
-    def sides(self, x: Value, shape: Shape) -> tuple[Dim, Dim]:
-        return (x.dim(2), x.dim(3)) if self.free_size else (shape.h, shape.w)
-
-    def write(self, graph: ir.Graph, x: Value, layers: Sequence[Layer] | None = None) -> list[Value]:
-        """A layer's own graph has no `layers`, and no call of one."""
+    def write(self, graph: Graph, x: Value, write_call: WriteCall | None = None) -> dict[Node, Value]:
+        """Every node's value."""
         values = {graph.input: x}
         for node in graph.nodes[1:]:
-            if layers:
-                self.w.scope = f"layer{node.layer}"
-            inputs = [values[source] for source in node.inputs]
-            if isinstance(node.op, ir.Call) and node.op.name == "layer" and layers:
-                values[node] = self._write_layer(self, layers[node.layer], inputs, [one.shape for one in node.inputs])
+            self.w.scope = f"layer{node.layer}"
+            dtype = np.float32 if isinstance(node.op, Composite | Decode) else self.dtype
+            inputs = [values[source].cast(dtype) for source in node.inputs]
+            if isinstance(node.op, Decode):
+                height, width = self.xp.sides(x, graph.input.shape)
+                values[node] = node.op.all_rows(self.xp, inputs[0], node.inputs[0].shape, (width, height))
+            elif isinstance(node.op, ops.LayerCall) and write_call:
+                values[node] = write_call(node, inputs)
             else:
-                values[node] = self._node(node, inputs)
-        return [values[node] for node in graph.outputs]
+                values[node] = self._write_node(node, inputs)
+        return values
 
-    def _node(self, node: ir.Node, inputs: list[Value]) -> Value:
+    def _write_node(self, node: Node, inputs: list[Value]) -> Value:
         x = inputs[0]
         match op := node.op:
-            case ir.Conv():
-                kernel = op.scaled_kernel()
-                window = window_of(kernel.shape[2], op.stride, 2 * op.padding)
-                bias = np.zeros(len(kernel)) if op.bias is None else op.bias
-                y = x.op("Conv", kernel, bias, dilations=[op.dilation] * 2, group=op.groups, **window)
+            case ops.Conv():
+                window = _window(op.kernel.shape[2], op.stride, 2 * op.padding)
+                bias = np.zeros(len(op.kernel)) if op.bias is None else op.bias
+                y = x.op("Conv", op.scaled_kernel(), bias, dilations=[op.dilation] * 2, group=op.groups, **window)
                 y = activate(op.activation, y)
                 return activate(op.final, y + inputs[1]) if len(inputs) > 1 else y
-            case ir.Affine():
+            case ops.ConvTranspose():
+                return x.op("ConvTranspose", op.kernel, **_window(op.kernel.shape[2], (op.stride,) * 2, 2 * op.padding))
+            case ops.Affine():
                 dims = (-1, *[1] * (len(node.shape.dims) - 1))
-                return (x if op.scale is None else x * op.scale.view(dims)) + op.bias.view(dims)
-            case ir.Activate():
+                return (x if op.scale is None else x * op.scale.reshape(dims)) + op.bias.reshape(dims)
+            case ops.Activate():
                 return activate(op.name, x)
-            case ir.Add():
+            case ops.Add():
                 return x + inputs[1]
-            case ir.Multiply():
+            case ops.Multiply():
                 return x * inputs[1]
-            case ir.Concat():
+            case ops.Concat():
                 return self.w.concat(inputs, 1)
-            case ir.Slice():
-                return x.slice(1, op.start, op.start + node.shape.c)
-            case ir.MaxPool():
-                return x.op("MaxPool", **window_of(op.size, op.stride, op.padding))
-            case ir.Mean():
+            case ops.Slice():
+                return x[:, op.start : op.start + op.channels]
+            case ops.MaxPool():
+                return x.op("MaxPool", **_window(op.size, op.stride, op.padding))
+            case ops.AveragePool():
+                return x.op("AveragePool", **_window(op.size, op.stride, op.padding))
+            case ops.Mean():
                 return x.op("GlobalAveragePool")
-            case ir.Upsample():
-                return upsampled(x, op.factor)
-            case ir.Call(name="signs"):
-                return (x > 0).cast(x.dtype) * 2 - 1
-            case ir.Call(name="flatten"):
-                return x.reshape(-1, *node.shape)
-        raise TypeError(f"{op} has no ONNX form")
-
-
-def upsampled(x: Value, factor: int) -> Value:
-    scales = x.w.constant([1, 1, factor, factor], np.float32)
-    return x.op(
-        "Resize", None, scales, mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor"
-    )
+            case ops.Upsample():
+                scales = self.w.constant([1, 1, op.factor, op.factor], np.float32)
+                nearest = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+                return x.op("Resize", None, scales, **nearest)
+            case Composite():
+                return op.compute(self.xp, inputs, [source.shape for source in node.inputs])
+        raise TypeError(f"{node} has no ONNX form")

@@ -5,10 +5,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
 from darknet.common.errors import DarknetError, PathLike, import_extra
-from darknet.formats.catalogue import cache_folder
+from darknet.formats.cache import cache_folder
+from darknet.runtime.threads import thread_count
 
 PROVIDERS = {"tensorrt": "TensorrtExecutionProvider", "cuda": "CUDAExecutionProvider", "cpu": "CPUExecutionProvider"}
 Profile = Mapping[str, tuple[int, ...]]  # an input's dimensions at min, opt and max
@@ -22,8 +21,8 @@ def load_runtime() -> Any:
     return runtime
 
 
-def default_backend(device: torch.device) -> str:
-    return "cuda" if device.type == "cuda" and PROVIDERS["cuda"] in load_runtime().get_available_providers() else "cpu"
+def has_cuda_provider() -> bool:
+    return PROVIDERS["cuda"] in load_runtime().get_available_providers()
 
 
 def _tensorrt_options(model: bytes, half: bool, int8: bool, profile: Profile | None) -> dict[str, object]:
@@ -66,10 +65,12 @@ def open_session(
     if backend != "cpu":
         providers.append((PROVIDERS["cuda"], {"device_id": gpu, "use_tf32": 0}))
     providers.append((PROVIDERS["cpu"], {}))
+    if backend != "cpu" and hasattr(runtime, "preload_dlls"):
+        runtime.preload_dlls()  # finds the CUDA libraries that came with torch, without importing it
     options = runtime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
+    options.intra_op_num_threads = thread_count()
     options.log_severity_level = _FATAL_ONLY if backend == "cpu" else _ERRORS
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch's threads work between runs
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # our own threads work between runs
     if not optimise:
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:

@@ -11,7 +11,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
-from torch import Tensor
+
+from darknet.graph.arrays import Dim
 
 OPSET, _IR_VERSION = 17, 8  # old enough for TensorRT 8, OpenVINO and OpenCV
 _END = 2**31 - 1
@@ -34,6 +35,7 @@ class Value:
 
     def __init__(self, w: Writer, name: str, dtype: Any) -> None:
         self.w, self.name, self.dtype = w, name, np.dtype(dtype)
+        self._casts = {self.dtype: self}
 
     __add__, __radd__ = _binary("Add"), _binary("Add", swapped=True)
     __sub__, __rsub__ = _binary("Sub"), _binary("Sub", swapped=True)
@@ -45,12 +47,25 @@ class Value:
     __and__ = _binary("And")
     minimum, maximum = _binary("Min"), _binary("Max")
 
+    def __getitem__(self, key: tuple[Any, ...]) -> Value:
+        """For slices, which may follow an ellipsis."""
+        axes = range(-len(key), 0) if key[0] is Ellipsis else range(len(key))
+        result = self
+        for axis, part in zip(axes, key, strict=True):
+            if part is not Ellipsis and part != slice(None):
+                start = 0 if part.start is None else part.start
+                result = result.slice(axis, start, _END if part.stop is None else part.stop, part.step or 1)
+        return result
+
     def op(self, kind: str, *others: Any, **attributes: Any) -> Value:
         return self.w.op(kind, self, *others, **attributes)
 
     def cast(self, dtype: Any) -> Value:
-        code = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        return self if self.dtype == dtype else self.op("Cast", to=code, dtype=dtype)
+        """Asked twice, it gives the same value."""
+        wanted = np.dtype(dtype)
+        if wanted not in self._casts:
+            self._casts[wanted] = self.op("Cast", to=helper.np_dtype_to_tensor_dtype(wanted), dtype=wanted)
+        return self._casts[wanted]
 
     def sigmoid(self) -> Value:
         return self.op("Sigmoid")
@@ -84,9 +99,6 @@ class Value:
         return self.op("Shape", dtype=np.int64).slice(0, axis, axis + 1)
 
 
-Dim = Any  # an int, or a Value of one
-
-
 class Writer:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
@@ -108,7 +120,7 @@ class Writer:
         return helper.make_tensor_value_info(value.name, helper.np_dtype_to_tensor_dtype(value.dtype), dims)
 
     def constant(self, data: Any, dtype: Any) -> Value:
-        array = np.asarray(data.detach().cpu().numpy() if isinstance(data, Tensor) else data, dtype)
+        array = np.asarray(data, dtype)
         if array.size > _SHARED_SIZE:
             return self._new_constant(array)
         key = array.dtype, array.shape, array.tobytes()

@@ -1,6 +1,6 @@
-"""The steps of a *block*: a convolution, a bias or batch norm, and the activation.
+"""The kernel calls of a *block*: a convolution, a bias or batch norm, and the activation.
 
-Training is bound by memory more than by arithmetic. So the steps that need no sum over the whole batch take a few
+Training is bound by memory more than by arithmetic. So the calls that need no sum over the whole batch take a few
 pictures at a time, and what passes between them stays in the cache.
 """
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from darknet.backends.training.launch import Dims, Launch, dense, view
 from darknet.common.shape import Shape, slide
 from darknet.runtime import schedule
-from darknet.runtime.library import ACTIVATION_CODES, NO_VIEW, Kernels, Kind, Step, View, new_floats
+from darknet.runtime.library import ACTIVATION_CODES, NO_VIEW, KernelCall, Kernels, Kind, View, new_floats
 
 # The buffers of a launch; kernels/normalize.h names the first five too. Going back, SCALES and BIASES take gradients.
 SCALES, BIASES, MEANS, VARIANCES, TABLE, KERNEL, INPUT, PRODUCT, OUTPUT, INPUT_GRADIENT, KERNEL_GRADIENT = range(11)
@@ -48,18 +48,18 @@ def _zeros(count: int) -> NDArray[np.float32]:
     return zeros
 
 
-def _changed(step: Step, **fields: object) -> Step:
-    step = Step.from_buffer_copy(step)
+def _changed(call: KernelCall, **fields: object) -> KernelCall:
+    call = KernelCall.from_buffer_copy(call)
     for name, value in fields.items():
-        setattr(step, name, value)
-    return step
+        setattr(call, name, value)
+    return call
 
 
 def _moved(old: View, base: int) -> View:
     return View(base, 0, old.h, old.w, old.c, old.pitch)
 
 
-class _Steps:
+class _Calls:
     def __init__(self, block: Block, x: Dims, kernels: Kernels, threads: int) -> None:
         self.block, self.kernels, self.threads = block, kernels, threads
         self.x, self.y = x, block.output(x)
@@ -69,31 +69,31 @@ class _Steps:
         self.groups = [(first, min(self.group, x[0] - first)) for first in range(0, x[0], self.group)]
         self.row = -(-block.filters // kernels.lanes) * kernels.lanes
 
-    def convolution(self, x: View, y: View, batch: int, padding: int) -> Step:
+    def convolution(self, x: View, y: View, batch: int, padding: int) -> KernelCall:
         b = self.block
-        step = Step(Kind.GEMM, batch, x, y, NO_VIEW, b.size, *b.stride, padding, b.dilation, b.groups)
-        step.bias, step.weights_base = _zeros(y.c).ctypes.data, PACKED
-        schedule.choose_method(step, self.kernels)
-        return step
+        call = KernelCall(Kind.GEMM, batch, x, y, NO_VIEW, b.size, *b.stride, padding, b.dilation, b.groups)
+        call.bias, call.weights_base = _zeros(y.c).ctypes.data, PACKED
+        schedule.choose_method(call, self.kernels)
+        return call
 
-    def part(self, conv: Step, count: int, x: View, y: View) -> Step:
-        step = _changed(conv, batch=count, x=x, y=y)
-        if step.kind != Kind.SCATTER:
-            schedule.cut_into_tasks(step, self.kernels, self.threads)
-        return step
+    def part(self, conv: KernelCall, count: int, x: View, y: View) -> KernelCall:
+        call = _changed(conv, batch=count, x=x, y=y)
+        if call.kind != Kind.SCATTER:
+            schedule.cut_into_tasks(call, self.kernels, self.threads)
+        return call
 
-    def packing(self, conv: Step, turned: bool = False) -> Step:
+    def packing(self, conv: KernelCall, turned: bool = False) -> KernelCall:
         x, y = _moved(conv.x, KERNEL), _moved(conv.y, PACKED)
         return _changed(conv, kind=Kind.PACK, method=conv.kind, x=x, y=y, turned=turned)
 
-    def normalizing(self, kind: Kind, first: int, count: int, y: View, other: View = NO_VIEW) -> Step:
-        step = Step(kind, count, view(PRODUCT, self.y, first), y, other, weights_base=TABLE)
-        step.activation = ACTIVATION_CODES[self.block.activation]
-        step.eps, step.momentum = self.block.eps, self.block.momentum
-        step.shares = schedule.shares_of_pixels(count * self.y[2] * self.y[3], self.threads)
-        return step
+    def normalizing(self, kind: Kind, first: int, count: int, y: View, other: View = NO_VIEW) -> KernelCall:
+        call = KernelCall(kind, count, view(PRODUCT, self.y, first), y, other, weights_base=TABLE)
+        call.activation = ACTIVATION_CODES[self.block.activation]
+        call.eps, call.momentum = self.block.eps, self.block.momentum
+        call.shares = schedule.shares_of_pixels(count * self.y[2] * self.y[3], self.threads)
+        return call
 
-    def way_back(self) -> tuple[Step, Step]:
+    def way_back(self) -> tuple[KernelCall, KernelCall]:
         """What makes the input's gradient, and the convolution whose packed weights that reads."""
         b = self.block
         x, y = view(PRODUCT_GRADIENT, self.y), view(INPUT_GRADIENT, dense(*self.x[:4]))
@@ -115,41 +115,41 @@ def turns_kernel(block: Block) -> bool:
 
 @lru_cache(_KEPT)
 def forward_launch(block: Block, x: Dims, kernels: Kernels, threads: int) -> Launch:
-    s = _Steps(block, x, kernels, threads)
+    s = _Calls(block, x, kernels, threads)
     products = [s.part(s.conv, count, view(INPUT, x, first), view(PRODUCT, s.y, first)) for first, count in s.groups]
     results = [s.normalizing(Kind.NORMALIZE, first, count, view(OUTPUT, s.y, first)) for first, count in s.groups]
     settle = s.normalizing(Kind.SETTLE, 0, x[0], View(SUMS))
-    steps = [s.packing(s.conv)]
+    calls = [s.packing(s.conv)]
     shares = 0
     if block.eps:
         for product, group in zip(products, s.groups, strict=True):
-            steps += [product, s.normalizing(Kind.MOMENTS, *group, View(SUMS, 4 * s.row * shares))]
-            shares += steps[-1].shares
-        steps += [_changed(settle, shares=shares), *reversed(results)]
+            calls += [product, s.normalizing(Kind.MOMENTS, *group, View(SUMS, 4 * s.row * shares))]
+            shares += calls[-1].shares
+        calls += [_changed(settle, shares=shares), *reversed(results)]
     else:
-        steps += [settle, *(step for pair in zip(products, results, strict=True) for step in pair)]
-    return Launch(kernels, threads, steps, [s.floats, 4 * s.row * shares])
+        calls += [settle, *(call for pair in zip(products, results, strict=True) for call in pair)]
+    return Launch(kernels, threads, calls, [s.floats, 4 * s.row * shares])
 
 
 @lru_cache(_KEPT)
 def backward_launch(block: Block, x: Dims, gradient: Dims, to_input: bool, kernels: Kernels, threads: int) -> Launch:
     """OUTPUT holds the output's gradient."""
-    s = _Steps(block, x, kernels, threads)
+    s = _Calls(block, x, kernels, threads)
     back, packed = s.way_back()
     cached = view(PRODUCT_GRADIENT, s.y)
     sums = s.normalizing(Kind.GRADIENT_MOMENTS, 0, x[0], View(SUMS), view(OUTPUT, gradient))
-    steps = [sums, _changed(sums, kind=Kind.SETTLE_BACK)]
+    calls = [sums, _changed(sums, kind=Kind.SETTLE_BACK)]
     if to_input:
-        steps.append(s.packing(packed, turned=block.groups == 1 or turns_kernel(block)))
+        calls.append(s.packing(packed, turned=block.groups == 1 or turns_kernel(block)))
     summing = _changed(s.conv, kind=Kind.KERNEL_GRADIENT, method=s.conv.kind, other=cached, batch=s.groups[-1][1])
     summing.y.base = KERNEL_SUMS
     schedule.cut_gradient_into_tasks(summing, s.floats, kernels, threads)  # for the smallest group
     for index, (first, count) in enumerate(reversed(s.groups)):
-        steps.append(s.normalizing(Kind.NORMALIZE_BACK, first, count, cached, view(OUTPUT, gradient, first)))
-        steps.append(_changed(summing, batch=count, x=view(INPUT, x, first), adds=index > 0))
+        calls.append(s.normalizing(Kind.NORMALIZE_BACK, first, count, cached, view(OUTPUT, gradient, first)))
+        calls.append(_changed(summing, batch=count, x=view(INPUT, x, first), adds=index > 0))
         if to_input:
-            steps.append(s.part(back, count, cached, view(INPUT_GRADIENT, dense(*x[:4]), first)))
+            calls.append(s.part(back, count, cached, view(INPUT_GRADIENT, dense(*x[:4]), first)))
     summed, unpacked = _moved(s.conv.x, KERNEL_SUMS), _moved(cached, KERNEL_GRADIENT)
-    steps.append(_changed(summing, kind=Kind.UNPACK, x=summed, y=unpacked))
+    calls.append(_changed(summing, kind=Kind.UNPACK, x=summed, y=unpacked))
     work = [kernels.packed_floats(packed), 4 * s.row * sums.shares, s.group * cached.h * cached.w * cached.c]
-    return Launch(kernels, threads, steps, [*work, summing.shares * s.floats])
+    return Launch(kernels, threads, calls, [*work, summing.shares * s.floats])

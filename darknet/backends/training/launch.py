@@ -1,4 +1,4 @@
-"""Runs a few steps on tensors, outside any plan."""
+"""Runs a few kernel calls on tensors, outside any program."""
 
 import ctypes
 import threading
@@ -12,22 +12,22 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from darknet.runtime.library import SLACK, Kernels, Step, View, new_floats, with_slack
+from darknet.runtime.library import SLACK, KernelCall, Kernels, View, new_floats, with_slack
 
 Dims = tuple[int, ...]  # batch, channels, height, width, and the floats from one pixel to the next
 
 _per_thread = threading.local()
 
 
-class Pool:
-    """Keeps the maps' memory from one step to the next, whatever the process's allocator would do with it."""
+class MemoryPool:
+    """Keeps the maps' memory from one training step to the next, whatever the process's allocator would do with it."""
 
     def __init__(self) -> None:
         self._idle: defaultdict[int, list[NDArray[np.float32]]] = defaultdict(list)
         self._purpose: object = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Pool, ()
+        return MemoryPool, ()
 
     def clear(self) -> None:
         self._idle = defaultdict(list)
@@ -94,17 +94,17 @@ def _workspace(floats: int) -> int:
 
 
 class Launch:
-    """Prepared steps. The buffers that a call gives are followed by workspaces of the sizes in `work`."""
+    """Prepared calls. The buffers that the caller gives are followed by workspaces of the sizes in `work`."""
 
-    def __init__(self, kernels: Kernels, threads: int, steps: Sequence[Step], work: Sequence[int] = ()) -> None:
+    def __init__(self, kernels: Kernels, threads: int, calls: Sequence[KernelCall], work: Sequence[int] = ()) -> None:
         self._kernels, self._threads = kernels, threads
-        self._scratch = max(map(kernels.prepare, steps))
+        self._scratch = max(map(kernels.prepare, calls))
         self._starts = np.cumsum([0, *map(with_slack, work)]).tolist()
-        self.steps = (Step * len(steps))(*steps)
+        self.calls = (KernelCall * len(calls))(*calls)
 
     def __call__(self, *buffers: Tensor | None) -> None:
         memory = _workspace(self._starts[-1] + self._threads * self._scratch)
         *work, scratch = [memory + 4 * start for start in self._starts]
         bases = [0 if tensor is None else tensor.data_ptr() for tensor in buffers]
-        first = ctypes.addressof(self.steps)
-        self._kernels.run(first, len(self.steps), bases + work, scratch, self._scratch, self._threads)
+        first = ctypes.addressof(self.calls)
+        self._kernels.run(first, len(self.calls), bases + work, scratch, self._scratch, self._threads)

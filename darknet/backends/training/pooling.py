@@ -8,7 +8,7 @@ from torch.autograd.function import once_differentiable
 
 from darknet.backends.training.launch import Launch, dense, new_maps, readable, view
 from darknet.common.shape import Shape, slide
-from darknet.runtime.library import NO_VIEW, Kernels, Kind, Step
+from darknet.runtime.library import NO_VIEW, KernelCall, Kernels, Kind
 from darknet.runtime.schedule import cut_into_tasks
 
 X, Y, OTHER = range(3)
@@ -22,9 +22,9 @@ class _MaxPool(torch.autograd.Function):
         shape = slide(Shape(*dims[1:4]), dims[1], size, stride, padding)
         window = (size, *stride, padding // 2)
         y = new_maps(n, *shape)
-        step = Step(Kind.MAX_POOL, n, view(X, dims), view(Y, dense(n, *shape)), NO_VIEW, *window)
-        cut_into_tasks(step, kernels, threads)
-        Launch(kernels, threads, [step])(x, y)
+        call = KernelCall(Kind.MAX_POOL, n, view(X, dims), view(Y, dense(n, *shape)), NO_VIEW, *window)
+        cut_into_tasks(call, kernels, threads)
+        Launch(kernels, threads, [call])(x, y)
         ctx.save_for_backward(x)
         ctx.setting = dims, window, kernels
         return y
@@ -36,8 +36,10 @@ class _MaxPool(torch.autograd.Function):
         dims, window, kernels = ctx.setting
         gradient, its_dims = readable(gradient, kernels)
         result = new_maps(*dims[:4])
-        step = Step(Kind.UNPOOL, dims[0], view(X, its_dims), view(Y, dense(*dims[:4])), view(OTHER, dims), *window)
-        Launch(kernels, torch.get_num_threads(), [step])(gradient, result, x)
+        call = KernelCall(
+            Kind.UNPOOL, dims[0], view(X, its_dims), view(Y, dense(*dims[:4])), view(OTHER, dims), *window
+        )
+        Launch(kernels, torch.get_num_threads(), [call])(gradient, result, x)
         return result, None, None, None, None
 
 

@@ -19,18 +19,17 @@ def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") 
 
 
 def run(args: Args) -> int:
-    return predict(args, sort_files(args.files, "data cfg", "weights", more=True))
+    return predict(args, sort_files(args.files, "data cfg", "weights", more=True, whole_model=True))
 
 
 def predict(args: Args, files: Files) -> int:
-    from darknet.cli.load_model import open_network
+    from darknet.cli.load_model import open_classifier
     from darknet.cli.picture_stream import PictureStream
     from darknet.data.class_set import ClassSet
-    from darknet.infer.classifier import Classifier
 
     stream, data = PictureStream(files.rest), ClassSet(files["data"]) if files.get("data") else None
     names = args.names or (data.labels(shown=True) if data else None)
-    classifier = Classifier(open_network(args, files), names=names, half=args.half or False)
+    classifier = open_classifier(args, files, names)
     top = args.t or (data.top(1) if data and data.data else 5)
     for picture, pixels in stream:
         start = time.perf_counter()

@@ -14,14 +14,13 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Args) -> None:
-    files = sort_files(args.files, "data cfg", "weights")
-    from darknet.cli.load_model import open_network
+    files = sort_files(args.files, "data cfg", "weights", whole_model=True)
+    from darknet.cli.load_model import open_classifier
     from darknet.data.class_set import ClassSet
-    from darknet.infer.classifier import Classifier
     from darknet.metrics.evaluation import running_accuracy
 
     data = ClassSet(files["data"])
-    classifier, top = Classifier(open_network(args, files), names=(), half=args.half or False), args.t or data.top(1)
+    classifier, top = open_classifier(args, files, names=()), args.t or data.top(1)
     samples = data.samples(data.validation_key(), len(classifier.names))
     for index, first, among in running_accuracy(classifier, samples, top):
         print(f"{index}: top 1: {first:f}, top {top}: {among:f}")

@@ -13,4 +13,4 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Args) -> int:
-    return classifier_predict.predict(args, sort_files(args.files, "cfg", "weights", more=True))
+    return classifier_predict.predict(args, sort_files(args.files, "cfg", "weights", more=True, whole_model=True))

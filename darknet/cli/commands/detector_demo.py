@@ -38,7 +38,9 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: Args) -> None:
     live = [word for word in args.files if "://" in word or word.isdecimal()]
-    files = sort_files([word for word in args.files if word not in live], "cfg", "data weights", more=True, onnx=True)
+    files = sort_files(
+        [word for word in args.files if word not in live], "cfg", "data weights", more=True, whole_model=True
+    )
     if len(sources := live + files.rest) > 1:
         raise DarknetError(f"both {sources[0]} and {sources[1]} would be the video; give one")
     from darknet.cli.demo_loop import run_demo

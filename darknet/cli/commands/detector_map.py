@@ -28,7 +28,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Args) -> None:
-    files = sort_files(args.files, "data cfg", "weights", onnx=True)
+    files = sort_files(args.files, "data cfg", "weights", whole_model=True)
     from darknet.cli.load_model import open_detector
     from darknet.data.box_set import MERGED_NAME, read_validation_set
     from darknet.formats.data_yaml import open_data

@@ -13,7 +13,7 @@ add_arguments = add_evaluation_arguments
 
 
 def run(args: Args) -> None:
-    files = sort_files(args.files, "data cfg", "weights")
+    files = sort_files(args.files, "data cfg", "weights", whole_model=True)
     from darknet.cli.load_model import open_detector
     from darknet.data.box_set import read_box_set
     from darknet.formats.data_yaml import open_data

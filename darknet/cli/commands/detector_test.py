@@ -33,7 +33,7 @@ def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") 
 
 
 def run(args: Args) -> int:
-    files = sort_files(args.files, "cfg", "data weights", more=True, onnx=True)
+    files = sort_files(args.files, "cfg", "data weights", more=True, whole_model=True)
     from darknet.cli import detection_output as output
     from darknet.cli.load_model import open_detector, open_second_stage
     from darknet.cli.picture_stream import PictureStream
@@ -42,7 +42,7 @@ def run(args: Args) -> int:
 
     stream = PictureStream(files.rest)
     detector = open_detector(args, files, open_data(files["data"]) if files.get("data") else None)
-    classifier = open_second_stage(args, detector) if args.classify else None
+    classifier = open_second_stage(args) if args.classify else None
     hidden = [index for index, name in enumerate(detector.names) if name.startswith(output.HIDDEN)]
     folder = args.save_dir or (None if stream.single else Path("predictions"))
     gallery = output.Gallery(folder, not args.save_dir and (stream.single or not stream.listed), stream.listed)

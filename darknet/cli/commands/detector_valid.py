@@ -17,7 +17,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Args) -> None:
-    files = sort_files(args.files, "data cfg", "weights", onnx=True)
+    files = sort_files(args.files, "data cfg", "weights", whole_model=True)
     from darknet.cli.load_model import open_detector
     from darknet.data.box_set import listed_pictures
     from darknet.formats.coco import CocoFile

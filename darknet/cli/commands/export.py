@@ -1,6 +1,8 @@
-"""Write a network as ONNX (with the extra [onnx]), checked against its source; or, with `-format darknet`, as a cfg and
-weights that C Darknet computes alike. DATA gives the names. -int8 calibrates on its pictures, or on the SOURCEs.
+"""Write a network as an engine file, which runs without torch, or as ONNX (with the extra [onnx]); both are checked
+against their source. Or, with `-format darknet`, as a cfg and weights that C Darknet computes alike.
+DATA gives the names. -int8 calibrates on its pictures, or on the SOURCEs.
 
+  darknet_cli export my.cfg my.weights -out my.dkengine
   darknet_cli export my.cfg my.weights -out my.onnx -dynamic
   darknet_cli export obj.data my.cfg my.weights -out small.onnx -preprocess -nms -int8
   darknet_cli export v5.cfg v5.weights -format darknet -out v5-c
@@ -12,7 +14,9 @@ from darknet.cli.arguments import COUNT, FRACTION, Args, Parser
 from darknet.cli.files import sort_files
 from darknet.cli.outputs import open_for_rewriting, write_model
 from darknet.common.errors import DarknetError
+from darknet.formats.model_files import ENGINE_SUFFIX, ONNX_SUFFIX, model_suffix
 
+_FORMATS = ["engine", "onnx", "darknet"]
 _SWITCHES = {
     "dynamic": "any batch, height and width",
     "raw": "the undecoded heads, as p3, p4, p5",
@@ -26,9 +30,9 @@ _SWITCHES = {
 
 def add_arguments(parser: Parser) -> None:
     parser.files("[DATA] CFG WEIGHTS [SOURCE ...]")
-    parser.flag("format", "what to write", str, "onnx", choices=["onnx", "darknet"])
+    parser.flag("format", "what to write; by default the suffix of -out decides, or else onnx", str, choices=_FORMATS)
     parser.flag("out", "the file, or for darknet the files' name; by default after the cfg", Path, metavar="FILE")
-    parser.flag("force", "replace files, other than an .onnx that -out names")
+    parser.flag("force", "replace files, other than an engine or ONNX file that -out names")
     for name, about in _SWITCHES.items():
         parser.flag(name, about)
     parser.flag("thresh", "for -nms: the lowest score that counts", FRACTION, 0.25)
@@ -39,24 +43,35 @@ def add_arguments(parser: Parser) -> None:
     parser.dialect_flag()
 
 
+def _refuse(args: Args, flags: list[str], what: str) -> None:
+    if used := [name for name in flags if getattr(args, name)]:
+        raise DarknetError(f"-{used[0]} is for ONNX, not for {what}")
+
+
+def _target(args: Args, cfg: Path, suffix: str) -> Path:
+    if args.out is not None and not args.out.is_dir():
+        return args.out if model_suffix(args.out) == suffix else Path(f"{args.out}{suffix}")
+    out = Path(args.out or "", cfg.name.removesuffix(".cfg") + suffix)
+    if out.exists() and not args.force:
+        raise DarknetError("this file exists; name the result with -out, or pass -force to replace it", out)
+    return out
+
+
 def run(args: Args) -> None:
     if args.format == "darknet":
-        if used := [name for name in (*_SWITCHES, "size") if getattr(args, name)]:
-            raise DarknetError(f"-{used[0]} is for ONNX, not for -format darknet")
+        _refuse(args, [*_SWITCHES, "size"], "-format darknet")
         net, written = open_for_rewriting(args, "darknet")
         from darknet.export.c_darknet import for_c_darknet
 
         write_model(written, for_c_darknet(net))
         return
+    is_engine = args.format == "engine" or (args.format is None and model_suffix(args.out) == ENGINE_SUFFIX)
+    if is_engine:
+        _refuse(args, [name for name in _SWITCHES if name != "letter_box"], "an engine file")
     files = sort_files(args.files, "cfg", "weights data", more=args.int8)
     if not args.nms and (args.thresh, args.iou, args.max_boxes) != (0.25, 0.45, 300):
-        raise DarknetError("-thresh, -iou and -max_boxes are for -nms; add that, or leave them out")
-    if args.out is None or args.out.is_dir():
-        out = Path(args.out or "", files["cfg"].name.removesuffix(".cfg") + ".onnx")
-        if out.exists() and not args.force:
-            raise DarknetError("this file exists; name the result with -out, or pass -force to replace it", out)
-    else:
-        out = args.out if args.out.suffix.lower() == ".onnx" else Path(f"{args.out}.onnx")
-    from darknet.cli.onnx_export import export
+        raise DarknetError("-thresh, -iou and -max_boxes are for ONNX's -nms; add that, or leave them out")
+    out = _target(args, files["cfg"], ENGINE_SUFFIX if is_engine else ONNX_SUFFIX)
+    from darknet.cli.exporting import write_engine, write_onnx
 
-    export(args, files, out)
+    (write_engine if is_engine else write_onnx)(args, files, out)

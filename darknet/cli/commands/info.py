@@ -39,7 +39,7 @@ def run(args: Args) -> None:
     from darknet.backends.engine import Engine
     from darknet.cli.load_model import device_of
     from darknet.cli.tables import print_table
-    from darknet.infer.load_model import dialect_line
+    from darknet.infer.load_network import dialect_line
     from darknet.parse_network_cfg import parse_network_cfg
     from darknet.runtime.library import built_variants
     from darknet.toolbox.summary import sparsity, summarise

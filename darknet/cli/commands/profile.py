@@ -35,7 +35,7 @@ def run(args: Args) -> None:
     shape = net.input_shape
     if args.size and not shape.flat:
         shape = shape._replace(h=args.size, w=args.size)
-    net._shapes_for(shape)
+    net.shapes_for(shape)
     keep_freed_memory()
     rows = profile(net, torch.rand(args.batch * net.time_steps, *shape.dims, device=device), args.repeats)
     figures = [(row.parameters, row.forward_ms, row.backward_ms, row.memory) for row in rows]

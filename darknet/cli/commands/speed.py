@@ -25,7 +25,7 @@ def run(args: Args) -> None:
     from darknet.parse_network_cfg import parse_network_cfg
 
     net = parse_network_cfg(args.cfg, args.dialect).to(device_of(args)).eval()
-    engine, x = Engine(net, half=args.half or False), torch.rand(1, *net.input_shape.dims, device=net._device)
+    engine, x = Engine(net, half=args.half or False), torch.rand(1, *net.input_shape.dims, device=net.weights_device)
     for _ in range(_WARM_UPS):
         engine(x).cpu()
     with progress_bar("speed", args.runs) as advance:

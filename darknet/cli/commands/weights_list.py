@@ -12,7 +12,8 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: Args) -> None:
     from darknet.cli.tables import print_table
-    from darknet.formats.catalogue import cache_folder, catalogue
+    from darknet.formats.cache import cache_folder
+    from darknet.formats.catalogue import catalogue
     from darknet.formats.stock import stock_cfgs
 
     marks = {True: "yes", False: ""}

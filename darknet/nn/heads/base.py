@@ -1,9 +1,10 @@
 """Detection layers, and the grid of anchors that most of them predict on."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,9 +13,14 @@ from darknet.common.errors import ShapeError
 from darknet.common.shape import Shape, Size
 from darknet.formats.options import option
 from darknet.formats.tree import read_class_map
-from darknet.nn.layers.base import Context, LayerOptions, require_picture
+from darknet.graph.decoding import Decode, DecodeAnchors, HeadOutput, Places
+from darknet.graph.ir import Node
+from darknet.graph.stages import Nms
+from darknet.graph.values import Floats
+from darknet.nn.graph_builder import GraphBuilder
+from darknet.nn.layers.base import Context, LayerOptions
 from darknet.nn.layers.loss_layer import LossLayer
-from darknet.nn.losses.iou import pair
+from darknet.nn.ops.arrays import TORCH, pair
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,40 +40,42 @@ class AnchorOptions(HeadOptions):
 
 
 class Head(LossLayer):
-    """A layer whose output describes boxes. A *row* is cx, cy, w, h (fractions of the input), objectness, classes."""
+    """A layer whose output describes boxes. A *row* is cx, cy, w, h (fractions of the input), objectness, classes.
 
-    nms: tuple[str, float] = ("iou", 1.0)  # the overlap measure of NMS, and its exponent
+    Its formulas are those of its `decoder`, an operation of the graph. A head may read several layers, through
+    `sources`; `lower_rows` then gives a decoder for each.
+    """
+
+    decoder: Decode
+    nms = Nms()
     multi_scale = 0.0
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if {"forward", "decode"} & vars(cls).keys() and "lower_rows" not in vars(cls):  # as with `lower`
+            cls.lower_rows = Head.lower_rows  # type: ignore[method-assign]
 
     def describe(self) -> str:
         return f"{self.opt.classes} classes"
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        self.decoder.row_count(inputs[0])
+        return self.decoder.layer_shape(inputs[0])
 
     def decode(self, y: Tensor, size: Size) -> Tensor:
         """(batch, rows, 5 + classes) from the layer's output, for an input of this size."""
         raise NotImplementedError
 
-    def candidates(self, x: Tensor, size: Size, thresh: float) -> Tensor:
-        """From one picture's (c, h, w) input to this layer, at least the rows that can score above `thresh`."""
-        return self.decode(self.forward(x[None]), size)[0]
-
-    def scores(self, rows: Tensor, hier_thresh: float) -> Tensor:
-        """(n, classes) final scores."""
-        return rows[:, 4:5] * rows[:, 5:]
-
-
-class Places(NamedTuple):
-    """Where predictions sit; the tensors are (..., 2), x then y."""
-
-    cell: Tensor
-    anchor: Tensor  # its size as a fraction of the input
-    grid: Tensor
+    def lower_rows(self, g: GraphBuilder, *inputs: Node) -> list[Node]:
+        """The nodes that decode the layer's inputs, in the order of `decode`."""
+        raise ShapeError("has a forward of your own, so it needs a `lower_rows` that says how its boxes are decoded")
 
 
 class AnchorHead(Head):
     """Each cell predicts one *entry* per anchor: box values, objectness, classes."""
 
-    box_values = 4
     count_key: ClassVar[str] = "mask"  # the key that sets the anchors per cell
+    decoder: DecodeAnchors
     anchors: Tensor  # (num, 2)
     mask: Tensor  # the anchors of this layer
     class_map: Tensor | None
@@ -89,18 +97,12 @@ class AnchorHead(Head):
         values = (values + [0.5] * 2 * count)[: 2 * count]
         self.register_buffer("anchors", torch.tensor(values, dtype=torch.float32).view(-1, 2), persistent=False)
         self.register_buffer("mask", torch.tensor(mask), persistent=False)
+        self.decoder = self.new_decoder(np.array(values, np.float32).reshape(-1, 2)[list(mask)], ctx)
         class_map = torch.tensor(read_class_map(ctx.file("map", opt.map), opt.classes)) if opt.map else None
         self.register_buffer("class_map", class_map, persistent=False)
 
-    def output_shape(self, *inputs: Shape) -> Shape:
-        require_picture(inputs[0])
-        count, own = len(self.mask), self.box_values + 1
-        needed = count * (own + self.opt.classes)
-        if inputs[0].c != needed:
-            sums = f"(classes + {own}) x {count} anchors with classes={self.opt.classes}"
-            fix = f"set filters={needed} in the layer before it"
-            raise ShapeError(f"gets {inputs[0].c} channels, but needs {sums}; {fix}")
-        return inputs[0]
+    def new_decoder(self, anchors: Floats, ctx: Context) -> DecodeAnchors:
+        raise NotImplementedError
 
     @property
     def class_prior(self) -> float:
@@ -114,24 +116,9 @@ class AnchorHead(Head):
     def channels(self, entries: Tensor) -> Tensor:
         return entries.flatten(-2).movedim(-1, -3)
 
-    def _squash(self, entries: Tensor) -> Tensor:
-        """The layer's function, on the last axis."""
-        raise NotImplementedError
-
-    def _objectness(self, raw: Tensor) -> Tensor:
-        return raw.sigmoid()
-
-    def _rows(self, entries: Tensor, places: Places) -> Tensor:
-        """Rows from squashed entries."""
-        raise NotImplementedError
-
-    def anchor_unit(self, grid: Size, size: Size) -> Size:
-        """What the anchors are measured against."""
-        return size
-
     def places(self, column: Tensor, row: Tensor, anchor: Tensor, grid: Size, size: Size) -> Places:
         cell = torch.stack(torch.broadcast_tensors(column, row), -1)
-        sizes = self.anchors[self.mask] / pair(self.anchor_unit(grid, size), self.anchors)
+        sizes = self.anchors[self.mask] / pair(self.decoder.anchor_unit(grid, size), self.anchors)
         return Places(cell, sizes[anchor], pair(grid, self.anchors))
 
     def places_at(self, index: Tensor, grid: Size, size: Size) -> Places:
@@ -145,20 +132,26 @@ class AnchorHead(Head):
         column, row, anchor = (torch.arange(n, device=self.mask.device) for n in (*grid, len(self.mask)))
         return self.places(column[:, None], row[:, None, None], anchor, grid, size)
 
-    def _output_entries(self, y: Tensor) -> Tensor:
+    def output_entries(self, y: Tensor) -> Tensor:
+        """`entries` of the layer's output."""
+        if self.decoder.output_is_channels_last:
+            return y.reshape(len(y), *y.shape[2:], len(self.mask), -1)
         return self.entries(y)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.channels(self._squash(self.entries(x)))
+        entries = self.decoder.squash(TORCH, self.entries(x))
+        return entries.reshape(x.shape) if self.decoder.output_is_channels_last else self.channels(entries)
+
+    def boxes(self, squashed: Tensor, places: Places) -> Tensor:
+        """(..., 4): cx, cy, w, h."""
+        return self.decoder.boxes(TORCH, squashed, places)
 
     def decode(self, y: Tensor, size: Size) -> Tensor:
-        rows = self._rows(self._output_entries(y), self.all_places((y.shape[3], y.shape[2]), size))
+        rows = self.decoder.rows(TORCH, self.output_entries(y), self.all_places((y.shape[3], y.shape[2]), size))
         return rows.permute(0, 3, 1, 2, 4).flatten(1, 3)
 
-    def candidates(self, x: Tensor, size: Size, thresh: float) -> Tensor:
-        entries = self.entries(x)
-        row, column, anchor = (self._objectness(entries[..., self.box_values]) > thresh).nonzero(as_tuple=True)
-        if not len(row):
-            return x.new_empty(0, 5 + self.opt.classes)
-        places = self.places(column, row, anchor, (x.shape[2], x.shape[1]), size)
-        return self._rows(self._squash(entries[row, column, anchor]), places)
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
+        return g.emit(HeadOutput(self.decoder), *inputs)
+
+    def lower_rows(self, g: GraphBuilder, *inputs: Node) -> list[Node]:
+        return [g.emit(replace(self.decoder, anchors=g.array(self.anchors[self.mask])), *inputs)]

@@ -3,14 +3,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from darknet.common.errors import ShapeError
 from darknet.common.shape import Shape, Size
 from darknet.formats.options import option
+from darknet.graph.decoding import DecodeGrid, HeadOutput
+from darknet.graph.ir import Node
+from darknet.nn.graph_builder import GraphBuilder
 from darknet.nn.heads.base import Head, HeadOptions
+from darknet.nn.layers.base import Context
 from darknet.nn.layers.loss_layer import Target
 from darknet.nn.layers.registry import register_layer
 from darknet.nn.losses.assignment import cell_of, one_hot, split_truth, winners
 from darknet.nn.losses.iou import iou
+from darknet.nn.ops.arrays import TORCH
 
 _RANDOM_ROWS = 64000
 
@@ -36,40 +40,23 @@ class Detection(Head):
         coord_scale: float = option(1.0, "The factor on box deltas.")
 
     opt: Options
+    decoder: DecodeGrid
 
-    def output_shape(self, *inputs: Shape) -> Shape:
-        needed = self.opt.side**2 * (self.opt.classes + 5 * self.opt.num)
-        if inputs[0].size != needed:
-            problem = f"gets {inputs[0].size} values, but needs side x side x (classes + 5 x num)"
-            raise ShapeError(f"{problem}; set output={needed} in the layer before it")
-        return Shape(needed)
-
-    def _parts(self, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """(batch, cells, classes), (batch, cells, num) and (batch, cells, num, 4)."""
-        cells, num = self.opt.side**2, self.opt.num
-        classes, confidence, boxes = y.flatten(1).split([cells * self.opt.classes, cells * num, cells * num * 4], 1)
-        return (
-            classes.unflatten(1, (cells, -1)),
-            confidence.unflatten(1, (cells, num)),
-            boxes.unflatten(1, (cells, num, 4)),
-        )
-
-    def _sizes(self, boxes: Tensor) -> Tensor:
-        return boxes[..., 2:].square() if self.opt.sqrt else boxes[..., 2:]
+    def __init__(self, opt: Options, ctx: Context) -> None:
+        super().__init__(opt, ctx)
+        self.decoder = DecodeGrid(opt.classes, opt.side, opt.num, opt.softmax, opt.sqrt)
 
     def forward(self, x: Tensor) -> Tensor:
-        classes, confidence, boxes = self._parts(x)
-        if self.opt.softmax:
-            classes = classes.softmax(2)
-        return torch.cat([part.flatten(1) for part in (classes, confidence, boxes)], 1)
+        return self.decoder.layer_output(TORCH, x, Shape(*x.shape[1:]))
 
     def decode(self, y: Tensor, size: Size) -> Tensor:
-        side = self.opt.side
-        classes, confidence, boxes = self._parts(y)
-        index = torch.arange(side**2, device=y.device)
-        centres = (torch.stack([index % side, index // side], 1)[:, None] + boxes[..., :2]) / side
-        classes = classes[:, :, None].expand(-1, -1, self.opt.num, -1)
-        return torch.cat([centres, self._sizes(boxes), confidence[..., None], classes], -1).flatten(1, 2)
+        return self.decoder.rows(TORCH, y)
+
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
+        return g.emit(HeadOutput(self.decoder), *inputs)
+
+    def lower_rows(self, g: GraphBuilder, *inputs: Node) -> list[Node]:
+        return [g.emit(self.decoder, *inputs)]
 
     def _truth_grid(self, target: Target, rows: int) -> Tensor:
         """(batch, cells, 5 + classes): present, classes, x and y inside the cell, w, h. A cell's first box wins."""
@@ -89,10 +76,11 @@ class Detection(Head):
 
     def loss(self, y: Tensor, target: Target) -> tuple[Tensor, Tensor]:
         opt = self.opt
-        classes, confidence, boxes = self._parts(y)
+        classes, confidence, boxes = self.decoder.parts(TORCH, y)
+        classes, confidence = classes[:, :, 0], confidence[..., 0]
         present, hot, truth = self._truth_grid(target, len(y)).split([1, opt.classes, 4], 2)
         truth = truth[:, :, None]
-        predicted = torch.cat([boxes[..., :2] / opt.side, self._sizes(boxes)], -1)
+        predicted = torch.cat([boxes[..., :2] / opt.side, self.decoder.sizes(boxes)], -1)
         compared = torch.cat([truth[..., :2] / opt.side, truth[..., 2:]], -1)
         overlap = iou(predicted, compared)
         best = torch.where(overlap.amax(2) > 0, overlap.argmax(2), (predicted - compared).square().sum(3).argmin(2))

@@ -6,7 +6,8 @@ from torch import Tensor
 
 from darknet.common.dialect import AB
 from darknet.formats.options import choices, option
-from darknet.nn.heads.base import Places
+from darknet.graph.decoding import DecodeGaussian, Places
+from darknet.graph.values import Floats
 from darknet.nn.heads.yolo_base import YoloHead, YoloOptions
 from darknet.nn.layers.base import Context
 from darknet.nn.layers.registry import register_layer
@@ -26,7 +27,6 @@ class GaussianYolo(YoloHead):
         yolo_point: str = option("center", "The point of a box that a cell predicts.", choices=choices(*_CORNERS))
 
     opt: Options
-    box_values = 8
     smooth_trains_classes = True
     always_shares_boxes = True
 
@@ -34,18 +34,8 @@ class GaussianYolo(YoloHead):
         super().__init__(opt, ctx)
         self.corner = _CORNERS[opt.yolo_point]
 
-    def _squash(self, entries: Tensor) -> Tensor:
-        y = entries.sigmoid()
-        means = torch.cat([self._stretch(y[..., 0:4:2]), entries[..., 4:8:2]], -1)
-        return torch.cat([torch.stack([means, y[..., 1:8:2]], -1).flatten(-2), y[..., 8:]], -1)
-
-    def boxes(self, entries: Tensor, places: Places) -> Tensor:
-        sizes = entries[..., 4:8:2].exp() * places.anchor
-        return torch.cat([(places.cell + entries[..., 0:4:2]) / places.grid + self.corner * sizes, sizes], -1)
-
-    def _rows(self, entries: Tensor, places: Places) -> Tensor:
-        certainty = 1 - entries[..., 1:8:2].mean(-1, keepdim=True)
-        return torch.cat([self.boxes(entries, places), entries[..., 8:9], entries[..., 9:] * certainty], -1)
+    def new_decoder(self, anchors: Floats, ctx: Context) -> DecodeGaussian:
+        return DecodeGaussian(self.opt.classes, anchors, self.opt.scale_x_y, _CORNERS[self.opt.yolo_point])
 
     def box_delta(self, entries: Tensor, places: Places, truth: Tensor, weight: Tensor) -> Tensor:
         point = (truth[:, :2] - self.corner * truth[:, 2:]) * places.grid - places.cell

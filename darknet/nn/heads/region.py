@@ -4,19 +4,26 @@ import torch
 from torch import Tensor
 
 from darknet.common.dialect import AB, PJ
-from darknet.common.shape import Size
 from darknet.formats.options import inert, option
-from darknet.formats.tree import read_tree
-from darknet.nn.heads.base import AnchorHead, AnchorOptions, Places
+from darknet.graph.class_tree import ClassTree
+from darknet.graph.decoding import DecodeRegion
+from darknet.graph.values import Floats
+from darknet.nn.heads.base import AnchorHead, AnchorOptions
 from darknet.nn.layers.base import Context
-from darknet.nn.layers.loss_layer import Target
+from darknet.nn.layers.loss_layer import Target, class_tree
 from darknet.nn.layers.registry import register_layer
 from darknet.nn.losses.assignment import best_truth, cell_of, focal_weight, one_hot, split_truth, winners
 from darknet.nn.losses.iou import centred, iou
-from darknet.nn.ops.hierarchy import Hierarchy
+from darknet.nn.ops.arrays import TORCH, cached_tensor, reduce_per_group
 
 _PRIOR_ROWS = 12800  # until this many rows are seen, every box is drawn gently towards its anchor
 _UNUSED = "Darknet does not use it either"
+
+
+def _paths(tree: ClassTree, label: Tensor) -> Tensor:
+    """(n, classes) masks of each label and its ancestors."""
+    mask = torch.zeros(len(label), tree.classes + 1, dtype=torch.bool, device=label.device)
+    return mask.scatter_(1, cached_tensor(tree.lineage, label.device, torch.int64)[label], True)[:, :-1]
 
 
 @register_layer("region")
@@ -44,77 +51,35 @@ class Region(AnchorHead):
         sqrt: str = inert(_UNUSED)
 
     opt: Options
+    decoder: DecodeRegion
     count_key = "num"
 
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx, tuple(range(opt.num)))
-        self.box_values = opt.coords
-        self.hierarchy = Hierarchy(read_tree(ctx.file("tree", opt.tree))) if opt.tree else None
-        if self.hierarchy and self.hierarchy.classes != opt.classes:
-            raise ctx.error(f"classes={opt.classes}, but its tree has {self.hierarchy.classes}", "classes")
+        self.tree = self.decoder.tree
+        if self.tree and self.tree.classes != opt.classes:
+            raise ctx.error(f"classes={opt.classes}, but its tree has {self.tree.classes}", "classes")
 
-    def anchor_unit(self, grid: Size, size: Size) -> Size:
-        return grid
-
-    def _objectness(self, raw: Tensor) -> Tensor:
-        return torch.ones_like(raw) if self.opt.background else raw.sigmoid()
-
-    def _squash(self, entries: Tensor) -> Tensor:
-        opt, raw = self.opt, self.dialect.region_transposed
-        xy, rest, objectness, classes = entries.split([2, opt.coords - 2, 1, opt.classes], -1)
-        if self.hierarchy is not None:
-            classes = self.hierarchy.softmax(classes)
-        elif opt.softmax and opt.background:
-            objectness, classes = entries[..., opt.coords :].softmax(-1).split([1, opt.classes], -1)
-        elif opt.softmax:
-            classes = classes.softmax(-1)
-        elif not raw:
-            classes = classes.sigmoid()
-        if not raw:
-            xy = xy.sigmoid()
-        if not opt.background:
-            objectness = objectness.sigmoid()
-        return torch.cat([xy, rest, objectness, classes], -1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        entries = self._squash(self.entries(x))
-        return entries.reshape(x.shape) if self.dialect.region_transposed else self.channels(entries)
-
-    def _output_entries(self, y: Tensor) -> Tensor:
-        return y.reshape(len(y), *y.shape[2:], self.opt.num, -1) if self.dialect.region_transposed else self.entries(y)
-
-    def _offsets(self, entries: Tensor) -> Tensor:
-        """x and y inside the cell, and the logarithms of w and h over the anchor's."""
-        xy = entries[..., :2]
-        return torch.cat([xy.sigmoid() if self.dialect.region_transposed else xy, entries[..., 2:4]], -1)
-
-    def _boxes(self, offsets: Tensor, places: Places) -> Tensor:
-        return torch.cat([(places.cell + offsets[..., :2]) / places.grid, offsets[..., 2:].exp() * places.anchor], -1)
-
-    def _rows(self, entries: Tensor, places: Places) -> Tensor:
-        objectness, classes = entries[..., self.opt.coords :].split([1, self.opt.classes], -1)
-        if self.opt.background:
-            objectness = torch.ones_like(objectness)
-        if self.hierarchy is not None:
-            classes = self.hierarchy.absolute(classes)
-        return torch.cat([self._boxes(self._offsets(entries), places), objectness, classes], -1)
-
-    def scores(self, rows: Tensor, hier_thresh: float) -> Tensor:
-        if self.hierarchy is None:
-            return super().scores(rows, hier_thresh)
-        classes = rows[:, 5:]
-        if self.dialect.tree_walks_from_root:
-            return rows[:, 4:5] * one_hot(self.hierarchy.descend(classes, hier_thresh), self.opt.classes, rows)
-        likely = classes > hier_thresh
-        return classes * (likely & (likely.flip(1).cumsum(1).flip(1) == 1))  # the last likely class
+    def new_decoder(self, anchors: Floats, ctx: Context) -> DecodeRegion:
+        opt = self.opt
+        return DecodeRegion(
+            classes=opt.classes,
+            anchors=anchors,
+            coords=opt.coords,
+            softmax=opt.softmax,
+            background=opt.background,
+            transposed=ctx.dialect.region_transposed,
+            tree=class_tree(opt.tree, ctx),
+            walks_from_root=ctx.dialect.tree_walks_from_root,
+        )
 
     def loss(self, y: Tensor, target: Target) -> tuple[Tensor, Tensor]:
         opt, obj = self.opt, self.opt.coords
         grid = y.shape[3], y.shape[2]
         places = self.all_places(grid, target.size)
-        entries = self._output_entries(y)
-        offsets = self._offsets(entries)
-        predicted = self._boxes(offsets, places).flatten(1, 3)
+        entries = self.output_entries(y)
+        offsets = torch.cat([self.decoder.offsets(TORCH, entries), entries[..., 2:4]], -1)
+        predicted = self.boxes(entries, places).flatten(1, 3)
         out, offsets = entries.flatten(0, 3), offsets.flatten(0, 3)
         objectness = out[:, obj]
         truth, label, real = split_truth(target.truth, len(y), opt.classes, self.class_map)
@@ -169,17 +134,17 @@ class Region(AnchorHead):
         return iou(predicted, truth) if self.opt.rescore else 1
 
     def _class_error(self, outputs: Tensor, label: Tensor) -> Tensor:
-        hot = self.hierarchy.path(label).to(outputs) if self.hierarchy else one_hot(label, self.opt.classes, outputs)
+        hot = _paths(self.tree, label).to(outputs) if self.tree else one_hot(label, self.opt.classes, outputs)
         error = self.opt.class_scale * (hot - outputs)
-        if self.opt.focal_loss and not self.hierarchy:
+        if self.opt.focal_loss and not self.tree:
             return error * focal_weight(outputs.gather(1, label[:, None]))
         return error
 
     def _classes_taught(self, label: Tensor) -> Tensor:
         """The classes that each label says something about: with a tree, only the groups on its path."""
-        if self.hierarchy is None:
+        if self.tree is None:
             return torch.ones(len(label), self.opt.classes, dtype=torch.bool, device=label.device)
-        return self.hierarchy.per_group(self.hierarchy.path(label).float(), "amax") > 0
+        return reduce_per_group(_paths(self.tree, label).float(), self.tree, "amax") > 0
 
     def _write_classes(self, delta: Tensor, outputs: Tensor, slots: Tensor, label: Tensor) -> None:
         """For each class of each prediction, the last truth that teaches it wins."""
@@ -187,7 +152,7 @@ class Region(AnchorHead):
         order = torch.arange(len(slots), device=slots.device)
         first = winners(slots, spare, last=False)
         taught = self._classes_taught(label)
-        if self.dialect.region_keeps_classes and not (self.opt.softmax or self.hierarchy):
+        if self.dialect.region_keeps_classes and not (self.opt.softmax or self.tree):
             taught = (first != spare)[:, None] | (one_hot(label, self.opt.classes, outputs) > 0)
         leader = order.new_zeros(spare + 1).scatter_(0, first, order)[slots]  # the first truth at the same slot
         claims = torch.where(taught & (slots != spare)[:, None], order[:, None], -1)

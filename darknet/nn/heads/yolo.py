@@ -1,12 +1,13 @@
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from darknet.common.dialect import AB
 from darknet.formats.options import choices, inert, option, own
-from darknet.nn.heads.base import Places
+from darknet.graph.decoding import DecodeYolo, Places
+from darknet.graph.values import Floats
 from darknet.nn.heads.yolo_base import YoloHead, YoloOptions
 from darknet.nn.heads.yolov5_loss import yolov5_loss
 from darknet.nn.layers.base import Context
@@ -51,11 +52,12 @@ class Yolo(YoloHead):
 
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx)
+        self.nms = replace(self.nms, best_class=opt.best_class, clip=opt.clip_boxes)
         feeder = ctx.layers[-1] if ctx.layers else None
         if opt.loss == "yolov5" and isinstance(feeder, Convolutional) and not ctx.shape.flat:
             self.output_shape(ctx.shape)  # a wrong number of filters gets its own error before the view
             entries = feeder.affine.biases.detach().view(len(self.mask), -1)
-            cells = (640 * ctx.shape.w / max(ctx._net.width, 1)) ** 2
+            cells = (640 * ctx.shape.w / max(ctx.net_options.width, 1)) ** 2
             entries[:, 4] = math.log(8 / cells)  # start at about eight objects in a picture of 640 x 640
             entries[:, 5:] = self.class_prior
 
@@ -79,19 +81,8 @@ class Yolo(YoloHead):
     def loss(self, y: Tensor, target: Target) -> tuple[Tensor, Tensor]:
         return yolov5_loss(self, y, target) if self.opt.loss == "yolov5" else super().loss(y, target)
 
-    def _objectness(self, raw: Tensor) -> Tensor:
-        return raw if self.opt.new_coords else raw.sigmoid()
-
-    def _squash(self, entries: Tensor) -> Tensor:
-        y = self._objectness(entries)
-        return torch.cat([self._stretch(y[..., :2]), entries[..., 2:4], y[..., 4:]], -1)
-
-    def boxes(self, entries: Tensor, places: Places) -> Tensor:
-        growth = (2 * entries[..., 2:4]).square() if self.opt.new_coords else entries[..., 2:4].exp()
-        return torch.cat([(places.cell + entries[..., :2]) / places.grid, growth * places.anchor], -1)
-
-    def _rows(self, entries: Tensor, places: Places) -> Tensor:
-        return torch.cat([self.boxes(entries, places), entries[..., 4:]], -1)
+    def new_decoder(self, anchors: Floats, ctx: Context) -> DecodeYolo:
+        return DecodeYolo(self.opt.classes, anchors, self.opt.scale_x_y, self.opt.new_coords)
 
     def box_delta(self, entries: Tensor, places: Places, truth: Tensor, weight: Tensor) -> Tensor:
         opt = self.opt

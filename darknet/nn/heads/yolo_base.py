@@ -8,11 +8,14 @@ from torch import Tensor
 
 from darknet.common.dialect import AB, PJ
 from darknet.formats.options import choices, option
-from darknet.nn.heads.base import AnchorHead, AnchorOptions, Places
+from darknet.graph.decoding import Places
+from darknet.graph.stages import Nms
+from darknet.nn.heads.base import AnchorHead, AnchorOptions
 from darknet.nn.layers.base import Context
 from darknet.nn.layers.loss_layer import Target
 from darknet.nn.losses.assignment import best_truth, cell_of, focal_weight, one_hot, split_truth, winners
-from darknet.nn.losses.iou import centred, iou, pair, similarity
+from darknet.nn.losses.iou import centred, iou, similarity
+from darknet.nn.ops.arrays import pair
 
 _OVERLAPS = choices("iou", "giou", "diou", "ciou")
 _NMS_KINDS = choices("default", "greedynms", "diounms", "cornersnms")
@@ -50,7 +53,7 @@ class YoloHead(AnchorHead):
     def __init__(self, opt: Any, ctx: Context) -> None:
         super().__init__(opt, ctx, opt.mask or tuple(range(opt.num)))
         if opt.nms_kind != "default":
-            self.nms = ("diou", opt.beta_nms if opt.nms_kind == "diounms" else 0.6)
+            self.nms = Nms("diou", opt.beta_nms if opt.nms_kind == "diounms" else 0.6)
         if opt.nms_kind == "cornersnms":
             ctx.warn("nms_kind=cornersnms is run as greedynms", "nms_kind")
         if opt.counters_per_class and len(opt.counters_per_class) != opt.classes:
@@ -73,17 +76,10 @@ class YoloHead(AnchorHead):
     def describe(self) -> str:
         return f"{super().describe()}, mask {','.join(map(str, self.opt.mask)) or 'all'}"
 
-    def _stretch(self, xy: Tensor) -> Tensor:
-        scale = self.opt.scale_x_y
-        return xy if scale == 1 else xy * scale - (scale - 1) / 2
-
     def _limited(self, delta: Tensor) -> Tensor:
         delta = delta.nan_to_num(0, 0, 0)
         limit = self.opt.max_delta
         return delta if limit is None else delta.clamp(-limit, limit)
-
-    def boxes(self, entries: Tensor, places: Places) -> Tensor:
-        raise NotImplementedError
 
     def box_delta(self, entries: Tensor, places: Places, truth: Tensor, weight: Tensor) -> Tensor:
         """(n, box_values) for n predictions and their (n, 4) truths."""
@@ -102,7 +98,7 @@ class _Loss:
         self.entries = head.entries(y)
         self.out = self.entries.flatten(0, 3)
         self.spare = len(self.out)
-        self.obj = head.box_values  # the column of objectness
+        self.obj = head.decoder.box_values  # the column of objectness
         self.delta = self.out.new_zeros(self.spare + 1, self.out.shape[1])
         self.truth, self.label, self.real = split_truth(target.truth, len(y), self.opt.classes, head.class_map)
 

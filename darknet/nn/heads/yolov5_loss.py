@@ -7,7 +7,8 @@ from torch.nn import functional as F
 from darknet.nn.heads.yolo_base import YoloHead
 from darknet.nn.layers.loss_layer import Target
 from darknet.nn.losses.assignment import one_hot, split_truth, winners
-from darknet.nn.losses.iou import complete_iou, pair
+from darknet.nn.losses.iou import complete_iou
+from darknet.nn.ops.arrays import pair
 
 _FOCAL_ALPHA = 0.25
 _LEAST, _MOST = 1e-30, 1 - 2**-24  # probabilities whose logits are finite

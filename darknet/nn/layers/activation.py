@@ -2,7 +2,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from darknet.graph.ir import Graph, Node
+from darknet.graph.ir import Node
+from darknet.nn.graph_builder import GraphBuilder
 from darknet.nn.layers.base import Layer, LayerOptions, activation_option
 from darknet.nn.layers.registry import register_layer
 from darknet.nn.ops.activations import activate
@@ -22,5 +23,5 @@ class Activation(Layer):
     def forward(self, x: Tensor) -> Tensor:
         return activate(self.opt.activation, x)
 
-    def lower(self, g: Graph, *inputs: Node) -> Node:
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
         return g.activate(inputs[0], self.opt.activation)

@@ -6,19 +6,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from darknet.backends.training.block import run_block
-from darknet.backends.training.block_calls import Block
 from darknet.common.errors import DarknetError
-from darknet.graph import ir
+from darknet.graph.ir import Node
+from darknet.nn.graph_builder import GraphBuilder
 from darknet.nn.layers.base import Context
 from darknet.nn.ops.sync_batchnorm import synchronised_moments
-from darknet.runtime.library import Kernels
 
 DARKNET_EPS = 1e-5
 EPS_BESIDE_ROOT = 1e-6  # in the dialect that adds it after the square root
 
 
-def _require_several(n: int) -> int:
+def require_several(n: int) -> int:
+    """n is the count of values that each channel has in a training batch."""
     if n < 2:
         raise DarknetError("batch norm cannot train on one value per channel; raise batch or lower subdivisions")
     return n
@@ -30,7 +29,7 @@ class Affine(nn.Module):
 
     def __init__(self, channels: int, normalize: bool, ctx: Context, momentum: float | None = None) -> None:
         super().__init__()
-        net, dialect = ctx._net, ctx.dialect
+        net, dialect = ctx.net_options, ctx.dialect
         self.normalize = normalize
         self.momentum = net.bn_momentum or momentum or dialect.bn_momentum
         self.eps = net.bn_eps or DARKNET_EPS
@@ -75,7 +74,7 @@ class Affine(nn.Module):
             bias = self.biases - mean * scale
         else:
             # Darknet's variance divides by n - 1 and torch's by n; these two factors make up the difference.
-            ratio = 1 - 1 / _require_several(x.numel() // x.shape[1])
+            ratio = 1 - 1 / require_several(x.numel() // x.shape[1])
             scales = self.scales * math.sqrt(ratio)
             statistics = self.rolling_mean, self.rolling_variance
             if not torch.compiler.is_compiling():
@@ -84,17 +83,6 @@ class Affine(nn.Module):
         dims = (-1, *[1] * (x.dim() - 2))
         return x + bias.view(dims) if scale is None else torch.addcmul(bias.view(dims), x, scale.view(dims))
 
-    def after_convolution(self, x: Tensor, kernel: Tensor, block: Block, kernels: Kernels) -> Tensor:
-        """The convolution before this, `forward` and the activation, on the C kernels."""
-        if not self.measures_batch:
-            return run_block(x, kernel, *self.folded(), block, (None, None), kernels)
-        n, _, h, w, _ = block.output(x.shape)
-        _require_several(n * h * w)
-        self.batches += 1
-        block = block._replace(eps=self.eps, momentum=self.momentum)
-        statistics = self.rolling_mean, self.rolling_variance
-        return run_block(x, kernel, self.scales, self.biases, block, statistics, kernels)
-
-    def lower(self, g: ir.Graph, x: ir.Node) -> ir.Node:
+    def lower(self, g: GraphBuilder, x: Node) -> Node:
         scale, bias = self.folded()
-        return g.emit(ir.Affine(scale, bias.detach()), [x])
+        return g.affine(x, 1.0 if scale is None else scale, bias)

@@ -1,8 +1,10 @@
 from torch import Tensor
 
 from darknet.common.shape import Shape
-from darknet.graph.ir import Graph, Mean, Node
-from darknet.nn.layers.base import Layer, require_picture
+from darknet.graph.ir import Node
+from darknet.graph.operations import Mean
+from darknet.nn.graph_builder import GraphBuilder
+from darknet.nn.layers.base import Layer
 from darknet.nn.layers.registry import register_layer
 
 
@@ -13,11 +15,10 @@ class AvgPool(Layer):
     gives_vector = True
 
     def output_shape(self, *inputs: Shape) -> Shape:
-        require_picture(inputs[0])
-        return Shape(inputs[0].c, 1, 1)
+        return Mean().output_shape(*inputs)
 
     def forward(self, x: Tensor) -> Tensor:
         return x.mean((2, 3), keepdim=True)
 
-    def lower(self, g: Graph, *inputs: Node) -> Node:
-        return g.emit(Mean(), inputs, self.output_shape(inputs[0].shape))
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
+        return g.emit(Mean(), *inputs)

@@ -13,17 +13,18 @@ import torch
 from torch import Tensor, nn
 
 from darknet.common.dialect import AB, PJ, Dialect
-from darknet.common.errors import DarknetError, ShapeError
+from darknet.common.errors import DarknetError
 from darknet.common.shape import Shape
 from darknet.formats.cfg import Section
 from darknet.formats.net_options import NetOptions
 from darknet.formats.options import Reader, inert, option, section_error
 from darknet.formats.paths import find, is_file
-from darknet.graph.ir import Call, Graph, Node
+from darknet.graph.ir import Node
+from darknet.graph.operations import LayerCall
+from darknet.nn.graph_builder import GraphBuilder
 from darknet.nn.layers.budget import new_parameter as new_parameter
 from darknet.nn.ops.activations import ACTIVATIONS
 from darknet.nn.optim.optimizer import Slot, UpdateArgs, apply_update
-from darknet.runtime.library import Kernels
 
 _MODE_LOCK = threading.Lock()
 
@@ -62,6 +63,16 @@ class Context:
     _section: Section
     _reader: Reader
 
+    @property
+    def net_options(self) -> NetOptions:
+        """What [net] says."""
+        return self._net
+
+    @property
+    def section(self) -> Section:
+        """The one that the layer is built from."""
+        return self._section
+
     def error(self, message: str, key: str | None = None) -> DarknetError:
         """An error that points at the key's line, or at the section's."""
         return section_error(self._section, key, message)
@@ -87,11 +98,6 @@ class Context:
         return path
 
 
-def require_picture(x: Shape) -> None:
-    if x.flat:
-        raise ShapeError(f"needs a picture, but its input is a flat vector of {x.c} values")
-
-
 class Layer(nn.Module):
     """One section of a cfg. A subclass needs `forward`; everything else has a default.
 
@@ -103,26 +109,21 @@ class Layer(nn.Module):
     kind: str = ""  # the section's name, without aliases
     in_place: ClassVar[bool] = False  # in training, later readers of the previous layer see this one's output
     gives_vector: ClassVar[bool] = False  # as the network's result, a c x 1 x 1 output is (batch, c)
-    _replayable: ClassVar[bool] = False  # inference keeps no state and never waits for the device
 
     def __init_subclass__(cls) -> None:
         if "forward" in vars(cls) and "lower" not in vars(cls):  # an inherited lowering would describe another forward
             cls.lower = Layer.lower  # type: ignore[method-assign]
-        if "forward" in vars(cls):
-            cls._replayable = vars(cls).get("_replayable", False)
-        if "forward" in vars(cls) and "_train_natively" not in vars(cls):
-            cls._train_natively = Layer._train_natively  # type: ignore[method-assign]
 
     def __init__(self, opt: Any, ctx: Context) -> None:
         super().__init__()
-        self.opt, self.index, self.line, self.dialect = opt, ctx.index, ctx._section.line, ctx.dialect
+        self.opt, self.index, self.line, self.dialect = opt, ctx.index, ctx.section.line, ctx.dialect
         self.sources: tuple[int, ...] = (ctx.index - 1,)  # the layers that it reads; -1 is the network's input
         self.out_shape = ctx.shape  # at the cfg's size; the network sets it from `output_shape`
-        self._path = ctx._section.path
-        self._clip = opt.clip or ctx._net.clip
-        self._optimiser_state: dict[str, dict[str, Tensor]] = {}
+        self.cfg_path = ctx.section.path
+        self._clip = opt.clip or ctx.net_options.clip
+        self.optimizer_state: dict[str, dict[str, Tensor]] = {}  # by parameter
         self._evaluators, self._paused = 0, list[nn.Module]()
-        self._tape: tuple[tuple[Tensor, ...], Tensor] | None = None
+        self.tape: tuple[tuple[Tensor, ...], Tensor] | None = None  # the call that `backward` goes back through
 
     @property
     def outputs(self) -> int:
@@ -148,7 +149,7 @@ class Layer(nn.Module):
         """The layer's arrays in a .weights file, in order. Loading writes into them, so they may be views."""
         return [tensor for tensor in self.state_dict(keep_vars=True).values() if tensor.is_floating_point()]
 
-    def _loaded(self) -> list[Tensor]:
+    def arrays_to_load(self) -> list[Tensor]:
         """`stored`, less what the cfg says that the file leaves out."""
         arrays = [] if self.opt.dontload else self.stored()
         if self.opt.dontloadscales:
@@ -160,15 +161,16 @@ class Layer(nn.Module):
     def reset_state(self) -> None:
         """Forget what a recurrent layer carries from one call to the next."""
 
-    def lower(self, g: Graph, *inputs: Node) -> Node:
-        """Describe inference to the Engine. By default that is a call of `forward`."""
-        return g.emit(Call(self._infer, self._replayable), inputs, self.output_shape(*(node.shape for node in inputs)))
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
+        """Describe inference as operations of the graph. By default that is a call of `forward`, which needs torch."""
+        return g.emit(LayerCall(Shape(*self.output_shape(*(node.shape for node in inputs)))), *inputs)
 
-    def _train_natively(self, kernels: Kernels, *inputs: Tensor) -> Tensor:
-        """`forward`, for float32 on the CPU, on the C kernels as far as they go."""
-        return self.forward(*inputs)
+    def cfg_error(self, message: str) -> DarknetError:
+        """An error that names the layer, and points at its line in the cfg."""
+        return DarknetError(f"[{self.kind}] {message}", self.cfg_path, self.line)
 
-    def _infer(self, *inputs: Tensor) -> Tensor:
+    def forward_in_eval_mode(self, *inputs: Tensor) -> Tensor:
+        """Whichever mode the layer is in."""
         with self._evaluating():
             return self.forward(*inputs)
 
@@ -191,18 +193,18 @@ class Layer(nn.Module):
 
     # The hooks
 
-    def _run(self, *inputs: Tensor) -> Tensor:
+    def call_without_tape(self, *inputs: Tensor) -> Tensor:
         """The call that a network makes: `forward` with PyTorch's own hooks, and nothing remembered."""
         return super().__call__(*inputs)
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         """Called on its own in training, a layer remembers the call for `backward`."""
         if not (self.training and torch.is_grad_enabled()) or torch.compiler.is_compiling():
-            return self._run(*inputs)
+            return self.call_without_tape(*inputs)
         # Aliases keep `backward` to this layer even where one input was computed from another.
         aliases = tuple(x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in inputs)
-        output = self._run(*aliases)
-        self._tape = aliases, output
+        output = self.call_without_tape(*aliases)
+        self.tape = aliases, output
         return output
 
     def backward(self, delta: Tensor) -> Tensor | tuple[Tensor, ...]:
@@ -220,21 +222,22 @@ class Layer(nn.Module):
 
     def update(self, args: UpdateArgs) -> None:
         """Apply Darknet's rule to this layer's parameters, and clear their gradients."""
-        apply_update(self._slots(), args)
+        apply_update(self.parameter_slots(), args)
 
     def _take_tape(self) -> tuple[tuple[Tensor, ...], Tensor]:
-        tape, self._tape = self._tape, None
+        tape, self.tape = self.tape, None
         if tape is None:
             raise DarknetError(
                 f"layer {self.index} has no call to go back through; call layer(x) in training mode first"
             )
         return tape
 
-    def _slots(self) -> list[Slot]:
+    def parameter_slots(self) -> list[Slot]:
+        """The parameters that this layer updates, each with its settings and its optimiser state."""
         return [
             Slot(
                 parameter,
-                self._optimiser_state.setdefault(name, {}),
+                self.optimizer_state.setdefault(name, {}),
                 self.opt.learning_rate,
                 self._clip,
                 "bias" in name,
@@ -244,4 +247,4 @@ class Layer(nn.Module):
         ]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_tape": None}
+        return {**super().__getstate__(), "tape": None}

@@ -1,6 +1,7 @@
 from torch import Tensor
 
-from darknet.graph.ir import Graph, Node
+from darknet.graph.ir import Node
+from darknet.nn.graph_builder import GraphBuilder
 from darknet.nn.layers.affine import Affine
 from darknet.nn.layers.base import Context, Layer, LayerOptions
 from darknet.nn.layers.registry import register_layer
@@ -22,5 +23,5 @@ class BatchNorm(Layer):
     def forward(self, x: Tensor) -> Tensor:
         return self.affine(x)
 
-    def lower(self, g: Graph, *inputs: Node) -> Node:
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
         return self.affine.lower(g, inputs[0])

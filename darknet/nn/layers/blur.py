@@ -9,7 +9,8 @@ from torch.nn import functional as F
 from darknet.common.dialect import AB
 from darknet.common.shape import Shape, slide
 from darknet.formats.options import option
-from darknet.graph.ir import Graph, Node
+from darknet.graph.ir import Node
+from darknet.nn.graph_builder import GraphBuilder
 
 
 def antialiasing_option() -> Any:
@@ -32,5 +33,5 @@ class Blur(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return F.conv2d(x, self.kernel, None, self.stride, self.padding, groups=len(self.kernel))
 
-    def lower(self, g: Graph, x: Node) -> Node:
+    def lower(self, g: GraphBuilder, x: Node) -> Node:
         return g.conv(x, self.kernel, self.stride, self.padding, groups=len(self.kernel))

@@ -1,4 +1,8 @@
-"""Counts a network's weights as its layers ask for them, so that one that is too large is refused unbuilt."""
+"""Counts a network's weights as its layers ask for them, so that one that is too large is refused before it is built.
+
+Counting while building is not enough: gigabytes could be allocated before the layer that passes the limit is reached.
+So once the weights turn out to be many, the builder makes a dry run of the whole network, with no memory behind it.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -12,35 +16,35 @@ from torch import nn
 from darknet.common.errors import ShapeError
 from darknet.common.limits import MAX_VALUES
 
-_LARGE = 2**26  # weights; yolov4 stays below, and is spared the half second that a rehearsal takes
+_MANY = 2**26  # weights; yolov4 stays below, and is spared the half second that a dry run takes
 
 
 @dataclass
-class _Budget:
-    rehearse: Callable[[], object] | None
-    spent: int = 0
+class _Count:
+    when_many: Callable[[], None] | None = None
+    weights: int = 0
 
 
-_CURRENT = ContextVar[_Budget]("budget")
+_current_count = ContextVar[_Count]("count of weights")
 
 
 @contextmanager
-def counting(rehearse: Callable[[], object] | None) -> Iterator[None]:
-    """Once the weights turn out to be many, `rehearse` builds the whole network with no memory behind it."""
-    token = _CURRENT.set(_Budget(rehearse))
+def counting_weights(when_many: Callable[[], None] | None = None) -> Iterator[None]:
+    """Meanwhile, `new_parameter` adds to one count. `when_many` is called once, as that count passes `_MANY`."""
+    token = _current_count.set(_Count(when_many))
     try:
         yield
     finally:
-        _CURRENT.reset(token)
+        _current_count.reset(token)
 
 
 def new_parameter(*dims: int) -> nn.Parameter:
-    budget = _CURRENT.get(_Budget(None))
-    budget.spent += math.prod(dims)
-    if budget.spent > MAX_VALUES:
-        raise ShapeError(f"is too large: it brings the weights to {budget.spent:,}, where the limit is {MAX_VALUES:,}")
-    if budget.spent > _LARGE and budget.rehearse:
-        rehearse, budget.rehearse = budget.rehearse, None
-        with torch.device("meta"):
-            rehearse()
+    """Uninitialised weights, if the network can afford them."""
+    count = _current_count.get(_Count())
+    before = count.weights
+    count.weights += math.prod(dims)
+    if count.weights > MAX_VALUES:
+        raise ShapeError(f"is too large: it brings the weights to {count.weights:,}, where the limit is {MAX_VALUES:,}")
+    if count.when_many and before <= _MANY < count.weights:
+        count.when_many()
     return nn.Parameter(torch.empty(dims, dtype=torch.float32))

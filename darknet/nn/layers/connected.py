@@ -7,7 +7,9 @@ from torch.nn import functional as F
 from darknet.common.errors import ShapeError
 from darknet.common.shape import Shape
 from darknet.formats.options import option
-from darknet.graph.ir import Call, Graph, Node
+from darknet.graph.composites import Flatten
+from darknet.graph.ir import Node
+from darknet.nn.graph_builder import GraphBuilder
 from darknet.nn.layers.affine import Affine
 from darknet.nn.layers.base import Context, Layer, LayerOptions, activation_option, new_parameter
 from darknet.nn.layers.registry import register_layer
@@ -54,10 +56,8 @@ class Connected(Layer):
         y = F.linear(x.flatten(1), self.weights, bias)
         return activate(self.opt.activation, self.affine(y) if bias is None else y)[:, :, None, None]
 
-    def lower(self, g: Graph, *inputs: Node) -> Node:
-        x = inputs[0]
-        column = Shape(x.shape.size, 1, 1)
-        if x.shape != column:
-            flatten = Call(lambda rows: rows.reshape(len(rows), -1, 1, 1), replayable=True, name="flatten")
-            x = g.emit(flatten, [x], column)
-        return g.activate(self.affine.lower(g, g.conv(x, self.weights[:, :, None, None])), self.opt.activation)
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
+        (x,) = inputs
+        pixel = x if x.shape == Shape(x.shape.size, 1, 1) else g.emit(Flatten(as_pixel=True), x)
+        y = g.conv(pixel, g.array(self.weights)[:, :, None, None])
+        return g.activate(self.affine.lower(g, y), self.opt.activation)

@@ -5,7 +5,8 @@ from torch import Tensor
 from darknet.common.dialect import AB
 from darknet.common.errors import DarknetError
 from darknet.formats.options import inert
-from darknet.graph.ir import Graph, Node
+from darknet.graph.ir import Node
+from darknet.nn.graph_builder import GraphBuilder
 from darknet.nn.layers.base import LayerOptions
 from darknet.nn.layers.loss_layer import LossLayer, Target
 from darknet.nn.layers.registry import register_layer
@@ -29,8 +30,8 @@ class Contrastive(LossLayer):
     def forward(self, x: Tensor) -> Tensor:
         return x
 
-    def lower(self, g: Graph, *inputs: Node) -> Node:
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
         return inputs[0]
 
     def loss(self, y: Tensor, target: Target) -> tuple[Tensor, Tensor]:
-        raise DarknetError("training [contrastive] is not supported; remove the section", self._path, self.line)
+        raise DarknetError("training [contrastive] is not supported; remove the section", self.cfg_path, self.line)

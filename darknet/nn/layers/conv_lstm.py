@@ -6,7 +6,8 @@ from torch import Tensor
 from darknet.common.dialect import AB
 from darknet.common.shape import Shape
 from darknet.formats.options import inert, option
-from darknet.nn.layers.base import Context, activation_option, require_picture
+from darknet.graph.operations import require_map
+from darknet.nn.layers.base import Context, activation_option
 from darknet.nn.layers.recurrent import BlockKernelOptions, Recurrent, State
 from darknet.nn.layers.registry import register_layer
 from darknet.nn.ops.activations import ACTIVATIONS, activate
@@ -32,13 +33,13 @@ class ConvLstm(Recurrent):
 
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx)
-        require_picture(ctx.shape)
+        require_map(ctx.shape)
         inputs, outputs = ctx.shape.c, opt.output
         if opt.bottleneck and inputs != outputs:
             raise ctx.error(f"bottleneck=1 needs output={inputs}, its input's channels", "output")
-        self._channels = outputs
+        self.state_channels = outputs
         self._reading = [] if opt.bottleneck else ["uf", "ui", "ug", "uo"]
-        self._limit = 32 * self.time_steps if opt.state_constrain is None else opt.state_constrain
+        self.cell_limit = 32 * self.time_steps if opt.state_constrain is None else opt.state_constrain
         channels: dict[str, int] = {}  # that each block reads, in the order of the .weights file
         if opt.peephole:
             channels |= dict.fromkeys(("vf", "vi", "vo"), outputs)
@@ -67,7 +68,7 @@ class ConvLstm(Recurrent):
         if self.opt.peephole:
             o = o + self._block("vo", cell)
         output = o.sigmoid() * activate(squash, cell)
-        return output, cell.clamp(-self._limit, self._limit) if self._limit else cell
+        return output, cell.clamp(-self.cell_limit, self.cell_limit) if self.cell_limit else cell
 
     def forward(self, x: Tensor) -> Tensor:
         return self._unroll(x)

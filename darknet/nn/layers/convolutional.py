@@ -4,19 +4,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from darknet.backends.training.block_calls import Block
 from darknet.common.dialect import AB, PJ, Dialect
 from darknet.common.errors import ShapeError
 from darknet.common.shape import Shape, slide
 from darknet.formats.options import inert, option
-from darknet.graph.ir import Call, Graph, Node
+from darknet.graph.composites import Sign
+from darknet.graph.ir import Node
+from darknet.graph.operations import require_map
+from darknet.nn.graph_builder import GraphBuilder
 from darknet.nn.layers.affine import Affine
-from darknet.nn.layers.base import Context, Layer, LayerOptions, activation_option, new_parameter, require_picture
+from darknet.nn.layers.base import Context, Layer, LayerOptions, activation_option, new_parameter
 from darknet.nn.layers.blur import Blur, antialiasing_option
 from darknet.nn.layers.registry import register_layer
 from darknet.nn.ops.activations import activate
 from darknet.nn.optim.optimizer import Slot
-from darknet.runtime.library import Kernels
 
 _NOT_BUILT = "this GPU training trick is not implemented"
 
@@ -92,7 +93,7 @@ class Convolutional(Layer):
 
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx)
-        require_picture(ctx.shape)
+        require_map(ctx.shape)
         self.groups = opt.groups
         if opt.xnor and opt.groups > 1 and ctx.dialect.xnor_ignores_groups:
             ctx.warn("xnor=1 makes groups 1, as in Darknet", "groups")
@@ -150,14 +151,15 @@ class Convolutional(Layer):
         kernel = self.weights.permute(1, 2, 3, 0) if self.opt.flipped else self.weights
         return [self.affine.biases, *self.affine.statistics(), kernel]
 
-    def _loaded(self) -> list[Tensor]:
+    def arrays_to_load(self) -> list[Tensor]:
         count = self.opt.numload or None
-        return [array[..., :count] if self.opt.flipped else array[:count] for array in super()._loaded()]
+        return [array[..., :count] if self.opt.flipped else array[:count] for array in super().arrays_to_load()]
 
-    def _slots(self) -> list[Slot]:
-        return super()._slots() if self.opt.share_index is None else []
+    def parameter_slots(self) -> list[Slot]:
+        return super().parameter_slots() if self.opt.share_index is None else []
 
-    def _kernel(self) -> Tensor:
+    def effective_kernel(self) -> Tensor:
+        """The weights, or in a binary layer their signs times each filter's mean size."""
         if not (self.opt.binary or self.opt.xnor):
             return self.weights
         size = self.weights.abs().mean((1, 2, 3), keepdim=True)
@@ -167,23 +169,14 @@ class Convolutional(Layer):
         if self.opt.xnor:
             x = _straight_through(_signs(x), F.hardtanh(x))
         bias = None if self.affine.normalize else self.affine.biases
-        y = F.conv2d(x, self._kernel(), bias, self.stride, self.padding, self.dilation, self.groups)
+        y = F.conv2d(x, self.effective_kernel(), bias, self.stride, self.padding, self.dilation, self.groups)
         if self.opt.activation == "logistic" and y.dtype != self.weights.dtype:  # halves round to 1 far too soon
             y = y.to(self.weights.dtype)
         y = activate(self.opt.activation, self.affine(y) if bias is None else y)
         return y if self.blur is None else self.blur(y)
 
-    def _train_natively(self, kernels: Kernels, *inputs: Tensor) -> Tensor:
-        opt, x = self.opt, inputs[0]
-        dense_or_depthwise = self.groups == 1 or self.groups == x.shape[1] == opt.filters
-        if opt.xnor or self.affine.synchronised or not dense_or_depthwise:
-            return self.forward(x)
-        block = Block(opt.filters, opt.size, self.stride, self.padding, self.dilation, self.groups, opt.activation)
-        y = self.affine.after_convolution(x, self._kernel(), block, kernels)
-        return y if self.blur is None else self.blur(y)
-
-    def lower(self, g: Graph, *inputs: Node) -> Node:
-        x = g.emit(Call(_signs, replayable=True, name="signs"), inputs) if self.opt.xnor else inputs[0]
-        y = g.conv(x, self._kernel(), self.stride, self.padding, self.dilation, self.groups)
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
+        x = g.emit(Sign(), *inputs) if self.opt.xnor else inputs[0]
+        y = g.conv(x, self.effective_kernel(), self.stride, self.padding, self.dilation, self.groups)
         y = g.activate(self.affine.lower(g, y), self.opt.activation)
         return self.blur.lower(g, y) if self.blur else y

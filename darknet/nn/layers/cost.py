@@ -5,7 +5,8 @@ from torch import Tensor
 
 from darknet.common.dialect import PJ
 from darknet.formats.options import choices, inert, option
-from darknet.graph.ir import Graph, Node
+from darknet.graph.ir import Node
+from darknet.nn.graph_builder import GraphBuilder
 from darknet.nn.layers.base import Context, LayerOptions
 from darknet.nn.layers.loss_layer import LossLayer, Target
 from darknet.nn.layers.registry import register_layer
@@ -38,7 +39,7 @@ class Cost(LossLayer):
     def forward(self, x: Tensor) -> Tensor:
         return x
 
-    def lower(self, g: Graph, *inputs: Node) -> Node:
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
         return inputs[0]
 
     def loss(self, y: Tensor, target: Target) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,8 @@ from dataclasses import dataclass
 from darknet.common.dialect import AB, PJ
 from darknet.common.shape import Shape
 from darknet.formats.options import option
-from darknet.nn.layers.base import Context, activation_option, require_picture
+from darknet.graph.operations import require_map
+from darknet.nn.layers.base import Context, activation_option
 from darknet.nn.layers.recurrent import BlockKernelOptions
 from darknet.nn.layers.registry import register_layer
 from darknet.nn.layers.rnn import Elman
@@ -25,13 +26,13 @@ class Crnn(Elman):
 
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx)
-        require_picture(ctx.shape)
-        self._channels = opt.hidden_filters or opt.hidden
+        require_map(ctx.shape)
+        self.state_channels = opt.hidden_filters or opt.hidden
         self._reading = ["input"]
         self._filters = opt.output_filters or opt.output
-        self._add_conv(ctx, "input", ctx.shape.c, self._channels, opt.activation)
-        self._add_conv(ctx, "self", self._channels, self._channels, opt.activation)
-        self._add_conv(ctx, "output", self._channels, self._filters, opt.activation)
+        self._add_conv(ctx, "input", ctx.shape.c, self.state_channels, opt.activation)
+        self._add_conv(ctx, "self", self.state_channels, self.state_channels, opt.activation)
+        self._add_conv(ctx, "output", self.state_channels, self._filters, opt.activation)
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return inputs[0]._replace(c=self._filters)

@@ -3,10 +3,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from darknet.common.errors import ShapeError
 from darknet.common.shape import Shape
 from darknet.formats.options import inert, option
-from darknet.nn.layers.base import Layer, LayerOptions, require_picture
+from darknet.graph.composites import CentreCrop
+from darknet.graph.ir import Node
+from darknet.nn.graph_builder import GraphBuilder
+from darknet.nn.layers.base import Layer, LayerOptions
 from darknet.nn.layers.registry import register_layer
 
 _WHY = "set colour and rotation augmentation in [net]"
@@ -15,8 +17,6 @@ _WHY = "set colour and rotation augmentation in [net]"
 @register_layer("crop")
 class Crop(Layer):
     """Cuts out the centre (in training, a random place) and maps 0..1 to -1..1."""
-
-    _replayable = True
 
     @dataclass(frozen=True, kw_only=True)
     class Options(LayerOptions):
@@ -32,11 +32,7 @@ class Crop(Layer):
     opt: Options
 
     def output_shape(self, *inputs: Shape) -> Shape:
-        x, h, w = inputs[0], self.opt.crop_height, self.opt.crop_width
-        require_picture(x)
-        if h > x.h or w > x.w:
-            raise ShapeError(f"cannot cut {w} x {h} out of its {x} input")
-        return Shape(x.c, h, w)
+        return CentreCrop(self.opt.crop_height, self.opt.crop_width).output_shape(*inputs)
 
     def forward(self, x: Tensor) -> Tensor:
         h, w = self.opt.crop_height, self.opt.crop_width
@@ -46,3 +42,7 @@ class Crop(Layer):
         if self.training and self.opt.flip and torch.rand(()) < 0.5:
             y = y.flip(3)
         return y if self.opt.noadjust else 2 * y - 1
+
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
+        y = g.emit(CentreCrop(self.opt.crop_height, self.opt.crop_width), *inputs)
+        return y if self.opt.noadjust else g.affine(y, 2, -1)

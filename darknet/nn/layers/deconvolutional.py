@@ -4,8 +4,11 @@ from torch.nn import functional as F
 from darknet.common.dialect import PJ
 from darknet.common.errors import ShapeError
 from darknet.common.shape import Shape
+from darknet.graph.ir import Node
+from darknet.graph.operations import ConvTranspose, require_map
+from darknet.nn.graph_builder import GraphBuilder
 from darknet.nn.layers.affine import Affine
-from darknet.nn.layers.base import Context, Layer, require_picture
+from darknet.nn.layers.base import Context, Layer
 from darknet.nn.layers.convolutional import KernelOptions, new_kernel
 from darknet.nn.layers.registry import register_layer
 from darknet.nn.ops.activations import activate
@@ -15,13 +18,12 @@ from darknet.nn.ops.activations import activate
 class Deconvolutional(Layer):
     """Transposed convolution, then a bias or batch norm, then the activation."""
 
-    _replayable = True
     Options = KernelOptions
     opt: KernelOptions
 
     def __init__(self, opt: KernelOptions, ctx: Context) -> None:
         super().__init__(opt, ctx)
-        require_picture(ctx.shape)
+        require_map(ctx.shape)
         self.weights = new_kernel(ctx.dialect, ctx.shape.c * opt.size**2, ctx.shape.c, opt.filters, opt.size, opt.size)
         self.affine = Affine(opt.filters, opt.batch_normalize, ctx)
 
@@ -43,3 +45,7 @@ class Deconvolutional(Layer):
     def forward(self, x: Tensor) -> Tensor:
         y = F.conv_transpose2d(x, self.weights, None, self.opt.stride, self.opt.margin)
         return activate(self.opt.activation, self.affine(y))
+
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
+        y = g.emit(ConvTranspose(g.array(self.weights), self.opt.stride, self.opt.margin), *inputs)
+        return g.activate(self.affine.lower(g, y), self.opt.activation)

@@ -7,7 +7,8 @@ from torch.nn import functional as F
 
 from darknet.common.dialect import AB, PJ
 from darknet.formats.options import option
-from darknet.graph.ir import Graph, Node
+from darknet.graph.ir import Node
+from darknet.nn.graph_builder import GraphBuilder
 from darknet.nn.layers.base import Layer, LayerOptions
 from darknet.nn.layers.registry import register_layer
 
@@ -55,5 +56,5 @@ class Dropout(Layer):
         kept = 1 - F.max_pool2d(F.pad(corners, (columns - 1, columns - 1, rows - 1, rows - 1)), (rows, columns), 1)
         return kept / kept.mean((1, 2, 3), keepdim=True).clamp_min(1e-6)
 
-    def lower(self, g: Graph, *inputs: Node) -> Node:
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
         return inputs[0]

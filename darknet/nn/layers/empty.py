@@ -1,7 +1,8 @@
 from torch import Tensor
 
 from darknet.common.dialect import AB
-from darknet.graph.ir import Graph, Node
+from darknet.graph.ir import Node
+from darknet.nn.graph_builder import GraphBuilder
 from darknet.nn.layers.base import Layer
 from darknet.nn.layers.registry import register_layer
 
@@ -13,5 +14,5 @@ class Empty(Layer):
     def forward(self, x: Tensor) -> Tensor:
         return x
 
-    def lower(self, g: Graph, *inputs: Node) -> Node:
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
         return inputs[0]

@@ -22,7 +22,7 @@ class Gru(Recurrent):
 
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx)
-        self._channels = opt.output
+        self.state_channels = opt.output
         self._reading = ["uz", "ur", "uh"]
         for name in ctx.dialect.gru_order:
             self._add_dense(ctx, name, ctx.shape.size if name in self._reading else opt.output, opt.output)

@@ -6,6 +6,9 @@ from torch import Tensor
 from darknet.common.dialect import AB
 from darknet.common.shape import Shape
 from darknet.formats.options import option
+from darknet.graph.composites import Constant
+from darknet.graph.ir import Node
+from darknet.nn.graph_builder import GraphBuilder
 from darknet.nn.layers.base import Context, Layer, LayerOptions, new_parameter
 from darknet.nn.layers.registry import register_layer
 
@@ -13,8 +16,6 @@ from darknet.nn.layers.registry import register_layer
 @register_layer("implicit", only=AB)
 class Implicit(Layer):
     """Learned constants; the input gives only the batch size."""
-
-    _replayable = True
 
     @dataclass(frozen=True, kw_only=True)
     class Options(LayerOptions):
@@ -34,3 +35,6 @@ class Implicit(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.weights.repeat(len(x), 1, 1, 1)
+
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
+        return g.emit(Constant(g.array(self.weights)), *inputs)

@@ -7,7 +7,11 @@ from torch.nn import functional as F
 from darknet.common.errors import ShapeError
 from darknet.common.shape import Shape, slide
 from darknet.formats.options import option
-from darknet.nn.layers.base import Context, Layer, LayerOptions, activation_option, new_parameter, require_picture
+from darknet.graph.composites import LocalConv
+from darknet.graph.ir import Node
+from darknet.graph.operations import require_map
+from darknet.nn.graph_builder import GraphBuilder
+from darknet.nn.layers.base import Context, Layer, LayerOptions, activation_option, new_parameter
 from darknet.nn.layers.registry import register_layer
 from darknet.nn.ops.activations import activate
 
@@ -15,8 +19,6 @@ from darknet.nn.ops.activations import activate
 @register_layer("local")
 class Local(Layer):
     """Convolution with a kernel and a bias of its own at every position."""
-
-    _replayable = True
 
     @dataclass(frozen=True, kw_only=True)
     class Options(LayerOptions):
@@ -30,7 +32,7 @@ class Local(Layer):
 
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx)
-        require_picture(ctx.shape)
+        require_map(ctx.shape)
         if opt.pad and 2 * opt.pad != opt.size - 1:
             raise ctx.error(f"pad={opt.pad} needs size={2 * opt.pad + 1}; Darknet reads out of bounds otherwise", "pad")
         self._takes = ctx.shape
@@ -59,3 +61,8 @@ class Local(Layer):
         windows = F.unfold(x, self.opt.size, padding=self.opt.pad, stride=self.opt.stride)
         y = torch.einsum("pfk,bkp->bfp", self.weights, windows).flatten(1) + self.biases
         return activate(self.opt.activation, y.view(-1, *self._gives))
+
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
+        opt, bias = self.opt, g.array(self.biases).reshape(self._gives)
+        y = g.emit(LocalConv(g.array(self.weights), bias, self._takes, opt.size, opt.stride, opt.pad), *inputs)
+        return g.activate(y, opt.activation)

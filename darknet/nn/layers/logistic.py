@@ -2,7 +2,8 @@ import torch
 from torch import Tensor
 
 from darknet.common.dialect import PJ
-from darknet.graph.ir import Graph, Node
+from darknet.graph.ir import Node
+from darknet.nn.graph_builder import GraphBuilder
 from darknet.nn.layers.loss_layer import LossLayer, Target
 from darknet.nn.layers.registry import register_layer
 
@@ -14,7 +15,7 @@ class Logistic(LossLayer):
     def forward(self, x: Tensor) -> Tensor:
         return x.sigmoid()
 
-    def lower(self, g: Graph, *inputs: Node) -> Node:
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
         return g.activate(inputs[0], "logistic")
 
     def loss(self, y: Tensor, target: Target) -> tuple[Tensor, Tensor]:

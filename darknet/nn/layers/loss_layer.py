@@ -1,12 +1,17 @@
 """Layers that compare their output with a truth."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from darknet.common.errors import DarknetError
-from darknet.nn.layers.base import Layer
+from darknet.formats.tree import read_tree
+from darknet.graph.class_tree import ClassTree
+from darknet.nn.layers.base import Context, Layer
+
+Loss = tuple[Tensor | tuple[Tensor, ...], Tensor]  # deltas, and a cost
 
 
 @dataclass(frozen=True)
@@ -20,32 +25,54 @@ class Target:
 class LossLayer(Layer):
     """Darknet's losses give a delta directly, and it is not the gradient of the cost that they report."""
 
-    _delta: Tensor | None = None
+    own_deltas: tuple[Tensor, ...] = ()  # one for each input, from the latest loss, until `backward` takes them
 
     @property
     def cost_adds_up(self) -> bool:
         """Darknet reports the mean of its loss layers' costs, not their sum."""
         return False
 
-    def loss(self, y: Tensor, target: Target) -> tuple[Tensor, Tensor]:
-        """From the layer's output, the delta of its input and the cost, summed over the mini-batch."""
+    def loss(self, y: Tensor, target: Target) -> Loss:
+        """From the layer's output, the delta of its input (a tuple for several) and the mini-batch's summed cost."""
         raise NotImplementedError
 
-    def measure(self, y: Tensor, target: Target) -> Tensor:
-        """The cost. The delta is kept for `backward`."""
-        with torch.autocast(y.device.type, enabled=False):
-            delta, cost = self.loss(y.detach().to(target.truth.dtype), target)
-        self._delta = delta if target.scale == 1 else delta * target.scale
-        return cost
+    @classmethod
+    def joint_loss(cls, layers: Sequence["LossLayer"], outputs: Sequence[Tensor], target: Target) -> list[Loss]:
+        """The loss of each of a network's layers of this class. A loss that spans all the heads overrides this."""
+        return [layer.loss(y, target) for layer, y in zip(layers, outputs, strict=True)]
 
-    def backward(self, delta: Tensor) -> Tensor:
-        """The layer's own delta plus that from later layers, which passes with no Jacobian, as in the C."""
-        (x,), _ = self._take_tape()
-        own, self._delta = self._delta, None
-        return delta.reshape_as(x) if own is None else own.to(x.dtype).reshape_as(x) + delta.reshape_as(x)
+    def backward(self, delta: Tensor) -> Tensor | tuple[Tensor, ...]:
+        """The layer's own deltas. With one input, that from later layers is added with no Jacobian, as in the C."""
+        inputs, _ = self._take_tape()
+        own = [one.to(x.dtype).reshape_as(x) for one, x in zip(self.own_deltas, inputs, strict=False)]
+        self.own_deltas = ()
+        if len(inputs) > 1:
+            return tuple(own or map(torch.zeros_like, inputs))
+        passed_on = delta.reshape_as(inputs[0])
+        return own[0] + passed_on if own else passed_on
 
     def _dense_truth(self, y: Tensor, target: Target) -> Tensor:
         if target.truth.numel() != y.numel():
             found = f"{y[0].numel()} truth values for each of {len(y)} rows, not {tuple(target.truth.shape)}"
-            raise DarknetError(f"[{self.kind}] needs {found}", self._path, self.line)
+            raise self.cfg_error(f"needs {found}")
         return target.truth.reshape_as(y)
+
+
+def measure_losses(outputs: Mapping[LossLayer, Tensor], target: Target) -> dict[LossLayer, Tensor]:
+    """Each layer's cost. Its deltas are kept for `backward`."""
+    costs = {}
+    for kind in dict.fromkeys(type(layer) for layer in outputs):
+        layers = [layer for layer in outputs if type(layer) is kind]
+        own = [outputs[layer].detach().to(target.truth.dtype) for layer in layers]
+        with torch.autocast(own[0].device.type, enabled=False):
+            losses = kind.joint_loss(layers, own, target)
+        for layer, (delta, cost) in zip(layers, losses, strict=True):
+            deltas = delta if isinstance(delta, tuple) else (delta,)
+            layer.own_deltas = deltas if target.scale == 1 else tuple(one * target.scale for one in deltas)
+            costs[layer] = cost
+    return costs
+
+
+def class_tree(name: str | None, ctx: Context) -> ClassTree | None:
+    """The tree of a section's `tree=`."""
+    return ClassTree(np.array(read_tree(ctx.file("tree", name)).parents, np.int64)) if name else None

@@ -21,7 +21,7 @@ class Lstm(Recurrent):
 
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx)
-        self._channels = opt.output
+        self.state_channels = opt.output
         self._reading = ["uf", "ui", "ug", "uo"]
         for name in ctx.dialect.lstm_order:
             self._add_dense(ctx, name, ctx.shape.size if name in self._reading else opt.output, opt.output)

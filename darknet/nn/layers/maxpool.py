@@ -3,17 +3,18 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn import functional as F
 
-from darknet.backends.training import pooling
 from darknet.common.dialect import AB
 from darknet.common.limits import MAX_SIDE
 from darknet.common.shape import Shape, slide
 from darknet.formats.options import option
-from darknet.graph.ir import Graph, Node
-from darknet.nn.layers.base import Context, Layer, LayerOptions, require_picture
+from darknet.graph.composites import ChannelMax
+from darknet.graph.ir import Node
+from darknet.graph.operations import require_map
+from darknet.nn.graph_builder import GraphBuilder
+from darknet.nn.layers.base import Context, Layer, LayerOptions
 from darknet.nn.layers.blur import Blur, antialiasing_option
 from darknet.nn.layers.registry import register_layer
 from darknet.nn.ops.pooling import max_pool
-from darknet.runtime.library import Kernels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +31,7 @@ class Pool(Layer):
 
     def __init__(self, opt: PoolOptions, ctx: Context) -> None:
         super().__init__(opt, ctx)
-        require_picture(ctx.shape)
+        require_map(ctx.shape)
         self.size = opt.size or opt.stride
         self.stride = (opt.stride_y or opt.stride, opt.stride_x or opt.stride)
         self.padding = self.size - 1 if opt.padding is None else opt.padding
@@ -50,8 +51,6 @@ class Pool(Layer):
 @register_layer("maxpool", "max")
 class MaxPool(Pool):
     """The maximum of each window, or across channels."""
-
-    _replayable = True
 
     @dataclass(frozen=True, kw_only=True)
     class Options(PoolOptions):
@@ -82,13 +81,9 @@ class MaxPool(Pool):
             y = max_pool(x, self.size, self.stride, self.padding)
         return y if self.blur is None else self.blur(y)
 
-    def _train_natively(self, kernels: Kernels, *inputs: Tensor) -> Tensor:
-        if self.opt.maxpool_depth or self.blur:
-            return self.forward(*inputs)
-        return pooling.max_pool(inputs[0], self.size, self.stride, self.padding, kernels)
-
-    def lower(self, g: Graph, *inputs: Node) -> Node:
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
         if self.opt.maxpool_depth:
-            return super().lower(g, *inputs)
-        y = g.max_pool(inputs[0], self.size, self.stride, self.padding)
+            y = g.emit(ChannelMax(self.opt.out_channels), *inputs)
+        else:
+            y = g.max_pool(inputs[0], self.size, self.stride, self.padding)
         return self.blur.lower(g, y) if self.blur else y

@@ -6,15 +6,17 @@ from torch.nn import functional as F
 from darknet.common.limits import MAX_SIDE
 from darknet.common.shape import Shape
 from darknet.formats.options import option
-from darknet.nn.layers.base import Layer, LayerOptions, require_picture
+from darknet.graph.composites import LocalResponseNorm
+from darknet.graph.ir import Node
+from darknet.graph.operations import require_map
+from darknet.nn.graph_builder import GraphBuilder
+from darknet.nn.layers.base import Layer, LayerOptions
 from darknet.nn.layers.registry import register_layer
 
 
 @register_layer("normalization", "lrn")
 class Normalization(Layer):
     """Local response normalisation across channels."""
-
-    _replayable = True
 
     @dataclass(frozen=True, kw_only=True)
     class Options(LayerOptions):
@@ -26,7 +28,7 @@ class Normalization(Layer):
     opt: Options
 
     def output_shape(self, *inputs: Shape) -> Shape:
-        require_picture(inputs[0])
+        require_map(inputs[0])
         return inputs[0]
 
     def forward(self, x: Tensor) -> Tensor:
@@ -35,3 +37,7 @@ class Normalization(Layer):
         if size // 2 < x.shape[1]:  # the C's running sum misses this channel from the start, on CPU and GPU alike
             sums = sums - squares[:, size // 2, None]
         return x * (self.opt.kappa + self.opt.alpha * sums) ** -self.opt.beta
+
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
+        opt = self.opt
+        return g.emit(LocalResponseNorm(opt.size, opt.alpha, opt.beta, opt.kappa), *inputs)

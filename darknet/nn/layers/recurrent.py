@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from darknet.common.dialect import AB, PJ
-from darknet.common.errors import DarknetError, ShapeError
+from darknet.common.errors import ShapeError
 from darknet.common.shape import Shape
 from darknet.formats.options import option
 from darknet.nn.layers.base import Context, Layer, LayerOptions
@@ -44,11 +44,11 @@ class Recurrent(Layer):
 
     def __init__(self, opt: Any, ctx: Context) -> None:
         super().__init__(opt, ctx)
-        self.time_steps = ctx._net.time_steps
+        self.time_steps = ctx.net_options.time_steps
         self.blocks = nn.ModuleDict()  # in the order of the .weights file
         self._reading: list[str] = []  # the blocks that read the input, not the state
         self._state: State | None = None
-        self._channels = 0  # of the state
+        self.state_channels = 0
 
     def _add_dense(self, ctx: Context, name: str, inputs: int, outputs: int, activation: str = "linear") -> None:
         opt = Connected.Options(output=outputs, activation=activation, batch_normalize=self.opt.batch_normalize)
@@ -66,7 +66,7 @@ class Recurrent(Layer):
         return [block for block in self.blocks.values() if isinstance(block, Layer)]
 
     def _block(self, name: str, x: Tensor) -> Tensor:
-        return self.blocks[name]._run(x)  # type: ignore[operator]
+        return self.blocks[name].call_without_tape(x)  # type: ignore[operator]
 
     def _flat_shape(self, x: Shape, outputs: int, picture: bool) -> Shape:
         self.blocks[self._reading[0]].output_shape(x)  # type: ignore[operator]
@@ -94,15 +94,15 @@ class Recurrent(Layer):
 
     def _steps_in(self, x: Tensor) -> int:
         if len(x) > 1 and len(x) % self.time_steps:
-            problem = f"[{self.kind}] got {len(x)} rows, which is not a multiple of time_steps={self.time_steps}"
-            raise DarknetError(f"{problem}; set net.time_steps to the sequences' length", self._path, self.line)
+            problem = f"got {len(x)} rows, which is not a multiple of time_steps={self.time_steps}"
+            raise self.cfg_error(f"{problem}; set net.time_steps to the sequences' length")
         return min(self.time_steps, len(x))
 
     def _unroll(self, x: Tensor) -> Tensor:
         steps = self._steps_in(x)
         fed = {name: self._over_time(name, x, steps).chunk(steps) for name in self._reading} | {"x": x.chunk(steps)}
         sample = next(iter(fed.values()))[0]
-        zero = sample.new_zeros(len(sample), self._channels, *sample.shape[2:])
+        zero = sample.new_zeros(len(sample), self.state_channels, *sample.shape[2:])
         state = (zero,) * self.states
         if not self.training and self._state is not None and self._state[0].shape == zero.shape:
             state = tuple(carried.to(zero).clone() for carried in self._state)  # a copy is valid in any grad mode

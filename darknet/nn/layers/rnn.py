@@ -35,12 +35,12 @@ class Rnn(Elman):
 
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx)
-        self._channels = opt.hidden if ctx.dialect.rnn_has_hidden_size else opt.output
+        self.state_channels = opt.hidden if ctx.dialect.rnn_has_hidden_size else opt.output
         self._reading = ["input"]
         of_state = (opt.activation, "logistic", "loggy")[opt.logistic]
-        self._add_dense(ctx, "input", ctx.shape.size, self._channels, opt.activation)
-        self._add_dense(ctx, "self", self._channels, self._channels, of_state)
-        self._add_dense(ctx, "output", self._channels, opt.output, opt.activation)
+        self._add_dense(ctx, "input", ctx.shape.size, self.state_channels, opt.activation)
+        self._add_dense(ctx, "self", self.state_channels, self.state_channels, of_state)
+        self._add_dense(ctx, "output", self.state_channels, opt.output, opt.activation)
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return self._flat_shape(inputs[0], self.opt.output, self.dialect.rnn_gives_picture)

@@ -7,7 +7,8 @@ from darknet.common.dialect import AB
 from darknet.common.errors import ShapeError
 from darknet.common.shape import Shape
 from darknet.formats.options import option
-from darknet.graph.ir import Graph, Node
+from darknet.graph.ir import Node
+from darknet.nn.graph_builder import GraphBuilder
 from darknet.nn.layers.base import Context, Layer, LayerOptions
 from darknet.nn.layers.registry import register_layer
 
@@ -15,8 +16,6 @@ from darknet.nn.layers.registry import register_layer
 @register_layer("route")
 class Route(Layer):
     """Joins the channels of earlier layers. Layers of unequal height or width give a flat vector."""
-
-    _replayable = True
 
     @dataclass(frozen=True, kw_only=True)
     class Options(LayerOptions):
@@ -53,8 +52,8 @@ class Route(Layer):
         alike = all(part.shape[2:] == parts[0].shape[2:] for part in parts)
         return torch.cat(parts if alike else [part.flatten(1) for part in parts], 1)
 
-    def lower(self, g: Graph, *inputs: Node) -> Node:
-        if self.output_shape(*(x.shape for x in inputs)).flat:
-            return super().lower(g, *inputs)
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
         counts = [x.shape.c // self.opt.groups for x in inputs]
-        return g.concat([g.slice(x, self.opt.group_id * n, n) for x, n in zip(inputs, counts, strict=True)])
+        parts = [g.slice(x, self.opt.group_id * n, n) for x, n in zip(inputs, counts, strict=True)]
+        is_flat = self.output_shape(*(x.shape for x in inputs)).flat
+        return g.concat([g.flatten(part) for part in parts] if is_flat else parts)

@@ -6,8 +6,10 @@ from darknet.common.dialect import AB
 from darknet.common.errors import ShapeError
 from darknet.common.shape import Shape
 from darknet.formats.options import option
-from darknet.graph.ir import Graph, Multiply, Node
-from darknet.nn.layers.base import Context, Layer, LayerOptions, activation_option, require_picture
+from darknet.graph.ir import Node
+from darknet.graph.operations import require_map
+from darknet.nn.graph_builder import GraphBuilder
+from darknet.nn.layers.base import Context, Layer, LayerOptions, activation_option
 from darknet.nn.layers.registry import register_layer
 from darknet.nn.ops.activations import activate
 
@@ -22,7 +24,6 @@ class ProductOptions(LayerOptions):
 class Sam(Layer):
     """Multiplies an earlier layer by the previous one, value by value."""
 
-    _replayable = True
     Options = ProductOptions
 
     def __init__(self, opt: ProductOptions, ctx: Context) -> None:
@@ -34,7 +35,7 @@ class Sam(Layer):
 
     def output_shape(self, *inputs: Shape) -> Shape:
         factor, x = inputs
-        require_picture(x)
+        require_map(x)
         needed = self._factor_shape(x)
         if factor != needed:
             raise ShapeError(f"needs the previous layer to be {needed} to scale layer {self.sources[1]}, not {factor}")
@@ -46,8 +47,6 @@ class Sam(Layer):
     def forward(self, factor: Tensor, x: Tensor) -> Tensor:
         return activate(self.opt.activation, x * factor)
 
-    def lower(self, g: Graph, *inputs: Node) -> Node:
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
         factor, x = inputs
-        if factor.shape.c != x.shape.c:
-            return super().lower(g, *inputs)
-        return g.activate(g.emit(Multiply(), [x, factor]), self.opt.activation)
+        return g.activate(g.multiply(x, factor), self.opt.activation)

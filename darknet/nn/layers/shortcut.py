@@ -8,7 +8,9 @@ from darknet.common.dialect import AB, PJ
 from darknet.common.errors import ShapeError
 from darknet.common.shape import Shape
 from darknet.formats.options import choices, option
-from darknet.graph.ir import Add, Graph, Node
+from darknet.graph.composites import Resample
+from darknet.graph.ir import Node
+from darknet.nn.graph_builder import GraphBuilder
 from darknet.nn.layers.base import Context, Layer, LayerOptions, activation_option
 from darknet.nn.layers.registry import register_layer
 from darknet.nn.ops.activations import activate
@@ -24,8 +26,6 @@ class UnequalSizesError(ShapeError):
 @register_layer("shortcut")
 class Shortcut(Layer):
     """Adds earlier layers to the previous one, as far as their channels go."""
-
-    _replayable = True
 
     @dataclass(frozen=True, kw_only=True)
     class Options(LayerOptions):
@@ -101,13 +101,26 @@ class Shortcut(Layer):
             y = self._add(y, term)
         return activate(self.opt.activation, y)
 
-    def lower(self, g: Graph, *inputs: Node) -> Node:
-        y = inputs[0]
-        plain = self.weights is None and self.opt.alpha == self.opt.beta == 1
-        if not plain or y.shape.flat or any(x.shape[1:] != y.shape[1:] for x in inputs):
-            return super().lower(g, *inputs)
-        for x in inputs[1:]:
-            common, rest = min(x.shape.c, y.shape.c), y.shape.c - x.shape.c
-            added = g.emit(Add(), [g.slice(y, 0, common), g.slice(x, 0, common)])
-            y = g.concat([added, g.slice(y, common, rest)]) if rest > 0 else added
+    def _lower_add(self, g: GraphBuilder, y: Node, other: Node) -> Node:
+        alpha, common = self.opt.alpha, min(y.shape.c, other.shape.c)
+        front, other = g.slice(y, 0, common), g.slice(other, 0, common)
+        if other.shape == front.shape:
+            front = g.affine(front, alpha)
+        else:
+            if alpha != 1:  # which counts only where something is added
+                reached = g.emit(Resample(), g.affine(other, 0, 1), front)
+                front = g.multiply(front, g.affine(reached, alpha - 1, 1))
+            other = g.emit(Resample(), other, front)
+        added = g.add(front, g.affine(other, self.opt.beta))
+        return added if common == y.shape.c else g.concat([added, g.slice(y, common, y.shape.c - common)])
+
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
+        terms = list(inputs)
+        if self.weights is not None:
+            for index, (x, share) in enumerate(zip(inputs, self._shares(self.weights), strict=True)):
+                common = min(x.shape.c, inputs[0].shape.c)
+                terms[index] = g.affine(g.slice(x, 0, common), share[:common])
+        y = terms[0]
+        for term in terms[1:]:
+            y = self._lower_add(g, y, term)
         return g.activate(y, self.opt.activation)

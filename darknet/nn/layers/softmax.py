@@ -6,11 +6,14 @@ from torch import Tensor
 from darknet.common.errors import ShapeError
 from darknet.common.shape import Shape
 from darknet.formats.options import option
-from darknet.formats.tree import read_tree
-from darknet.nn.layers.base import Context, LayerOptions, require_picture
-from darknet.nn.layers.loss_layer import LossLayer, Target
+from darknet.graph import composites
+from darknet.graph.ir import Node
+from darknet.graph.operations import require_map
+from darknet.nn.graph_builder import GraphBuilder
+from darknet.nn.layers.base import Context, LayerOptions
+from darknet.nn.layers.loss_layer import LossLayer, Target, class_tree
 from darknet.nn.layers.registry import register_layer
-from darknet.nn.ops.hierarchy import Hierarchy
+from darknet.nn.ops.arrays import TORCH, reduce_per_group
 
 
 @register_layer("softmax", "soft")
@@ -26,35 +29,40 @@ class Softmax(LossLayer):
         noloss: bool = option(False, "No loss of its own.")
 
     opt: Options
-    _replayable = True
 
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx)
-        self.hierarchy = Hierarchy(read_tree(ctx.file("tree", opt.tree))) if opt.tree else None
+        self.tree = class_tree(opt.tree, ctx)
 
     def output_shape(self, *inputs: Shape) -> Shape:
         x = inputs[0]
-        if self.hierarchy and self.hierarchy.classes != x.size:
-            raise ShapeError(f"has {x.size} inputs, but its tree has {self.hierarchy.classes} classes")
-        if self.opt.spatial and not self.hierarchy:
-            require_picture(x)
+        if self.tree and self.tree.classes != x.size:
+            raise ShapeError(f"has {x.size} inputs, but its tree has {self.tree.classes} classes")
+        if self.opt.spatial and not self.tree:
+            require_map(x)
             return x
         if x.size % self.opt.groups:
             raise ShapeError(f"cannot split {x.size} inputs into groups={self.opt.groups} equal runs")
         return Shape(x.size)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.hierarchy is not None:
-            return self.hierarchy.softmax(x.flatten(1) / self.opt.temperature)
+        if self.tree is not None:
+            return TORCH.tree_softmax(x.flatten(1) / self.opt.temperature, self.tree)
         if self.opt.spatial:
             return x.softmax(1)
         return (x.reshape(len(x), self.opt.groups, -1) / self.opt.temperature).softmax(2).flatten(1)
+
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
+        if self.opt.spatial and not self.tree:
+            return g.emit(composites.Softmax(), *inputs)
+        x = g.flatten(g.affine(inputs[0], 1 / self.opt.temperature))
+        return g.emit(composites.Softmax(1 if self.tree else self.opt.groups, self.tree), x)
 
     def loss(self, y: Tensor, target: Target) -> tuple[Tensor, Tensor]:
         if self.opt.noloss:
             return torch.zeros_like(y), y.new_zeros(())
         truth = self._dense_truth(y, target)
         delta = truth - y
-        if self.hierarchy is not None:  # only the groups on the path to the true class learn
-            delta = delta * (self.hierarchy.per_group(truth, "amax") > 0)
+        if self.tree is not None:  # only the groups on the path to the true class learn
+            delta = delta * (reduce_per_group(truth, self.tree, "amax") > 0)
         return delta, -(y.clamp_min(torch.finfo(y.dtype).tiny).log() * (truth != 0)).sum()

@@ -5,16 +5,17 @@ from torch.nn import functional as F
 
 from darknet.common.shape import Shape, slide
 from darknet.formats.options import option
-from darknet.graph import ir
-from darknet.nn.layers.base import Context, Layer, LayerOptions, require_picture
+from darknet.graph import operations as ops
+from darknet.graph.ir import Node
+from darknet.graph.operations import require_map
+from darknet.nn.graph_builder import GraphBuilder
+from darknet.nn.layers.base import Context, Layer, LayerOptions
 from darknet.nn.layers.registry import register_layer
 
 
 @register_layer("upsample")
 class Upsample(Layer):
     """Repeats each pixel, or with a negative stride sums each block."""
-
-    _replayable = True
 
     @dataclass(frozen=True, kw_only=True)
     class Options(LayerOptions):
@@ -25,7 +26,7 @@ class Upsample(Layer):
 
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx)
-        require_picture(ctx.shape)
+        require_map(ctx.shape)
         if not opt.stride:
             raise ctx.error("stride=0 is no factor; use 2 to double the size", "stride")
 
@@ -41,7 +42,8 @@ class Upsample(Layer):
         y = F.interpolate(x, scale_factor=float(k)) if k > 0 else F.avg_pool2d(x, -k, divisor_override=1)
         return y if self.opt.scale == 1 else y * self.opt.scale
 
-    def lower(self, g: ir.Graph, *inputs: ir.Node) -> ir.Node:
-        if self.opt.stride < 0 or self.opt.scale != 1:
-            return super().lower(g, *inputs)
-        return g.emit(ir.Upsample(self.opt.stride), inputs, self.output_shape(inputs[0].shape))
+    def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
+        k = self.opt.stride
+        if k > 0:
+            return g.affine(g.emit(ops.Upsample(k), *inputs), self.opt.scale)
+        return g.affine(g.emit(ops.AveragePool(-k, (-k, -k), 0), *inputs), self.opt.scale * k**2)

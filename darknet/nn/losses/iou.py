@@ -6,11 +6,6 @@ import torch
 from torch import Tensor
 
 
-def pair(values: tuple[float, float], like: Tensor) -> Tensor:
-    """Two numbers, made on the device: a copy from the host would wait for it."""
-    return torch.stack([like.new_full((), value) for value in values])
-
-
 def _edges(boxes: Tensor) -> tuple[Tensor, Tensor]:
     half = boxes[..., 2:4] / 2
     return boxes[..., :2] - half, boxes[..., :2] + half

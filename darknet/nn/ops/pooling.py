@@ -1,5 +1,6 @@
 """Pooling with Darknet's uneven padding."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -18,3 +19,9 @@ def max_pool(x: Tensor, size: int, stride: tuple[int, int], padding: int) -> Ten
     if padding % 2 == 0 and padding <= size:
         return F.max_pool2d(x, size, stride, padding // 2)
     return F.max_pool2d(pad_for_windows(x, size, stride, padding, float("-inf")), size, stride)
+
+
+def average_pool(x: Tensor, size: int, stride: tuple[int, int], padding: int) -> Tensor:
+    """Over the positions inside the picture."""
+    values, inside = (pad_for_windows(one, size, stride, padding, 0) for one in (x, torch.ones_like(x[:1, :1])))
+    return F.avg_pool2d(values, size, stride) / F.avg_pool2d(inside, size, stride)

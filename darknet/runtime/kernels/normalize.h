@@ -13,14 +13,16 @@
 #include "activations.h"
 
 enum { CENTRE, GAIN, SHIFT, INVERSE_DEVIATION, TILT, LIFT };
-enum { AHEAD = 512 }; /* floats; the processor's own fetching stops at each page */
+enum { AHEAD = 512 };                             /* floats; the processor's own fetching stops at each page */
 enum { SCALES, BIASES, MEANS, VARIANCES, TABLE }; /* the run's first buffers */
 
 INLINE vec slope_at(i64 kind, vec x, float slope) {
     switch (kind) {
     case LINEAR: return splat(1);
     case MISH: {
-        const vec e = exponential(clamp(x, -87, 20)), n = e * (e + 2), share = 1 / (n + 2);
+        const vec e = exponential(clamp(x, -87, 20));
+        const vec n = e * (e + 2);
+        const vec share = 1 / (n + 2);
         return share * (n + 4 * x * (e * share) * (e + 1));
     }
     case SWISH: {
@@ -31,56 +33,78 @@ INLINE vec slope_at(i64 kind, vec x, float slope) {
         const vec y = logistic(x);
         return y * (1 - y);
     }
-    case RELU6: return choose((x > 0) & (x < 6), splat(1), splat(0));
-    default: return choose(x > 0, splat(1), splat(slope));
+    case RELU6: return blend((x > 0) & (x < 6), splat(1), splat(0));
+    default: return blend(x > 0, splat(1), splat(slope));
     }
 }
 
 /* Memory is read strictly in order, which is twice as fast as any other way. So only a narrow map's sums can stay in
  * registers for a `stretch` of several pixels. */
 INLINE void normalize_pixels(i64 pass, i64 kind, i64 stretch, const Job *job, float *y, i64 first_pixel, i64 stop) {
-    const Step s = *job->step;
-    const i64 row = round_up(s.x.c, LANES);
+    const KernelCall call = *job->call;
+    const i64 row = round_up(call.x.c, LANES);
     const int sums = pass == MOMENTS || pass == GRADIENT_MOMENTS;
-    const float slope = kind == LEAKY ? SLOPES[s.activation] : 1, *input = job->x, *gradient = job->other, *table = job->weights;
+    const float slope = kind == LEAKY ? SLOPES[call.activation] : 1;
+    const float *input = job->x;
+    const float *gradient = job->other;
+    const float *table = job->weights;
     const float *centres = pass == MOMENTS ? y + 2 * row : table + CENTRE * row;
     for (i64 start = first_pixel; start < stop; start += stretch)
-        for (i64 c = 0; c < s.x.c; c += LANES) {
-            const vec centre = load(centres + c), gain = load(table + GAIN * row + c), shift = load(table + SHIFT * row + c);
-            vec first = sums ? load(y + c) : splat(0), second = sums ? load(y + row + c) : splat(0);
+        for (i64 c = 0; c < call.x.c; c += LANES) {
+            const vec centre = load(centres + c);
+            const vec gain = load(table + GAIN * row + c);
+            const vec shift = load(table + SHIFT * row + c);
+            vec first = sums ? load(y + c) : splat(0);
+            vec second = sums ? load(y + row + c) : splat(0);
             for (i64 pixel = start; pixel < start + stretch && (stretch == 1 || pixel < stop); pixel++) {
-                __builtin_prefetch(input + pixel * s.x.pitch + c + AHEAD);
-                const vec d = load(input + pixel * s.x.pitch + c) - centre, z = gain * d + shift;
+                __builtin_prefetch(input + pixel * call.x.pitch + c + AHEAD);
+                const vec d = load(input + pixel * call.x.pitch + c) - centre;
+                const vec z = gain * d + shift;
                 vec v = d;
-                if (pass == NORMALIZE) v = kind == LEAKY ? higher(slope * z, z) : activate(kind, z);
+                if (pass == NORMALIZE) v = kind == LEAKY ? vec_max(slope * z, z) : activate(kind, z);
                 if (pass >= GRADIENT_MOMENTS) {
-                    __builtin_prefetch(gradient + pixel * s.other.pitch + c + AHEAD);
-                    v = load(gradient + pixel * s.other.pitch + c) * slope_at(kind, z, slope);
+                    __builtin_prefetch(gradient + pixel * call.other.pitch + c + AHEAD);
+                    v = load(gradient + pixel * call.other.pitch + c) * slope_at(kind, z, slope);
                 }
-                if (pass == NORMALIZE_BACK) v = gain * v + load(table + TILT * row + c) * d + load(table + LIFT * row + c);
-                if (sums) first += v, second += v * d;
-                else store_some(y + pixel * s.y.pitch + c, v, s.x.c - c);
+                if (pass == NORMALIZE_BACK)
+                    v = gain * v + load(table + TILT * row + c) * d + load(table + LIFT * row + c);
+                if (sums) {
+                    first += v;
+                    second += v * d;
+                } else
+                    store_some(y + pixel * call.y.pitch + c, v, call.x.c - c);
             }
-            if (sums) store(y + c, first), store(y + row + c, second);
+            if (sums) {
+                store(y + c, first);
+                store(y + row + c, second);
+            }
         }
 }
 
 INLINE void normalize_as(i64 pass, i64 kind, const Job *job, i64 share) {
-    const Step *s = job->step;
-    const i64 pixels = s->batch * s->x.h * s->x.w, row = round_up(s->x.c, LANES);
-    const i64 start = pixels * share / s->shares, stop = pixels * (share + 1) / s->shares;
+    const KernelCall *call = job->call;
+    const i64 pixels = call->batch * call->x.h * call->x.w;
+    const i64 row = round_up(call->x.c, LANES);
+    const i64 start = pixels * share / call->shares;
+    const i64 stop = pixels * (share + 1) / call->shares;
     float *y = job->y;
-    if (pass == MOMENTS || pass == GRADIENT_MOMENTS) memset(y += 4 * row * share, 0, 8 * row);
+    if (pass == MOMENTS || pass == GRADIENT_MOMENTS) {
+        y += 4 * row * share;
+        memset(y, 0, 8 * row);
+    }
     if (pass == MOMENTS) { /* some value of the channel is near enough to its mean that the sums lose few digits */
-        for (i64 c = 0; c < s->x.c; c += LANES) store(y + 2 * row + c, load(job->x + (start + stop) / 2 * s->x.pitch + c));
+        for (i64 c = 0; c < call->x.c; c += LANES)
+            store(y + 2 * row + c, load(job->x + (start + stop) / 2 * call->x.pitch + c));
         y[3 * row] = (float)(stop - start);
     }
-    if (s->x.c <= LINE) normalize_pixels(pass, kind, 8, job, y, start, stop);
-    else normalize_pixels(pass, kind, 1, job, y, start, stop);
+    if (call->x.c <= LINE)
+        normalize_pixels(pass, kind, 8, job, y, start, stop);
+    else
+        normalize_pixels(pass, kind, 1, job, y, start, stop);
 }
 
 INLINE void normalize_pass(i64 pass, const Job *job, i64 share) {
-    switch (job->step->activation) {
+    switch (job->call->activation) {
     case LINEAR: return normalize_as(pass, LINEAR, job, share);
     case MISH: return normalize_as(pass, MISH, job, share);
     case SWISH: return normalize_as(pass, SWISH, job, share);
@@ -91,7 +115,7 @@ INLINE void normalize_pass(i64 pass, const Job *job, i64 share) {
 }
 
 static void normalize(const Job *job, i64 share) {
-    switch (job->step->kind) {
+    switch (job->call->kind) {
     case MOMENTS: return normalize_as(MOMENTS, LINEAR, job, share);
     case NORMALIZE: return normalize_pass(NORMALIZE, job, share);
     case GRADIENT_MOMENTS: return normalize_pass(GRADIENT_MOMENTS, job, share);
@@ -101,37 +125,55 @@ static void normalize(const Job *job, i64 share) {
 
 /* With no eps, the scales and biases are applied as they are. */
 static void settle(const Job *job) {
-    const Step *s = job->step;
-    const i64 row = round_up(s->x.c, LANES);
-    const double n = (double)(s->batch * s->x.h * s->x.w);
-    float *const *b = job->bases, *table = b[TABLE];
-    for (i64 c = 0; c < s->x.c; c++) {
+    const KernelCall *call = job->call;
+    const i64 row = round_up(call->x.c, LANES);
+    const double n = (double)(call->batch * call->x.h * call->x.w);
+    float *const *b = job->bases;
+    float *table = b[TABLE];
+    for (i64 c = 0; c < call->x.c; c++) {
         double inverse = 1;
-        if (s->eps) {
-            double centre = job->y[2 * row + c], first = 0, second = 0;
-            for (const float *share = job->y; share < job->y + 4 * row * s->shares; share += 4 * row) {
-                const double offset = share[2 * row + c] - centre, count = share[3 * row];
-                first += share[c] + count * offset, second += share[row + c] + offset * (2 * share[c] + count * offset);
+        if (call->eps) {
+            double centre = job->y[2 * row + c];
+            double first = 0;
+            double second = 0;
+            for (const float *share = job->y; share < job->y + 4 * row * call->shares; share += 4 * row) {
+                const double offset = share[2 * row + c] - centre;
+                const double count = share[3 * row];
+                first += share[c] + count * offset;
+                second += share[row + c] + offset * (2 * share[c] + count * offset);
             }
-            const double mean = centre + first / n, variance = fabs(second - first * first / n) / (n - 1);
-            b[MEANS][c] += s->momentum * (mean - b[MEANS][c]), b[VARIANCES][c] += s->momentum * (variance - b[VARIANCES][c]);
-            table[CENTRE * row + c] = (float)mean, inverse = 1 / sqrt(variance + s->eps);
+            const double mean = centre + first / n;
+            const double variance = fabs(second - first * first / n) / (n - 1);
+            b[MEANS][c] += call->momentum * (mean - b[MEANS][c]);
+            b[VARIANCES][c] += call->momentum * (variance - b[VARIANCES][c]);
+            table[CENTRE * row + c] = (float)mean;
+            inverse = 1 / sqrt(variance + call->eps);
         }
-        table[INVERSE_DEVIATION * row + c] = (float)inverse, table[SHIFT * row + c] = b[BIASES][c];
+        table[INVERSE_DEVIATION * row + c] = (float)inverse;
+        table[SHIFT * row + c] = b[BIASES][c];
         table[GAIN * row + c] = (float)(b[SCALES] ? b[SCALES][c] * inverse : inverse);
     }
 }
 
 static void settle_back(const Job *job) {
-    const Step *s = job->step;
-    const i64 row = round_up(s->x.c, LANES);
-    const double n = (double)(s->batch * s->x.h * s->x.w);
+    const KernelCall *call = job->call;
+    const i64 row = round_up(call->x.c, LANES);
+    const double n = (double)(call->batch * call->x.h * call->x.w);
     float *table = job->bases[TABLE];
-    for (i64 c = 0; c < s->x.c; c++) {
-        const double inverse = table[INVERSE_DEVIATION * row + c], gain = table[GAIN * row + c];
-        double first = 0, second = 0;
-        for (const float *share = job->y; share < job->y + 4 * row * s->shares; share += 4 * row) first += share[c], second += share[row + c];
-        job->bases[BIASES][c] = (float)first, job->bases[SCALES][c] = (float)(second * inverse);
-        if (s->eps) table[TILT * row + c] = (float)(gain * inverse * inverse * second / (1 - n)), table[LIFT * row + c] = (float)(-gain * first / n);
+    for (i64 c = 0; c < call->x.c; c++) {
+        const double inverse = table[INVERSE_DEVIATION * row + c];
+        const double gain = table[GAIN * row + c];
+        double first = 0;
+        double second = 0;
+        for (const float *share = job->y; share < job->y + 4 * row * call->shares; share += 4 * row) {
+            first += share[c];
+            second += share[row + c];
+        }
+        job->bases[BIASES][c] = (float)first;
+        job->bases[SCALES][c] = (float)(second * inverse);
+        if (call->eps) {
+            table[TILT * row + c] = (float)(gain * inverse * inverse * second / (1 - n));
+            table[LIFT * row + c] = (float)(-gain * first / n);
+        }
     }
 }

@@ -5,28 +5,36 @@
 #include "winograd.h"
 
 INLINE i64 pack_width(i64 kind) { return kind == DEPTHWISE ? LANES : PANEL; }
-INLINE i64 pack_panels(const Step *s, i64 kind) { return kind == DEPTHWISE ? parts(s->y.c, LANES) : s->groups * group_panels(s); }
-INLINE i64 panel_floats(const Step *s, i64 kind) {
-    return pack_width(kind) * (kind == WINOGRAD ? point_count(s) * s->x.c : gemm_depth(s));
+INLINE i64 pack_panels(const KernelCall *call, i64 kind) {
+    return kind == DEPTHWISE ? ceil_div(call->y.c, LANES) : call->groups * group_panels(call);
+}
+INLINE i64 panel_floats(const KernelCall *call, i64 kind) {
+    return pack_width(kind) * (kind == WINOGRAD ? point_count(call) * call->x.c : gemm_depth(call));
 }
 
 static void pack(const Job *job, i64 panel) {
-    const Step *s = job->step;
-    const i64 kind = s->method, width = pack_width(kind), inputs = s->x.c / s->groups, taps = s->size * s->size;
-    const i64 filters = kind == DEPTHWISE ? s->y.c : s->y.c / s->groups, per_group = parts(filters, width);
+    const KernelCall *call = job->call;
+    const i64 kind = call->method;
+    const i64 width = pack_width(kind);
+    const i64 inputs = call->x.c / call->groups;
+    const i64 taps = call->size * call->size;
+    const i64 filters = kind == DEPTHWISE ? call->y.c : call->y.c / call->groups;
+    const i64 per_group = ceil_div(filters, width);
     const i64 first = panel / per_group * filters + panel % per_group * width;
-    const i64 count = least(width, filters - panel % per_group * width);
-    float *to = job->y + panel * panel_floats(s, kind);
-    const i64 filter_pitch = s->turned ? taps : inputs * taps, input_pitch = s->turned ? filters * taps : taps;
+    const i64 count = min(width, filters - panel % per_group * width);
+    float *to = job->y + panel * panel_floats(call, kind);
+    const i64 filter_pitch = call->turned ? taps : inputs * taps;
+    const i64 input_pitch = call->turned ? filters * taps : taps;
     for (i64 c = 0; c < inputs; c++) {
         float own[9][PANEL];
         for (i64 tap = 0; tap < taps; tap++) {
             float *row = kind == WINOGRAD ? own[tap] : to + (tap * inputs + c) * width;
-            const float *from = job->x + first * filter_pitch + c * input_pitch + (s->turned ? taps - 1 - tap : tap);
-            for (i64 f = 0; f < width; f++) row[f] = f < count ? from[f * filter_pitch] * (s->scale ? s->scale[first + f] : 1) : 0;
+            const float *from = job->x + first * filter_pitch + c * input_pitch + (call->turned ? taps - 1 - tap : tap);
+            for (i64 f = 0; f < width; f++)
+                row[f] = f < count ? from[f * filter_pitch] * (call->scale ? call->scale[first + f] : 1) : 0;
         }
         for (i64 f = 0; f < PANEL && kind == WINOGRAD; f += LANES) {
-            const int m = (int)s->tile;
+            const int m = (int)call->tile;
             vec rows[3][SIDE], g[3], u[SIDE];
             for (int i = 0; i < 3; i++) {
                 for (int j = 0; j < 3; j++) g[j] = load(own[3 * i + j] + f);

@@ -30,20 +30,24 @@ typedef struct {
 
 INLINE void register_tile(int rows, int vectors, int way, const Product *p, i64 row, const char *ahead, i64 pace) {
     vec sums[ROWS][2];
-    const i64 pitch = way == BY_COLUMNS ? 1 : p->a_pitch, next = way == BY_COLUMNS ? p->a_pitch : 1;
-    const float *b = p->b, *a[ROWS / 3]; /* three rows per pointer, which x86 can address with one more register */
+    const i64 pitch = way == BY_COLUMNS ? 1 : p->a_pitch;
+    const i64 next = way == BY_COLUMNS ? p->a_pitch : 1;
+    const float *b = p->b;
+    const float *a[ROWS / 3]; /* three rows per pointer, which x86 can address with one more register */
     UNROLL for (int r = 0; r < rows; r++) {
         if (r % 3 == 0) a[r / 3] = p->a + (row + r) * pitch;
-        if (LANES == LINE) { /* each store fills a line of its own, and would wait for it */
+        if ((int)LANES == LINE) { /* each store fills a line of its own, and would wait for it */
             UNROLL for (int v = 0; v < vectors; v++) __builtin_prefetch(p->c + (row + r) * p->c_pitch + v * LANES, 1);
         }
-        UNROLL for (int v = 0; v < vectors; v++)
+        UNROLL for (int v = 0; v < vectors; v++) {
             sums[r][v] = p->start ? load(p->start + (row + r) * p->start_pitch + v * LANES) : splat(0);
+        }
     }
     for (i64 run = 0; run < (way == BY_RUNS ? p->runs : 1); run++) {
         UNROLL_DEPTH for (i64 k = p->depth; k; k--, b += PANEL, ahead += pace) {
             if (way >= BY_DEEP_ROWS) __builtin_prefetch(ahead, 0, 2);
-            vec low = load(b), high = vectors > 1 ? load(b + LANES) : low;
+            vec low = load(b);
+            vec high = vectors > 1 ? load(b + LANES) : low;
             UNROLL for (int r = 0; r < rows; r++) {
                 vec x = splat(a[r / 3][r % 3 * pitch]);
                 sums[r][0] += x * low;
@@ -51,58 +55,114 @@ INLINE void register_tile(int rows, int vectors, int way, const Product *p, i64 
             }
             UNROLL for (int r = 0; r < rows; r += 3) a[r / 3] += next;
         }
-        if (way == BY_RUNS) { UNROLL for (int r = 0; r < rows; r += 3) a[r / 3] += p->jumps[run]; }
+        if (way == BY_RUNS) {
+            UNROLL for (int r = 0; r < rows; r += 3) a[r / 3] += p->jumps[run];
+        }
     }
     float *c = p->c + row * p->c_pitch;
-#define EACH UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++)
-    if (p->slope != 1) { EACH sums[r][v] = higher(p->slope * sums[r][v], sums[r][v]); }
-    if (p->extra) { EACH sums[r][v] += load(p->extra + (row + r) * p->extra_pitch + v * LANES); }
-    if (p->columns == vectors * LANES) {
-        EACH store(c + r * p->c_pitch + v * LANES, sums[r][v]);
-    } else if (p->columns == LANES / 2) {
-        EACH store_some(c + r * p->c_pitch, sums[r][0], LANES / 2);
-    } else {
-        EACH store_some(c + r * p->c_pitch + v * LANES, sums[r][v], p->columns - v * LANES);
+#define FOR_EACH(r, v) UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++)
+    if (p->slope != 1) {
+        FOR_EACH(r, v) sums[r][v] = vec_max(p->slope * sums[r][v], sums[r][v]);
     }
-#undef EACH
+    if (p->extra) {
+        FOR_EACH(r, v) sums[r][v] += load(p->extra + (row + r) * p->extra_pitch + v * LANES);
+    }
+    if (p->columns == vectors * LANES) {
+        FOR_EACH(r, v) store(c + r * p->c_pitch + v * LANES, sums[r][v]);
+    } else if (p->columns == LANES / 2) {
+        FOR_EACH(r, v) store_some(c + r * p->c_pitch, sums[r][0], LANES / 2);
+    } else {
+        FOR_EACH(r, v) store_some(c + r * p->c_pitch + v * LANES, sums[r][v], p->columns - v * LANES);
+    }
+#undef FOR_EACH
 }
 
 /* Full tiles, then the last few of nearly equal height, since a low tile leaves the multipliers idle. In a deep
  * product, the values that come next are fetched meanwhile at an even pace, so that their trip from memory overlaps
  * with the arithmetic. */
 INLINE void row_tiles(int vectors, int way, const Product *restrict p) {
-    int tiles = (int)parts(p->rows, ROWS), row = 0;
-    const i64 pace = way < BY_DEEP_ROWS ? 0 : p->next ? parts(4 * p->next_floats, tiles * p->depth) : (4 * PANEL + tiles - 1) / tiles;
-    const char *ahead = (const char *)(p->next ? p->next : p->b + most(p->depth, 64) * PANEL);
-    for (const int even = p->rows % ROWS ? 3 : 0; tiles > even; tiles--, row += ROWS, ahead += pace * p->depth)
+    int tiles = (int)ceil_div(p->rows, ROWS);
+    int row = 0;
+    i64 pace = 0; /* bytes fetched for each step along the depth */
+    if (way >= BY_DEEP_ROWS)
+        pace = p->next ? ceil_div(4 * p->next_floats, tiles * p->depth) : (4 * PANEL + tiles - 1) / tiles;
+    const char *ahead = (const char *)(p->next ? p->next : p->b + max(p->depth, 64) * PANEL);
+    const int shared_tiles = p->rows % ROWS ? 3 : 0; /* which share the last rows evenly */
+    for (; tiles > shared_tiles; tiles--, row += ROWS, ahead += pace * p->depth)
         register_tile(ROWS, vectors, way, p, row, ahead, pace);
     for (; tiles; tiles--, ahead += pace * p->depth) {
         const int rows = ((int)p->rows - row) / tiles;
-#define TILE(n) case n: if (n <= ROWS) register_tile(n <= ROWS ? n : 1, vectors, way, p, row, ahead, pace); break;
-        switch (rows) { TILE(1) TILE(2) TILE(3) TILE(4) TILE(5) TILE(6) TILE(7) TILE(8) TILE(9) TILE(10) TILE(11) TILE(12) }
+#define TILE(n)                                                                                                        \
+    case n:                                                                                                            \
+        if (n <= ROWS) register_tile(n <= ROWS ? n : 1, vectors, way, p, row, ahead, pace);                            \
+        break;
+        switch (rows) {
+            TILE(1)
+            TILE(2)
+            TILE(3)
+            TILE(4)
+            TILE(5)
+            TILE(6)
+            TILE(7)
+            TILE(8)
+            TILE(9)
+            TILE(10)
+            TILE(11)
+            TILE(12)
+        }
 #undef TILE
         row += rows;
     }
 }
 
-OUTLINE void narrow_product(const Product *restrict p) { p->next ? row_tiles(1, BY_DEEP_ROWS, p) : row_tiles(1, BY_ROWS, p); }
+OUTLINE void narrow_product(const Product *restrict p) {
+    if (p->next)
+        row_tiles(1, BY_DEEP_ROWS, p);
+    else
+        row_tiles(1, BY_ROWS, p);
+}
+
 OUTLINE void shallow_product(const Product *restrict p) { row_tiles(2, BY_ROWS, p); }
 OUTLINE void deep_product(const Product *restrict p) { row_tiles(2, BY_DEEP_ROWS, p); }
-OUTLINE void product_by_runs(const Product *restrict p) { p->columns <= LANES ? row_tiles(1, BY_RUNS, p) : row_tiles(2, BY_RUNS, p); }
-OUTLINE void product_by_columns(const Product *restrict p) { p->columns <= LANES ? row_tiles(1, BY_COLUMNS, p) : row_tiles(2, BY_COLUMNS, p); }
+
+OUTLINE void product_by_runs(const Product *restrict p) {
+    if (p->columns <= LANES)
+        row_tiles(1, BY_RUNS, p);
+    else
+        row_tiles(2, BY_RUNS, p);
+}
+
+OUTLINE void product_by_columns(const Product *restrict p) {
+    if (p->columns <= LANES)
+        row_tiles(1, BY_COLUMNS, p);
+    else
+        row_tiles(2, BY_COLUMNS, p);
+}
 
 /* A very deep product goes in stages, through `partial` (rows x PANEL). */
 INLINE void multiply(Product p, float *partial) {
-    void (*product)(const Product *) = p.columns <= LANES ? narrow_product : p.depth <= SHALLOW && !p.next ? shallow_product : deep_product;
+    void (*product)(const Product *) = deep_product;
+    if (p.columns <= LANES)
+        product = narrow_product;
+    else if (p.depth <= SHALLOW && !p.next)
+        product = shallow_product;
     while (p.depth > DEPTH + DEPTH / 4) {
         Product stage = p;
-        stage.depth = DEPTH, stage.columns = round_up(p.columns, LANES), stage.slope = 1, stage.extra = 0;
-        stage.c = partial, stage.c_pitch = PANEL;
+        stage.depth = DEPTH;
+        stage.columns = round_up(p.columns, LANES);
+        stage.slope = 1;
+        stage.extra = 0;
+        stage.c = partial;
+        stage.c_pitch = PANEL;
         product(&stage);
-        p.a += DEPTH, p.b += DEPTH * PANEL, p.depth -= DEPTH, p.start = partial, p.start_pitch = PANEL;
+        p.a += DEPTH;
+        p.b += DEPTH * PANEL;
+        p.depth -= DEPTH;
+        p.start = partial;
+        p.start_pitch = PANEL;
     }
     product(&p);
 }
 
 /* A row length that does not make rows fall into the same cache sets. */
-INLINE i64 spread(i64 floats) { return round_up(floats, LANES) + (floats % 256 == 0 ? LINE : 0); }
+INLINE i64 padded_pitch(i64 floats) { return round_up(floats, LANES) + (floats % 256 == 0 ? LINE : 0); }

@@ -6,64 +6,76 @@ INLINE i64 row_start(const View *v, i64 n, i64 row) { return (n * v->h + row) * 
 
 /* Also the copy and the bare activation. */
 static void add(const Job *job, i64 n, i64 oy) {
-    const Step *s = job->step;
-    const i64 pixel = row_start(&s->y, n, oy);
-    finish(job, job->x + pixel * s->x.pitch, s->x.pitch, pixel, s->y.w, 0, s->y.c);
+    const KernelCall *call = job->call;
+    const i64 pixel = row_start(&call->y, n, oy);
+    finish(job, job->x + pixel * call->x.pitch, call->x.pitch, pixel, call->y.w, 0, call->y.c);
 }
 
-/* MULTIPLY by a map of the same size or by one pixel; AFFINE by the step's own scale and bias. */
+/* MULTIPLY by a map of the same size, by one pixel or by one channel; AFFINE by the call's own scale and bias. */
 static void scale(const Job *job, i64 n, i64 oy) {
-    const Step s = *job->step;
-    const int shared = s.other.h * s.other.w == 1;
-    for (i64 pixel = row_start(&s.y, n, oy), end = pixel + s.y.w; pixel < end; pixel++) {
-        const float *factors = s.kind == AFFINE ? s.scale : job->other + (shared ? n : pixel) * s.other.pitch;
-        for (i64 c = 0; c < s.y.c; c += LANES) {
-            const vec v = load(job->x + pixel * s.x.pitch + c) * load(factors + c);
-            store_some(job->y + pixel * s.y.pitch + c, s.kind == AFFINE ? v + load(s.bias + c) : v, s.y.c - c);
+    const KernelCall call = *job->call;
+    const int one_pixel = call.other.h * call.other.w == 1;
+    const int one_channel = call.kind == MULTIPLY && call.other.c == 1;
+    for (i64 pixel = row_start(&call.y, n, oy), end = pixel + call.y.w; pixel < end; pixel++) {
+        const float *factors =
+            call.kind == AFFINE ? call.scale : job->other + (one_pixel ? n : pixel) * call.other.pitch;
+        for (i64 c = 0; c < call.y.c; c += LANES) {
+            const vec v = load(job->x + pixel * call.x.pitch + c) * (one_channel ? splat(*factors) : load(factors + c));
+            store_some(job->y + pixel * call.y.pitch + c, call.kind == AFFINE ? v + load(call.bias + c) : v,
+                       call.y.c - c);
         }
     }
 }
 
-INLINE void keep_higher(float *to, const float *from, i64 pitch, i64 count, i64 channels) {
+/* The maximum or the mean of `count` pixels that lie `pitch` floats apart. */
+INLINE void reduce_pixels(i64 kind, float *to, const float *from, i64 pitch, i64 count, i64 channels) {
     for (i64 c = 0; c < channels; c += LANES) {
-        vec best = load(from + c);
-        for (i64 i = 1; i < count; i++) best = higher(best, load(from + i * pitch + c));
-        store_some(to + c, best, channels - c);
+        vec result = load(from + c);
+        for (i64 i = 1; i < count; i++) {
+            const vec v = load(from + i * pitch + c);
+            result = kind == MAX_POOL ? vec_max(result, v) : result + v;
+        }
+        store_some(to + c, kind == MAX_POOL ? result : result / (float)count, channels - c);
     }
 }
 
-/* Down the window's rows into the scratch, then along them. */
-static void max_pool(const Job *job, i64 n, i64 oy) {
-    const Step s = *job->step;
-    const i64 top = most(oy * s.stride_y - s.pad, 0), rows = least(oy * s.stride_y - s.pad + s.size, s.x.h) - top;
-    const i64 pitch = round_up(s.x.c, LANES);
-    const float *from = job->x + row_start(&s.x, n, top) * s.x.pitch;
-    for (i64 ix = 0; ix < s.x.w; ix++)
-        keep_higher(job->scratch + ix * pitch, from + ix * s.x.pitch, s.x.w * s.x.pitch, rows, pitch);
-    for (i64 ox = 0; ox < s.y.w; ox++) {
-        const i64 left = most(ox * s.stride_x - s.pad, 0), columns = least(ox * s.stride_x - s.pad + s.size, s.x.w) - left;
-        keep_higher(job->y + (row_start(&s.y, n, oy) + ox) * s.y.pitch, job->scratch + left * pitch, pitch, columns, s.y.c);
+/* Down the window's rows into the scratch, then along them. Only pixels inside the picture count. */
+INLINE void pool(i64 kind, const Job *job, i64 n, i64 oy) {
+    const KernelCall call = *job->call;
+    const i64 top = max(oy * call.stride_y - call.pad, 0);
+    const i64 rows = min(oy * call.stride_y - call.pad + call.size, call.x.h) - top;
+    const i64 pitch = round_up(call.x.c, LANES);
+    const float *from = job->x + row_start(&call.x, n, top) * call.x.pitch;
+    for (i64 ix = 0; ix < call.x.w; ix++)
+        reduce_pixels(kind, job->scratch + ix * pitch, from + ix * call.x.pitch, call.x.w * call.x.pitch, rows, pitch);
+    for (i64 ox = 0; ox < call.y.w; ox++) {
+        const i64 left = max(ox * call.stride_x - call.pad, 0);
+        const i64 columns = min(ox * call.stride_x - call.pad + call.size, call.x.w) - left;
+        float *to = job->y + (row_start(&call.y, n, oy) + ox) * call.y.pitch;
+        reduce_pixels(kind, to, job->scratch + left * pitch, pitch, columns, call.y.c);
     }
 }
 
 static void mean(const Job *job, i64 n) {
-    const Step s = *job->step;
+    const KernelCall call = *job->call;
     float *totals = job->scratch;
-    memset(totals, 0, 4 * round_up(s.x.c, LANES));
-    for (i64 row = 0; row < s.x.h; row++)
-        for (i64 c = 0; c < s.x.c; c += LANES) {
+    memset(totals, 0, 4 * round_up(call.x.c, LANES));
+    for (i64 row = 0; row < call.x.h; row++)
+        for (i64 c = 0; c < call.x.c; c += LANES) {
             vec sum = splat(0); /* a row at a time, which keeps the rounding error small */
-            for (i64 ix = 0; ix < s.x.w; ix++) sum += load(job->x + (row_start(&s.x, n, row) + ix) * s.x.pitch + c);
-            store(totals + c, load(totals + c) + sum / (float)(s.x.h * s.x.w));
+            for (i64 ix = 0; ix < call.x.w; ix++)
+                sum += load(job->x + (row_start(&call.x, n, row) + ix) * call.x.pitch + c);
+            store(totals + c, load(totals + c) + sum / (float)(call.x.h * call.x.w));
         }
-    finish(job, totals, 0, n, 1, 0, s.x.c);
+    finish(job, totals, 0, n, 1, 0, call.x.c);
 }
 
 static void upsample(const Job *job, i64 n, i64 oy) {
-    const Step *s = job->step;
-    const float *from = job->x + row_start(&s->x, n, oy / s->size) * s->x.pitch;
-    for (i64 ix = 0; ix < s->x.w; ix++)
-        finish(job, from + ix * s->x.pitch, 0, row_start(&s->y, n, oy) + ix * s->size, s->size, 0, s->y.c);
+    const KernelCall *call = job->call;
+    const float *from = job->x + row_start(&call->x, n, oy / call->size) * call->x.pitch;
+    for (i64 ix = 0; ix < call->x.w; ix++)
+        finish(job, from + ix * call->x.pitch, 0, row_start(&call->y, n, oy) + ix * call->size, call->size, 0,
+               call->y.c);
 }
 
 INLINE void interleave_planes(i64 planes, float *restrict to, const float *restrict from, i64 area, i64 width) {
@@ -73,9 +85,11 @@ INLINE void interleave_planes(i64 planes, float *restrict to, const float *restr
 
 /* From planes (channels first) to channels last. */
 static void interleave(const Job *job, i64 n, i64 oy) {
-    const View y = job->step->y;
+    const View y = job->call->y;
     const float *from = job->x + (n * y.c * y.h + oy) * y.w;
     float *to = job->y + row_start(&y, n, oy) * y.c;
-    if (y.c == 3) interleave_planes(3, to, from, y.h * y.w, y.w);
-    else interleave_planes(y.c, to, from, y.h * y.w, y.w);
+    if (y.c == 3)
+        interleave_planes(3, to, from, y.h * y.w, y.w);
+    else
+        interleave_planes(y.c, to, from, y.h * y.w, y.w);
 }

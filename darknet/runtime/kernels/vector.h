@@ -25,22 +25,23 @@ enum { PANEL = 2 * LANES, LINE = 16 /* floats in a cache line */ };
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINE static __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 32")
+#define NO_UNROLL _Pragma("GCC unroll 1")
 
 typedef int64_t i64;
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
 typedef float loose_vec __attribute__((vector_size(4 * LANES), aligned(4)));
 
-INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
-INLINE i64 most(i64 a, i64 b) { return a > b ? a : b; }
-INLINE i64 parts(i64 n, i64 size) { return (n + size - 1) / size; }
-INLINE i64 round_up(i64 n, i64 size) { return parts(n, size) * size; }
+INLINE i64 min(i64 a, i64 b) { return a < b ? a : b; }
+INLINE i64 max(i64 a, i64 b) { return a > b ? a : b; }
+INLINE i64 ceil_div(i64 n, i64 size) { return (n + size - 1) / size; }
+INLINE i64 round_up(i64 n, i64 size) { return ceil_div(n, size) * size; }
 INLINE int inside(i64 i, i64 n) { return (uint64_t)i < (uint64_t)n; }
 
 INLINE vec splat(float x) { return x - (vec){0}; }
 INLINE vec load(const float *p) { return *(const loose_vec *)p; }
 INLINE void store(float *p, vec v) { *(loose_vec *)p = v; }
-INLINE vec choose(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
+INLINE vec blend(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
 
 /* Stores the first `count` lanes, or all if there are more. */
 INLINE void store_some(float *p, vec v, i64 count) {
@@ -49,30 +50,35 @@ INLINE void store_some(float *p, vec v, i64 count) {
     _mm512_mask_storeu_ps(p, (__mmask16)((1u << count) - 1), v);
 #else /* AVX2's masked store is very slow on AMD */
     const float *lanes = (const float *)&v;
-    UNROLL for (int n = LANES / 2; n; n /= 2)
-        if (count & n) memcpy(p, lanes, 4 * n), p += n, lanes += n;
+    UNROLL for (int n = LANES / 2; n; n /= 2) {
+        if (count & n) {
+            memcpy(p, lanes, 4 * n);
+            p += n;
+            lanes += n;
+        }
+    }
 #endif
 }
 
 /* In both, a NaN in b comes through. */
-INLINE vec higher(vec a, vec b) {
+INLINE vec vec_max(vec a, vec b) {
 #if defined(__AVX512F__)
     return _mm512_max_ps(a, b);
 #elif defined(__AVX2__)
     return _mm256_max_ps(a, b);
 #else
-    return choose(a > b, a, b);
+    return blend(a > b, a, b);
 #endif
 }
 
-INLINE vec lower(vec a, vec b) {
+INLINE vec vec_min(vec a, vec b) {
 #if defined(__AVX512F__)
     return _mm512_min_ps(a, b);
 #elif defined(__AVX2__)
     return _mm256_min_ps(a, b);
 #else
-    return choose(a < b, a, b);
+    return blend(a < b, a, b);
 #endif
 }
 
-INLINE vec clamp(vec x, float low, float high) { return lower(splat(high), higher(splat(low), x)); }
+INLINE vec clamp(vec x, float low, float high) { return vec_min(splat(high), vec_max(splat(low), x)); }

@@ -6,71 +6,114 @@
 
 enum { SIDE = 6 }; /* of the largest input tile */
 
-INLINE i64 tile_count(const Step *s) { return s->batch * parts(s->y.h, s->tile) * parts(s->y.w, s->tile); }
-INLINE i64 point_count(const Step *s) { return (s->tile + 2) * (s->tile + 2); }
+INLINE i64 tile_count(const KernelCall *call) {
+    return call->batch * ceil_div(call->y.h, call->tile) * ceil_div(call->y.w, call->tile);
+}
+INLINE i64 point_count(const KernelCall *call) { return (call->tile + 2) * (call->tile + 2); }
 /* Floats from one point's matrix to the next; the extra line keeps the points in different cache sets. */
-INLINE i64 inputs_pitch(const Step *s) { return round_up(s->block * spread(s->x.c), 2 * LINE) + LINE; }
-INLINE i64 sums_pitch(const Step *s) { return round_up(s->block * PANEL, 2 * LINE) + LINE; }
+INLINE i64 inputs_pitch(const KernelCall *call) {
+    return round_up(call->block * padded_pitch(call->x.c), 2 * LINE) + LINE;
+}
+INLINE i64 sums_pitch(const KernelCall *call) { return round_up(call->block * PANEL, 2 * LINE) + LINE; }
 
-static i64 winograd_tasks(const Step *s) { return parts(tile_count(s), s->block) * parts(parts(s->y.c, PANEL), s->span); }
-static i64 winograd_scratch(const Step *s) { return point_count(s) * (inputs_pitch(s) + sums_pitch(s)); }
+static i64 winograd_tasks(const KernelCall *call) {
+    return ceil_div(tile_count(call), call->block) * ceil_div(ceil_div(call->y.c, PANEL), call->span);
+}
+static i64 winograd_scratch(const KernelCall *call) {
+    return point_count(call) * (inputs_pitch(call) + sums_pitch(call));
+}
 
 INLINE void transform_kernel(int m, const vec g[3], vec u[SIDE]) {
     if (m == 2) {
-        u[0] = g[0], u[1] = (g[0] + g[1] + g[2]) / 2, u[2] = (g[0] - g[1] + g[2]) / 2, u[3] = g[2];
+        u[0] = g[0];
+        u[1] = (g[0] + g[1] + g[2]) / 2;
+        u[2] = (g[0] - g[1] + g[2]) / 2;
+        u[3] = g[2];
     } else {
         const vec even = g[0] / 24 + g[2] / 6;
-        u[0] = g[0] / 4, u[1] = (g[0] + g[1] + g[2]) / -6, u[2] = (g[0] - g[1] + g[2]) / -6;
-        u[3] = even + g[1] / 12, u[4] = even - g[1] / 12, u[5] = g[2];
+        u[0] = g[0] / 4;
+        u[1] = (g[0] + g[1] + g[2]) / -6;
+        u[2] = (g[0] - g[1] + g[2]) / -6;
+        u[3] = even + g[1] / 12;
+        u[4] = even - g[1] / 12;
+        u[5] = g[2];
     }
 }
 
 INLINE void transform_input(int m, const vec d[SIDE], vec v[SIDE]) {
     if (m == 2) {
-        v[0] = d[0] - d[2], v[1] = d[1] + d[2], v[2] = d[2] - d[1], v[3] = d[3] - d[1];
+        v[0] = d[0] - d[2];
+        v[1] = d[1] + d[2];
+        v[2] = d[2] - d[1];
+        v[3] = d[3] - d[1];
     } else {
-        const vec a = d[4] - 4 * d[2], b = d[3] - 4 * d[1], c = d[4] - d[2], e = d[3] - d[1];
-        v[0] = c + 4 * (d[0] - d[2]), v[1] = a + b, v[2] = a - b;
-        v[3] = c + 2 * e, v[4] = c - 2 * e, v[5] = d[5] - d[3] - 4 * e;
+        const vec a = d[4] - 4 * d[2];
+        const vec b = d[3] - 4 * d[1];
+        const vec c = d[4] - d[2];
+        const vec e = d[3] - d[1];
+        v[0] = c + 4 * (d[0] - d[2]);
+        v[1] = a + b;
+        v[2] = a - b;
+        v[3] = c + 2 * e;
+        v[4] = c - 2 * e;
+        v[5] = d[5] - d[3] - 4 * e;
     }
 }
 
 INLINE void transform_output(int m, const vec s[SIDE], vec y[SIDE - 2]) {
-    const vec sum = s[1] + s[2], difference = s[1] - s[2];
+    const vec sum = s[1] + s[2];
+    const vec difference = s[1] - s[2];
     if (m == 2) {
-        y[0] = s[0] + sum, y[1] = difference + s[3];
+        y[0] = s[0] + sum;
+        y[1] = difference + s[3];
     } else {
-        const vec far_sum = s[3] + s[4], far_difference = s[3] - s[4];
-        y[0] = s[0] + sum + far_sum, y[1] = difference + 2 * far_difference;
-        y[2] = sum + 4 * far_sum, y[3] = difference + 8 * far_difference + s[5];
+        const vec far_sum = s[3] + s[4];
+        const vec far_difference = s[3] - s[4];
+        y[0] = s[0] + sum + far_sum;
+        y[1] = difference + 2 * far_difference;
+        y[2] = sum + 4 * far_sum;
+        y[3] = difference + 8 * far_difference + s[5];
     }
 }
 
-typedef struct { i64 n, top, left; } Tile;
+typedef struct {
+    i64 n, top, left;
+} Tile;
 
-INLINE Tile tile_at(int m, const Step *s, i64 index) {
-    const i64 across = parts(s->y.w, m), down = parts(s->y.h, m);
+INLINE Tile tile_at(int m, const KernelCall *call, i64 index) {
+    const i64 across = ceil_div(call->y.w, m);
+    const i64 down = ceil_div(call->y.h, m);
     return (Tile){index / across / down, index / across % down * m, index % across * m};
 }
 
-INLINE void next_tile(int m, const Step *s, Tile *t) {
-    if ((t->left += m) >= s->y.w && (t->left = 0, (t->top += m) >= s->y.h)) t->top = 0, t->n++;
+INLINE void next_tile(int m, const KernelCall *call, Tile *t) {
+    t->left += m;
+    if (t->left < call->y.w) return;
+    t->left = 0;
+    t->top += m;
+    if (t->top < call->y.h) return;
+    t->top = 0;
+    t->n++;
 }
 
-INLINE void spread_tile(int m, int whole, const Job *job, Tile t, float *to) {
-    const View x = job->step->x;
-    const i64 top = t.top - job->step->pad, left = t.left - job->step->pad, pitch = inputs_pitch(job->step);
+INLINE void transform_input_tile(int m, int whole, const Job *job, Tile t, float *to) {
+    const View x = job->call->x;
+    const i64 top = t.top - job->call->pad;
+    const i64 left = t.left - job->call->pad;
+    const i64 pitch = inputs_pitch(job->call);
     const float *corner = job->x + ((t.n * x.h + top) * x.w + left) * x.pitch;
     for (i64 c = 0; c < x.c; c += LANES) {
         vec rows[SIDE][SIDE], d[SIDE], v[SIDE];
         const float *line = corner + c;
-        _Pragma("GCC unroll 1") for (int i = 0; i < m + 2; i++, line += x.w * x.pitch) {
+        NO_UNROLL for (int i = 0; i < m + 2; i++, line += x.w * x.pitch) {
             const i64 width = whole || inside(top + i, x.h) ? x.w : 0;
-            UNROLL for (int j = 0; j < m + 2; j++) d[j] = whole || inside(left + j, width) ? load(line + j * x.pitch) : splat(0);
+            UNROLL for (int j = 0; j < m + 2; j++) {
+                d[j] = whole || inside(left + j, width) ? load(line + j * x.pitch) : splat(0);
+            }
             transform_input(m, d, rows[i]);
         }
         float *point = to + c;
-        _Pragma("GCC unroll 1") for (int j = 0; j < m + 2; j++) {
+        NO_UNROLL for (int j = 0; j < m + 2; j++) {
             UNROLL for (int i = 0; i < m + 2; i++) d[i] = rows[i][j];
             transform_input(m, d, v);
             UNROLL for (int i = 0; i < m + 2; i++, point += pitch) store(point, v[i]);
@@ -79,24 +122,29 @@ INLINE void spread_tile(int m, int whole, const Job *job, Tile t, float *to) {
 }
 
 /* Points are numbered column by column. */
-INLINE void collect_tile(int m, const Job *job, Tile t, const float *sums, i64 channel, i64 count) {
-    const Step *s = job->step;
-    const i64 pitch = sums_pitch(s), y_pitch = s->y.pitch, other_pitch = s->other.pitch, width = s->y.w;
-    const i64 rows = least(m, s->y.h - t.top), columns = least(m, width - t.left);
-    const i64 corner = (t.n * s->y.h + t.top) * width + t.left;
-    const int direct = is_sloped(s) && count % LANES == 0;
-    const float slope = direct ? SLOPES[s->activation] : 1, *other = job->other;
+INLINE void transform_output_tile(int m, const Job *job, Tile t, const float *sums, i64 channel, i64 count) {
+    const KernelCall *call = job->call;
+    const i64 pitch = sums_pitch(call);
+    const i64 y_pitch = call->y.pitch;
+    const i64 other_pitch = call->other.pitch;
+    const i64 width = call->y.w;
+    const i64 rows = min(m, call->y.h - t.top);
+    const i64 columns = min(m, width - t.left);
+    const i64 corner = (t.n * call->y.h + t.top) * width + t.left;
+    const int direct = is_sloped(call) && count % LANES == 0;
+    const float slope = direct ? SLOPES[call->activation] : 1;
+    const float *other = job->other;
     float *out = job->y;
     vec results[SIDE - 2][SIDE - 2][2];
     for (i64 c = 0; c < count; c += LANES) {
         vec half[SIDE][SIDE - 2], line[SIDE], y[SIDE - 2];
-        const vec bias = load(s->bias + channel + c);
+        const vec bias = load(call->bias + channel + c);
         const float *point = sums + c;
-        _Pragma("GCC unroll 1") for (int j = 0; j < m + 2; j++) {
+        NO_UNROLL for (int j = 0; j < m + 2; j++) {
             UNROLL for (int i = 0; i < m + 2; i++, point += pitch) line[i] = load(point);
             transform_output(m, line, half[j]);
         }
-        _Pragma("GCC unroll 1") for (int i = 0; i < rows; i++) {
+        NO_UNROLL for (int i = 0; i < rows; i++) {
             UNROLL for (int j = 0; j < m + 2; j++) line[j] = half[j][i];
             transform_output(m, line, y);
             UNROLL for (int j = 0; j < m; j++) {
@@ -105,8 +153,9 @@ INLINE void collect_tile(int m, const Job *job, Tile t, const float *sums, i64 c
                 if (!direct) {
                     results[i][j][c / LANES] = v;
                 } else if (j < columns) {
-                    v = higher(slope * v, v);
-                    store(out + pixel * y_pitch + channel + c, other ? v + load(other + pixel * other_pitch + channel + c) : v);
+                    v = vec_max(slope * v, v);
+                    store(out + pixel * y_pitch + channel + c,
+                          other ? v + load(other + pixel * other_pitch + channel + c) : v);
                 }
             }
         }
@@ -115,35 +164,50 @@ INLINE void collect_tile(int m, const Job *job, Tile t, const float *sums, i64 c
         finish(job, (const float *)results[i], PANEL, corner + i * width, columns, channel, count);
 }
 
-INLINE void spread_tiles(int m, const Job *job, Tile t, i64 tiles, float *inputs) {
-    const Step *s = job->step;
-    for (i64 i = 0; i < tiles; i++, next_tile(m, s, &t), inputs += spread(s->x.c)) {
-        const i64 top = t.top - s->pad, left = t.left - s->pad;
-        if (top >= 0 && left >= 0 && top + m + 2 <= s->x.h && left + m + 2 <= s->x.w) spread_tile(m, 1, job, t, inputs);
-        else spread_tile(m, 0, job, t, inputs);
+INLINE void transform_input_tiles(int m, const Job *job, Tile t, i64 tiles, float *inputs) {
+    const KernelCall *call = job->call;
+    for (i64 i = 0; i < tiles; i++, next_tile(m, call, &t), inputs += padded_pitch(call->x.c)) {
+        const i64 top = t.top - call->pad;
+        const i64 left = t.left - call->pad;
+        if (top >= 0 && left >= 0 && top + m + 2 <= call->x.h && left + m + 2 <= call->x.w)
+            transform_input_tile(m, 1, job, t, inputs);
+        else
+            transform_input_tile(m, 0, job, t, inputs);
     }
 }
 
 INLINE void winograd_of(int m, Job *job, i64 task) {
-    const Step *s = job->step;
-    const i64 panels = parts(s->y.c, PANEL), spans = parts(panels, s->span), block = task / spans, points = point_count(s);
-    const i64 tiles = least(s->block, tile_count(s) - block * s->block), row = spread(s->x.c);
-    const Tile first = tile_at(m, s, block * s->block);
-    float *inputs = job->scratch, *sums = inputs + points * inputs_pitch(s);
-    if (job->prepared != block) spread_tiles(m, job, first, tiles, inputs);
+    const KernelCall *call = job->call;
+    const i64 panels = ceil_div(call->y.c, PANEL);
+    const i64 spans = ceil_div(panels, call->span);
+    const i64 block = task / spans;
+    const i64 points = point_count(call);
+    const i64 tiles = min(call->block, tile_count(call) - block * call->block);
+    const i64 row = padded_pitch(call->x.c);
+    const Tile first = tile_at(m, call, block * call->block);
+    float *inputs = job->scratch;
+    float *sums = inputs + points * inputs_pitch(call);
+    if (job->prepared != block) transform_input_tiles(m, job, first, tiles, inputs);
     job->prepared = block;
-    for (i64 panel = task % spans * s->span, end = least(panel + s->span, panels); panel < end; panel++) {
-        const i64 count = least(PANEL, s->y.c - panel * PANEL);
-        Product p = {.a_pitch = row, .c_pitch = PANEL, .rows = tiles, .depth = s->x.c, .slope = 1};
+    for (i64 panel = task % spans * call->span, end = min(panel + call->span, panels); panel < end; panel++) {
+        const i64 count = min(PANEL, call->y.c - panel * PANEL);
+        Product p = {.a_pitch = row, .c_pitch = PANEL, .rows = tiles, .depth = call->x.c, .slope = 1};
         p.columns = round_up(count, LANES);
         for (i64 point = 0; point < points; point++) {
-            p.a = inputs + point * inputs_pitch(s), p.c = sums + point * sums_pitch(s);
-            p.b = job->weights + (panel * points + point) * s->x.c * PANEL;
+            p.a = inputs + point * inputs_pitch(call);
+            p.c = sums + point * sums_pitch(call);
+            p.b = job->weights + (panel * points + point) * call->x.c * PANEL;
             multiply(p, p.c);
         }
         Tile t = first;
-        for (i64 i = 0; i < tiles; i++, next_tile(m, s, &t)) collect_tile(m, job, t, sums + i * PANEL, panel * PANEL, count);
+        for (i64 i = 0; i < tiles; i++, next_tile(m, call, &t))
+            transform_output_tile(m, job, t, sums + i * PANEL, panel * PANEL, count);
     }
 }
 
-static void winograd(Job *job, i64 task) { job->step->tile == 2 ? winograd_of(2, job, task) : winograd_of(4, job, task); }
+static void winograd(Job *job, i64 task) {
+    if (job->call->tile == 2)
+        winograd_of(2, job, task);
+    else
+        winograd_of(4, job, task);
+}

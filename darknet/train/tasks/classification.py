@@ -8,15 +8,15 @@ from darknet.common.errors import DarknetError
 from darknet.data.affine_augment import AFFINE_KEYS
 from darknet.data.class_augment import ClassAugmenter, Weights
 from darknet.data.class_set import Classed, ClassSet
-from darknet.data.colour import in_network_order
 from darknet.data.loader import Batch
 from darknet.data.sampler import Sampler
 from darknet.formats.data_file import one_name_per_class
-from darknet.infer.classifier import Classifier, class_count, hierarchy_of
-from darknet.infer.plotting import SHEET_PICTURES, draw_sheet
+from darknet.infer.classifier import Classifier
+from darknet.media.drawing import SHEET_PICTURES, draw_sheet
 from darknet.media.pictures import Pixels, as_pixels, write_picture
-from darknet.media.preprocess import require_pictures
+from darknet.media.preprocess import in_network_order
 from darknet.metrics.evaluation import rankings
+from darknet.nn.lowering import classifier_classes, probabilities_of, require_pictures
 from darknet.nn.network import Network
 from darknet.toolbox.refit import last_weighted
 from darknet.toolbox.transfer import Pretrained
@@ -43,7 +43,7 @@ class ClassificationTask(Task):
         return len(self._set.labels())
 
     def read(self, net: Network) -> None:
-        classes = class_count(net)
+        classes = classifier_classes(net)
         self._samples = self._set.samples("train", classes)
         self.names = one_name_per_class(self._set.labels(shown=True), classes)
         self.epoch_size = len(self._samples)
@@ -61,13 +61,13 @@ class ClassificationTask(Task):
 
     def configure(self, net: Network, seed: int) -> None:
         super().configure(net, seed)
-        require_pictures(net.input_shape, net.path)
+        require_pictures(net)
         self._augment = ClassAugmenter(net.options)
         self.sampler = Sampler(self._samples, seed, net.options.shuffle)
         warn_of_unused(net, "in training a classifier", f"gaussian_noise letter_box mosaic_bound augment {AFFINE_KEYS}")
         self._valid = self._set.samples(self._set.validation_key(), len(self.names)) if self.validates(net) else []
-        tree = hierarchy_of(net)
-        self._lineage = tree.lineage.cpu().numpy() if tree else None
+        tree = probabilities_of(net).tree
+        self._lineage = tree.lineage if tree else None
 
     def _truth(self, label: int) -> Weights:
         classes = len(self.names)

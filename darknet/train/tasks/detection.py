@@ -12,20 +12,21 @@ from darknet.data import findings
 from darknet.data.affine_augment import AFFINE_KEYS, AffineAugmenter
 from darknet.data.box_augment import BoxAugmenter
 from darknet.data.box_set import MERGED_NAME, Boxes, Labelled, merged, read_box_set, read_validation_set
-from darknet.data.colour import in_network_order
 from darknet.data.findings import Finding
 from darknet.data.loader import Batch
 from darknet.data.sampler import Sampler
 from darknet.formats.data_file import DataFile
 from darknet.formats.data_yaml import open_data
 from darknet.infer.detections import Detections
-from darknet.infer.detector import Detector, detector_classes, fit_of
-from darknet.infer.load_model import class_names
-from darknet.infer.plotting import SHEET_PICTURES, draw_detections, draw_sheet, truth_as_detections
+from darknet.infer.detector import Detector
+from darknet.infer.model import class_names
+from darknet.infer.plotting import draw_detections, truth_as_detections
+from darknet.media.drawing import SHEET_PICTURES, draw_sheet
 from darknet.media.pictures import Pixels, as_pixels, read_ahead, read_listed, write_picture
-from darknet.media.preprocess import covered_share, require_pictures
+from darknet.media.preprocess import in_network_order
 from darknet.metrics.detection import Evaluation, evaluate
 from darknet.metrics.submission import write_coco
+from darknet.nn.lowering import detector_classes, require_pictures, resize_of
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 from darknet.toolbox.anchors import Sizes, poor_anchors, refit_anchors
@@ -69,7 +70,7 @@ class DetectionTask(Task):
 
     def read(self, net: Network) -> None:
         classes = detector_classes(net)
-        class_map = getattr(net._heads[-1], "class_map", None)
+        class_map = getattr(net.head_layers[-1], "class_map", None)
         if self.settings.single_cls:
             self.names = [MERGED_NAME]
             self._samples = [Labelled(s.picture, merged(s.boxes)) for s in read_box_set(self.data, "train", None)]
@@ -84,7 +85,7 @@ class DetectionTask(Task):
         for section in cfg.heads:
             section.options.pop("random", None)
         in_mosaic = 4 * self._most_boxes
-        if in_mosaic > cfg.net._heads[-1].opt.max:
+        if in_mosaic > cfg.net.head_layers[-1].opt.max:
             cfg.set_in_heads("max", str(in_mosaic))
         net = parse_network_cfg(cfg.sections, cfg.net.dialect)
         if cfg.front.options.get("freeze") != "0":  # which asks for all layers to train
@@ -98,21 +99,21 @@ class DetectionTask(Task):
         labelled = [sample for sample in self._samples if len(sample.boxes)]
         chosen = labelled[:: len(labelled) // _MEASURED + 1]
         sizes = [sample.boxes[:, 2:4].astype(float) for sample in chosen]
-        fit = fit_of(net)
-        if fit.kind != "stretch":
+        resize = resize_of(net)
+        if resize.mode != "stretch":
             for own, pixels in zip(sizes, read_ahead([sample.picture for sample in chosen]), strict=True):
                 if not isinstance(pixels, DarknetError):
-                    own *= covered_share(pixels.shape[1::-1], (net.input_shape.w, net.input_shape.h), fit)
+                    own *= resize.covered_share(pixels.shape[1::-1])
         return np.concatenate(sizes)
 
     def configure(self, net: Network, seed: int) -> None:
         super().configure(net, seed)
-        require_pictures(net.input_shape, net.path)
-        head, options = net._heads[-1], net.options
+        require_pictures(net)
+        head, options = net.head_layers[-1], net.options
         if options.max_batches >= 10000:
             self.numbered_every = self.data.count("saveweights", 10000)
         self._augment = BoxAugmenter(
-            options, net._dialect, head.opt.jitter, head.opt.resize, head.multi_scale, head.opt.max
+            options, net.dialect_rules, head.opt.jitter, head.opt.resize, head.multi_scale, head.opt.max
         )
         if self.validates(net):
             self._valid = read_validation_set(self.data, self.names, self.settings.single_cls)
@@ -120,7 +121,7 @@ class DetectionTask(Task):
         self.largest = Shape(options.channels, height, width)
         self._affine: AffineAugmenter | None = None
         if options.augment == "yolov5":
-            self._affine = AffineAugmenter(options, fit_of(net), (width, height), head.opt.max)
+            self._affine = AffineAugmenter(options, resize_of(net), (width, height), head.opt.max)
         else:
             warn_of_unused(net, "without augment=yolov5", AFFINE_KEYS)
         self.sampler = Sampler(self._samples, seed, options.shuffle, self._affine.prepare if self._affine else None)
@@ -134,14 +135,14 @@ class DetectionTask(Task):
         steps = [*range(0, min(end, 5000), 10), end - 1]
         sizes = {self._augment.size_at(iteration, self.seed) for iteration in steps}
         for w, h in sizes:  # a size that does not fit should stop the run now
-            net._shapes_for(Shape(net.options.channels, h, w))
+            net.shapes_for(Shape(net.options.channels, h, w))
         return max(sizes)
 
     def doubts(self, net: Network) -> list[Finding]:
         """The part of `darknet_cli check` that opens no picture."""
         samples, size = self._samples, (net.input_shape.w, net.input_shape.h)
         found = list(findings.small_objects(samples, [size] * len(samples)))
-        if getattr(net._heads[-1], "class_map", None) is None:
+        if getattr(net.head_layers[-1], "class_map", None) is None:
             found += findings.class_balance(findings.box_counts(samples, len(self.names)), self.names)
         if self.validates(net) and "valid" in self.data:
             found += findings.in_both_sets([s.picture for s in samples], [s.picture for s in self._valid.samples])

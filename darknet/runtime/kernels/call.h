@@ -1,11 +1,33 @@
-/* What the plan tells a kernel. The structs and enums are mirrored in ../native.py. */
+/* What a program tells a kernel. The structs and enums are mirrored in ../library.py. */
 #pragma once
 #include "vector.h"
 
 enum {
-    GEMM, WINOGRAD, DEPTHWISE, STRIPS, ADD, MULTIPLY, AFFINE, MAX_POOL, MEAN, UPSAMPLE, INTERLEAVE, RESIZE, PACK,
+    GEMM,
+    WINOGRAD,
+    DEPTHWISE,
+    STRIPS,
+    ADD,
+    MULTIPLY,
+    AFFINE,
+    MAX_POOL,
+    AVERAGE_POOL,
+    MEAN,
+    UPSAMPLE,
+    INTERLEAVE,
+    RESIZE,
+    PACK,
     /* for training */
-    UNPACK, KERNEL_GRADIENT, SCATTER, MOMENTS, NORMALIZE, GRADIENT_MOMENTS, NORMALIZE_BACK, SETTLE, SETTLE_BACK, UNPOOL
+    UNPACK,
+    KERNEL_GRADIENT,
+    SCATTER,
+    MOMENTS,
+    NORMALIZE,
+    GRADIENT_MOMENTS,
+    NORMALIZE_BACK,
+    SETTLE,
+    SETTLE_BACK,
+    UNPOOL
 };
 
 /* Channels-last pixels, `pitch` floats apart, so that a view may be some of a wider buffer's channels. */
@@ -24,19 +46,20 @@ typedef struct {
     i64 tile;              /* Winograd: the side of an output tile */
     i64 block, span;       /* a task is `block` pixels, tiles or rows, by `span` panels of output channels */
     i64 tasks;
-    i64 method; /* a step that serves a convolution is a copy of that one's, with its kind here */
+    i64 method; /* a call that serves a convolution is a copy of that one's, with its kind here */
     i64 turned; /* PACK: swap filters with inputs and mirror the taps, for the way back */
     i64 shares; /* a sum over pixels is kept in this many parts, so that it does not depend on who runs which task */
     i64 adds;   /* KERNEL_GRADIENT: go on from the sums that are there */
-    i64 weights_base; /* unless 0, the run's buffer that stands for `weights` */
+    i64 skip_y, skip_x; /* RESIZE: the rows and columns of the resized picture that are cropped off before y */
+    i64 weights_base;   /* unless 0, the run's buffer that stands for `weights` */
     float eps, momentum;
     const float *weights, *scale, *bias;
-    void (*run_task)(Job *, i64); /* of the build that prepared the step, so that one run may mix builds */
-} Step;
+    void (*run_task)(Job *, i64); /* of the build that prepared the call, so that one run may mix builds */
+} KernelCall;
 
-/* One thread's view of the running step. */
+/* One thread's view of the running call. */
 struct Job {
-    const Step *step;
+    const KernelCall *call;
     float *const *bases;
     const float *weights, *x, *other;
     float *y, *scratch;

@@ -1,0 +1,52 @@
+"""The backend on the C kernels. No torch."""
+
+from collections.abc import Sequence
+
+from darknet.backends import host
+from darknet.backends.protocol import GraphFor, Outputs, ProgramCache
+from darknet.common.shape import Shape, input_size
+from darknet.graph.decoding import Decode
+from darknet.graph.sections import split_off_decoders
+from darknet.graph.stages import Nms, Resize
+from darknet.graph.values import Floats, Indices, Pixels
+from darknet.runtime.library import Kernels
+from darknet.runtime.program import PackedWeights, Program, RunLayer
+from darknet.runtime.threads import thread_count
+
+
+class CpuBackend:
+    can_share_threads = True
+
+    def __init__(self, graph_for: GraphFor, kernels: Kernels, run_layer: RunLayer | None = None) -> None:
+        self.programs = ProgramCache[tuple[Program, list[Decode]]]()
+        self._graph_for = graph_for
+        self._kernels = kernels
+        self._run_layer = run_layer
+        self._packed: PackedWeights = {}
+
+    @property
+    def description(self) -> str:
+        return f"C kernels ({self._kernels.name}), {thread_count()} threads"
+
+    def program_for(self, dims: tuple[int, ...]) -> tuple[Program, list[Decode]]:
+        """For a batch of these dimensions: the program up to the decoders, and those."""
+        threads = thread_count()
+
+        def compile_program() -> tuple[Program, list[Decode]]:
+            graph, decoders = split_off_decoders(self._graph_for(Shape(*dims[1:])))
+            return Program(graph, dims[0], threads, self._kernels, self._packed, self._run_layer), decoders
+
+        return self.programs.get((dims, threads), compile_program)
+
+    def resize(self, pictures: Sequence[Pixels], op: Resize) -> Floats:
+        return host.resize(pictures, op, self._kernels)
+
+    def to_host(self, batch: Floats) -> Floats:
+        return batch
+
+    def forward(self, batch: Floats) -> Outputs:
+        program, decoders = self.program_for(batch.shape)
+        return Outputs(program(batch), decoders, input_size(batch.shape))
+
+    def suppress(self, boxes: Floats, scores: Floats, classes: Indices, thresh: float, op: Nms) -> Indices:
+        return host.suppress(boxes, scores, classes, thresh, op, self._kernels)

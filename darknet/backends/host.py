@@ -1,0 +1,44 @@
+"""Resizing and NMS on the host, for any backend: on the C kernels, or in torch where those are not built."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from darknet.common.errors import require_torch
+from darknet.graph.stages import Nms, Resize
+from darknet.graph.values import Floats, Indices, Pixels
+from darknet.runtime.library import Kernels
+from darknet.runtime.resize import resize_pictures
+
+
+def torch_module(name: str) -> Any:
+    """One of backends/torch, for what the kernels cannot do here."""
+    require_torch("a GPU needs it, and so does a CPU without the C kernels, which an install with a compiler builds")
+    return import_module(f"darknet.backends.torch.{name}")
+
+
+def resize(pictures: Sequence[Pixels], op: Resize, kernels: Kernels | None) -> Floats:
+    """(n, c, h, w)."""
+    from darknet.media.preprocess import prepare_bytes  # here, so that the Engine works where OpenCV does not load
+
+    if kernels is None:
+        return torch_module("resize").resize_pictures(pictures, op, "cpu").numpy()
+    return resize_pictures([prepare_bytes(pixels, op) for pixels in pictures], op, kernels)
+
+
+def suppress(
+    boxes: Floats, scores: Floats, classes: Indices, thresh: float, op: Nms, kernels: Kernels | None
+) -> Indices:
+    """The indices of the (cx, cy, w, h) boxes that survive, best first. A threshold of 0 keeps all, as in Darknet."""
+    order = np.lexsort((-scores, classes))
+    if thresh and len(order) > 1:
+        boxes = np.ascontiguousarray(boxes[order], np.float32)
+        classes = np.ascontiguousarray(classes[order], np.int64)
+        if kernels:
+            keep = kernels.nms(boxes, classes, thresh, op.beta if op.overlap == "diou" else -1)
+        else:
+            keep = torch_module("nms").keep_sorted(boxes, classes, thresh, op)
+        order = order[keep]
+    return order[np.argsort(-scores[order], kind="stable")]

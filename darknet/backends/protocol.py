@@ -1,0 +1,112 @@
+"""What a backend offers to the stages of a detector or a classifier. No torch."""
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from darknet.common.shape import Shape, Size
+from darknet.graph.arrays import Array
+from darknet.graph.decoding import Decode
+from darknet.graph.ir import Graph
+from darknet.graph.stages import Nms, Resize
+from darknet.graph.values import Floats, Indices, Pixels
+
+GraphFor = Callable[[Shape], Graph]  # the network graph for an input of that shape; it may raise DarknetError
+T = TypeVar("T")
+_PROGRAMS_KEPT = 8
+
+
+class HeadRows(NamedTuple):
+    """Some of the rows that one decoder gives for one picture."""
+
+    decoder: Decode
+    rows: Floats
+
+
+class Thresholds(NamedTuple):
+    score: float
+    overlap: float  # of NMS; 0 keeps all boxes, as in Darknet
+    hierarchy: float = 0.5
+
+
+class Selected(NamedTuple):
+    """The boxes that NMS has left in one picture, best first, as fractions of the network's input."""
+
+    xywh: Floats
+    confidence: Floats
+    class_id: Indices
+    box_id: Indices
+
+
+class Outputs:
+    """What the network gave for a batch: the input of each decoder, or a classifier's one result.
+
+    These are NumPy arrays. A backend that keeps them elsewhere, or in another form, has a subclass.
+    """
+
+    def __init__(self, maps: Sequence[Array], decoders: Sequence[Decode], input_size: Size) -> None:
+        self.maps = maps
+        self.decoders = decoders
+        self.input_size = input_size
+
+    def arrays(self) -> Sequence[Floats]:
+        """The maps, on the host."""
+        return self.maps
+
+    def rows(self, thresh: float) -> list[list[HeadRows]]:
+        """For each picture and each decoder, the rows that can score above the threshold."""
+        pairs = list(zip(self.decoders, self.arrays(), strict=True))
+        with np.errstate(all="ignore"):
+            return [
+                [HeadRows(op, op.likely_rows(x[picture], self.input_size, thresh)) for op, x in pairs]
+                for picture in range(len(self.maps[0]))
+            ]
+
+    def select(self, picture: int, nms: Nms, thresholds: Thresholds, share: tuple[float, float]) -> Selected | None:
+        """Decoding and NMS in one go, where the maps lie. None leaves both to the host.
+
+        `share` is how much of the input's width and height the picture covers.
+        """
+        return None
+
+
+class Backend(Protocol):
+    @property
+    def description(self) -> str:
+        """What runs the network, in words."""
+
+    @property
+    def can_share_threads(self) -> bool:
+        """Whether two pictures may run side by side, each on half of the CPU's threads."""
+
+    def resize(self, pictures: Sequence[Pixels], op: Resize) -> Array:
+        """A batch that `forward` takes."""
+
+    def to_host(self, batch: Array) -> Floats:
+        """A batch of `resize` as a (n, c, h, w) NumPy array, which `forward` takes too."""
+
+    def forward(self, batch: Array) -> Outputs: ...
+
+    def suppress(self, boxes: Floats, scores: Floats, classes: Indices, thresh: float, op: Nms) -> Indices:
+        """The indices of the (cx, cy, w, h) boxes that survive NMS, best first."""
+
+
+class ProgramCache(Generic[T]):
+    """A backend's programs for the latest few input shapes. Several threads may use it."""
+
+    def __init__(self) -> None:
+        self._programs: dict[Hashable, T] = {}  # the latest used comes last
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._programs)
+
+    def get(self, key: Hashable, compile_program: Callable[[], T]) -> T:
+        with self._lock:
+            program = self._programs.pop(key) if key in self._programs else compile_program()
+            self._programs[key] = program
+            if len(self._programs) > _PROGRAMS_KEPT:
+                del self._programs[next(iter(self._programs))]
+            return program

@@ -1,0 +1,38 @@
+"""The Resize operation in torch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from darknet.graph.stages import Resize
+from darknet.graph.values import Pixels
+
+
+def resize_planes(planes: Tensor, op: Resize) -> Tensor:
+    """(n, c, h, w) floats. It is bilinear with aligned corners, which is not what cv2.resize does."""
+    w, h = op.resized_size((planes.shape[3], planes.shape[2]))
+    resized = F.interpolate(planes, (h, w), mode="bilinear", align_corners=True)
+    if (w, h) == op.size:
+        return resized
+    left, top = op.corner((w, h))
+    return F.pad(resized, (left, op.shape.w - w - left, top, op.shape.h - h - top), value=op.fill)
+
+
+def _upload(pixels: Pixels, device: torch.device) -> Tensor:
+    staged = torch.empty(pixels.shape, dtype=torch.uint8, device="cpu", pin_memory=device.type == "cuda")
+    np.copyto(staged.numpy(), pixels)
+    return staged.to(device, non_blocking=True)
+
+
+def resize_pictures(pictures: Sequence[Pixels], op: Resize, device: torch.device | str) -> Tensor:
+    """(n, c, h, w) RGB or grey, from 0 to 1. Only the bytes are sent to the device."""
+    from darknet.media.preprocess import prepare_bytes  # here, so that the Engine works where OpenCV does not load
+
+    batch = []
+    for pixels in pictures:
+        rgb = _upload(prepare_bytes(pixels, op), torch.device(device)).flip(2)
+        batch.append(resize_planes(rgb[None].permute(0, 3, 1, 2).float().div_(255), op))
+    return batch[0] if len(batch) == 1 else torch.cat(batch)

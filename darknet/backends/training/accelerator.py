@@ -1,0 +1,79 @@
+"""Applies the C kernels to a network's training. The layers know nothing of it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import cast
+
+import torch
+from torch import Tensor
+from torch.nn.modules import module as torch_hooks
+
+from darknet.backends.training import pooling
+from darknet.backends.training.block import run_block
+from darknet.backends.training.block_calls import Block
+from darknet.backends.training.launch import MemoryPool
+from darknet.nn.backprop import Accelerator, FastForward
+from darknet.nn.layers.affine import require_several
+from darknet.nn.layers.base import Layer
+from darknet.nn.layers.convolutional import Convolutional
+from darknet.nn.layers.maxpool import MaxPool
+from darknet.runtime.library import Kernels, active_kernels
+
+_HOOK_KINDS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
+
+
+def _has_torch_hooks(layer: Layer) -> bool:
+    """Whether PyTorch's own hooks wait for a call of the layer, or of a module in it."""
+    own = (getattr(module, f"_{kind}") for module in (layer, *layer.children()) for kind in _HOOK_KINDS)
+    return any(own) or any(getattr(torch_hooks, f"_global_{kind}") for kind in _HOOK_KINDS)
+
+
+def _convolve(layer: Convolutional, x: Tensor, kernels: Kernels) -> Tensor | None:
+    opt, affine = layer.opt, layer.affine
+    dense_or_depthwise = layer.groups == 1 or layer.groups == x.shape[1] == opt.filters
+    if opt.xnor or affine.synchronised or not dense_or_depthwise:
+        return None
+    block = Block(opt.filters, opt.size, layer.stride, layer.padding, layer.dilation, layer.groups, opt.activation)
+    if affine.measures_batch:
+        n, _, h, w, _ = block.output(x.shape)
+        require_several(n * h * w)
+        affine.batches += 1
+        block = block._replace(eps=affine.eps, momentum=affine.momentum)
+        statistics = affine.rolling_mean, affine.rolling_variance
+        y = run_block(x, layer.effective_kernel(), affine.scales, affine.biases, block, statistics, kernels)
+    else:
+        y = run_block(x, layer.effective_kernel(), *affine.folded(), block, (None, None), kernels)
+    return y if layer.blur is None else layer.blur(y)
+
+
+def _max_pool(layer: MaxPool, x: Tensor, kernels: Kernels) -> Tensor | None:
+    if layer.opt.maxpool_depth or layer.blur:
+        return None
+    return pooling.max_pool(x, layer.size, layer.stride, layer.padding, kernels)
+
+
+def forward_on_kernels(kernels: Kernels, layer: Layer, inputs: Sequence[Tensor]) -> Tensor | None:
+    """A layer's `forward` under autograd, or None if the kernels cannot stand in for it."""
+    x, forward = inputs[0], type(layer).forward  # a subclass with a forward of its own keeps that
+    if forward not in (Convolutional.forward, MaxPool.forward):
+        return None
+    if x.dim() != 4 or x.dtype != torch.float32 or _has_torch_hooks(layer):
+        return None
+    if isinstance(layer, Convolutional):
+        return _convolve(layer, x, kernels)
+    return _max_pool(cast("MaxPool", layer), x, kernels)
+
+
+class CpuKernels(Accelerator):
+    def __init__(self) -> None:
+        self._pool = MemoryPool()
+
+    @contextmanager
+    def mini_batch(self, like: Tensor, sizes: object) -> Iterator[FastForward | None]:
+        kernels = active_kernels() if like.is_cpu and not torch.is_autocast_enabled("cpu") else None
+        with self._pool.in_use(sizes):
+            yield partial(forward_on_kernels, kernels) if kernels else None
+
+    def release_memory(self) -> None:
+        self._pool.clear()

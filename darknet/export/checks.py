@@ -1,0 +1,78 @@
+"""What the exports' checks share: each stage is held against the source, from the export's own previous stage.
+
+End to end, a rounding error can tip a threshold or pass through an exponential, and only a loose limit would do.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from darknet.backends.torch.resize import resize_pictures
+from darknet.common.errors import DarknetError
+from darknet.common.shape import Shape, Size
+from darknet.graph.stages import Resize
+from darknet.graph.values import Floats, Pixels
+from darknet.nn.network import Network
+
+LIMIT = 1e-3
+
+
+class Finding(NamedTuple):
+    stage: str
+    difference: float
+    limit: float = LIMIT
+
+
+def difference(actual: NDArray[Any], expected: NDArray[Any], mean: bool = False) -> float:
+    """As a share of the largest value; or the mean one, as a share of the spread. Values that overflow are left out."""
+    if actual.shape != expected.shape:
+        return np.inf
+    known = np.abs(expected) < 1e30
+    error = np.nan_to_num(np.abs(actual[known] - expected[known]), nan=np.inf)
+    values = np.abs(expected[known])
+    if mean:
+        return float(error.mean() / max(values.mean(), 1e-12))
+    return float(error.max(initial=0) / values.max(initial=1e-12))
+
+
+def noise_pictures(shape: Shape, batch: int) -> list[Pixels]:
+    """Two batches: one wide and smaller than most networks' input, and one tall and larger."""
+    rng = np.random.default_rng(0)
+    sizes = (37, 61), (shape.h + 30, shape.w // 2 + 1)
+    return [rng.integers(256, size=(batch, *sides, 3), dtype=np.uint8) for sides in sizes]
+
+
+def preprocessing_difference(x: Floats, pictures: Sequence[Pixels], resize: Resize) -> float:
+    return float(np.abs(x - resize_pictures(pictures, resize, "cpu").numpy()).max())
+
+
+def reference_maps(net: Network, x: Floats) -> list[Floats]:
+    """The detection layers' inputs, or the result of a network that has none, in plain torch."""
+    wanted = [source for head in net.head_layers for source in head.sources] or [net.output_layer.index]
+    return [y.numpy() for y in net.outputs_of(torch.from_numpy(x), wanted)]
+
+
+def reference_rows(net: Network, maps: Sequence[Floats], size: Size) -> Floats:
+    """What `net(x)` makes of these inputs of its detection layers."""
+    inputs = map(torch.from_numpy, maps)
+    outputs = [head.forward(*(next(inputs) for _ in head.sources)) for head in net.head_layers]
+    return net.decode_heads(outputs, size).numpy()
+
+
+def decoding_findings(actual: Floats, expected: Floats) -> Iterator[Finding]:
+    for columns in (slice(2), slice(2, 4), slice(4, None)):  # centres, sizes and scores each have their own scale
+        yield Finding("decoding", difference(actual[..., columns], expected[..., columns]))
+
+
+def largest_differences(findings: Iterable[Finding], net: Network, advice: str = "") -> dict[str, float]:
+    """By stage. Raises DarknetError at the first that is past its limit."""
+    largest: dict[str, float] = {}
+    for stage, found, limit in findings:
+        if not found <= limit:
+            problem = f"the export's {stage} differs from the source's by {found:.2g}, so it is not written"
+            raise DarknetError(problem + advice, net.path)
+        largest[stage] = max(largest.get(stage, 0), found)
+    return largest

@@ -1,0 +1,89 @@
+"""Writes a network as an engine file, once that has been seen to compute the same."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from darknet.common.errors import DarknetError, PathLike
+from darknet.common.limits import MAX_CLASSES
+from darknet.common.shape import Shape
+from darknet.export import checks
+from darknet.export.checks import Finding, difference
+from darknet.export.source import inference_copy, names_to_store
+from darknet.formats.files import writing
+from darknet.formats.model_files import ENGINE_SUFFIX, model_suffix
+from darknet.graph.arrays import NUMPY
+from darknet.graph.decoding import join_rows
+from darknet.graph.engine_file import engine_bytes
+from darknet.graph.sections import model_graph
+from darknet.graph.stages import Nms
+from darknet.graph.values import Floats, Pixels
+from darknet.infer.classifier import classify
+from darknet.infer.load_model import open_engine_file
+from darknet.infer.load_network import model_of
+from darknet.infer.model import Model, Names
+from darknet.infer.pipeline import DetectionPipeline
+from darknet.nn.layers.recurrent import Recurrent
+from darknet.nn.lowering import called_layers, class_count, lower_network, require_pictures, resize_of, result_of
+from darknet.nn.network import Network
+
+_CANDIDATES, _NMS = 500, 0.45  # of the check
+
+
+def _answer(model: Model, picture: Pixels) -> Floats:
+    """The probabilities; or the boxes, scores and classes that NMS leaves of the best few candidates."""
+    if not isinstance(model.result, Nms):
+        return classify(model, [picture], model.resize)
+    pipeline = DetectionPipeline(model)
+    found = pipeline.candidates_in(picture, 0)
+    found = pipeline.results(found[np.argsort(-found.confidence, kind="stable")[:_CANDIDATES]], _NMS)
+    return np.column_stack([found.xywh, found.confidence, found.class_id])
+
+
+def _findings(net: Network, source: Model, stored: Model) -> Iterator[Finding]:
+    for (picture,) in checks.noise_pictures(net.input_shape, batch=1):
+        x = stored.backend.to_host(stored.backend.resize([picture], stored.resize))
+        yield Finding("preprocessing", checks.preprocessing_difference(x, [picture], source.resize))
+        outputs = stored.backend.forward(x)
+        maps = outputs.arrays()
+        for actual, expected in zip(maps, checks.reference_maps(net, x), strict=True):
+            yield Finding("network", difference(actual, expected))
+        if decoders := outputs.decoders:
+            size = outputs.input_size
+            with np.errstate(all="ignore"):
+                parts = [op.all_rows(NUMPY, y, Shape(*y.shape[1:]), size) for op, y in zip(decoders, maps, strict=True)]
+            rows = join_rows(NUMPY, parts, [op.classes for op in decoders])
+            yield from checks.decoding_findings(rows, checks.reference_rows(net, maps, size))
+        stage = "NMS" if decoders else "probabilities"
+        yield Finding(stage, difference(_answer(stored, picture), _answer(source, picture)))
+
+
+@torch.no_grad()
+def export_engine(
+    net: Network, path: PathLike, *, names: Names = None, letter_box: bool | None = None
+) -> dict[str, float]:
+    """Write a detector or a classifier as an engine file, which runs without torch. Returns how far each stage is from
+    the source.
+
+        darknet.export_engine(net, "my.dkengine")
+        detector = darknet.Detector("my.dkengine")
+
+    `names` is a file or a list. `letter_box` overrides how the cfg and its dialect resize a picture.
+    """
+    if model_suffix(path) != ENGINE_SUFFIX:
+        raise DarknetError(f"an engine file's name must end in {ENGINE_SUFFIX}", path)
+    require_pictures(net)
+    if class_count(net) > MAX_CLASSES:
+        raise DarknetError(f"an engine file gives at most {MAX_CLASSES:,} classes, not {class_count(net):,}", net.path)
+    net = inference_copy(net)
+    network = lower_network(net, net.input_shape)
+    for layer in called_layers(net, network):
+        cause = "it carries state between calls" if isinstance(layer, Recurrent) else "its class has no `lower`"
+        raise layer.cfg_error(f"cannot be held in an engine file, since {cause}; run it from the cfg and weights")
+    model = model_graph(network, resize_of(net, letter_box), result_of(net))
+    with writing(path) as file:
+        file.write(engine_bytes(model, names_to_store(net, names)))
+        file.flush()
+        source = model_of(net, bool(net.head_layers), letter_box, half=False)
+        return checks.largest_differences(_findings(net, source, open_engine_file(file.name)), net)

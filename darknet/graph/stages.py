@@ -1,0 +1,107 @@
+"""The operations at the two ends of a model's graph: resizing a picture, and NMS or class probabilities."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from darknet.common.shape import Shape, Size
+from darknet.graph.arrays import NUMPY, absolute_probabilities
+from darknet.graph.class_tree import ClassTree
+from darknet.graph.operations import Operation, require, require_sides
+from darknet.graph.values import Answer, Floats, Picture, Rows, ValueType
+
+ResizeMode = Literal["stretch", "letterbox", "crop"]
+
+
+@dataclass(frozen=True)
+class Resize(Operation):
+    """From a picture to the network's input: RGB or grey, from 0 to 1. Darknet's way is bilinear, corners aligned."""
+
+    shape: Shape
+    mode: ResizeMode = "stretch"
+    fill: float = 0.5  # around a letterboxed picture
+    as_opencv: bool = False  # it works on bytes, rounds the sizes, and aligns the pixels' centres
+
+    def output_type(self, *inputs: ValueType) -> ValueType:
+        require(inputs == (Picture(),), "takes a picture")
+        require(self.shape.c in (1, 3), f"gives 1 or 3 channels, not {self.shape.c}")
+        require_sides(self.shape.h, self.shape.w)
+        return self.shape
+
+    @property
+    def size(self) -> Size:
+        return self.shape.w, self.shape.h
+
+    def with_size(self, size: Size) -> "Resize":
+        return replace(self, shape=Shape(self.shape.c, size[1], size[0]))
+
+    def resized_size(self, picture: Size) -> Size:
+        """The size that the picture is resized to. It lies inside the input, or with "crop" covers it."""
+        if self.mode == "stretch":
+            return self.size
+        (w, h), (input_w, input_h) = picture, self.size
+        is_wider = input_w * h < input_h * w
+        whole = round if self.as_opencv else int
+        if is_wider == (self.mode == "letterbox"):
+            return input_w, max(whole(h * input_w / w), 1)
+        return max(whole(w * input_h / h), 1), input_h
+
+    def corner(self, resized: Size) -> tuple[int, int]:
+        """Where the resized picture's left and top edges lie in the input. They are negative if it is cropped."""
+        return int((self.shape.w - resized[0]) / 2), int((self.shape.h - resized[1]) / 2)
+
+    def covered_share(self, picture: Size) -> tuple[float, float]:
+        """How much of the input's width and height the picture covers."""
+        w, h = self.resized_size(picture)
+        return w / self.shape.w, h / self.shape.h
+
+    def boxes_in_picture(self, boxes: Floats, picture: Size) -> Floats:
+        """(n, 4) cx, cy, w, h from fractions of the input to fractions of the picture."""
+        if self.mode == "stretch":
+            return boxes
+        share = np.array(self.covered_share(picture), np.float32)
+        return np.concatenate([(boxes[:, :2] - (1 - share) / 2) / share, boxes[:, 2:] / share], 1)
+
+    def boxes_in_input(self, boxes: Floats, picture: Size) -> Floats:
+        """The inverse of `boxes_in_picture`."""
+        share = np.array(self.covered_share(picture), np.float32)
+        return np.concatenate([boxes[:, :2] * share + (1 - share) / 2, boxes[:, 2:] * share], 1)
+
+
+@dataclass(frozen=True)
+class Nms(Operation):
+    """Thresholds the rows of all detection layers, and suppresses greedily, class by class.
+
+    The thresholds are no part of the graph: they are given at each run.
+    """
+
+    overlap: Literal["iou", "diou"] = "iou"
+    beta: float = 1.0  # the exponent of DIoU's distance term
+    best_class: bool = False  # a box keeps only its best class
+    clip: bool = False  # boxes are clipped to the picture
+    input_counts = range(1, 2**16)
+
+    def output_type(self, *inputs: ValueType) -> ValueType:
+        classes = [rows.classes for rows in inputs if isinstance(rows, Rows)]
+        require(len(classes) == len(inputs), "takes decoded rows")
+        require(self.beta >= 0, "has a negative exponent")
+        return Answer(max(classes))
+
+
+@dataclass(frozen=True)
+class Probabilities(Operation):
+    """A classifier's output as one vector. With a tree, each class's probability is made absolute."""
+
+    tree: ClassTree | None = None
+
+    def output_type(self, *inputs: ValueType) -> ValueType:
+        shape = super().output_type(*inputs)
+        assert isinstance(shape, Shape)
+        require(not self.tree or self.tree.classes == shape.size, "has other classes than its tree")
+        return Answer(shape.size)
+
+    def compute(self, output: Floats) -> Floats:
+        """(batch, classes)."""
+        flat = output.reshape(len(output), -1)
+        return absolute_probabilities(NUMPY, flat, self.tree) if self.tree else flat

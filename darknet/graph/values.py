@@ -1,0 +1,39 @@
+"""The types of the values that flow through a graph. A type describes one item of a batch.
+
+Most values are feature maps or flat vectors, whose type is their `Shape`.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet.common.shape import Shape
+
+Floats = NDArray[np.float32]
+Indices = NDArray[np.int64]
+Pixels = NDArray[Any]  # (h, w, 3) bytes, BGR
+
+
+@dataclass(frozen=True)
+class Picture:
+    """BGR bytes, of any height and width."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A detection layer's predictions. A row is cx, cy, w, h as fractions of the input, objectness, and the classes."""
+
+    count: int
+    classes: int
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What the user gets: the boxes that NMS has left, or a probability for each class."""
+
+    classes: int
+
+
+ValueType = Shape | Picture | Rows | Answer

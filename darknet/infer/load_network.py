@@ -1,0 +1,49 @@
+"""From a cfg and its weights to a network that is ready to run. This is the part of inference that needs torch."""
+
+from pathlib import Path
+
+from darknet.backends.engine import Engine
+from darknet.backends.torch.devices import choose_device
+from darknet.common.devices import Device
+from darknet.common.errors import DarknetError, PathLike
+from darknet.formats.catalogue import catalogue, fetch
+from darknet.formats.stock import stock_name
+from darknet.infer.model import Model
+from darknet.nn.lowering import classifier_classes, detector_classes, require_pictures, resize_of, result_of
+from darknet.nn.network import Network
+from darknet.parse_network_cfg import parse_network_cfg
+
+
+def dialect_line(net: Network) -> str:
+    reason = net.dialect_reason or "the default, as the cfg fits both; -dialect overrides it"
+    return f"Dialect: {net.dialect} ({reason})"
+
+
+def official_weights(cfg: PathLike) -> Path:
+    """The pretrained file of a stock network, downloaded on first use."""
+    if (entry := catalogue().get(stock_name(Path(cfg)) or "")) is None:
+        fix = "; `darknet_cli import` makes them from a .pt file" if Path(cfg).name.startswith("yolov5") else ""
+        raise DarknetError(f"no weights were given, and this is not a stock network that has official ones{fix}", cfg)
+    return fetch(entry)
+
+
+def ready_network(cfg: PathLike | Network, weights: PathLike | None, dialect: str | None, device: Device) -> Network:
+    """A cfg's network with its weights, on the device. A caller's own network stays where it is unless one is named."""
+    if isinstance(cfg, Network):
+        if weights is not None:
+            cfg.load_weights(weights)
+        return cfg if device is None else cfg.to(choose_device(device))
+    target = choose_device(device)  # first, so that a wrong one is told before a download
+    net = parse_network_cfg(cfg, dialect)
+    net.load_weights(official_weights(cfg) if weights is None else weights)
+    net.time_steps = 1
+    return net.to(target).eval()
+
+
+def model_of(net: Network, as_detector: bool, letter_box: bool | None, half: bool | str) -> Model:
+    classes = detector_classes(net) if as_detector else classifier_classes(net)
+    require_pictures(net)
+    engine = Engine(net, half=half)
+    return Model(
+        net.path, resize_of(net, letter_box), engine.network_backend, result_of(net), classes, net.names, engine
+    )

@@ -1,0 +1,64 @@
+"""A model that is ready to run, whatever it was loaded from, and the names of its classes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from darknet.backends.protocol import Backend
+from darknet.common.errors import PathLike
+from darknet.formats.data_file import one_name_per_class, read_names
+from darknet.formats.stock import shipped
+from darknet.graph.sections import Result
+from darknet.graph.stages import Resize
+
+if TYPE_CHECKING:
+    from darknet.backends.engine import Engine
+    from darknet.nn.network import Network
+
+Names = PathLike | Sequence[str] | None
+_COCO_CLASSES = 80
+
+
+@dataclass(frozen=True)
+class Model:
+    path: str  # of the cfg, the engine file or the ONNX file
+    resize: Resize
+    backend: Backend
+    result: Result  # NMS for a detector
+    classes: int
+    names: Sequence[str]  # that came with it, if any
+    engine: Engine | None = None  # if it is a Network
+
+
+def _usual_names(path: str, classes: int) -> Path | Sequence[str]:
+    beside = Path(path).with_suffix(".names")
+    if beside.is_file():
+        return beside
+    return shipped("cfg") / "coco.names" if classes == _COCO_CLASSES else ()
+
+
+def class_names(names: Names, classes: int, owner: Model | Network) -> list[str]:
+    """The given names or file; else the owner's own, the .names file's beside it, COCO's, or numbers."""
+    if names is None:
+        names = owner.names or _usual_names(owner.path, classes)
+    if isinstance(names, Sequence) and not isinstance(names, str):
+        return one_name_per_class([str(name) for name in names], classes, "names" if names else None)
+    return one_name_per_class(read_names(names), classes, names)
+
+
+class ModelUser:
+    """What `Detector` and `Classifier` share."""
+
+    def __init__(self, model: Model, names: Names) -> None:
+        self.model = model
+        self.names = class_names(names, model.classes, model)
+        if model.engine:  # which a file that holds a whole model has not
+            self.engine, self.net, self.device = model.engine, model.engine.net, model.engine.device
+
+    @property
+    def backend(self) -> str:
+        """What runs the network, in words."""
+        return self.model.backend.description

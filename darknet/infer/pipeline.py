@@ -1,0 +1,102 @@
+"""The stages from pictures to boxes, which `Detector`, the metrics, video, the stand-ins and the exports compose.
+
+pictures -> inputs -> rows -> candidates -> results
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from darknet.backends.protocol import HeadRows, Thresholds
+from darknet.common.shape import Size
+from darknet.graph.arrays import Array
+from darknet.graph.stages import Nms
+from darknet.graph.values import Floats
+from darknet.infer.detections import Detections, best_of_each_box
+from darknet.infer.model import Model
+from darknet.infer.tta import augmented_rows
+from darknet.media.pictures import Pixels, size_of_picture
+
+Scoring = Callable[[HeadRows], Floats]  # gives (rows, classes)
+
+
+def usual_scoring(hier_thresh: float = 0.5) -> Scoring:
+    return lambda head: head.decoder.scores(head.rows, hier_thresh)
+
+
+class DetectionPipeline:
+    def __init__(self, model: Model, augment: bool = False) -> None:
+        assert isinstance(model.result, Nms)
+        self.backend = model.backend
+        self.resize = model.resize
+        self.nms = model.result
+        self.augment = augment
+
+    def inputs(self, pictures: Sequence[Pixels]) -> Array:
+        """The network's input for a batch of pictures of any sizes, in the backend's own form."""
+        return self.backend.resize(pictures, self.resize)
+
+    def rows(self, inputs: Array, thresh: float) -> list[list[HeadRows]]:
+        """Runs the network and decodes. For each picture, the rows that can score above the threshold."""
+        if self.augment:
+            return augmented_rows(self.backend, inputs, thresh)
+        return self.backend.forward(inputs).rows(thresh)
+
+    def candidates(self, heads: Sequence[HeadRows], size: Size, thresh: float, scoring: Scoring) -> Detections:
+        """From one picture's rows, every box and class above the threshold. Boxes that overflowed are dropped."""
+        parts, first_box = [], 0
+        with np.errstate(all="ignore"):
+            for head in [head for head in heads if len(head.rows)] or heads[:1]:
+                scores = scoring(head)
+                box, label = (scores > thresh).nonzero()
+                parts.append((head.rows[box, :4], scores[box, label], label, box + first_box))
+                first_box += len(head.rows)
+            boxes, confidence, class_id, box_id = (
+                parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+            )
+            found = Detections(self.resize.boxes_in_picture(boxes, size), confidence, class_id, box_id, size)
+        is_finite = np.isfinite(boxes)
+        return found if is_finite.all() else found[np.flatnonzero(is_finite.all(1))]
+
+    def candidates_in(self, pixels: Pixels, thresh: float, scoring: Scoring | None = None) -> Detections:
+        """The first three stages, for one picture."""
+        (heads,) = self.rows(self.inputs([pixels]), thresh)
+        return self.candidates(heads, size_of_picture(pixels), thresh, scoring or usual_scoring())
+
+    def suppress(self, found: Detections, overlap: float, in_pixels: bool = False) -> Detections:
+        """NMS, best first. DIoU depends on the unit: `detector valid` measures in pixels, and all else in fractions."""
+        boxes = found.xywh * np.array(found.size * 2, np.float32) if in_pixels else found.xywh
+        return self._clipped(found[self.backend.suppress(boxes, found.confidence, found.class_id, overlap, self.nms)])
+
+    def results(self, found: Detections, overlap: float) -> Detections:
+        """From candidates to what the user sees. The metrics call `suppress`, which keeps a box's every class."""
+        return self.suppress(best_of_each_box(found) if self.nms.best_class else found, overlap)
+
+    def _clipped(self, found: Detections) -> Detections:
+        if not self.nms.clip:
+            return found
+        low, high = ((found.xywh[:, :2] + side * found.xywh[:, 2:]).clip(0, 1) for side in (-0.5, 0.5))
+        return replace(found, xywh=np.concatenate([(low + high) / 2, high - low], 1))
+
+    def _finish(self, heads: Sequence[HeadRows], size: Size, thresholds: Thresholds) -> Detections:
+        found = self.candidates(heads, size, thresholds.score, usual_scoring(thresholds.hierarchy))
+        return self.results(found, thresholds.overlap)
+
+    def detect(self, pictures: Sequence[Pixels], thresholds: Thresholds) -> list[Detections]:
+        """All the stages, for a batch. A GPU does the last two by itself where it can."""
+        inputs, sizes = self.inputs(pictures), [size_of_picture(pixels) for pixels in pictures]
+        if self.augment:
+            pairs = zip(self.rows(inputs, thresholds.score), sizes, strict=True)
+            return [self._finish(heads, size, thresholds) for heads, size in pairs]
+        outputs = self.backend.forward(inputs)
+        rows: list[list[HeadRows]] = []
+        results = []
+        for picture, size in enumerate(sizes):
+            if chosen := outputs.select(picture, self.nms, thresholds, self.resize.covered_share(size)):
+                xywh = self.resize.boxes_in_picture(chosen.xywh, size)
+                results.append(self._clipped(Detections(xywh, chosen.confidence, chosen.class_id, chosen.box_id, size)))
+            else:
+                rows = rows or outputs.rows(thresholds.score)
+                results.append(self._finish(rows[picture], size, thresholds))
+        return results

@@ -1,0 +1,84 @@
+"""From a network to its graph: the layers lower themselves, and the cfg gives the stages at both ends."""
+
+import torch
+
+from darknet.common.errors import DarknetError, ShapeError
+from darknet.common.shape import Shape
+from darknet.graph.ir import Graph, Node
+from darknet.graph.operations import LayerCall
+from darknet.graph.passes import optimise
+from darknet.graph.sections import Result
+from darknet.graph.stages import Probabilities, Resize, ResizeMode
+from darknet.nn.graph_builder import GraphBuilder, HostCopies
+from darknet.nn.heads.detection import Detection
+from darknet.nn.layers.base import Layer
+from darknet.nn.layers.softmax import Softmax
+from darknet.nn.network import Network
+
+
+@torch.no_grad()
+def lower_network(net: Network, shape: Shape, host_copies: HostCopies | None = None) -> Graph:
+    """The optimised network graph for an input of this shape. It ends in the decoded rows, or the network's result."""
+    net.shapes_for(shape)
+    g = GraphBuilder(shape, host_copies)
+    heads, nodes, rows = net.head_layers, {-1: g.input}, list[Node]()
+    for layer in net.layers:
+        g.layer, inputs = layer.index, [nodes[source] for source in layer.sources]
+        try:
+            nodes[layer.index] = layer.lower(g, *inputs)
+            rows += [node for head in heads if head is layer for node in head.lower_rows(g, *inputs)]
+        except ShapeError as error:
+            raise layer.cfg_error(str(error)) from None
+    return optimise(g.finish(rows or [nodes[net.output_layer.index]]))
+
+
+def called_layers(net: Network, graph: Graph) -> list[Layer]:
+    """Those that have no lowering, so that only torch can run them."""
+    return [net.layers[node.layer] for node in graph.nodes if isinstance(node.op, LayerCall)]
+
+
+def detector_classes(net: Network) -> int:
+    if not net.head_layers:
+        problem = "this is no detector: it has no [yolo], [region] or [detection]; is it a classifier?"
+        raise DarknetError(problem, net.path)
+    return max(head.opt.classes for head in net.head_layers)
+
+
+def classifier_classes(net: Network) -> int:
+    if net.head_layers:
+        raise DarknetError("this is a detector, not a classifier; use `darknet_cli detector`", net.path)
+    return net.output_layer.outputs
+
+
+def class_count(net: Network) -> int:
+    return detector_classes(net) if net.head_layers else classifier_classes(net)
+
+
+def require_pictures(net: Network) -> None:
+    if net.input_shape.flat or net.input_shape.c not in (1, 3):
+        raise DarknetError(f"pictures have 1 or 3 channels, but this network takes {net.input_shape}", net.path)
+
+
+def _resize_mode(net: Network, letter_box: bool | None) -> ResizeMode:
+    if not net.head_layers:
+        return "letterbox" if letter_box or (letter_box is None and net.dialect_rules.letterboxes) else "crop"
+    if letter_box is None:
+        by_dialect = net.dialect_rules.letterboxes and not isinstance(net.head_layers[-1], Detection)
+        letter_box = net.options.letter_box or by_dialect
+    return "letterbox" if letter_box else "stretch"
+
+
+def resize_of(net: Network, letter_box: bool | None = None) -> Resize:
+    """How a picture becomes the network's input. `letter_box` overrides the cfg and its dialect."""
+    options = net.options
+    fill = 0.5 if options.letter_box_fill is None else options.letter_box_fill / 255
+    return Resize(net.input_shape, _resize_mode(net, letter_box), fill, options.interpolation == "opencv")
+
+
+def probabilities_of(net: Network) -> Probabilities:
+    return Probabilities(net.output_layer.tree if isinstance(net.output_layer, Softmax) else None)
+
+
+def result_of(net: Network) -> Result:
+    """The last operation of the model's graph. As in Darknet, the last detection layer's NMS counts for all."""
+    return net.head_layers[-1].nms if net.head_layers else probabilities_of(net)

@@ -1,0 +1,84 @@
+"""The events of a run, and the state that its callbacks share."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from darknet.data.loader import Batch
+from darknet.nn.network import Network
+from darknet.train.checkpoint import Progress
+from darknet.train.events import Step
+from darknet.train.preparation import PreparedRun
+from darknet.train.tasks.base import Task
+from darknet.train.weights_files import WeightsFiles
+
+
+@dataclass(frozen=True)
+class Run:
+    prepared: PreparedRun
+    folder: Path
+    files: WeightsFiles
+    progress: Progress
+    first_step: int  # the count of updates at which this process took the run up
+    notify_user: Callable[..., None]  # passes an event, by the name of its method, to the user's callbacks
+
+    @property
+    def net(self) -> Network:
+        return self.prepared.net
+
+    @property
+    def task(self) -> Task:
+        return self.prepared.task
+
+    @property
+    def last_step(self) -> int:
+        return self.net.options.max_batches
+
+    @property
+    def steps_per_epoch(self) -> float:
+        return self.task.epoch_size / self.net.options.update_batch
+
+    def print_results(self, *lines: str) -> None:
+        """Darknet's own lines, which scripts read."""
+        for line in () if self.prepared.settings.quiet else lines:
+            print(line, file=sys.stderr if self.task.logs_to_stderr else None, flush=True)
+
+
+@dataclass
+class Milestone:
+    """What is due now that the network has made `step` updates."""
+
+    step: int
+    is_last: bool
+    validates: bool
+    saves: bool  # the checkpoint and the last weights
+    metrics: dict[str, float]  # filled by the validation
+
+
+class RunCallback:
+    """The events come in this order. After a resume, `on_save` and `on_evaluate` may come without an `on_step`."""
+
+    def on_start(self) -> None:
+        """Before the first step."""
+
+    def on_step(self, step: Step, batch: Batch) -> None:
+        """After each update."""
+
+    def on_save(self, milestone: Milestone) -> None:
+        """Write the files that are due."""
+
+    def on_evaluate(self, milestone: Milestone) -> None:
+        """Validate and record, if that is due."""
+
+    def on_settled(self, milestone: Milestone) -> None:
+        """All of this step's work is done."""
+
+    def on_interrupt(self) -> None:
+        """A signal has stopped the run."""
+
+    def on_finish(self) -> None:
+        """After the last step."""
+
+    def close(self) -> None:
+        """However the run ends."""

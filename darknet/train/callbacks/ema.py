@@ -1,0 +1,37 @@
+"""The exponential moving average (EMA) of the weights."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from darknet.data.loader import Batch
+from darknet.nn.network import Network
+from darknet.train.callbacks.base import RunCallback
+from darknet.train.events import Step
+from darknet.train.snapshots import stored_arrays, take_snapshot
+
+
+class Ema(RunCallback):
+    """With `ema_decay` it starts at once, and is what the run validates and delivers. With Darknet's `ema_alpha` it
+    starts half way, and only gets a file of its own."""
+
+    def __init__(self, net: Network, resumed: list[Tensor] | None) -> None:
+        self._net = net
+        self.average = [array.to(net.weights_device) for array in resumed] if resumed else None
+
+    @property
+    def delivered(self) -> list[Tensor] | None:
+        """The average, if that is what the run delivers."""
+        return self.average if self._net.options.ema_decay else None
+
+    def on_step(self, step: Step, batch: Batch) -> None:
+        options = self._net.options
+        if options.ema_decay:
+            keep = options.ema_decay * (1 - math.exp(-step.iteration / options.ema_ramp))
+        elif options.ema_alpha and 2 * step.iteration >= options.max_batches:
+            keep = options.ema_alpha
+        else:
+            return
+        self.average = self.average or take_snapshot(self._net).arrays
+        torch._foreach_lerp_(self.average, stored_arrays(self._net), 1 - keep)

@@ -1,0 +1,44 @@
+"""The way back to the last good weights, when training diverges or memory runs out."""
+
+from darknet.common.errors import DarknetError
+from darknet.data.loader import Batch
+from darknet.train.callbacks.base import Run, RunCallback
+from darknet.train.events import Step
+from darknet.train.snapshots import is_finite, restore_snapshot, take_snapshot
+
+_SNAPSHOT_EVERY = 10
+
+
+class DivergedError(DarknetError):
+    """The loss is no longer a number."""
+
+
+class Rollback(RunCallback):
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._good = self._on_trial = take_snapshot(run.net)  # weights are good once they have given a finite loss
+
+    def on_step(self, step: Step, batch: Batch) -> None:
+        self._good = self._on_trial
+        if step.iteration % _SNAPSHOT_EVERY == 0:
+            self._on_trial = take_snapshot(self._run.net)
+
+    def failure(self, step: int, cause: str, fix: str) -> DarknetError:
+        """Go back to the last good weights and keep them. Untrained ones never replace an earlier run's file."""
+        run, net = self._run, self._run.net
+        restore_snapshot(net, self._good)
+        kept = ""
+        for path in reversed(run.files.paths("last")):
+            if net.iteration > run.first_step or not path.exists():
+                net.save_weights(path)
+                kept = f". The last good weights, from step {net.iteration}, are in {path}"
+        return DarknetError(f"{cause} at step {step}; {fix}{kept}", net.path)
+
+    def divergence(self, step: int) -> DivergedError:
+        error = self.failure(step, "the loss turned NaN or infinite", "lower learning_rate, or lengthen burn_in")
+        return DivergedError(str(error))
+
+    def require_finite_weights(self) -> None:
+        """Before they are written anywhere."""
+        if not is_finite(self._run.net):
+            raise self.divergence(self._run.net.iteration)

@@ -1,0 +1,76 @@
+"""Applies a new run's settings to its cfg. The recipe of `-fit` gives way to the hyp file, and that to the others."""
+
+from darknet.common.shape import Shape
+from darknet.data.box_augment import largest_factor
+from darknet.toolbox.transfer import Pretrained
+from darknet.train import recipe
+from darknet.train.devices import choose_devices
+from darknet.train.hyp import Hyperparameters
+from darknet.train.memory import free_bytes, rows_that_fit
+from darknet.train.overrides import CfgEditor
+from darknet.train.settings import Settings, say
+from darknet.train.tasks.base import Task
+
+_LARGEST_AUTO_BATCH, _LEAST_STEPS_PER_EPOCH = 128, 8
+
+
+def _auto_batch(cfg: CfgEditor, settings: Settings, epoch_size: int, processes: int) -> int:
+    """The largest power of two that fits in memory at once, and leaves an epoch several steps."""
+    device = choose_devices(settings.device or cfg.options.device)[0]
+    growth = max((largest_factor(head.multi_scale) for head in cfg.net.head_layers), default=1)
+    fitting = rows_that_fit(cfg.net, Shape(*cfg.options.shape), 0.7 * free_bytes(device)) / growth**2
+    most = min(fitting, _LARGEST_AUTO_BATCH, max(epoch_size / _LEAST_STEPS_PER_EPOCH / processes, 2))
+    exponent = max(int(most), 1).bit_length() - 1
+    return processes * 2**exponent
+
+
+def _apply_basics(cfg: CfgEditor, settings: Settings, task: Task) -> None:
+    """What the memory that a batch takes depends on."""
+    if settings.fit:
+        cfg.set(recipe.COMMON | task.recipe | {"batch": recipe.BATCH, "subdivisions": 1})
+    if settings.time_steps:
+        cfg.set({"time_steps": settings.time_steps})
+    if settings.size:
+        cfg.set_size(settings.size)
+    if settings.batch == "auto":
+        cfg.set({"subdivisions": 1})
+
+
+def _apply_users_keys(cfg: CfgEditor, settings: Settings, hyp: Hyperparameters | None, batch: int, task: Task) -> None:
+    if hyp:
+        cfg.set(hyp.net_keys(cfg, task.epoch_size))
+    if settings.size:
+        cfg.set_size(settings.size)
+    if batch:
+        cfg.set_batch(batch)
+    cfg.override(settings.keys)
+
+
+def _apply_schedule(cfg: CfgEditor, settings: Settings, task: Task, steps: int, start: Pretrained | None) -> None:
+    """`steps` is the length that the user asked for, or 0."""
+    if settings.fit:
+        batch = cfg.options.update_batch
+        cfg.set(recipe.schedule(steps or recipe.default_steps(task.epoch_size, batch), task.epoch_size, batch))
+        say(settings, task.fit_further(cfg, start))
+    elif settings.epochs:
+        cfg.set_length(steps)
+
+
+def apply_settings(cfg: CfgEditor, settings: Settings, task: Task, processes: int, start: Pretrained | None) -> None:
+    hyp = Hyperparameters(settings.hyp) if settings.hyp else None
+    _apply_basics(cfg, settings, task)
+    is_auto = settings.batch == "auto"
+    batch = _auto_batch(cfg, settings, task.epoch_size, processes) if is_auto else int(settings.batch or 0)
+
+    # The schedule depends on the user's keys. The cfg's own length is set aside meanwhile, to see if they give one.
+    cfgs_length = cfg.front.options.pop("max_batches", None)
+    _apply_users_keys(cfg, settings, hyp, batch, task)
+    asked_steps = cfg.steps_of(settings.epochs, task.epoch_size) if settings.epochs else cfg.options.max_batches
+    if cfgs_length is not None:
+        cfg.set({"max_batches": cfgs_length})
+    _apply_schedule(cfg, settings, task, asked_steps, start)
+
+    # They also overrule it.
+    _apply_users_keys(cfg, settings, hyp, batch, task)
+    if asked_steps:
+        cfg.set({"max_batches": asked_steps})

@@ -1,0 +1,48 @@
+"""Copies of a network's weights, to go back to."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from darknet.nn.network import Network
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    arrays: list[Tensor]
+    seen: int
+
+
+def stored_arrays(net: Network) -> list[Tensor]:
+    """All that a .weights file holds, where it lies in the network."""
+    return [array.detach() for layer in net.layers for array in layer.stored()]
+
+
+def is_finite(net: Network) -> bool:
+    arrays = [array for array in stored_arrays(net) if array.numel()]
+    return not arrays or bool(torch.stack(torch._foreach_norm(arrays, 1)).isfinite().all())
+
+
+def take_snapshot(net: Network) -> Snapshot:
+    return Snapshot([array.clone() for array in stored_arrays(net)], net.seen)
+
+
+def restore_snapshot(net: Network, snapshot: Snapshot) -> None:
+    for array, kept in zip(stored_arrays(net), snapshot.arrays, strict=True):
+        array.copy_(kept)
+    net.seen = snapshot.seen
+
+
+@contextmanager
+def other_weights(net: Network, arrays: list[Tensor] | None = None) -> Iterator[None]:
+    """Meanwhile the network holds these arrays, or whatever is loaded into it. Then it gets its own back."""
+    own = take_snapshot(net)
+    try:
+        if arrays:
+            restore_snapshot(net, Snapshot(arrays, own.seen))
+        yield
+    finally:
+        restore_snapshot(net, own)
