@@ -11,11 +11,13 @@ KERNELS := $(wildcard darknet/runtime/kernels/*)
 install: $(INSTALLED)
 
 # opencv-python needs libGL, which servers lack; there the headless build takes its place.
+# The bytecode is compiled as a plain `pip install` would, for machines where Python does not write it on import.
 $(INSTALLED): pyproject.toml setup.py constraints.txt $(KERNELS)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(PIP) install --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/python -c 'import cv2' 2>/dev/null || \
 	  ($(PIP) uninstall --yes opencv-python opencv-python-headless && $(PIP) install opencv-python-headless)
+	$(BIN)/python -m compileall -q darknet
 	touch $@
 
 # Other programs that the tests compare with, and Triton for its interpreter.

@@ -1,5 +1,7 @@
 """The `darknet_cli` command. Each subcommand is a module in commands/, imported on use."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -97,6 +99,8 @@ def _dispatch(words: list[str]) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # we report unreadable pictures ourselves
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    if argv is None:  # the process is ours, and need not search for garbage as it ends
+        atexit.register(gc.freeze)
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a run
     with warnings.catch_warnings():

@@ -5,8 +5,8 @@ from pathlib import Path
 from darknet.common.errors import PathLike
 from darknet.formats.data_file import DataFile
 from darknet.formats.paths import exists, find, moved_hint
-from darknet.formats.yaml_file import YAML_SUFFIXES, read_yaml
 
+_YAML_SUFFIXES = (".yaml", ".yml")
 _RENAMED = {"val": "valid", "nc": "classes"}
 
 
@@ -16,6 +16,8 @@ class DataYaml(DataFile):
     _assignment = "{}:"
 
     def _read(self) -> None:
+        from darknet.formats.yaml_file import read_yaml  # here, so that no other command waits for PyYAML
+
         self._values = {_RENAMED.get(key, key): entry for key, entry in read_yaml(self.path, "data.yaml").items()}
         for key, (value, line) in self._values.items():
             self._entries[key] = value if isinstance(value, str) else "..." if value else "", line
@@ -49,4 +51,4 @@ class DataYaml(DataFile):
 
 
 def open_data(path: PathLike) -> DataFile:
-    return DataYaml(path) if Path(path).suffix.lower() in YAML_SUFFIXES else DataFile(path)
+    return DataYaml(path) if Path(path).suffix.lower() in _YAML_SUFFIXES else DataFile(path)

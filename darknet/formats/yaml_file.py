@@ -8,8 +8,6 @@ from darknet.common.errors import DarknetError, PathLike, locate, warn_of_each
 from darknet.common.limits import MAX_SETTINGS_BYTES
 from darknet.formats.files import read_lines
 
-YAML_SUFFIXES = (".yaml", ".yml")
-
 
 class Entry(NamedTuple):
     value: str | list[str] | dict[str, str] | None  # None for anything more deeply nested

@@ -14,7 +14,6 @@ from darknet.common.devices import Device, gpu_number
 from darknet.common.errors import DarknetError, PathLike, ShapeError, require_torch
 from darknet.common.shape import Shape
 from darknet.formats.model_files import ENGINE_SUFFIX, ONNX_SUFFIX, model_suffix
-from darknet.graph.engine_file import load_engine
 from darknet.graph.ir import Graph
 from darknet.graph.sections import class_count, split_model, with_input_shape
 from darknet.graph.stages import Nms, Resize
@@ -52,6 +51,8 @@ def _with_letter_box(resize: Resize, letter_box: bool | None) -> Resize:
 def open_engine_file(
     path: str, device: Device = None, letter_box: bool | None = None, half: bool | str = False
 ) -> Model:
+    from darknet.graph.engine_file import load_engine
+
     model, names = load_engine(path)
     resize, network, result = split_model(model)
     backend = _backend_for(partial(_graph_for, network, path), resize.shape, path, device, half)

@@ -23,9 +23,13 @@ def _loaded_torch() -> Any:
 @cache
 def _usable_cores() -> int:
     """Physical ones, as torch counts them: a core's second thread adds nothing to a kernel that fills its units."""
+    import cv2
+
+    allowed = cv2.getNumberOfCPUs()  # within the process's affinity and a container's quota
+    if allowed <= 2:  # these lose nothing by sharing a core, and a small machine feels psutil's import
+        return allowed
     import psutil
 
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(allowed, psutil.cpu_count(logical=False) or allowed)
 
 
