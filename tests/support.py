@@ -14,6 +14,7 @@ import darknet
 
 ROOT = Path(__file__).resolve().parents[1]
 CONFORMANCE = ROOT / "tests" / "conformance"
+SAMPLES = ROOT / "tests" / "formats"  # of each version of our own formats
 SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="other people's files, in ../shared, are absent")
 needs_cuda = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
@@ -75,6 +76,14 @@ def load_case(folder, device="cpu"):
 def model(name):
     stem = SHARED / "models" / name / name
     return f"{stem}.cfg", f"{stem}.weights"
+
+
+def without_torch(script, *arguments):
+    """Runs a script in a process that cannot import torch, and returns what it prints."""
+    blocked = f"import sys; sys.modules['torch'] = None\n{script}"
+    result = subprocess.run([sys.executable, "-c", blocked, *map(str, arguments)], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
 def in_peers(script, *arguments):

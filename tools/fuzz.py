@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing of the readers, which may raise DarknetError and nothing else. It needs: pip install atheris
 
-python -m tools.fuzz cfg|data|yaml|list|labels|weights [SECONDS] [libFuzzer's flags]
+python -m tools.fuzz cfg|data|yaml|list|labels|weights|engine|graph [SECONDS] [libFuzzer's flags]
 """
 
 import os

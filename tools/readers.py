@@ -1,5 +1,6 @@
 """Each reader of users' files as a function of bytes, with good samples: for the property tests and the fuzzer."""
 
+import json
 import struct
 import warnings
 from collections.abc import Callable
@@ -12,18 +13,27 @@ import numpy as np
 import torch
 
 from darknet.common.errors import DarknetError, DarknetWarning
+from darknet.common.shape import Shape
 from darknet.formats.cfg import cfg_from_text, read_cfg
 from darknet.formats.data_file import one_name_per_class
 from darknet.formats.data_yaml import open_data
+from darknet.formats.engine_file import pack_engine, read_engine
 from darknet.formats.labels import LabelReader, label_files
 from darknet.formats.net_options import NetOptions
 from darknet.formats.options import keys_of
 from darknet.formats.picture_list import read_picture_list, require_present
+from darknet.graph.engine_file import load_engine
+from darknet.graph.serialization import STORABLE
+from darknet.graph.stages import Nms
+from darknet.infer.classifier import Classifier
+from darknet.infer.detector import Detector
 from darknet.nn.layers.registry import REGISTRY
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 
 _CASES = Path(__file__).resolve().parents[1] / "tests/conformance/forward"
+_ENGINES = sorted((_CASES.parents[1] / "formats").glob("*.dkengine"))
+_MOST_VALUES = 100_000  # in a graph that is run; a larger one is sound, but slow
 _SMALL = "[net] width=2 height=2 channels=1 [conv] batch_normalize=1 [connected] output=2 dontloadscales=1 "
 EDGES = [
     "0",
@@ -87,6 +97,33 @@ def _weights(path: Path) -> None:
             _small_network(dialect).load_weights(path, partial=partial)
 
 
+def _engine(path: Path) -> None:
+    """A file that is accepted is also run, since it drives C code."""
+    model, _ = load_engine(path)
+    if sum(node.type.size for node in model.nodes if isinstance(node.type, Shape)) > _MOST_VALUES:
+        return
+    picture = np.arange(7 * 9 * 3, dtype=np.uint8).reshape(7, 9, 3)
+    if isinstance(model.outputs[0].op, Nms):
+        Detector(path).detect(picture, 0.05)
+    else:
+        Classifier(path).predict(picture)
+
+
+def _graph(path: Path) -> None:
+    """An engine file's document, with a sample's arrays and the right checksum, as someone would craft a file."""
+    try:
+        document = json.loads(path.read_bytes())
+        _, arrays = read_engine(_ENGINES[document["sample"]])
+    except (ValueError, TypeError, LookupError, RecursionError):
+        raise DarknetError("not a document") from None
+    (crafted := path.with_suffix(".dkengine")).write_bytes(pack_engine(document, arrays))
+    _engine(crafted)
+
+
+def _documents() -> list[bytes]:
+    return [json.dumps({"sample": index, **read_engine(path)[0]}).encode() for index, path in enumerate(_ENGINES)]
+
+
 class Reader(NamedTuple):
     suffix: str
     read: Callable[[Path], None]
@@ -109,14 +146,16 @@ READERS = {
     ),
     "labels": Reader(".txt", _labels, lambda: [b"0 0.5 0.5 0.2 0.1\n1 0,5 0,5 1 1\n2, .1, .1, .4, .1, .2, .9 # a\n"]),
     "weights": Reader(".weights", _weights, lambda: [struct.pack("<3iQ15f", 0, 2, 5, 64, *[1.0] * 15)]),
+    "engine": Reader(".dkengine", _engine, lambda: [path.read_bytes() for path in _ENGINES]),
+    "graph": Reader(".json", _graph, _documents),
 }
 
 
 def words() -> list[str]:
-    """Every section's header, every key with its =, and values at the edges."""
+    """Every section's header, every key with its =, every operation's name, and values at the edges."""
     classes = [NetOptions, *(entry.layer.Options for entry in REGISTRY.values())]
     keys = {f"{key}=" for options in classes for key in keys_of(options)}
-    return [*(f"[{name}]" for name in sorted(REGISTRY)), *sorted(keys), *filter(None, EDGES)]
+    return [*(f"[{name}]" for name in sorted(REGISTRY)), *sorted(keys), *STORABLE, *filter(None, EDGES)]
 
 
 def read_any(kind: str, data: bytes) -> bool:

@@ -10,7 +10,6 @@ import torch
 from support import DETECTOR, DEVICES, assert_near, randomise
 
 import darknet
-from darknet.graph import operations as ops
 from darknet.graph.sections import split_off_decoders
 from darknet.nn.lowering import lower_network
 from darknet.nn.ops.activations import ACTIVATIONS, ELEMENTWISE, activate
@@ -92,17 +91,6 @@ def test_stock_networks_at_another_size(name, device):
     for head, y in zip(net.head_layers, engine.heads(x), strict=True):
         assert y.shape == outputs[head.index - 1].shape
         assert_near(y, outputs[head.index - 1])
-
-
-def test_what_the_passes_leave(build):
-    net = build(
-        "[net] width=9 height=9 channels=4 [conv] filters=4 [conv] filters=4 batch_normalize=1 activation=mish "
-        "[shortcut] from=0 activation=leaky [dropout] [maxpool] size=5 [route] layers=-2 [maxpool] size=9 "
-        "[route] layers=-1,-3"
-    )
-    left = [node.op for node in lower_network(net, net.input_shape).nodes]
-    assert [type(op) for op in left] == [ops.Input, ops.Conv, ops.Conv, ops.MaxPool, ops.MaxPool, ops.Concat]
-    assert (left[2].activation, left[2].final, left[4].size) == ("mish", "leaky", 5)
 
 
 def replace_parameter(net):

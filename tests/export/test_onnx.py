@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import DETECTOR, ROOT, SHARED, assert_near, cases, in_peers, load_case, model, needs_shared, randomise
+from support import DETECTOR, SHARED, assert_near, cases, in_peers, load_case, model, needs_shared, randomise
 
 import darknet
 from darknet.formats.stock import stock_cfgs
@@ -254,13 +254,6 @@ def test_half_and_int8_are_smaller_and_near(cli, project, build):
         assert_near(run(x)[0], net(x), tolerance)
         sizes.append(Path("m.onnx").stat().st_size)
     assert (sizes[1] < 0.6 * sizes[0], sizes[2] < 0.4 * sizes[0], "mAP@0.50: " in out) == (True,) * 3
-
-
-def test_a_stored_export_of_format_1_still_runs():
-    found = darknet.Detector(ROOT / "tests/formats/export-1.onnx").detect(
-        (np.arange(4500) ** 2 % 251).astype(np.uint8).reshape(30, 50, 3)
-    )
-    assert_near(np.column_stack([found.xyxy, found.confidence]), np.load(ROOT / "tests/formats/export-1.npy"))
 
 
 IN_OPENVINO = """

@@ -22,6 +22,10 @@ RunLayer = Callable[[int, Sequence[Tensor]], Tensor]  # from a layer's index and
 def _convolve(op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
     padding, dilation = (op.padding,) * 2, (op.dilation,) * 2
     if not x.is_cuda:
+        window = (kernel.shape[2] - 1) * op.dilation + 1
+        if op.padding >= window or x.shape[3] < window + op.stride[1]:
+            # oneDNN's channels-last kernels crash, or miscount, on a wide padding or a very narrow map.
+            x, kernel = (one.clone(memory_format=torch.contiguous_format) for one in (x, kernel))
         return F.conv2d(x, kernel, bias, op.stride, padding, dilation, op.groups)
     # The form that takes cuDNN's flags per call: try its algorithms, and keep float32 from being rounded to TF32.
     exact = torch.are_deterministic_algorithms_enabled()
@@ -71,7 +75,8 @@ class TorchProgram:
                 y = activate(op.activation, _convolve(op, x, *self._weights[node]))
                 return activate(op.final, y.add_(inputs[1])) if len(inputs) > 1 else y
             case ops.ConvTranspose():
-                return F.conv_transpose2d(x, TORCH.constant(op.kernel, x), None, op.stride, op.padding)
+                stride = [op.stride if side > 1 else 1 for side in x.shape[2:]]  # a long, unused one crashes oneDNN
+                return F.conv_transpose2d(x, TORCH.constant(op.kernel, x), None, stride, op.padding)
             case ops.Affine():
                 dims = (-1, *[1] * (x.dim() - 2))
                 bias = TORCH.constant(op.bias, x).view(dims)

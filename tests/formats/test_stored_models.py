@@ -1,0 +1,48 @@
+"""Exports of every released format. The .npy beside each has what release 40598fc found with the same network."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import SAMPLES, assert_near, without_torch
+
+import darknet
+from darknet.formats.engine_file import read_engine
+from darknet.graph.serialization import STORABLE
+
+PICTURE = (np.arange(4500) ** 2 % 251).astype(np.uint8).reshape(30, 50, 3)
+ONNX_DETECTORS = [f"export-{name}.onnx" for name in ("1-gaussian", "1-tree", "1-grid", "1-recurrent", "2")]
+
+
+def test_the_plain_export_of_format_1_still_runs():
+    found = darknet.Detector(SAMPLES / "export-1.onnx").detect(PICTURE)
+    assert_near(np.column_stack([found.xyxy, found.confidence]), np.load(SAMPLES / "export-1.npy"))
+
+
+@pytest.mark.parametrize("name", [*ONNX_DETECTORS, "engine-1-detector.dkengine", "engine-1-implicit.dkengine"])
+def test_a_stored_detector_still_runs(name):
+    found = darknet.Detector(SAMPLES / name).detect(PICTURE, 0.05)
+    expected = np.load((SAMPLES / name).with_suffix(".npy"))
+    assert_near(found.xyxy, expected[:, :4])
+    assert_near(found.confidence, expected[:, 4])
+    assert found.class_id.tolist() == expected[:, 5].tolist()
+
+
+def test_a_stored_classifier_still_runs():
+    classifier = darknet.Classifier(SAMPLES / "engine-1-classifier.dkengine")
+    assert classifier.names == ["a", "é", "c"]
+    assert_near(classifier.predict(PICTURE), np.load(SAMPLES / "engine-1-classifier.npy"))
+
+
+def test_the_stored_engine_files_hold_every_operation():
+    text = json.dumps([read_engine(path)[0] for path in SAMPLES.glob("*.dkengine")])
+    assert [name for name in STORABLE if f'"type": "{name}"' not in text] == []
+
+
+def test_onnx_files_of_both_formats_run_without_torch():
+    np.save("picture.npy", PICTURE)
+    script = "import numpy, darknet\nfor name in sys.argv[1:]:\n"
+    script += "    print(len(darknet.Detector(name).detect(numpy.load('picture.npy'), 0.05)))"
+    paths = [SAMPLES / name for name in ONNX_DETECTORS if "recurrent" not in name]
+    assert without_torch(script, *paths).split() == [str(len(np.load(Path(p).with_suffix(".npy")))) for p in paths]
