@@ -12,6 +12,7 @@ from support import DETECTOR, cfg_text, randomise
 
 import darknet
 from darknet.cli import main
+from darknet.nn.layers.registry import REGISTRY
 
 os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
@@ -31,6 +32,15 @@ def quiet():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", darknet.DarknetWarning)
         yield
+
+
+@pytest.fixture
+def registry():
+    """Forgets the layers that a test registers."""
+    before = dict(REGISTRY)
+    yield
+    REGISTRY.clear()
+    REGISTRY.update(before)
 
 
 @pytest.fixture

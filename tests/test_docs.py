@@ -10,7 +10,6 @@ from support import ROOT, cfg_text
 from darknet.cli import COMMANDS, main
 from darknet.media.pictures import read_picture
 from darknet.media.video import VideoFile
-from darknet.nn.layers.registry import REGISTRY
 from tools import cfg_reference
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,19 +21,12 @@ def test_the_reference_is_the_generated_one():
     assert cfg_reference.PAGE.read_text("utf-8") == cfg_reference.render(), "run `make docs`"
 
 
-@pytest.mark.usefixtures("manuals_files")
+@pytest.mark.usefixtures("manuals_files", "registry")
 @pytest.mark.parametrize("page", ["python.md", "layers.md", "migrating.md", "../README.md"])
 def test_the_examples_run(page):
-    blocks, before = (
-        re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL),
-        dict(REGISTRY),
-    )
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
     assert blocks
-    try:
-        exec("\n".join(blocks), {"__name__": __name__})
-    finally:
-        REGISTRY.clear()
-        REGISTRY.update(before)
+    exec("\n".join(blocks), {"__name__": __name__})
 
 
 @pytest.fixture

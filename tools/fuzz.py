@@ -12,8 +12,19 @@ from pathlib import Path
 import atheris
 import torch  # noqa: F401 - loaded first, so that it is not instrumented
 
+from tools.json_mutations import with_odd_fields
+
 with atheris.instrument_imports(include=["darknet"]):
+    import darknet.backends.cpu  # noqa: F401 - otherwise imported on use, and not instrumented
     from tools.readers import READERS, read_any, words
+
+
+def _mutate_graph(data: bytes, max_size: int, seed: int) -> bytes:
+    try:
+        changed = with_odd_fields(data, seed)
+    except ValueError:  # the empty input, which libFuzzer adds by itself
+        return data
+    return changed if len(changed) <= max_size else data
 
 
 def main(kind: str, seconds: str = "60", *flags: str) -> None:
@@ -27,7 +38,11 @@ def main(kind: str, seconds: str = "60", *flags: str) -> None:
     settings = [f"-max_total_time={seconds}", "-timeout=10", f"-dict={kept}/words", f"-artifact_prefix={kept}/{kind}-"]
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        atheris.Setup([sys.argv[0], str(corpus), *settings, *flags], lambda data: read_any(kind, data))
+        arguments = [sys.argv[0], str(corpus), *settings, *flags]
+        if kind == "graph":
+            arguments += ["-max_len=16384", "-cross_over=0"]
+        mutator = {"custom_mutator": _mutate_graph} if kind == "graph" else {}
+        atheris.Setup(arguments, lambda data: read_any(kind, data), **mutator)
         atheris.Fuzz()
 
 

@@ -22,6 +22,7 @@ from darknet.graph.sections import split_off_decoders
 from darknet.graph.stages import Resize
 from darknet.graph.values import Rows
 from darknet.nn.heads.base import AnchorHead, Head
+from darknet.nn.heads.detection import Detection
 from darknet.nn.layers.recurrent import Recurrent
 from darknet.nn.lowering import lower_network
 from darknet.nn.network import Network
@@ -39,16 +40,23 @@ class Assembled:
     delicate: list[str]  # the nodes of the first convolution and of those before the heads
 
 
-def _stride(net: Network, head: Head) -> int:
-    return round(net.input_shape.w / (head.out_shape.w or head.opt.side))
+def _head_strides(net: Network) -> list[tuple[Head, int]]:
+    """For each input of each head: the head, and how many of the network's input pixels a cell spans."""
+    shapes = net.shapes_for(net.input_shape)
+    return [
+        (head, round(net.input_shape.w / (head.opt.side if isinstance(head, Detection) else shapes[source].w or 1)))
+        for head in net.head_layers
+        for source in head.sources
+    ]
 
 
 def _raw_names(net: Network) -> list[str]:
     """p3 has a stride of 8, p4 of 16, and so on."""
-    names = [f"p{round(math.log2(max(_stride(net, head), 1)))}" for head in net.head_layers]
+    strides = _head_strides(net)
+    names = [f"p{round(math.log2(max(stride, 1)))}" for _, stride in strides]
     return [
         name if names.count(name) == 1 else f"{name}_{head.index}"
-        for name, head in zip(names, net.head_layers, strict=True)
+        for name, (head, _) in zip(names, strides, strict=True)
     ]
 
 
@@ -68,9 +76,9 @@ def described(net: Network, resize: Resize) -> dict[str, object]:
     size = shape.w, shape.h
     facts: dict[str, object] = {}
     if net.head_layers:
-        facts["strides"] = [_stride(net, head) for head in net.head_layers]
+        heads, facts["strides"] = zip(*_head_strides(net), strict=True)
         facts["anchors"] = [_anchors_px(head, size) for head in net.head_layers if isinstance(head, AnchorHead)]
-        facts["heads"] = [_head_facts(head, name) for head, name in zip(net.head_layers, _raw_names(net), strict=True)]
+        facts["heads"] = [_head_facts(head, name) for head, name in zip(heads, _raw_names(net), strict=True)]
     if not shape.flat:
         facts["preprocessing"] = {
             "size": size,

@@ -1,6 +1,5 @@
 """Whatever a file holds, its reader returns or raises DarknetError."""
 
-import json
 import random
 
 import pytest
@@ -11,6 +10,7 @@ from darknet.formats.cfg import cfg_from_text
 from darknet.formats.net_options import NetOptions
 from darknet.formats.options import keys_of
 from darknet.nn.layers.registry import entry_for
+from tools.json_mutations import with_odd_fields
 from tools.readers import EDGES, READERS, read_any, words
 
 ODD = ["\n", "\r", " ", ",", "#", "=", '"', "~", "\\", "\ufeff", "²", "٣", "\u2028", "9" * 5000, "a" * 5000, "&a", "*a"]
@@ -50,45 +50,7 @@ def test_odd_values_for_every_kind_of_section():
     assert 100 < accepted < 500
 
 
-ODD_FIELDS = [
-    *range(-2, 9),
-    100,
-    32768,
-    32769,
-    2**31 - 1,
-    2**63,
-    0.5,
-    -1e38,
-    1e99,
-    float("nan"),
-    True,
-    None,
-    "",
-    "0",
-    [],
-    {},
-]
-
-
-def places_in(value):
-    """Each (container, key) of a JSON value."""
-    for key in value if isinstance(value, dict) else range(len(value)):
-        yield value, key
-        if isinstance(value[key], dict | list):
-            yield from places_in(value[key])
-
-
-def crafted_graph(seed):
-    rng = random.Random(seed)
-    document = json.loads(rng.choice(SAMPLES["graph"]))
-    places = list(places_in(document))
-    for container, key in rng.sample(places, rng.randint(1, 2)):
-        other, its_key = rng.choice(places)
-        is_plain = not isinstance(other[its_key], dict | list)
-        container[key] = other[its_key] if is_plain and rng.random() < 0.3 else rng.choice(ODD_FIELDS)
-    return json.dumps(document).encode()
-
-
 def test_odd_values_for_every_field_of_an_engine_file():
-    accepted = sum(read_any("graph", crafted_graph(seed)) for seed in range(1500))
+    samples = SAMPLES["graph"]
+    accepted = sum(read_any("graph", with_odd_fields(samples[seed % len(samples)], seed)) for seed in range(1500))
     assert 50 < accepted < 500

@@ -11,18 +11,9 @@ from support import DETECTOR, assert_near, randomise
 
 import darknet
 from darknet.nn.layers.convolutional import Convolutional
-from darknet.nn.layers.registry import REGISTRY
 
 X = torch.rand(4, 3, 32, 32, generator=torch.Generator().manual_seed(1))
 TRUTH = torch.tensor([[[0.5, 0.5, 0.5, 0.5, 1]]]).repeat(4, 1, 1)
-
-
-@pytest.fixture
-def registry():
-    before = dict(REGISTRY)
-    yield
-    REGISTRY.clear()
-    REGISTRY.update(before)
 
 
 def test_state_dict_keys_and_strict_loading(build):
