@@ -11,6 +11,7 @@ from darknet.cli import COMMANDS, main
 from darknet.media.pictures import read_picture
 from darknet.media.video import VideoFile
 from tools import cfg_reference
+from tools.check_installs import SMALL_PACKAGES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMAND = re.compile(r"(?m)^darknet_cli (.*)")
@@ -80,6 +81,17 @@ def test_the_commands_run(cli, monkeypatch, page):
 def test_every_command_is_in_the_manual():
     text = (ROOT / "docs/commands.md").read_text("utf-8")
     assert [command for command in COMMANDS if f"`{command}" not in text] == []
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "layers.md"])
+def test_the_source_files_that_a_page_names_exist(page):
+    named = re.findall(r"`(\w+/[\w/]*(?:\.py|\.h)?)`", (ROOT / "docs" / page).read_text("utf-8"))
+    assert named
+    assert [name for name in named if not (ROOT / name).exists() and not any(ROOT.glob(f"darknet/**/{name}"))] == []
+
+
+def test_the_smallest_install_is_the_one_that_is_checked():
+    assert f"pip install {' '.join(SMALL_PACKAGES)}\n" in (ROOT / "docs/deployment.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

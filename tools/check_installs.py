@@ -1,6 +1,7 @@
 """Installs the last commit in each way, into new virtual environments, and trains, tests and exports there.
+The small install has no torch: it runs a stored engine file, and its size is printed.
 
-python -m tools.check_installs [wheel] [sdist] [git] [no-compiler]
+python -m tools.check_installs [wheel] [sdist] [git] [no-compiler] [small]
 """
 
 import json
@@ -15,7 +16,8 @@ from pathlib import Path
 from tools.draw_shapes import draw_data_set
 
 ROOT = Path(__file__).resolve().parents[1]
-WAYS = ("wheel", "sdist", "git", "no-compiler")
+WAYS = ("wheel", "sdist", "git", "no-compiler", "small")
+SMALL_PACKAGES = ["numpy", "opencv-python-headless", "psutil", "rich", "safetensors"]  # as in docs/deployment.md
 _MODEL = "shapes.data yolo-demo backup/yolo-demo_final.weights"
 
 
@@ -41,7 +43,7 @@ def _sources(scratch: Path) -> dict[str, str]:
     _run(python, "-m", "build", "--outdir", "dist", "clone", folder=scratch)
     wheel, sdist = (next((scratch / "dist").glob(pattern)).as_uri() for pattern in ("*.whl", "*.tar.gz"))
     git = (scratch / "clone").as_uri().replace("file://", "git+file://localhost", 1)  # older pips want a host
-    return {"wheel": wheel, "sdist": sdist, "git": git, "no-compiler": sdist}
+    return {"wheel": wheel, "sdist": sdist, "git": git, "no-compiler": sdist, "small": wheel}
 
 
 def _install(folder: Path, source: str, compiler: bool) -> Path:
@@ -80,10 +82,31 @@ def _check(way: str, source: str, folder: Path) -> None:
     shutil.rmtree(folder)
 
 
+def _megabytes(folder: Path) -> float:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file() and not path.is_symlink()) / 1e6
+
+
+def _check_small(source: str, folder: Path) -> None:
+    programs = _new_environment(folder / "venv")
+    empty = _megabytes(folder / "venv")
+    _run(programs / "python", "-m", "pip", "install", *SMALL_PACKAGES, folder=folder)
+    _run(programs / "python", "-m", "pip", "install", "--no-deps", source, folder=folder)
+    added = _megabytes(folder / "venv") - empty
+    draw_data_set(folder, {"train": 1, "valid": 4})
+    command, samples = programs / "darknet_cli", ROOT / "tests/formats"
+    # The sample's own names are not ASCII, and would need matplotlib.
+    _run(command, "detect", samples / "engine-1-detector.dkengine", "valid", "-names", "shapes.names", folder=folder)
+    _run(command, "classify", samples / "engine-1-classifier.dkengine", "valid", folder=folder)
+    print(f"small: detects and classifies from engine files. It takes {added:.0f} MB", flush=True)
+
+
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(WAYS):
         sys.exit(f"unknown: {', '.join(unknown)}; use {', '.join(WAYS)}")
     with tempfile.TemporaryDirectory() as name:
         sources = _sources(Path(name))
         for chosen in sys.argv[1:] or WAYS:
-            _check(chosen, sources[chosen], Path(name, chosen))
+            if chosen == "small":
+                _check_small(sources[chosen], Path(name, chosen))
+            else:
+                _check(chosen, sources[chosen], Path(name, chosen))

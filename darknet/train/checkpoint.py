@@ -1,4 +1,4 @@
-"""The checkpoint: all that a run needs to go on exactly. docs/training.md describes the format.
+"""The checkpoint: all that a run needs to resume exactly. docs/training.md describes the format.
 
 It holds only tensors, numbers and text, and is read with torch's restricted loader. The order of the data and every
 random number follow from the seed and the step, so those two are the whole random state.

@@ -30,7 +30,7 @@ def _read_rows(path: Path, last_step: int) -> list[dict[str, float]]:
 
 
 class History:
-    """`earlier` is the folder whose rows up to `step` this run goes on from."""
+    """`earlier` is the folder whose rows up to `step` this run resumes from."""
 
     def __init__(self, folder: Path, metrics: Sequence[str], last_step: int, earlier: Path, step: int) -> None:
         self._folder, self._last_step = folder, last_step

@@ -58,7 +58,7 @@ def _names_beside(net: Network, classes: int) -> list[str]:
 
 
 def _transfer_weights(net: Network, start: Pretrained, settings: Settings, task: Task) -> bool:
-    """Copies what fits from a network with other classes. Returns whether training may go on from that one's step,
+    """Copies what fits from a network with other classes. Returns whether training may resume from that one's step,
     as it does only with weights that -single_cls made itself."""
     classes = max((head.opt.classes for head in start.net.head_layers), default=0)
     copied = copy_what_fits(start, net, _names_beside(start.net, classes), task.names)

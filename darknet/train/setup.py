@@ -24,7 +24,7 @@ class OpenRun:
     prepared: PreparedRun
     folder: Path
     weights_folders: list[Path]
-    checkpoint: Checkpoint | None  # that it goes on from
+    checkpoint: Checkpoint | None  # that it resumes from
     threads: int
 
     @property
@@ -41,7 +41,7 @@ def _backup_folders(prepared: PreparedRun) -> list[Path | None]:
 
 
 def _guard_own_weights(prepared: PreparedRun, backups: list[Path | None]) -> None:
-    """A command that is meant to go on from `_last` must not start again, and train over its own results."""
+    """A command that is meant to resume from `_last` must not start again, and train over its own results."""
     settings = prepared.settings
     if not settings.weights or settings.clear or not (prepared.restarts or settings.fit):
         return

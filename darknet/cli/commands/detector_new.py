@@ -25,6 +25,6 @@ def run(args: Args) -> None:
 
     name = args.out or f"{given['data'].stem}-{given['cfg'].name.removesuffix('.cfg')}"
     files = model_files(name, args.force, weights="weights" in given)
-    plan = prepare_run(Settings.of(task="detector", single_cls=args.single_cls, **given))
-    plan.net.names = plan.task.names
-    write_model(files, plan.net)
+    prepared = prepare_run(Settings.of(task="detector", single_cls=args.single_cls, **given))
+    prepared.net.names = prepared.task.names
+    write_model(files, prepared.net)

@@ -17,7 +17,7 @@ from darknet.train.events import Step
 
 
 class CallbackRunner:
-    """`earlier` is the checkpoint that the run goes on from."""
+    """`earlier` is the checkpoint that the run resumes from."""
 
     def __init__(self, run: Run, earlier: Checkpoint | None, advance_bar: Callable[..., None] | None) -> None:
         self.run = run

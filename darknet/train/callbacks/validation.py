@@ -96,7 +96,7 @@ class Validation(RunCallback):
             return self._score()
 
     def _recall_best(self) -> None:
-        """A run that goes on from weights alone must beat the best file that it finds before it replaces it."""
+        """A run that resumes from weights alone must beat the best file that it finds before it replaces it."""
         run, paths = self._run, self._run.files.paths("best")
         found = next((path for path in paths if path.exists()), None)
         if found is None:
