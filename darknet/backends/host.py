@@ -34,7 +34,7 @@ def suppress(
     """The indices of the (cx, cy, w, h) boxes that survive, best first. A threshold of 0 keeps all, as in Darknet."""
     order = np.lexsort((-scores, classes))
     if thresh and len(order) > 1:
-        boxes = np.ascontiguousarray(boxes[order], np.float32)
+        boxes = np.ascontiguousarray(boxes.take(order, 0), np.float32)
         classes = np.ascontiguousarray(classes[order], np.int64)
         if kernels:
             keep = kernels.nms(boxes, classes, thresh, op.beta if op.overlap == "diou" else -1)

@@ -1,5 +1,6 @@
 """Notices that a network's weights have changed, quickly enough to ask before every run."""
 
+from itertools import chain
 from operator import attrgetter, is_
 from typing import Any
 
@@ -24,16 +25,12 @@ class _Members:
         tables: list[dict[str, Any]] = [net.get_submodule("layers")._modules]
         for module in net.modules():
             tables += [module._parameters, module._buffers]
-        entries = [(table, name) for table in tables for name, value in table.items() if value is not None]
-        self._tables = [table for table, _ in entries]
-        self._names = [name for _, name in entries]
-        self.objects = self._current()
-
-    def _current(self) -> list[Any]:
-        return list(map(dict.get, self._tables, self._names))
+        self._live_views = [table.values() for table in tables if table]
+        self.objects = list(chain.from_iterable(self._live_views))
 
     def were_replaced(self) -> bool:
-        return not all(map(is_, self._current(), self.objects))
+        current = list(chain.from_iterable(self._live_views))
+        return len(current) != len(self.objects) or not all(map(is_, current, self.objects))
 
 
 class _Samples:

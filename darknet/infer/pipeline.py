@@ -49,8 +49,9 @@ class DetectionPipeline:
         with np.errstate(all="ignore"):
             for head in [head for head in heads if len(head.rows)] or heads[:1]:
                 scores = scoring(head)
-                box, label = (scores > thresh).nonzero()
-                parts.append((head.rows[box, :4], scores[box, label], label, box + first_box))
+                (places,) = (scores > thresh).ravel().nonzero()  # several times as fast as in two dimensions
+                box, label = np.divmod(places, scores.shape[1])
+                parts.append((head.rows[:, :4].take(box, 0), scores.take(places), label, box + first_box))
                 first_box += len(head.rows)
             boxes, confidence, class_id, box_id = (
                 parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))

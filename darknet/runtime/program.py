@@ -79,6 +79,7 @@ class Program:
         self._run_layer = run_layer
         self._layout = Layout(graph, batch)
         self._idle: list[Workspace] = []
+        self._array_forms: dict[Node, tuple[tuple[int, ...], int, int, tuple[int, ...]]] = {}
         self._weight_keys = graph.weight_keys()
         whole = self._layout.view(graph.input)
         calls = [KernelCall(Kind.INTERLEAVE, batch, View(base=PLANES), whole, NO_VIEW)]
@@ -171,9 +172,12 @@ class Program:
 
     def _array(self, node: Node, buffers: list[Floats]) -> Floats:
         """The node's value, where it lies."""
-        view, dims = self._layout.view(node), (self.batch, *node.shape.dims)
-        strides = (4 * view.h * view.w * view.pitch, 4, 4 * view.w * view.pitch, 4 * view.pitch)
-        return np.ndarray(dims, np.float32, buffers[view.base].data, 4 * view.offset, strides[: len(dims)])
+        if node not in self._array_forms:
+            view, dims = self._layout.view(node), (self.batch, *node.shape.dims)
+            strides = (4 * view.h * view.w * view.pitch, 4, 4 * view.w * view.pitch, 4 * view.pitch)
+            self._array_forms[node] = dims, view.base, 4 * view.offset, strides[: len(dims)]
+        dims, base, offset, strides = self._array_forms[node]
+        return np.ndarray(dims, np.float32, buffers[base].data, offset, strides)
 
     def run_calls(self, start: int, stop: int, buffers: list[Floats], workspace: Workspace) -> None:
         if start < stop:

@@ -6,14 +6,24 @@
 
 typedef float quad __attribute__((vector_size(16)));
 
-/* A pixel and the byte behind it. */
-INLINE quad pixel_at(const uint8_t *p) {
+/* Two neighbouring pixels as RGB, each with a spare value. */
+typedef struct {
+    quad left, right;
+} PixelPair;
+
+/* The pair that starts at these bytes of two rows, blended between the rows. It reads 8 bytes of each. */
+INLINE PixelPair blend_rows(const uint8_t *above, const uint8_t *below, float upper_weight, float lower_weight) {
 #if defined(__AVX2__)
-    int32_t bytes;
-    memcpy(&bytes, p, 4);
-    return _mm_cvtepi32_ps(_mm_cvtepu8_epi32(_mm_cvtsi32_si128(bytes)));
+    const __m256 upper = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)above)));
+    const __m256 lower = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)below)));
+    const __m256 bgr = upper * upper_weight + lower * lower_weight;
+    const __m256 rgb = _mm256_permutevar8x32_ps(bgr, _mm256_setr_epi32(2, 1, 0, 0, 5, 4, 3, 3));
+    return (PixelPair){_mm256_castps256_ps128(rgb), _mm256_extractf128_ps(rgb, 1)};
 #else
-    return (quad){p[0], p[1], p[2], 0};
+    const quad upper[] = {{above[2], above[1], above[0]}, {above[5], above[4], above[3]}};
+    const quad lower[] = {{below[2], below[1], below[0]}, {below[5], below[4], below[3]}};
+    return (PixelPair){upper[0] * upper_weight + lower[0] * lower_weight,
+                       upper[1] * upper_weight + lower[1] * lower_weight};
 #endif
 }
 
@@ -33,16 +43,23 @@ static void resize(const Job *job, i64 oy) {
     const uint8_t *below = above + (top + 1 < x.h) * x.pitch;
     float *to = job->y + oy * y.pitch;
     int ox = 0;
-    /* Four bytes in and four floats out at a time, as long as the spare one is inside the row. */
-    for (; x.c == 3 && ox + 1 < y.w; ox++) {
-        const float at = (float)(ox + skip_x) * across;
-        const int left = (int)at;
-        if (left + 2 >= x.w) break;
-        const quad a = pixel_at(above + 3 * left) * upper_weight + pixel_at(below + 3 * left) * lower_weight;
-        const quad b = pixel_at(above + 3 * left + 3) * upper_weight + pixel_at(below + 3 * left + 3) * lower_weight;
-        const quad bgr = a + (b - a) * (at - (float)left);
-        const quad rgb = {bgr[2], bgr[1], bgr[0], bgr[3]};
-        memcpy(to + 3 * ox, &rgb, sizeof rgb);
+    /* LANES pixels at a time. Each reads eight bytes and writes four floats, so the spare ones must be in the row. */
+    ivec lanes;
+    for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane;
+    for (; x.c == 3 && ox + LANES < y.w; ox += LANES) {
+        const vec at = __builtin_convertvector(lanes + (int)(ox + skip_x), vec) * across;
+        const ivec left = __builtin_convertvector(at, ivec);
+        if (left[LANES - 1] + 2 >= x.w) break;
+        int32_t lefts[LANES];
+        float right_weights[LANES];
+        memcpy(lefts, &left, sizeof left);
+        store(right_weights, at - __builtin_convertvector(left, vec));
+        NO_UNROLL for (int lane = 0; lane < LANES; lane++) {
+            const i64 offset = 3 * (i64)lefts[lane];
+            const PixelPair pair = blend_rows(above + offset, below + offset, upper_weight, lower_weight);
+            const quad rgb = pair.left + (pair.right - pair.left) * right_weights[lane];
+            memcpy(to + 3 * (ox + lane), &rgb, sizeof rgb);
+        }
     }
     for (; ox < y.w; ox++) {
         const float at = (float)(ox + skip_x) * across;
