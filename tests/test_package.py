@@ -72,6 +72,18 @@ def test_the_engine_needs_no_opencv():
     assert python(f"{code}; print(darknet.Engine(net)(torch.rand(1, 3, 32, 32)).dim())") == "3\n"
 
 
+def test_gpu_check_needs_no_more_than_the_makefile_says():
+    absent = (
+        "anyascii faster_coco_eval huggingface_hub matplotlib onnxruntime optuna platformdirs psutil rich tensorboardX"
+    )
+    code = f"""
+import sys, pytest
+sys.modules.update(dict.fromkeys({absent!r}.split()))
+sys.exit(pytest.main(["-q", "--collect-only", "-m", "cuda", "-p", "no:cacheprovider", {str(ROOT)!r}]))
+"""
+    assert "test_cuda.py" in python(code)
+
+
 def test_importing_help_and_reading_a_cfg_load_neither_torch_nor_cv2():
     code = """
 import contextlib, io, sys, darknet

@@ -19,7 +19,7 @@ from darknet.formats.files import reading
 
 VERSION = 1
 _KEY, _CHECKSUM = "darknet_engine", "checksum"
-_DTYPES = {"F32": np.dtype("<f4"), "I64": np.dtype("<i8")}
+_DTYPES: dict[str, np.dtype[Any]] = {"F32": np.dtype("<f4"), "I64": np.dtype("<i8")}
 
 NamedArrays = Mapping[str, NDArray[Any]]
 

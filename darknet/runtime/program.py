@@ -56,6 +56,15 @@ class Workspace(NamedTuple):
     scratch: Floats
 
 
+class _ArrayForm(NamedTuple):
+    """How NumPy sees a value in one of a run's buffers. The offset and the strides are in bytes."""
+
+    dims: tuple[int, ...]
+    base: int
+    offset: int
+    strides: tuple[int, ...]
+
+
 class Program:
     """A graph from a map to maps, for one batch size and thread count. Several threads may run it at once."""
 
@@ -79,7 +88,7 @@ class Program:
         self._run_layer = run_layer
         self._layout = Layout(graph, batch)
         self._idle: list[Workspace] = []
-        self._array_forms: dict[Node, tuple[tuple[int, ...], int, int, tuple[int, ...]]] = {}
+        self._array_forms: dict[Node, _ArrayForm] = {}
         self._weight_keys = graph.weight_keys()
         whole = self._layout.view(graph.input)
         calls = [KernelCall(Kind.INTERLEAVE, batch, View(base=PLANES), whole, NO_VIEW)]
@@ -175,9 +184,9 @@ class Program:
         if node not in self._array_forms:
             view, dims = self._layout.view(node), (self.batch, *node.shape.dims)
             strides = (4 * view.h * view.w * view.pitch, 4, 4 * view.w * view.pitch, 4 * view.pitch)
-            self._array_forms[node] = dims, view.base, 4 * view.offset, strides[: len(dims)]
-        dims, base, offset, strides = self._array_forms[node]
-        return np.ndarray(dims, np.float32, buffers[base].data, offset, strides)
+            self._array_forms[node] = _ArrayForm(dims, view.base, 4 * view.offset, strides[: len(dims)])
+        form = self._array_forms[node]
+        return np.ndarray(form.dims, np.float32, buffers[form.base].data, form.offset, form.strides)
 
     def run_calls(self, start: int, stop: int, buffers: list[Floats], workspace: Workspace) -> None:
         if start < stop:
