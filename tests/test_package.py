@@ -79,7 +79,7 @@ def test_gpu_check_needs_no_more_than_the_makefile_says():
     code = f"""
 import sys, pytest
 sys.modules.update(dict.fromkeys({absent!r}.split()))
-sys.exit(pytest.main(["-q", "--collect-only", "-m", "cuda", "-p", "no:cacheprovider", {str(ROOT)!r}]))
+sys.exit(pytest.main(["-q", "--collect-only", "-m", "cuda", "--disable-plugin-autoload", {str(ROOT)!r}]))
 """
     assert "test_cuda.py" in python(code)
 
