@@ -1,6 +1,6 @@
 """Each kernel call's time, its GFLOP/s and its share of the measured peak. The slowest is the one to tune.
 
-    python -m benchmarks.operations yolov4-tiny [--side 416] [--threads 2]
+    python -m benchmarks.operations yolov4-tiny [--side 416] [--threads 2] [--half]
 
 The rates count the multiply-adds that a call really does, so Winograd gets no credit here for those that it saves.
 """
@@ -37,7 +37,7 @@ def flops(call: KernelCall) -> int:
 
 
 def method(call: KernelCall) -> str:
-    name = Kind(call.kind).name.lower()
+    name = Kind(call.kind).name.lower() + " int16" * call.int16
     if call.kind == Kind.WINOGRAD:
         return f"{name} {call.tile}"
     return f"{name} {call.size}/{call.stride_x}" if flops(call) else name
@@ -49,10 +49,11 @@ def main() -> None:
     parser.add_argument("--side", type=int)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--half", action="store_true")
     args = parser.parse_args()
     peak = core_peak() * args.threads
     torch.set_num_threads(args.threads)
-    engine = darknet.Engine(seeded_network(args.cfg, args.side))
+    engine = darknet.Engine(seeded_network(args.cfg, args.side), half=args.half)
     x = torch.rand(1, *engine.net.input_shape.dims).numpy()
     program, _ = engine.network_backend.current.program_for(x.shape)
     workspace = program.new_workspace()

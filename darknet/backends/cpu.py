@@ -17,16 +17,20 @@ from darknet.runtime.threads import thread_count
 class CpuBackend:
     can_share_threads = True
 
-    def __init__(self, graph_for: GraphFor, kernels: Kernels, run_layer: RunLayer | None = None) -> None:
+    def __init__(
+        self, graph_for: GraphFor, kernels: Kernels, run_layer: RunLayer | None = None, half: bool = False
+    ) -> None:
         self.programs = ProgramCache[tuple[Program, list[Decode]]]()
         self._graph_for = graph_for
         self._kernels = kernels
         self._run_layer = run_layer
+        self._half = half
         self._packed: PackedWeights = {}
 
     @property
     def description(self) -> str:
-        return f"C kernels ({self._kernels.name}), {thread_count()} threads"
+        arithmetic = (self._half and self._kernels.int16_arithmetic) or "float32"
+        return f"C kernels ({self._kernels.name}), {thread_count()} threads, {arithmetic}"
 
     def program_for(self, dims: tuple[int, ...]) -> tuple[Program, list[Decode]]:
         """For a batch of these dimensions: the program up to the decoders, and those."""
@@ -34,7 +38,8 @@ class CpuBackend:
 
         def compile_program() -> tuple[Program, list[Decode]]:
             graph, decoders = split_off_decoders(self._graph_for(Shape(*dims[1:])))
-            return Program(graph, dims[0], threads, self._kernels, self._packed, self._run_layer), decoders
+            program = Program(graph, dims[0], threads, self._kernels, self._packed, self._run_layer, self._half)
+            return program, decoders
 
         return self.programs.get((dims, threads), compile_program)
 

@@ -19,7 +19,8 @@ class Engine:
         rows = darknet.Engine(net)(x)
 
     It follows the network: new weights or another device take effect at the next call. Several threads may call it.
-    `half` is "fp16" (or True) or "bf16", for CUDA; inputs and results stay float32.
+    `half` asks for 16-bit arithmetic: on a CPU integers, and on CUDA "fp16" (or True) or "bf16".
+    Inputs and results stay float32.
     """
 
     def __init__(self, net: Network, *, half: bool | str = False) -> None:

@@ -12,6 +12,7 @@ from darknet.backends.cpu import CpuBackend
 from darknet.backends.protocol import Outputs
 from darknet.backends.torch.backend import TorchBackend
 from darknet.backends.weight_watcher import WeightWatcher
+from darknet.common.devices import half_name
 from darknet.graph.arrays import Array
 from darknet.graph.stages import Nms, Resize
 from darknet.graph.values import Floats, Indices, Pixels
@@ -38,7 +39,7 @@ class NetworkBackend:
 
     def __init__(self, net: Network, half: bool | str = False) -> None:
         self._net = net
-        self._half = half
+        self._half = half_name(half) or False
         self._lock = threading.Lock()
         self.refresh()
 
@@ -48,9 +49,9 @@ class NetworkBackend:
         tensors = (*net.parameters(), *net.buffers())
         dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.float32)
         device, graph_for = net.weights_device, partial(lower_network, net, host_copies={})
-        kernels = active_kernels() if device.type == "cpu" and dtype == torch.float32 and not self._half else None
+        kernels = active_kernels() if device.type == "cpu" and dtype == torch.float32 else None
         if kernels:
-            self.current = CpuBackend(graph_for, kernels, partial(_run_layer_on_arrays, net))
+            self.current = CpuBackend(graph_for, kernels, partial(_run_layer_on_arrays, net), bool(self._half))
         else:
             self.current = TorchBackend(graph_for, device, self._half, dtype, partial(_run_layer, net))
         self.device = device

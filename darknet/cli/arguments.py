@@ -3,10 +3,12 @@
 import argparse
 import re
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any, NoReturn
 
 from darknet.common.dialect import DIALECTS
 from darknet.common.errors import suggestion, warn
+from darknet.formats.model_files import model_suffix
 
 Args = argparse.Namespace
 
@@ -38,6 +40,7 @@ class Parser(argparse.ArgumentParser):
         formatter = argparse.RawDescriptionHelpFormatter
         super().__init__(f"darknet_cli {command}", description=description, formatter_class=formatter, add_help=False)
         self._ignored: list[str] = []
+        self._model_flags: list[str] = []
         self.add_argument("-h", "-help", action="help", help="show this help")
 
     def files(self, usage: str) -> None:
@@ -54,6 +57,11 @@ class Parser(argparse.ArgumentParser):
         else:
             shown = help if default is None else f"{help} (default %(default)s)"
             self.add_argument(f"-{name}", type=type, default=default, help=shown, **more)
+
+    def model_flag(self, name: str, help: str) -> None:
+        """A flag that takes a cfg and weights, or one file that holds a whole model."""
+        self.flag(name, help, Path, action="append", metavar="CFG WEIGHTS | MODEL")
+        self._model_flags.append(f"-{name}")
 
     def ignored(self, name: str, takes_value: bool = False) -> None:
         """A flag of Darknet's that old scripts may pass. It gives a warning."""
@@ -73,7 +81,8 @@ class Parser(argparse.ArgumentParser):
 
     def inference_flags(self) -> None:
         self.device_flags()
-        self.flag("half", "half precision, on CUDA", str, nargs="?", const="fp16", choices=["fp16", "bf16"])
+        about = "16-bit arithmetic; the type matters only on CUDA"
+        self.flag("half", about, str, nargs="?", const="fp16", choices=["fp16", "bf16"])
 
     def detection_flags(self) -> None:
         self.flag("augment", "also look at each picture smaller and mirrored: slower, and often better")
@@ -87,7 +96,10 @@ class Parser(argparse.ArgumentParser):
         for index, word in enumerate(words):
             before = known.get(spelled[-1]) if spelled else None
             if before is not None and before.nargs is None:
+                flag = spelled[-1]
                 spelled[-1] += f"={word}"  # so that a value may start with a dash
+                if flag in self._model_flags and words[index - 1].startswith("-") and not model_suffix(word):
+                    spelled.append(flag)  # the second file follows
             elif re.match(r"--?[A-Za-z]", word):
                 name, equals, value = word.lstrip("-").partition("=")
                 name = "-" + name.replace("-", "_")

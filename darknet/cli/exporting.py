@@ -28,10 +28,9 @@ _PASSED_ON = ("dynamic", "raw", "nms", "preprocess", "half", "thresh", "iou", "m
 
 
 def _names(net: Network, data: DataFile | None) -> Path | list[str] | None:
-    if data and (names := data.names() if net.head_layers else ClassSet(data.path).labels(shown=True)):
-        return names
-    beside = Path(net.path).with_suffix(".names")
-    return beside if beside.is_file() else None
+    if not data:
+        return None
+    return (data.names() if net.head_layers else ClassSet(data.path).labels(shown=True)) or None
 
 
 def _pictures(files: Files, data: DataFile | None) -> list[Listed]:

@@ -66,6 +66,9 @@ def sort_files(
         role = "cfg" if exported and model_suffix(word) else _role(word)
         if role is None:
             rest.append(word)
+        elif exported and (role == "weights" or (role == "cfg" and role in roles)):
+            model = next(filter(model_suffix, words))
+            raise DarknetError("this file holds the whole model, so give no cfg, weights or other model with it", model)
         elif role in roles:
             raise DarknetError(f"both {roles[role]} and {word} are {_WHAT[role]}; give one")
         elif role not in wanted:

@@ -71,6 +71,11 @@ def _source_and_device(args: Args, files: Files) -> tuple[Path | Network, str | 
     return open_network(args, files), None
 
 
+def _dialect_for(args: Args, source: Path | Network) -> str | None:
+    """A network has been built in it already."""
+    return args.dialect if isinstance(source, Path) else None
+
+
 def _announce(opened: Detector | Classifier) -> None:
     if not opened.model.engine:
         print(f"Running {opened.model.path} on {opened.backend}", file=sys.stderr)
@@ -81,7 +86,9 @@ def open_detector(args: Args, files: Files, data: DataFile | None) -> Detector:
     names = () if merges_classes else getattr(args, "names", None) or (data.names() if data else None)
     source, device = _source_and_device(args, files)
     options = {"letter_box": args.letter_box or None, "half": args.half or False, "augment": args.augment}
-    detector = Detector(source, None, names, device, backend=args.backend, **options)
+    detector = Detector(
+        source, None, names, device, backend=args.backend, dialect=_dialect_for(args, source), **options
+    )
     _announce(detector)
     if data and not merges_classes:
         data.check_classes(len(detector.names), detector.model.path)
@@ -90,11 +97,13 @@ def open_detector(args: Args, files: Files, data: DataFile | None) -> Detector:
 
 def open_classifier(args: Args, files: Files, names: Names) -> Classifier:
     source, device = _source_and_device(args, files)
-    classifier = Classifier(source, None, names, device, half=args.half or False)
+    classifier = Classifier(source, None, names, device, dialect=_dialect_for(args, source), half=args.half or False)
     _announce(classifier)
     return classifier
 
 
 def open_second_stage(args: Args) -> Classifier:
-    files = sort_files(list(map(str, args.classify)), "cfg weights")
-    return Classifier(files["cfg"], files["weights"], device=asked_device(args), half=args.half or False)
+    files = sort_files(list(map(str, args.classify)), "cfg weights", whole_model=True)
+    return Classifier(
+        files["cfg"], files.get("weights"), device=asked_device(args, files["cfg"]), half=args.half or False
+    )

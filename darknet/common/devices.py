@@ -16,3 +16,11 @@ def gpu_number(device: Device) -> int | None:
     if not number.isdecimal():
         raise DarknetError(f"unknown device {device}; use cpu, or the number of one GPU")
     return int(number)
+
+
+def half_name(half: bool | str) -> str | None:
+    """The type for a GPU that a user's argument asks for, if any. On a CPU, both mean the kernels' 16-bit integers."""
+    name = "fp16" if half is True else (half or None)
+    if name not in (None, "fp16", "bf16"):
+        raise DarknetError(f"half must be fp16 or bf16, not {half}")
+    return name

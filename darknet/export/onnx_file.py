@@ -106,7 +106,10 @@ def export_onnx(
         built = replace(built, model=quantize(built.model, _inputs(int8, form, resize), built.delicate))
     states = {state.name: state.dims(1, net.shapes_for(net.input_shape)) for state in built.states}
     stages = Stages(resize, built.decoders, result_of(net), class_count(net), states)
-    facts = onnx_model.described(net, resize) | {"names": names_to_store(net, names), "stages": stages.to_json()}
+    facts = onnx_model.described(net, resize) | {
+        "names": names_to_store(net, names, guess=bool(net.head_layers)),
+        "stages": stages.to_json(),
+    }
     onnx.helper.set_model_props(built.model, as_metadata(net.sections(), net.dialect, form, resize.mode, facts))
     differences = onnx_check.verify(net, built, form, resize, as_pixels(int8[0]) if form.int8 else None)
     data = built.model.SerializeToString()

@@ -2,7 +2,7 @@
 
 import copy
 
-from darknet.infer.model import Names, class_names
+from darknet.infer.model import Names, class_names, names_beside
 from darknet.nn.lowering import class_count
 from darknet.nn.network import Network
 
@@ -14,8 +14,8 @@ def inference_copy(net: Network) -> Network:
     return net
 
 
-def names_to_store(net: Network, names: Names) -> list[str]:
-    """A network that is no detector need not be a classifier either, so it gets no names by default."""
-    if not (net.head_layers or names or net.names):
+def names_to_store(net: Network, names: Names, guess: bool = False) -> list[str]:
+    """Those that were given, or that came with the network. With `guess`, COCO's or numbers will do too."""
+    if not (guess or names or net.names or names_beside(net.path)):
         return []
     return [name.encode(errors="replace").decode() for name in class_names(names, class_count(net), net)]

@@ -14,6 +14,7 @@ import pyparsing as pp
 from darknet.common.errors import DarknetError, PathLike, locate, warn_of_each
 from darknet.common.limits import MAX_LAYERS, MAX_SETTINGS_BYTES
 from darknet.formats.files import read_lines, write_text
+from darknet.formats.model_files import model_suffix
 from darknet.formats.paths import find
 from darknet.formats.stock import find_cfg
 
@@ -193,6 +194,8 @@ def cfg_from_text(text: str, path: str) -> SectionList:
 
 def read_cfg(path: PathLike) -> SectionList:
     """Read a cfg file, or the stock network of that name."""
+    if model_suffix(path):
+        raise DarknetError("this file holds a whole model, and is no cfg; `Detector` or `Classifier` runs it", path)
     file = find_cfg(Path(path))
     lines = read_lines(file, "cfg file", MAX_SETTINGS_BYTES)
     headers = [number for number, line in enumerate(lines, 1) if line.lstrip().startswith("[")]

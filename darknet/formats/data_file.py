@@ -132,7 +132,7 @@ class DataFile:
 
     def check_classes(self, classes: int, cfg: str) -> None:
         if "classes" in self and self.count("classes", 1) != classes:
-            message = f"classes = {self.text('classes')}, but {cfg} has {classes}; the cfg's count is used"
+            message = f"classes = {self.text('classes')}, but {cfg} has {classes}; the model's count is used"
             warn(message, self.path, self.line_of("classes"))
 
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, cast
 from darknet.backends.cpu import CpuBackend
 from darknet.backends.host import torch_module
 from darknet.backends.protocol import Backend, GraphFor
-from darknet.common.devices import Device, gpu_number
-from darknet.common.errors import DarknetError, PathLike, ShapeError, require_torch
+from darknet.common.devices import Device, gpu_number, half_name
+from darknet.common.errors import DarknetError, PathLike, ShapeError, require_torch, warn
 from darknet.common.shape import Shape
 from darknet.formats.model_files import ENGINE_SUFFIX, ONNX_SUFFIX, model_suffix
 from darknet.graph.ir import Graph
@@ -33,10 +33,10 @@ def _graph_for(network: Graph, path: str, shape: Shape) -> Graph:
 
 def _backend_for(graph_for: GraphFor, shape: Shape, path: str, device: Device, half: bool | str) -> Backend:
     kernels = active_kernels() if device is None or gpu_number(device) is None else None
-    if kernels is None or half:
-        target = torch_module("devices").choose_device(device if half or device is not None else "cpu")
+    if kernels is None:
+        target = torch_module("devices").choose_device(device if device is not None else "cpu")
         return torch_module("backend").TorchBackend(graph_for, target, half)
-    backend = CpuBackend(graph_for, kernels)
+    backend = CpuBackend(graph_for, kernels, half=bool(half_name(half)))
     try:
         backend.program_for((1, *shape))  # so that a model that is too large is refused now
     except DarknetError as error:
@@ -92,6 +92,8 @@ def load_model(
     path = os.fspath(cast("PathLike", source))
     if weights is not None:
         raise DarknetError(f"an {'engine' if suffix == ENGINE_SUFFIX else 'ONNX'} file takes no weights", path)
+    if dialect is not None:
+        warn(f"the dialect was fixed by the export, so {dialect} has no effect; export it again with that", path)
     if suffix == ENGINE_SUFFIX:
         model = open_engine_file(path, device, letter_box, half)
     else:

@@ -15,6 +15,8 @@ from darknet.graph.sections import Result
 from darknet.graph.stages import Resize
 
 if TYPE_CHECKING:
+    import torch
+
     from darknet.backends.engine import Engine
     from darknet.nn.network import Network
 
@@ -33,17 +35,20 @@ class Model:
     engine: Engine | None = None  # if it is a Network
 
 
-def _usual_names(path: str, classes: int) -> Path | Sequence[str]:
+def names_beside(path: str) -> Path | None:
+    """The .names file that goes with a cfg or a model file."""
     beside = Path(path).with_suffix(".names")
-    if beside.is_file():
-        return beside
-    return shipped("cfg") / "coco.names" if classes == _COCO_CLASSES else ()
+    return beside if beside.is_file() else None
 
 
 def class_names(names: Names, classes: int, owner: Model | Network) -> list[str]:
     """The given names or file; else the owner's own, the .names file's beside it, COCO's, or numbers."""
     if names is None:
-        names = owner.names or _usual_names(owner.path, classes)
+        names = (
+            owner.names
+            or names_beside(owner.path)
+            or (shipped("cfg") / "coco.names" if classes == _COCO_CLASSES else ())
+        )
     if isinstance(names, Sequence) and not isinstance(names, str):
         return one_name_per_class([str(name) for name in names], classes, "names" if names else None)
     return one_name_per_class(read_names(names), classes, names)
@@ -55,8 +60,23 @@ class ModelUser:
     def __init__(self, model: Model, names: Names) -> None:
         self.model = model
         self.names = class_names(names, model.classes, model)
-        if model.engine:  # which a file that holds a whole model has not
-            self.engine, self.net, self.device = model.engine, model.engine.net, model.engine.device
+
+    @property
+    def engine(self) -> Engine:
+        if self.model.engine is None:
+            raise AttributeError(f"{self.model.path} holds a graph, with no `net` or `engine`; load the cfg for those")
+        return self.model.engine
+
+    @property
+    def net(self) -> Network:
+        return self.engine.net
+
+    @property
+    def device(self) -> torch.device:
+        """Where torch does this model's work. Asking imports torch."""
+        import torch
+
+        return getattr(self.model.backend, "device", torch.device("cpu"))
 
     @property
     def backend(self) -> str:

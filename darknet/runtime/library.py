@@ -21,7 +21,8 @@ SLACK = 32  # floats that a kernel may read past the end of a buffer
 Kind = IntEnum(
     "Kind",
     "GEMM WINOGRAD DEPTHWISE STRIPS ADD MULTIPLY AFFINE MAX_POOL AVERAGE_POOL MEAN UPSAMPLE INTERLEAVE RESIZE PACK "
-    "UNPACK KERNEL_GRADIENT SCATTER MOMENTS NORMALIZE GRADIENT_MOMENTS NORMALIZE_BACK SETTLE SETTLE_BACK UNPOOL",
+    "PACK_PAIRS UNPACK KERNEL_GRADIENT SCATTER MOMENTS NORMALIZE GRADIENT_MOMENTS NORMALIZE_BACK SETTLE SETTLE_BACK "
+    "UNPOOL",
     start=0,
 )
 ACTIVATION_CODES = {name: code for code, name in enumerate(ACTIVATIONS)}
@@ -41,7 +42,7 @@ class KernelCall(ctypes.Structure):
         *_fields(c_int64, "kind batch"),
         *_fields(View, "x y other"),
         *_fields(c_int64, "size stride_y stride_x pad dilation groups activation final tile block span tasks"),
-        *_fields(c_int64, "method turned shares adds skip_y skip_x weights_base"),
+        *_fields(c_int64, "int16 method turned shares adds skip_y skip_x weights_base"),
         *_fields(c_float, "eps momentum"),
         *_fields(c_void_p, "weights scale bias run_task"),
     )
@@ -76,6 +77,7 @@ class Kernels:
             "lanes": (c_int64, []),
             "rows": (c_int64, []),
             "level": (c_int64, []),
+            "int16_level": (c_int64, []),
             "call_size": (c_int64, []),
             "prepare": (c_int64, [c_void_p]),
             "packed_floats": (c_int64, [c_void_p]),
@@ -92,6 +94,8 @@ class Kernels:
             entry.restype, entry.argtypes = result, arguments
         self.lanes, self.rows = self._library.dk_lanes(), self._library.dk_rows()
         self.level = self._library.dk_level()
+        # What half precision multiplies with, unless float32 is as fast here.
+        self.int16_arithmetic = (None, "int16", "int16 by VNNI")[self._library.dk_int16_level()]
         self.thread_pool = ctypes.cast(self._library.dk_parallel, c_void_p).value  # the entry to its own threads
 
     def prepare(self, call: KernelCall) -> int:

@@ -27,15 +27,20 @@ def _with_fewer_groups(kernel: Floats, groups: int, fewer: int) -> Floats:
     return (blocks * diagonal).reshape(filters, count * channels, size, size)
 
 
-def pack(conv: KernelCall, op: Conv, kernels: Kernels) -> Floats:
-    packed = new_floats(kernels.packed_floats(conv))
-    kernel = np.ascontiguousarray(_with_fewer_groups(op.kernel, op.groups, conv.groups), np.float32)
-    scale = per_channel(op.scale, conv.y.c, 1)
+def _repacked(conv: KernelCall, kind: Kind, source: Floats, kernels: Kernels, scale: Floats | None = None) -> Floats:
     call = KernelCall.from_buffer_copy(conv)
-    call.kind, call.method = Kind.PACK, conv.kind
-    call.scale = scale.ctypes.data
+    call.int16 = kind == Kind.PACK_PAIRS
+    packed = new_floats(kernels.packed_floats(call))
+    call.kind, call.method = kind, conv.kind
+    call.scale = None if scale is None else scale.ctypes.data
     call.other = NO_VIEW
     call.x.base, call.x.offset = 0, 0
     call.y.base, call.y.offset = 1, 0
-    kernels.run_alone(call, kernel.ctypes.data, packed.ctypes.data)
+    kernels.run_alone(call, source.ctypes.data, packed.ctypes.data)
     return packed
+
+
+def pack(conv: KernelCall, op: Conv, kernels: Kernels) -> Floats:
+    kernel = np.ascontiguousarray(_with_fewer_groups(op.kernel, op.groups, conv.groups), np.float32)
+    floats = _repacked(conv, Kind.PACK, kernel, kernels, per_channel(op.scale, conv.y.c, 1))
+    return _repacked(conv, Kind.PACK_PAIRS, floats, kernels) if conv.int16 else floats

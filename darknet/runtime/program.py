@@ -66,7 +66,10 @@ class _ArrayForm(NamedTuple):
 
 
 class Program:
-    """A graph from a map to maps, for one batch size and thread count. Several threads may run it at once."""
+    """A graph from a map to maps, for one batch size and thread count. Several threads may run it at once.
+
+    With `half`, the larger convolutions multiply 16-bit integers. The maps between them stay float32.
+    """
 
     def __init__(
         self,
@@ -76,6 +79,7 @@ class Program:
         kernels: Kernels,
         packed: PackedWeights,
         run_layer: RunLayer | None = None,
+        half: bool = False,
     ) -> None:
         if any(isinstance(node.op, ops.ConvTranspose) for node in graph.nodes):
             graph = expand_transposed_convs(graph)
@@ -86,6 +90,7 @@ class Program:
         self._kernels = kernels
         self._packed = packed
         self._run_layer = run_layer
+        self._half = half
         self._layout = Layout(graph, batch)
         self._idle: list[Workspace] = []
         self._array_forms: dict[Node, _ArrayForm] = {}
@@ -156,8 +161,8 @@ class Program:
         call.activation, call.final = ACTIVATION_CODES[op.activation], ACTIVATION_CODES[op.final]
         call.groups //= groups_to_merge(op.groups, call.x.c, call.y.c, self._kernels)
         kernels = kernels_for(call, self._kernels)
-        choose_method(call, kernels)
-        key = (weight_key, call.kind, call.tile)
+        choose_method(call, kernels, self._half)
+        key = (weight_key, call.kind, call.tile, call.int16)
         if key not in self._packed:
             self._packed[key] = pack(call, op, kernels)
         call.weights = self._keep(self._packed[key])

@@ -13,6 +13,8 @@ _SHARED_FLOATS = 1_000_000  # the most of those sums that a thread keeps to itse
 _STREAM_COST = 9
 _WIDE_STREAM_COST = 26  # with vectors of 16 floats
 _TRANSFORM_COST = 14
+_LEAST_INT16_WEIGHTS = 1024  # in a smaller product, converting the rows takes longer than int16 saves
+_DEEPEST_INT16 = 2**16  # rounding grows with the root of the depth, and passes bfloat16's near here
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -37,13 +39,21 @@ def groups_to_merge(groups: int, inputs: int, outputs: int, kernels: Kernels) ->
     return max(fitting, default=1)
 
 
-def choose_method(call: KernelCall, kernels: Kernels) -> None:
+def _int16_pays(depth: int, filters: int) -> bool:
+    return depth * filters >= _LEAST_INT16_WEIGHTS and filters > 8 and depth <= _DEEPEST_INT16
+
+
+def choose_method(call: KernelCall, kernels: Kernels, half: bool = False) -> None:
+    """With `half`, products are of 16-bit integers where that is faster."""
     inputs, outputs = call.x.c, call.y.c
     call.kind = Kind.DEPTHWISE if 1 < call.groups == inputs == outputs else Kind.GEMM
     if (call.size, call.stride_y, call.stride_x, call.dilation, call.groups) == (3, 1, 1, 1, 1):
         call.tile = _best_tile(call, kernels)
         call.kind = Kind.WINOGRAD if call.tile else Kind.GEMM
-    few_filters = outputs // call.groups <= _FEW_FILTERS
+    if half and kernels.int16_arithmetic and call.kind != Kind.DEPTHWISE:
+        depth = inputs if call.kind == Kind.WINOGRAD else call.size**2 * inputs // call.groups
+        call.int16 = _int16_pays(depth, outputs // call.groups)
+    few_filters = outputs // call.groups <= _FEW_FILTERS and not call.int16
     if call.kind == Kind.GEMM and call.size > 1 and few_filters and call.y.w >= 4 * kernels.rows:
         call.kind = Kind.STRIPS
 
@@ -71,6 +81,7 @@ def cut_into_tasks(call: KernelCall, kernels: Kernels, threads: int) -> None:
     else:
         rows, depth = call.batch * call.y.h * call.y.w, call.size**2 * call.x.c // call.groups + 2 * kernels.lanes
         fewest = 48
+    depth //= 2 if call.int16 else 1
     size = min(max(min(_CACHED_FLOATS // depth, rows // wanted), fewest), 192) // kernels.rows * kernels.rows
     blocks = max(rows // size, 1)
     if blocks > threads:

@@ -201,8 +201,8 @@ def test_a_fork_after_use_does_not_hang(monkeypatch, openmp):
 
 
 def test_wrong_settings_are_refused(build, monkeypatch):
-    with pytest.raises(darknet.DarknetError, match="needs a CUDA device"):
-        darknet.Engine(build(DETECTOR), half=True)
+    with pytest.raises(darknet.DarknetError, match="fp16 or bf16, not fp8"):
+        darknet.Engine(build(DETECTOR), half="fp8")
     monkeypatch.setenv("DARKNET_KERNELS", "mmx")
     with pytest.raises(darknet.DarknetError, match="DARKNET_KERNELS=mmx"):
         darknet.Engine(build(DETECTOR))

@@ -135,15 +135,41 @@ def test_misuse_is_explained(cli):
     for line, message in [
         ("export m.cfg m.weights -format engine", "pass -force"),
         ("export m.cfg m.weights -out n.dkengine -dynamic", "-dynamic is for ONNX"),
-        ("detect m.dkengine m.weights d/a.png", "weights"),
+        ("detect m.dkengine m.weights d/a.png", "holds the whole model"),
+        ("detect m.cfg m.dkengine d/a.png", "holds the whole model"),
         ("detect absent.dkengine d/a.png", "not found"),
         ("detect m.dkengine d/a.png -backend cpu", "runs .onnx files"),
-        ("detect m.dkengine d/a.png -half -nogpu", "needs a CUDA device"),
         ("classify m.dkengine d/a.png", "this is a detector"),
         (f"detect {SAMPLES}/engine-1-classifier.dkengine d/a.png", "this is a classifier"),
         ("detector train obj.data m.dkengine", "not an engine file"),
     ]:
         assert message in cli(line, fails=True).err, line
+    assert "fixed by the export" in cli("detect m.dkengine d/a.png -dialect pjreddie").err
+    with pytest.raises(darknet.DarknetError, match="is no cfg"):
+        darknet.parse_network_cfg("m.dkengine")
+    detector = darknet.Detector("m.dkengine")
+    assert detector.device == torch.device("cpu")
+    with pytest.raises(AttributeError, match="load the cfg"):
+        _ = detector.net
+
+
+@pytest.mark.parametrize(("last", "user"), [("[softmax]", "Classifier"), ("[yolo] classes=80", "Detector")])
+def test_the_names_beside_a_cfg_are_stored_and_guessed_ones_are_not(build, last, user):
+    net = build(f"[net] width=1 height=1 channels=3 [conv] filters={80 if user == 'Classifier' else 85} {last}")
+    darknet.export_engine(net, "net.dkengine")
+    Path("net.names").write_text("".join(f"own{index}\n" for index in range(80)))
+    darknet.export_engine(net, "other.dkengine")
+    assert [getattr(darknet, user)(f"{name}.dkengine").names[1] for name in ("net", "other")] == ["own1"] * 2
+
+
+@pytest.mark.usefixtures("project")
+def test_a_second_stage_from_an_engine_file(cli, build):
+    randomise(build("[net] width=8 height=8 channels=3 [connected] output=2 [softmax]")).save_weights("net.weights")
+    cli("export m.cfg m.weights -out m.dkengine")
+    cli("export net.cfg net.weights -out net.dkengine")
+    expected = cli("detect m.cfg m.weights -classify net.cfg net.weights d/a.png").out.splitlines()[1:]
+    for line in ("d/a.png -classify net.dkengine", "-classify net.dkengine d/a.png"):
+        assert without_torch(CLI, f"detect m.dkengine {line}").splitlines()[1:] == expected != []
 
 
 @pytest.mark.usefixtures("project")

@@ -13,7 +13,8 @@ from darknet.backends.protocol import GraphFor, HeadRows, Outputs, ProgramCache,
 from darknet.backends.torch import nms as torch_nms
 from darknet.backends.torch.program import PreparedWeights, RunLayer
 from darknet.backends.torch.resize import resize_pictures
-from darknet.common.errors import DarknetError
+from darknet.common.devices import half_name
+from darknet.common.errors import warn
 from darknet.common.shape import Shape, Size, input_size
 from darknet.graph.decoding import Decode, DecodeRegion
 from darknet.graph.operations import LayerCall
@@ -25,16 +26,6 @@ from darknet.runtime.library import active_kernels
 
 TensorFunction = Callable[..., list[Tensor]]
 _HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
-
-
-def half_name(half: bool | str, device: torch.device) -> str | None:
-    """The name of the type that a user's argument asks for, if any."""
-    name = "fp16" if half is True else (half or None)
-    if name and name not in _HALVES:
-        raise DarknetError(f"half must be {' or '.join(_HALVES)}, not {half}")
-    if name and device.type == "cpu":
-        raise DarknetError("half precision needs a CUDA device; on the CPU float32 is faster")
-    return name
 
 
 class TorchOutputs(Outputs):
@@ -102,10 +93,13 @@ class TorchBackend:
         dtype: torch.dtype = torch.float32,
         run_layer: RunLayer | None = None,
     ) -> None:
-        name = half_name(half, device)
+        name = half_name(half)
+        if name and device.type == "cpu":
+            warn("half precision on a CPU needs the C kernels and a float32 network, so it is not used")
+            name = None
         self.programs = ProgramCache[tuple[TensorFunction, list[Decode]]]()
         self._graph_for = graph_for
-        self._device = device
+        self.device = device
         self._dtype = dtype
         self._working_dtype = _HALVES[name] if name else dtype
         self._run_layer = run_layer
@@ -117,19 +111,19 @@ class TorchBackend:
 
     def _compile(self, shape: Shape) -> tuple[TensorFunction, list[Decode]]:
         graph, decoders = split_off_decoders(self._graph_for(shape))
-        program = self._program_type(graph, self._device, self._working_dtype, self._prepared, self._run_layer)
+        program = self._program_type(graph, self.device, self._working_dtype, self._prepared, self._run_layer)
         calls_a_layer = any(isinstance(node.op, LayerCall) for node in graph.nodes)  # which may keep state, or wait
-        return (Replay(program) if self._device.type == "cuda" and not calls_a_layer else program), decoders
+        return (Replay(program) if self.device.type == "cuda" and not calls_a_layer else program), decoders
 
     def resize(self, pictures: Sequence[Pixels], op: Resize) -> Tensor:
-        return resize_pictures(pictures, op, self._device)
+        return resize_pictures(pictures, op, self.device)
 
     def to_host(self, batch: Tensor) -> Floats:
         return batch.cpu().numpy()
 
     @torch.no_grad()
     def forward(self, batch: Tensor | Floats) -> TorchOutputs:
-        x = torch.as_tensor(batch).to(self._device, self._dtype)
+        x = torch.as_tensor(batch).to(self.device, self._dtype)
         program, decoders = self.programs.get(x.shape, lambda: self._compile(Shape(*x.shape[1:])))
         return TorchOutputs(program(x), decoders, input_size(x.shape), self._selectors)
 

@@ -27,7 +27,7 @@ def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") 
     parser.flag("dont_save", "draw no pictures")
     parser.flag("save_labels", "write a label file for each picture that has none")
     parser.flag("overwrite", "let -save_labels replace label files")
-    parser.flag("classify", "a classifier that names each box too", Path, nargs=2, metavar=("CFG", "WEIGHTS"))
+    parser.model_flag("classify", "a classifier that names each box too")
     parser.ignored("benchmark_layers")
     parser.detection_flags()
 

@@ -70,7 +70,7 @@ def run(args: Args) -> None:
         _refuse(args, [name for name in _SWITCHES if name != "letter_box"], "an engine file")
     files = sort_files(args.files, "cfg", "weights data", more=args.int8)
     if not args.nms and (args.thresh, args.iou, args.max_boxes) != (0.25, 0.45, 300):
-        raise DarknetError("-thresh, -iou and -max_boxes are for ONNX's -nms; add that, or leave them out")
+        raise DarknetError("-thresh, -iou and -max_boxes are for an ONNX export with -nms")
     out = _target(args, files["cfg"], ENGINE_SUFFIX if is_engine else ONNX_SUFFIX)
     from darknet.cli.exporting import write_engine, write_onnx
 

@@ -17,7 +17,9 @@ static i64 gemm_tasks(const KernelCall *call) {
     return ceil_div(gemm_pixels(call), call->block) * call->groups * ceil_div(group_panels(call), call->span);
 }
 static i64 gemm_scratch(const KernelCall *call) {
-    return call->block * (PANEL + (is_pointwise(call) ? 0 : padded_pitch(gemm_depth(call))));
+    const i64 depth = gemm_depth(call);
+    if (call->int16) return call->block * (PANEL + pairs_pitch(depth)) + LANES * padded_pitch(depth);
+    return call->block * (PANEL + (is_pointwise(call) ? 0 : padded_pitch(depth)));
 }
 
 /* Whole vectors: what runs over is overwritten by the next copy, or lands in the slack. */
@@ -74,6 +76,21 @@ OUTLINE void gather_windows(const Job *job, float *to, i64 pixel, i64 pixels, i6
     }
 }
 
+/* The windows as rows of pairs. They are gathered a few at a time, behind the block's rows, so as to stay cached. */
+static void gather_pairs(const Job *job, float *to, i64 pixel, i64 pixels, i64 group) {
+    const KernelCall *call = job->call;
+    const i64 depth = gemm_depth(call);
+    const i64 pitch = pairs_pitch(depth);
+    if (is_pointwise(call))
+        return rows_to_pairs(to, pitch, job->x + pixel * call->x.pitch + group * depth, call->x.pitch, pixels, depth);
+    float *windows = to + call->block * pitch;
+    for (i64 done = 0; done < pixels; done += LANES) {
+        const i64 count = min(LANES, pixels - done);
+        gather_windows(job, windows, pixel + done, count, group);
+        rows_to_pairs(to + done * pitch, pitch, windows, padded_pitch(depth), count, depth);
+    }
+}
+
 /* One panel of filters on the rows of p, which become the output's pixels from `pixel` on. */
 INLINE void convolve_panel(const Job *job, Product p, i64 pixel, i64 group, i64 panel, float *sums) {
     const KernelCall *call = job->call;
@@ -82,7 +99,7 @@ INLINE void convolve_panel(const Job *job, Product p, i64 pixel, i64 group, i64 
     const i64 count = min(PANEL, filters - panel * PANEL);
     const int direct = is_sloped(call);
     const int in_place = direct || !job->other; /* the product's arithmetic hides the wait for y's cache lines */
-    p.b = job->weights + (group * group_panels(call) + panel) * gemm_depth(call) * PANEL;
+    p.b = job->weights + (group * group_panels(call) + panel) * panel_rows(call->int16, gemm_depth(call)) * PANEL;
     p.start = call->bias + channel;
     p.c = in_place ? job->y + pixel * call->y.pitch + channel : sums;
     p.c_pitch = in_place ? call->y.pitch : PANEL;
@@ -107,7 +124,14 @@ static void gemm(Job *job, i64 task) {
     float *sums = job->scratch;
     float *windows = sums + call->block * PANEL;
     Product p = {.rows = min(call->block, gemm_pixels(call) - pixel), .depth = gemm_depth(call)};
-    if (is_pointwise(call)) {
+    if (call->int16) {
+        if (job->prepared != block) gather_pairs(job, windows, pixel, p.rows, group);
+        job->prepared = block;
+        p.int16 = 1;
+        p.a = windows;
+        p.a_pitch = pairs_pitch(p.depth);
+        p.depth = pair_count(p.depth);
+    } else if (is_pointwise(call)) {
         p.a = job->x + pixel * call->x.pitch + group * p.depth;
         p.a_pitch = call->x.pitch;
     } else {

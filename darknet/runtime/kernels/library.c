@@ -18,6 +18,7 @@ static void run_task(Job *job, i64 task) {
     case GEMM: return gemm(job, task);
     case WINOGRAD: return winograd(job, task);
     case PACK: return pack(job, task);
+    case PACK_PAIRS: return pack_pairs(job, task);
     case UNPACK: return unpack(job, task);
     case KERNEL_GRADIENT: return kernel_gradient(job, task);
     case SCATTER: return scatter(job, task);
@@ -49,6 +50,9 @@ i64 dk_lanes(void) { return LANES; }
 i64 dk_rows(void) { return ROWS; }
 i64 dk_call_size(void) { return sizeof(KernelCall); }
 
+/* How 16-bit integers are multiplied: 0 no faster than floats, 1 in pairs, 2 in pairs by VNNI. */
+i64 dk_int16_level(void) { return pairs_pay() + has_vnni(); }
+
 /* The best variant that this processor runs: 0 base, 1 AVX2, 2 AVX-512. */
 i64 dk_level(void) {
 #if defined(__x86_64__)
@@ -63,6 +67,7 @@ static i64 task_count(const KernelCall *call) {
     case GEMM: return gemm_tasks(call);
     case WINOGRAD: return winograd_tasks(call);
     case PACK:
+    case PACK_PAIRS:
     case UNPACK: return pack_panels(call, call->method);
     case KERNEL_GRADIENT: return gradient_tasks(call);
     case SCATTER:

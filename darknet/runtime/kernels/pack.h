@@ -8,8 +8,18 @@ INLINE i64 pack_width(i64 kind) { return kind == DEPTHWISE ? LANES : PANEL; }
 INLINE i64 pack_panels(const KernelCall *call, i64 kind) {
     return kind == DEPTHWISE ? ceil_div(call->y.c, LANES) : call->groups * group_panels(call);
 }
+INLINE i64 panel_matrices(const KernelCall *call, i64 kind) { return kind == WINOGRAD ? point_count(call) : 1; }
+INLINE i64 matrix_depth(const KernelCall *call, i64 kind) { return kind == WINOGRAD ? call->x.c : gemm_depth(call); }
 INLINE i64 panel_floats(const KernelCall *call, i64 kind) {
-    return pack_width(kind) * (kind == WINOGRAD ? point_count(call) * call->x.c : gemm_depth(call));
+    return pack_width(kind) * panel_matrices(call, kind) * panel_rows(call->int16, matrix_depth(call, kind));
+}
+
+/* From weights that are packed as floats to the same as pairs. */
+static void pack_pairs(const Job *job, i64 panel) {
+    const i64 matrices = panel_matrices(job->call, job->call->method);
+    const i64 depth = matrix_depth(job->call, job->call->method);
+    for (i64 matrix = panel * matrices; matrix < (panel + 1) * matrices; matrix++)
+        panel_to_pairs(job->y + matrix * panel_rows(1, depth) * PANEL, job->x + matrix * depth * PANEL, depth);
 }
 
 static void pack(const Job *job, i64 panel) {

@@ -1,6 +1,6 @@
 /* The matrix product under every dense convolution: rows of A times one packed panel of B. */
 #pragma once
-#include "vector.h"
+#include "int16.h"
 
 enum { DEPTH = 4096 / PANEL }; /* this much of a panel stays in the first-level cache while the rows go by */
 enum { SHALLOW = 32 };         /* up to this depth, the weights are too few to be worth fetching ahead */
@@ -14,6 +14,9 @@ enum { SHALLOW = 32 };         /* up to this depth, the weights are too few to b
 /* How A is read: by rows, or by rows that are each in several runs; and, with fetching ahead, by rows or by columns. */
 enum { BY_ROWS, BY_RUNS, BY_DEEP_ROWS, BY_COLUMNS };
 
+/* What A and B hold, and how it is multiplied. */
+enum { FLOATS, PAIRS, PAIRS_BY_VNNI };
+
 typedef struct {
     const float *a, *b;
     const float *start; /* the sums start from these, or from 0 */
@@ -25,24 +28,21 @@ typedef struct {
     i64 runs;
     const float *next; /* to be fetched meanwhile; the next weights if this is null */
     i64 next_floats;
+    int int16;   /* A and B hold pairs, which `depth` counts */
     float slope; /* c = max(sum, slope * sum) */
 } Product;
 
-INLINE void register_tile(int rows, int vectors, int way, const Product *p, i64 row, const char *ahead, i64 pace) {
-    vec sums[ROWS][2];
+typedef vec Sums[ROWS][2]; /* a register tile */
+#define FOR_EACH(r, v) UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++)
+
+INLINE void multiply_floats(int rows, int vectors, int way, const Product *p, i64 row, const char *ahead, i64 pace,
+                            Sums sums) {
     const i64 pitch = way == BY_COLUMNS ? 1 : p->a_pitch;
     const i64 next = way == BY_COLUMNS ? p->a_pitch : 1;
     const float *b = p->b;
     const float *a[ROWS / 3]; /* three rows per pointer, which x86 can address with one more register */
-    UNROLL for (int r = 0; r < rows; r++) {
-        if (r % 3 == 0) a[r / 3] = p->a + (row + r) * pitch;
-        if ((int)LANES == LINE) { /* each store fills a line of its own, and would wait for it */
-            UNROLL for (int v = 0; v < vectors; v++) __builtin_prefetch(p->c + (row + r) * p->c_pitch + v * LANES, 1);
-        }
-        UNROLL for (int v = 0; v < vectors; v++) {
-            sums[r][v] = p->start ? load(p->start + (row + r) * p->start_pitch + v * LANES) : splat(0);
-        }
-    }
+    UNROLL for (int r = 0; r < rows; r += 3) a[r / 3] = p->a + (row + r) * pitch;
+    FOR_EACH(r, v) sums[r][v] = p->start ? load(p->start + (row + r) * p->start_pitch + v * LANES) : splat(0);
     for (i64 run = 0; run < (way == BY_RUNS ? p->runs : 1); run++) {
         UNROLL_DEPTH for (i64 k = p->depth; k; k--, b += PANEL, ahead += pace) {
             if (way >= BY_DEEP_ROWS) __builtin_prefetch(ahead, 0, 2);
@@ -59,8 +59,51 @@ INLINE void register_tile(int rows, int vectors, int way, const Product *p, i64 
             UNROLL for (int r = 0; r < rows; r += 3) a[r / 3] += p->jumps[run];
         }
     }
+}
+
+/* By rows only, and `start` is the same for all of them. */
+INLINE void multiply_pairs(int vnni, int rows, int vectors, int way, const Product *p, i64 row, const char *ahead,
+                           i64 pace, Sums sums) {
+    const i64 pitch = p->a_pitch;
+    const float *b = p->b;
+    const float *const end = b + p->depth * PANEL;
+    const float *a[ROWS / 3];
+    UNROLL for (int r = 0; r < rows; r += 3) a[r / 3] = p->a + (row + r) * pitch;
+    ivec totals[ROWS][2];
+    FOR_EACH(r, v) totals[r][v] = (ivec){0};
+    NO_UNROLL do {
+        if (way >= BY_DEEP_ROWS) __builtin_prefetch(ahead, 0, 2);
+        ivec weights[2];
+        UNROLL for (int v = 0; v < vectors; v++) weights[v] = (ivec)load(b + v * LANES);
+        FOR_EACH(r, v) {
+            totals[r][v] = add_pair_products(vnni, totals[r][v], splat_pair(a[r / 3] + r % 3 * pitch), weights[v]);
+        }
+        UNROLL for (int r = 0; r < rows; r += 3) {
+            a[r / 3]++;
+            __asm__("" : "+r"(a[r / 3])); /* or the compiler makes a pointer for each row, and runs out of registers */
+        }
+        b += PANEL;
+        ahead += pace;
+    }
+    while (b < end);
+    FOR_EACH(r, v) { /* a and b have come to their scales */
+        const vec start = p->start ? load(p->start + v * LANES) : splat(0);
+        const vec scaled = __builtin_convertvector(totals[r][v], vec) * load(b + v * LANES);
+        sums[r][v] = scaled * a[r / 3][r % 3 * pitch] + start;
+    }
+}
+
+INLINE void register_tile(int type, int rows, int vectors, int way, const Product *p, i64 row, const char *ahead,
+                          i64 pace) {
+    Sums sums;
     float *c = p->c + row * p->c_pitch;
-#define FOR_EACH(r, v) UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++)
+    if ((int)LANES == LINE) { /* each store fills a line of its own, and would wait for it */
+        FOR_EACH(r, v) __builtin_prefetch(c + r * p->c_pitch + v * LANES, 1);
+    }
+    if (type == FLOATS)
+        multiply_floats(rows, vectors, way, p, row, ahead, pace, sums);
+    else
+        multiply_pairs(type == PAIRS_BY_VNNI, rows, vectors, way, p, row, ahead, pace, sums);
     if (p->slope != 1) {
         FOR_EACH(r, v) sums[r][v] = vec_max(p->slope * sums[r][v], sums[r][v]);
     }
@@ -74,13 +117,13 @@ INLINE void register_tile(int rows, int vectors, int way, const Product *p, i64 
     } else {
         FOR_EACH(r, v) store_some(c + r * p->c_pitch + v * LANES, sums[r][v], p->columns - v * LANES);
     }
-#undef FOR_EACH
 }
+#undef FOR_EACH
 
 /* Full tiles, then the last few of nearly equal height, since a low tile leaves the multipliers idle. In a deep
  * product, the values that come next are fetched meanwhile at an even pace, so that their trip from memory overlaps
  * with the arithmetic. */
-INLINE void row_tiles(int vectors, int way, const Product *restrict p) {
+INLINE void row_tiles(int type, int vectors, int way, const Product *restrict p) {
     int tiles = (int)ceil_div(p->rows, ROWS);
     int row = 0;
     i64 pace = 0; /* bytes fetched for each step along the depth */
@@ -89,12 +132,12 @@ INLINE void row_tiles(int vectors, int way, const Product *restrict p) {
     const char *ahead = (const char *)(p->next ? p->next : p->b + max(p->depth, 64) * PANEL);
     const int shared_tiles = p->rows % ROWS ? 3 : 0; /* which share the last rows evenly */
     for (; tiles > shared_tiles; tiles--, row += ROWS, ahead += pace * p->depth)
-        register_tile(ROWS, vectors, way, p, row, ahead, pace);
+        register_tile(type, ROWS, vectors, way, p, row, ahead, pace);
     for (; tiles; tiles--, ahead += pace * p->depth) {
         const int rows = ((int)p->rows - row) / tiles;
 #define TILE(n)                                                                                                        \
     case n:                                                                                                            \
-        if (n <= ROWS) register_tile(n <= ROWS ? n : 1, vectors, way, p, row, ahead, pace);                            \
+        if (n <= ROWS) register_tile(type, n <= ROWS ? n : 1, vectors, way, p, row, ahead, pace);                      \
         break;
         switch (rows) {
             TILE(1)
@@ -117,30 +160,41 @@ INLINE void row_tiles(int vectors, int way, const Product *restrict p) {
 
 OUTLINE void narrow_product(const Product *restrict p) {
     if (p->next)
-        row_tiles(1, BY_DEEP_ROWS, p);
+        row_tiles(FLOATS, 1, BY_DEEP_ROWS, p);
     else
-        row_tiles(1, BY_ROWS, p);
+        row_tiles(FLOATS, 1, BY_ROWS, p);
 }
 
-OUTLINE void shallow_product(const Product *restrict p) { row_tiles(2, BY_ROWS, p); }
-OUTLINE void deep_product(const Product *restrict p) { row_tiles(2, BY_DEEP_ROWS, p); }
+OUTLINE void shallow_product(const Product *restrict p) { row_tiles(FLOATS, 2, BY_ROWS, p); }
+OUTLINE void deep_product(const Product *restrict p) { row_tiles(FLOATS, 2, BY_DEEP_ROWS, p); }
 
 OUTLINE void product_by_runs(const Product *restrict p) {
     if (p->columns <= LANES)
-        row_tiles(1, BY_RUNS, p);
+        row_tiles(FLOATS, 1, BY_RUNS, p);
     else
-        row_tiles(2, BY_RUNS, p);
+        row_tiles(FLOATS, 2, BY_RUNS, p);
 }
 
 OUTLINE void product_by_columns(const Product *restrict p) {
     if (p->columns <= LANES)
-        row_tiles(1, BY_COLUMNS, p);
+        row_tiles(FLOATS, 1, BY_COLUMNS, p);
     else
-        row_tiles(2, BY_COLUMNS, p);
+        row_tiles(FLOATS, 2, BY_COLUMNS, p);
 }
 
-/* A very deep product goes in stages, through `partial` (rows x PANEL). */
+INLINE void pair_tiles(int type, const Product *restrict p) {
+    if (p->columns <= LANES)
+        row_tiles(type, 1, BY_ROWS, p);
+    else
+        row_tiles(type, 2, BY_DEEP_ROWS, p);
+}
+
+OUTLINE void product_of_pairs(const Product *restrict p) { pair_tiles(PAIRS, p); }
+OUTLINE void product_by_vnni(const Product *restrict p) { pair_tiles(PAIRS_BY_VNNI, p); }
+
+/* A very deep product of floats goes in stages, through `partial` (rows x PANEL). */
 INLINE void multiply(Product p, float *partial) {
+    if (p.int16) return has_vnni() ? product_by_vnni(&p) : product_of_pairs(&p);
     void (*product)(const Product *) = deep_product;
     if (p.columns <= LANES)
         product = narrow_product;
@@ -163,6 +217,9 @@ INLINE void multiply(Product p, float *partial) {
     }
     product(&p);
 }
+
+/* The rows that a panel of weights of this depth takes. */
+INLINE i64 panel_rows(i64 int16, i64 depth) { return int16 ? pair_count(depth) + 1 : depth; }
 
 /* A row length that does not make rows fall into the same cache sets. */
 INLINE i64 padded_pitch(i64 floats) { return round_up(floats, LANES) + (floats % 256 == 0 ? LINE : 0); }

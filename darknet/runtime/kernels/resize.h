@@ -44,10 +44,8 @@ static void resize(const Job *job, i64 oy) {
     float *to = job->y + oy * y.pitch;
     int ox = 0;
     /* LANES pixels at a time. Each reads eight bytes and writes four floats, so the spare ones must be in the row. */
-    ivec lanes;
-    for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane;
     for (; x.c == 3 && ox + LANES < y.w; ox += LANES) {
-        const vec at = __builtin_convertvector(lanes + (int)(ox + skip_x), vec) * across;
+        const vec at = __builtin_convertvector(lane_numbers() + (int)(ox + skip_x), vec) * across;
         const ivec left = __builtin_convertvector(at, ivec);
         if (left[LANES - 1] + 2 >= x.w) break;
         int32_t lefts[LANES];

@@ -43,6 +43,12 @@ INLINE vec load(const float *p) { return *(const loose_vec *)p; }
 INLINE void store(float *p, vec v) { *(loose_vec *)p = v; }
 INLINE vec blend(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
 
+INLINE ivec lane_numbers(void) {
+    ivec numbers = {0};
+    UNROLL for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    return numbers;
+}
+
 /* Stores the first `count` lanes, or all if there are more. */
 INLINE void store_some(float *p, vec v, i64 count) {
     if (count >= LANES) return store(p, v);

@@ -10,9 +10,12 @@ INLINE i64 tile_count(const KernelCall *call) {
     return call->batch * ceil_div(call->y.h, call->tile) * ceil_div(call->y.w, call->tile);
 }
 INLINE i64 point_count(const KernelCall *call) { return (call->tile + 2) * (call->tile + 2); }
+INLINE i64 input_row_pitch(const KernelCall *call) {
+    return call->int16 ? pairs_pitch(call->x.c) : padded_pitch(call->x.c);
+}
 /* Floats from one point's matrix to the next; the extra line keeps the points in different cache sets. */
 INLINE i64 inputs_pitch(const KernelCall *call) {
-    return round_up(call->block * padded_pitch(call->x.c), 2 * LINE) + LINE;
+    return round_up(call->block * input_row_pitch(call), 2 * LINE) + LINE;
 }
 INLINE i64 sums_pitch(const KernelCall *call) { return round_up(call->block * PANEL, 2 * LINE) + LINE; }
 
@@ -20,7 +23,7 @@ static i64 winograd_tasks(const KernelCall *call) {
     return ceil_div(tile_count(call), call->block) * ceil_div(ceil_div(call->y.c, PANEL), call->span);
 }
 static i64 winograd_scratch(const KernelCall *call) {
-    return point_count(call) * (inputs_pitch(call) + sums_pitch(call));
+    return point_count(call) * (inputs_pitch(call) + sums_pitch(call) + call->int16 * padded_pitch(call->x.c));
 }
 
 INLINE void transform_kernel(int m, const vec g[3], vec u[SIDE]) {
@@ -96,11 +99,10 @@ INLINE void next_tile(int m, const KernelCall *call, Tile *t) {
     t->n++;
 }
 
-INLINE void transform_input_tile(int m, int whole, const Job *job, Tile t, float *to) {
+INLINE void transform_input_tile(int m, int whole, const Job *job, Tile t, float *to, i64 pitch) {
     const View x = job->call->x;
     const i64 top = t.top - job->call->pad;
     const i64 left = t.left - job->call->pad;
-    const i64 pitch = inputs_pitch(job->call);
     const float *corner = job->x + ((t.n * x.h + top) * x.w + left) * x.pitch;
     for (i64 c = 0; c < x.c; c += LANES) {
         vec rows[SIDE][SIDE], d[SIDE], v[SIDE];
@@ -166,13 +168,18 @@ INLINE void transform_output_tile(int m, const Job *job, Tile t, const float *su
 
 INLINE void transform_input_tiles(int m, const Job *job, Tile t, i64 tiles, float *inputs) {
     const KernelCall *call = job->call;
-    for (i64 i = 0; i < tiles; i++, next_tile(m, call, &t), inputs += padded_pitch(call->x.c)) {
+    /* On their way to pairs, a tile's floats lie behind the sums. */
+    float *const floats = call->int16 ? inputs + point_count(call) * (inputs_pitch(call) + sums_pitch(call)) : 0;
+    const i64 pitch = call->int16 ? padded_pitch(call->x.c) : inputs_pitch(call);
+    for (i64 i = 0; i < tiles; i++, next_tile(m, call, &t), inputs += input_row_pitch(call)) {
+        float *to = call->int16 ? floats : inputs;
         const i64 top = t.top - call->pad;
         const i64 left = t.left - call->pad;
         if (top >= 0 && left >= 0 && top + m + 2 <= call->x.h && left + m + 2 <= call->x.w)
-            transform_input_tile(m, 1, job, t, inputs);
+            transform_input_tile(m, 1, job, t, to, pitch);
         else
-            transform_input_tile(m, 0, job, t, inputs);
+            transform_input_tile(m, 0, job, t, to, pitch);
+        if (call->int16) rows_to_pairs(inputs, inputs_pitch(call), floats, pitch, point_count(call), call->x.c);
     }
 }
 
@@ -183,7 +190,8 @@ INLINE void winograd_of(int m, Job *job, i64 task) {
     const i64 block = task / spans;
     const i64 points = point_count(call);
     const i64 tiles = min(call->block, tile_count(call) - block * call->block);
-    const i64 row = padded_pitch(call->x.c);
+    const i64 row = input_row_pitch(call);
+    const i64 depth = call->int16 ? pair_count(call->x.c) : call->x.c;
     const Tile first = tile_at(m, call, block * call->block);
     float *inputs = job->scratch;
     float *sums = inputs + points * inputs_pitch(call);
@@ -191,12 +199,13 @@ INLINE void winograd_of(int m, Job *job, i64 task) {
     job->prepared = block;
     for (i64 panel = task % spans * call->span, end = min(panel + call->span, panels); panel < end; panel++) {
         const i64 count = min(PANEL, call->y.c - panel * PANEL);
-        Product p = {.a_pitch = row, .c_pitch = PANEL, .rows = tiles, .depth = call->x.c, .slope = 1};
+        Product p = {.a_pitch = row, .c_pitch = PANEL, .rows = tiles, .depth = depth, .slope = 1};
+        p.int16 = (int)call->int16;
         p.columns = round_up(count, LANES);
         for (i64 point = 0; point < points; point++) {
             p.a = inputs + point * inputs_pitch(call);
             p.c = sums + point * sums_pitch(call);
-            p.b = job->weights + (panel * points + point) * call->x.c * PANEL;
+            p.b = job->weights + (panel * points + point) * panel_rows(call->int16, call->x.c) * PANEL;
             multiply(p, p.c);
         }
         Tile t = first;
