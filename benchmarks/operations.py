@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -38,9 +39,20 @@ def flops(call: KernelCall) -> int:
 
 def method(call: KernelCall) -> str:
     name = Kind(call.kind).name.lower() + " int16" * call.int16
+    if call.kind == Kind.BANDS:
+        return f"{name} of {call.span} calls"
     if call.kind == Kind.WINOGRAD:
         return f"{name} {call.tile}"
     return f"{name} {call.size}/{call.stride_x}" if flops(call) else name
+
+
+def separate_steps(calls: Sequence[KernelCall]) -> Iterator[tuple[int, int]]:
+    """The start and the stop of each call, or of each chain with the call that runs it."""
+    start = 0
+    while start < len(calls):
+        stop = start + 1 + (calls[start].span if calls[start].kind == Kind.BANDS else 0)
+        yield start, stop
+        start = stop
 
 
 def main() -> None:
@@ -59,11 +71,12 @@ def main() -> None:
     workspace = program.new_workspace()
     buffers, _ = program.buffers_for(x, workspace)
     (whole,) = race([lambda: program(x)], args.seconds / 3)
+    steps = list(separate_steps(program.calls))
     passes, end = [], time.perf_counter() + args.seconds
     while time.perf_counter() < end:  # in running order, so that each call finds the caches as it would in a real run
         marks = [time.perf_counter()]
-        for index in range(len(program.calls)):
-            program.run_calls(index, index + 1, buffers, workspace)
+        for start, stop in steps:
+            program.run_calls(start, stop, buffers, workspace)
             marks.append(time.perf_counter())
         passes.append(np.diff(marks))
 
@@ -72,10 +85,11 @@ def main() -> None:
         return [f"{1e3 * seconds:.3f}", f"{rate:.0f}" * bool(count), f"{rate / peak:.0%}" * bool(count)]
 
     rows, totals = [], defaultdict(lambda: np.zeros(2))
-    for call, node, seconds in zip(program.calls, program.sources, np.median(passes, 0), strict=True):
-        totals[method(call)] += seconds, flops(call)
+    for (start, stop), seconds in zip(steps, np.median(passes, 0), strict=True):
+        call, node, count = program.calls[start], program.sources[start], sum(map(flops, program.calls[start:stop]))
+        totals[method(call)] += seconds, count
         shape = f"{call.y.w}x{call.y.h} {call.x.c}>{call.y.c}"
-        rows.append([node.layer, method(call), shape, f"{call.tasks} of {call.block}", *figures(seconds, flops(call))])
+        rows.append([node.layer, method(call), shape, f"{call.tasks} of {call.block}", *figures(seconds, count)])
     rows += [["all", name, "", "", *figures(*total)] for name, total in totals.items()]
     print_table(["layer>", "method", "output, channels", "tasks", "ms>", "GFLOP/s>", "of peak>"], rows)
     print(f"{engine.backend}; peak {peak:.0f} GFLOP/s; the whole program in one call takes {1e3 * whole:.2f} ms")

@@ -19,7 +19,7 @@ int main(void) {
         call->weights = (float *)(block + (i64)call->weights);
         call->scale = (float *)(block + (i64)call->scale);
         call->bias = (float *)(block + (i64)call->bias);
-        call->run_task = run_task;
+        dk_prepare(call);
     }
     if (dk_run(calls, h.count, bases, (float *)(block + h.scratch), h.scratch_floats, h.threads, dk_parallel)) return 1;
     return fwrite(block, h.bytes, 1, stdout) != 1;

@@ -20,9 +20,9 @@ SLACK = 32  # floats that a kernel may read past the end of a buffer
 
 Kind = IntEnum(
     "Kind",
-    "GEMM WINOGRAD DEPTHWISE STRIPS ADD MULTIPLY AFFINE MAX_POOL AVERAGE_POOL MEAN UPSAMPLE INTERLEAVE RESIZE PACK "
-    "PACK_PAIRS UNPACK KERNEL_GRADIENT SCATTER MOMENTS NORMALIZE GRADIENT_MOMENTS NORMALIZE_BACK SETTLE SETTLE_BACK "
-    "UNPOOL",
+    "GEMM WINOGRAD DEPTHWISE STRIPS ADD MULTIPLY AFFINE MAX_POOL AVERAGE_POOL MEAN UPSAMPLE INTERLEAVE RESIZE BANDS "
+    "PACK PACK_PAIRS UNPACK KERNEL_GRADIENT SCATTER MOMENTS NORMALIZE GRADIENT_MOMENTS NORMALIZE_BACK SETTLE "
+    "SETTLE_BACK UNPOOL",
     start=0,
 )
 ACTIVATION_CODES = {name: code for code, name in enumerate(ACTIVATIONS)}
@@ -44,7 +44,7 @@ class KernelCall(ctypes.Structure):
         *_fields(c_int64, "size stride_y stride_x pad dilation groups activation final tile block span tasks"),
         *_fields(c_int64, "int16 method turned shares adds skip_y skip_x weights_base"),
         *_fields(c_float, "eps momentum"),
-        *_fields(c_void_p, "weights scale bias run_task"),
+        *_fields(c_void_p, "weights scale bias run_task run_rows"),
     )
 
 

@@ -1,5 +1,6 @@
 """Where each value of a graph lives. Slices are views, and what a concatenation joins is written into it directly."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from darknet.graph.ir import Graph, Node
@@ -32,7 +33,9 @@ def separate_outputs(graph: Graph) -> Graph:
 
 
 class Layout:
-    def __init__(self, graph: Graph, batch: int) -> None:
+    """The nodes of a chain run at the same time, and the values between them take no room here."""
+
+    def __init__(self, graph: Graph, batch: int, chains: Sequence[Sequence[Node]] = ()) -> None:
         self._places: dict[Node, tuple[_Buffer, int]] = {}  # a buffer, and the first channel in it
         self._batch = batch
         for base, node in enumerate([graph.input, *graph.outputs], INPUT):
@@ -46,7 +49,12 @@ class Layout:
                     if not isinstance(source.op, Slice):
                         self._places.setdefault(source, (buffer, channel))
                     channel += source.shape.c
-        for position, node in enumerate(graph.nodes):
+        positions = {node: position for position, node in enumerate(graph.nodes)}
+        for *inner, last in chains:
+            for node in inner:
+                positions[node] = positions[last]
+                self._places[node][0].floats = 0
+        for node, position in positions.items():
             if isinstance(node.op, Slice):
                 buffer, channel = self._places[node.inputs[0]]
                 self._places[node] = buffer, channel + node.op.start

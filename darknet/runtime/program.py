@@ -12,6 +12,7 @@ from darknet.graph.arrays import NUMPY
 from darknet.graph.composites import Composite, Flatten
 from darknet.graph.ir import Graph, Node
 from darknet.graph.values import Floats
+from darknet.runtime.bands import find_chains, lay_out_bands
 from darknet.runtime.conv_transpose import AddWindows, expand_transposed_convs
 from darknet.runtime.library import ACTIVATION_CODES, NO_VIEW, SLACK, KernelCall, Kernels, Kind, View, new_floats
 from darknet.runtime.memory import PLANES, Layout, separate_outputs
@@ -91,28 +92,55 @@ class Program:
         self._packed = packed
         self._run_layer = run_layer
         self._half = half
-        self._layout = Layout(graph, batch)
+        chains = find_chains(graph, batch, threads, self._works_by_rows)
+        self._layout = Layout(graph, batch, chains)
         self._idle: list[Workspace] = []
         self._array_forms: dict[Node, _ArrayForm] = {}
         self._weight_keys = graph.weight_keys()
         whole = self._layout.view(graph.input)
-        calls = [KernelCall(Kind.INTERLEAVE, batch, View(base=PLANES), whole, NO_VIEW)]
+        self.scratch_floats = 0  # per thread
+        calls = self._prepared([KernelCall(Kind.INTERLEAVE, batch, View(base=PLANES), whole, NO_VIEW)])
         self.sources = [graph.input]  # each call's node
         self._pauses: list[tuple[int, Node]] = []  # the nodes that run in Python, each before that call
+        chain_of = {node: chain for chain in chains for node in chain}
         for node in graph.nodes:
             if _runs_in_python(node):
                 self._pauses.append((len(calls), node))
-            else:
-                calls += self._calls_for(node)
+            elif node not in chain_of:
+                calls += self._prepared(list(self._calls_for(node)))
                 self.sources += [node] * (len(calls) - len(self.sources))
-        self.scratch_floats = 0  # per thread
-        for call in calls:
-            own = kernels_for(call, kernels) if call.weights else kernels
-            cut_into_tasks(call, own, threads)
-            self.scratch_floats = max(self.scratch_floats, own.prepare(call))
+            elif node is chain_of[node][-1]:
+                calls += self._calls_for_chain(chain_of[node])
+                self.sources += [node, *chain_of[node]]
         self.calls = (KernelCall * len(calls))(*calls)
         ends = sum(node.shape.size for node in (graph.input, *graph.outputs))
         _require_memory(self._layout.arena_floats + batch * ends + threads * self.scratch_floats)
+
+    def _works_by_rows(self, node: Node) -> bool:
+        """Whether its kernel can make any rows on their own. Winograd's makes whole tiles."""
+        if not isinstance(node.op, ops.Conv):
+            return isinstance(node.op, ops.Pool)
+        x, y = (View(0, 0, shape.h, shape.w, shape.c) for shape in (node.inputs[0].shape, node.shape))
+        self._describe_conv(trial := KernelCall(Kind.GEMM, self.batch, x, y), node.op)
+        return trial.kind != Kind.WINOGRAD
+
+    def _prepare(self, call: KernelCall, threads: int) -> int:
+        """Returns the floats of scratch that the call needs."""
+        kernels = kernels_for(call, self._kernels) if call.weights else self._kernels
+        cut_into_tasks(call, kernels, threads)
+        return kernels.prepare(call)
+
+    def _prepared(self, calls: list[KernelCall]) -> list[KernelCall]:
+        self.scratch_floats = max([self.scratch_floats, *(self._prepare(call, self.threads) for call in calls)])
+        return calls
+
+    def _calls_for_chain(self, chain: Sequence[Node]) -> list[KernelCall]:
+        calls = [call for node in chain for call in self._calls_for(node)]
+        own_scratch = max(self._prepare(call, threads=1) for call in calls)
+        bands, scratch = lay_out_bands(calls, own_scratch, self.threads)
+        self._kernels.prepare(bands)
+        self.scratch_floats = max(self.scratch_floats, scratch)
+        return [bands, *calls]
 
     def _calls_for(self, node: Node) -> Iterator[KernelCall]:
         op, y = node.op, self._layout.view(node)
@@ -141,7 +169,7 @@ class Program:
                 call.kind = Kind.MULTIPLY
             case ops.Pool():
                 call.kind = Kind.MAX_POOL if isinstance(op, ops.MaxPool) else Kind.AVERAGE_POOL
-                call.size, call.pad = op.size, op.padding // 2
+                call.size, call.pad, call.dilation = op.size, op.padding // 2, 1
                 call.stride_y, call.stride_x = op.stride
             case ops.Mean():
                 call.kind = Kind.MEAN
@@ -155,16 +183,18 @@ class Program:
         self.constants.append(array)
         return array.ctypes.data
 
-    def _fill_conv(self, call: KernelCall, op: ops.Conv, weight_key: Hashable) -> None:
+    def _describe_conv(self, call: KernelCall, op: ops.Conv) -> None:
         call.size, call.pad, call.dilation, call.groups = op.kernel.shape[2], op.padding, op.dilation, op.groups
         call.stride_y, call.stride_x = op.stride
         call.activation, call.final = ACTIVATION_CODES[op.activation], ACTIVATION_CODES[op.final]
         call.groups //= groups_to_merge(op.groups, call.x.c, call.y.c, self._kernels)
-        kernels = kernels_for(call, self._kernels)
-        choose_method(call, kernels, self._half)
+        choose_method(call, kernels_for(call, self._kernels), self._half)
+
+    def _fill_conv(self, call: KernelCall, op: ops.Conv, weight_key: Hashable) -> None:
+        self._describe_conv(call, op)
         key = (weight_key, call.kind, call.tile, call.int16)
         if key not in self._packed:
-            self._packed[key] = pack(call, op, kernels)
+            self._packed[key] = pack(call, op, kernels_for(call, self._kernels))
         call.weights = self._keep(self._packed[key])
         call.bias = self._keep(per_channel(op.bias, call.y.c, 0))
 

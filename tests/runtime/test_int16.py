@@ -86,6 +86,16 @@ def test_it_needs_no_calibration(kernels, size, magnitude):
     assert relative_error(graph, normal(1, 64, 12, 12) * np.float32(magnitude), kernels) < 1e-3
 
 
+@pytest.mark.parametrize(("inputs", "filters"), [(16, 96), (96, 16), (137, 24)])
+def test_a_pixels_result_does_not_depend_on_its_place_in_a_tile(kernels, inputs, filters):
+    """Otherwise it would depend on which thread made its band."""
+    graph = one_conv(ops.Conv(normal(filters, inputs, 1, 1), bias=normal(filters)), Shape(inputs, 1, 205))
+    program = Program(graph, 1, 1, kernels, {}, half=True)
+    for seed in range(10):
+        (y,) = program(normal(1, inputs, 1, 1, seed=seed).repeat(205, 3))
+        assert (y == y[..., :1]).all()
+
+
 def test_a_nan_stays_in_its_own_pixel(kernels):
     x = normal(1, 33, 1, 20)
     x[0, 32, 0, 7] = np.nan

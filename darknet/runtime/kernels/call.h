@@ -16,6 +16,7 @@ enum {
     UPSAMPLE,
     INTERLEAVE,
     RESIZE,
+    BANDS,
     PACK,
     PACK_PAIRS,
     /* for training */
@@ -37,6 +38,10 @@ typedef struct {
     i64 h, w, c, pitch;
 } View;
 
+INLINE float *address(float *const *bases, const View *view) {
+    return view->base < 0 ? 0 : bases[view->base] + view->offset;
+}
+
 typedef struct Job Job;
 
 typedef struct {
@@ -57,6 +62,7 @@ typedef struct {
     float eps, momentum;
     const float *weights, *scale, *bias;
     void (*run_task)(Job *, i64); /* of the build that prepared the call, so that one run may mix builds */
+    void (*run_rows)(Job *, i64 first, i64 end); /* the same for some rows of the batch's output */
 } KernelCall;
 
 /* One thread's view of the running call. */

@@ -114,19 +114,15 @@ INLINE void convolve_panel(const Job *job, Product p, i64 pixel, i64 group, i64 
     if (!direct) finish(job, p.c, p.c_pitch, pixel, p.rows, channel, count);
 }
 
-static void gemm(Job *job, i64 task) {
+/* Some panels of one group's filters on at most `block` pixels. With `is_gathered`, the scratch has their windows. */
+static void gemm_block(const Job *job, i64 pixel, i64 pixels, i64 group, i64 panel, i64 end_panel, int is_gathered) {
     const KernelCall *call = job->call;
     const i64 panels = group_panels(call);
-    const i64 spans = ceil_div(panels, call->span);
-    const i64 block = task / spans;
-    const i64 group = block % call->groups;
-    const i64 pixel = block / call->groups * call->block;
     float *sums = job->scratch;
     float *windows = sums + call->block * PANEL;
-    Product p = {.rows = min(call->block, gemm_pixels(call) - pixel), .depth = gemm_depth(call)};
+    Product p = {.rows = pixels, .depth = gemm_depth(call)};
     if (call->int16) {
-        if (job->prepared != block) gather_pairs(job, windows, pixel, p.rows, group);
-        job->prepared = block;
+        if (!is_gathered) gather_pairs(job, windows, pixel, p.rows, group);
         p.int16 = 1;
         p.a = windows;
         p.a_pitch = pairs_pitch(p.depth);
@@ -135,12 +131,11 @@ static void gemm(Job *job, i64 task) {
         p.a = job->x + pixel * call->x.pitch + group * p.depth;
         p.a_pitch = call->x.pitch;
     } else {
-        if (job->prepared != block) gather_windows(job, windows, pixel, p.rows, group);
-        job->prepared = block;
+        if (!is_gathered) gather_windows(job, windows, pixel, p.rows, group);
         p.a = windows;
         p.a_pitch = padded_pitch(p.depth);
     }
-    for (i64 panel = task % spans * call->span, end = min(panel + call->span, panels); panel < end; panel++) {
+    for (; panel < end_panel; panel++) {
         /* With few weights and several pictures, it is the maps that are far away. */
         if (call->batch > 1 && is_pointwise(call) && p.depth * call->y.c <= CACHED_WEIGHTS) {
             const int reads_more = call->x.c >= call->y.c;
@@ -149,5 +144,29 @@ static void gemm(Job *job, i64 task) {
             p.next = (reads_more ? job->x : job->y) + (pixel + p.rows) * pitch + panel * p.next_floats;
         }
         convolve_panel(job, p, pixel, group, panel, sums);
+    }
+}
+
+static void gemm(Job *job, i64 task) {
+    const KernelCall *call = job->call;
+    const i64 panels = group_panels(call);
+    const i64 spans = ceil_div(panels, call->span);
+    const i64 block = task / spans;
+    const i64 pixel = block / call->groups * call->block;
+    const i64 pixels = min(call->block, gemm_pixels(call) - pixel);
+    const i64 panel = task % spans * call->span;
+    gemm_block(job, pixel, pixels, block % call->groups, panel, min(panel + call->span, panels),
+               job->prepared == block);
+    job->prepared = block;
+}
+
+/* All filters on these pixels, in blocks of nearly equal size. */
+static void gemm_range(const Job *job, i64 pixel, i64 end) {
+    const KernelCall *call = job->call;
+    for (i64 blocks = ceil_div(end - pixel, call->block); pixel < end; blocks--) {
+        const i64 pixels = min(min(round_up(ceil_div(end - pixel, blocks), ROWS), call->block), end - pixel);
+        for (i64 group = 0; group < call->groups; group++)
+            gemm_block(job, pixel, pixels, group, 0, group_panels(call), 0);
+        pixel += pixels;
     }
 }

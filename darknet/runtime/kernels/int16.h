@@ -105,7 +105,8 @@ INLINE vec row_norms(const float *from, i64 pitch, i64 rows, i64 depth) {
     UNROLL for (int r = 0; r < LANES; r++) {
         row[r] = from + min(r, rows - 1) * pitch;
         const vec tail = (vec)((ivec)load(row[r] + last) & real);
-        squares[r] = tail * tail;
+        /* With one product in each sum, the compiler has one way to fuse it, and every row is rounded alike. */
+        squares[r] = tail * tail + LEAST_SQUARES;
     }
     UNROLL for (int first = 0; first < LANES; first += 4) { /* four chains at a time keep the multipliers busy */
         for (i64 k = 0; k < last && first < rows; k += LANES) {
@@ -115,7 +116,7 @@ INLINE vec row_norms(const float *from, i64 pitch, i64 rows, i64 depth) {
     UNROLL for (int count = LANES / 2; count; count /= 2) {
         UNROLL for (int r = 0; r < count; r++) squares[r] = add_neighbours(squares[2 * r], squares[2 * r + 1]);
     }
-    return square_roots(squares[0] + LEAST_SQUARES);
+    return square_roots(squares[0]);
 }
 
 /* The floats that a row of pairs takes, with its scale. */

@@ -1,4 +1,5 @@
 /* The CPU kernels' entry points. This is a plain C library: it knows neither Python nor libtorch. */
+#include "bands.h"
 #include "depthwise.h"
 #include "gemm.h"
 #include "kernel_gradient.h"
@@ -12,22 +13,11 @@
 #include "run.h"
 #include "winograd.h"
 
-static void run_task(Job *job, i64 task) {
+/* These rows of the output, counted through the batch. */
+static void run_rows(Job *job, i64 first, i64 end) {
     const KernelCall *call = job->call;
-    switch (call->kind) {
-    case GEMM: return gemm(job, task);
-    case WINOGRAD: return winograd(job, task);
-    case PACK: return pack(job, task);
-    case PACK_PAIRS: return pack_pairs(job, task);
-    case UNPACK: return unpack(job, task);
-    case KERNEL_GRADIENT: return kernel_gradient(job, task);
-    case SCATTER: return scatter(job, task);
-    case UNPOOL: return unpool(job, task);
-    case MOMENTS ... NORMALIZE_BACK: return normalize(job, task);
-    case SETTLE: return settle(job);
-    case SETTLE_BACK: return settle_back(job);
-    }
-    for (i64 row = task * call->block, end = min(row + call->block, call->batch * call->y.h); row < end; row++) {
+    if (call->kind == GEMM) return gemm_range(job, first * call->y.w, end * call->y.w);
+    for (i64 row = first; row < end; row++) {
         const i64 n = row / call->y.h;
         const i64 oy = row % call->y.h;
         switch (call->kind) {
@@ -44,6 +34,25 @@ static void run_task(Job *job, i64 task) {
         case RESIZE: resize(job, oy); break;
         }
     }
+}
+
+static void run_task(Job *job, i64 task) {
+    const KernelCall *call = job->call;
+    switch (call->kind) {
+    case GEMM: return gemm(job, task);
+    case WINOGRAD: return winograd(job, task);
+    case BANDS: return bands(job, task);
+    case PACK: return pack(job, task);
+    case PACK_PAIRS: return pack_pairs(job, task);
+    case UNPACK: return unpack(job, task);
+    case KERNEL_GRADIENT: return kernel_gradient(job, task);
+    case SCATTER: return scatter(job, task);
+    case UNPOOL: return unpool(job, task);
+    case MOMENTS ... NORMALIZE_BACK: return normalize(job, task);
+    case SETTLE: return settle(job);
+    case SETTLE_BACK: return settle_back(job);
+    }
+    run_rows(job, task * call->block, min((task + 1) * call->block, call->batch * call->y.h));
 }
 
 i64 dk_lanes(void) { return LANES; }
@@ -66,6 +75,7 @@ static i64 task_count(const KernelCall *call) {
     switch (call->kind) {
     case GEMM: return gemm_tasks(call);
     case WINOGRAD: return winograd_tasks(call);
+    case BANDS: return call->batch * bands_per_picture(call);
     case PACK:
     case PACK_PAIRS:
     case UNPACK: return pack_panels(call, call->method);
@@ -97,6 +107,7 @@ static i64 scratch_per_thread(const KernelCall *call) {
 /* Sets the call's count of tasks and what runs them, and returns the floats of scratch that each thread needs. */
 i64 dk_prepare(KernelCall *call) {
     call->run_task = run_task;
+    call->run_rows = run_rows;
     call->tasks = task_count(call);
     return scratch_per_thread(call);
 }

@@ -86,10 +86,13 @@ INLINE void multiply_pairs(int vnni, int rows, int vectors, int way, const Produ
         ahead += pace;
     }
     while (b < end);
+    /* With no branch below, the compiler fuses every row's arithmetic alike, so tiles of any height agree. */
+    static const float zeros[PANEL];
+    const float *start = p->start ? p->start : zeros;
+    __asm__("" : "+r"(start));
     FOR_EACH(r, v) { /* a and b have come to their scales */
-        const vec start = p->start ? load(p->start + v * LANES) : splat(0);
         const vec scaled = __builtin_convertvector(totals[r][v], vec) * load(b + v * LANES);
-        sums[r][v] = scaled * a[r / 3][r % 3 * pitch] + start;
+        sums[r][v] = scaled * a[r / 3][r % 3 * pitch] + load(start + v * LANES);
     }
 }
 

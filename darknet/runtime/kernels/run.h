@@ -20,10 +20,6 @@ typedef struct {
     atomic_int arrived;
 } Run;
 
-INLINE float *address(const Run *run, const View *view) {
-    return view->base < 0 ? 0 : run->bases[view->base] + view->offset;
-}
-
 INLINE void wait_for(Counter *done, i64 tasks) {
     for (int spins = 0; atomic_load_explicit(&done->value, memory_order_acquire) < tasks; spins++) {
         if (spins > SPINS) sched_yield();
@@ -59,9 +55,9 @@ static void run_calls_on_this_thread(void *shared) {
             .call = call,
             .bases = run->bases,
             .weights = call->weights_base ? run->bases[call->weights_base] : call->weights,
-            .x = address(run, &call->x),
-            .other = address(run, &call->other),
-            .y = address(run, &call->y),
+            .x = address(run->bases, &call->x),
+            .other = address(run->bases, &call->other),
+            .y = address(run->bases, &call->y),
             .scratch = run->scratch + self * run->scratch_floats,
             .prepared = -1,
         };
@@ -73,6 +69,7 @@ static void run_calls_on_this_thread(void *shared) {
         }
         atomic_fetch_add(&done->value, finished);
         wait_for(done, call->tasks);
+        if (call->kind == BANDS) index += call->span; /* it has run those itself */
     }
 #if defined(__SSE2__)
     _mm_setcsr(modes);

@@ -1,0 +1,67 @@
+"""Finds chains of nodes that run better together, a band of rows at a time. kernels/bands.h runs them."""
+
+from collections.abc import Callable, Sequence
+
+from darknet.graph.ir import Graph, Node
+from darknet.graph.operations import Conv
+from darknet.runtime.library import NO_VIEW, KernelCall, Kind, View, with_slack
+
+_LONGEST_CHAIN = 8  # as in the kernels
+_LEAST_MAP_FLOATS = 60_000  # per thread; a smaller map stays in the second-level cache anyway
+_LEAST_ROWS = 8  # per thread, since each makes the rows at the edges of its share again
+_MOST_WEIGHTS = 60_000  # of a chain, as they all pass through the cache for each band
+_BAND_FLOATS = 60_000  # of all the inner maps together
+_BANDS_PER_THREAD = 4
+
+Chain = list[Node]
+
+
+def _weight_count(chain: Chain) -> int:
+    return sum(node.op.kernel.size for node in chain if isinstance(node.op, Conv))
+
+
+def find_chains(graph: Graph, batch: int, threads: int, works_by_rows: Callable[[Node], bool]) -> list[Chain]:
+    """Neighbours in the running order, of which each is the only reader of the one before it, and that one is large."""
+    readers = graph.readers()
+
+    def can_extend(chain: Chain, node: Node) -> bool:
+        last = chain[-1]
+        return (
+            node.inputs[:1] == (last,)
+            and readers[last] == 1
+            and len(chain) < _LONGEST_CHAIN
+            and batch * last.shape.size >= _LEAST_MAP_FLOATS * threads
+            and batch * node.shape.h >= _LEAST_ROWS * threads
+            and _weight_count([*chain, node]) <= _MOST_WEIGHTS
+            and works_by_rows(last)
+            and works_by_rows(node)
+        )
+
+    chains: list[Chain] = []
+    for node in graph.nodes:
+        if chains and can_extend(chains[-1], node):
+            chains[-1].append(node)
+        else:
+            chains.append([node])
+    return [chain for chain in chains if len(chain) > 1]
+
+
+def _band_floats(calls: Sequence[KernelCall], rows: int) -> list[int]:
+    """The room for each inner map, where a band has this many rows of the last map."""
+    sizes = []
+    for call in reversed(calls[1:]):
+        rows = min((rows - 1) * call.stride_y + (call.size - 1) * call.dilation + 1, call.x.h)
+        sizes.append(with_slack(rows * call.x.w * call.x.pitch))
+    return sizes[::-1]
+
+
+def lay_out_bands(calls: Sequence[KernelCall], scratch_floats: int, threads: int) -> tuple[KernelCall, int]:
+    """The call that runs a chain's calls, and the scratch that it needs: their own, and then the inner maps."""
+    first, last = calls[0], calls[-1]
+    rows = min(max(last.batch * last.y.h // (threads * _BANDS_PER_THREAD), 1), last.y.h)
+    while rows > 1 and sum(_band_floats(calls, rows)) > _BAND_FLOATS:
+        rows -= 1
+    for call, floats in zip(calls, _band_floats(calls, rows), strict=False):
+        call.y = View(NO_VIEW.base, scratch_floats, call.y.h, call.y.w, call.y.c, call.y.pitch)
+        scratch_floats += floats
+    return KernelCall(Kind.BANDS, last.batch, first.x, last.y, NO_VIEW, block=rows, span=len(calls)), scratch_floats
