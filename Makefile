@@ -58,6 +58,7 @@ docs: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.race
 	$(BIN)/python -m benchmarks.race cfg/yolov5n.cfg:640
+	$(BIN)/python -m benchmarks.race --half
 	$(BIN)/python -m benchmarks.operations yolov4-tiny
 	$(BIN)/python -m benchmarks.pipeline
 	$(BIN)/python -m benchmarks.footprint

@@ -11,7 +11,7 @@ import numpy as np
 Forward = Callable[[np.ndarray], Sequence[object]]
 
 
-def darknet(stem: str, threads: int) -> Forward:
+def darknet(stem: str, threads: int, half: bool) -> Forward:
     import torch
 
     import darknet
@@ -19,11 +19,11 @@ def darknet(stem: str, threads: int) -> Forward:
     torch.set_num_threads(threads)
     net = darknet.parse_network_cfg(stem + ".cfg")
     net.load_weights(stem + ".weights")
-    engine = darknet.Engine(net.eval())
+    engine = darknet.Engine(net.eval(), half=half)
     return lambda x: engine.heads(torch.from_numpy(x))
 
 
-def onnxruntime(stem: str, threads: int) -> Forward:
+def onnxruntime(stem: str, threads: int, half: bool) -> Forward:
     import onnxruntime as ort
 
     ort.disable_telemetry_events()
@@ -33,22 +33,24 @@ def onnxruntime(stem: str, threads: int) -> Forward:
     return lambda x: session.run(None, {"in": x})
 
 
-def openvino(stem: str, threads: int) -> Forward:
+def openvino(stem: str, threads: int, half: bool) -> Forward:
     sys.modules["openvino_telemetry"] = None  # keeps it from reporting usage
     import openvino as ov
 
-    options = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    options = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    if not half:  # by default it takes 16 bits, where the processor has them
+        options["INFERENCE_PRECISION_HINT"] = "f32"
     request = ov.Core().compile_model(stem + ".onnx", "CPU", options).create_infer_request()
     return lambda x: request.infer([x], share_inputs=True, share_outputs=True).to_tuple()
 
 
-def ncnn(stem: str, threads: int) -> Forward:
+def ncnn(stem: str, threads: int, half: bool) -> Forward:
     import ncnn
 
     net = ncnn.Net()
     net.opt.num_threads = threads
     net.opt.use_vulkan_compute = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
-    net.opt.use_bf16_storage = False
+    net.opt.use_bf16_storage = half
     net.load_param(stem + ".param")
     net.load_model(stem + ".bin")
     heads = Path(stem + ".heads").read_text().split()
@@ -61,7 +63,7 @@ def ncnn(stem: str, threads: int) -> Forward:
     return forward
 
 
-def opencv(stem: str, threads: int) -> Forward:
+def opencv(stem: str, threads: int, half: bool) -> Forward:
     import cv2
 
     cv2.setNumThreads(threads)
@@ -77,7 +79,8 @@ def opencv(stem: str, threads: int) -> Forward:
 
 
 def main(engine: str, stem: str, threads: str) -> None:
-    forward = {f.__name__: f for f in (darknet, onnxruntime, openvino, ncnn, opencv)}[engine](stem, int(threads))
+    openers = {opener.__name__: opener for opener in (darknet, onnxruntime, openvino, ncnn, opencv)}
+    forward = openers[engine.removesuffix("-half")](stem, int(threads), engine.endswith("-half"))
     pictures = np.load(stem + ".npy")
     forward(pictures[0])
     np.savez(f"{stem}-{engine}.npz", *[np.array(np.asarray(head)).ravel() for head in forward(pictures[1])])

@@ -94,6 +94,7 @@ class Kernels:
             entry.restype, entry.argtypes = result, arguments
         self.lanes, self.rows = self._library.dk_lanes(), self._library.dk_rows()
         self.level = self._library.dk_level()
+        self.has_vnni = self._library.dk_int16_level() == 2
         # What half precision multiplies with, unless float32 is as fast here.
         self.int16_arithmetic = (None, "int16", "int16 by VNNI")[self._library.dk_int16_level()]
         self.thread_pool = ctypes.cast(self._library.dk_parallel, c_void_p).value  # the entry to its own threads

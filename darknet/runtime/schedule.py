@@ -13,7 +13,8 @@ _SHARED_FLOATS = 1_000_000  # the most of those sums that a thread keeps to itse
 _STREAM_COST = 9
 _WIDE_STREAM_COST = 26  # with vectors of 16 floats
 _TRANSFORM_COST = 14
-_LEAST_INT16_WEIGHTS = 1024  # in a smaller product, converting the rows takes longer than int16 saves
+# In a product with fewer weights than this, converting the rows takes longer than int16 saves.
+_LEAST_INT16_WEIGHTS, _LEAST_VNNI_WEIGHTS = 4096, 1024
 _DEEPEST_INT16 = 2**16  # rounding grows with the root of the depth, and passes bfloat16's near here
 
 
@@ -39,8 +40,9 @@ def groups_to_merge(groups: int, inputs: int, outputs: int, kernels: Kernels) ->
     return max(fitting, default=1)
 
 
-def _int16_pays(depth: int, filters: int) -> bool:
-    return depth * filters >= _LEAST_INT16_WEIGHTS and filters > 8 and depth <= _DEEPEST_INT16
+def _int16_pays(depth: int, filters: int, kernels: Kernels) -> bool:
+    least = _LEAST_VNNI_WEIGHTS if kernels.has_vnni else _LEAST_INT16_WEIGHTS
+    return depth * filters >= least and filters > kernels.lanes // 2 and depth <= _DEEPEST_INT16
 
 
 def choose_method(call: KernelCall, kernels: Kernels, half: bool = False) -> None:
@@ -52,7 +54,7 @@ def choose_method(call: KernelCall, kernels: Kernels, half: bool = False) -> Non
         call.kind = Kind.WINOGRAD if call.tile else Kind.GEMM
     if half and kernels.int16_arithmetic and call.kind != Kind.DEPTHWISE:
         depth = inputs if call.kind == Kind.WINOGRAD else call.size**2 * inputs // call.groups
-        call.int16 = _int16_pays(depth, outputs // call.groups)
+        call.int16 = _int16_pays(depth, outputs // call.groups, kernels)
     few_filters = outputs // call.groups <= _FEW_FILTERS and not call.int16
     if call.kind == Kind.GEMM and call.size > 1 and few_filters and call.y.w >= 4 * kernels.rows:
         call.kind = Kind.STRIPS

@@ -3,6 +3,7 @@
 darknet_cli speed yolov4-tiny 100
 """
 
+import sys
 import time
 
 from darknet.cli.arguments import COUNT, Args, Parser
@@ -26,6 +27,7 @@ def run(args: Args) -> None:
 
     net = parse_network_cfg(args.cfg, args.dialect).to(device_of(args)).eval()
     engine, x = Engine(net, half=args.half or False), torch.rand(1, *net.input_shape.dims, device=net.weights_device)
+    print(f"Running on {engine.backend}", file=sys.stderr)
     for _ in range(_WARM_UPS):
         engine(x).cpu()
     with progress_bar("speed", args.runs) as advance:
