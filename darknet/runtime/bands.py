@@ -20,6 +20,11 @@ def _weight_count(chain: Chain) -> int:
     return sum(node.op.kernel.size for node in chain if isinstance(node.op, Conv))
 
 
+def _waits_for_memory(chain: Chain) -> bool:
+    """Dense convolutions alone have enough arithmetic to hide their maps' trips, and gain nothing from bands."""
+    return any(isinstance(node.op, Conv) and node.op.groups > 1 for node in chain)
+
+
 def find_chains(graph: Graph, batch: int, threads: int, works_by_rows: Callable[[Node], bool]) -> list[Chain]:
     """Neighbours in the running order, of which each is the only reader of the one before it, and that one is large."""
     readers = graph.readers()
@@ -43,7 +48,7 @@ def find_chains(graph: Graph, batch: int, threads: int, works_by_rows: Callable[
             chains[-1].append(node)
         else:
             chains.append([node])
-    return [chain for chain in chains if len(chain) > 1]
+    return [chain for chain in chains if len(chain) > 1 and _waits_for_memory(chain)]
 
 
 def _band_floats(calls: Sequence[KernelCall], rows: int) -> list[int]:

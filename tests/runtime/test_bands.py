@@ -24,6 +24,7 @@ def chains_in(program):
 def test_bands_change_no_bit(build, monkeypatch, variant):
     kernels, chains = built_variants()[variant], []
     monkeypatch.setattr(bands, "_LEAST_ROWS", 0)
+    monkeypatch.setattr(bands, "_waits_for_memory", lambda _: True)
     monkeypatch.setattr("darknet.runtime.schedule._int16_pays", lambda *_: True)
     for seed in range(300):
         rng = random.Random(seed)
