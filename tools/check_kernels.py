@@ -35,10 +35,11 @@ def asan(folder: Path) -> int:
     cpu = folder / "darknet/runtime"
     variants = {"base": ["-DAVX512_SHAPES"], "avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f", "-mfma"]}
     for name, flags in variants.items():
-        build = ["gcc", "-O1", "-g", "-fsanitize=address", "-shared", "-fPIC", *FLAGS, *flags]
+        build = ["gcc", "-O1", "-g1", "-fsanitize=address", "-shared", "-fPIC", *FLAGS, *flags]
         subprocess.run([*build, cpu / "kernels/library.c", "-o", cpu / f"_kernels_{name}.so"], check=True)
     libraries = [subprocess.check_output(["gcc", f"-print-file-name=lib{n}.so"], text=True) for n in ("asan", "stdc++")]
     environment = os.environ | {"LD_PRELOAD": " ".join(map(str.strip, libraries)), "ASAN_OPTIONS": "detect_leaks=0"}
+    environment["PYTHONPATH"] = str(folder)  # for the processes that the tests start
     tests = ["tests/backends", "tests/runtime", "tests/graph", "tests/infer/test_detector.py"]
     return subprocess.run([sys.executable, "-m", "pytest", "-qs", *tests], cwd=folder, env=environment).returncode
 
