@@ -8,7 +8,7 @@ from setuptools import Extension, find_packages, setup
 SOURCES = Path("darknet/runtime/kernels")
 VARIANTS = {"base": []}
 if platform.machine().lower() in ("x86_64", "amd64"):
-    VARIANTS |= {"avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f", "-mfma"]}
+    VARIANTS |= {"avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f", "-mavx512bw", "-mfma"]}
 
 setup(
     packages=[*find_packages(include=["darknet*"]), "darknet._cfg", "darknet._weights"],

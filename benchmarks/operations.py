@@ -1,6 +1,6 @@
 """Each kernel call's time, its GFLOP/s and its share of the measured peak. The slowest is the one to tune.
 
-    python -m benchmarks.operations yolov4-tiny [--side 416] [--threads 2] [--half]
+    python -m benchmarks.operations yolov4-tiny [--side 416] [--threads 2] [--half | --int8]
 
 The rates count the multiply-adds that a call really does, so Winograd gets no credit here for those that it saves.
 """
@@ -38,7 +38,7 @@ def flops(call: KernelCall) -> int:
 
 
 def method(call: KernelCall) -> str:
-    name = Kind(call.kind).name.lower() + " int16" * call.int16
+    name = Kind(call.kind).name.lower() + " int16" * call.int16 + " int8" * call.int8
     if call.kind == Kind.BANDS:
         return f"{name} of {call.span} calls"
     if call.kind == Kind.WINOGRAD:
@@ -62,11 +62,13 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--half", action="store_true")
+    parser.add_argument("--int8", action="store_true")
     args = parser.parse_args()
     peak = core_peak() * args.threads
     torch.set_num_threads(args.threads)
-    engine = darknet.Engine(seeded_network(args.cfg, args.side), half=args.half)
-    x = torch.rand(1, *engine.net.input_shape.dims).numpy()
+    net = seeded_network(args.cfg, args.side)
+    noise = torch.rand(2, *net.input_shape.dims)
+    engine, x = darknet.Engine(net, half=args.half, int8=noise if args.int8 else None), noise[:1].numpy()
     program, _ = engine.network_backend.current.program_for(x.shape)
     workspace = program.new_workspace()
     buffers, _ = program.buffers_for(x, workspace)

@@ -33,7 +33,7 @@ def asan(folder: Path) -> int:
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.so", "conformance", "__pycache__"))
     shutil.copy(ROOT / "pyproject.toml", folder)
     cpu = folder / "darknet/runtime"
-    variants = {"base": ["-DAVX512_SHAPES"], "avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f", "-mfma"]}
+    variants = {"base": ["-DAVX512_SHAPES"], "avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512bw", "-mfma"]}
     for name, flags in variants.items():
         build = ["gcc", "-O1", "-g1", "-fsanitize=address", "-shared", "-fPIC", *FLAGS, *flags]
         subprocess.run([*build, cpu / "kernels/library.c", "-o", cpu / f"_kernels_{name}.so"], check=True)

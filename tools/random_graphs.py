@@ -2,6 +2,7 @@
 
 import random
 from contextlib import suppress
+from dataclasses import asdict
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from darknet.common.shape import Shape
 from darknet.graph import composites
 from darknet.graph import operations as ops
 from darknet.graph.ir import Graph, Node
-from darknet.graph.passes import prune
+from darknet.graph.passes import prune, rewrite
 from darknet.graph.values import Floats
 
 _CHANNELS = (1, 1, 2, 3, 4, 8, 9, 16, 17, 36)
@@ -61,3 +62,42 @@ def random_graph(rng: random.Random) -> Graph:
             if node.shape.size <= _MOST_VALUES and node.shape.c <= 200:
                 nodes.append(node)
     return prune(Graph(tuple(nodes), (*rng.choices(nodes, k=3), nodes[-1])))
+
+
+def _whole(conv: ops.Conv) -> ops.Int8Conv:
+    kernel = conv.scaled_kernel()
+    steps = np.abs(kernel).max((1, 2, 3), keepdims=True) / 64
+    return ops.Int8Conv(**asdict(conv) | {"kernel": np.rint(kernel / steps).astype(np.int8), "scale": steps.ravel()})
+
+
+def with_random_rounding(graph: Graph, rng: random.Random) -> Graph:
+    """Most maps are rounded, in one of two ways, and most convolutions have whole weights."""
+    roundings = [ops.Quantize(step, rng.randrange(256)) for step in (0.0213467, 0.0131171)]
+
+    def replace(node: Node, inputs: tuple[Node, ...]) -> Node:
+        op = _whole(node.op) if isinstance(node.op, ops.Conv) and rng.random() < 0.8 else node.op
+        new = Node(op, inputs)
+        may_tie = isinstance(op, ops.AveragePool | ops.Mean | ops.Add)  # and a tie is rounded either way
+        if new.shape.flat or may_tie or rng.random() < 0.3:
+            return new
+        return Node(roundings[rng.random() < 0.2], (new,))
+
+    return rewrite(graph, replace)
+
+
+def random_int8_conv_graph(rng: random.Random) -> Graph:
+    """One convolution of bytes. Its residual and its result are bytes or floats."""
+    groups, size, stride = rng.choice((1, 1, 1, 1, 3)), rng.choice((1, 3, 3, 3, 5)), rng.choice((1, 1, 1, 2))
+    inputs, filters = rng.choices((1, 3, 4, 8, 15, 16, 17, 24, 32, 33, 48, 68, 130), k=2)
+    has_residual = stride == 1 and rng.random() < 0.4
+    filters = groups * (inputs if has_residual else filters)
+    activation = rng.choice(("linear", "relu", "leaky", "leaky", "mish", "swish", "tanh"))
+    final = rng.choice(("linear", "linear", "leaky")) if has_residual else "linear"
+    kernel, bias = _weights(rng, filters, inputs, size, size), _weights(rng, filters)
+    conv = _whole(ops.Conv(kernel, (stride, stride), size // 2, 1, groups, None, bias, activation, final))
+    nodes = [Node(ops.Input(Shape(groups * inputs, rng.randint(1, 27), rng.randint(1, 27))))]
+    nodes.append(Node(ops.Quantize(1 / 64, rng.randrange(256)), (nodes[0],)))
+    nodes.append(Node(conv, (nodes[1], rng.choice(nodes)) if has_residual else (nodes[1],)))
+    if rng.random() < 0.7:
+        nodes.append(Node(ops.Quantize(0.0213467, rng.randrange(256)), (nodes[2],)))
+    return Graph(tuple(nodes), (nodes[-1],))

@@ -99,7 +99,7 @@ def _weights(path: Path) -> None:
 
 def _engine(path: Path) -> None:
     """A file that is accepted is also run, since it drives C code."""
-    model, _ = load_engine(path)
+    model = load_engine(path).model
     if sum(node.type.size for node in model.nodes if isinstance(node.type, Shape)) > _MOST_VALUES:
         return
     picture = np.arange(7 * 9 * 3, dtype=np.uint8).reshape(7, 9, 3)

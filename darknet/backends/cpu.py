@@ -9,8 +9,9 @@ from darknet.graph.decoding import Decode
 from darknet.graph.sections import split_off_decoders
 from darknet.graph.stages import Nms, Resize
 from darknet.graph.values import Floats, Indices, Pixels
+from darknet.runtime.convolution import PackedWeights
 from darknet.runtime.library import Kernels
-from darknet.runtime.program import PackedWeights, Program, RunLayer
+from darknet.runtime.program import Program, RunLayer
 from darknet.runtime.threads import thread_count
 
 
@@ -18,18 +19,26 @@ class CpuBackend:
     can_share_threads = True
 
     def __init__(
-        self, graph_for: GraphFor, kernels: Kernels, run_layer: RunLayer | None = None, half: bool = False
+        self,
+        graph_for: GraphFor,
+        kernels: Kernels,
+        run_layer: RunLayer | None = None,
+        half: bool = False,
+        int8: bool = False,
     ) -> None:
+        """`int8` says that the graphs are quantised. What they leave wider then runs in half precision."""
         self.programs = ProgramCache[tuple[Program, list[Decode]]]()
         self._graph_for = graph_for
         self._kernels = kernels
         self._run_layer = run_layer
-        self._half = half
+        self._half = half or int8
+        self._int8 = int8
         self._packed: PackedWeights = {}
 
     @property
     def description(self) -> str:
-        arithmetic = (self._half and self._kernels.int16_arithmetic) or "float32"
+        narrow = self._kernels.int8_arithmetic if self._int8 else self._half and self._kernels.int16_arithmetic
+        arithmetic = narrow or ("int8 simulated in float32" if self._int8 else "float32")
         return f"C kernels ({self._kernels.name}), {thread_count()} threads, {arithmetic}"
 
     def program_for(self, dims: tuple[int, ...]) -> tuple[Program, list[Decode]]:

@@ -1,14 +1,18 @@
 """The fast inference path, from tensors to tensors."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from darknet.backends.int8 import CalibrationPictures
 from darknet.backends.network import NetworkBackend
 from darknet.common.errors import DarknetError
 from darknet.common.shape import Shape
 from darknet.graph.decoding import join_rows
+from darknet.graph.values import Floats
 from darknet.nn.network import Network
 from darknet.nn.ops.arrays import TORCH
 
@@ -20,15 +24,23 @@ class Engine:
 
     It follows the network: new weights or another device take effect at the next call. Several threads may call it.
     `half` asks for 16-bit arithmetic: on a CPU integers, and on CUDA "fp16" (or True) or "bf16".
+    `int8` is a (n, c, h, w) batch of typical inputs, on which 8-bit arithmetic for the CPU is calibrated.
     Inputs and results stay float32.
     """
 
-    def __init__(self, net: Network, *, half: bool | str = False) -> None:
+    def __init__(
+        self, net: Network, *, half: bool | str = False, int8: Tensor | CalibrationPictures | None = None
+    ) -> None:
         if not isinstance(net, Network):
             raise DarknetError(f"an Engine takes a network from parse_network_cfg, not {type(net).__name__}")
         self.net = net
-        self.network_backend = NetworkBackend(net, half)
+        if int8 is None or isinstance(int8, CalibrationPictures):
+            pictures: Sequence[Floats] | None = int8
+        else:
+            pictures = list(net.as_batch(int8).detach().to("cpu", torch.float32, copy=True).numpy())
+        self.network_backend = NetworkBackend(net, half, pictures)
         self._half = half
+        self._int8 = pictures
         self._is_detector = bool(net.head_layers)
 
     def refresh(self) -> None:
@@ -61,8 +73,8 @@ class Engine:
         return join_rows(TORCH, parts, [op.classes for op in outputs.decoders])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.net, self._half)
+        return _restore, (self.net, self._half, self._int8)
 
 
-def _restore(net: Network, half: bool | str) -> Engine:
-    return Engine(net, half=half)
+def _restore(net: Network, half: bool | str, int8: CalibrationPictures | list[Floats] | None = None) -> Engine:
+    return Engine(net, half=half, int8=torch.from_numpy(np.stack(int8)) if isinstance(int8, list) else int8)

@@ -9,11 +9,17 @@ import torch
 from torch import Tensor
 
 from darknet.backends.cpu import CpuBackend
-from darknet.backends.protocol import Outputs
+from darknet.backends.int8 import calibrated
+from darknet.backends.protocol import GraphFor, Outputs
 from darknet.backends.torch.backend import TorchBackend
 from darknet.backends.weight_watcher import WeightWatcher
-from darknet.common.devices import half_name
+from darknet.common.devices import half_name, require_int8_options
+from darknet.common.errors import DarknetError
+from darknet.common.shape import Shape
 from darknet.graph.arrays import Array
+from darknet.graph.ir import Graph
+from darknet.graph.mixed_precision import has_int8
+from darknet.graph.sections import graph_for_shape
 from darknet.graph.stages import Nms, Resize
 from darknet.graph.values import Floats, Indices, Pixels
 from darknet.nn.layers.recurrent import Recurrent
@@ -32,13 +38,26 @@ def _run_layer_on_arrays(net: Network, index: int, inputs: Sequence[Floats]) -> 
     return _run_layer(net, index, [torch.from_numpy(x) for x in inputs]).detach().float().numpy()
 
 
+def calibrated_network(net: Network, pictures: Sequence[Floats], for_onnx: bool = False) -> Graph:
+    """The network's INT8 graph, for inputs of the pictures' shape."""
+    if any(isinstance(layer, Recurrent) for layer in net.layers):
+        raise DarknetError("a recurrent network cannot be calibrated on single pictures; leave int8 out", net.path)
+    if any(parameter.dtype != torch.float32 for parameter in net.parameters()):
+        raise DarknetError("int8 starts from a float32 network; call net.float() first", net.path)
+    return calibrated(
+        lower_network(net, Shape(*pictures[0].shape)), pictures, partial(_run_layer_on_arrays, net), for_onnx
+    )
+
+
 class NetworkBackend:
     """It passes each call on to the backend that suits the network as it is now. Several threads may call it."""
 
     current: CpuBackend | TorchBackend
 
-    def __init__(self, net: Network, half: bool | str = False) -> None:
+    def __init__(self, net: Network, half: bool | str = False, int8: Sequence[Floats] | None = None) -> None:
+        """`int8` has the (c, h, w) pictures to calibrate on, again whenever the weights change."""
         self._net = net
+        self._int8 = int8
         self._half = half_name(half) or False
         self._lock = threading.Lock()
         self.refresh()
@@ -48,10 +67,16 @@ class NetworkBackend:
         net = self._net
         tensors = (*net.parameters(), *net.buffers())
         dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.float32)
-        device, graph_for = net.weights_device, partial(lower_network, net, host_copies={})
+        device = net.weights_device
+        graph_for: GraphFor = partial(lower_network, net, host_copies={})
         kernels = active_kernels() if device.type == "cpu" and dtype == torch.float32 else None
+        is_int8 = False
+        if self._int8 is not None:
+            require_int8_options(self._half, device)
+            network = calibrated_network(net, self._int8)
+            graph_for, is_int8 = partial(graph_for_shape, network, net.path), has_int8(network)
         if kernels:
-            self.current = CpuBackend(graph_for, kernels, partial(_run_layer_on_arrays, net), bool(self._half))
+            self.current = CpuBackend(graph_for, kernels, partial(_run_layer_on_arrays, net), bool(self._half), is_int8)
         else:
             self.current = TorchBackend(graph_for, device, self._half, dtype, partial(_run_layer, net))
         self.device = device

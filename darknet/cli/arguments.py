@@ -83,12 +83,19 @@ class Parser(argparse.ArgumentParser):
         self.device_flags()
         about = "16-bit arithmetic; the type matters only on CUDA"
         self.flag("half", about, str, nargs="?", const="fp16", choices=["fp16", "bf16"])
+        self.flag("int8", "8-bit arithmetic on the CPU")
+
+    def picture_flags(self) -> None:
+        """For the commands that run a model on pictures."""
+        self.inference_flags()
+        about = "for -int8: a folder, a list or a .data file of typical pictures; by default DATA's training pictures"
+        self.flag("calibrate", about, str, metavar="SOURCE")
 
     def detection_flags(self) -> None:
         self.flag("augment", "also look at each picture smaller and mirrored: slower, and often better")
         backends = ["tensorrt", "cuda", "cpu"]
         self.flag("backend", "what runs an .onnx file; by default CUDA if it is there", str, choices=backends)
-        self.inference_flags()
+        self.picture_flags()
 
     def read(self, words: list[str]) -> Args:
         """`--flag` means `-flag`. An unknown flag is an error, where Darknet would open it as a picture."""

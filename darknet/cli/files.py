@@ -6,12 +6,13 @@ from glob import has_magic
 from pathlib import Path
 
 from darknet.common.errors import DarknetError
+from darknet.formats.data_yaml import DATA_SUFFIXES
 from darknet.formats.model_files import ENGINE_SUFFIX, model_suffix
 from darknet.formats.paths import exists, find, is_file
 from darknet.formats.picture_list import LIST_SUFFIXES, PICTURE_SUFFIXES
 from darknet.formats.stock import stock_name
 
-_BY_SUFFIX = dict.fromkeys([".data", ".dataset", ".yaml", ".yml"], "data")
+_BY_SUFFIX = dict.fromkeys(DATA_SUFFIXES, "data")
 _BY_SUFFIX |= {".cfg": "cfg", ".weights": "weights", ".backup": "weights"}
 _WHAT = {"data": "a .data file", "cfg": "a .cfg file or a stock network's name", "weights": "a .weights file"}
 

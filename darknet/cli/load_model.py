@@ -5,11 +5,11 @@ from __future__ import annotations
 import sys
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from darknet.cli.arguments import Args
 from darknet.cli.files import Files, sort_files
-from darknet.common.errors import require_torch, warn
+from darknet.common.errors import DarknetError, require_torch, warn
 from darknet.formats.data_file import DataFile
 from darknet.formats.model_files import ONNX_SUFFIX, model_suffix
 from darknet.infer.classifier import Classifier
@@ -20,6 +20,7 @@ from darknet.runtime.threads import set_thread_count
 if TYPE_CHECKING:
     import torch
 
+    from darknet.backends.engine import Engine
     from darknet.nn.network import Network
 
 
@@ -39,7 +40,8 @@ def asked_device(args: Args, model: Path | None = None) -> str | int | None:
     """As the flags name it, or None. It also applies -threads."""
     if args.threads:
         set_thread_count(args.threads)
-    if args.nogpu or (args.i or 0) < 0:
+    int8_decides = getattr(args, "int8", False) and args.device is None and args.i is None
+    if args.nogpu or (args.i or 0) < 0 or int8_decides:
         return "cpu"
     if args.device is not None or args.i is None:
         return args.device
@@ -76,6 +78,29 @@ def _dialect_for(args: Args, source: Path | Network) -> str | None:
     return args.dialect if isinstance(source, Path) else None
 
 
+def _calibration_source(args: Args, files: Files) -> str | Path | None:
+    """What -int8 calibrates on."""
+    if not args.int8:
+        if args.calibrate:
+            raise DarknetError("-calibrate names the pictures for -int8; add that")
+        return None
+    if not (source := args.calibrate or files.get("data")):
+        needs = "-int8 needs pictures to calibrate on; name them with -calibrate, or give a .data file"
+        raise DarknetError(f"{needs}. A file that was exported with -int8 needs neither flag")
+    print(f"Calibrating INT8 on {source}", file=sys.stderr)
+    return source
+
+
+def open_noise_engine(args: Args, net: Network) -> Engine:
+    """For the commands that have no pictures, and calibrate -int8 on noise."""
+    import torch
+
+    from darknet.backends.engine import Engine
+
+    noise = torch.rand(2, *net.input_shape.dims, generator=torch.Generator().manual_seed(0)) if args.int8 else None
+    return Engine(net.to(device_of(args)), half=args.half or False, int8=noise)
+
+
 def _announce(opened: Detector | Classifier) -> None:
     if not opened.model.engine:
         print(f"Running {opened.model.path} on {opened.backend}", file=sys.stderr)
@@ -85,7 +110,12 @@ def open_detector(args: Args, files: Files, data: DataFile | None) -> Detector:
     merges_classes = getattr(args, "single_cls", False)
     names = () if merges_classes else getattr(args, "names", None) or (data.names() if data else None)
     source, device = _source_and_device(args, files)
-    options = {"letter_box": args.letter_box or None, "half": args.half or False, "augment": args.augment}
+    options: dict[str, Any] = {
+        "letter_box": args.letter_box or None,
+        "half": args.half or False,
+        "augment": args.augment,
+    }
+    options["int8"] = _calibration_source(args, files)
     detector = Detector(
         source, None, names, device, backend=args.backend, dialect=_dialect_for(args, source), **options
     )
@@ -97,7 +127,8 @@ def open_detector(args: Args, files: Files, data: DataFile | None) -> Detector:
 
 def open_classifier(args: Args, files: Files, names: Names) -> Classifier:
     source, device = _source_and_device(args, files)
-    classifier = Classifier(source, None, names, device, dialect=_dialect_for(args, source), half=args.half or False)
+    options: dict[str, Any] = {"half": args.half or False, "int8": _calibration_source(args, files)}
+    classifier = Classifier(source, None, names, device, dialect=_dialect_for(args, source), **options)
     _announce(classifier)
     return classifier
 

@@ -18,6 +18,13 @@ def gpu_number(device: Device) -> int | None:
     return int(number)
 
 
+def require_int8_options(half: bool | str, device: Device) -> None:
+    if half:
+        raise DarknetError("half and int8 exclude each other; choose one")
+    if device is not None and gpu_number(device) is not None:
+        raise DarknetError("int8 runs on the CPU; for a GPU, use half, or export ONNX with int8 for TensorRT")
+
+
 def half_name(half: bool | str) -> str | None:
     """The type for a GPU that a user's argument asks for, if any. On a CPU, both mean the kernels' 16-bit integers."""
     name = "fp16" if half is True else (half or None)

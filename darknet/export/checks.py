@@ -18,6 +18,8 @@ from darknet.graph.values import Floats, Pixels
 from darknet.nn.network import Network
 
 LIMIT = 1e-3
+_HALF_LIMIT, _INT8_LIMIT = 0.05, 0.5
+MORE_PRECISION = "; this network needs more precision, so export it without half or int8"
 
 
 class Finding(NamedTuple):
@@ -36,6 +38,11 @@ def difference(actual: NDArray[Any], expected: NDArray[Any], mean: bool = False)
     if mean:
         return float(error.mean() / max(values.mean(), 1e-12))
     return float(error.max(initial=0) / values.max(initial=1e-12))
+
+
+def network_finding(actual: Floats, expected: Floats, half: bool, int8: bool) -> Finding:
+    limit = _INT8_LIMIT if int8 else _HALF_LIMIT if half else LIMIT
+    return Finding("network", difference(actual, expected, mean=int8), limit)
 
 
 def noise_pictures(shape: Shape, batch: int) -> list[Pixels]:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from darknet.backends.int8 import calibrated
+from darknet.common.devices import require_int8_options
 from darknet.common.errors import DarknetError, PathLike
 from darknet.common.limits import MAX_CLASSES
 from darknet.common.shape import Shape
@@ -15,15 +17,17 @@ from darknet.formats.files import writing
 from darknet.formats.model_files import ENGINE_SUFFIX, model_suffix
 from darknet.graph.arrays import NUMPY
 from darknet.graph.decoding import join_rows
-from darknet.graph.engine_file import engine_bytes
+from darknet.graph.engine_file import StoredEngine, engine_bytes
 from darknet.graph.sections import model_graph
 from darknet.graph.stages import Nms
 from darknet.graph.values import Floats, Pixels
+from darknet.infer.calibration import Int8Source, calibration_pictures, is_given
 from darknet.infer.classifier import classify
 from darknet.infer.load_model import open_engine_file
 from darknet.infer.load_network import model_of
 from darknet.infer.model import Model, Names
 from darknet.infer.pipeline import DetectionPipeline
+from darknet.media.pictures import as_pixels
 from darknet.nn.layers.recurrent import Recurrent
 from darknet.nn.lowering import called_layers, class_count, lower_network, require_pictures, resize_of, result_of
 from darknet.nn.network import Network
@@ -41,27 +45,35 @@ def _answer(model: Model, picture: Pixels) -> Floats:
     return np.column_stack([found.xywh, found.confidence, found.class_id])
 
 
-def _findings(net: Network, source: Model, stored: Model) -> Iterator[Finding]:
-    for (picture,) in checks.noise_pictures(net.input_shape, batch=1):
+def _findings(net: Network, source: Model, stored: Model, half: bool, typical: Pixels | None) -> Iterator[Finding]:
+    """`typical` is one of the pictures that INT8 was calibrated on. Any other file is tried on noise."""
+    for (picture,) in checks.noise_pictures(net.input_shape, batch=1) if typical is None else [typical[None]]:
         x = stored.backend.to_host(stored.backend.resize([picture], stored.resize))
         yield Finding("preprocessing", checks.preprocessing_difference(x, [picture], source.resize))
         outputs = stored.backend.forward(x)
         maps = outputs.arrays()
         for actual, expected in zip(maps, checks.reference_maps(net, x), strict=True):
-            yield Finding("network", difference(actual, expected))
+            yield checks.network_finding(actual, expected, half, int8=typical is not None)
         if decoders := outputs.decoders:
             size = outputs.input_size
             with np.errstate(all="ignore"):
                 parts = [op.all_rows(NUMPY, y, Shape(*y.shape[1:]), size) for op, y in zip(decoders, maps, strict=True)]
             rows = join_rows(NUMPY, parts, [op.classes for op in decoders])
             yield from checks.decoding_findings(rows, checks.reference_rows(net, maps, size))
-        stage = "NMS" if decoders else "probabilities"
-        yield Finding(stage, difference(_answer(stored, picture), _answer(source, picture)))
+        if not half and typical is None:  # their rounding may tip a box
+            stage = "NMS" if decoders else "probabilities"
+            yield Finding(stage, difference(_answer(stored, picture), _answer(source, picture)))
 
 
 @torch.no_grad()
 def export_engine(
-    net: Network, path: PathLike, *, names: Names = None, letter_box: bool | None = None
+    net: Network,
+    path: PathLike,
+    *,
+    names: Names = None,
+    letter_box: bool | None = None,
+    half: bool = False,
+    int8: Int8Source = (),
 ) -> dict[str, float]:
     """Write a detector or a classifier as an engine file, which runs without torch. Returns how far each stage is from
     the source.
@@ -70,9 +82,12 @@ def export_engine(
         detector = darknet.Detector("my.dkengine")
 
     `names` is a file or a list. `letter_box` overrides how the cfg and its dialect resize a picture.
+    With `half` the file takes half the room, and runs in 16 bits. `int8` takes pictures to calibrate on, as `Detector`.
     """
     if model_suffix(path) != ENGINE_SUFFIX:
         raise DarknetError(f"an engine file's name must end in {ENGINE_SUFFIX}", path)
+    if is_given(int8):
+        require_int8_options(half, "cpu")
     require_pictures(net)
     if class_count(net) > MAX_CLASSES:
         raise DarknetError(f"an engine file gives at most {MAX_CLASSES:,} classes, not {class_count(net):,}", net.path)
@@ -81,9 +96,14 @@ def export_engine(
     for layer in called_layers(net, network):
         cause = "it carries state between calls" if isinstance(layer, Recurrent) else "its class has no `lower`"
         raise layer.cfg_error(f"cannot be held in an engine file, since {cause}; run it from the cfg and weights")
-    model = model_graph(network, resize_of(net, letter_box), result_of(net))
+    resize, typical = resize_of(net, letter_box), None
+    if is_given(int8):
+        pictures = calibration_pictures(int8, resize)
+        network, typical = calibrated(network, pictures), as_pixels(pictures.pictures[0])
+    model = model_graph(network, resize, result_of(net))
     with writing(path) as file:
-        file.write(engine_bytes(model, names_to_store(net, names)))
+        file.write(engine_bytes(StoredEngine(model, names_to_store(net, names), bool(half))))
         file.flush()
         source = model_of(net, bool(net.head_layers), letter_box, half=False)
-        return checks.largest_differences(_findings(net, source, open_engine_file(file.name)), net)
+        findings = _findings(net, source, open_engine_file(file.name), half, typical)
+        return checks.largest_differences(findings, net, checks.MORE_PRECISION if half or is_given(int8) else "")

@@ -14,7 +14,7 @@ from darknet.backends.protocol import HeadRows
 from darknet.backends.torch.resize import resize_pictures
 from darknet.common.shape import Shape, Size, input_size
 from darknet.export import checks
-from darknet.export.checks import LIMIT, Finding, difference
+from darknet.export.checks import LIMIT, Finding
 from darknet.export.onnx_model import Assembled
 from darknet.formats.onnx_metadata import Form, Selection
 from darknet.graph.stages import Resize
@@ -25,7 +25,6 @@ from darknet.media.pictures import Pixels, size_of_picture
 from darknet.nn.network import Network
 
 Array = NDArray[Any]
-_HALF_LIMIT, _INT8_LIMIT = 0.05, 0.5
 _BYTE = 1.01 / 255  # OpenCV resizes in fixed point
 
 
@@ -73,9 +72,8 @@ class _Check:
             yield self._preprocessing(got["input"], got["x"])
         expected = checks.reference_maps(self._net, got["x"])
         maps = [got[f"head{index}"] for index in range(len(expected))]
-        limit = _INT8_LIMIT if self._form.int8 else _HALF_LIMIT if self._form.half else LIMIT
         for actual, wanted in zip(maps, expected, strict=True):
-            yield Finding("network", difference(actual, wanted, mean=self._form.int8), limit)
+            yield checks.network_finding(actual, wanted, self._form.half, self._form.int8)
         if "rows" in got:
             rows = checks.reference_rows(self._net, maps, size)
             for own in rows if self._form.preprocess else ():
@@ -126,5 +124,5 @@ def verify(net: Network, built: Assembled, form: Form, resize: Resize, picture: 
     """The largest difference of each stage. `net` is on the CPU and in eval mode."""
     check = _Check(net, built, form, resize)
     findings = (found for given, shape in _trials(form, resize, picture) for found in check.steps(given, shape))
-    advice = "; this network needs more precision, so export it without half or int8" if form.half or form.int8 else ""
+    advice = checks.MORE_PRECISION if form.half or form.int8 else ""
     return checks.largest_differences(findings, net, advice)

@@ -1,25 +1,20 @@
 """Writes a network as ONNX, once the result has been seen to compute the same."""
 
-from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
+from darknet.backends.network import calibrated_network
 from darknet.backends.onnx.session import load_runtime, open_session
 from darknet.backends.onnx.stages import Stages
-from darknet.backends.torch.resize import resize_pictures
 from darknet.common.errors import DarknetError, PathLike, import_extra, warn
 from darknet.export.source import inference_copy, names_to_store
 from darknet.formats.files import writing
 from darknet.formats.onnx_metadata import Form, Selection, as_metadata
-from darknet.graph.stages import Resize
+from darknet.infer.calibration import Int8Source, calibration_pictures, is_given
 from darknet.infer.model import Names
-from darknet.media.pictures import Pixels, as_pixels
-from darknet.nn.layers.recurrent import Recurrent
-from darknet.nn.lowering import class_count, detector_classes, require_pictures, resize_of, result_of
+from darknet.media.pictures import as_pixels
+from darknet.nn.lowering import class_count, detector_classes, lower_network, require_pictures, resize_of, result_of
 from darknet.nn.network import Network
 
 _MOST_BYTES = 2**31 - 2**24  # of one protocol buffer
@@ -36,9 +31,6 @@ def _check_form(net: Network, form: Form) -> None:
         require_pictures(net)
     if form.selection and any(getattr(head, "tree", None) for head in net.head_layers):
         raise DarknetError("a class tree's choice of boxes has no ONNX form; export without NMS", net.path)
-    if form.int8 and any(isinstance(layer, Recurrent) for layer in net.layers):
-        problem = "a recurrent network cannot be calibrated on single pictures; export it without int8"
-        raise DarknetError(problem, net.path)
     if net.weights_size() > _MOST_BYTES:
         raise DarknetError("the weights do not fit in one ONNX file, which holds 2 GB", net.path)
 
@@ -54,14 +46,6 @@ def _takes_other_sizes(net: Network) -> bool:
     return True
 
 
-def _inputs(pictures: Iterable[PathLike | Pixels], form: Form, resize: Resize) -> Iterator[NDArray[Any]]:
-    for pixels in map(as_pixels, pictures):
-        if form.preprocess:
-            yield pixels[None]
-        else:
-            yield np.ascontiguousarray(resize_pictures([pixels], resize, "cpu"))
-
-
 @torch.no_grad()
 def export_onnx(
     net: Network,
@@ -73,7 +57,7 @@ def export_onnx(
     nms: bool = False,
     preprocess: bool = False,
     half: bool = False,
-    int8: Sequence[PathLike | Pixels] = (),
+    int8: Int8Source = (),
     letter_box: bool | None = None,
     thresh: float = 0.25,
     iou: float = 0.45,
@@ -81,7 +65,7 @@ def export_onnx(
 ) -> dict[str, float]:
     """Write `net` as ONNX, and return how far each stage is from the source. See docs/deployment.md.
 
-    `int8` takes the pictures to calibrate on. `thresh`, `iou` and `max_boxes` are those of `nms`.
+    `int8` takes the pictures to calibrate on, as `Detector`. `thresh`, `iou` and `max_boxes` are those of `nms`.
     """
     onnx = import_extra("onnx", "onnx")
     load_runtime()
@@ -92,18 +76,19 @@ def export_onnx(
         raw=raw,
         preprocess=preprocess,
         half=half,
-        int8=len(int8) > 0,
+        int8=is_given(int8),
         selection=Selection(thresh, iou, max_boxes) if nms else None,
     )
     _check_form(net, form)
     net = inference_copy(net)
     form = replace(form, free_size=dynamic and not preprocess and _takes_other_sizes(net))
     resize = resize_of(net, letter_box)
-    built = onnx_model.assemble(net, form, resize)
     if form.int8:
-        from darknet.backends.onnx.quantization import quantize
-
-        built = replace(built, model=quantize(built.model, _inputs(int8, form, resize), built.delicate))
+        pictures = calibration_pictures(int8, resize)
+        graph, typical = calibrated_network(net, pictures, for_onnx=True), as_pixels(pictures.pictures[0])
+    else:
+        graph, typical = lower_network(net, net.input_shape), None
+    built = onnx_model.assemble(net, graph, form, resize)
     states = {state.name: state.dims(1, net.shapes_for(net.input_shape)) for state in built.states}
     stages = Stages(resize, built.decoders, result_of(net), class_count(net), states)
     facts = onnx_model.described(net, resize) | {
@@ -111,7 +96,7 @@ def export_onnx(
         "stages": stages.to_json(),
     }
     onnx.helper.set_model_props(built.model, as_metadata(net.sections(), net.dialect, form, resize.mode, facts))
-    differences = onnx_check.verify(net, built, form, resize, as_pixels(int8[0]) if form.int8 else None)
+    differences = onnx_check.verify(net, built, form, resize, typical)
     data = built.model.SerializeToString()
     onnx.checker.check_model(data)
     open_session(data, "cpu")

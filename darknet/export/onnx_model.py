@@ -24,7 +24,6 @@ from darknet.graph.values import Rows
 from darknet.nn.heads.base import AnchorHead, Head
 from darknet.nn.heads.detection import Detection
 from darknet.nn.layers.recurrent import Recurrent
-from darknet.nn.lowering import lower_network
 from darknet.nn.network import Network
 
 Dims = list[int | str]  # a text names a free one
@@ -37,7 +36,6 @@ class Assembled:
     decoders: list[Decode]
     states: list[State]
     probes: dict[str, onnx.ValueInfoProto]  # inner values that the check looks at: x, head0 ... and rows
-    delicate: list[str]  # the nodes of the first convolution and of those before the heads
 
 
 def _head_strides(net: Network) -> list[tuple[Head, int]]:
@@ -91,12 +89,6 @@ def described(net: Network, resize: Resize) -> dict[str, object]:
     return facts
 
 
-def _delicate(model: onnx.ModelProto, results: Sequence[Node]) -> list[str]:
-    convs = [node.name for node in model.graph.node if node.op_type == "Conv"]
-    last = {f"layer{node.layer}" for node in results}
-    return convs[:1] + [name for name in convs if name.partition("/")[0] in last]
-
-
 class _Assembly:
     def __init__(self, net: Network, form: Form) -> None:
         self._net, self._form = net, form
@@ -145,9 +137,8 @@ class _Assembly:
         dims: dict[str, Dims] = {"count": [], "boxes": [most, 4], "scores": [most], "classes": [most]}
         return {name: (y, [self._batch, *dims[name]]) for name, y in chosen.items()}
 
-    def run(self, resize: Resize) -> Assembled:
+    def run(self, graph: Graph, resize: Resize) -> Assembled:
         net, form, w = self._net, self._form, self._w
-        graph = lower_network(net, net.input_shape)
         body, decoders = split_off_decoders(graph)
         given, x, share = self._write_input(resize)
         values = self._writer.write(graph, x, self._write_call)
@@ -173,8 +164,9 @@ class _Assembly:
         model = w.model([w.info(w.named(y, name), dims) for name, (y, dims) in outputs.items()])
         model.producer_name, model.producer_version = "darknet-torch", darknet.__version__
         declared_probes = {name: w.info(y, None) for name, y in probes.items()}
-        return Assembled(model, decoders, self._states, declared_probes, _delicate(model, body.outputs))
+        return Assembled(model, decoders, self._states, declared_probes)
 
 
-def assemble(net: Network, form: Form, resize: Resize) -> Assembled:
-    return _Assembly(net, form).run(resize)
+def assemble(net: Network, graph: Graph, form: Form, resize: Resize) -> Assembled:
+    """`graph` is the network's, at the cfg's size."""
+    return _Assembly(net, form).run(graph, resize)

@@ -50,5 +50,8 @@ class DataYaml(DataFile):
         return value if isinstance(value, list) else super().names()
 
 
+DATA_SUFFIXES = (".data", ".dataset", *_YAML_SUFFIXES)
+
+
 def open_data(path: PathLike) -> DataFile:
     return DataYaml(path) if Path(path).suffix.lower() in _YAML_SUFFIXES else DataFile(path)

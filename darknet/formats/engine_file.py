@@ -19,7 +19,12 @@ from darknet.formats.files import reading
 
 VERSION = 1
 _KEY, _CHECKSUM = "darknet_engine", "checksum"
-_DTYPES: dict[str, np.dtype[Any]] = {"F32": np.dtype("<f4"), "I64": np.dtype("<i8")}
+_DTYPES: dict[str, np.dtype[Any]] = {
+    "F32": np.dtype("<f4"),
+    "F16": np.dtype("<f2"),
+    "I64": np.dtype("<i8"),
+    "I8": np.dtype("i1"),
+}
 
 NamedArrays = Mapping[str, NDArray[Any]]
 

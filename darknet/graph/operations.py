@@ -6,18 +6,21 @@ fields are part of the engine file's format.
 """
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
+
+import numpy as np
 
 from darknet.common.errors import ShapeError
 from darknet.common.limits import MAX_SIDE
 from darknet.common.shape import Shape, slide
-from darknet.graph.values import Floats, Picture, ValueType
+from darknet.graph.values import Floats, Int8s, Picture, ValueType
 
 # In the order of the enum in runtime/kernels/activations.h.
 ACTIVATIONS = (
     *("linear", "relu", "leaky", "relie", "mish", "swish", "logistic", "relu6", "ramp", "elu"),
     *("selu", "loggy", "tanh", "hardtan", "lhtan", "plse", "stair", "hard_mish", "gelu"),
 )
+LEAST_STEP = 1e-30  # of a Quantize
 
 
 def require(condition: object, problem: str) -> None:
@@ -106,6 +109,45 @@ class Conv(Operation):
 
     def scaled_kernel(self) -> Floats:
         return self.kernel if self.scale is None else self.kernel * self.scale.reshape(-1, 1, 1, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Int8Conv(Conv):
+    """A convolution whose weights are whole numbers, so that `scale` is the step between a filter's weights.
+
+    No two neighbours (channels 0 and 1, 2 and 3, ...) add up to more than 128 in size. AVX2 adds their products with
+    bytes in 16 bits, which therefore never saturate.
+    """
+
+    kernel: Int8s  # type: ignore[assignment]
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        require(self.scale is not None, "needs a scale for its whole numbers")
+        return super().output_shape(*inputs)
+
+
+def neighbour_sums(kernel: Floats | Int8s) -> Floats:
+    """Of the weights of channels 0 and 1, 2 and 3, and so on."""
+    pairs = kernel.shape[1] // 2
+    return np.add(kernel[:, : 2 * pairs : 2], kernel[:, 1::2], dtype=np.result_type(kernel, np.int16))
+
+
+@dataclass(frozen=True)
+class Quantize(Operation):
+    """Rounds to the nearest of 256 values, step * (byte - zero_point). A backend may keep the map as those bytes."""
+
+    step: float
+    zero_point: int
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        require_map(inputs[0])
+        require(LEAST_STEP <= self.step <= 1 / LEAST_STEP, f"has a step of {self.step}")
+        require(0 <= self.zero_point <= 255, "has a zero point that is no byte")
+        return inputs[0]
+
+    def rounded(self, x: Any) -> Any:
+        """For NumPy and torch."""
+        return (x / self.step).round().clip(-self.zero_point, 255 - self.zero_point) * self.step
 
 
 @dataclass(frozen=True, eq=False)

@@ -82,6 +82,21 @@ def fuse_into_convs(graph: Graph) -> Graph:
     return rewrite(graph, fuse)
 
 
+def split_convs(graph: Graph) -> Graph:
+    """Takes the activations and the residual out of each convolution again."""
+
+    def activated(x: Node, name: str) -> Node:
+        return x if name == "linear" else Node(Activate(name), (x,), x.layer)
+
+    def split(node: Node, inputs: Inputs) -> Node | None:
+        if not isinstance(op := node.op, Conv):
+            return None
+        y = activated(Node(replace(op, activation="linear", final="linear"), inputs[:1], node.layer), op.activation)
+        return activated(Node(Add(), (y, inputs[1]), node.layer), op.final) if len(inputs) > 1 else y
+
+    return rewrite(graph, split)
+
+
 def chain_pools(graph: Graph) -> Graph:
     """Size-keeping pools of one source build on each other: a 9 x 9 maximum is a 5 x 5 one of a 5 x 5 one."""
     latest: dict[Node, tuple[Node, int]] = {}  # for each source, its largest pool so far and that one's size

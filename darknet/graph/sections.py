@@ -7,6 +7,7 @@ A *network graph* is the middle: from the network's input to the decoded rows, o
 no detector. Engine files and ONNX exports hold a whole *model graph*.
 """
 
+from darknet.common.errors import DarknetError, ShapeError
 from darknet.common.shape import Shape
 from darknet.graph.decoding import Decode
 from darknet.graph.ir import Graph, Node
@@ -54,6 +55,14 @@ def with_input_shape(network: Graph, shape: Shape) -> Graph:
     for node in network.nodes[1:]:
         new[node] = Node(node.op, tuple(new[source] for source in node.inputs), node.layer)
     return Graph(tuple(new.values()), tuple(new[node] for node in network.outputs))
+
+
+def graph_for_shape(network: Graph, path: str, shape: Shape) -> Graph:
+    """`with_input_shape` for a user's input. An error names the model's file."""
+    try:
+        return network if shape == network.input.shape else with_input_shape(network, shape)
+    except ShapeError as error:
+        raise DarknetError(f"with an input of {shape}, a layer {error}", path) from None
 
 
 def split_off_decoders(network: Graph) -> tuple[Graph, list[Decode]]:

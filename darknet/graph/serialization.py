@@ -18,13 +18,14 @@ from darknet.graph import composites, decoding, operations, stages
 from darknet.graph.class_tree import ClassTree
 from darknet.graph.ir import Graph, Node
 from darknet.graph.operations import Operation, require
-from darknet.graph.values import Floats, Indices
+from darknet.graph.values import Floats, Indices, Int8s
 
 # All that a file may name. A LayerCall is not among them: nothing in a file is executed.
 STORABLE: dict[str, type] = {
     kind.__name__: kind
     for kind in (
         *(operations.Input, operations.Conv, operations.ConvTranspose, operations.Affine, operations.Activate),
+        *(operations.Int8Conv, operations.Quantize),
         *(operations.Add, operations.Multiply, operations.Concat, operations.Slice),
         *(operations.MaxPool, operations.AveragePool, operations.Mean, operations.Upsample),
         *(composites.Flatten, composites.AppendZeros, composites.Constant, composites.CentreCrop, composites.Reorg),
@@ -34,6 +35,7 @@ STORABLE: dict[str, type] = {
         *(decoding.HeadOutput, stages.Resize, stages.Nms, stages.Probabilities, ClassTree),
     )
 }
+_DTYPES: dict[Any, type] = {Floats: np.float32, Indices: np.int64, Int8s: np.int8}
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 StoreArray = Callable[[NDArray[Any]], Any]  # gives the JSON value that stands for an array
@@ -43,7 +45,8 @@ LoadArray = Callable[[Any, type], NDArray[Any]]  # from that value and the expec
 def to_json(value: Any, store_array: StoreArray) -> Any:
     """An operation, or one of its fields."""
     if isinstance(value, np.ndarray):
-        return store_array(value.astype(np.float32 if value.dtype.kind == "f" else np.int64, copy=False))
+        dtype = np.float32 if value.dtype.kind == "f" else np.int8 if value.dtype == np.int8 else np.int64
+        return store_array(value.astype(dtype, copy=False))
     if dataclasses.is_dataclass(value):
         fields = {field.name: to_json(getattr(value, field.name), store_array) for field in dataclasses.fields(value)}
         return {"type": type(value).__name__, **fields}
@@ -79,8 +82,8 @@ def from_json(value: Any, hint: Any, load_array: LoadArray) -> Any:
     """The inverse of `to_json`, for a value whose declared type is `hint`. Raises ShapeError for any other value."""
     if typing.get_origin(hint) in (types.UnionType, typing.Union):  # X | None
         return None if value is None else from_json(value, typing.get_args(hint)[0], load_array)
-    if hint in (Floats, Indices):
-        return load_array(value, np.float32 if hint == Floats else np.int64)
+    if hint in _DTYPES:
+        return load_array(value, _DTYPES[hint])
     if hint is Shape or typing.get_origin(hint) is tuple:
         length = 3 if hint is Shape else len(typing.get_args(hint))
         require(isinstance(value, list) and len(value) == length, f"has something else in place of {length} numbers")

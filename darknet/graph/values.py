@@ -13,6 +13,7 @@ from darknet.common.shape import Shape
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int64]
+Int8s = NDArray[np.int8]
 Pixels = NDArray[Any]  # (h, w, 3) bytes, BGR
 
 

@@ -12,6 +12,7 @@ from darknet.common.devices import Device
 from darknet.common.errors import PathLike
 from darknet.graph.stages import Probabilities, Resize
 from darknet.graph.values import Floats
+from darknet.infer.calibration import Int8Source
 from darknet.infer.load_model import load_model
 from darknet.infer.model import Model, ModelUser, Names
 from darknet.media.pictures import Pixels, as_pixels
@@ -44,8 +45,10 @@ class Classifier(ModelUser):
         *,
         dialect: str | None = None,
         half: bool | str = False,
+        int8: Int8Source | None = None,
     ) -> None:
-        super().__init__(load_model(cfg, weights, device, as_detector=False, dialect=dialect, half=half), names)
+        model = load_model(cfg, weights, device, as_detector=False, dialect=dialect, half=half, int8=int8)
+        super().__init__(model, names)
 
     def predict(self, picture: PathLike | Pixels) -> NDArray[np.float32]:
         """Each class's probability for a picture file or a BGR array; with a tree, the absolute ones."""

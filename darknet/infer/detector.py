@@ -9,6 +9,7 @@ from darknet.backends.protocol import Thresholds
 from darknet.common.devices import Device
 from darknet.common.errors import DarknetError, PathLike
 from darknet.formats.model_files import ONNX_SUFFIX, model_suffix
+from darknet.infer.calibration import Int8Source
 from darknet.infer.detections import Detections
 from darknet.infer.load_model import load_model
 from darknet.infer.model import ModelUser, Names
@@ -30,6 +31,7 @@ class Detector(ModelUser):
     Without `weights`, a stock network's official ones are downloaded.
     `names` is a file or a list. `device` is "cpu" or a GPU's number: by default a cfg takes the first GPU if there is
     one, and an engine file the CPU. `letter_box` overrides how the cfg and its dialect resize a picture.
+    `half` is 16-bit arithmetic. `int8` is 8-bit arithmetic on the CPU, calibrated on a folder, a list or a .data file.
     `augment` also looks at the picture smaller and mirrored, at about twice the cost.
     """
 
@@ -43,13 +45,22 @@ class Detector(ModelUser):
         dialect: str | None = None,
         letter_box: bool | None = None,
         half: bool | str = False,
+        int8: Int8Source | None = None,
         augment: bool = False,
         backend: str | None = None,
     ) -> None:
         if augment and model_suffix(cfg) == ONNX_SUFFIX:
             raise DarknetError("an ONNX file takes no augmentation", str(cfg))
         model = load_model(
-            cfg, weights, device, as_detector=True, dialect=dialect, letter_box=letter_box, half=half, provider=backend
+            cfg,
+            weights,
+            device,
+            as_detector=True,
+            dialect=dialect,
+            letter_box=letter_box,
+            half=half,
+            int8=int8,
+            provider=backend,
         )
         super().__init__(model, names)
         self.pipeline = DetectionPipeline(model, augment)

@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, cast
 
 from darknet.backends.cpu import CpuBackend
 from darknet.backends.host import torch_module
-from darknet.backends.protocol import Backend, GraphFor
-from darknet.common.devices import Device, gpu_number, half_name
-from darknet.common.errors import DarknetError, PathLike, ShapeError, require_torch, warn
-from darknet.common.shape import Shape
+from darknet.backends.int8 import calibrated
+from darknet.backends.protocol import Backend
+from darknet.common.devices import Device, gpu_number, half_name, require_int8_options
+from darknet.common.errors import DarknetError, PathLike, require_torch, warn
 from darknet.formats.model_files import ENGINE_SUFFIX, ONNX_SUFFIX, model_suffix
 from darknet.graph.ir import Graph
-from darknet.graph.sections import class_count, split_model, with_input_shape
+from darknet.graph.mixed_precision import has_int8
+from darknet.graph.sections import class_count, graph_for_shape, split_model
 from darknet.graph.stages import Nms, Resize
+from darknet.infer.calibration import Int8Source, calibration_pictures, is_given
 from darknet.infer.model import Model
 from darknet.runtime.library import active_kernels
 
@@ -24,21 +26,15 @@ if TYPE_CHECKING:
     from darknet.nn.network import Network
 
 
-def _graph_for(network: Graph, path: str, shape: Shape) -> Graph:
-    try:
-        return network if shape == network.input.shape else with_input_shape(network, shape)
-    except ShapeError as error:
-        raise DarknetError(f"with an input of {shape}, a layer {error}", path) from None
-
-
-def _backend_for(graph_for: GraphFor, shape: Shape, path: str, device: Device, half: bool | str) -> Backend:
+def _backend_for(network: Graph, path: str, device: Device, half: bool | str, stored_half: bool) -> Backend:
+    graph_for = partial(graph_for_shape, network, path)
     kernels = active_kernels() if device is None or gpu_number(device) is None else None
     if kernels is None:
         target = torch_module("devices").choose_device(device if device is not None else "cpu")
-        return torch_module("backend").TorchBackend(graph_for, target, half)
-    backend = CpuBackend(graph_for, kernels, half=bool(half_name(half)))
+        return torch_module("backend").TorchBackend(graph_for, target, half or (stored_half and target.type == "cuda"))
+    backend = CpuBackend(graph_for, kernels, half=bool(half_name(half)) or stored_half, int8=has_int8(network))
     try:
-        backend.program_for((1, *shape))  # so that a model that is too large is refused now
+        backend.program_for((1, *network.input.shape))  # so that a model that is too large is refused now
     except DarknetError as error:
         raise DarknetError(str(error), path) from None
     return backend
@@ -49,14 +45,23 @@ def _with_letter_box(resize: Resize, letter_box: bool | None) -> Resize:
 
 
 def open_engine_file(
-    path: str, device: Device = None, letter_box: bool | None = None, half: bool | str = False
+    path: str,
+    device: Device = None,
+    letter_box: bool | None = None,
+    half: bool | str = False,
+    int8: Int8Source | None = None,
 ) -> Model:
     from darknet.graph.engine_file import load_engine
 
-    model, names = load_engine(path)
+    model, names, stored_half = load_engine(path)
     resize, network, result = split_model(model)
-    backend = _backend_for(partial(_graph_for, network, path), resize.shape, path, device, half)
-    return Model(path, _with_letter_box(resize, letter_box), backend, result, class_count(model), names)
+    resize = _with_letter_box(resize, letter_box)
+    if int8 is not None and has_int8(network):
+        warn("this file is calibrated for INT8 already, and runs as it is", path)
+    elif int8 is not None:
+        network = calibrated(network, calibration_pictures(int8, resize))
+    backend = _backend_for(network, path, device, half, stored_half)
+    return Model(path, resize, backend, result, class_count(model), names)
 
 
 def _open_onnx_file(path: str, provider: str | None, device: Device, letter_box: bool | None, half: bool) -> Model:
@@ -78,24 +83,32 @@ def load_model(
     dialect: str | None = None,
     letter_box: bool | None = None,
     half: bool | str = False,
+    int8: Int8Source | None = None,
     provider: str | None = None,
 ) -> Model:
     """The arguments are those of `Detector`, whose `backend` is ONNX Runtime's `provider` here."""
     suffix = model_suffix(source)
     if provider and suffix != ONNX_SUFFIX:
         raise DarknetError(f"the backend {provider} runs .onnx files; make one with `darknet_cli export`")
+    if not is_given(int8):
+        int8 = None
+    elif suffix == ONNX_SUFFIX:
+        raise DarknetError("an ONNX file cannot be calibrated; export it again with -int8", str(source))
+    else:
+        require_int8_options(half, device)
+        device = "cpu" if isinstance(source, str | os.PathLike) else device
     if suffix is None:
         require_torch("a cfg needs it; without it, run an engine file from `darknet_cli export`")
         from darknet.infer.load_network import model_of, ready_network
 
-        return model_of(ready_network(source, weights, dialect, device), as_detector, letter_box, half)
+        return model_of(ready_network(source, weights, dialect, device), as_detector, letter_box, half, int8)
     path = os.fspath(cast("PathLike", source))
     if weights is not None:
         raise DarknetError(f"an {'engine' if suffix == ENGINE_SUFFIX else 'ONNX'} file takes no weights", path)
     if dialect is not None:
         warn(f"the dialect was fixed by the export, so {dialect} has no effect; export it again with that", path)
     if suffix == ENGINE_SUFFIX:
-        model = open_engine_file(path, device, letter_box, half)
+        model = open_engine_file(path, device, letter_box, half, int8)
     else:
         model = _open_onnx_file(path, provider, device, letter_box, bool(half))
     if isinstance(model.result, Nms) and not as_detector:

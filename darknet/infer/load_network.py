@@ -8,6 +8,7 @@ from darknet.common.devices import Device
 from darknet.common.errors import DarknetError, PathLike
 from darknet.formats.catalogue import catalogue, fetch
 from darknet.formats.stock import stock_name
+from darknet.infer.calibration import Int8Source, calibration_pictures
 from darknet.infer.model import Model
 from darknet.nn.lowering import classifier_classes, detector_classes, require_pictures, resize_of, result_of
 from darknet.nn.network import Network
@@ -40,10 +41,11 @@ def ready_network(cfg: PathLike | Network, weights: PathLike | None, dialect: st
     return net.to(target).eval()
 
 
-def model_of(net: Network, as_detector: bool, letter_box: bool | None, half: bool | str) -> Model:
+def model_of(
+    net: Network, as_detector: bool, letter_box: bool | None, half: bool | str, int8: Int8Source | None = None
+) -> Model:
     classes = detector_classes(net) if as_detector else classifier_classes(net)
     require_pictures(net)
-    engine = Engine(net, half=half)
-    return Model(
-        net.path, resize_of(net, letter_box), engine.network_backend, result_of(net), classes, net.names, engine
-    )
+    resize = resize_of(net, letter_box)
+    engine = Engine(net, half=half, int8=None if int8 is None else calibration_pictures(int8, resize))
+    return Model(net.path, resize, engine.network_backend, result_of(net), classes, net.names, engine)

@@ -74,6 +74,14 @@ def _coco_tally(classes: int, truth: ValidationSet) -> CocoTally | None:
         return None
 
 
+def changes(before: Evaluation, after: Evaluation, iou_thresh: float = 0.5) -> list[str]:
+    """Lines that say what a narrower precision has cost."""
+    pairs = {f"mAP@{iou_thresh:.2f}": (before.darknet.mean_ap, after.darknet.mean_ap)}
+    if before.coco and after.coco:
+        pairs |= {f"COCO {name}": (before.coco.means[name], after.coco.means[name]) for name in ("AP50", "AP50:95")}
+    return [f"{name}: {old:.4f} before, {new:.4f} after ({new - old:+.4f})" for name, (old, new) in pairs.items()]
+
+
 def evaluate(
     detector: Detector, truth: ValidationSet, thresh: float = 0.25, iou_thresh: float = 0.5, points: int = 0
 ) -> Evaluation:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from darknet.graph.ir import Graph, Node
 from darknet.graph.operations import Conv
-from darknet.runtime.library import NO_VIEW, KernelCall, Kind, View, with_slack
+from darknet.runtime.library import NO_VIEW, KernelCall, Kind, with_slack
 
 _LONGEST_CHAIN = 8  # as in the kernels
 _LEAST_MAP_FLOATS = 60_000  # per thread; a smaller map stays in the second-level cache anyway
@@ -67,6 +67,6 @@ def lay_out_bands(calls: Sequence[KernelCall], scratch_floats: int, threads: int
     while rows > 1 and sum(_band_floats(calls, rows)) > _BAND_FLOATS:
         rows -= 1
     for call, floats in zip(calls, _band_floats(calls, rows), strict=False):
-        call.y = View(NO_VIEW.base, scratch_floats, call.y.h, call.y.w, call.y.c, call.y.pitch)
+        call.y.base, call.y.offset = NO_VIEW.base, scratch_floats
         scratch_floats += floats
     return KernelCall(Kind.BANDS, last.batch, first.x, last.y, NO_VIEW, block=rows, span=len(calls)), scratch_floats

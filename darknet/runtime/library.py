@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from ctypes import c_float, c_int64, c_uint, c_uint64, c_void_p
+from ctypes import c_float, c_int32, c_int64, c_uint, c_uint64, c_void_p
 from enum import IntEnum
 from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -20,9 +20,9 @@ SLACK = 32  # floats that a kernel may read past the end of a buffer
 
 Kind = IntEnum(
     "Kind",
-    "GEMM WINOGRAD DEPTHWISE STRIPS ADD MULTIPLY AFFINE MAX_POOL AVERAGE_POOL MEAN UPSAMPLE INTERLEAVE RESIZE BANDS "
-    "PACK PACK_PAIRS UNPACK KERNEL_GRADIENT SCATTER MOMENTS NORMALIZE GRADIENT_MOMENTS NORMALIZE_BACK SETTLE "
-    "SETTLE_BACK UNPOOL",
+    "GEMM WINOGRAD DEPTHWISE STRIPS ADD MULTIPLY AFFINE DEQUANTIZE MAX_POOL MAX_POOL_BYTES AVERAGE_POOL MEAN UPSAMPLE "
+    "INTERLEAVE RESIZE BANDS PACK PACK_PAIRS PACK_INT8 UNPACK KERNEL_GRADIENT SCATTER MOMENTS NORMALIZE "
+    "GRADIENT_MOMENTS NORMALIZE_BACK SETTLE SETTLE_BACK UNPOOL",
     start=0,
 )
 ACTIVATION_CODES = {name: code for code, name in enumerate(ACTIVATIONS)}
@@ -34,7 +34,7 @@ def _fields(kind: type, names: str) -> list[tuple[str, type]]:
 
 
 class View(ctypes.Structure):
-    _fields_ = _fields(c_int64, "base offset h w c pitch")
+    _fields_ = (*_fields(c_int64, "base offset h w c pitch"), ("step", c_float), ("zero_point", c_int32))
 
 
 class KernelCall(ctypes.Structure):
@@ -42,7 +42,7 @@ class KernelCall(ctypes.Structure):
         *_fields(c_int64, "kind batch"),
         *_fields(View, "x y other"),
         *_fields(c_int64, "size stride_y stride_x pad dilation groups activation final tile block span tasks"),
-        *_fields(c_int64, "int16 method turned shares adds skip_y skip_x weights_base"),
+        *_fields(c_int64, "int8 int16 method turned shares adds skip_y skip_x weights_base"),
         *_fields(c_float, "eps momentum"),
         *_fields(c_void_p, "weights scale bias run_task run_rows"),
     )
@@ -78,6 +78,7 @@ class Kernels:
             "rows": (c_int64, []),
             "level": (c_int64, []),
             "int16_level": (c_int64, []),
+            "int8_level": (c_int64, []),
             "call_size": (c_int64, []),
             "prepare": (c_int64, [c_void_p]),
             "packed_floats": (c_int64, [c_void_p]),
@@ -97,6 +98,9 @@ class Kernels:
         self.has_vnni = self._library.dk_int16_level() == 2
         # What half precision multiplies with, unless float32 is as fast here.
         self.int16_arithmetic = (None, "int16", "int16 by VNNI")[self._library.dk_int16_level()]
+        self.has_dot_product = self._library.dk_int8_level() == 2
+        by_dot_product = "int8 by VNNI" if self.has_vnni else "int8 by NEON's dot product"
+        self.int8_arithmetic = (None, "int8", by_dot_product)[self._library.dk_int8_level()]
         self.thread_pool = ctypes.cast(self._library.dk_parallel, c_void_p).value  # the entry to its own threads
 
     def prepare(self, call: KernelCall) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from darknet.graph.ir import Graph, Node
 from darknet.graph.operations import Activate, Concat, Slice
+from darknet.runtime.byte_maps import ByteMaps
 from darknet.runtime.library import View, with_slack
 
 ARENA, PLANES, INPUT = range(3)  # the buffers of a run; the outputs follow
@@ -12,7 +13,7 @@ ARENA, PLANES, INPUT = range(3)  # the buffers of a run; the outputs follow
 
 @dataclass(eq=False)
 class _Buffer:
-    channels: int
+    pitch: int  # the floats of a pixel
     floats: int
     base: int = ARENA
     offset: int = 0
@@ -35,9 +36,12 @@ def separate_outputs(graph: Graph) -> Graph:
 class Layout:
     """The nodes of a chain run at the same time, and the values between them take no room here."""
 
-    def __init__(self, graph: Graph, batch: int, chains: Sequence[Sequence[Node]] = ()) -> None:
+    def __init__(
+        self, graph: Graph, batch: int, chains: Sequence[Sequence[Node]] = (), byte_maps: ByteMaps | None = None
+    ) -> None:
         self._places: dict[Node, tuple[_Buffer, int]] = {}  # a buffer, and the first channel in it
         self._batch = batch
+        self._byte_maps = byte_maps or {}
         for base, node in enumerate([graph.input, *graph.outputs], INPUT):
             self._give_buffer(node).base = base
         for node in reversed(graph.nodes):  # outer concatenations first, so that inner ones lie inside them
@@ -65,7 +69,8 @@ class Layout:
         self.arena_floats = self._fill_arena()
 
     def _give_buffer(self, node: Node) -> _Buffer:
-        buffer = _Buffer(node.shape.c, self._batch * node.shape.size)
+        pitch = -(-node.shape.c // 4) if node in self._byte_maps else node.shape.c
+        buffer = _Buffer(pitch, self._batch * node.shape.size // node.shape.c * pitch)
         self._places[node] = buffer, 0
         return buffer
 
@@ -88,4 +93,8 @@ class Layout:
     def view(self, node: Node) -> View:
         buffer, channel = self._places[node]
         c, h, w = node.shape
-        return View(buffer.base, buffer.offset + channel, h or 1, w or 1, c, buffer.channels)
+        if rounding := self._byte_maps.get(node):
+            return View(
+                buffer.base, buffer.offset + channel // 4, h, w, c, buffer.pitch, rounding.step, rounding.zero_point
+            )
+        return View(buffer.base, buffer.offset + channel, h or 1, w or 1, c, buffer.pitch)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from darknet.graph.operations import Conv
-from darknet.graph.values import Floats
+from darknet.graph.values import Floats, Int8s
 from darknet.runtime.library import NO_VIEW, KernelCall, Kernels, Kind, new_floats
 
 
@@ -27,7 +27,9 @@ def _with_fewer_groups(kernel: Floats, groups: int, fewer: int) -> Floats:
     return (blocks * diagonal).reshape(filters, count * channels, size, size)
 
 
-def _repacked(conv: KernelCall, kind: Kind, source: Floats, kernels: Kernels, scale: Floats | None = None) -> Floats:
+def _repacked(
+    conv: KernelCall, kind: Kind, source: Floats | Int8s, kernels: Kernels, scale: Floats | None = None
+) -> Floats:
     call = KernelCall.from_buffer_copy(conv)
     call.int16 = kind == Kind.PACK_PAIRS
     packed = new_floats(kernels.packed_floats(call))
@@ -41,6 +43,8 @@ def _repacked(conv: KernelCall, kind: Kind, source: Floats, kernels: Kernels, sc
 
 
 def pack(conv: KernelCall, op: Conv, kernels: Kernels) -> Floats:
+    if conv.int8:
+        return _repacked(conv, Kind.PACK_INT8, np.ascontiguousarray(op.kernel), kernels)
     kernel = np.ascontiguousarray(_with_fewer_groups(op.kernel, op.groups, conv.groups), np.float32)
     floats = _repacked(conv, Kind.PACK, kernel, kernels, per_channel(op.scale, conv.y.c, 1))
     return _repacked(conv, Kind.PACK_PAIRS, floats, kernels) if conv.int16 else floats

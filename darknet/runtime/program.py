@@ -1,7 +1,7 @@
 """Compiles a graph into kernel calls, and runs them: in one native call, unless a rare operation needs NumPy."""
 
 import ctypes
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +11,17 @@ from darknet.graph import operations as ops
 from darknet.graph.arrays import NUMPY
 from darknet.graph.composites import Composite, Flatten
 from darknet.graph.ir import Graph, Node
+from darknet.graph.quantization import moves_bytes
 from darknet.graph.values import Floats
 from darknet.runtime.bands import find_chains, lay_out_bands
+from darknet.runtime.byte_maps import Dequantize, hold_as_bytes
 from darknet.runtime.conv_transpose import AddWindows, expand_transposed_convs
+from darknet.runtime.convolution import PackedWeights, attach_weights, describe_conv
 from darknet.runtime.library import ACTIVATION_CODES, NO_VIEW, SLACK, KernelCall, Kernels, Kind, View, new_floats
 from darknet.runtime.memory import PLANES, Layout, separate_outputs
-from darknet.runtime.packing import pack, per_channel
-from darknet.runtime.schedule import choose_method, cut_into_tasks, groups_to_merge, kernels_for
+from darknet.runtime.packing import per_channel
+from darknet.runtime.schedule import cut_into_tasks, kernels_for
 
-PackedWeights = dict[Hashable, Floats]  # shared between the programs of one network
 RunLayer = Callable[[int, Sequence[Floats]], Floats]  # from a layer's index and its inputs, for a LayerCall
 _SURELY_AVAILABLE = 1 << 30  # bytes
 
@@ -27,6 +29,11 @@ _SURELY_AVAILABLE = 1 << 30  # bytes
 def _runs_in_python(node: Node) -> bool:
     is_plain_copy = isinstance(node.op, Flatten) and node.inputs[0].shape.h * node.inputs[0].shape.w <= 1
     return isinstance(node.op, Composite | AddWindows | ops.LayerCall) and not is_plain_copy
+
+
+def _as_quads(view: View) -> View:
+    """A map of bytes for the kernels that only move values: four channels at a time."""
+    return View(view.base, view.offset, view.h, view.w, -(-view.c // 4), view.pitch)
 
 
 def _has_slack(x: Floats) -> bool:
@@ -69,7 +76,8 @@ class _ArrayForm(NamedTuple):
 class Program:
     """A graph from a map to maps, for one batch size and thread count. Several threads may run it at once.
 
-    With `half`, the larger convolutions multiply 16-bit integers. The maps between them stay float32.
+    With `half`, the larger convolutions multiply 16-bit integers. The maps between them stay float32,
+    but for those that the graph quantises.
     """
 
     def __init__(
@@ -84,6 +92,7 @@ class Program:
     ) -> None:
         if any(isinstance(node.op, ops.ConvTranspose) for node in graph.nodes):
             graph = expand_transposed_convs(graph)
+        graph, self._byte_maps = hold_as_bytes(graph, bool(kernels.int8_arithmetic))
         self.graph = graph = separate_outputs(graph)
         self.batch = batch
         self.threads = threads
@@ -93,7 +102,7 @@ class Program:
         self._run_layer = run_layer
         self._half = half
         chains = find_chains(graph, batch, threads, self._works_by_rows)
-        self._layout = Layout(graph, batch, chains)
+        self._layout = Layout(graph, batch, chains, self._byte_maps)
         self._idle: list[Workspace] = []
         self._array_forms: dict[Node, _ArrayForm] = {}
         self._weight_keys = graph.weight_keys()
@@ -121,7 +130,9 @@ class Program:
         if not isinstance(node.op, ops.Conv):
             return isinstance(node.op, ops.Pool)
         x, y = (View(0, 0, shape.h, shape.w, shape.c) for shape in (node.inputs[0].shape, node.shape))
-        self._describe_conv(trial := KernelCall(Kind.GEMM, self.batch, x, y), node.op)
+        if rounding := self._byte_maps.get(node.inputs[0]):
+            x.step, x.zero_point = rounding.step, rounding.zero_point
+        describe_conv(trial := KernelCall(Kind.GEMM, self.batch, x, y), node.op, self._kernels, self._half)
         return trial.kind != Kind.WINOGRAD
 
     def _prepare(self, call: KernelCall, threads: int) -> int:
@@ -147,6 +158,8 @@ class Program:
         views = [self._layout.view(source) for source in node.inputs]
         if isinstance(op, ops.Input | ops.Slice):
             return
+        if y.step and moves_bytes(node):
+            y, *views = map(_as_quads, (y, *views))
         if isinstance(op, ops.Concat):
             for x in views:
                 if (x.base, x.offset) != (y.base, y.offset):
@@ -158,17 +171,21 @@ class Program:
             case ops.Add() | Flatten():
                 pass
             case ops.Conv():
-                self._fill_conv(call, op, self._weight_keys[node])
+                describe_conv(call, op, self._kernels, self._half)
+                self.constants += attach_weights(call, op, self._kernels, self._packed, self._weight_keys[node])
             case ops.Affine():
                 call.kind = Kind.AFFINE
                 call.scale = self._keep(per_channel(op.scale, y.c, 1))
                 call.bias = self._keep(per_channel(op.bias, y.c, 0))
             case ops.Activate():
                 call.activation = ACTIVATION_CODES[op.name]
+            case Dequantize():
+                call.kind = Kind.DEQUANTIZE
             case ops.Multiply():
                 call.kind = Kind.MULTIPLY
             case ops.Pool():
-                call.kind = Kind.MAX_POOL if isinstance(op, ops.MaxPool) else Kind.AVERAGE_POOL
+                max_pool = Kind.MAX_POOL_BYTES if node in self._byte_maps else Kind.MAX_POOL
+                call.kind = max_pool if isinstance(op, ops.MaxPool) else Kind.AVERAGE_POOL
                 call.size, call.pad, call.dilation = op.size, op.padding // 2, 1
                 call.stride_y, call.stride_x = op.stride
             case ops.Mean():
@@ -182,21 +199,6 @@ class Program:
     def _keep(self, array: Floats) -> int:
         self.constants.append(array)
         return array.ctypes.data
-
-    def _describe_conv(self, call: KernelCall, op: ops.Conv) -> None:
-        call.size, call.pad, call.dilation, call.groups = op.kernel.shape[2], op.padding, op.dilation, op.groups
-        call.stride_y, call.stride_x = op.stride
-        call.activation, call.final = ACTIVATION_CODES[op.activation], ACTIVATION_CODES[op.final]
-        call.groups //= groups_to_merge(op.groups, call.x.c, call.y.c, self._kernels)
-        choose_method(call, kernels_for(call, self._kernels), self._half)
-
-    def _fill_conv(self, call: KernelCall, op: ops.Conv, weight_key: Hashable) -> None:
-        self._describe_conv(call, op)
-        key = (weight_key, call.kind, call.tile, call.int16)
-        if key not in self._packed:
-            self._packed[key] = pack(call, op, kernels_for(call, self._kernels))
-        call.weights = self._keep(self._packed[key])
-        call.bias = self._keep(per_channel(op.bias, call.y.c, 0))
 
     def new_workspace(self) -> Workspace:
         sizes = self._layout.arena_floats, self.batch * self.graph.input.shape.size, self.scratch_floats * self.threads

@@ -1,5 +1,7 @@
 """Chooses each convolution's method, and cuts calls into tasks that suit the caches and the threads."""
 
+from collections.abc import Callable
+
 from darknet.runtime.library import KernelCall, Kernels, Kind
 
 _CACHED_FLOATS = 48_000  # a block's input should stay in the second-level cache, beside the weights that pass through
@@ -13,6 +15,7 @@ _SHARED_FLOATS = 1_000_000  # the most of those sums that a thread keeps to itse
 _STREAM_COST = 9
 _WIDE_STREAM_COST = 26  # with vectors of 16 floats
 _TRANSFORM_COST = 14
+_INT8_TRANSFORM_COST = 14
 # In a product with fewer weights than this, converting the rows takes longer than int16 saves.
 _LEAST_INT16_WEIGHTS, _LEAST_VNNI_WEIGHTS = 4096, 1024
 _DEEPEST_INT16 = 2**16  # rounding grows with the root of the depth, and passes bfloat16's near here
@@ -20,6 +23,14 @@ _DEEPEST_INT16 = 2**16  # rounding grows with the root of the depth, and passes 
 
 def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
+
+
+def _padded(channels: int, lanes: int) -> int:
+    return ceil_div(channels, lanes) * lanes
+
+
+def _suits_winograd(call: KernelCall) -> bool:
+    return (call.size, call.stride_y, call.stride_x, call.dilation, call.groups) == (3, 1, 1, 1, 1)
 
 
 def _winograd_tiles(call: KernelCall, tile: int) -> int:
@@ -49,7 +60,7 @@ def choose_method(call: KernelCall, kernels: Kernels, half: bool = False) -> Non
     """With `half`, products are of 16-bit integers where that is faster."""
     inputs, outputs = call.x.c, call.y.c
     call.kind = Kind.DEPTHWISE if 1 < call.groups == inputs == outputs else Kind.GEMM
-    if (call.size, call.stride_y, call.stride_x, call.dilation, call.groups) == (3, 1, 1, 1, 1):
+    if _suits_winograd(call):
         call.tile = _best_tile(call, kernels)
         call.kind = Kind.WINOGRAD if call.tile else Kind.GEMM
     if half and kernels.int16_arithmetic and call.kind != Kind.DEPTHWISE:
@@ -60,10 +71,26 @@ def choose_method(call: KernelCall, kernels: Kernels, half: bool = False) -> Non
         call.kind = Kind.STRIPS
 
 
+def _int8_winograd_pays(call: KernelCall, kernels: Kernels) -> bool:
+    """Its products are of 16-bit integers. Where bytes have a dot product, those take twice as long."""
+    inputs, outputs = call.x.c, call.y.c
+    tiles, padded = _winograd_tiles(call, 4), _padded(inputs, 2 * kernels.lanes) + _padded(outputs, kernels.lanes)
+    stream = _WIDE_STREAM_COST if kernels.lanes == 16 else _STREAM_COST
+    winograd = 36 * (max(tiles, stream) * inputs * outputs + _INT8_TRANSFORM_COST * tiles * padded)
+    plain = 9 * call.batch * call.y.h * call.y.w * inputs * outputs / (2 if kernels.has_dot_product else 1)
+    return bool(kernels.int16_arithmetic) and winograd < plain
+
+
+def choose_int8_method(call: KernelCall, kernels: Kernels, winograd_is_exact: Callable[[], bool]) -> None:
+    call.kind, call.int8 = Kind.GEMM, True
+    if _suits_winograd(call) and _int8_winograd_pays(call, kernels) and winograd_is_exact():
+        call.kind, call.tile = Kind.WINOGRAD, 4
+
+
 def _best_tile(call: KernelCall, kernels: Kernels) -> int:
     """Winograd's tile side, or 0 if the plain product is cheaper."""
     inputs, outputs = call.x.c, call.y.c
-    padded = ceil_div(inputs, kernels.lanes) * kernels.lanes + ceil_div(outputs, kernels.lanes) * kernels.lanes
+    padded = _padded(inputs, kernels.lanes) + _padded(outputs, kernels.lanes)
     stream = _WIDE_STREAM_COST if kernels.lanes == 16 else _STREAM_COST
     costs = {0: 9 * max(call.batch * call.y.h * call.y.w, stream) * inputs * outputs}
     for tile in (2, 4):
@@ -83,7 +110,7 @@ def cut_into_tasks(call: KernelCall, kernels: Kernels, threads: int) -> None:
     else:
         rows, depth = call.batch * call.y.h * call.y.w, call.size**2 * call.x.c // call.groups + 2 * kernels.lanes
         fewest = 48
-    depth //= 2 if call.int16 else 1
+    depth //= 4 if call.int8 and call.kind == Kind.GEMM else 2 if call.int8 or call.int16 else 1
     size = min(max(min(_CACHED_FLOATS // depth, rows // wanted), fewest), 192) // kernels.rows * kernels.rows
     blocks = max(rows // size, 1)
     if blocks > threads:

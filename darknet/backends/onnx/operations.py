@@ -7,6 +7,7 @@ import numpy as np
 
 from darknet.backends.onnx.activations import activate
 from darknet.backends.onnx.arrays import OnnxArrays
+from darknet.backends.onnx.quantization import int8_operands, write_rounding
 from darknet.backends.onnx.writer import Value, Writer
 from darknet.graph import operations as ops
 from darknet.graph.composites import Composite
@@ -50,9 +51,14 @@ class GraphWriter:
             case ops.Conv():
                 window = _window(op.kernel.shape[2], op.stride, 2 * op.padding)
                 bias = np.zeros(len(op.kernel)) if op.bias is None else op.bias
-                y = x.op("Conv", op.scaled_kernel(), bias, dilations=[op.dilation] * 2, group=op.groups, **window)
+                x, kernel = (
+                    int8_operands(op, node.inputs[0], x) if isinstance(op, ops.Int8Conv) else (x, op.scaled_kernel())
+                )
+                y = x.op("Conv", kernel, bias, dilations=[op.dilation] * 2, group=op.groups, **window)
                 y = activate(op.activation, y)
                 return activate(op.final, y + inputs[1]) if len(inputs) > 1 else y
+            case ops.Quantize():
+                return write_rounding(x, op)
             case ops.ConvTranspose():
                 return x.op("ConvTranspose", op.kernel, **_window(op.kernel.shape[2], (op.stride,) * 2, 2 * op.padding))
             case ops.Affine():

@@ -1,42 +1,26 @@
-"""INT8 in QDQ form, by ONNX Runtime's quantiser: symmetric and per channel, as TensorRT needs it."""
+"""INT8 in ONNX's QDQ form: a runtime sees the QuantizeLinear and DequantizeLinear around a Conv, and fuses them."""
 
-import logging
-import tempfile
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
+import numpy as np
 
-import onnx
-from numpy.typing import NDArray
-from onnxruntime import quantization
+from darknet.backends.onnx.writer import Value
+from darknet.graph.ir import Node
+from darknet.graph.operations import Int8Conv, Quantize
+from darknet.graph.quantization import moves_bytes
 
 
-class _Feeds(quantization.CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self, inputs: Iterable[NDArray[Any]]) -> None:
-        self._feeds = ({"input": x} for x in inputs)
+def write_rounding(x: Value, op: Quantize) -> Value:
+    """In signed bytes, which TensorRT needs."""
+    step, zero_point = x.w.constant(op.step, np.float32), x.w.constant(op.zero_point - 128, np.int8)
+    whole = x.op("QuantizeLinear", step, zero_point, dtype=np.int8)
+    return whole.op("DequantizeLinear", step, zero_point, dtype=np.float32)
 
-    def get_next(self) -> dict[str, NDArray[Any]] | None:
-        return next(self._feeds, None)
 
-
-def quantize(model: onnx.ModelProto, inputs: Iterable[NDArray[Any]], left_out: list[str]) -> onnx.ModelProto:
-    """Convolutions only. A value's range is the mean of its range in each picture, which one outlier cannot stretch."""
-    options = {"ActivationSymmetric": True, "WeightSymmetric": True, "CalibMovingAverage": True, "QuantizeBias": False}
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)  # its advice to preprocess the model, which has nothing left to fold
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-            onnx.save(model, source)
-            quantization.quantize_static(
-                source,
-                result,
-                _Feeds(inputs),
-                op_types_to_quantize=["Conv"],
-                per_channel=True,
-                nodes_to_exclude=left_out,
-                extra_options=options,
-            )
-            return onnx.load(result)
-    finally:
-        logging.disable(before)
+def int8_operands(op: Int8Conv, source: Node, x: Value) -> tuple[Value, Value]:
+    """A convolution's input and kernel, each straight from a DequantizeLinear."""
+    origin = source
+    while moves_bytes(origin):
+        origin = origin.inputs[0]
+    if origin is not source and isinstance(origin.op, Quantize):
+        x = write_rounding(x, origin.op)  # which changes no value
+    steps, zero_points = x.w.constant(op.scale, np.float32), x.w.constant(np.zeros(len(op.kernel)), np.int8)
+    return x, x.w.constant(op.kernel, np.int8).op("DequantizeLinear", steps, zero_points, axis=0, dtype=np.float32)

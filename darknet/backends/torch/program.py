@@ -83,6 +83,8 @@ class TorchProgram:
                 return x + bias if op.scale is None else torch.addcmul(bias, x, TORCH.constant(op.scale, x).view(dims))
             case ops.Activate():
                 return activate(op.name, x)
+            case ops.Quantize():
+                return op.rounded(x)
             case ops.Add():
                 return x + inputs[1]
             case ops.Multiply():
@@ -109,7 +111,7 @@ class TorchProgram:
         layout = torch.channels_last if x.dim() == 4 else torch.contiguous_format
         values = {self.graph.input: x.to(self._dtype, memory_format=layout)}
         for node in self.graph.nodes[1:]:
-            dtype = x.dtype if isinstance(node.op, Composite | ops.LayerCall) else self._dtype
+            dtype = x.dtype if isinstance(node.op, Composite | ops.LayerCall | ops.Quantize) else self._dtype
             values[node] = self._evaluate(node, [values[source].to(dtype) for source in node.inputs], values)
             for source in node.inputs:
                 if self._last_reader.get(source) is node:

@@ -15,7 +15,7 @@ def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") 
     parser.files(usage)
     parser.flag("t", "how many classes to print; by default the .data file's `top`, or 5", COUNT, metavar="K")
     parser.flag("names", "the class names, one per line", Path, metavar="FILE")
-    parser.inference_flags()
+    parser.picture_flags()
 
 
 def run(args: Args) -> int:

@@ -10,7 +10,7 @@ from darknet.cli.files import sort_files
 def add_arguments(parser: Parser) -> None:
     parser.files("DATA CFG WEIGHTS")
     parser.flag("t", "the k of top-k; by default the .data file's `top`", COUNT, metavar="K")
-    parser.inference_flags()
+    parser.picture_flags()
 
 
 def run(args: Args) -> None:

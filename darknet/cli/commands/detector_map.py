@@ -1,6 +1,7 @@
 """Mean average precision on the .data file's `valid` list, as Darknet and as COCO compute it.
+With -int8 it is measured without that too, and the change is printed.
 
-darknet_cli detector map obj.data yolo-obj.cfg backup/yolo-obj_best.weights -iou_thresh 0.75
+  darknet_cli detector map obj.data yolo-obj.cfg backup/yolo-obj_best.weights -iou_thresh 0.75
 """
 
 from darknet.cli.arguments import FRACTION, WHOLE, Args, Parser
@@ -32,10 +33,14 @@ def run(args: Args) -> None:
     from darknet.cli.load_model import open_detector
     from darknet.data.box_set import MERGED_NAME, read_validation_set
     from darknet.formats.data_yaml import open_data
-    from darknet.metrics.detection import evaluate
+    from darknet.metrics.detection import changes, evaluate
 
     data = open_data(files["data"])
     detector = open_detector(args, files, data)
     truth = read_validation_set(data, detector.names, args.single_cls)
     scores = evaluate(detector, truth, args.thresh, args.iou_thresh, args.points)
     print("", *scores.lines([MERGED_NAME] if args.single_cls else detector.names), sep="\n")
+    if args.int8:
+        exact = open_detector(Args(**vars(args) | {"int8": False, "calibrate": None}), files, data)
+        before = evaluate(exact, truth, args.thresh, args.iou_thresh, args.points)
+        print("", "What INT8 changes:", *changes(before, scores, args.iou_thresh), sep="\n")

@@ -3,6 +3,7 @@ against their source. Or, with `-format darknet`, as a cfg and weights that C Da
 DATA gives the names. -int8 calibrates on its pictures, or on the SOURCEs.
 
   darknet_cli export my.cfg my.weights -out my.dkengine
+  darknet_cli export obj.data my.cfg my.weights -out fast.dkengine -int8
   darknet_cli export my.cfg my.weights -out my.onnx -dynamic
   darknet_cli export obj.data my.cfg my.weights -out small.onnx -preprocess -nms -int8
   darknet_cli export v5.cfg v5.weights -format darknet -out v5-c
@@ -22,7 +23,7 @@ _SWITCHES = {
     "raw": "the undecoded heads, as p3, p4, p5",
     "nms": "the final count, boxes, scores and classes",
     "preprocess": "take uint8 BGR pictures of any size",
-    "half": "weights and arithmetic in float16",
+    "half": "weights and arithmetic in 16 bits",
     "int8": "quantise the convolutions, calibrated on pictures",
     "letter_box": "keep a picture's aspect and pad it",
 }
@@ -67,7 +68,7 @@ def run(args: Args) -> None:
         return
     is_engine = args.format == "engine" or (args.format is None and model_suffix(args.out) == ENGINE_SUFFIX)
     if is_engine:
-        _refuse(args, [name for name in _SWITCHES if name != "letter_box"], "an engine file")
+        _refuse(args, ["dynamic", "raw", "nms", "preprocess"], "an engine file")
     files = sort_files(args.files, "cfg", "weights data", more=args.int8)
     if not args.nms and (args.thresh, args.iou, args.max_boxes) != (0.25, 0.45, 300):
         raise DarknetError("-thresh, -iou and -max_boxes are for an ONNX export with -nms")

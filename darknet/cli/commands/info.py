@@ -36,8 +36,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: Args) -> None:
     files = sort_files(args.files, "", "cfg weights")
-    from darknet.backends.engine import Engine
-    from darknet.cli.load_model import device_of
+    from darknet.cli.load_model import open_noise_engine
     from darknet.cli.tables import print_table
     from darknet.infer.load_network import dialect_line
     from darknet.parse_network_cfg import parse_network_cfg
@@ -71,4 +70,4 @@ def run(args: Args) -> None:
     in_clone = (Path(darknet.__file__).parents[1] / "setup.py").exists()
     fix = "this is the clone's copy, and `make` builds them" if in_clone else "install again with a C compiler at hand"
     why = "" if built_variants() else f" (the C kernels are not built; {fix})"
-    print(f"Active path: {Engine(net.to(device_of(args)), half=args.half or False).backend}{why}")
+    print(f"Active path: {open_noise_engine(args, net).backend}{why}")

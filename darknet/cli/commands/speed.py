@@ -20,13 +20,13 @@ def add_arguments(parser: Parser) -> None:
 def run(args: Args) -> None:
     import torch
 
-    from darknet.backends.engine import Engine
-    from darknet.cli.load_model import device_of
+    from darknet.cli.load_model import open_noise_engine
     from darknet.common.progress import progress_bar
     from darknet.parse_network_cfg import parse_network_cfg
 
-    net = parse_network_cfg(args.cfg, args.dialect).to(device_of(args)).eval()
-    engine, x = Engine(net, half=args.half or False), torch.rand(1, *net.input_shape.dims, device=net.weights_device)
+    net = parse_network_cfg(args.cfg, args.dialect).eval()
+    engine = open_noise_engine(args, net)
+    x = torch.rand(1, *net.input_shape.dims, device=net.weights_device)
     print(f"Running on {engine.backend}", file=sys.stderr)
     for _ in range(_WARM_UPS):
         engine(x).cpu()

@@ -10,7 +10,9 @@ enum {
     ADD,
     MULTIPLY,
     AFFINE,
+    DEQUANTIZE,
     MAX_POOL,
+    MAX_POOL_BYTES,
     AVERAGE_POOL,
     MEAN,
     UPSAMPLE,
@@ -19,6 +21,7 @@ enum {
     BANDS,
     PACK,
     PACK_PAIRS,
+    PACK_INT8,
     /* for training */
     UNPACK,
     KERNEL_GRADIENT,
@@ -32,10 +35,13 @@ enum {
     UNPOOL
 };
 
-/* Channels-last pixels, `pitch` floats apart, so that a view may be some of a wider buffer's channels. */
+/* Channels-last pixels, `pitch` floats apart, so that a view may be some of a wider buffer's channels.
+ * A view with a step holds bytes, four in the room of each float, and a value is step * (byte - zero_point). */
 typedef struct {
     i64 base, offset; /* which of a run's buffers (-1 for none), and where in it */
     i64 h, w, c, pitch;
+    float step;
+    int32_t zero_point;
 } View;
 
 INLINE float *address(float *const *bases, const View *view) {
@@ -52,6 +58,7 @@ typedef struct {
     i64 tile;              /* Winograd: the side of an output tile */
     i64 block, span;       /* a task is `block` pixels, tiles or rows, by `span` panels of output channels */
     i64 tasks;
+    i64 int8;   /* GEMM and WINOGRAD: x holds bytes, the weights are whole numbers, and `scale` is one sum's step */
     i64 int16;  /* GEMM and WINOGRAD: the products are those of int16.h */
     i64 method; /* a call that serves a convolution is a copy of that one's, with its kind here */
     i64 turned; /* PACK: swap filters with inputs and mirror the taps, for the way back */

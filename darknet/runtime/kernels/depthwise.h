@@ -1,6 +1,6 @@
 /* Convolution with one filter per channel. Weights are [channel / LANES][tap][LANES]; a task is `block` output rows. */
 #pragma once
-#include "activations.h"
+#include "store.h"
 
 enum { RUN = 8 }; /* the most pixels of a row that are computed together */
 
@@ -17,7 +17,7 @@ INLINE void depthwise_run(int size, int stride, int pixels, int whole, const Job
     const float *corner = job->x + ((n * x.h + top) * x.w + left) * x.pitch;
     const float *weights = job->weights;
     const float *bias = call->bias;
-    const i64 direct = is_sloped(call) && !job->other ? x.c - x.c % LANES : 0;
+    const i64 direct = is_simple_store(call) && !job->other ? x.c - x.c % LANES : 0;
     const float slope = direct ? SLOPES[call->activation] : 1;
     float *y = job->y + pixel * y_pitch;
     const int uncached = call->batch > 1;

@@ -1,13 +1,17 @@
 /* Any convolution as a product: a pixel's window is a row of A. A plain 1x1 one reads its input where it lies.
  * Weights are [group][panel][tap][input channel][PANEL]. */
 #pragma once
-#include "activations.h"
+#include "store.h"
 #include "product.h"
 
 enum { CACHED_WEIGHTS = 32768 };
 
 INLINE i64 group_panels(const KernelCall *call) { return ceil_div(call->y.c / call->groups, PANEL); }
-INLINE i64 gemm_depth(const KernelCall *call) { return call->size * call->size * (call->x.c / call->groups); }
+/* The floats, or the quads, that a group reads of one pixel. */
+INLINE i64 tap_depth(const KernelCall *call) {
+    return call->int8 ? quad_count(call->x.c / call->groups) : call->x.c / call->groups;
+}
+INLINE i64 gemm_depth(const KernelCall *call) { return call->size * call->size * tap_depth(call); }
 INLINE i64 gemm_pixels(const KernelCall *call) { return call->batch * call->y.h * call->y.w; }
 INLINE int is_pointwise(const KernelCall *call) {
     return call->size == 1 && call->stride_y == 1 && call->stride_x == 1 && !call->pad;
@@ -23,12 +27,13 @@ static i64 gemm_scratch(const KernelCall *call) {
 }
 
 /* Whole vectors: what runs over is overwritten by the next copy, or lands in the slack. */
-INLINE void copy_over(float *to, const float *from, i64 count) {
+INLINE void copy_or_fill(float *to, const float *from, vec fill, i64 count) {
     for (i64 i = 0; i < count; i += LANES) {
-        store(to + i, from ? load(from + i) : splat(0));
+        store(to + i, from ? load(from + i) : fill);
         __asm__(""); /* keeps the compiler from making this a call of memcpy, which is slow for short runs */
     }
 }
+INLINE void copy_over(float *to, const float *from, i64 count) { copy_or_fill(to, from, splat(0), count); }
 
 /* A window that lies inside the picture, and whose rows are each one run of floats. */
 INLINE void copy_window(float *to, const float *corner, i64 size, i64 run, i64 line) {
@@ -44,7 +49,8 @@ INLINE void copy_window(float *to, const float *corner, i64 size, i64 run, i64 l
 
 OUTLINE void gather_windows(const Job *job, float *to, i64 pixel, i64 pixels, i64 group) {
     const KernelCall call = *job->call;
-    const i64 c = call.x.c / call.groups;
+    const i64 c = tap_depth(&call);
+    const vec padding = padding_of(&call.x);
     const i64 pitch = padded_pitch(gemm_depth(&call));
     const i64 line = call.x.w * call.x.pitch;
     while (pixels) { /* an output row, or part of one */
@@ -67,8 +73,8 @@ OUTLINE void gather_windows(const Job *job, float *to, i64 pixel, i64 pixels, i6
                 for (i64 j = 0; j < call.size; j++) {
                     const int real =
                         inside(top + i * call.dilation, call.x.h) && inside(left + j * call.dilation, call.x.w);
-                    copy_over(to + (i * call.size + j) * c,
-                              real ? corner + (i * line + j * call.x.pitch) * call.dilation : 0, c);
+                    copy_or_fill(to + (i * call.size + j) * c,
+                                 real ? corner + (i * line + j * call.x.pitch) * call.dilation : 0, padding, c);
                 }
         }
         pixel += count;
@@ -97,10 +103,16 @@ INLINE void convolve_panel(const Job *job, Product p, i64 pixel, i64 group, i64 
     const i64 filters = call->y.c / call->groups;
     const i64 channel = group * filters + panel * PANEL;
     const i64 count = min(PANEL, filters - panel * PANEL);
-    const int direct = is_sloped(call);
-    const int in_place = direct || !job->other; /* the product's arithmetic hides the wait for y's cache lines */
-    p.b = job->weights + (group * group_panels(call) + panel) * panel_rows(call->int16, gemm_depth(call)) * PANEL;
+    const int direct = is_simple_store(call);
+    /* The product's arithmetic hides the wait for y's cache lines. */
+    const int in_place = direct || !(job->other || call->y.step);
+    p.b = job->weights + (group * group_panels(call) + panel) * panel_rows(call, gemm_depth(call)) * PANEL;
     p.start = call->bias + channel;
+    if (call->int8) {
+        p.type = QUADS;
+        p.zero_point = call->x.zero_point;
+        p.scale = call->scale + channel;
+    }
     p.c = in_place ? job->y + pixel * call->y.pitch + channel : sums;
     p.c_pitch = in_place ? call->y.pitch : PANEL;
     p.extra = direct && job->other ? job->other + pixel * call->other.pitch + channel : 0;
@@ -123,7 +135,7 @@ static void gemm_block(const Job *job, i64 pixel, i64 pixels, i64 group, i64 pan
     Product p = {.rows = pixels, .depth = gemm_depth(call)};
     if (call->int16) {
         if (!is_gathered) gather_pairs(job, windows, pixel, p.rows, group);
-        p.int16 = 1;
+        p.type = PAIRS;
         p.a = windows;
         p.a_pitch = pairs_pitch(p.depth);
         p.depth = pair_count(p.depth);

@@ -10,14 +10,23 @@
 #include "vector.h"
 
 enum { ROW_NORM = 32000, FILTER_NORM = 65000 };
-typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
 
 INLINE i64 pair_count(i64 depth) { return (depth + 1) / 2; }
+
+/* VNNI on 256 bits has an encoding of its own, which older compilers and their assemblers do not know. */
+#if defined(__AVX2__) && !defined(__AVX512F__) && (__GNUC__ >= 12 || __clang_major__ >= 19)
+#define HAS_VEX_VNNI
+#define VNNI_ENCODING "%{vex%} "
+#else
+#define VNNI_ENCODING ""
+#endif
 
 /* Whether this build and processor multiply pairs and add them to a sum in one instruction. */
 INLINE int has_vnni(void) {
 #if defined(__AVX512F__)
     return __builtin_cpu_supports("avx512vnni") != 0;
+#elif defined(HAS_VEX_VNNI)
+    return __builtin_cpu_supports("avxvnni") != 0;
 #else
     return 0;
 #endif
@@ -25,9 +34,7 @@ INLINE int has_vnni(void) {
 
 /* Whether pairs are faster than floats here. */
 INLINE int pairs_pay(void) {
-#if defined(__AVX512F__)
-    return __builtin_cpu_supports("avx512bw") != 0;
-#elif defined(__SSE2__)
+#if defined(__SSE2__)
     return 1;
 #else
     return 0;
@@ -40,7 +47,7 @@ INLINE ivec add_pair_products(int vnni, ivec sums, ivec a, ivec b) {
 #if defined(__AVX2__)
     ivec products;
     if (vnni)
-        __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+        __asm__(VNNI_ENCODING "vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
     else
         __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"(a), "v"(b));
     return sums;
@@ -54,9 +61,9 @@ INLINE ivec add_pair_products(int vnni, ivec sums, ivec a, ivec b) {
 #endif
 }
 
-INLINE ivec splat_pair(const float *pair) {
+INLINE ivec splat_word(const float *from) {
     int32_t word;
-    memcpy(&word, pair, sizeof word);
+    memcpy(&word, from, sizeof word);
     return word + (ivec){0};
 }
 

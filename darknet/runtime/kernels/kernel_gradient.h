@@ -126,7 +126,7 @@ INLINE void winograd_gradient(int m, const Job *job, float *totals, i64 start, i
     for (i64 tile = start; tile < stop; tile += call->block) {
         const i64 count = min(call->block, stop - tile);
         Tile t = tile_at(m, call, tile);
-        transform_input_tiles(m, job, t, count, inputs);
+        transform_input_tiles(job, t, count, inputs);
         for (i64 i = 0; i < count; i++, next_tile(m, call, &t))
             for (i64 c = first_panel * PANEL; c < end; c += LANES)
                 transform_gradient_tile(m, job, t, c,

@@ -11,7 +11,7 @@
 #include "strips.h"
 #include "nms.h"
 #include "run.h"
-#include "winograd.h"
+#include "winograd_int8.h"
 
 /* These rows of the output, counted through the batch. */
 static void run_rows(Job *job, i64 first, i64 end) {
@@ -26,6 +26,8 @@ static void run_rows(Job *job, i64 first, i64 end) {
         case ADD: add(job, n, oy); break;
         case MULTIPLY:
         case AFFINE: scale(job, n, oy); break;
+        case DEQUANTIZE: dequantize(job, n, oy); break;
+        case MAX_POOL_BYTES: pool(MAX_POOL_BYTES, job, n, oy); break;
         case MAX_POOL: pool(MAX_POOL, job, n, oy); break;
         case AVERAGE_POOL: pool(AVERAGE_POOL, job, n, oy); break;
         case MEAN: mean(job, n); break;
@@ -40,10 +42,11 @@ static void run_task(Job *job, i64 task) {
     const KernelCall *call = job->call;
     switch (call->kind) {
     case GEMM: return gemm(job, task);
-    case WINOGRAD: return winograd(job, task);
+    case WINOGRAD: return call->int8 ? winograd_int8(job, task) : winograd(job, task);
     case BANDS: return bands(job, task);
     case PACK: return pack(job, task);
     case PACK_PAIRS: return pack_pairs(job, task);
+    case PACK_INT8: return pack_int8(job, task);
     case UNPACK: return unpack(job, task);
     case KERNEL_GRADIENT: return kernel_gradient(job, task);
     case SCATTER: return scatter(job, task);
@@ -62,11 +65,14 @@ i64 dk_call_size(void) { return sizeof(KernelCall); }
 /* How 16-bit integers are multiplied: 0 no faster than floats, 1 in pairs, 2 in pairs by VNNI. */
 i64 dk_int16_level(void) { return pairs_pay() + has_vnni(); }
 
+/* The same for bytes, with 2 for a dot product. */
+i64 dk_int8_level(void) { return has_dot_product() ? 2 : pairs_pay(); }
+
 /* The best variant that this processor runs: 0 base, 1 AVX2, 2 AVX-512. */
 i64 dk_level(void) {
 #if defined(__x86_64__)
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        return __builtin_cpu_supports("avx512f") ? 2 : 1;
+        return __builtin_cpu_supports("avx512bw") ? 2 : 1;
 #endif
     return 0;
 }
@@ -78,6 +84,7 @@ static i64 task_count(const KernelCall *call) {
     case BANDS: return call->batch * bands_per_picture(call);
     case PACK:
     case PACK_PAIRS:
+    case PACK_INT8:
     case UNPACK: return pack_panels(call, call->method);
     case KERNEL_GRADIENT: return gradient_tasks(call);
     case SCATTER:
@@ -97,6 +104,7 @@ static i64 scratch_per_thread(const KernelCall *call) {
     case KERNEL_GRADIENT: return gradient_scratch(call);
     case SCATTER: return scatter_scratch(call);
     case MAX_POOL:
+    case MAX_POOL_BYTES:
     case AVERAGE_POOL: return round_up(call->x.c, LANES) * call->x.w;
     case DEPTHWISE:
     case MEAN: return round_up(call->x.c, LANES);

@@ -10,7 +10,7 @@
  *   NORMALIZE_BACK    y = gain * g + tilt * d + lift */
 #pragma once
 #include <math.h>
-#include "activations.h"
+#include "store.h"
 
 enum { CENTRE, GAIN, SHIFT, INVERSE_DEVIATION, TILT, LIFT };
 enum { AHEAD = 512 };                             /* floats; the processor's own fetching stops at each page */

@@ -2,7 +2,7 @@
  * A task is one panel. */
 #pragma once
 #include "gemm.h"
-#include "winograd.h"
+#include "winograd_int8.h"
 
 INLINE i64 pack_width(i64 kind) { return kind == DEPTHWISE ? LANES : PANEL; }
 INLINE i64 pack_panels(const KernelCall *call, i64 kind) {
@@ -11,7 +11,7 @@ INLINE i64 pack_panels(const KernelCall *call, i64 kind) {
 INLINE i64 panel_matrices(const KernelCall *call, i64 kind) { return kind == WINOGRAD ? point_count(call) : 1; }
 INLINE i64 matrix_depth(const KernelCall *call, i64 kind) { return kind == WINOGRAD ? call->x.c : gemm_depth(call); }
 INLINE i64 panel_floats(const KernelCall *call, i64 kind) {
-    return pack_width(kind) * panel_matrices(call, kind) * panel_rows(call->int16, matrix_depth(call, kind));
+    return pack_width(kind) * panel_matrices(call, kind) * panel_rows(call, matrix_depth(call, kind));
 }
 
 /* From weights that are packed as floats to the same as pairs. */
@@ -19,7 +19,57 @@ static void pack_pairs(const Job *job, i64 panel) {
     const i64 matrices = panel_matrices(job->call, job->call->method);
     const i64 depth = matrix_depth(job->call, job->call->method);
     for (i64 matrix = panel * matrices; matrix < (panel + 1) * matrices; matrix++)
-        panel_to_pairs(job->y + matrix * panel_rows(1, depth) * PANEL, job->x + matrix * depth * PANEL, depth);
+        panel_to_pairs(job->y + matrix * panel_rows(job->call, depth) * PANEL, job->x + matrix * depth * PANEL, depth);
+}
+
+/* Each of `count` filters of 8-bit weights as a column of quads, under its sum. */
+static void pack_quads(const KernelCall *call, float *to, const int8_t *from, i64 count) {
+    const i64 inputs = call->x.c / call->groups;
+    const i64 taps = call->size * call->size;
+    const i64 depth = tap_depth(call);
+    int8_t (*quads)[PANEL][4] = (void *)(to + PANEL);
+    for (i64 f = 0; f < count; f++) {
+        int32_t sum = 0;
+        for (i64 c = 0; c < inputs; c++)
+            for (i64 tap = 0; tap < taps; tap++, from++) {
+                quads[tap * depth + c / 4][f][c % 4] = *from;
+                sum += *from;
+            }
+        memcpy(to + f, &sum, sizeof sum);
+    }
+}
+
+static void pack_whole_points(const KernelCall *call, float *to, const int8_t *from, i64 count) {
+    const i64 inputs = call->x.c;
+    const i64 pairs = pair_count(inputs);
+    for (i64 pair = 0; pair < pairs; pair++)
+        for (i64 first = 0; first < count; first += LANES) {
+            int16_t taps[9][LANES][2] = {0};
+            for (i64 f = first; f < min(first + LANES, count); f++)
+                for (i64 c = 2 * pair; c < min(2 * pair + 2, inputs); c++)
+                    for (int tap = 0; tap < 9; tap++) taps[tap][f - first][c % 2] = from[(f * inputs + c) * 9 + tap];
+            short_vec rows[3][SIDE], g[3], u[SIDE];
+            for (int i = 0; i < 3; i++) {
+                memcpy(g, taps[3 * i], sizeof g);
+                transform_whole_kernel(g, rows[i]);
+            }
+            for (int j = 0; j < SIDE; j++) {
+                for (int i = 0; i < 3; i++) g[i] = rows[i][j];
+                transform_whole_kernel(g, u);
+                for (int i = 0; i < SIDE; i++) store(to + ((j * SIDE + i) * pairs + pair) * PANEL + first, (vec)u[i]);
+            }
+        }
+}
+
+static void pack_int8(const Job *job, i64 panel) {
+    const KernelCall *call = job->call;
+    const i64 filters = call->y.c / call->groups;
+    const i64 in_group = panel % group_panels(call) * PANEL;
+    const i64 first = panel / group_panels(call) * filters + in_group;
+    const int8_t *from = (const int8_t *)job->x + first * (call->x.c / call->groups) * call->size * call->size;
+    const i64 floats = panel_floats(call, call->method);
+    float *to = memset(job->y + panel * floats, 0, sizeof(float) * floats);
+    (call->method == WINOGRAD ? pack_whole_points : pack_quads)(call, to, from, min(PANEL, filters - in_group));
 }
 
 static void pack(const Job *job, i64 panel) {

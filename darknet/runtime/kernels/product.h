@@ -1,6 +1,6 @@
 /* The matrix product under every dense convolution: rows of A times one packed panel of B. */
 #pragma once
-#include "int16.h"
+#include "int8.h"
 
 enum { DEPTH = 4096 / PANEL }; /* this much of a panel stays in the first-level cache while the rows go by */
 enum { SHALLOW = 32 };         /* up to this depth, the weights are too few to be worth fetching ahead */
@@ -15,7 +15,7 @@ enum { SHALLOW = 32 };         /* up to this depth, the weights are too few to b
 enum { BY_ROWS, BY_RUNS, BY_DEEP_ROWS, BY_COLUMNS };
 
 /* What A and B hold, and how it is multiplied. */
-enum { FLOATS, PAIRS, PAIRS_BY_VNNI };
+enum { FLOATS, PAIRS, PAIRS_BY_VNNI, QUADS, QUADS_BY_DOT };
 
 typedef struct {
     const float *a, *b;
@@ -28,8 +28,11 @@ typedef struct {
     i64 runs;
     const float *next; /* to be fetched meanwhile; the next weights if this is null */
     i64 next_floats;
-    int int16;   /* A and B hold pairs, which `depth` counts */
-    float slope; /* c = max(sum, slope * sum) */
+    int type;           /* FLOATS, PAIRS or QUADS, which `depth` counts */
+    int whole;          /* PAIRS: they have no scales, and c gets the sums as integers */
+    int zero_point;     /* QUADS: of A */
+    const float *scale; /* QUADS: for each column */
+    float slope;        /* c = max(sum, slope * sum) */
 } Product;
 
 typedef vec Sums[ROWS][2]; /* a register tile */
@@ -61,22 +64,25 @@ INLINE void multiply_floats(int rows, int vectors, int way, const Product *p, i6
     }
 }
 
-/* By rows only, and `start` is the same for all of them. */
-INLINE void multiply_pairs(int vnni, int rows, int vectors, int way, const Product *p, i64 row, const char *ahead,
-                           i64 pace, Sums sums) {
+/* By rows only, and `start` is the same for all of them. A panel of quads begins with the sums of its filters. */
+INLINE void multiply_integers(int type, int rows, int vectors, int way, const Product *p, i64 row, const char *ahead,
+                              i64 pace, Sums sums) {
     const i64 pitch = p->a_pitch;
-    const float *b = p->b;
+    const float *b = p->b + (type >= QUADS) * PANEL;
     const float *const end = b + p->depth * PANEL;
     const float *a[ROWS / 3];
     UNROLL for (int r = 0; r < rows; r += 3) a[r / 3] = p->a + (row + r) * pitch;
     ivec totals[ROWS][2];
-    FOR_EACH(r, v) totals[r][v] = (ivec){0};
+    const int offset = (type == QUADS_BY_DOT) * DOT_OFFSET - p->zero_point;
+    FOR_EACH(r, v) totals[r][v] = type >= QUADS ? (ivec)((uvec)load(p->b + v * LANES) * (uint32_t)offset) : (ivec){0};
     NO_UNROLL do {
         if (way >= BY_DEEP_ROWS) __builtin_prefetch(ahead, 0, 2);
         ivec weights[2];
         UNROLL for (int v = 0; v < vectors; v++) weights[v] = (ivec)load(b + v * LANES);
         FOR_EACH(r, v) {
-            totals[r][v] = add_pair_products(vnni, totals[r][v], splat_pair(a[r / 3] + r % 3 * pitch), weights[v]);
+            const ivec word = splat_word(a[r / 3] + r % 3 * pitch);
+            totals[r][v] = type >= QUADS ? add_quad_products(type == QUADS_BY_DOT, totals[r][v], word, weights[v])
+                                         : add_pair_products(type == PAIRS_BY_VNNI, totals[r][v], word, weights[v]);
         }
         UNROLL for (int r = 0; r < rows; r += 3) {
             a[r / 3]++;
@@ -86,6 +92,17 @@ INLINE void multiply_pairs(int vnni, int rows, int vectors, int way, const Produ
         ahead += pace;
     }
     while (b < end);
+    if (type >= QUADS) {
+        FOR_EACH(r, v) {
+            sums[r][v] =
+                __builtin_convertvector(totals[r][v], vec) * load(p->scale + v * LANES) + load(p->start + v * LANES);
+        }
+        return;
+    }
+    if (p->whole) {
+        FOR_EACH(r, v) sums[r][v] = (vec)totals[r][v];
+        return;
+    }
     /* With no branch below, the compiler fuses every row's arithmetic alike, so tiles of any height agree. */
     static const float zeros[PANEL];
     const float *start = p->start ? p->start : zeros;
@@ -106,7 +123,7 @@ INLINE void register_tile(int type, int rows, int vectors, int way, const Produc
     if (type == FLOATS)
         multiply_floats(rows, vectors, way, p, row, ahead, pace, sums);
     else
-        multiply_pairs(type == PAIRS_BY_VNNI, rows, vectors, way, p, row, ahead, pace, sums);
+        multiply_integers(type, rows, vectors, way, p, row, ahead, pace, sums);
     if (p->slope != 1) {
         FOR_EACH(r, v) sums[r][v] = vec_max(p->slope * sums[r][v], sums[r][v]);
     }
@@ -185,19 +202,22 @@ OUTLINE void product_by_columns(const Product *restrict p) {
         row_tiles(FLOATS, 2, BY_COLUMNS, p);
 }
 
-INLINE void pair_tiles(int type, const Product *restrict p) {
+INLINE void integer_tiles(int type, const Product *restrict p) {
     if (p->columns <= LANES)
         row_tiles(type, 1, BY_ROWS, p);
     else
         row_tiles(type, 2, BY_DEEP_ROWS, p);
 }
 
-OUTLINE void product_of_pairs(const Product *restrict p) { pair_tiles(PAIRS, p); }
-OUTLINE void product_by_vnni(const Product *restrict p) { pair_tiles(PAIRS_BY_VNNI, p); }
+OUTLINE void product_of_pairs(const Product *restrict p) { integer_tiles(PAIRS, p); }
+OUTLINE void product_by_vnni(const Product *restrict p) { integer_tiles(PAIRS_BY_VNNI, p); }
+OUTLINE void product_of_quads(const Product *restrict p) { integer_tiles(QUADS, p); }
+OUTLINE void product_by_dot(const Product *restrict p) { integer_tiles(QUADS_BY_DOT, p); }
 
 /* A very deep product of floats goes in stages, through `partial` (rows x PANEL). */
 INLINE void multiply(Product p, float *partial) {
-    if (p.int16) return has_vnni() ? product_by_vnni(&p) : product_of_pairs(&p);
+    if (p.type == PAIRS) return has_vnni() ? product_by_vnni(&p) : product_of_pairs(&p);
+    if (p.type == QUADS) return has_dot_product() ? product_by_dot(&p) : product_of_quads(&p);
     void (*product)(const Product *) = deep_product;
     if (p.columns <= LANES)
         product = narrow_product;
@@ -222,7 +242,10 @@ INLINE void multiply(Product p, float *partial) {
 }
 
 /* The rows that a panel of weights of this depth takes. */
-INLINE i64 panel_rows(i64 int16, i64 depth) { return int16 ? pair_count(depth) + 1 : depth; }
+INLINE i64 panel_rows(const KernelCall *call, i64 depth) {
+    if (call->int8) return call->tile ? pair_count(depth) : 1 + depth;
+    return call->int16 ? pair_count(depth) + 1 : depth;
+}
 
 /* A row length that does not make rows fall into the same cache sets. */
 INLINE i64 padded_pitch(i64 floats) { return round_up(floats, LANES) + (floats % 256 == 0 ? LINE : 0); }

@@ -1,6 +1,6 @@
 /* The operations that only move or combine values. Each call makes row oy of picture n. */
 #pragma once
-#include "activations.h"
+#include "store.h"
 
 INLINE i64 row_start(const View *v, i64 n, i64 row) { return (n * v->h + row) * v->w; }
 
@@ -9,6 +9,15 @@ static void add(const Job *job, i64 n, i64 oy) {
     const KernelCall *call = job->call;
     const i64 pixel = row_start(&call->y, n, oy);
     finish(job, job->x + pixel * call->x.pitch, call->x.pitch, pixel, call->y.w, 0, call->y.c);
+}
+
+static void dequantize(const Job *job, i64 n, i64 oy) {
+    const KernelCall call = *job->call;
+    for (i64 pixel = row_start(&call.y, n, oy), end = pixel + call.y.w; pixel < end; pixel++)
+        for (i64 c = 0; c < call.y.c; c += LANES) {
+            const vec v = (load_bytes(job->x + pixel * call.x.pitch + c / 4) - (float)call.x.zero_point) * call.x.step;
+            store_some(job->y + pixel * call.y.pitch + c, v, call.y.c - c);
+        }
 }
 
 /* MULTIPLY by a map of the same size, by one pixel or by one channel; AFFINE by the call's own scale and bias. */
@@ -27,15 +36,15 @@ static void scale(const Job *job, i64 n, i64 oy) {
     }
 }
 
-/* The maximum or the mean of `count` pixels that lie `pitch` floats apart. */
+/* The maximum or the mean of `count` pixels that lie `pitch` floats apart. Of bytes, `channels` counts quads. */
 INLINE void reduce_pixels(i64 kind, float *to, const float *from, i64 pitch, i64 count, i64 channels) {
     for (i64 c = 0; c < channels; c += LANES) {
         vec result = load(from + c);
         for (i64 i = 1; i < count; i++) {
             const vec v = load(from + i * pitch + c);
-            result = kind == MAX_POOL ? vec_max(result, v) : result + v;
+            result = kind == AVERAGE_POOL ? result + v : kind == MAX_POOL ? vec_max(result, v) : max_bytes(result, v);
         }
-        store_some(to + c, kind == MAX_POOL ? result : result / (float)count, channels - c);
+        store_some(to + c, kind == AVERAGE_POOL ? result / (float)count : result, channels - c);
     }
 }
 

@@ -8,6 +8,8 @@
 
 #if defined(__SSE2__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 /* LANES floats per vector. A register tile is ROWS x PANEL, and must leave three registers free. */
@@ -30,6 +32,7 @@ enum { PANEL = 2 * LANES, LINE = 16 /* floats in a cache line */ };
 typedef int64_t i64;
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
 typedef float loose_vec __attribute__((vector_size(4 * LANES), aligned(4)));
 
 INLINE i64 min(i64 a, i64 b) { return a < b ? a : b; }

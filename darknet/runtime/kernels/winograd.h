@@ -1,7 +1,7 @@
 /* 3x3 convolution at stride 1 by Winograd's F(m x m, 3 x 3), for m = 2 or 4: (m + 2)^2 products give m^2 outputs.
  * The interpolation points are 0, 1, -1, (2, -2,) and infinity. Weights are [panel][point][input channel][PANEL]. */
 #pragma once
-#include "activations.h"
+#include "store.h"
 #include "product.h"
 
 enum { SIDE = 6 }; /* of the largest input tile */
@@ -11,6 +11,7 @@ INLINE i64 tile_count(const KernelCall *call) {
 }
 INLINE i64 point_count(const KernelCall *call) { return (call->tile + 2) * (call->tile + 2); }
 INLINE i64 input_row_pitch(const KernelCall *call) {
+    if (call->int8) return padded_pitch(pair_count(call->x.c));
     return call->int16 ? pairs_pitch(call->x.c) : padded_pitch(call->x.c);
 }
 /* Floats from one point's matrix to the next; the extra line keeps the points in different cache sets. */
@@ -43,6 +44,33 @@ INLINE void transform_kernel(int m, const vec g[3], vec u[SIDE]) {
     }
 }
 
+/* These two are macros, so as to serve integers too. */
+#define TRANSFORM_INPUT_OF_4(d, v)                                                                                     \
+    do {                                                                                                               \
+        const __auto_type a = d[4] - 4 * d[2];                                                                         \
+        const __auto_type b = d[3] - 4 * d[1];                                                                         \
+        const __auto_type even = d[4] - d[2];                                                                          \
+        const __auto_type odd = d[3] - d[1];                                                                           \
+        v[0] = even + 4 * (d[0] - d[2]);                                                                               \
+        v[1] = a + b;                                                                                                  \
+        v[2] = a - b;                                                                                                  \
+        v[3] = even + 2 * odd;                                                                                         \
+        v[4] = even - 2 * odd;                                                                                         \
+        v[5] = d[5] - d[3] - 4 * odd;                                                                                  \
+    } while (0)
+
+#define TRANSFORM_OUTPUT_OF_4(s, y)                                                                                    \
+    do {                                                                                                               \
+        const __auto_type sum = s[1] + s[2];                                                                           \
+        const __auto_type difference = s[1] - s[2];                                                                    \
+        const __auto_type far_sum = s[3] + s[4];                                                                       \
+        const __auto_type far_difference = s[3] - s[4];                                                                \
+        y[0] = s[0] + sum + far_sum;                                                                                   \
+        y[1] = difference + 2 * far_difference;                                                                        \
+        y[2] = sum + 4 * far_sum;                                                                                      \
+        y[3] = difference + 8 * far_difference + s[5];                                                                 \
+    } while (0)
+
 INLINE void transform_input(int m, const vec d[SIDE], vec v[SIDE]) {
     if (m == 2) {
         v[0] = d[0] - d[2];
@@ -50,32 +78,16 @@ INLINE void transform_input(int m, const vec d[SIDE], vec v[SIDE]) {
         v[2] = d[2] - d[1];
         v[3] = d[3] - d[1];
     } else {
-        const vec a = d[4] - 4 * d[2];
-        const vec b = d[3] - 4 * d[1];
-        const vec c = d[4] - d[2];
-        const vec e = d[3] - d[1];
-        v[0] = c + 4 * (d[0] - d[2]);
-        v[1] = a + b;
-        v[2] = a - b;
-        v[3] = c + 2 * e;
-        v[4] = c - 2 * e;
-        v[5] = d[5] - d[3] - 4 * e;
+        TRANSFORM_INPUT_OF_4(d, v);
     }
 }
 
 INLINE void transform_output(int m, const vec s[SIDE], vec y[SIDE - 2]) {
-    const vec sum = s[1] + s[2];
-    const vec difference = s[1] - s[2];
     if (m == 2) {
-        y[0] = s[0] + sum;
-        y[1] = difference + s[3];
+        y[0] = s[0] + (s[1] + s[2]);
+        y[1] = s[1] - s[2] + s[3];
     } else {
-        const vec far_sum = s[3] + s[4];
-        const vec far_difference = s[3] - s[4];
-        y[0] = s[0] + sum + far_sum;
-        y[1] = difference + 2 * far_difference;
-        y[2] = sum + 4 * far_sum;
-        y[3] = difference + 8 * far_difference + s[5];
+        TRANSFORM_OUTPUT_OF_4(s, y);
     }
 }
 
@@ -97,6 +109,13 @@ INLINE void next_tile(int m, const KernelCall *call, Tile *t) {
     if (t->top < call->y.h) return;
     t->top = 0;
     t->n++;
+}
+
+/* Whether all of the tile's input lies inside the picture. */
+INLINE int is_inner_tile(int m, const KernelCall *call, Tile t) {
+    const i64 top = t.top - call->pad;
+    const i64 left = t.left - call->pad;
+    return top >= 0 && left >= 0 && top + m + 2 <= call->x.h && left + m + 2 <= call->x.w;
 }
 
 INLINE void transform_input_tile(int m, int whole, const Job *job, Tile t, float *to, i64 pitch) {
@@ -133,7 +152,7 @@ INLINE void transform_output_tile(int m, const Job *job, Tile t, const float *su
     const i64 rows = min(m, call->y.h - t.top);
     const i64 columns = min(m, width - t.left);
     const i64 corner = (t.n * call->y.h + t.top) * width + t.left;
-    const int direct = is_sloped(call) && count % LANES == 0;
+    const int direct = is_simple_store(call) && count % LANES == 0;
     const float slope = direct ? SLOPES[call->activation] : 1;
     const float *other = job->other;
     float *out = job->y;
@@ -166,16 +185,14 @@ INLINE void transform_output_tile(int m, const Job *job, Tile t, const float *su
         finish(job, (const float *)results[i], PANEL, corner + i * width, columns, channel, count);
 }
 
-INLINE void transform_input_tiles(int m, const Job *job, Tile t, i64 tiles, float *inputs) {
+INLINE void transform_input_tiles_of(int m, const Job *job, Tile t, i64 tiles, float *inputs) {
     const KernelCall *call = job->call;
     /* On their way to pairs, a tile's floats lie behind the sums. */
     float *const floats = call->int16 ? inputs + point_count(call) * (inputs_pitch(call) + sums_pitch(call)) : 0;
     const i64 pitch = call->int16 ? padded_pitch(call->x.c) : inputs_pitch(call);
     for (i64 i = 0; i < tiles; i++, next_tile(m, call, &t), inputs += input_row_pitch(call)) {
         float *to = call->int16 ? floats : inputs;
-        const i64 top = t.top - call->pad;
-        const i64 left = t.left - call->pad;
-        if (top >= 0 && left >= 0 && top + m + 2 <= call->x.h && left + m + 2 <= call->x.w)
+        if (is_inner_tile(m, call, t))
             transform_input_tile(m, 1, job, t, to, pitch);
         else
             transform_input_tile(m, 0, job, t, to, pitch);
@@ -183,7 +200,27 @@ INLINE void transform_input_tiles(int m, const Job *job, Tile t, i64 tiles, floa
     }
 }
 
-INLINE void winograd_of(int m, Job *job, i64 task) {
+static void transform_input_tiles(const Job *job, Tile t, i64 tiles, float *inputs) {
+    if (job->call->tile == 2)
+        transform_input_tiles_of(2, job, t, tiles, inputs);
+    else
+        transform_input_tiles_of(4, job, t, tiles, inputs);
+}
+
+static void transform_output_tiles(const Job *job, Tile t, i64 tiles, const float *sums, i64 channel, i64 count) {
+    const int m = (int)job->call->tile;
+    for (i64 i = 0; i < tiles; i++, next_tile(m, job->call, &t)) {
+        if (m == 2)
+            transform_output_tile(2, job, t, sums + i * PANEL, channel, count);
+        else
+            transform_output_tile(4, job, t, sums + i * PANEL, channel, count);
+    }
+}
+
+typedef void TransformInputs(const Job *job, Tile first, i64 tiles, float *inputs);
+typedef void TransformOutputs(const Job *job, Tile first, i64 tiles, const float *sums, i64 channel, i64 count);
+
+static void winograd_with(TransformInputs *transform_inputs, TransformOutputs *transform_outputs, Job *job, i64 task) {
     const KernelCall *call = job->call;
     const i64 panels = ceil_div(call->y.c, PANEL);
     const i64 spans = ceil_div(panels, call->span);
@@ -191,32 +228,27 @@ INLINE void winograd_of(int m, Job *job, i64 task) {
     const i64 points = point_count(call);
     const i64 tiles = min(call->block, tile_count(call) - block * call->block);
     const i64 row = input_row_pitch(call);
-    const i64 depth = call->int16 ? pair_count(call->x.c) : call->x.c;
-    const Tile first = tile_at(m, call, block * call->block);
+    const int in_pairs = call->int16 || call->int8;
+    const i64 depth = in_pairs ? pair_count(call->x.c) : call->x.c;
+    const Tile first = tile_at((int)call->tile, call, block * call->block);
     float *inputs = job->scratch;
     float *sums = inputs + points * inputs_pitch(call);
-    if (job->prepared != block) transform_input_tiles(m, job, first, tiles, inputs);
+    if (job->prepared != block) transform_inputs(job, first, tiles, inputs);
     job->prepared = block;
     for (i64 panel = task % spans * call->span, end = min(panel + call->span, panels); panel < end; panel++) {
         const i64 count = min(PANEL, call->y.c - panel * PANEL);
         Product p = {.a_pitch = row, .c_pitch = PANEL, .rows = tiles, .depth = depth, .slope = 1};
-        p.int16 = (int)call->int16;
+        p.type = in_pairs ? PAIRS : FLOATS;
+        p.whole = (int)call->int8;
         p.columns = round_up(count, LANES);
         for (i64 point = 0; point < points; point++) {
             p.a = inputs + point * inputs_pitch(call);
             p.c = sums + point * sums_pitch(call);
-            p.b = job->weights + (panel * points + point) * panel_rows(call->int16, call->x.c) * PANEL;
+            p.b = job->weights + (panel * points + point) * panel_rows(call, call->x.c) * PANEL;
             multiply(p, p.c);
         }
-        Tile t = first;
-        for (i64 i = 0; i < tiles; i++, next_tile(m, call, &t))
-            transform_output_tile(m, job, t, sums + i * PANEL, panel * PANEL, count);
+        transform_outputs(job, first, tiles, sums, panel * PANEL, count);
     }
 }
 
-static void winograd(Job *job, i64 task) {
-    if (job->call->tile == 2)
-        winograd_of(2, job, task);
-    else
-        winograd_of(4, job, task);
-}
+static void winograd(Job *job, i64 task) { winograd_with(transform_input_tiles, transform_output_tiles, job, task); }

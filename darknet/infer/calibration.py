@@ -1,0 +1,51 @@
+"""From what a user gives as `int8` to the pictures that are calibrated on."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from darknet.backends.int8 import CalibrationPictures
+from darknet.common.errors import DarknetError, PathLike
+from darknet.formats.data_yaml import DATA_SUFFIXES, open_data
+from darknet.formats.picture_list import expand_source, require_present
+from darknet.graph.stages import Resize
+from darknet.media.pictures import Pixels, as_pixels, looks_readable
+
+Int8Source = PathLike | Sequence[PathLike | Pixels]  # folders, lists, patterns, .data files, pictures and BGR arrays
+_ENOUGH = 100
+
+
+def is_given(int8: object) -> bool:
+    if int8 is True:
+        raise DarknetError("int8 takes the pictures to calibrate on: a folder, a list or a .data file")
+    return int8 is not None and int8 is not False and not (isinstance(int8, list | tuple) and not int8)
+
+
+def _files_of(source: PathLike) -> list[Path]:
+    if Path(source).suffix.lower() in DATA_SUFFIXES:
+        data = open_data(source)
+        listed = data.pictures(data.set_keys()[0])
+    else:
+        listed = expand_source(os.fspath(source))
+    require_present(listed)
+    return [picture.path for picture in listed]
+
+
+def calibration_pictures(int8: Int8Source, resize: Resize) -> CalibrationPictures:
+    """At most 100, spread evenly over all. Of a .data file they are the training pictures, if it has those."""
+    sources: Any = int8
+    is_one = isinstance(int8, str | os.PathLike) or (isinstance(int8, np.ndarray) and int8.ndim < 4)
+    if not (is_one or isinstance(int8, Sequence | np.ndarray)):
+        raise DarknetError(f"int8 takes a folder, a list, a .data file or BGR arrays, not {type(int8).__name__}")
+    found: list[Path | Pixels] = []
+    for source in [sources] if is_one else sources:
+        found += _files_of(source) if isinstance(source, str | os.PathLike) else [as_pixels(source)]
+    count = min(len(found), _ENOUGH)
+    spread = (found[index * len(found) // count] for index in range(count))
+    chosen = [one.absolute() if isinstance(one, Path) else one.copy() for one in spread]
+    if not (readable := [one for one in chosen if not isinstance(one, Path) or looks_readable(one)]):
+        raise DarknetError("int8 needs readable pictures to calibrate on; name a .data file, a folder or a list")
+    return CalibrationPictures(readable, resize)
