@@ -94,5 +94,6 @@ def write_onnx(args: Args, files: Files, out: Path) -> None:
         with tempfile.TemporaryDirectory() as folder:
             if args.nms:  # which drops the weak boxes that mAP counts
                 out = Path(folder, "rows.onnx")
-                export_onnx(net, out, **options | {"nms": False})
+                options["nms"] = False
+                export_onnx(net, out, **options)
             _report_map(Detector(net, **shared), Detector(out, backend="cpu"), files, data)

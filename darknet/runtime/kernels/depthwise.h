@@ -17,9 +17,11 @@ INLINE void depthwise_run(int size, int stride, int pixels, int whole, const Job
     const float *corner = job->x + ((n * x.h + top) * x.w + left) * x.pitch;
     const float *weights = job->weights;
     const float *bias = call->bias;
-    const i64 direct = is_simple_store(call) && !job->other ? x.c - x.c % LANES : 0;
+    const int direct = is_sloped(call) && !job->other;
     const float slope = direct ? SLOPES[call->activation] : 1;
     float *y = job->y + pixel * y_pitch;
+    const int to_bytes = call->y.step != 0;
+    const Conversion to_y = values_to_bytes(&call->y);
     const int uncached = call->batch > 1;
     for (i64 c = 0; c < x.c; c += LANES) {
         vec sums[RUN];
@@ -49,7 +51,11 @@ INLINE void depthwise_run(int size, int stride, int pixels, int whole, const Job
                 }
             }
         }
-        if (c < direct) {
+        if (direct && to_bytes && c + LANES <= x.c) {
+            UNROLL for (int p = 0; p < pixels; p++) sums[p] = convert(to_y, vec_max(slope * sums[p], sums[p]));
+            UNROLL for (int p = 0; p < pixels; p += 2)
+                store_pixel_pair(y + p * y_pitch + c / 4, pixels > 1 ? y_pitch : 0, sums[p], sums[p + (pixels > 1)]);
+        } else if (direct && c + LANES <= x.c) {
             UNROLL for (int p = 0; p < pixels; p++) store(y + p * y_pitch + c, vec_max(slope * sums[p], sums[p]));
         } else {
             vec results[RUN];

@@ -103,7 +103,9 @@ INLINE void convolve_panel(const Job *job, Product p, i64 pixel, i64 group, i64 
     const i64 filters = call->y.c / call->groups;
     const i64 channel = group * filters + panel * PANEL;
     const i64 count = min(PANEL, filters - panel * PANEL);
-    const int direct = is_simple_store(call);
+    const int to_bytes = (call->int8 || p.runs) && is_simple_byte_store(call);
+    const int direct = to_bytes || is_simple_store(call);
+    const i64 offset = to_bytes ? channel / 4 : channel;
     /* The product's arithmetic hides the wait for y's cache lines. */
     const int in_place = direct || !(job->other || call->y.step);
     p.b = job->weights + (group * group_panels(call) + panel) * panel_rows(call, gemm_depth(call)) * PANEL;
@@ -113,9 +115,11 @@ INLINE void convolve_panel(const Job *job, Product p, i64 pixel, i64 group, i64 
         p.zero_point = call->x.zero_point;
         p.scale = call->scale + channel;
     }
-    p.c = in_place ? job->y + pixel * call->y.pitch + channel : sums;
+    p.c = in_place ? job->y + pixel * call->y.pitch + offset : sums;
     p.c_pitch = in_place ? call->y.pitch : PANEL;
-    p.extra = direct && job->other ? job->other + pixel * call->other.pitch + channel : 0;
+    p.extra = direct && job->other ? job->other + pixel * call->other.pitch + offset : 0;
+    p.c_bytes = to_bytes ? &call->y : 0;
+    p.extra_bytes = &call->other;
     p.extra_pitch = call->other.pitch;
     p.slope = direct ? SLOPES[call->activation] : 1;
     p.columns = in_place ? count : round_up(count, LANES);

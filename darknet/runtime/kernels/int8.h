@@ -114,6 +114,17 @@ INLINE vec nearest_bytes(vec low, vec high) {
 #endif
 }
 
+/* The nearest bytes to one vector of each of two pixels, which lie `pitch` apart. */
+INLINE void store_pixel_pair(float *to, i64 pitch, vec first, vec second) {
+    typedef uint8_t __attribute__((vector_size(LANES))) Part;
+    const union {
+        vec whole;
+        Part parts[4];
+    } bytes = {nearest_bytes(first, second)};
+    memcpy(to, &bytes.parts[0], LANES);
+    memcpy(to + pitch, &bytes.parts[1], LANES);
+}
+
 INLINE vec max_bytes(vec a, vec b) {
 #if defined(__AVX512F__)
     return (vec)_mm512_max_epu8((__m512i)a, (__m512i)b);

@@ -28,11 +28,12 @@ typedef struct {
     i64 runs;
     const float *next; /* to be fetched meanwhile; the next weights if this is null */
     i64 next_floats;
-    int type;           /* FLOATS, PAIRS or QUADS, which `depth` counts */
-    int whole;          /* PAIRS: they have no scales, and c gets the sums as integers */
-    int zero_point;     /* QUADS: of A */
-    const float *scale; /* QUADS: for each column */
-    float slope;        /* c = max(sum, slope * sum) */
+    int type;                          /* FLOATS, PAIRS or QUADS, which `depth` counts */
+    int whole;                         /* PAIRS: they have no scales, and c gets the sums as integers */
+    int zero_point;                    /* QUADS: of A */
+    const View *c_bytes, *extra_bytes; /* QUADS and BY_RUNS: if given, c and `extra` hold the bytes of these views */
+    const float *scale;                /* QUADS: for each column */
+    float slope;                       /* c = max(sum, slope * sum) */
 } Product;
 
 typedef vec Sums[ROWS][2]; /* a register tile */
@@ -113,11 +114,28 @@ INLINE void multiply_integers(int type, int rows, int vectors, int way, const Pr
     }
 }
 
+INLINE void store_tile_as_bytes(int rows, int vectors, const Product *p, i64 row, Sums sums) {
+    const Conversion to_c = values_to_bytes(p->c_bytes);
+    float *c = p->c + row * p->c_pitch;
+    if (p->extra) {
+        const Conversion from_extra = bytes_to_values(p->extra_bytes);
+        FOR_EACH(r, v)
+            sums[r][v] += convert(from_extra, load_bytes(p->extra + (row + r) * p->extra_pitch + v * LANES / 4));
+    }
+    FOR_EACH(r, v) sums[r][v] = convert(to_c, sums[r][v]);
+    UNROLL for (int r = 0; r < rows; r++) sums[r][0] = nearest_bytes(sums[r][0], sums[r][vectors - 1]);
+    if (p->columns == vectors * LANES) {
+        UNROLL for (int r = 0; r < rows; r++) store_some(c + r * p->c_pitch, sums[r][0], vectors * LANES / 4);
+    } else {
+        UNROLL for (int r = 0; r < rows; r++) store_some(c + r * p->c_pitch, sums[r][0], quad_count(p->columns));
+    }
+}
+
 INLINE void register_tile(int type, int rows, int vectors, int way, const Product *p, i64 row, const char *ahead,
                           i64 pace) {
     Sums sums;
     float *c = p->c + row * p->c_pitch;
-    if ((int)LANES == LINE) { /* each store fills a line of its own, and would wait for it */
+    if ((int)LANES == LINE && type < QUADS) { /* each store fills a line of its own, and would wait for it */
         FOR_EACH(r, v) __builtin_prefetch(c + r * p->c_pitch + v * LANES, 1);
     }
     if (type == FLOATS)
@@ -127,6 +145,7 @@ INLINE void register_tile(int type, int rows, int vectors, int way, const Produc
     if (p->slope != 1) {
         FOR_EACH(r, v) sums[r][v] = vec_max(p->slope * sums[r][v], sums[r][v]);
     }
+    if ((type >= QUADS || way == BY_RUNS) && p->c_bytes) return store_tile_as_bytes(rows, vectors, p, row, sums);
     if (p->extra) {
         FOR_EACH(r, v) sums[r][v] += load(p->extra + (row + r) * p->extra_pitch + v * LANES);
     }

@@ -11,6 +11,11 @@ INLINE int is_sloped(const KernelCall *call) { return call->activation <= RELIE 
 /* Whether a kernel can finish its results in their registers. */
 INLINE int is_simple_store(const KernelCall *call) { return is_sloped(call) && !has_bytes_in_store(call); }
 
+/* The same for a kernel that can store bytes, and add bytes to them. */
+INLINE int is_simple_byte_store(const KernelCall *call) {
+    return is_sloped(call) && call->y.step && (call->other.step || call->other.base < 0);
+}
+
 INLINE void finish_as(i64 kind, const Job *job, const float *from, i64 pitch, i64 pixel, i64 pixels, i64 channel,
                       i64 count) {
     const KernelCall *call = job->call;

@@ -54,12 +54,22 @@ INLINE void transform_whole_sums(uvec s[SIDE], uvec y[TILE_SIDE]) {
     TRANSFORM_OUTPUT_OF_4(s, y);
 }
 
-INLINE void finish_whole_tile(const Job *job, Tile t, const float *sums, i64 channel, i64 count) {
+#define FOR_EACH(j) UNROLL for (int j = 0; j < TILE_SIDE; j++)
+
+/* With `direct`, all of the tile's columns are stored from the registers. */
+INLINE void finish_whole_tile(int direct, const Job *job, Tile t, const float *sums, i64 channel, i64 count) {
     const KernelCall *call = job->call;
     const i64 pitch = sums_pitch(call);
     const i64 rows = min(TILE_SIDE, call->y.h - t.top);
-    const i64 columns = min(TILE_SIDE, call->y.w - t.left);
-    const i64 corner = (t.n * call->y.h + t.top) * call->y.w + t.left;
+    const i64 width = call->y.w;
+    const i64 corner = (t.n * call->y.h + t.top) * width + t.left;
+    const i64 y_pitch = call->y.pitch;
+    const i64 other_pitch = call->other.pitch;
+    const float slope = direct ? SLOPES[call->activation] : 1;
+    const Conversion from_other = bytes_to_values(&call->other);
+    const Conversion to_y = values_to_bytes(&call->y);
+    const float *other = job->other;
+    float *out = job->y;
     vec results[TILE_SIDE][TILE_SIDE][2];
     for (i64 c = 0; c < count; c += LANES) {
         uvec half[SIDE][TILE_SIDE], line[SIDE], y[TILE_SIDE];
@@ -71,16 +81,30 @@ INLINE void finish_whole_tile(const Job *job, Tile t, const float *sums, i64 cha
             transform_whole_sums(line, half[j]);
         }
         NO_UNROLL for (int i = 0; i < rows; i++) {
+            const i64 pixel = corner + i * width;
+            const i64 quad = (channel + c) >> 2;
+            vec v[TILE_SIDE];
             UNROLL for (int j = 0; j < SIDE; j++) line[j] = half[j][i];
             transform_whole_sums(line, y);
-            UNROLL for (int j = 0; j < TILE_SIDE; j++) {
-                results[i][j][c / LANES] = __builtin_convertvector((ivec)(y[j] * INVERSE_OF_9), vec) * scale + bias;
+            FOR_EACH(j) v[j] = __builtin_convertvector((ivec)(y[j] * INVERSE_OF_9), vec) * scale + bias;
+            if (!direct) {
+                FOR_EACH(j) results[i][j][c / LANES] = v[j];
+                continue;
             }
+            FOR_EACH(j) v[j] = vec_max(slope * v[j], v[j]);
+            if (other) {
+                FOR_EACH(j) v[j] += convert(from_other, load_bytes(other + (pixel + j) * other_pitch + quad));
+            }
+            FOR_EACH(j) v[j] = convert(to_y, v[j]);
+            store_pixel_pair(out + pixel * y_pitch + quad, y_pitch, v[0], v[1]);
+            store_pixel_pair(out + (pixel + 2) * y_pitch + quad, y_pitch, v[2], v[3]);
         }
     }
-    for (i64 i = 0; i < rows; i++)
-        finish(job, (const float *)results[i], PANEL, corner + i * call->y.w, columns, channel, count);
+    for (i64 i = 0; i < rows && !direct; i++)
+        finish(job, (const float *)results[i], PANEL, corner + i * width, min(TILE_SIDE, width - t.left), channel,
+               count);
 }
+#undef FOR_EACH
 
 OUTLINE void transform_byte_tiles(const Job *job, Tile t, i64 tiles, float *inputs) {
     const KernelCall *call = job->call;
@@ -93,8 +117,14 @@ OUTLINE void transform_byte_tiles(const Job *job, Tile t, i64 tiles, float *inpu
 }
 
 OUTLINE void finish_whole_tiles(const Job *job, Tile t, i64 tiles, const float *sums, i64 channel, i64 count) {
-    for (i64 i = 0; i < tiles; i++, next_tile(TILE_SIDE, job->call, &t))
-        finish_whole_tile(job, t, sums + i * PANEL, channel, count);
+    const KernelCall *call = job->call;
+    const int is_simple = is_simple_byte_store(call) && count % LANES == 0;
+    for (i64 i = 0; i < tiles; i++, next_tile(TILE_SIDE, call, &t)) {
+        if (is_simple && t.left + TILE_SIDE <= call->y.w)
+            finish_whole_tile(1, job, t, sums + i * PANEL, channel, count);
+        else
+            finish_whole_tile(0, job, t, sums + i * PANEL, channel, count);
+    }
 }
 
 static void winograd_int8(Job *job, i64 task) { winograd_with(transform_byte_tiles, finish_whole_tiles, job, task); }
