@@ -33,7 +33,7 @@ def flops(call: KernelCall) -> int:
     if call.kind == Kind.WINOGRAD:
         tiles = -(-call.y.h // call.tile) * -(-call.y.w // call.tile)
         return 2 * tiles * (call.tile + 2) ** 2 * call.x.c * call.y.c
-    convolves = call.kind in (Kind.GEMM, Kind.DEPTHWISE, Kind.STRIPS)
+    convolves = call.kind in (Kind.GEMM, Kind.DEPTHWISE, Kind.STRIPS, Kind.AMX)
     return 2 * call.y.h * call.y.w * call.y.c * call.size**2 * call.x.c // call.groups if convolves else 0
 
 

@@ -37,9 +37,15 @@ class CpuBackend:
 
     @property
     def description(self) -> str:
-        narrow = self._kernels.int8_arithmetic if self._int8 else self._half and self._kernels.int16_arithmetic
-        arithmetic = narrow or ("int8 simulated in float32" if self._int8 else "float32")
-        return f"C kernels ({self._kernels.name}), {thread_count()} threads, {arithmetic}"
+        return f"C kernels ({self._kernels.name}), {thread_count()} threads, {self._arithmetic()}"
+
+    def _arithmetic(self) -> str:
+        kernels = self._kernels
+        if self._int8:
+            return "int8 by AMX" if kernels.has_amx else kernels.int8_arithmetic or "int8 simulated in float32"
+        if self._half:
+            return "bfloat16 by AMX" if kernels.has_amx else kernels.int16_arithmetic or "float32"
+        return "float32"
 
     def program_for(self, dims: tuple[int, ...]) -> tuple[Program, list[Decode]]:
         """For a batch of these dimensions: the program up to the decoders, and those."""

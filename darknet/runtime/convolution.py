@@ -8,9 +8,9 @@ import numpy as np
 from darknet.graph.operations import Conv, Int8Conv
 from darknet.graph.values import Floats
 from darknet.runtime.byte_maps import sums_fit
-from darknet.runtime.library import ACTIVATION_CODES, KernelCall, Kernels
+from darknet.runtime.library import ACTIVATION_CODES, KernelCall, Kernels, Kind
 from darknet.runtime.packing import pack, per_channel
-from darknet.runtime.schedule import choose_int8_method, choose_method, groups_to_merge, kernels_for
+from darknet.runtime.schedule import choose_int8_method, choose_method, groups_to_merge, kernels_for, suits_amx
 
 PackedWeights = dict[Hashable, Floats]  # shared between the programs of one network
 _WINOGRAD_BITS = 25  # see kernels/winograd_int8.h
@@ -22,9 +22,14 @@ def describe_conv(call: KernelCall, op: Conv, kernels: Kernels, half: bool) -> N
     call.stride_y, call.stride_x = op.stride
     call.activation, call.final = ACTIVATION_CODES[op.activation], ACTIVATION_CODES[op.final]
     if isinstance(op, Int8Conv) and call.x.step:
-        choose_int8_method(call, kernels_for(call, kernels), partial(sums_fit, op, call.x.zero_point, _WINOGRAD_BITS))
+        call.int8 = True
     else:
         call.groups //= groups_to_merge(op.groups, call.x.c, call.y.c, kernels)
+    if (call.int8 or half) and kernels.has_amx and suits_amx(call):
+        call.kind = Kind.AMX
+    elif call.int8:
+        choose_int8_method(call, kernels_for(call, kernels), partial(sums_fit, op, call.x.zero_point, _WINOGRAD_BITS))
+    else:
         choose_method(call, kernels_for(call, kernels), half)
 
 

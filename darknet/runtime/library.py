@@ -4,7 +4,7 @@ import ctypes
 import os
 from ctypes import c_float, c_int32, c_int64, c_uint, c_uint64, c_void_p
 from enum import IntEnum
-from functools import cache
+from functools import cache, cached_property
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
@@ -20,9 +20,9 @@ SLACK = 32  # floats that a kernel may read past the end of a buffer
 
 Kind = IntEnum(
     "Kind",
-    "GEMM WINOGRAD DEPTHWISE STRIPS ADD MULTIPLY AFFINE DEQUANTIZE MAX_POOL MAX_POOL_BYTES AVERAGE_POOL MEAN UPSAMPLE "
-    "INTERLEAVE RESIZE BANDS PACK PACK_PAIRS PACK_INT8 UNPACK KERNEL_GRADIENT SCATTER MOMENTS NORMALIZE "
-    "GRADIENT_MOMENTS NORMALIZE_BACK SETTLE SETTLE_BACK UNPOOL",
+    "GEMM WINOGRAD DEPTHWISE STRIPS AMX ADD MULTIPLY AFFINE DEQUANTIZE MAX_POOL MAX_POOL_BYTES MAX_POOL_BFLOAT16 "
+    "AVERAGE_POOL MEAN UPSAMPLE INTERLEAVE RESIZE BANDS PACK PACK_PAIRS PACK_INT8 PACK_AMX "
+    "UNPACK KERNEL_GRADIENT SCATTER MOMENTS NORMALIZE GRADIENT_MOMENTS NORMALIZE_BACK SETTLE SETTLE_BACK UNPOOL",
     start=0,
 )
 ACTIVATION_CODES = {name: code for code, name in enumerate(ACTIVATIONS)}
@@ -34,7 +34,12 @@ def _fields(kind: type, names: str) -> list[tuple[str, type]]:
 
 
 class View(ctypes.Structure):
-    _fields_ = (*_fields(c_int64, "base offset h w c pitch"), ("step", c_float), ("zero_point", c_int32))
+    _fields_ = (
+        *_fields(c_int64, "base offset h w c pitch"),
+        ("step", c_float),
+        ("zero_point", c_int32),
+        ("is_bfloat16", c_int64),
+    )
 
 
 class KernelCall(ctypes.Structure):
@@ -79,6 +84,7 @@ class Kernels:
             "level": (c_int64, []),
             "int16_level": (c_int64, []),
             "int8_level": (c_int64, []),
+            "request_amx": (c_int64, []),
             "call_size": (c_int64, []),
             "prepare": (c_int64, [c_void_p]),
             "packed_floats": (c_int64, [c_void_p]),
@@ -102,6 +108,11 @@ class Kernels:
         by_dot_product = "int8 by VNNI" if self.has_vnni else "int8 by NEON's dot product"
         self.int8_arithmetic = (None, "int8", by_dot_product)[self._library.dk_int8_level()]
         self.thread_pool = ctypes.cast(self._library.dk_parallel, c_void_p).value  # the entry to its own threads
+
+    @cached_property
+    def has_amx(self) -> bool:
+        """Asking makes the process's signal frames larger, so only half precision and INT8 do."""
+        return bool(self._library.dk_request_amx())
 
     def prepare(self, call: KernelCall) -> int:
         """Count the call's tasks. Returns the scratch floats that it needs per thread."""

@@ -1,6 +1,6 @@
 """Where each value of a graph lives. Slices are views, and what a concatenation joins is written into it directly."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from darknet.graph.ir import Graph, Node
@@ -37,11 +37,17 @@ class Layout:
     """The nodes of a chain run at the same time, and the values between them take no room here."""
 
     def __init__(
-        self, graph: Graph, batch: int, chains: Sequence[Sequence[Node]] = (), byte_maps: ByteMaps | None = None
+        self,
+        graph: Graph,
+        batch: int,
+        chains: Sequence[Sequence[Node]] = (),
+        byte_maps: ByteMaps | None = None,
+        bfloat16_maps: Collection[Node] = (),
     ) -> None:
         self._places: dict[Node, tuple[_Buffer, int]] = {}  # a buffer, and the first channel in it
         self._batch = batch
         self._byte_maps = byte_maps or {}
+        self._bfloat16_maps = bfloat16_maps
         for base, node in enumerate([graph.input, *graph.outputs], INPUT):
             self._give_buffer(node).base = base
         for node in reversed(graph.nodes):  # outer concatenations first, so that inner ones lie inside them
@@ -68,8 +74,12 @@ class Layout:
                 buffer.last = position
         self.arena_floats = self._fill_arena()
 
+    def values_per_word(self, node: Node) -> int:
+        """In the room of one float."""
+        return 4 if node in self._byte_maps else 2 if node in self._bfloat16_maps else 1
+
     def _give_buffer(self, node: Node) -> _Buffer:
-        pitch = -(-node.shape.c // 4) if node in self._byte_maps else node.shape.c
+        pitch = -(-node.shape.c // self.values_per_word(node))
         buffer = _Buffer(pitch, self._batch * node.shape.size // node.shape.c * pitch)
         self._places[node] = buffer, 0
         return buffer
@@ -93,8 +103,8 @@ class Layout:
     def view(self, node: Node) -> View:
         buffer, channel = self._places[node]
         c, h, w = node.shape
+        view = View(buffer.base, buffer.offset + channel // self.values_per_word(node), h or 1, w or 1, c, buffer.pitch)
         if rounding := self._byte_maps.get(node):
-            return View(
-                buffer.base, buffer.offset + channel // 4, h, w, c, buffer.pitch, rounding.step, rounding.zero_point
-            )
-        return View(buffer.base, buffer.offset + channel, h or 1, w or 1, c, buffer.pitch)
+            view.step, view.zero_point = rounding.step, rounding.zero_point
+        view.is_bfloat16 = node in self._bfloat16_maps
+        return view

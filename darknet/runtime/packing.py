@@ -44,7 +44,9 @@ def _repacked(
 
 def pack(conv: KernelCall, op: Conv, kernels: Kernels) -> Floats:
     if conv.int8:
-        return _repacked(conv, Kind.PACK_INT8, np.ascontiguousarray(op.kernel), kernels)
+        kind = Kind.PACK_AMX if conv.kind == Kind.AMX else Kind.PACK_INT8
+        return _repacked(conv, kind, np.ascontiguousarray(op.kernel), kernels)
     kernel = np.ascontiguousarray(_with_fewer_groups(op.kernel, op.groups, conv.groups), np.float32)
-    floats = _repacked(conv, Kind.PACK, kernel, kernels, per_channel(op.scale, conv.y.c, 1))
-    return _repacked(conv, Kind.PACK_PAIRS, floats, kernels) if conv.int16 else floats
+    kind = Kind.PACK_AMX if conv.kind == Kind.AMX else Kind.PACK
+    packed = _repacked(conv, kind, kernel, kernels, per_channel(op.scale, conv.y.c, 1))
+    return _repacked(conv, Kind.PACK_PAIRS, packed, kernels) if conv.int16 else packed

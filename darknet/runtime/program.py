@@ -14,6 +14,7 @@ from darknet.graph.ir import Graph, Node
 from darknet.graph.quantization import moves_bytes
 from darknet.graph.values import Floats
 from darknet.runtime.bands import find_chains, lay_out_bands
+from darknet.runtime.bfloat16_maps import find_bfloat16_maps
 from darknet.runtime.byte_maps import Dequantize, hold_as_bytes
 from darknet.runtime.conv_transpose import AddWindows, expand_transposed_convs
 from darknet.runtime.convolution import PackedWeights, attach_weights, describe_conv
@@ -24,6 +25,7 @@ from darknet.runtime.schedule import cut_into_tasks, kernels_for
 
 RunLayer = Callable[[int, Sequence[Floats]], Floats]  # from a layer's index and its inputs, for a LayerCall
 _SURELY_AVAILABLE = 1 << 30  # bytes
+_MAX_POOLS = {1: Kind.MAX_POOL, 2: Kind.MAX_POOL_BFLOAT16, 4: Kind.MAX_POOL_BYTES}  # by the values in a word
 
 
 def _runs_in_python(node: Node) -> bool:
@@ -31,9 +33,9 @@ def _runs_in_python(node: Node) -> bool:
     return isinstance(node.op, Composite | AddWindows | ops.LayerCall) and not is_plain_copy
 
 
-def _as_quads(view: View) -> View:
-    """A map of bytes for the kernels that only move values: four channels at a time."""
-    return View(view.base, view.offset, view.h, view.w, -(-view.c // 4), view.pitch)
+def _as_words(view: View, values_per_word: int) -> View:
+    """A map of bytes or bfloat16 for the kernels that only move values: several channels at a time."""
+    return View(view.base, view.offset, view.h, view.w, -(-view.c // values_per_word), view.pitch)
 
 
 def _has_slack(x: Floats) -> bool:
@@ -102,7 +104,8 @@ class Program:
         self._run_layer = run_layer
         self._half = half
         chains = find_chains(graph, batch, threads, self._works_by_rows)
-        self._layout = Layout(graph, batch, chains, self._byte_maps)
+        bfloat16_maps = find_bfloat16_maps(graph, self._byte_maps, self._runs_on_amx) if half else ()
+        self._layout = Layout(graph, batch, chains, self._byte_maps, bfloat16_maps)
         self._idle: list[Workspace] = []
         self._array_forms: dict[Node, _ArrayForm] = {}
         self._weight_keys = graph.weight_keys()
@@ -125,15 +128,21 @@ class Program:
         ends = sum(node.shape.size for node in (graph.input, *graph.outputs))
         _require_memory(self._layout.arena_floats + batch * ends + threads * self.scratch_floats)
 
-    def _works_by_rows(self, node: Node) -> bool:
-        """Whether its kernel can make any rows on their own. Winograd's makes whole tiles."""
-        if not isinstance(node.op, ops.Conv):
-            return isinstance(node.op, ops.Pool)
+    def _method(self, node: Node) -> int:
+        """A convolution's kind of call."""
+        assert isinstance(node.op, ops.Conv)
         x, y = (View(0, 0, shape.h, shape.w, shape.c) for shape in (node.inputs[0].shape, node.shape))
         if rounding := self._byte_maps.get(node.inputs[0]):
             x.step, x.zero_point = rounding.step, rounding.zero_point
         describe_conv(trial := KernelCall(Kind.GEMM, self.batch, x, y), node.op, self._kernels, self._half)
-        return trial.kind != Kind.WINOGRAD
+        return trial.kind
+
+    def _runs_on_amx(self, node: Node) -> bool:
+        return isinstance(node.op, ops.Conv) and self._method(node) == Kind.AMX
+
+    def _works_by_rows(self, node: Node) -> bool:
+        """Whether its kernel can make any rows on their own. Winograd's makes whole tiles."""
+        return self._method(node) != Kind.WINOGRAD if isinstance(node.op, ops.Conv) else isinstance(node.op, ops.Pool)
 
     def _prepare(self, call: KernelCall, threads: int) -> int:
         """Returns the floats of scratch that the call needs."""
@@ -158,8 +167,9 @@ class Program:
         views = [self._layout.view(source) for source in node.inputs]
         if isinstance(op, ops.Input | ops.Slice):
             return
-        if y.step and moves_bytes(node):
-            y, *views = map(_as_quads, (y, *views))
+        per_word = self._layout.values_per_word(node)
+        if moves_bytes(node):
+            y, *views = (_as_words(view, per_word) for view in (y, *views))
         if isinstance(op, ops.Concat):
             for x in views:
                 if (x.base, x.offset) != (y.base, y.offset):
@@ -184,8 +194,7 @@ class Program:
             case ops.Multiply():
                 call.kind = Kind.MULTIPLY
             case ops.Pool():
-                max_pool = Kind.MAX_POOL_BYTES if node in self._byte_maps else Kind.MAX_POOL
-                call.kind = max_pool if isinstance(op, ops.MaxPool) else Kind.AVERAGE_POOL
+                call.kind = _MAX_POOLS[per_word] if isinstance(op, ops.MaxPool) else Kind.AVERAGE_POOL
                 call.size, call.pad, call.dilation = op.size, op.padding // 2, 1
                 call.stride_y, call.stride_x = op.stride
             case ops.Mean():

@@ -18,6 +18,9 @@ _TRANSFORM_COST = 14
 _INT8_TRANSFORM_COST = 14
 # In a product with fewer weights than this, converting the rows takes longer than int16 saves.
 _LEAST_INT16_WEIGHTS, _LEAST_VNNI_WEIGHTS = 4096, 1024
+_AMX_BLOCK_BYTES = 400_000  # of a block's input and output; processors with AMX have 2 MB of second-level cache
+_LEAST_AMX_PIXELS = 320  # of a block, whose last tiles are partly empty
+_WIDEST_AMX_WINDOW = 64  # or stride; AMX copies all the pixels in between
 _DEEPEST_INT16 = 2**16  # rounding grows with the root of the depth, and passes bfloat16's near here
 
 
@@ -40,7 +43,7 @@ def _winograd_tiles(call: KernelCall, tile: int) -> int:
 def kernels_for(call: KernelCall, kernels: Kernels) -> Kernels:
     """The build that suits a convolution. It depends on the channels alone, as packed weights are shared."""
     filters = call.y.c % kernels.lanes if call.groups == call.x.c == call.y.c else call.y.c
-    return kernels.narrow if 0 < filters <= kernels.lanes // 2 else kernels
+    return kernels.narrow if 0 < filters <= kernels.lanes // 2 and call.kind != Kind.AMX else kernels
 
 
 def groups_to_merge(groups: int, inputs: int, outputs: int, kernels: Kernels) -> int:
@@ -54,6 +57,18 @@ def groups_to_merge(groups: int, inputs: int, outputs: int, kernels: Kernels) ->
 def _int16_pays(depth: int, filters: int, kernels: Kernels) -> bool:
     least = _LEAST_VNNI_WEIGHTS if kernels.has_vnni else _LEAST_INT16_WEIGHTS
     return depth * filters >= least and filters > kernels.lanes // 2 and depth <= _DEEPEST_INT16
+
+
+def _fills_amx_tiles(call: KernelCall) -> bool:
+    """A mobile network's narrowest layers do not. They are also its most sensitive to bfloat16."""
+    depth, filters = call.size**2 * call.x.c // call.groups, call.y.c // call.groups
+    return min(depth, filters) >= 16 or depth * filters >= _LEAST_VNNI_WEIGHTS
+
+
+def suits_amx(call: KernelCall) -> bool:
+    is_depthwise = 1 < call.groups == call.x.c
+    is_sparse = max(call.stride_x, (call.size - 1) * call.dilation) > _WIDEST_AMX_WINDOW
+    return not is_depthwise and not is_sparse and _fills_amx_tiles(call)
 
 
 def choose_method(call: KernelCall, kernels: Kernels, half: bool = False) -> None:
@@ -82,7 +97,7 @@ def _int8_winograd_pays(call: KernelCall, kernels: Kernels) -> bool:
 
 
 def choose_int8_method(call: KernelCall, kernels: Kernels, winograd_is_exact: Callable[[], bool]) -> None:
-    call.kind, call.int8 = Kind.GEMM, True
+    call.kind = Kind.GEMM
     if _suits_winograd(call) and _int8_winograd_pays(call, kernels) and winograd_is_exact():
         call.kind, call.tile = Kind.WINOGRAD, 4
 
@@ -99,7 +114,29 @@ def _best_tile(call: KernelCall, kernels: Kernels) -> int:
     return min(costs, key=costs.__getitem__)
 
 
+def _cut_for_amx(call: KernelCall, kernels: Kernels, threads: int) -> None:
+    """The threads share out whichever is larger, the weights or the maps, so that each reads only its part of that."""
+    is_pointwise = (call.size, call.stride_y, call.stride_x, call.pad) == (1, 1, 1, 0)
+    height = call.y.h * (call.batch if is_pointwise else 1)  # as in the kernel
+    pictures = call.batch * call.y.h // height * call.groups
+    channels, filters = call.x.c // call.groups, call.y.c // call.groups
+    inputs, outputs = height * call.stride_y * call.x.w * channels, height * call.y.w * filters
+    fitting = _AMX_BLOCK_BYTES // (1 if call.int8 else 2)
+    panels = ceil_div(filters, 2 * kernels.lanes)
+    if panels >= threads and call.size**2 * channels * filters > pictures * (inputs + outputs):
+        blocks = ceil_div(inputs, 2 * fitting)
+    else:
+        for_balance = min(ceil_div(4 * threads, pictures), height * call.y.w // _LEAST_AMX_PIXELS)
+        blocks = max(ceil_div(inputs + outputs, fitting), for_balance)
+        blocks = ceil_div(blocks * pictures, threads) * threads // pictures
+    call.block = ceil_div(height, blocks)
+    call.span = max(panels // ceil_div(threads * _TASKS_PER_THREAD, ceil_div(height, call.block) * pictures), 1)
+
+
 def cut_into_tasks(call: KernelCall, kernels: Kernels, threads: int) -> None:
+    if call.kind == Kind.AMX:
+        _cut_for_amx(call, kernels, threads)
+        return
     wanted = threads * _TASKS_PER_THREAD
     if call.kind not in (Kind.GEMM, Kind.WINOGRAD):
         call.block = max(call.batch * call.y.h // wanted, _TASK_FLOATS // (call.y.w * call.y.c), 1)

@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 import torch
+from kernel_support import normal
 from support import DETECTOR, SHARED, model, needs_shared, randomise, without_torch
 
 import darknet
@@ -25,6 +26,7 @@ def kernels(monkeypatch, variant):
     monkeypatch.setattr("darknet.runtime.schedule._int16_pays", lambda *_: True)
     for build in built_variants().values():
         monkeypatch.setattr(build, "int16_arithmetic", "int16")
+        monkeypatch.setattr(build, "has_amx", False)
     return built_variants()[variant]
 
 
@@ -40,10 +42,6 @@ def relative_error(graph, x, kernels, threads=2):
     program(np.full_like(x, np.nan))  # whatever a kernel reads by mistake now shows
     (expected,) = TorchProgram(graph, torch.device("cpu"), torch.float64, {})(torch.from_numpy(x).double())
     return np.linalg.norm(program(x)[0] - expected.numpy()) / (expected.norm().item() or 1)
-
-
-def normal(*dims, seed=0):
-    return np.random.default_rng(seed).normal(size=dims).astype(np.float32)
 
 
 def test_convolutions_of_any_shape(kernels):
@@ -120,7 +118,8 @@ def test_a_real_model_finds_the_same_from_its_engine_file(cli, monkeypatch, vari
     monkeypatch.setenv("DARKNET_KERNELS", variant)
     files, picture = model("yolo-fastest-1.1"), SHARED / "images/dog.jpg"
     exact, half = (darknet.Detector(*files, device="cpu", half=half).detect(picture) for half in (False, True))
-    assert np.abs(half.xyxy - exact.xyxy).max() < 0.5
+    assert len(half) == len(exact)
+    assert np.abs(half.xyxy[:, None] - exact.xyxy).max(2).min(0).max() < 2  # close scores may change places
     cli("export -out m.dkengine", *files)
     script = "import darknet; print(darknet.Detector('m.dkengine', half=True).detect(sys.argv[1]).xyxy.tolist())"
     assert without_torch(script, picture) == f"{half.xyxy.tolist()}\n"

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
+from kernel_support import chain, in_float64, normal, run_after_other_values
 
-from darknet.backends.torch.program import TorchProgram
 from darknet.common.shape import Shape
 from darknet.graph import operations as ops
 from darknet.graph.ir import Graph, Node
@@ -24,6 +23,7 @@ def kernels(monkeypatch, variant):
     for build in built_variants().values():
         monkeypatch.setattr(build, "int8_arithmetic", "int8")
         monkeypatch.setattr(build, "int16_arithmetic", "int16")
+        monkeypatch.setattr(build, "has_amx", False)
     return built_variants()[variant]
 
 
@@ -32,28 +32,6 @@ def method(request, monkeypatch):
     """For the convolutions that can take either."""
     monkeypatch.setattr("darknet.runtime.schedule._int8_winograd_pays", lambda *_: request.param == Kind.WINOGRAD)
     return request.param
-
-
-def chain(shape, *operations):
-    nodes = [Node(ops.Input(shape))]
-    for op in operations:
-        nodes.append(Node(op, (nodes[-1],)))
-    return Graph(tuple(nodes), (nodes[-1],))
-
-
-def in_float64(graph, x):
-    return [
-        y.numpy() for y in TorchProgram(graph, torch.device("cpu"), torch.float64, {})(torch.from_numpy(x).double())
-    ]
-
-
-def normal(*dims, seed=0):
-    return np.random.default_rng(seed).normal(size=dims).astype(np.float32)
-
-
-def run_after_other_values(program, x):
-    program(1e3 - x)  # whatever a kernel reads by mistake now shows
-    return program(x)
 
 
 def test_convolutions_of_any_shape(kernels, method):

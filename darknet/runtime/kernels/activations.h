@@ -54,6 +54,27 @@ INLINE void smooth(i64 kind, int count, vec *x) {
         FOR_EACH(i) x[i] = (kind == SWISH ? x[i] : splat(1)) / (1 + e[i]);
     }
 }
+
+/* The same to within 2e-4 of the value, which is enough beside bfloat16 or bytes. */
+INLINE void roughly_smooth(i64 kind, int count, vec *x) {
+#if defined(__AVX512F__)
+    const float factors[] = {.07802452f, .22606716f, .69583356f, .99992522f}; /* of 2^r, for r in [0, 1] */
+    vec power[ABREAST], r[ABREAST], e[ABREAST];
+    FOR_EACH(i) power[i] = vec_min(splat(kind == MISH ? 30 : 120), x[i] * (kind == MISH ? 1.44269504f : -1.44269504f));
+    FOR_EACH(i) r[i] = power[i] - _mm512_roundscale_ps(power[i], _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+    FOR_EACH(i) e[i] = splat(factors[0]);
+    UNROLL for (int term = 1; term < 4; term++) FOR_EACH(i) e[i] = e[i] * r[i] + factors[term];
+    FOR_EACH(i) e[i] = _mm512_scalef_ps(e[i], power[i]);
+    if (kind == MISH) {
+        FOR_EACH(i) e[i] *= e[i] + 2;
+        FOR_EACH(i) x[i] = x[i] * e[i] * _mm512_rcp14_ps(e[i] + 2);
+    } else {
+        FOR_EACH(i) x[i] = (kind == SWISH ? x[i] : splat(1)) * _mm512_rcp14_ps(e[i] + 1);
+    }
+#else
+    smooth(kind, count, x);
+#endif
+}
 #undef FOR_EACH
 
 INLINE vec exponential(vec x) {

@@ -7,12 +7,14 @@ enum {
     WINOGRAD,
     DEPTHWISE,
     STRIPS,
+    AMX,
     ADD,
     MULTIPLY,
     AFFINE,
     DEQUANTIZE,
     MAX_POOL,
     MAX_POOL_BYTES,
+    MAX_POOL_BFLOAT16,
     AVERAGE_POOL,
     MEAN,
     UPSAMPLE,
@@ -22,6 +24,7 @@ enum {
     PACK,
     PACK_PAIRS,
     PACK_INT8,
+    PACK_AMX,
     /* for training */
     UNPACK,
     KERNEL_GRADIENT,
@@ -42,7 +45,11 @@ typedef struct {
     i64 h, w, c, pitch;
     float step;
     int32_t zero_point;
+    i64 is_bfloat16; /* two in the room of each float; only AMX's convolutions read and write these */
 } View;
+
+enum { FLOAT32, BFLOAT16, BYTES }; /* a 32-bit word holds 2^format values */
+INLINE int format_of(const View *view) { return view->step ? BYTES : view->is_bfloat16 ? BFLOAT16 : FLOAT32; }
 
 INLINE float *address(float *const *bases, const View *view) {
     return view->base < 0 ? 0 : bases[view->base] + view->offset;
@@ -58,7 +65,7 @@ typedef struct {
     i64 tile;              /* Winograd: the side of an output tile */
     i64 block, span;       /* a task is `block` pixels, tiles or rows, by `span` panels of output channels */
     i64 tasks;
-    i64 int8;   /* GEMM and WINOGRAD: x holds bytes, the weights are whole numbers, and `scale` is one sum's step */
+    i64 int8;   /* x holds bytes, the weights are whole numbers, and `scale` is one sum's step */
     i64 int16;  /* GEMM and WINOGRAD: the products are those of int16.h */
     i64 method; /* a call that serves a convolution is a copy of that one's, with its kind here */
     i64 turned; /* PACK: swap filters with inputs and mirror the taps, for the way back */

@@ -1,4 +1,5 @@
 /* The CPU kernels' entry points. This is a plain C library: it knows neither Python nor libtorch. */
+#include "amx_conv.h"
 #include "bands.h"
 #include "depthwise.h"
 #include "gemm.h"
@@ -17,6 +18,7 @@
 static void run_rows(Job *job, i64 first, i64 end) {
     const KernelCall *call = job->call;
     if (call->kind == GEMM) return gemm_range(job, first * call->y.w, end * call->y.w);
+    if (call->kind == AMX) return amx_rows(job, first, end);
     for (i64 row = first; row < end; row++) {
         const i64 n = row / call->y.h;
         const i64 oy = row % call->y.h;
@@ -28,6 +30,7 @@ static void run_rows(Job *job, i64 first, i64 end) {
         case AFFINE: scale(job, n, oy); break;
         case DEQUANTIZE: dequantize(job, n, oy); break;
         case MAX_POOL_BYTES: pool(MAX_POOL_BYTES, job, n, oy); break;
+        case MAX_POOL_BFLOAT16: pool(MAX_POOL_BFLOAT16, job, n, oy); break;
         case MAX_POOL: pool(MAX_POOL, job, n, oy); break;
         case AVERAGE_POOL: pool(AVERAGE_POOL, job, n, oy); break;
         case MEAN: mean(job, n); break;
@@ -43,10 +46,12 @@ static void run_task(Job *job, i64 task) {
     switch (call->kind) {
     case GEMM: return gemm(job, task);
     case WINOGRAD: return call->int8 ? winograd_int8(job, task) : winograd(job, task);
+    case AMX: return amx_conv(job, task);
     case BANDS: return bands(job, task);
     case PACK: return pack(job, task);
     case PACK_PAIRS: return pack_pairs(job, task);
     case PACK_INT8: return pack_int8(job, task);
+    case PACK_AMX: return pack_amx(job, task);
     case UNPACK: return unpack(job, task);
     case KERNEL_GRADIENT: return kernel_gradient(job, task);
     case SCATTER: return scatter(job, task);
@@ -68,6 +73,8 @@ i64 dk_int16_level(void) { return pairs_pay() + has_vnni(); }
 /* The same for bytes, with 2 for a dot product. */
 i64 dk_int8_level(void) { return has_dot_product() ? 2 : pairs_pay(); }
 
+i64 dk_request_amx(void) { return request_amx(); }
+
 /* The best variant that this processor runs: 0 base, 1 AVX2, 2 AVX-512. */
 i64 dk_level(void) {
 #if defined(__x86_64__)
@@ -81,10 +88,12 @@ static i64 task_count(const KernelCall *call) {
     switch (call->kind) {
     case GEMM: return gemm_tasks(call);
     case WINOGRAD: return winograd_tasks(call);
+    case AMX: return amx_tasks(call);
     case BANDS: return call->batch * bands_per_picture(call);
     case PACK:
     case PACK_PAIRS:
     case PACK_INT8:
+    case PACK_AMX:
     case UNPACK: return pack_panels(call, call->method);
     case KERNEL_GRADIENT: return gradient_tasks(call);
     case SCATTER:
@@ -100,11 +109,13 @@ static i64 scratch_per_thread(const KernelCall *call) {
     switch (call->kind) {
     case GEMM: return gemm_scratch(call) + PANEL;
     case WINOGRAD: return winograd_scratch(call);
+    case AMX: return amx_scratch(call);
     case STRIPS: return strips_scratch(call);
     case KERNEL_GRADIENT: return gradient_scratch(call);
     case SCATTER: return scatter_scratch(call);
     case MAX_POOL:
     case MAX_POOL_BYTES:
+    case MAX_POOL_BFLOAT16:
     case AVERAGE_POOL: return round_up(call->x.c, LANES) * call->x.w;
     case DEPTHWISE:
     case MEAN: return round_up(call->x.c, LANES);

@@ -1,7 +1,7 @@
 /* Lays a kernel [filter][input channel][tap] out as its convolution reads it, times each filter's scale.
  * A task is one panel. */
 #pragma once
-#include "gemm.h"
+#include "amx_conv.h"
 #include "winograd_int8.h"
 
 INLINE i64 pack_width(i64 kind) { return kind == DEPTHWISE ? LANES : PANEL; }
@@ -11,6 +11,10 @@ INLINE i64 pack_panels(const KernelCall *call, i64 kind) {
 INLINE i64 panel_matrices(const KernelCall *call, i64 kind) { return kind == WINOGRAD ? point_count(call) : 1; }
 INLINE i64 matrix_depth(const KernelCall *call, i64 kind) { return kind == WINOGRAD ? call->x.c : gemm_depth(call); }
 INLINE i64 panel_floats(const KernelCall *call, i64 kind) {
+    if (kind == AMX) {
+        const Staging staging = staging_of(call);
+        return amx_panel_floats(call, &staging);
+    }
     return pack_width(kind) * panel_matrices(call, kind) * panel_rows(call, matrix_depth(call, kind));
 }
 
@@ -70,6 +74,39 @@ static void pack_int8(const Job *job, i64 panel) {
     const i64 floats = panel_floats(call, call->method);
     float *to = memset(job->y + panel * floats, 0, sizeof(float) * floats);
     (call->method == WINOGRAD ? pack_whole_points : pack_quads)(call, to, from, min(PANEL, filters - in_group));
+}
+
+/* From 8-bit weights as they are, or from floats to bfloat16. */
+static void pack_amx(const Job *job, i64 panel) {
+    const KernelCall *call = job->call;
+    const Staging s = staging_of(call);
+    const i64 taps = call->size * call->size;
+    const i64 filters = call->y.c / call->groups;
+    const i64 in_group = panel % group_panels(call) * PANEL;
+    const i64 first = panel / group_panels(call) * filters + in_group;
+    const i64 count = min(PANEL, filters - in_group);
+    const i64 floats = amx_panel_floats(call, &s);
+    float *to = memset(job->y + panel * floats, 0, sizeof(float) * floats);
+    int32_t sums[PANEL] = {0};
+    for (i64 c = 0; c < s.channels; c++)
+        for (i64 tap = 0; tap < taps; tap++) {
+            const i64 byte = place_of_weight(call, &s, tap, c) * s.value_bytes;
+            char *column = (char *)(to + (call->int8 + byte / 4) * PANEL) + byte % 4;
+            const i64 index = (first * s.channels + c) * taps + tap;
+            if (call->int8) {
+                for (i64 f = 0; f < count; f++) {
+                    const int8_t weight = ((const int8_t *)job->x)[index + f * s.channels * taps];
+                    memcpy(column + 4 * f, &weight, 1);
+                    sums[f] += weight;
+                }
+                continue;
+            }
+            float row[PANEL] = {0};
+            for (i64 f = 0; f < count; f++) row[f] = job->x[index + f * s.channels * taps] * call->scale[first + f];
+            const vec rounded = nearest_bfloat16(load(row), load(row + LANES));
+            for (i64 f = 0; f < PANEL; f++) memcpy(column + 4 * f, (const char *)&rounded + 2 * f, 2);
+        }
+    if (call->int8) memcpy(to, sums, sizeof sums);
 }
 
 static void pack(const Job *job, i64 panel) {

@@ -1,5 +1,6 @@
 /* The operations that only move or combine values. Each call makes row oy of picture n. */
 #pragma once
+#include "amx.h"
 #include "store.h"
 
 INLINE i64 row_start(const View *v, i64 n, i64 row) { return (n * v->h + row) * v->w; }
@@ -36,13 +37,18 @@ static void scale(const Job *job, i64 n, i64 oy) {
     }
 }
 
-/* The maximum or the mean of `count` pixels that lie `pitch` floats apart. Of bytes, `channels` counts quads. */
+/* The maximum or the mean of `count` pixels that lie `pitch` floats apart. `channels` counts 32-bit words. */
 INLINE void reduce_pixels(i64 kind, float *to, const float *from, i64 pitch, i64 count, i64 channels) {
     for (i64 c = 0; c < channels; c += LANES) {
         vec result = load(from + c);
         for (i64 i = 1; i < count; i++) {
             const vec v = load(from + i * pitch + c);
-            result = kind == AVERAGE_POOL ? result + v : kind == MAX_POOL ? vec_max(result, v) : max_bytes(result, v);
+            switch (kind) {
+            case AVERAGE_POOL: result += v; break;
+            case MAX_POOL: result = vec_max(result, v); break;
+            case MAX_POOL_BYTES: result = max_bytes(result, v); break;
+            case MAX_POOL_BFLOAT16: result = max_bfloat16(result, v); break;
+            }
         }
         store_some(to + c, kind == AVERAGE_POOL ? result / (float)count : result, channels - c);
     }

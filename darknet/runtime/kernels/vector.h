@@ -69,6 +69,15 @@ INLINE void store_some(float *p, vec v, i64 count) {
 #endif
 }
 
+/* The compiler would ask for the line only to read it, unless it is told more about the processor. */
+INLINE void prefetch_to_write(const float *p) {
+#if defined(__AVX512F__)
+    __asm__("prefetchw %a0" : : "p"(p));
+#else
+    __builtin_prefetch(p, 1);
+#endif
+}
+
 /* In both, a NaN in b comes through. */
 INLINE vec vec_max(vec a, vec b) {
 #if defined(__AVX512F__)
