@@ -71,7 +71,7 @@ def main() -> None:
     engine, x = darknet.Engine(net, half=args.half, int8=noise if args.int8 else None), noise[:1].numpy()
     program, _ = engine.network_backend.current.program_for(x.shape)
     workspace = program.new_workspace()
-    buffers, _ = program.buffers_for(x, workspace)
+    buffers = program.buffers_for(x, workspace)
     (whole,) = race([lambda: program(x)], args.seconds / 3)
     steps = list(separate_steps(program.calls))
     passes, end = [], time.perf_counter() + args.seconds

@@ -11,6 +11,7 @@ from darknet.graph.stages import Nms, Resize
 from darknet.graph.values import Floats, Indices, Pixels
 from darknet.runtime.convolution import PackedWeights
 from darknet.runtime.library import Kernels
+from darknet.runtime.planes import is_channels_last
 from darknet.runtime.program import Program, RunLayer
 from darknet.runtime.threads import thread_count
 
@@ -47,16 +48,16 @@ class CpuBackend:
             return "bfloat16 by AMX" if kernels.has_amx else kernels.int16_arithmetic or "float32"
         return "float32"
 
-    def program_for(self, dims: tuple[int, ...]) -> tuple[Program, list[Decode]]:
+    def program_for(self, dims: tuple[int, ...], channels_last: bool = False) -> tuple[Program, list[Decode]]:
         """For a batch of these dimensions: the program up to the decoders, and those."""
         threads = thread_count()
 
         def compile_program() -> tuple[Program, list[Decode]]:
             graph, decoders = split_off_decoders(self._graph_for(Shape(*dims[1:])))
-            program = Program(graph, dims[0], threads, self._kernels, self._packed, self._run_layer, self._half)
-            return program, decoders
+            options = self._run_layer, self._half, channels_last
+            return Program(graph, dims[0], threads, self._kernels, self._packed, *options), decoders
 
-        return self.programs.get((dims, threads), compile_program)
+        return self.programs.get((dims, threads, channels_last), compile_program)
 
     def resize(self, pictures: Sequence[Pixels], op: Resize) -> Floats:
         return host.resize(pictures, op, self._kernels)
@@ -65,7 +66,7 @@ class CpuBackend:
         return batch
 
     def forward(self, batch: Floats) -> Outputs:
-        program, decoders = self.program_for(batch.shape)
+        program, decoders = self.program_for(batch.shape, is_channels_last(batch))
         return Outputs(program(batch), decoders, input_size(batch.shape))
 
     def suppress(self, boxes: Floats, scores: Floats, classes: Indices, thresh: float, op: Nms) -> Indices:

@@ -1,6 +1,6 @@
 """Notices that a network's weights have changed, quickly enough to ask before every run."""
 
-from itertools import chain
+import gc
 from operator import attrgetter, is_
 from typing import Any
 
@@ -25,11 +25,11 @@ class _Members:
         tables: list[dict[str, Any]] = [net.get_submodule("layers")._modules]
         for module in net.modules():
             tables += [module._parameters, module._buffers]
-        self._live_views = [table.values() for table in tables if table]
-        self.objects = list(chain.from_iterable(self._live_views))
+        self._tables = [table for table in tables if table]
+        self.objects = gc.get_referents(*self._tables)  # their values, several times faster than by iterating
 
     def were_replaced(self) -> bool:
-        current = list(chain.from_iterable(self._live_views))
+        current = gc.get_referents(*self._tables)
         return len(current) != len(self.objects) or not all(map(is_, current, self.objects))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from darknet.graph.ir import Graph, Node
 from darknet.graph.operations import Conv
 from darknet.runtime.library import NO_VIEW, KernelCall, Kind, with_slack
+from darknet.runtime.planes import Interleave
 
 _LONGEST_CHAIN = 8  # as in the kernels
 _LEAST_MAP_FLOATS = 60_000  # per thread; a smaller map stays in the second-level cache anyway
@@ -23,6 +24,12 @@ def _weight_count(chain: Chain) -> int:
 def _waits_for_memory(chain: Chain) -> bool:
     """Dense convolutions alone have enough arithmetic to hide their maps' trips, and gain nothing from bands."""
     return any(isinstance(node.op, Conv) and node.op.groups > 1 for node in chain)
+
+
+def _gaining_part(chain: Chain) -> Chain:
+    if _waits_for_memory(chain):
+        return chain
+    return chain[:2] if isinstance(chain[0].op, Interleave) else []
 
 
 def find_chains(graph: Graph, batch: int, threads: int, works_by_rows: Callable[[Node], bool]) -> list[Chain]:
@@ -48,7 +55,7 @@ def find_chains(graph: Graph, batch: int, threads: int, works_by_rows: Callable[
             chains[-1].append(node)
         else:
             chains.append([node])
-    return [chain for chain in chains if len(chain) > 1 and _waits_for_memory(chain)]
+    return [part for part in map(_gaining_part, chains) if len(part) > 1]
 
 
 def _band_floats(calls: Sequence[KernelCall], rows: int) -> list[int]:

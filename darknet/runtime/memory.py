@@ -8,7 +8,7 @@ from darknet.graph.operations import Activate, Concat, Slice
 from darknet.runtime.byte_maps import ByteMaps
 from darknet.runtime.library import View, with_slack
 
-ARENA, PLANES, INPUT = range(3)  # the buffers of a run; the outputs follow
+ARENA, INPUT = range(2)  # the buffers of a run; the outputs follow
 
 
 @dataclass(eq=False)

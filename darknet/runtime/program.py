@@ -19,8 +19,9 @@ from darknet.runtime.byte_maps import Dequantize, hold_as_bytes
 from darknet.runtime.conv_transpose import AddWindows, expand_transposed_convs
 from darknet.runtime.convolution import PackedWeights, attach_weights, describe_conv
 from darknet.runtime.library import ACTIVATION_CODES, NO_VIEW, SLACK, KernelCall, Kernels, Kind, View, new_floats
-from darknet.runtime.memory import PLANES, Layout, separate_outputs
+from darknet.runtime.memory import Layout, separate_outputs
 from darknet.runtime.packing import per_channel
+from darknet.runtime.planes import Interleave, as_pixels, reading_planes
 from darknet.runtime.schedule import cut_into_tasks, kernels_for
 
 RunLayer = Callable[[int, Sequence[Floats]], Floats]  # from a layer's index and its inputs, for a LayerCall
@@ -62,7 +63,7 @@ class Workspace(NamedTuple):
     """The memory of one run at a time."""
 
     arena: Floats
-    staging: Floats  # the input, channels last
+    staging: Floats  # for an input that the kernels cannot read where it lies
     scratch: Floats
 
 
@@ -78,8 +79,8 @@ class _ArrayForm(NamedTuple):
 class Program:
     """A graph from a map to maps, for one batch size and thread count. Several threads may run it at once.
 
-    With `half`, the larger convolutions multiply 16-bit integers. The maps between them stay float32,
-    but for those that the graph quantises.
+    With `half`, the larger convolutions multiply 16-bit integers, or bfloat16 on AMX.
+    `channels_last` is the memory layout of the inputs that it reads without a copy.
     """
 
     def __init__(
@@ -91,7 +92,10 @@ class Program:
         packed: PackedWeights,
         run_layer: RunLayer | None = None,
         half: bool = False,
+        channels_last: bool = False,
     ) -> None:
+        if not channels_last:
+            graph = reading_planes(graph)
         if any(isinstance(node.op, ops.ConvTranspose) for node in graph.nodes):
             graph = expand_transposed_convs(graph)
         graph, self._byte_maps = hold_as_bytes(graph, bool(kernels.int8_arithmetic))
@@ -103,16 +107,16 @@ class Program:
         self._packed = packed
         self._run_layer = run_layer
         self._half = half
+        self._channels_last = channels_last
         chains = find_chains(graph, batch, threads, self._works_by_rows)
         bfloat16_maps = find_bfloat16_maps(graph, self._byte_maps, self._runs_on_amx) if half else ()
         self._layout = Layout(graph, batch, chains, self._byte_maps, bfloat16_maps)
         self._idle: list[Workspace] = []
         self._array_forms: dict[Node, _ArrayForm] = {}
         self._weight_keys = graph.weight_keys()
-        whole = self._layout.view(graph.input)
         self.scratch_floats = 0  # per thread
-        calls = self._prepared([KernelCall(Kind.INTERLEAVE, batch, View(base=PLANES), whole, NO_VIEW)])
-        self.sources = [graph.input]  # each call's node
+        calls: list[KernelCall] = []
+        self.sources: list[Node] = []  # each call's node
         self._pauses: list[tuple[int, Node]] = []  # the nodes that run in Python, each before that call
         chain_of = {node: chain for chain in chains for node in chain}
         for node in graph.nodes:
@@ -142,7 +146,9 @@ class Program:
 
     def _works_by_rows(self, node: Node) -> bool:
         """Whether its kernel can make any rows on their own. Winograd's makes whole tiles."""
-        return self._method(node) != Kind.WINOGRAD if isinstance(node.op, ops.Conv) else isinstance(node.op, ops.Pool)
+        if isinstance(node.op, ops.Conv):
+            return self._method(node) != Kind.WINOGRAD
+        return isinstance(node.op, ops.Pool | Interleave)
 
     def _prepare(self, call: KernelCall, threads: int) -> int:
         """Returns the floats of scratch that the call needs."""
@@ -189,6 +195,8 @@ class Program:
                 call.bias = self._keep(per_channel(op.bias, y.c, 0))
             case ops.Activate():
                 call.activation = ACTIVATION_CODES[op.name]
+            case Interleave():
+                call.kind = Kind.INTERLEAVE
             case Dequantize():
                 call.kind = Kind.DEQUANTIZE
             case ops.Multiply():
@@ -213,17 +221,13 @@ class Program:
         sizes = self._layout.arena_floats, self.batch * self.graph.input.shape.size, self.scratch_floats * self.threads
         return Workspace(*map(new_floats, sizes))
 
-    def buffers_for(self, x: Floats, workspace: Workspace) -> tuple[list[Floats], int]:
-        """A run's buffers, and its first call: an input that is channels-last needs no interleaving."""
-        outputs = [new_floats(self.batch * node.shape.size) for node in self.graph.outputs]
-        pixels = x.transpose(0, 2, 3, 1) if x.ndim == 4 else x
-        if not pixels.flags.c_contiguous:
-            return [workspace.arena, np.ascontiguousarray(x), workspace.staging, *outputs], 0
-        values = pixels.reshape(-1)
-        if not _has_slack(values):
+    def buffers_for(self, x: Floats, workspace: Workspace) -> list[Floats]:
+        """A run's buffers. Planes are read exactly, and pixels a vector at a time."""
+        values = np.ravel(as_pixels(x) if self._channels_last else x)
+        if self._channels_last and not _has_slack(values):
             workspace.staging[: len(values)] = values
             values = workspace.staging
-        return [workspace.arena, values, values, *outputs], 1
+        return [workspace.arena, values, *(new_floats(self.batch * node.shape.size) for node in self.graph.outputs)]
 
     def _array(self, node: Node, buffers: list[Floats]) -> Floats:
         """The node's value, where it lies."""
@@ -258,7 +262,7 @@ class Program:
         except IndexError:
             workspace = self.new_workspace()
         try:
-            buffers, start = self.buffers_for(x, workspace)
+            buffers, start = self.buffers_for(x, workspace), 0
             for stop, node in self._pauses:
                 self.run_calls(start, stop, buffers, workspace)
                 inputs, target = [self._array(source, buffers) for source in node.inputs], self._array(node, buffers)

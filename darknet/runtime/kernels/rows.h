@@ -93,18 +93,19 @@ static void upsample(const Job *job, i64 n, i64 oy) {
                call->y.c);
 }
 
-INLINE void interleave_planes(i64 planes, float *restrict to, const float *restrict from, i64 area, i64 width) {
+INLINE void interleave_planes(i64 planes, i64 pitch, float *restrict to, const float *restrict from, i64 area,
+                              i64 width) {
     for (i64 ix = 0; ix < width; ix++)
-        for (i64 c = 0; c < planes; c++) to[ix * planes + c] = from[c * area + ix];
+        for (i64 c = 0; c < planes; c++) to[ix * pitch + c] = from[c * area + ix];
 }
 
 /* From planes (channels first) to channels last. */
 static void interleave(const Job *job, i64 n, i64 oy) {
     const View y = job->call->y;
     const float *from = job->x + (n * y.c * y.h + oy) * y.w;
-    float *to = job->y + row_start(&y, n, oy) * y.c;
-    if (y.c == 3)
-        interleave_planes(3, to, from, y.h * y.w, y.w);
+    float *to = job->y + row_start(&y, n, oy) * y.pitch;
+    if (y.c == 3 && y.pitch == 3)
+        interleave_planes(3, 3, to, from, y.h * y.w, y.w);
     else
-        interleave_planes(y.c, to, from, y.h * y.w, y.w);
+        interleave_planes(y.c, y.pitch, to, from, y.h * y.w, y.w);
 }
