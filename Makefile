@@ -58,9 +58,11 @@ docs: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.race
 	$(BIN)/python -m benchmarks.race cfg/yolov5n.cfg:640
-	$(BIN)/python -m benchmarks.race --half
+	$(BIN)/python -m benchmarks.race --precision half
+	$(BIN)/python -m benchmarks.race --precision int8
 	$(BIN)/python -m benchmarks.operations yolov4-tiny
 	$(BIN)/python -m benchmarks.pipeline
+	$(BIN)/python -m benchmarks.pipeline --int8
 	$(BIN)/python -m benchmarks.footprint
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.startup

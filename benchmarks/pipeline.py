@@ -1,11 +1,11 @@
 """From a decoded 1280x720 frame to final boxes, against the network alone.
 
-    python -m benchmarks.pipeline [CFG WEIGHTS PICTURE]
+    python -m benchmarks.pipeline [CFG WEIGHTS PICTURE] [--half | --int8]
 
 Without files it runs two stock networks with random weights, whose heads are set so that about 60 boxes reach NMS.
 """
 
-import sys
+import argparse
 
 import cv2
 import numpy as np
@@ -18,7 +18,7 @@ from darknet.media.pictures import Pixels, read_picture
 _CANDIDATES = 30  # per head
 
 
-def busy_detector(name: str, frame: Pixels) -> darknet.Detector:
+def busy_network(name: str, frame: Pixels) -> darknet.Network:
     detector = darknet.Detector(seeded_network(name), device="cpu")
     for head, x in zip(
         detector.net.head_layers, detector.engine.heads(torch.as_tensor(detector.pipeline.inputs([frame]))), strict=True
@@ -26,8 +26,7 @@ def busy_detector(name: str, frame: Pixels) -> darknet.Detector:
         biases = head.entries(detector.net.layers[head.index - 1].affine.biases.data.view(-1, 1, 1))
         biases[..., 4] -= head.entries(x)[..., 4].flatten().topk(_CANDIDATES).values[-1] + np.log(3)
         biases[..., 5], biases[..., 6:] = 20, -20
-    detector.engine.refresh()
-    return detector
+    return detector.net
 
 
 def report(name: str, detector: darknet.Detector, frame: Pixels) -> None:
@@ -37,11 +36,21 @@ def report(name: str, detector: darknet.Detector, frame: Pixels) -> None:
     print(f"{name}: network {1e3 * alone:.2f} ms, frame to boxes {1e3 * whole:.2f} ms, {whole / alone:.2f}x ({counts})")
 
 
-if __name__ == "__main__":
-    if sys.argv[1:]:
-        cfg, weights, picture = sys.argv[1:]
-        report(cfg, darknet.Detector(cfg, weights, device="cpu"), cv2.resize(read_picture(picture), (1280, 720)))
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="*")
+    parser.add_argument("--half", action="store_true")
+    parser.add_argument("--int8", action="store_true")
+    args = parser.parse_args()
+    if args.files:
+        frame = cv2.resize(read_picture(args.files[2]), (1280, 720))
+        models = {args.files[0]: args.files[:2]}
     else:
-        noise = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)
-        for stock in ("yolov4-tiny", "yolo-fastest-1.1"):
-            report(stock, busy_detector(stock, noise), noise)
+        frame = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)
+        models = {stock: [busy_network(stock, frame)] for stock in ("yolov4-tiny", "yolo-fastest-1.1")}
+    for name, model in models.items():
+        report(name, darknet.Detector(*model, device="cpu", half=args.half, int8=[frame] if args.int8 else None), frame)
+
+
+if __name__ == "__main__":
+    main()

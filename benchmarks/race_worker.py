@@ -11,7 +11,7 @@ import numpy as np
 Forward = Callable[[np.ndarray], Sequence[object]]
 
 
-def darknet(stem: str, threads: int, half: bool) -> Forward:
+def darknet(stem: str, threads: int, precision: str) -> Forward:
     import torch
 
     import darknet
@@ -19,38 +19,41 @@ def darknet(stem: str, threads: int, half: bool) -> Forward:
     torch.set_num_threads(threads)
     net = darknet.parse_network_cfg(stem + ".cfg")
     net.load_weights(stem + ".weights")
-    engine = darknet.Engine(net.eval(), half=half)
+    pictures = torch.from_numpy(np.load(stem + ".npy")[:, 0])
+    engine = darknet.Engine(net.eval(), half=precision == "half", int8=pictures if precision == "int8" else None)
     return lambda x: engine.heads(torch.from_numpy(x))
 
 
-def onnxruntime(stem: str, threads: int, half: bool) -> Forward:
+def onnxruntime(stem: str, threads: int, precision: str) -> Forward:
     import onnxruntime as ort
 
     ort.disable_telemetry_events()
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
-    session = ort.InferenceSession(stem + ".onnx", options, providers=["CPUExecutionProvider"])
+    path = stem + ("-int8.onnx" if precision == "int8" else ".onnx")
+    session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda x: session.run(None, {"in": x})
 
 
-def openvino(stem: str, threads: int, half: bool) -> Forward:
+def openvino(stem: str, threads: int, precision: str) -> Forward:
     sys.modules["openvino_telemetry"] = None  # keeps it from reporting usage
     import openvino as ov
 
     options = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
-    if not half:  # by default it takes 16 bits, where the processor has them
+    if not precision:  # by default it takes 16 bits, where the processor has them
         options["INFERENCE_PRECISION_HINT"] = "f32"
-    request = ov.Core().compile_model(stem + ".onnx", "CPU", options).create_infer_request()
+    path = stem + ("-int8.xml" if precision == "int8" else ".onnx")
+    request = ov.Core().compile_model(path, "CPU", options).create_infer_request()
     return lambda x: request.infer([x], share_inputs=True, share_outputs=True).to_tuple()
 
 
-def ncnn(stem: str, threads: int, half: bool) -> Forward:
+def ncnn(stem: str, threads: int, precision: str) -> Forward:
     import ncnn
 
     net = ncnn.Net()
     net.opt.num_threads = threads
     net.opt.use_vulkan_compute = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
-    net.opt.use_bf16_storage = half
+    net.opt.use_bf16_storage = precision == "half"
     net.load_param(stem + ".param")
     net.load_model(stem + ".bin")
     heads = Path(stem + ".heads").read_text().split()
@@ -63,7 +66,7 @@ def ncnn(stem: str, threads: int, half: bool) -> Forward:
     return forward
 
 
-def opencv(stem: str, threads: int, half: bool) -> Forward:
+def opencv(stem: str, threads: int, precision: str) -> Forward:
     import cv2
 
     cv2.setNumThreads(threads)
@@ -80,7 +83,8 @@ def opencv(stem: str, threads: int, half: bool) -> Forward:
 
 def main(engine: str, stem: str, threads: str) -> None:
     openers = {opener.__name__: opener for opener in (darknet, onnxruntime, openvino, ncnn, opencv)}
-    forward = openers[engine.removesuffix("-half")](stem, int(threads), engine.endswith("-half"))
+    name, _, precision = engine.partition("-")
+    forward = openers[name](stem, int(threads), precision)
     pictures = np.load(stem + ".npy")
     forward(pictures[0])
     np.savez(f"{stem}-{engine}.npz", *[np.array(np.asarray(head)).ravel() for head in forward(pictures[1])])

@@ -21,6 +21,8 @@ os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 def _isolated(tmp_path, monkeypatch):
     """A scratch working folder and cache, fixed seeds, true float32 on CUDA, and no download from outside."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OMP_NUM_THREADS", "")  # so that what -threads sets is undone afterwards
+    monkeypatch.delenv("OMP_NUM_THREADS")
     monkeypatch.setenv("DARKNET_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("DARKNET_MIRROR", "file:///nonexistent")
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)

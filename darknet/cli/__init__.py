@@ -12,6 +12,7 @@ from keyword import iskeyword
 import darknet
 from darknet.cli.arguments import Parser
 from darknet.common.errors import MEMORY_SIGNS, DarknetError, DarknetWarning, suggestion
+from darknet.runtime.threads import keep_torch_within_quota
 
 COMMANDS = {
     "detector train": "train a detector",
@@ -99,8 +100,9 @@ def _dispatch(words: list[str]) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # we report unreadable pictures ourselves
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    if argv is None:  # the process is ours, and need not search for garbage as it ends
-        atexit.register(gc.freeze)
+    if argv is None:  # the process is ours
+        atexit.register(gc.freeze)  # it need not search for garbage as it ends
+        keep_torch_within_quota()
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a run
     with warnings.catch_warnings():

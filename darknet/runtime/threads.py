@@ -1,16 +1,21 @@
-"""How many threads the kernels use, and whose.
+"""How many threads the kernels use, and whose. Nothing here imports torch.
 
 In a process that has loaded torch they are torch's own, so that two pools never spin against each other. Without it
-they are the library's. Nothing here imports torch.
+they are the library's.
 """
 
 import ctypes
+import math
 import os
 import sys
 import threading
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+_CGROUP = Path("/sys/fs/cgroup")
+_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # of cgroups 2 and 1
 _of_this_thread = threading.local()
 
 
@@ -21,11 +26,19 @@ def _loaded_torch() -> Any:
 
 
 @cache
+def cpu_quota() -> int | None:
+    """The cores' worth of time that a container allows."""
+    for names in _QUOTA_FILES:
+        with suppress(OSError, ValueError):
+            allowed, period = map(int, " ".join((_CGROUP / name).read_text() for name in names).split())
+            return math.ceil(allowed / period) if allowed > 0 else None
+    return None
+
+
+@cache
 def _usable_cores() -> int:
     """Physical ones, as torch counts them: a core's second thread adds nothing to a kernel that fills its units."""
-    import cv2
-
-    allowed = cv2.getNumberOfCPUs()  # within the process's affinity and a container's quota
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if allowed <= 2:  # these lose nothing by sharing a core, and a small machine feels psutil's import
         return allowed
     import psutil
@@ -36,18 +49,24 @@ def _usable_cores() -> int:
 def thread_count() -> int:
     if limit := getattr(_of_this_thread, "limit", 0):
         return limit
-    if torch := _loaded_torch():
-        return torch.get_num_threads()
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return min(int(asked), 1024) if asked.isdecimal() and int(asked) else _usable_cores()
+    words = os.environ.get("OMP_NUM_THREADS", "")
+    asked = min(int(words), 1024) if words.isdecimal() else 0
+    torch = _loaded_torch()
+    count = torch.get_num_threads() if torch else asked or _usable_cores()
+    return count if asked else min(count, cpu_quota() or count)
 
 
 def set_thread_count(count: int) -> None:
     """For the whole process. If torch is loaded later, it takes up the same count."""
+    os.environ["OMP_NUM_THREADS"] = str(count)
     if torch := _loaded_torch():
         torch.set_num_threads(count)
-    else:
-        os.environ["OMP_NUM_THREADS"] = str(count)
+
+
+def keep_torch_within_quota() -> None:
+    """For a process of our own. Torch counts the machine's cores, whatever a container allows."""
+    if cpu_quota():
+        set_thread_count(thread_count())
 
 
 def limit_this_thread(count: int) -> None:

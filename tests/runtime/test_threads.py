@@ -1,9 +1,13 @@
 """The kernels' own pool. Sharing it between threads and forking are in backends/test_engine.py."""
 
+import os
 import sys
 
 import pytest
+import torch
 from support import SAMPLES, without_torch
+
+from darknet.runtime import threads
 
 COUNT_THREADS = f"""
 import os, cv2, numpy as np, darknet
@@ -22,3 +26,52 @@ print(len(seen - before), detector.backend.split(", ")[1])
 def test_without_torch_the_same_helpers_serve_every_call(monkeypatch, count):
     monkeypatch.setenv("OMP_NUM_THREADS", str(count))
     assert without_torch(COUNT_THREADS) == f"{count - 1} {count} threads\n"
+
+
+@pytest.fixture
+def container(monkeypatch, tmp_path):
+    """Writes its cgroup files. The machine has 8 cores, and nothing about threads is set."""
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    monkeypatch.setattr(threads, "_CGROUP", tmp_path)
+    monkeypatch.setattr(threads, "cpu_quota", threads.cpu_quota.__wrapped__)
+    (tmp_path / "cpu").mkdir()
+    return lambda files: [(tmp_path / name).write_text(text) for name, text in files.items()]
+
+
+@pytest.mark.parametrize(
+    ("files", "count"),
+    [
+        ({}, 8),
+        ({"cpu.max": "max 100000\n"}, 8),
+        ({"cpu.max": "250000 100000\n"}, 3),
+        ({"cpu.max": "20000 100000\n"}, 1),
+        ({"cpu.max": "1600000 100000\n"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "100000\n", "cpu/cpu.cfs_period_us": "50000\n"}, 2),
+    ],
+)
+def test_the_default_count_follows_the_quota(container, files, count):
+    container(files)
+    assert threads.thread_count() == count
+    os.environ["OMP_NUM_THREADS"] = "8"
+    assert threads.thread_count() == 8
+
+
+def test_the_command_passes_the_quota_on_to_torch(container, monkeypatch):
+    counts = []
+    monkeypatch.setattr(torch, "set_num_threads", counts.append)
+    container({"cpu.max": "200000 100000\n"})
+    threads.keep_torch_within_quota()
+    assert (counts, os.environ["OMP_NUM_THREADS"]) == ([2], "2")
+
+
+@pytest.mark.parametrize(
+    ("settings", "spins"), [({}, "15000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "active"}, "None")]
+)
+def test_openmp_spins_briefly_unless_the_user_has_chosen(monkeypatch, settings, spins):
+    for name in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    assert without_torch("import darknet, os; print(os.environ.get('GOMP_SPINCOUNT'))") == f"{spins}\n"

@@ -7,6 +7,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <time.h>
 #include "vector.h"
 
 /* Calls function(data) on up to that many threads, the caller's among them. It is the type of OpenMP's GOMP_parallel.
@@ -14,6 +15,7 @@
 typedef void (*Parallel)(void (*function)(void *), void *data, unsigned threads, unsigned flags);
 
 enum { SPINS = 2000 }; /* a waiting thread keeps its core for this many pauses: some tens of microseconds */
+enum { AWAKE_MICROSECONDS = 700 };
 
 typedef struct Request {
     void (*function)(void *);
@@ -37,9 +39,16 @@ INLINE void spin_pause(void) {
 #endif
 }
 
-/* Spins briefly, since the next request often follows at once, and then sleeps. */
+INLINE i64 microseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * (i64)1000000 + now.tv_nsec / 1000;
+}
+
+/* Waking a thread is slow, and a video's next request soon follows. So a helper stays awake for a moment. */
 static Request *take_seat(void) {
-    for (int spins = 0; spins < SPINS && !atomic_load(&thread_pool.free_seats); spins++) spin_pause();
+    const i64 bedtime = microseconds() + AWAKE_MICROSECONDS;
+    while (!atomic_load(&thread_pool.free_seats) && microseconds() < bedtime) spin_pause();
     pthread_mutex_lock(&thread_pool.lock);
     while (!thread_pool.free_seats) pthread_cond_wait(&thread_pool.posted, &thread_pool.lock);
     Request *request = thread_pool.requests;
