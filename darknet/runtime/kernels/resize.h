@@ -4,6 +4,47 @@
 #pragma once
 #include "call.h"
 
+/* Two rows of BGR bytes, and their weights in the row between them. */
+typedef struct {
+    const uint8_t *above, *below;
+    float upper_weight, lower_weight;
+} RowPair;
+
+#if defined(__AVX512F__)
+
+/* The 8 bytes from each of four pixels, one in each quarter. */
+INLINE __m512i load_four_pairs(const uint8_t *row, const int32_t *lefts) {
+    __m512i bytes = {0};
+    UNROLL for (int i = 0; i < 4; i++) {
+        long long pair;
+        memcpy(&pair, row + 3 * (i64)lefts[i], sizeof pair);
+        bytes = i ? _mm512_mask_set1_epi64(bytes, 3 << 2 * i, pair) : _mm512_set1_epi64(pair);
+    }
+    return bytes;
+}
+
+/* The left (0) or right (1) pixel of each pair as RGB, with a spare value. */
+INLINE vec as_rgb(__m512i pairs, int side) {
+    const ivec bytes = ((2 - lane_numbers() % 4) & 3) + 3 * side;
+    return _mm512_cvtepi32_ps(_mm512_shuffle_epi8(pairs, (__m512i)(bytes | ~255)));
+}
+
+/* LANES pixels as RGB, each between a left pixel and its neighbour. */
+INLINE void blend_pixels(float *to, RowPair rows, const int32_t *lefts, vec right_weights) {
+    __asm__("" : : "r"(lefts) : "memory"); /* loading them is quicker than taking them out of their vector */
+    UNROLL for (int first = 0; first < LANES; first += 4) {
+        const __m512i upper = load_four_pairs(rows.above, lefts + first);
+        const __m512i lower = load_four_pairs(rows.below, lefts + first);
+        const vec left = as_rgb(upper, 0) * rows.upper_weight + as_rgb(lower, 0) * rows.lower_weight;
+        const vec right = as_rgb(upper, 1) * rows.upper_weight + as_rgb(lower, 1) * rows.lower_weight;
+        const vec weights = _mm512_permutexvar_ps((__m512i)(first + lane_numbers() / 4), right_weights);
+        const vec rgb = _mm512_permutexvar_ps((__m512i)(lane_numbers() * 4 / 3), left + (right - left) * weights);
+        store_some(to + 3 * first, rgb, 12);
+    }
+}
+
+#else
+
 typedef float quad __attribute__((vector_size(16)));
 
 /* Two neighbouring pixels as RGB, each with a spare value. */
@@ -11,21 +52,35 @@ typedef struct {
     quad left, right;
 } PixelPair;
 
-/* The pair that starts at these bytes of two rows, blended between the rows. It reads 8 bytes of each. */
-INLINE PixelPair blend_rows(const uint8_t *above, const uint8_t *below, float upper_weight, float lower_weight) {
+/* The pair that starts at this byte, blended between the rows. */
+INLINE PixelPair blend_rows(RowPair rows, i64 offset) {
+    const uint8_t *above = rows.above + offset;
+    const uint8_t *below = rows.below + offset;
 #if defined(__AVX2__)
     const __m256 upper = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)above)));
     const __m256 lower = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)below)));
-    const __m256 bgr = upper * upper_weight + lower * lower_weight;
+    const __m256 bgr = upper * rows.upper_weight + lower * rows.lower_weight;
     const __m256 rgb = _mm256_permutevar8x32_ps(bgr, _mm256_setr_epi32(2, 1, 0, 0, 5, 4, 3, 3));
     return (PixelPair){_mm256_castps256_ps128(rgb), _mm256_extractf128_ps(rgb, 1)};
 #else
     const quad upper[] = {{above[2], above[1], above[0]}, {above[5], above[4], above[3]}};
     const quad lower[] = {{below[2], below[1], below[0]}, {below[5], below[4], below[3]}};
-    return (PixelPair){upper[0] * upper_weight + lower[0] * lower_weight,
-                       upper[1] * upper_weight + lower[1] * lower_weight};
+    return (PixelPair){upper[0] * rows.upper_weight + lower[0] * rows.lower_weight,
+                       upper[1] * rows.upper_weight + lower[1] * rows.lower_weight};
 #endif
 }
+
+INLINE void blend_pixels(float *to, RowPair rows, const int32_t *lefts, vec right_weights) {
+    float weights[LANES];
+    store(weights, right_weights);
+    NO_UNROLL for (int lane = 0; lane < LANES; lane++) {
+        const PixelPair pair = blend_rows(rows, 3 * (i64)lefts[lane]);
+        const quad rgb = pair.left + (pair.right - pair.left) * weights[lane];
+        memcpy(to + 3 * lane, &rgb, sizeof rgb);
+    }
+}
+
+#endif
 
 INLINE float step_between(i64 from, i64 to) { return to > 1 ? (float)(from - 1) / (float)(to - 1) : 0; }
 
@@ -35,13 +90,15 @@ static void resize(const Job *job, i64 oy) {
     const View y = call->y;
     const i64 skip_x = call->skip_x;
     const float across = step_between(x.w, call->other.w);
-    const float at_y = (float)(oy + call->skip_y) * step_between(x.h, call->other.h);
+    const float down = step_between(x.h, call->other.h);
+    const float at_y = (float)(oy + call->skip_y) * down;
     const i64 top = min((i64)at_y, x.h - 1);
     const float lower_weight = (at_y - (float)top) / 255;
     const float upper_weight = 1.f / 255 - lower_weight;
     const uint8_t *above = (const uint8_t *)job->x + top * x.pitch;
     const uint8_t *below = above + (top + 1 < x.h) * x.pitch;
     float *to = job->y + oy * y.pitch;
+    const uint8_t *next_above = above + ((i64)(at_y + down) - top) * x.pitch;
     int ox = 0;
     /* LANES pixels at a time. Each reads eight bytes and writes four floats, so the spare ones must be in the row. */
     for (; x.c == 3 && ox + LANES < y.w; ox += LANES) {
@@ -49,15 +106,14 @@ static void resize(const Job *job, i64 oy) {
         const ivec left = __builtin_convertvector(at, ivec);
         if (left[LANES - 1] + 2 >= x.w) break;
         int32_t lefts[LANES];
-        float right_weights[LANES];
         memcpy(lefts, &left, sizeof left);
-        store(right_weights, at - __builtin_convertvector(left, vec));
-        NO_UNROLL for (int lane = 0; lane < LANES; lane++) {
-            const i64 offset = 3 * (i64)lefts[lane];
-            const PixelPair pair = blend_rows(above + offset, below + offset, upper_weight, lower_weight);
-            const quad rgb = pair.left + (pair.right - pair.left) * right_weights[lane];
-            memcpy(to + 3 * (ox + lane), &rgb, sizeof rgb);
+        UNROLL for (int line = 0; line < 3 * LANES; line += LINE) { /* the next row's */
+            __builtin_prefetch(next_above + 3 * left[0] + 4 * line, 0, 2);
+            __builtin_prefetch(next_above + x.pitch + 3 * left[0] + 4 * line, 0, 2);
+            prefetch_to_write(to + y.pitch + 3 * ox + line);
         }
+        const RowPair rows = {above, below, upper_weight, lower_weight};
+        blend_pixels(to + 3 * ox, rows, lefts, at - __builtin_convertvector(left, vec));
     }
     for (; ox < y.w; ox++) {
         const float at = (float)(ox + skip_x) * across;
