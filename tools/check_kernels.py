@@ -1,7 +1,7 @@
 """Tests the kernels in builds that the test suite does not make.
 
 python -m tools.check_kernels asan   the kernels' tests under AddressSanitizer, AVX-512's tile shapes included
-python -m tools.check_kernels neon   random networks on an AArch64 build; needs gcc-aarch64-linux-gnu and qemu-user
+python -m tools.check_kernels neon   networks and INT8 on an AArch64 build; needs gcc-aarch64-linux-gnu and qemu-user
 """
 
 import ctypes
@@ -19,13 +19,15 @@ import torch
 
 import darknet
 from darknet.graph.values import Floats
-from darknet.runtime.library import KernelCall
+from darknet.runtime.library import KernelCall, built_variants
 from darknet.runtime.program import Program
+from tools.random_graphs import random_int8_conv_graph
 from tools.random_networks import random_cfg
 
 ROOT = Path(__file__).resolve().parents[1]
 FLAGS = ["-std=gnu11", "-ffp-contract=fast", "-pthread", "-Wno-psabi"]
 HEADER_WORDS = 16
+PROCESSORS = ("cortex-a53", "cortex-a76")  # without the dot product, and with it
 
 
 def asan(folder: Path) -> int:
@@ -71,15 +73,22 @@ def neon(folder: Path, count: int = 150) -> int:
     build = ["aarch64-linux-gnu-gcc", "-O3", "-static", *FLAGS, str(ROOT / "tools/replay.c"), "-o", program, "-lm"]
     subprocess.run(build, check=True)
     os.environ["DARKNET_KERNELS"] = "base"
-    Program.run_calls = _replayed(["qemu-aarch64", program])  # type: ignore[method-assign]
-    failed = 0
+    native, failed = Program.run_calls, 0
+    for seed in range(count):
+        graph = random_int8_conv_graph(random.Random(seed))
+        values = np.random.default_rng(seed).normal(size=(2, *graph.input.shape)).astype(np.float32)
+        results = []
+        for run_calls in (native, *(_replayed(["qemu-aarch64", "-cpu", cpu, program]) for cpu in PROCESSORS)):
+            Program.run_calls = run_calls  # type: ignore[method-assign]
+            results += Program(graph, 2, 2, built_variants()["base"], {})(values)
+        failed += any(np.linalg.norm(y - results[0]) > 1e-3 * np.linalg.norm(y) for y in results)
     for seed in range(count):
         torch.manual_seed(seed)
         (folder / "net.cfg").write_text("\n".join(random_cfg(random.Random(seed)).split()))
         net = darknet.parse_network_cfg(folder / "net.cfg").eval().requires_grad_(False)
         x = torch.randn(2, *net.input_shape.dims)
         failed += not (darknet.Engine(net)(x) - net(x)).abs().max() <= 1e-4 * net(x).abs().max()
-    print(f"{count - failed} passed, {failed} failed")
+    print(f"{2 * count - failed} passed, {failed} failed")
     return int(failed > 0)
 
 

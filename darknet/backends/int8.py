@@ -16,6 +16,8 @@ from darknet.runtime.library import active_kernels
 from darknet.runtime.program import Program, RunLayer
 from darknet.runtime.threads import thread_count
 
+INT8_IS_SIMULATED = "INT8 is fast on the CPU's C kernels alone; here it is only simulated, and slower than float32"
+
 
 @dataclass(frozen=True)
 class CalibrationPictures(Sequence[Floats]):

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from darknet.backends.cpu import CpuBackend
-from darknet.backends.int8 import calibrated
+from darknet.backends.int8 import INT8_IS_SIMULATED, calibrated
 from darknet.backends.protocol import GraphFor, Outputs
 from darknet.backends.torch.backend import TorchBackend
 from darknet.backends.weight_watcher import WeightWatcher
 from darknet.common.devices import half_name, require_int8_options
-from darknet.common.errors import DarknetError
+from darknet.common.errors import DarknetError, warn
 from darknet.common.shape import Shape
 from darknet.graph.arrays import Array
 from darknet.graph.ir import Graph
@@ -78,6 +78,8 @@ class NetworkBackend:
         if kernels:
             self.current = CpuBackend(graph_for, kernels, partial(_run_layer_on_arrays, net), bool(self._half), is_int8)
         else:
+            if is_int8:
+                warn(INT8_IS_SIMULATED)
             self.current = TorchBackend(graph_for, device, self._half, dtype, partial(_run_layer, net))
         self.device = device
         self._watcher = WeightWatcher(net)

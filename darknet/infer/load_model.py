@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, cast
 
 from darknet.backends.cpu import CpuBackend
 from darknet.backends.host import torch_module
-from darknet.backends.int8 import calibrated
+from darknet.backends.int8 import INT8_IS_SIMULATED, calibrated
 from darknet.backends.protocol import Backend
 from darknet.common.devices import Device, gpu_number, half_name, require_int8_options
 from darknet.common.errors import DarknetError, PathLike, require_torch, warn
@@ -30,6 +30,8 @@ def _backend_for(network: Graph, path: str, device: Device, half: bool | str, st
     graph_for = partial(graph_for_shape, network, path)
     kernels = active_kernels() if device is None or gpu_number(device) is None else None
     if kernels is None:
+        if has_int8(network):
+            warn(INT8_IS_SIMULATED, path)
         target = torch_module("devices").choose_device(device if device is not None else "cpu")
         return torch_module("backend").TorchBackend(graph_for, target, half or (stored_half and target.type == "cuda"))
     backend = CpuBackend(graph_for, kernels, half=bool(half_name(half)) or stored_half, int8=has_int8(network))

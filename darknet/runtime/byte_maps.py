@@ -17,7 +17,7 @@ class Dequantize(Operation):
     """From bytes to floats."""
 
 
-def sums_fit(op: Int8Conv, zero_point: int, bits: int) -> bool:
+def sums_fit(op: Conv, zero_point: int, bits: int) -> bool:
     """Whether, for any input, each sum of weight * (byte - zero_point) is under 2^bits in size."""
     filters = op.kernel.reshape(len(op.kernel), -1)
     if filters.shape[1] * 128 * 255 < 2**bits:

@@ -21,9 +21,8 @@ def describe_conv(call: KernelCall, op: Conv, kernels: Kernels, half: bool) -> N
     call.size, call.pad, call.dilation, call.groups = op.kernel.shape[2], op.padding, op.dilation, op.groups
     call.stride_y, call.stride_x = op.stride
     call.activation, call.final = ACTIVATION_CODES[op.activation], ACTIVATION_CODES[op.final]
-    if isinstance(op, Int8Conv) and call.x.step:
-        call.int8 = True
-    else:
+    call.int8 = isinstance(op, Int8Conv) and bool(call.x.step)
+    if not call.int8:
         call.groups //= groups_to_merge(op.groups, call.x.c, call.y.c, kernels)
     if (call.int8 or half) and kernels.has_amx and suits_amx(call):
         call.kind = Kind.AMX

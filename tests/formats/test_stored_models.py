@@ -1,4 +1,4 @@
-"""Exports of every released format. The .npy beside each has what release 40598fc found with the same network."""
+"""Exports of every released format. The .npy beside each has what the same network gave in float32."""
 
 import json
 from pathlib import Path
@@ -27,6 +27,12 @@ def test_a_stored_detector_still_runs(name):
     assert_near(found.xyxy, expected[:, :4])
     assert_near(found.confidence, expected[:, 4])
     assert found.class_id.tolist() == expected[:, 5].tolist()
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("half", 0.005), ("int8", 0.02)])
+def test_a_stored_narrow_classifier_still_runs(precision, tolerance):
+    predicted = darknet.Classifier(SAMPLES / f"engine-1-{precision}.dkengine").predict(PICTURE)
+    assert_near(predicted, np.load(SAMPLES / "engine-1-narrow.npy"), tolerance)
 
 
 def test_a_stored_classifier_still_runs():

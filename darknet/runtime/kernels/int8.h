@@ -34,6 +34,12 @@ enum { DOT_OFFSET = 128 };
 enum { DOT_OFFSET = 0 };
 #endif
 
+#if defined(__ARM_FEATURE_DOTPROD)
+#define ALLOW_DOT_PRODUCT ""
+#else /* the assembler must be told of it */
+#define ALLOW_DOT_PRODUCT ".arch armv8.2-a+dotprod\n"
+#endif
+
 /* sums + the four products of each quad of unsigned bytes and signed weights. */
 INLINE ivec add_quad_products(int dot, ivec sums, ivec bytes, ivec weights) {
 #if defined(__AVX2__)
@@ -51,7 +57,7 @@ INLINE ivec add_quad_products(int dot, ivec sums, ivec bytes, ivec weights) {
 #if defined(__aarch64__)
     if (dot) {
         const byte_vec centred = (byte_vec)bytes ^ DOT_OFFSET;
-        __asm__(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(centred), "w"(weights));
+        __asm__(ALLOW_DOT_PRODUCT "sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(centred), "w"(weights));
         return sums;
     }
 #endif
