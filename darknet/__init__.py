@@ -4,7 +4,6 @@ The names in `__all__` are the public interface; the modules that hold them are 
 importing the package loads neither torch nor cv2.
 """
 
-import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -35,10 +34,6 @@ if TYPE_CHECKING:
     from darknet.train.events import TrainResult
     from darknet.train.evolution import evolve
     from darknet.train.trainer import Callback, Trainer
-
-# OpenMP reads this as torch loads. Its threads then spin for under a millisecond while they wait, and not for ten.
-if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "15000")
 
 __version__ = "0.1.0"
 __all__ = [

@@ -12,7 +12,7 @@ from keyword import iskeyword
 import darknet
 from darknet.cli.arguments import Parser
 from darknet.common.errors import MEMORY_SIGNS, DarknetError, DarknetWarning, suggestion
-from darknet.runtime.threads import keep_torch_within_quota
+from darknet.runtime.threads import keep_torch_within_quota, shorten_openmp_spinning
 
 COMMANDS = {
     "detector train": "train a detector",
@@ -103,6 +103,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # the process is ours
         atexit.register(gc.freeze)  # it need not search for garbage as it ends
         keep_torch_within_quota()
+        shorten_openmp_spinning()
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a run
     with warnings.catch_warnings():

@@ -21,6 +21,7 @@ from darknet.graph.stages import Nms, Resize
 from darknet.infer.calibration import Int8Source, calibration_pictures, is_given
 from darknet.infer.model import Model
 from darknet.runtime.library import active_kernels
+from darknet.runtime.threads import shorten_openmp_spinning
 
 if TYPE_CHECKING:
     from darknet.nn.network import Network
@@ -101,6 +102,7 @@ def load_model(
         device = "cpu" if isinstance(source, str | os.PathLike) else device
     if suffix is None:
         require_torch("a cfg needs it; without it, run an engine file from `darknet_cli export`")
+        shorten_openmp_spinning()
         from darknet.infer.load_network import model_of, ready_network
 
         return model_of(ready_network(source, weights, dialect, device), as_detector, letter_box, half, int8)

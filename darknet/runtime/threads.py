@@ -63,6 +63,12 @@ def set_thread_count(count: int) -> None:
         torch.set_num_threads(count)
 
 
+def shorten_openmp_spinning() -> None:
+    """OpenMP reads this as torch loads. Its threads then spin for under a millisecond as they wait, and not for ten."""
+    if "OMP_WAIT_POLICY" not in os.environ and "torch" not in sys.modules:
+        os.environ.setdefault("GOMP_SPINCOUNT", "15000")
+
+
 def keep_torch_within_quota() -> None:
     """For a process of our own. Torch counts the machine's cores, whatever a container allows."""
     if cpu_quota():

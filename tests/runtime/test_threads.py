@@ -67,11 +67,10 @@ def test_the_command_passes_the_quota_on_to_torch(container, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("settings", "spins"), [({}, "15000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "active"}, "None")]
+    ("settings", "spins"), [({}, "15000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "active"}, None)]
 )
 def test_openmp_spins_briefly_unless_the_user_has_chosen(monkeypatch, settings, spins):
-    for name in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY"):
-        monkeypatch.delenv(name, raising=False)
-    for name, value in settings.items():
-        monkeypatch.setenv(name, value)
-    assert without_torch("import darknet, os; print(os.environ.get('GOMP_SPINCOUNT'))") == f"{spins}\n"
+    monkeypatch.setattr(os, "environ", dict(settings))
+    monkeypatch.delitem(sys.modules, "torch")
+    threads.shorten_openmp_spinning()
+    assert os.environ.get("GOMP_SPINCOUNT") == spins
