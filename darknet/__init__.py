@@ -104,7 +104,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("parse_network_cfg", "dnn"):  # modules, of which the first is callable
+    if name in ("parse_network_cfg", "dnn", "darknet"):  # modules, of which the first is callable
         return import_module(f"darknet.{name}")
     if name in CLASSIC:
         return getattr(import_module(CLASSIC[name]), name)

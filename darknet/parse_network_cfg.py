@@ -9,6 +9,7 @@ from darknet.common.errors import PathLike
 from darknet.formats.cfg import SectionList, read_cfg
 from darknet.nn.builder import build_network
 from darknet.nn.network import Network
+from darknet.runtime.threads import make_forks_safe
 
 
 def parse_network_cfg(path: PathLike | SectionList, dialect: str | None = None) -> Network:
@@ -18,6 +19,7 @@ def parse_network_cfg(path: PathLike | SectionList, dialect: str | None = None) 
     """
     net = build_network(path if isinstance(path, SectionList) else read_cfg(path), dialect)
     net.accelerator = CpuKernels()
+    make_forks_safe()
     return net
 
 

@@ -1,15 +1,14 @@
 import re
 import shlex
 import shutil
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 from support import ROOT, cfg_text
+from video_support import write_video
 
 from darknet.cli import COMMANDS, main
 from darknet.media.pictures import read_picture
-from darknet.media.video import VideoFile
 from tools import cfg_reference
 from tools.check_installs import SMALL_PACKAGES
 
@@ -55,8 +54,7 @@ def manuals_files(project, build):
     classifier = build("[net] width=8 height=8 channels=3 [conv] filters=4 [avgpool] [connected] output=9 [softmax]")
     classifier.save_weights("resnet18.weights")
     shutil.copy("net.cfg", "resnet18.cfg")
-    with closing(VideoFile(Path("clip.mp4"), 10)) as video:
-        video.write(read_picture("photo.jpg"))
+    write_video("clip.mp4", [read_picture("photo.jpg")], [0])
 
 
 @pytest.mark.usefixtures("manuals_files")

@@ -19,7 +19,7 @@ ROWS = [
     "infer",
     "data metrics importers toolbox export",
     "train",
-    "compat dnn",
+    "compat dnn darknet",
     "cli __main__",
 ]
 MODULES = {

@@ -49,6 +49,19 @@ class C3(nn.Module):
         return self.cv3(torch.cat([self.m(self.cv1(x)), self.cv2(x)], 1))
 
 
+class BottleneckCSP(nn.Module):
+    def __init__(self, inputs, filters, residual=True, repeats=1):
+        super().__init__()
+        half = filters // 2
+        self.cv1, self.cv4 = Conv(inputs, half), Conv(filters, filters)
+        self.cv2, self.cv3 = nn.Conv2d(inputs, half, 1, bias=False), nn.Conv2d(half, half, 1, bias=False)
+        self.bn, self.act = nn.BatchNorm2d(filters, eps=1e-3), nn.LeakyReLU(0.1)
+        self.m = nn.Sequential(*(Bottleneck(half, residual) for _ in range(repeats)))
+
+    def forward(self, x):
+        return self.cv4(self.act(self.bn(torch.cat([self.cv3(self.m(self.cv1(x))), self.cv2(x)], 1))))
+
+
 class SPP(nn.Module):
     def __init__(self, inputs, filters, _):
         super().__init__()
@@ -82,7 +95,7 @@ class Detect(nn.Module):
 
 
 class Model(nn.Module):
-    def __init__(self, focus, names):
+    def __init__(self, focus, names, block="C3"):
         super().__init__()
         plan = [[list(f) if isinstance(f, tuple) else f, n, kind, list(rest)] for f, n, kind, rest in rows()]
         if focus:
@@ -90,6 +103,7 @@ class Model(nn.Module):
                 [-1, 1, "Focus", [64, 3]],
                 [[-1, 1, "SPP", [1024, [5, 9, 13]]], [-1, 3, "C3", [1024, False]]],
             )
+        plan = [[sources, n, block if kind == "C3" else kind, rest] for sources, n, kind, rest in plan]
         self.yaml = {
             "nc": 80,
             "depth_multiple": 0.33,
@@ -108,7 +122,7 @@ class Model(nn.Module):
                 }[kind]()
                 widths.append(sum(width) if isinstance(width, list) else width)
             else:
-                more = {"repeats": max(round(repeats / 3), 1)} if kind == "C3" else {}
+                more = {"repeats": max(round(repeats / 3), 1)} if kind == block else {}
                 module = globals()[kind](width, rest[0] // 8, *rest[1:], **more)
                 widths.append(rest[0] // 8)
             self.model.append(module)
@@ -132,7 +146,7 @@ def lively(module):
 
 def save(content, path):
     modules = {name: types.ModuleType(name) for name in ("models", "models.common", "models.yolo")}
-    for cls in (Conv, Focus, Bottleneck, C3, SPP, SPPF, Concat, Detect, Model):
+    for cls in (Conv, Focus, Bottleneck, BottleneckCSP, C3, SPP, SPPF, Concat, Detect, Model):
         cls.__module__ = "models.yolo" if cls in (Detect, Model) else "models.common"
         setattr(modules[cls.__module__], cls.__name__, cls)
     with mock.patch.dict(sys.modules, modules):

@@ -32,7 +32,7 @@ class CalibrationPictures(Sequence[Floats]):
     def __getitem__(self, index: Any) -> Any:
         from darknet.media.pictures import as_pixels  # here, so that the Engine works where OpenCV does not load
 
-        return host.resize([as_pixels(self.pictures[index])], self.resize, active_kernels())[0]
+        return host.resize([as_pixels(self.pictures[index], self.resize)], self.resize, active_kernels())[0]
 
 
 def _compile_with_torch(graph: Graph, run_layer: RunLayer | None) -> Run:

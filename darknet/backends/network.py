@@ -1,6 +1,5 @@
 """The backend of a live Network, which follows its weights and its device."""
 
-import threading
 from collections.abc import Sequence
 from functools import partial
 
@@ -15,6 +14,7 @@ from darknet.backends.torch.backend import TorchBackend
 from darknet.backends.weight_watcher import WeightWatcher
 from darknet.common.devices import half_name, require_int8_options
 from darknet.common.errors import DarknetError, warn
+from darknet.common.locks import ForkSafeLock
 from darknet.common.shape import Shape
 from darknet.graph.arrays import Array
 from darknet.graph.ir import Graph
@@ -59,7 +59,7 @@ class NetworkBackend:
         self._net = net
         self._int8 = int8
         self._half = half_name(half) or False
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
         self.refresh()
 
     def refresh(self) -> None:

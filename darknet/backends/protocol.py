@@ -1,11 +1,11 @@
 """What a backend offers to the stages of a detector or a classifier. No torch."""
 
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from darknet.common.locks import ForkSafeLock
 from darknet.common.shape import Shape, Size
 from darknet.graph.arrays import Array
 from darknet.graph.decoding import Decode
@@ -98,7 +98,7 @@ class ProgramCache(Generic[T]):
 
     def __init__(self) -> None:
         self._programs: dict[Hashable, T] = {}  # the latest used comes last
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
 
     def __len__(self) -> int:
         return len(self._programs)

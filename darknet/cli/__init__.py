@@ -12,7 +12,9 @@ from keyword import iskeyword
 import darknet
 from darknet.cli.arguments import Parser
 from darknet.common.errors import MEMORY_SIGNS, DarknetError, DarknetWarning, suggestion
-from darknet.runtime.threads import keep_torch_within_quota, shorten_openmp_spinning
+from darknet.common.signals import stop_requests
+from darknet.common.terminal import printable_output
+from darknet.runtime.threads import keep_torch_within_quota, set_thread_count, shorten_openmp_spinning
 
 COMMANDS = {
     "detector train": "train a detector",
@@ -82,6 +84,7 @@ def _dispatch(words: list[str]) -> int:
     if words[:1] == ["help"]:
         words = [*words[1:], "-h"]
     whole = list(words)
+    words = ["calc_anchors" if word == "calcanchors" else word for word in words]  # as hank-ai's Darknet has it
     name = _take_word(words, {command.split()[0] for command in COMMANDS}) or ""
     if name and name not in COMMANDS:
         name += " " + (_take_word(words, {c.split()[1] for c in COMMANDS if c.startswith(f"{name} ")}) or "")
@@ -93,8 +96,12 @@ def _dispatch(words: list[str]) -> int:
     module = import_module(f"darknet.cli.commands.{stem}")
     parser = Parser(name, module.__doc__)
     module.add_arguments(parser)
-    parser.set_defaults(command_line=whole)
-    return module.run(parser.read(words)) or 0
+    parser.general_flags()
+    parser.set_defaults(command_line=whole, refuse=parser.error)
+    args = parser.read(words)
+    if args.threads:
+        set_thread_count(args.threads)
+    return module.run(args) or 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -106,7 +113,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         shorten_openmp_spinning()
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a run
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), printable_output(), stop_requests(at_once=True, twice=True):
         shown, plain = set[str](), warnings.formatwarning
 
         def show(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: object) -> None:

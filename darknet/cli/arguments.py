@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import textwrap
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NoReturn
@@ -31,6 +32,19 @@ FRACTION, COUNT, WHOLE = ranged(float, 0, 1), ranged(int, 1, 2**31 - 1), ranged(
 _RELATED = {"-force": "-overwrite", "-overwrite": "-force", "-out": "-out_filename"}
 
 
+# The spellings of hank-ai's Darknet.
+_ALIASES = {"noshow": "dontshow", "threshold": "thresh", "camera": "c", "mapepochs": "mAPepochs"}
+# Darknet reads these for any command, so scripts pass them anywhere. They concern its windows, ports and logs.
+_IDLE_SWITCHES = """show show_imgs ext_output dontdraw_bbox benchmark benchmark_layers check_mistakes dontuse_opencv map
+    verbose show_details trace color colour nocolor nocolour heatmap heatmaps"""
+_IDLE_VALUES = "json_port mjpeg_port http_post_host avgframes chart log saveweights gpus device i"
+_TRUE_ANYWAY = ("dont_show", "nogpu")  # of a command that has no such flag
+
+
+def _unspaced(name: str) -> str:
+    return name.replace("_", "").replace("-", "")
+
+
 def _flag_hint(name: str, known: Collection[str]) -> str:
     return suggestion(_RELATED[name] if _RELATED.get(name, "") in known else name, known)
 
@@ -39,6 +53,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str | None) -> None:
         formatter = argparse.RawDescriptionHelpFormatter
         super().__init__(f"darknet_cli {command}", description=description, formatter_class=formatter, add_help=False)
+        self.color = False  # Python's own colours would be shown as text
         self._ignored: list[str] = []
         self._model_flags: list[str] = []
         self.add_argument("-h", "-help", action="help", help="show this help")
@@ -65,7 +80,7 @@ class Parser(argparse.ArgumentParser):
 
     def ignored(self, name: str, takes_value: bool = False) -> None:
         """A flag of Darknet's that old scripts may pass. It gives a warning."""
-        self.flag(name, "accepted for Darknet's sake, with no effect", str if takes_value else None)
+        self.flag(name, argparse.SUPPRESS, str if takes_value else None)
         self._ignored.append(name)
 
     def dialect_flag(self) -> None:
@@ -76,7 +91,6 @@ class Parser(argparse.ArgumentParser):
         self.flag("device", "cpu, or a GPU's number; by default the first GPU if there is one", str)
         self.flag("i", "Darknet's GPU number; without a GPU, the CPU is used", int, metavar="N")
         self.flag("nogpu", "the same as -device cpu")
-        self.flag("threads", "CPU threads", ranged(int, 1, 1024), metavar="N")
         self.flag("dont_show", "open no window; only `detector demo` would")
 
     def inference_flags(self) -> None:
@@ -97,9 +111,29 @@ class Parser(argparse.ArgumentParser):
         self.flag("backend", "what runs an .onnx file; by default CUDA if it is there", str, choices=backends)
         self.picture_flags()
 
+    def general_flags(self) -> None:
+        """Last: those that every command takes, unless it has its own of that name."""
+        self.flag("threads", "CPU threads", ranged(int, 1, 1024), metavar="N")
+        for name in (*_TRUE_ANYWAY, *_IDLE_SWITCHES.split(), *_IDLE_VALUES.split()):
+            if f"-{name}" in self._option_string_actions:
+                continue
+            if name in _TRUE_ANYWAY:
+                self.flag(name, argparse.SUPPRESS)
+            else:
+                self.ignored(name, takes_value=name in _IDLE_VALUES.split())
+        idle = " ".join(f"-{name}" for name in (*_TRUE_ANYWAY, *self._ignored) if self._is_hidden(name))
+        self.epilog = textwrap.fill(f"Accepted from Darknet's scripts, with no effect here: {idle}", 100)
+
+    def _is_hidden(self, name: str) -> bool:
+        return self._option_string_actions[f"-{name}"].help == argparse.SUPPRESS
+
     def read(self, words: list[str]) -> Args:
-        """`--flag` means `-flag`. An unknown flag is an error, where Darknet would open it as a picture."""
+        """`--flag` means `-flag`, and underscores may be left out.
+
+        An unknown flag is an error, where Darknet would open it as a picture.
+        """
         known, spelled = self._option_string_actions, list[str]()
+        by_letters = {_unspaced(name): name for name in known}
         for index, word in enumerate(words):
             before = known.get(spelled[-1]) if spelled else None
             if before is not None and before.nargs is None:
@@ -109,9 +143,11 @@ class Parser(argparse.ArgumentParser):
                     spelled.append(flag)  # the second file follows
             elif re.match(r"--?[A-Za-z]", word):
                 name, equals, value = word.lstrip("-").partition("=")
-                name = "-" + name.replace("-", "_")
+                letters = _unspaced(name)
+                name = by_letters.get(letters) or by_letters.get(_ALIASES.get(letters, "")) or f"-{name}"
                 if name not in known:
-                    self.error(f"unknown flag {word}{_flag_hint(name, known)}")
+                    shown = [own for own, action in known.items() if action.help != argparse.SUPPRESS]
+                    self.error(f"unknown flag {word}{_flag_hint(name, shown)}")
                 action = known[name]
                 value_follows = any(word in (action.choices or ()) for word in words[index + 1 : index + 2])
                 if action.nargs == "?" and not equals and not value_follows:
@@ -121,7 +157,7 @@ class Parser(argparse.ArgumentParser):
                 spelled.append(word)
         args = self.parse_intermixed_args(spelled)
         for name in self._ignored:
-            if getattr(args, name):
+            if getattr(args, name) and (name, getattr(args, name)) != ("device", "cpu"):
                 warn(f"-{name} has no effect here")
         return args
 

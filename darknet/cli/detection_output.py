@@ -1,15 +1,13 @@
 """What `detector test` prints and writes for each picture."""
 
 import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from darknet.common.errors import DarknetError
-from darknet.formats.files import require_writable, write_text
+from darknet.formats.files import write_text
 from darknet.formats.labels import find_labels, label_paths
-from darknet.formats.picture_list import PICTURE_SUFFIXES, VIDEO_SUFFIXES, Listed
+from darknet.formats.picture_list import Listed
 from darknet.infer.classifier import Classifier
 from darknet.infer.detections import Detections
 from darknet.infer.plotting import by_box
@@ -17,6 +15,7 @@ from darknet.media.pictures import Pixels, write_picture
 
 HIDDEN = "dont_show"  # Darknet leaves out the classes whose names start with this
 _LATEST = Path("predictions.jpg")
+_LARGEST_JPEG_SIDE = 65_500
 _BOX_KEYS = ("center_x", "center_y", "width", "height")
 
 
@@ -63,18 +62,6 @@ def json_record(
     return {"frame_id": frame, **({} if filename is None else {"filename": filename}), "objects": objects}
 
 
-def require_json_target(path: Path) -> None:
-    """Results replace earlier results, and nothing else."""
-    if not path.exists():
-        if path.suffix.lower() in PICTURE_SUFFIXES | VIDEO_SUFFIXES:
-            raise DarknetError("these results are JSON, so end the name in .json; -h shows the flag for drawings", path)
-        require_writable(path.parent, "folder")
-    elif path.is_file() and path.suffix.lower() not in (".json", ".jsonl", ".ndjson"):
-        with path.open("rb") as file:
-            if not re.match(rb"\s*(\[\s*[\]{]|\{\"frame_id|$)", file.read(64)):
-                raise DarknetError("-out would replace this file with JSON; give it a name of its own", path)
-
-
 def write_json(path: Path, records: list[dict[str, Any]]) -> None:
     write_text(path, json.dumps(records, indent=1) + "\n")
 
@@ -103,15 +90,16 @@ class Gallery:
         stem, number = path.stem, 1
         while path.resolve() in self._taken or (shy and path.exists()):
             number += 1
-            path = path.with_name(f"{stem}-{number}.jpg")
+            path = path.with_name(f"{stem}-{number}{path.suffix}")
         return path
 
     def add(self, picture: Listed, drawn: Pixels) -> None:
         self._taken.add(picture.path.resolve())
         self._homes.add(picture.path.resolve().parent)
+        suffix = ".jpg" if max(drawn.shape) <= _LARGEST_JPEG_SIDE else ".png"
         if self._latest:
-            write_picture(self._free(_LATEST), drawn)
+            write_picture(self._free(_LATEST.with_suffix(suffix)), drawn)
         if self.folder:
-            path = self._free(self.folder / f"{picture.path.stem}.jpg", shy=self.folder.resolve() in self._homes)
+            path = self._free(self.folder / f"{picture.path.stem}{suffix}", shy=self.folder.resolve() in self._homes)
             self._taken.add(path.resolve())
             write_picture(path, drawn)

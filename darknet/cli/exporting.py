@@ -13,7 +13,7 @@ from darknet.export.engine_file import export_engine
 from darknet.export.onnx_file import export_onnx
 from darknet.formats.cfg import read_cfg
 from darknet.formats.data_file import DataFile
-from darknet.formats.data_yaml import open_data
+from darknet.formats.data_sets import open_data
 from darknet.formats.labels import find_labels
 from darknet.formats.picture_list import expand_source
 from darknet.infer.detector import Detector

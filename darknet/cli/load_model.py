@@ -15,7 +15,6 @@ from darknet.formats.model_files import ONNX_SUFFIX, model_suffix
 from darknet.infer.classifier import Classifier
 from darknet.infer.detector import Detector
 from darknet.infer.model import Names
-from darknet.runtime.threads import set_thread_count
 
 if TYPE_CHECKING:
     import torch
@@ -31,15 +30,13 @@ def _has_gpu(model: Path | None) -> bool:
         return has_cuda_provider()
     if find_spec("torch") is None:
         return False
-    import torch
+    from darknet.backends.torch.devices import choose_device
 
-    return torch.cuda.is_available()
+    return choose_device(None).type == "cuda"
 
 
 def asked_device(args: Args, model: Path | None = None) -> str | int | None:
-    """As the flags name it, or None. It also applies -threads."""
-    if args.threads:
-        set_thread_count(args.threads)
+    """As the flags name it, or None."""
     int8_decides = getattr(args, "int8", False) and args.device is None and args.i is None
     if args.nogpu or (args.i or 0) < 0 or int8_decides:
         return "cpu"

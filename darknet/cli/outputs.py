@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from darknet.cli.arguments import Args, Parser
 from darknet.cli.files import sort_files
+from darknet.cli.targets import require_new
 from darknet.common.errors import DarknetError, PathLike
 from darknet.formats.data_file import read_names, write_names
 
@@ -46,7 +47,6 @@ def open_for_rewriting(args: Args, tag: str) -> tuple[Network, dict[str, Path]]:
     """The command's network, and the files of its result, which are never those that it is made from."""
     given = sort_files(args.files, "cfg", "weights")
     files = model_files(args.out or f"{given['cfg'].name.removesuffix('.cfg')}-{tag}", args.force)
-    from darknet.cli.rewriting import require_new
     from darknet.infer.load_network import ready_network
 
     for path in files.values():

@@ -9,6 +9,7 @@ from darknet.common.errors import DarknetError
 from darknet.formats.files import decode_lines
 from darknet.formats.paths import find, unquote
 from darknet.formats.picture_list import Listed, expand_source
+from darknet.graph.stages import Resize
 from darknet.media.pictures import Pixels, read_ahead, read_listed
 
 _PROMPT = "Enter Image Path: "
@@ -41,10 +42,10 @@ class PictureStream:
             if text := unquote(line):
                 yield Listed(find(text, any_case=True), text, Path("stdin"), number)
 
-    def __iter__(self) -> Iterator[tuple[Listed, Pixels]]:
+    def read(self, resize: Resize) -> Iterator[tuple[Listed, Pixels]]:
         failed = 0
-        pairs = ((picture, read_listed(picture)) for picture in self._from_stdin())
-        for picture, pixels in zip(self.listed, read_ahead(self.listed), strict=True) if self.listed else pairs:
+        pairs = ((picture, read_listed(picture, resize)) for picture in self._from_stdin())
+        for picture, pixels in zip(self.listed, read_ahead(self.listed, resize), strict=True) if self.listed else pairs:
             if not isinstance(pixels, DarknetError):
                 yield picture, pixels
             elif self.single:

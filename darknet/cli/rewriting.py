@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from darknet.cli.arguments import Args, Parser
 from darknet.cli.files import sort_files
-from darknet.common.errors import DarknetError
+from darknet.cli.targets import require_new, require_weights_target
 
 if TYPE_CHECKING:
     from darknet.nn.network import Network
@@ -20,17 +20,11 @@ def add_arguments(parser: Parser) -> None:
     parser.dialect_flag()
 
 
-def require_new(out: Path, *inputs: Path) -> None:
-    if out.is_dir():
-        raise DarknetError("this is a folder; name the file to write", out)
-    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
-        raise DarknetError("the result would replace a file that it is made from; give another name", out)
-
-
 def load(args: Args, partial: bool = False) -> tuple[Network, int]:
     """The network, and how many of its layers the weights filled."""
     files = sort_files(args.files, "cfg weights")
     require_new(args.out, files["cfg"], files["weights"])
+    require_weights_target(args.out)
     from darknet.parse_network_cfg import parse_network_cfg
 
     net = parse_network_cfg(files["cfg"], args.dialect)

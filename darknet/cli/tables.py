@@ -7,6 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from darknet.common.terminal import printable, unfiltered
+
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A heading that ends in > is that of a right-aligned column."""
@@ -14,5 +16,5 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     for heading in headings:
         table.add_column(heading.removesuffix(">"), justify="right" if heading.endswith(">") else "left", no_wrap=True)
     for row in rows:
-        table.add_row(*(Text(str(cell)) for cell in row))
-    Console(file=sys.stdout, width=200).print(table)  # wide, so that no figure is ever cut
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    Console(file=unfiltered(sys.stdout), width=200).print(table)  # wide, so that no figure is ever cut

@@ -65,8 +65,6 @@ def add_training_flags(parser: Parser, pictures: bool = True) -> None:
     parser.flag("name", "of the run's folder (default exp); a number is added if it is taken", str)
     if pictures:
         parser.flag("workers", "loader processes; 0 loads in the main one", WHOLE, metavar="N")
-        parser.ignored("chart", takes_value=True)
-        parser.ignored("mjpeg_port", takes_value=True)
-        parser.ignored("dontuse_opencv")
+        parser.ignored("letter_box")
     parser.flag("gpus", "a list of GPUs, as 0,1: one process for each, which share the batch", str, metavar="LIST")
     parser.device_flags()

@@ -8,9 +8,11 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from darknet.common.terminal import printable
+
 PathLike = str | os.PathLike[str]
 # In the text of the RuntimeError that torch raises for want of memory.
-MEMORY_SIGNS = ("can't allocate memory", "not enough memory", "out of memory", "_ALLOC_FAILED")
+MEMORY_SIGNS = ("can't allocate memory", "not enough memory", "out of memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED")
 _SHOWN = 5  # of many like cases
 
 
@@ -18,7 +20,7 @@ class DarknetError(Exception):
     """Bad input. The message reads `file:line: cause; fix`, as far as each part is known."""
 
     def __init__(self, message: str, path: PathLike | None = None, line: int | None = None) -> None:
-        super().__init__(locate(message, path, line))
+        super().__init__(printable(locate(message, path, line)))
         self.path = path
         self.line = line
 
@@ -38,7 +40,7 @@ def locate(message: str, path: PathLike | None, line: int | None = None) -> str:
 
 
 def warn(message: str, path: PathLike | None = None, line: int | None = None) -> None:
-    warnings.warn(locate(message, path, line), DarknetWarning, stacklevel=2)
+    warnings.warn(printable(locate(message, path, line)), DarknetWarning, stacklevel=2)
 
 
 def with_cases(summary: str, cases: Sequence[str], shown: int = _SHOWN) -> str:
@@ -70,6 +72,14 @@ def require_torch(reason: str) -> None:
     """For the small install, which runs only engine files and ONNX files."""
     if find_spec("torch") is None:
         raise DarknetError(f"torch is not installed: {reason}")
+
+
+def import_dependency(package: str) -> Any:
+    """One that the small install leaves out, and that is slow to import."""
+    try:
+        return import_module(package)
+    except ImportError:
+        raise DarknetError(f"this needs {package}: pip install {package}") from None
 
 
 def import_extra(module: str, extra: str) -> Any:

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from darknet.common.terminal import printable_output, unfiltered
+
 
 @contextmanager
 def progress_bar(title: str, total: int, *, done: int = 0, in_bytes: bool = False) -> Iterator[Callable[..., None]]:
@@ -22,10 +24,10 @@ def progress_bar(title: str, total: int, *, done: int = 0, in_bytes: bool = Fals
         progress.TextColumn("left {task.fields[note]}", markup=False),
     )
     # Result lines may pass through the bar's console only if they were going to the terminal anyway.
-    console = Console(stderr=True, soft_wrap=True)
+    console = Console(file=unfiltered(sys.stderr), soft_wrap=True)
     bar = progress.Progress(
         *columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty(), speed_estimate_period=300
     )
-    with bar:
+    with bar, printable_output():
         task = bar.add_task(title, total=total, completed=done, note="")
         yield lambda amount=1, note="": bar.update(task, advance=amount, note=note)

@@ -1,9 +1,22 @@
-"""Ctrl-C and SIGTERM, for work that must end in good order."""
+"""Ctrl-C, SIGTERM and a closed terminal, for work that must end in good order."""
 
+import os
 import signal
+import stat
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+_HANGUP = getattr(signal, "SIGHUP", None)  # Windows has none
+STOP_SIGNALS = tuple(filter(None, (signal.SIGINT, signal.SIGTERM, _HANGUP)))
+
+
+def _silence_output() -> None:
+    """The terminal is gone, and with it whatever read our pipes. Printing there would fail before the work is saved."""
+    for descriptor in (1, 2):
+        with suppress(OSError), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                os.dup2(nowhere.fileno(), descriptor)
 
 
 @contextmanager
@@ -11,14 +24,18 @@ def stop_requests(at_once: bool = False, twice: bool = False) -> Iterator[thread
     """A signal sets the event. The first also raises KeyboardInterrupt if `at_once`, and later ones do if `twice`."""
     asked = threading.Event()
 
-    def ask(*_: object) -> None:
-        raises = twice if asked.is_set() else at_once
+    def ask(number: int, _: object) -> None:
+        # A closing terminal sends its signal twice: once itself, and once through the shell.
+        raises = twice and number != _HANGUP if asked.is_set() else at_once
         asked.set()
+        if number == _HANGUP:
+            _silence_output()
         if raises:
             raise KeyboardInterrupt
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, ask) for number in numbers}
+    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    under_nohup = _HANGUP is not None and signal.getsignal(_HANGUP) == signal.SIG_IGN
+    before = {number: signal.signal(number, ask) for number in numbers if not (under_nohup and number == _HANGUP)}
     try:
         yield asked
     finally:

@@ -15,10 +15,11 @@ from darknet.backends.protocol import HeadRows, Outputs
 from darknet.backends.torch.devices import choose_device
 from darknet.backends.torch.resize import resize_planes
 from darknet.common.errors import DarknetError
+from darknet.common.shape import Shape
 from darknet.compat.structures import BOX, DETECTION, DETNUMPAIR, IMAGE, METADATA, Floats, floats_at, planes_of
 from darknet.formats.data_file import one_name_per_class, read_names
-from darknet.formats.data_yaml import open_data
-from darknet.graph.stages import Nms, Resize
+from darknet.formats.data_sets import open_data
+from darknet.graph.stages import PICTURE_CHANNELS, Nms, Resize
 from darknet.infer.detector import Detector
 from darknet.infer.load_network import ready_network
 from darknet.media.pictures import as_pixels
@@ -45,8 +46,10 @@ class Handle:
         return resize_of(self.net, letter_box=True) if letter_box else Resize(self.net.input_shape)
 
     def input_of(self, image: IMAGE, resize: Resize) -> Tensor:
-        if resize.as_opencv and (image.w, image.h) != self.size:  # which works on bytes
-            pixels = as_pixels((planes_of(image)[::-1] * 255).round().clip(0, 255).astype(np.uint8).transpose(1, 2, 0))
+        has_other_channels = image.c != resize.shape.c and {image.c, resize.shape.c} <= set(PICTURE_CHANNELS)
+        if has_other_channels or (resize.as_opencv and (image.w, image.h) != self.size):  # these work on bytes
+            planes = planes_of(image)[Resize(Shape(image.c, 1, 1)).channel_order]
+            pixels = as_pixels((planes * 255).round().clip(0, 255).astype(np.uint8).transpose(1, 2, 0), resize)
             return torch.as_tensor(self.engine.network_backend.resize([pixels], resize))
         x = torch.from_numpy(planes_of(image))[None].to(self.engine.device)
         return x if (image.w, image.h) == self.size else resize_planes(x, resize)
@@ -85,7 +88,7 @@ def set_gpu(index: int) -> None:
 
 
 def load_net(cfg: str | bytes, weights: str | bytes | None, clear: int = 0) -> Handle:
-    gpu = _chosen.get("gpu") if torch.cuda.is_available() else None
+    gpu = _chosen.get("gpu") if choose_device(None).type == "cuda" else None
     device = "cpu" if gpu is not None and gpu < 0 else gpu
     if not weights:
         return Handle(parse_network_cfg(os.fsdecode(cfg)).to(choose_device(device)).eval())
@@ -97,6 +100,9 @@ def load_net_custom(cfg: str | bytes, weights: str | bytes | None, clear: int = 
 
 
 def load_meta(data_file: str | bytes) -> METADATA:
+    if os.fsdecode(data_file).endswith(".names"):  # as hank-ai's Darknet takes
+        listed = read_names(os.fsdecode(data_file))
+        return METADATA(len(listed), [name.encode() for name in listed])
     data = open_data(os.fsdecode(data_file))
     given = data.names() or (data.file("labels") if "labels" in data else [])
     names = given if isinstance(given, list) else read_names(given)

@@ -25,11 +25,16 @@ def class_colors(names: Sequence[str]) -> dict[str, tuple[int, ...]]:
     return {name: tuple(random.randint(0, 255) for _ in range(3)) for name in names}
 
 
-def load_network(
-    config_file: Any, data_file: Any, weights: Any, batch_size: int = 1
-) -> tuple[Handle, list[str], dict[str, tuple[int, ...]]]:
+class _Loaded(tuple[Handle, list[str], dict[str, tuple[int, ...]]]):
+    """The network, its names and their colours. It also serves as the network alone, as hank-ai's gives it."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self[0], name)
+
+
+def load_network(config_file: Any, data_file: Any, weights: Any, batch_size: int = 1) -> _Loaded:
     names = [name.decode() for name in load_meta(data_file).names]
-    return load_net(config_file, weights), names, class_colors(names)
+    return _Loaded((load_net(config_file, weights), names, class_colors(names)))
 
 
 def decode_detection(detections: Sequence[Found]) -> list[Found]:

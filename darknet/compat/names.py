@@ -10,6 +10,7 @@ _BY_MODULE = {
     "darknet.compat.helpers": """bbox2points class_colors classify decode_detection detect detect_image draw_boxes
         load_network non_max_suppression_fast performDetect print_detections remove_negatives
         remove_negatives_faster""",
+    "darknet.compat.setup_calls": "init_cpu set_output_stream set_trace set_verbose show_version_info",
     "ctypes": """POINTER Structure byref c_byte c_char c_char_p c_double c_float c_int c_size_t c_ubyte c_uint c_uint8
         c_void_p cast create_string_buffer memmove pointer sizeof""",
 }

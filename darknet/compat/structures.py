@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from darknet.backends.torch.resize import resize_planes
 from darknet.common.errors import DarknetError
 from darknet.common.shape import Shape
-from darknet.graph.stages import Resize, ResizeMode
+from darknet.graph.stages import PICTURE_CHANNELS, Resize, ResizeMode
 from darknet.media.pictures import read_picture
+from darknet.media.preprocess import in_network_order, with_channels_for
 
 Floats = NDArray[np.float32]
 
@@ -104,9 +105,11 @@ def _resized(image: IMAGE, w: int, h: int, mode: ResizeMode) -> IMAGE:
     return _image_of(resize_planes(planes, Resize(Shape(len(planes[0]), h, w), mode))[0].clone())
 
 
-def load_image(path: str | bytes, w: int = 0, h: int = 0) -> IMAGE:
-    """0, 0 keeps the size."""
-    image = array_to_image(read_picture(os.fsdecode(path))[:, :, ::-1])[0]
+def load_image(path: str | bytes, w: int = 0, h: int = 0, c: int = 3) -> IMAGE:
+    """0, 0 keeps the size. `c` is 1 for grey, and 4 for RGBA."""
+    op = Resize(Shape(c if c in PICTURE_CHANNELS else 3, 1, 1))
+    pixels = with_channels_for(read_picture(os.fsdecode(path), op), op)
+    image = array_to_image(in_network_order(pixels, op.shape.c))[0]
     return resize_image(image, w, h) if w and h else image
 
 

@@ -69,7 +69,7 @@ class AffineAugmenter:
     def _mosaic(self, draw: Draw, size: Size, rng: np.random.Generator) -> tuple[Pixels, Boxes]:
         """Four pictures that meet corner to corner, on a canvas of twice the input's sides."""
         w, h = 2 * size[0], 2 * size[1]
-        canvas = np.full((h, w, 3), self._fill, np.uint8)
+        canvas = np.full((h, w, self.resize.picture_channels), self._fill, np.uint8)
         found = []
         x, y = (int(rng.uniform(0.25, 0.75) * side) for side in (w, h))
         for quadrant in rng.permutation(4):
@@ -101,7 +101,7 @@ class AffineAugmenter:
         scale = 1 + self.net.zoom * rng.uniform(-1, 1)
         matrix = self._matrix(source.shape[1::-1], size, scale, rng)
         sampling = np.linalg.inv(_HALF_PIXEL) @ matrix @ _HALF_PIXEL
-        fill = (self._fill,) * 3
+        fill = (self._fill,) * 4
         if self.net.perspective:
             pixels = cv2.warpPerspective(source, sampling, size, borderValue=fill)
         else:

@@ -16,7 +16,7 @@ from darknet.formats.net_options import NetOptions
 from darknet.media.pictures import Pixels
 
 Draw = Callable[[], tuple[Pixels, Boxes]]  # a random picture of the data set
-_GREY = (128, 128, 128)
+_GREY = (128, 128, 128, 128)
 
 
 class Margins(NamedTuple):
@@ -151,7 +151,7 @@ class BoxAugmenter:
         """Four full-size pictures, cropped so that a corner of each meets the cut point."""
         w, h = size
         cut_x, cut_y = (int(rng.uniform(0.2, 0.8) * side) for side in size)
-        canvas = np.empty((h, w, 3), np.uint8)
+        canvas = np.empty((h, w, max(self.net.channels, 3)), np.uint8)
         found = []
         for quadrant in range(4):
             pixels, edges, padding = self._one(draw, size, rng, quadrant)

@@ -1,5 +1,6 @@
 """A detector's data set: pictures with their boxes, checked before any work starts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,9 +10,10 @@ from numpy.typing import NDArray
 from darknet.common.errors import DarknetError, warn_once_for
 from darknet.formats.coco import Annotated, CocoFile
 from darknet.formats.data_file import DataFile
-from darknet.formats.labels import LabelReader, find_labels, label_files, label_paths
+from darknet.formats.labels import ORPHANS, LabelReader, find_labels, label_files, label_paths, orphan_labels
 from darknet.formats.picture_list import Listed, read_picture_list, require_present
-from darknet.media.pictures import looks_readable, read_picture
+from darknet.graph.stages import Resize
+from darknet.media.pictures import looks_readable, read_ahead, read_picture
 
 Boxes = NDArray[np.float32]  # (n, 5): cx, cy, w, h, class
 MERGED_NAME = "item"  # of all classes as one
@@ -50,12 +52,23 @@ def with_labels(pictures: list[Listed], classes: int | None, source: Path) -> li
         raise DarknetError(f"the label files of these pictures hold no usable box{faults}", source)
     unlabelled = [picture.name for picture, file in zip(pictures, files, strict=True) if not file]
     warn_once_for("pictures with no label file count as background; an empty file says so on purpose", unlabelled)
+    warn_once_for(ORPHANS, orphan_labels(picture.path for picture in pictures))
     reader.report()
     return samples
 
 
 def read_box_set(data: DataFile, key: str, classes: int | None) -> list[Labelled]:
     return with_labels(listed_pictures(data, key), classes, data.sources(key)[0])
+
+
+def sizes_in_input(samples: Sequence[Labelled], resize: Resize) -> NDArray[np.float64]:
+    """(boxes, 2): their widths and heights, as fractions of the network's input."""
+    sizes = [sample.boxes[:, 2:4].astype(float) for sample in samples]
+    if resize.mode != "stretch":
+        for own, pixels in zip(sizes, read_ahead([sample.picture for sample in samples], resize), strict=True):
+            if not isinstance(pixels, DarknetError):
+                own *= resize.covered_share(pixels.shape[1::-1])
+    return np.concatenate(sizes)
 
 
 def _read_difficult(data: DataFile, classes: int | None) -> dict[int | None, Boxes]:

@@ -7,9 +7,11 @@ from pathlib import Path
 from darknet.common.errors import DarknetError, warn
 from darknet.data.box_set import listed_pictures
 from darknet.formats.data_file import DataFile, read_names
+from darknet.formats.data_folder import VALID_FOLDERS, holds_boxes
+from darknet.formats.paths import subfolders
 from darknet.formats.picture_list import Listed, read_picture_list
 
-_VALID_FOLDERS = ("valid", "val", "validation", "test")
+_NO_CLASSES = {"train", *VALID_FOLDERS, "images", "labels", "annotations", "obj_train_data"}  # a detector's folders
 
 
 @dataclass(frozen=True)
@@ -19,15 +21,20 @@ class Classed:
 
 
 def _class_folders(folder: Path) -> list[str]:
-    names = sorted(path.name for path in folder.iterdir() if path.is_dir() and not path.name.startswith("."))
+    names = sorted(path.name for path in subfolders(folder))
+    if (len(names) < 2 or _NO_CLASSES & {name.lower() for name in names}) and holds_boxes(folder):
+        raise DarknetError("this is a detector's data set, with boxes; use `darknet_cli detector`", folder)
     if len(names) < 2:
-        raise DarknetError("this folder needs a folder of pictures for each class, and has fewer than two", folder)
+        hint = "".join(f"; did you mean {own}?" for own in sorted(folder.glob("*.data"))[:1])
+        raise DarknetError(
+            f"this folder needs a folder of pictures for each class, and has fewer than two{hint}", folder
+        )
     return names
 
 
 def _is_split(folder: Path) -> bool:
     """Whether it holds class folders, rather than being a class that is called `train` or `test`."""
-    return folder.is_dir() and any(path.is_dir() and not path.name.startswith(".") for path in folder.iterdir())
+    return bool(subfolders(folder))
 
 
 def _lists_labels(data: DataFile) -> bool:
@@ -86,7 +93,7 @@ class ClassSet:
         self._folders: dict[str, Path] = {}
         if self.data is None:
             self._folders["train"] = path / "train" if _is_split(path / "train") else path
-            if valid := next((path / name for name in _VALID_FOLDERS if _is_split(path / name)), None):
+            if valid := next((path / name for name in VALID_FOLDERS if _is_split(path / name)), None):
                 self._folders["valid"] = valid
         elif not _lists_labels(self.data):
             given = {key: self.data.file(key) for key in ("train", "valid") if key in self.data}

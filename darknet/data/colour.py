@@ -33,7 +33,8 @@ def scale_hsv(pixels: Pixels, gains: NDArray[np.float64]) -> Pixels:
 
 
 def _mapped(pixels: Pixels, hue: NDArray[Any], saturation: NDArray[Any], value: NDArray[Any]) -> Pixels:
-    """Through a table of 256 levels for each of OpenCV's HSV channels."""
+    """Through a table of 256 levels for each of OpenCV's HSV channels. A fourth channel stays as it is."""
     table = np.stack([hue % 180, saturation, value], 1).round().clip(0, 255)
     hsv = cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_BGR2HSV), table.astype(np.uint8)[None])
-    return cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR)
+    colours = cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR)
+    return np.dstack([colours, pixels[:, :, 3]]) if pixels.shape[2] == 4 else colours

@@ -1,21 +1,30 @@
 """VOC XML and COCO JSON into Darknet's layout, and that back to COCO JSON."""
 
+import filecmp
 import json
+import math
 import os
 import random
+import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from darknet.common.errors import DarknetError, suggestion, warn, warn_once_for
+from darknet.common.shape import Size
 from darknet.data.box_set import read_box_set
 from darknet.formats.coco import Annotation, CocoFile, usual_category_ids
-from darknet.formats.data_file import DataFile, one_name_per_class, write_names
+from darknet.formats.data_file import DataFile, data_line, names_text, one_name_per_class
 from darknet.formats.files import reading, write_text, writing
+from darknet.formats.paths import distinct_stems, files_under
 from darknet.formats.picture_list import PICTURE_SUFFIXES
 from darknet.formats.voc import read_voc
-from darknet.media.pictures import read_ahead, read_picture
+from darknet.media.orientation import Edges, stored_form
+from darknet.media.pictures import read_ahead, read_picture, size_of_picture
+
+_LEAST_SIDE = 2e-6  # labels have six decimals
+_LONGEST_STEM = 240  # bytes
 
 
 class Item(NamedTuple):
@@ -40,7 +49,7 @@ class _Pictures:
         near = [parent / name for parent in (labels, labels.absolute().parent) for name in ("JPEGImages", "images")]
         self.folders = [named] if named else [folder for folder in (labels, *near) if folder.is_dir()]
         self._by_stem: dict[str, list[Path]] = {}
-        for path in dict.fromkeys(path.absolute() for folder in self.folders for path in sorted(folder.rglob("*"))):
+        for path in dict.fromkeys(path.absolute() for folder in self.folders for path in files_under(folder)):
             if path.suffix.lower() in PICTURE_SUFFIXES:
                 self._by_stem.setdefault(path.stem, []).append(path)
 
@@ -67,7 +76,7 @@ def _report_missing(items: list[Item], missing: list[str], pictures: _Pictures, 
 def _voc_paths(source: Path) -> list[Path]:
     if not source.is_dir():
         return [source]
-    paths = [path for path in source.rglob("*") if path.suffix.lower() == ".xml" and not path.name.startswith(".")]
+    paths = [path for path in files_under(source) if path.suffix.lower() == ".xml"]
     if not paths:
         raise DarknetError("this folder has no VOC .xml file", source)
     return sorted(paths)
@@ -107,35 +116,54 @@ def read_coco_set(source: Path, images: Path | None, names: list[str] | None) ->
     return items, coco.names
 
 
+def _frame_of_boxes(item: Item, faults: dict[str, list[str]]) -> tuple[tuple[float, float], Callable[[Edges], Edges]]:
+    """The size that the boxes are measured against, and how they get from there to the upright picture."""
+    stored = stored_form(item.picture)
+    size = item.size or (stored.upright_size if stored else size_of_picture(read_picture(item.picture)))
+    if stored is None or not item.annotations:
+        return size, lambda edges: edges
+
+    def has_shape_of(other: Size) -> bool:
+        return math.isclose(size[0] * other[1], size[1] * other[0], rel_tol=0.02)
+
+    case = f"{item.origin}: {size[0]:g} x {size[1]:g}, for {item.picture.name}"
+    if has_shape_of(stored.size) and not has_shape_of(stored.upright_size):
+        faults.setdefault("turned boxes that were drawn before their picture's EXIF rotation", []).append(case)
+        return size, stored.upright_edges
+    if not has_shape_of(stored.upright_size):
+        faults.setdefault("labels state a size of another shape than their picture's; check them", []).append(case)
+    elif stored.orientation != 1 and (has_shape_of(stored.size) or not item.size):
+        doubt = "pictures are turned by their EXIF tag; check that their boxes were drawn on the upright picture"
+        faults.setdefault(doubt, []).append(case)
+    return size, lambda edges: edges
+
+
 def _rows(item: Item, faults: dict[str, list[str]]) -> Iterator[str]:
-    width, height = item.size or read_picture(item.picture).shape[1::-1]
+    (width, height), upright = _frame_of_boxes(item, faults)
     for label, (x, y, w, h), _, ignored in item.annotations:
-        edges = x / width, (x + w) / width, y / height, (y + h) / height
-        left, right, top, bottom = (min(max(edge, 0), 1) for edge in edges)
-        if ignored or right <= left or bottom <= top:
+        edges = upright((x / width, y / height, (x + w) / width, (y + h) / height))
+        left, top, right, bottom = (min(max(edge, 0), 1) for edge in edges)
+        if ignored or min(right - left, bottom - top) < _LEAST_SIDE:
             kind = "that are marked difficult or crowd" if ignored else "that have no area inside their picture"
             faults.setdefault(f"left out boxes {kind}", []).append(f"{item.origin}: {x:g}, {y:g}, {w:g} x {h:g}")
         else:
             yield f"{label} {(left + right) / 2:.6f} {(top + bottom) / 2:.6f} {right - left:.6f} {bottom - top:.6f}\n"
 
 
+def _is_copy(target: Path, source: Path) -> bool:
+    return target.exists() and (target.samefile(source) or filecmp.cmp(target, source, shallow=False))
+
+
 def _place(source: Path, target: Path) -> None:
-    if target.exists() and target.samefile(source):
-        return
-    with reading(source, "picture") as file, writing(target) as copy:
-        shutil.copyfileobj(file, copy)
+    if not _is_copy(target, source):
+        with reading(source, "picture") as file, writing(target) as copy:
+            shutil.copyfileobj(file, copy)
 
 
-def _distinct_stems(items: list[Item]) -> Iterator[str]:
-    """Distinct even where file names ignore letter case."""
-    taken: set[str] = set()
-    for item in items:
-        stem, number = item.picture.stem, 1
-        while stem.lower() in taken:
-            number += 1
-            stem = f"{item.picture.stem}-{number}"
-        taken.add(stem.lower())
-        yield stem
+def _plain_stem(picture: Path) -> str:
+    """One that a list can hold on a line."""
+    stem = re.sub(r"[\x00-\x1f\\]", "_", picture.stem)
+    return os.fsencode(stem)[:_LONGEST_STEM].decode(errors="ignore") or "picture"
 
 
 def _split(lines: list[str], valid_share: float, seed: int) -> dict[str, list[str]]:
@@ -146,9 +174,15 @@ def _split(lines: list[str], valid_share: float, seed: int) -> dict[str, list[st
     return {key: own for key, own in (("train", train), ("valid", valid)) if own}
 
 
-def _require_room(files: list[Path], copies: dict[Path, Path], overwrite: bool) -> None:
-    foreign = [path for path, source in copies.items() if path.exists() and not path.samefile(source)]
-    if not overwrite and (taken := [path for path in files if path.exists()] + foreign):
+def _require_room(texts: dict[Path, str], copies: dict[Path, Path], overwrite: bool) -> None:
+    """What an interrupted conversion has written already is in nobody's way."""
+    foreign = [path for path, source in copies.items() if path.exists() and not _is_copy(path, source)]
+    other_texts = [
+        path
+        for path, text in texts.items()
+        if path.exists() and path.read_bytes() != text.encode(errors="surrogateescape")
+    ]
+    if not overwrite and (taken := other_texts + foreign):
         raise DarknetError("this file exists; choose another -out, or pass -overwrite", taken[0])
     if endangered := {path.resolve() for path in foreign} & {path.resolve() for path in copies.values()}:
         raise DarknetError("another picture would replace this one; choose another -out", endangered.pop())
@@ -161,19 +195,22 @@ def write_darknet_set(
     faults: dict[str, list[str]] = {}
     texts: dict[Path, str] = {}
     copies: dict[Path, Path] = {}  # each one's source
-    for item, stem in zip(items, _distinct_stems(items), strict=True):
+    for item, stem in zip(items, distinct_stems(_plain_stem(item.picture) for item in items), strict=True):
         copies[out / "images" / f"{stem}{item.picture.suffix}"] = item.picture
         texts[out / "labels" / f"{stem}.txt"] = "".join(_rows(item, faults))
+    if not any(texts.values()):
+        causes = "".join(f"; {summary}, such as {cases[0]}" for summary, cases in faults.items())
+        raise DarknetError(f"these labels hold no usable box{causes}")
     root = out.resolve()  # a relative path would be looked for in the working folder first
     sets = _split(sorted(f"{root / 'images' / path.name}\n" for path in copies), valid_share, seed)
     texts |= {out / f"{key}.txt": "".join(own) for key, own in sets.items()}
     entries = {"classes": len(names), **{key: root / f"{key}.txt" for key in sets}, "names": root / "obj.names"}
-    texts[out / "obj.data"] = "".join(f"{key} = {value}\n" for key, value in entries.items())
+    texts[out / "obj.names"] = names_text(names)
+    texts[out / "obj.data"] = "".join(data_line(key, value) for key, value in entries.items())  # last: it means done
 
-    _require_room([*texts, out / "obj.names"], copies, overwrite)
+    _require_room(texts, copies, overwrite)
     for target, source in copies.items():
         _place(source, target)
-    write_names(out / "obj.names", names)
     for path, text in texts.items():
         write_text(path, text)
     for summary, cases in faults.items():

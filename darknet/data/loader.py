@@ -6,41 +6,69 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Generator
-from contextlib import suppress
-from functools import partial
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection
 from typing import Any
 
 import cv2
-import torch
 from numpy.typing import NDArray
-from torch.utils.data import DataLoader, Dataset
 
-from darknet.common.errors import DarknetError
+from darknet.common.errors import warn
+from darknet.common.signals import STOP_SIGNALS
 
 Batch = tuple[NDArray[Any], NDArray[Any]]
+MakeBatch = Callable[[int], Batch]
+_MOST_RESTARTS = 3  # of each worker
 
 
-class _Batches(Dataset[Batch | DarknetError]):
-    def __init__(self, make: Callable[[int], Batch]) -> None:
-        self._make = make
-
-    def __getitem__(self, iteration: int) -> Batch | DarknetError:
-        try:
-            return self._make(iteration)
-        except DarknetError as error:  # raised here, it would reach the user wrapped in a traceback
-            return error
-
-
-def _as_is(batch: Any) -> Any:
-    """Arrays travel through a pipe. Tensors would need shared memory, of which containers have little."""
-    return batch
-
-
-def _start_worker(parent: int, _: int) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # sent to the whole group; the main process decides how a run ends
+def _work(make: MakeBatch, iterations: range, pipe: Connection, parent: int) -> None:
+    for number in STOP_SIGNALS:  # sent to the whole group; the main process decides how a run ends
         signal.signal(number, signal.SIG_IGN)
     cv2.setNumThreads(0)
     end_with_parent(parent)  # after a SIGKILL, it would wait for ever to hand over its batch
+    with suppress(Exception):  # the main process then makes that batch itself, and meets the same error
+        for iteration in iterations:
+            pipe.send(make(iteration))
+
+
+class _Worker:
+    """It has a pipe of its own, so its death, as for want of memory, disturbs no other.
+
+    Batches travel through the pipe, since containers have little shared memory.
+    """
+
+    def __init__(self, make: MakeBatch, iterations: range) -> None:
+        self._make, self._iterations = make, iterations
+        self._restarts = 0
+        self._start()
+
+    def _start(self) -> None:
+        self._pipe, its_end = multiprocessing.Pipe(duplex=False)
+        arguments = self._make, self._iterations, its_end, os.getpid()
+        self._process = multiprocessing.Process(target=_work, args=arguments, daemon=True)
+        self._process.start()
+        its_end.close()
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
+
+    def next_batch(self) -> Batch:
+        iteration, self._iterations = self._iterations[0], self._iterations[1:]
+        if self._pipe.closed:
+            return self._make(iteration)
+        with suppress(EOFError, OSError):
+            return self._pipe.recv()
+        self.stop()
+        batch = self._make(iteration)
+        self._restarts += 1
+        if self._restarts <= _MOST_RESTARTS:
+            warn("a loader process has ended, perhaps for want of memory, and another takes its place")
+            self._start()
+        else:
+            warn("loader processes keep ending, so the main one makes their batches; lower -workers")
+        return batch
 
 
 def end_with_parent(parent: int) -> None:
@@ -64,17 +92,14 @@ def copies_in_memory(workers: int) -> int:
     return 1 if method == "fork" else 1 + workers
 
 
-def load_batches(make: Callable[[int], Batch], iterations: range, workers: int) -> Generator[Batch, None, None]:
-    loader = DataLoader(
-        _Batches(make),
-        batch_size=None,
-        sampler=iterations,
-        num_workers=workers,
-        collate_fn=_as_is,
-        generator=torch.Generator(),  # or the loader would draw from the global one
-        worker_init_fn=partial(_start_worker, os.getpid()),
-    )
-    for batch in loader:
-        if isinstance(batch, DarknetError):
-            raise batch
-        yield batch
+def load_batches(make: MakeBatch, iterations: range, workers: int) -> Generator[Batch, None, None]:
+    if not workers:
+        yield from map(make, iterations)
+        return
+    with ExitStack() as stack:
+        team = []
+        for index in range(workers):
+            team.append(_Worker(make, iterations[index::workers]))
+            stack.callback(team[-1].stop)
+        for place in range(len(iterations)):
+            yield team[place % workers].next_batch()

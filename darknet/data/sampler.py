@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from darknet.common.errors import DarknetError, warn
 from darknet.common.progress import progress_bar
 from darknet.formats.picture_list import Listed
+from darknet.graph.stages import Resize
 from darknet.media.pictures import Pixels, read_listed
+from darknet.media.preprocess import with_channels_for
 
 _TRIES = 100
 _CHUNK = 32
@@ -34,16 +36,25 @@ class Sampler(Generic[S]):
     """`prepare` is what the augmentation does first to every picture, and so what a cache may hold."""
 
     def __init__(
-        self, samples: Sequence[S], seed: int, shuffle: bool, prepare: Callable[[Pixels], Pixels] | None = None
+        self,
+        samples: Sequence[S],
+        resize: Resize,
+        seed: int,
+        shuffle: bool,
+        prepare: Callable[[Pixels], Pixels] | None = None,
     ) -> None:
         self._samples, self._seed, self._shuffle, self._prepare = samples, seed, shuffle, prepare
+        self._resize = resize
         self._cached: list[Pixels | DarknetError] = []
 
     def _load(self, index: int) -> Pixels | DarknetError:
         if index < len(self._cached):
             return self._cached[index]
-        pixels = read_listed(self._samples[index].picture)
-        return self._prepare(pixels) if self._prepare and not isinstance(pixels, DarknetError) else pixels
+        pixels = read_listed(self._samples[index].picture, self._resize)
+        if isinstance(pixels, DarknetError):
+            return pixels
+        pixels = with_channels_for(pixels, self._resize)
+        return self._prepare(pixels) if self._prepare else pixels
 
     def fill_cache(self, room: float) -> int:
         """Keep as many decoded pictures as `room` bytes hold, and return their count."""

@@ -2,69 +2,80 @@
 
 import hashlib
 import os
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
-import cv2
-import numpy as np
-
-from darknet.common.errors import DarknetError
+from darknet.common.errors import DarknetError, locate
 from darknet.common.progress import progress_bar
 from darknet.common.shape import Size
 from darknet.data.findings import Finding
-from darknet.formats.picture_list import Listed
-from darknet.media.pictures import Pixels, read_listed
-
-_JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
+from darknet.formats.picture_list import Listed, missing_hint
+from darknet.graph.stages import Resize
+from darknet.media.levels import Span
+from darknet.media.orientation import stored_form
+from darknet.media.pictures import NEARLY_FLAT, decode_picture, size_of_picture
+from darknet.media.preprocess import LACKS_FOURTH
 
 
 class Surveyed(NamedTuple):
     size: Size
+    channels: int
     digest: bytes  # of the pixels
-    turned: bool  # by its EXIF tag
+    is_turned: bool  # by its EXIF tag
+    is_cut_off: bool
+    lost_span: Span | None
 
 
-def _is_turned(data: bytes, upright: Pixels) -> bool:
-    if b"Exif" not in data[:65536]:
-        return False
-    stored = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
-    return stored is None or not np.array_equal(upright, stored)
+def _look_at(picture: Listed, resize: Resize | None) -> Surveyed | DarknetError:
+    try:
+        pixels, is_cut_off, lost_span = decode_picture(picture.path, resize)
+    except DarknetError as error:
+        return DarknetError(locate(str(error), picture.source, picture.line))
+    digest, stored = hashlib.sha256(pixels.tobytes()), stored_form(picture.path)
+    if lost_span:  # pictures that differ may have come out alike
+        digest.update(picture.path.read_bytes())
+    is_turned = bool(stored and stored.orientation != 1)
+    return Surveyed(size_of_picture(pixels), pixels.shape[2], digest.digest(), is_turned, is_cut_off, lost_span)
 
 
-def _look_at(picture: Listed) -> Surveyed | DarknetError:
-    pixels = read_listed(picture)
-    if isinstance(pixels, DarknetError):
-        return pixels
-    data = picture.path.read_bytes()
-    if data.startswith(_JPEG_START) and data.rfind(_JPEG_END) < data.rfind(_JPEG_SCAN):
-        return DarknetError(f"{picture.place}: this JPEG is cut off")
-    height, width = pixels.shape[:2]
-    return Surveyed((width, height), hashlib.sha256(pixels.tobytes()).digest(), _is_turned(data, pixels))
+def _doubts(good: dict[Listed, Surveyed], resize: Resize | None) -> Iterator[Finding]:
+    def places(is_so: Callable[[Surveyed], object]) -> list[str]:
+        return [picture.place for picture, own in good.items() if is_so(own)]
+
+    yield Finding("JPEGs lack their last bytes; the rest is read", places(lambda own: own.is_cut_off))
+    turned = places(lambda own: own.is_turned)
+    yield Finding("pictures are turned by their EXIF tag; their boxes must fit the upright picture", turned)
+    if resize and resize.shape.c == 4:
+        yield Finding(LACKS_FOURTH, places(lambda own: own.channels < 4))
+    if spans := [own.lost_span for own in good.values() if own.lost_span]:
+        both = f"{min(low for low, _ in spans):.6g},{max(high for _, high in spans):.6g}"
+        fix = f"set value_range={both} in the cfg's [net], or value_range=auto to stretch each by itself"
+        yield Finding(f"{NEARLY_FLAT}; {fix}", places(lambda own: own.lost_span))
 
 
-def survey(pictures: list[Listed]) -> tuple[dict[Listed, Surveyed], list[Finding]]:
-    """The pictures that can be read whole, and what is wrong with the set."""
+def survey(pictures: list[Listed], resize: Resize | None) -> tuple[dict[Listed, Surveyed], list[Finding]]:
+    """The pictures that can be read, and what is wrong with the set. `resize` is the network's, if one is known."""
     present, missing = [], []
     for picture in pictures:
         if picture.path.is_file():
             present.append(picture)
         else:
-            missing.append(picture.place)
+            missing.append(picture)
 
     good, damaged = {}, []
     with ThreadPoolExecutor(os.cpu_count()) as pool, progress_bar("pictures", len(present)) as advance:
-        for picture, result in zip(present, pool.map(_look_at, present), strict=True):
+        for picture, result in zip(present, pool.map(partial(_look_at, resize=resize), present), strict=True):
             if isinstance(result, DarknetError):
                 damaged.append(str(result))
             else:
                 good[picture] = result
             advance()
 
-    turned = [picture.place for picture, result in good.items() if result.turned]
-    origins = "paths start from the working folder, the list's or the .data file's"
     findings = [
-        Finding(f"pictures are not found; {origins}", missing, fatal=True),
+        Finding(f"pictures are not found{missing_hint(missing)}", [picture.place for picture in missing], fatal=True),
         Finding("pictures cannot be read whole; replace or remove them", damaged, fatal=True),
-        Finding("pictures are turned by their EXIF tag; their boxes must fit the upright picture", turned),
+        *_doubts(good, resize),
     ]
     return good, [finding for finding in findings if finding.cases]

@@ -49,7 +49,7 @@ def noise_pictures(shape: Shape, batch: int) -> list[Pixels]:
     """Two batches: one wide and smaller than most networks' input, and one tall and larger."""
     rng = np.random.default_rng(0)
     sizes = (37, 61), (shape.h + 30, shape.w // 2 + 1)
-    return [rng.integers(256, size=(batch, *sides, 3), dtype=np.uint8) for sides in sizes]
+    return [rng.integers(256, size=(batch, *sides, max(shape.c, 3)), dtype=np.uint8) for sides in sizes]
 
 
 def preprocessing_difference(x: Floats, pictures: Sequence[Pixels], resize: Resize) -> float:

@@ -99,7 +99,7 @@ def export_engine(
     resize, typical = resize_of(net, letter_box), None
     if is_given(int8):
         pictures = calibration_pictures(int8, resize)
-        network, typical = calibrated(network, pictures), as_pixels(pictures.pictures[0])
+        network, typical = calibrated(network, pictures), as_pixels(pictures.pictures[0], resize)
     model = model_graph(network, resize, result_of(net))
     with writing(path) as file:
         file.write(engine_bytes(StoredEngine(model, names_to_store(net, names), bool(half))))

@@ -22,6 +22,7 @@ from darknet.infer.detections import best_of_each_box
 from darknet.infer.detector import Detector
 from darknet.infer.pipeline import DetectionPipeline, usual_scoring
 from darknet.media.pictures import Pixels, size_of_picture
+from darknet.media.preprocess import with_channels_for
 from darknet.nn.network import Network
 
 Array = NDArray[Any]
@@ -103,6 +104,7 @@ def _trials(form: Form, resize: Resize, picture: Pixels | None) -> Iterator[tupl
     """Inputs, each with the shape that the network gets. They are noise unless there is a picture."""
     rng, shape = np.random.default_rng(0), resize.shape
     if form.preprocess:
+        picture = None if picture is None else with_channels_for(picture, resize)
         batch = 2 if form.free_batch else 1
         for pictures in checks.noise_pictures(shape, batch) if picture is None else [np.stack([picture] * batch)]:
             yield pictures, shape

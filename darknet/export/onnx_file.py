@@ -85,7 +85,7 @@ def export_onnx(
     resize = resize_of(net, letter_box)
     if form.int8:
         pictures = calibration_pictures(int8, resize)
-        graph, typical = calibrated_network(net, pictures, for_onnx=True), as_pixels(pictures.pictures[0])
+        graph, typical = calibrated_network(net, pictures, for_onnx=True), as_pixels(pictures.pictures[0], resize)
     else:
         graph, typical = lower_network(net, net.input_shape), None
     built = onnx_model.assemble(net, graph, form, resize)

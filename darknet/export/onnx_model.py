@@ -80,7 +80,7 @@ def described(net: Network, resize: Resize) -> dict[str, object]:
     if not shape.flat:
         facts["preprocessing"] = {
             "size": size,
-            "channels": "RGB" if shape.c == 3 else shape.c,
+            "channels": {3: "RGB", 4: "RGBA"}.get(shape.c, shape.c),
             "scale": 1 / 255,
             "fit": resize.mode,
             "fill": resize.fill,
@@ -110,7 +110,7 @@ class _Assembly:
         shape = resize.shape
         if self._form.preprocess:
             self._w.scope = "preprocess"
-            given = self._w.input("input", np.uint8, [self._batch, "height", "width", 3])
+            given = self._w.input("input", np.uint8, [self._batch, "height", "width", resize.picture_channels])
             return given, *write_resize(given, resize)
         dims: Dims = [shape.c, "height", "width"] if self._form.free_size else [*shape.dims]
         given = self._w.input("input", np.float32, [self._batch, *dims])

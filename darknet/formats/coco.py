@@ -83,8 +83,8 @@ class CocoFile:
         images = {}
         for index, image in enumerate(content["images"]):
             self._place = f"images[{index}]"
-            width, height = image.get("width"), image.get("height")
-            size = (float(width), float(height)) if width and height else None
+            width, height = (float(image.get(key) or 0) for key in ("width", "height"))
+            size = (width, height) if 0 < width < math.inf and 0 < height < math.inf else None
             name = Path(str(image.get("file_name", image["id"])).replace("\\", "/"))
             images[_key(image["id"])] = own = Annotated(image["id"], size, [], name.as_posix())
             self._by_name.setdefault(name.stem, []).append((name.parent.parts, own))

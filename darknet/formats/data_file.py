@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from darknet.common.errors import DarknetError, PathLike, locate, suggestion, warn, warn_of_each
@@ -12,6 +13,7 @@ from darknet.formats.picture_list import Listed, read_picture_list
 
 _KEYS = "classes train valid test names labels backup results eval difficult annotations map top saveweights savelast"
 _QUOTED = re.compile(r"""[^=#;]*=\s*("[^"]*"|'[^']*')(?=\s|$)""")
+_FILE_KEYS = ("train", "valid", "test", "names", "labels", "difficult", "annotations", "map")
 _MOST_HINTS = 10
 
 
@@ -52,6 +54,10 @@ class DataFile:
                 faults.append(locate(fault, self.path, number))
         warn_of_each("lines of the .data file have no effect", faults)
 
+    def entries(self) -> dict[str, tuple[str, int]]:
+        """Each key's text and line."""
+        return dict(self._entries)
+
     def __contains__(self, key: str) -> bool:
         return bool(self.text(key))
 
@@ -81,6 +87,14 @@ class DataFile:
         if key not in self:
             raise self.error(key, f"has no {self._line_for(key)}; add one")
         return self._found(key, self.text(key))
+
+    def named_files(self) -> list[Path]:
+        """This file, and those that it names and that exist."""
+        found = [self.path]
+        for key in _FILE_KEYS:
+            with suppress(DarknetError):
+                found += self.sources(key)
+        return found
 
     def _found(self, key: str, text: str) -> Path:
         if not exists(path := find(text, self.folders, any_case=True)):
@@ -147,8 +161,22 @@ def read_names(path: PathLike) -> list[str]:
     return names
 
 
+def names_text(names: Sequence[str]) -> str:
+    """One line for each, whatever it holds."""
+    lines = (" ".join(re.sub(r"[\0\x1a\ufeff\ud800-\udfff]", "\ufffd", name).split()) for name in names)
+    return "".join(f"{line or index}\n" for index, line in enumerate(lines))
+
+
 def write_names(path: PathLike, names: Sequence[str]) -> None:
-    write_text(path, "".join(f"{' '.join(name.split()) or index}\n" for index, name in enumerate(names)))
+    write_text(path, names_text(names))
+
+
+def data_line(key: str, value: object) -> str:
+    """In quotes, if the value would not be read back without them."""
+    for line in (f"{key} = {quote}{value}{quote}" for quote in ("", '"', "'")):
+        if unquote(_without_comment(line).partition("=")[2]) == str(value) and not re.search(r"[\r\n]", line):
+            return f"{line}\n"
+    raise DarknetError("a .data file cannot hold this path; choose a plainer one", str(value))
 
 
 def one_name_per_class(names: list[str], classes: int, path: PathLike | None = None) -> list[str]:

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from darknet.common.errors import PathLike
 from darknet.formats.data_file import DataFile
 from darknet.formats.paths import exists, find, moved_hint
 
-_YAML_SUFFIXES = (".yaml", ".yml")
+YAML_SUFFIXES = (".yaml", ".yml")
+DATA_SUFFIXES = (".data", ".dataset", *YAML_SUFFIXES)
 _RENAMED = {"val": "valid", "nc": "classes"}
 
 
@@ -19,8 +19,7 @@ class DataYaml(DataFile):
         from darknet.formats.yaml_file import read_yaml  # here, so that no other command waits for PyYAML
 
         self._values = {_RENAMED.get(key, key): entry for key, entry in read_yaml(self.path, "data.yaml").items()}
-        for key, (value, line) in self._values.items():
-            self._entries[key] = value if isinstance(value, str) else "..." if value else "", line
+        self._entries = {key: (entry.text, entry.line) for key, entry in self._values.items()}
         if "path" in self:  # upstream starts a relative root from its own checkout, which holds the file in data/
             here, root = [self.path.parent, self.path.absolute().parent.parent], self.text("path")
             self.folders = [path for folder in here if exists(path := find(root, [folder], here=False))]
@@ -48,10 +47,3 @@ class DataYaml(DataFile):
                 raise self.error("names", f"names must be numbered 0 to {len(value) - 1}, each once")
             return [value[str(index)] for index in range(len(value))]
         return value if isinstance(value, list) else super().names()
-
-
-DATA_SUFFIXES = (".data", ".dataset", *_YAML_SUFFIXES)
-
-
-def open_data(path: PathLike) -> DataFile:
-    return DataYaml(path) if Path(path).suffix.lower() in _YAML_SUFFIXES else DataFile(path)

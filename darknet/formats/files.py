@@ -1,6 +1,7 @@
 """The one way in for text, and the one way out for files."""
 
 import codecs
+import itertools
 import os
 import re
 import uuid
@@ -10,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from darknet.common.errors import DarknetError, PathLike
+from darknet.common.errors import DarknetError, PathLike, warn
 from darknet.common.limits import MAX_TEXT_BYTES
 
 _MARKS = {
@@ -63,21 +64,45 @@ def read_lines(path: PathLike, what: str, limit: int = MAX_TEXT_BYTES) -> list[s
     return decode_lines(read_bytes(path, what, limit), path, what)
 
 
-def _scratch_mark(target: Path) -> str:
-    return f".{zlib.crc32(os.fsencode(target.name)):08x}-"
+def _scratch_mark(target: Path, owner: str) -> str:
+    return f".{zlib.crc32(os.fsencode(target.name + owner)):08x}-"
 
 
-def remove_leftovers(path: Path) -> None:
-    """Delete what a killed process left of its attempts to write this file."""
-    for scratch in path.parent.glob(f"{_scratch_mark(path)}*.part"):
+def remove_leftovers(path: Path, owner: str = "") -> None:
+    """Delete what a killed process left of this owner's attempts to write the file."""
+    for scratch in path.parent.glob(f"{_scratch_mark(path, owner)}*.part"):
         scratch.unlink(missing_ok=True)
 
 
+def write_error(error: OSError, path: PathLike) -> DarknetError:
+    is_locked = isinstance(error, PermissionError) and Path(path).is_file()
+    fix = "; close it in other programs, or check its permissions" if is_locked else ""
+    return DarknetError(f"cannot write this file: {error.strerror or error}{fix}", path)
+
+
+def scratch_beside(path: Path, owner: str = "") -> Path:
+    """A hidden name for the file while it is being written."""
+    return path.parent / f"{_scratch_mark(path, owner)}{uuid.uuid4().hex}.part"
+
+
+def name_for_partial(path: Path) -> Path:
+    """For results that an error has cut short: their usual name, unless earlier results have that."""
+    if not path.is_file():
+        return path
+    names = (f"{path.stem}.partial{number if number > 1 else ''}{path.suffix}" for number in itertools.count(1))
+    partial = next(own for own in map(path.with_name, names) if not own.exists())
+    warn(f"this is kept as it was, and the results so far are in {partial.name}", path)
+    return partial
+
+
 @contextmanager
-def writing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that replaces `path` once it is complete. After any failure the old file is whole and nothing is left."""
+def writing(path: PathLike, owner: str = "") -> Iterator[BinaryIO]:
+    """A file that replaces `path` once it is complete. After any failure the old file is whole and nothing is left.
+
+    Where several programs may write the same file, `owner` tells their leftovers apart.
+    """
     target = Path(os.path.realpath(path))
-    scratch = target.parent / f"{_scratch_mark(target)}{uuid.uuid4().hex}.part"
+    scratch = scratch_beside(target, owner)
     try:
         if target.exists() and not target.is_file():  # /dev/stdout or a pipe must not be replaced
             with Path(path).open("wb") as file:
@@ -90,7 +115,7 @@ def writing(path: PathLike) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         scratch.replace(target)
     except OSError as error:
-        raise DarknetError(f"cannot write this file: {error.strerror or error}", path) from None
+        raise write_error(error, path) from None
     finally:
         with suppress(OSError):
             scratch.unlink()

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,14 @@ from numpy.typing import NDArray
 from darknet.common.errors import locate, warn_once_for
 from darknet.common.limits import MAX_CLASSES
 from darknet.formats.files import read_lines
-from darknet.formats.paths import in_any_case, is_file, namesakes
+from darknet.formats.paths import folded, in_any_case, is_file, is_hidden, namesakes
 from darknet.formats.picture_list import PICTURE_SUFFIXES
 
 _PICTURE_FOLDERS = ("images", "jpegimages")
 _ROUNDING = 2e-3  # an edge this far outside the picture is only a rounded number
 _LEAST_SIDE = 1e-9
+_FIRST_ROW = re.compile(rb"[^\w#]*\d+(\.0*)?([ \t,;]+-?\d*[.,]?\d+(e[-+]?\d+)?){4}", re.IGNORECASE)
+ORPHANS = "left out label files that have no picture that can be read"
 _PIXELS = 1.5  # a value above this is not a fraction
 
 
@@ -41,6 +44,26 @@ def label_files(picture: Path) -> list[Path]:
 
 def find_labels(picture: Path) -> Path | None:
     return next(iter(label_files(picture)), None)
+
+
+def has_box_rows(path: Path) -> bool:
+    """Whether a text file starts as a label file does, and so is no list, caption or note."""
+    try:
+        with path.open("rb") as file:
+            return bool(_FIRST_ROW.match(file.read(200).replace(b"\0", b"")))
+    except OSError:
+        return False
+
+
+def orphan_labels(pictures: Iterable[Path]) -> list[str]:
+    """The label files in these pictures' label folders that have no picture, listed or not."""
+    stems: defaultdict[Path, set[str]] = defaultdict(set)  # by label folder
+    for folder in {picture.parent for picture in pictures}:
+        own = {folded(path.stem) for path in folder.glob("*") if path.suffix.lower() in PICTURE_SUFFIXES}
+        for label in label_paths(folder / "any.jpg"):
+            stems[label.parent.absolute()] |= own
+    files = ((path, own) for folder, own in stems.items() for path in folder.glob("*.txt") if not is_hidden(path.name))
+    return sorted(str(path) for path, own in files if folded(path.stem) not in own and has_box_rows(path))
 
 
 def _numbers(text: str) -> list[float]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from darknet.common.dialect import AB, PJ
 from darknet.common.limits import MAX_SIDE
 from darknet.common.shape import Shape
+from darknet.common.value_range import is_value_range
 from darknet.formats.cfg import Section
 from darknet.formats.options import Reader, choices, inert, option, own, section_error
 
@@ -74,6 +75,11 @@ class NetOptions:
     bn_eps: float | None = own(None, "Batch norm's epsilon, under the root; 1e-5 if absent.", least=1e-12)
     bn_momentum: float | None = own(None, "How far a batch moves the rolling statistics.", least=1e-9, most=1)
     letter_box_fill: int | None = own(None, "The padding's grey level; 127.5 if absent.", least=0, most=255)
+    value_range: str = own(
+        "",
+        "The values of 16-bit and float pictures that become black and white: `LOW,HIGH`, or `auto` for each "
+        "picture's own. If absent, the type's whole range, or 0 to 1.",
+    )
     interpolation: str = own(
         "darknet", "Resizing: with aligned corners, or as OpenCV's.", choices=choices("darknet", "opencv")
     )
@@ -176,6 +182,8 @@ def read_net_options(reader: Reader, section: Section) -> NetOptions:
     if not net.shape.size:
         missing = next(key for key in ("width", "height", "channels") if not getattr(net, key))
         raise section_error(section, missing, f"has no {missing}; give width=, height= and channels=, or inputs=")
+    if not is_value_range(net.value_range):
+        raise section_error(section, "value_range", f"value_range={net.value_range} must be auto, or LOW,HIGH")
     if net.policy == "steps" and (not net.steps or len(net.scales) < len(net.steps)):
         found = f"{len(net.steps)} steps and {len(net.scales)} scales"
         raise section_error(section, "scales", f"policy=steps needs steps= and as many scales=, but has {found}")

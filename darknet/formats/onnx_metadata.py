@@ -79,5 +79,5 @@ def read_metadata(entries: Mapping[str, str], path: PathLike) -> Metadata:
         switches = {field.name: own[field.name] for field in fields(Form) if field.name != "selection"}
         form = Form(**switches, selection=own["selection"] and Selection(**own["selection"]))
         return Metadata(version, form, [str(name) for name in json.loads(entries["names"])], entries)
-    except (KeyError, ValueError, TypeError):
+    except (KeyError, ValueError, TypeError, RecursionError):
         raise lacks_metadata(path) from None

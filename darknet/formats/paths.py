@@ -1,11 +1,13 @@
 """Paths as users' files spell them, perhaps on another machine."""
 
 import os
-import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
+from typing import NamedTuple
+
+_PATHS_TRIED, _FOLDERS_TRIED, _LONGEST_ENDING = 20, 50, 8  # in the search for what a stale path means
 
 
 def unquote(text: str) -> str:
@@ -22,7 +24,7 @@ def exists(path: Path) -> bool:
     return os.path.exists(path)  # noqa: PTH110
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     """Windows and macOS ignore case, and macOS stores an accent apart from its letter."""
     return unicodedata.normalize("NFC", name).casefold()
 
@@ -31,7 +33,7 @@ def _folded(name: str) -> str:
 def _listing(folder: Path, _changed_ns: int) -> dict[str, list[str]]:
     names: dict[str, list[str]] = {}
     for entry in os.scandir(folder):
-        names.setdefault(_folded(entry.name), []).append(entry.name)
+        names.setdefault(folded(entry.name), []).append(entry.name)
     return names
 
 
@@ -41,7 +43,7 @@ def namesakes(folder: Path, names: Iterable[str]) -> list[Path]:
         listing = _listing(folder.absolute(), folder.stat().st_mtime_ns)
     except (OSError, ValueError):
         return []
-    return [folder / found for name in names for found in listing.get(_folded(name), ())]
+    return [folder / found for name in names for found in listing.get(folded(name), ())]
 
 
 def in_any_case(path: Path) -> Path | None:
@@ -71,10 +73,67 @@ def find(name: str, folders: Iterable[Path] = (), here: bool = True, any_case: b
     return spellings[-1]
 
 
+def is_hidden(name: str) -> bool:
+    """As Jupyter's copies are, and what macOS and some network drives leave beside the files."""
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+
+
+def subfolders(folder: Path) -> list[Path]:
+    try:
+        return sorted(Path(entry.path) for entry in os.scandir(folder) if entry.is_dir() and not is_hidden(entry.name))
+    except OSError:
+        return []
+
+
+def files_under(folder: Path) -> list[Path]:
+    """At any depth, in order, but for hidden ones and those in hidden folders."""
+    found = []
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if not is_hidden(name)]
+        found += [Path(parent, name) for name in files if not is_hidden(name)]
+    return sorted(found)
+
+
+def distinct_stems(stems: Iterable[str]) -> Iterator[str]:
+    """With numbers added until they differ, even where file names ignore letter case."""
+    taken: set[str] = set()
+    for wanted in stems:
+        stem, number = wanted, 1
+        while folded(stem) in taken:
+            number += 1
+            stem = f"{wanted}-{number}"
+        taken.add(folded(stem))
+        yield stem
+
+
+class Repair(NamedTuple):
+    """A start of some paths that is stale, and what should stand there."""
+
+    stale: str
+    fresh: str
+
+    def of(self, name: str) -> str:
+        return self.fresh + name.replace("\\", "/").removeprefix(self.stale)
+
+
+def find_repair(names: Sequence[str], folders: Sequence[Path]) -> Repair | None:
+    """For paths from another machine or folder: the longest ending under which they all lie, in or below `folders`."""
+    names = names[:: len(names) // _PATHS_TRIED + 1]
+    parts = names[0].replace("\\", "/").split("/")
+    starts = [""]
+    for base in dict.fromkeys([Path(), *folders[:1]]):
+        near = subfolders(base)[:_FOLDERS_TRIED]
+        deeper = [inner for folder in near for inner in subfolders(folder)][:_FOLDERS_TRIED]
+        starts += [f"{folder.relative_to(base).as_posix()}/" for folder in (*near, *deeper)]
+    for dropped in range(max(len(parts) - _LONGEST_ENDING, 0), len(parts)):
+        stale = "".join(f"{part}/" for part in parts[:dropped])
+        for repair in (Repair(stale, start) for start in dict.fromkeys(starts)):
+            if all(exists(find(repair.of(name), folders)) for name in names):
+                return repair
+    return None
+
+
 def moved_hint(name: str, folders: Sequence[Path]) -> str:
-    """`; did you mean X?` if the end of an absolute path, as from another machine, leads somewhere here."""
-    parts = PureWindowsPath(name).parts[1:] if re.match(r"([A-Za-z]:)?[/\\]", name) else ()
-    for start in range(max(len(parts) - 8, 0), len(parts)):
-        if exists(find(ending := "/".join(parts[start:]), folders)):
-            return f"; did you mean {ending}?"
-    return ""
+    """`; did you mean X?` if the end of the path leads somewhere here."""
+    repair = find_repair([name.rstrip("/\\") or name], folders)
+    return f"; did you mean {repair.of(name)}?" if repair else ""

@@ -1,15 +1,17 @@
 """Sets of pictures: a list file, a folder or a glob pattern."""
 
 import glob
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from darknet.common.errors import DarknetError, locate
+from darknet.common.errors import DarknetError, locate, warn_once_for
 from darknet.common.limits import MAX_LIST_BYTES
 from darknet.formats.files import read_lines
-from darknet.formats.paths import exists, find, is_file, moved_hint, unquote
+from darknet.formats.paths import exists, files_under, find, find_repair, is_file, is_hidden, unquote
 
 PICTURE_SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .bmp .webp .tif .tiff .ppm .pgm .pnm .jp2 .gif .avif".split())  # noqa: SIM905
+UNREAD_SUFFIXES = frozenset((".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".psd", ".dcm", ".exr"))
 VIDEO_SUFFIXES = frozenset((".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".wmv"))
 LIST_SUFFIXES = frozenset((".txt", ".list", ".lists", ".lst"))
 
@@ -29,21 +31,59 @@ class Listed:
 
 
 def _is_picture(path: Path) -> bool:
-    return path.suffix.lower() in PICTURE_SUFFIXES and not path.name.startswith(".") and path.is_file()
+    return path.suffix.lower() in PICTURE_SUFFIXES and not is_hidden(path.name) and path.is_file()
+
+
+def _pictures_under(folder: Path) -> list[Listed]:
+    files = files_under(folder)
+    unread = [str(path) for path in files if path.suffix.lower() in UNREAD_SUFFIXES]
+    warn_once_for("left out pictures of a kind that cannot be read; convert them to JPEG or PNG", unread)
+    return [Listed(path, str(path)) for path in files if _is_picture(path)]
+
+
+def _bases(source: Path, folders: Sequence[Path]) -> list[Path]:
+    return [source.parent, *folders, source.absolute().parent.parent]
+
+
+def is_from_cvat(folder: Path) -> bool:
+    """Whether it may be one of CVAT's exports, for Darknet or for Ultralytics."""
+    return any(folder.glob("obj_*_data")) or (exists(folder / "data.yaml") and exists(folder / "images"))
+
+
+def find_exported(text: str, folder: Path) -> Path | None:
+    """CVAT starts every path with `data/`, which stands for the folder that its archive is unpacked into."""
+    inner = text.removeprefix("./")
+    path = folder / inner.removeprefix("data/")
+    return path if inner.startswith("data/") and exists(path) and not exists(folder / inner) else None
+
+
+def _pictures_in_list(source: Path, folders: Sequence[Path]) -> Iterator[Listed]:
+    bases, is_export = _bases(source, folders), is_from_cvat(source.parent)
+    for number, text in enumerate(map(unquote, read_lines(source, "list of pictures", MAX_LIST_BYTES)), 1):
+        if text and not text.startswith("# "):
+            exported = find_exported(text, source.parent) if is_export else None
+            yield Listed(exported or find(text, bases, any_case=True), text, source, number)
 
 
 def read_picture_list(source: Path, folders: tuple[Path, ...] = ()) -> list[Listed]:
     """A folder's pictures, at any depth, or a list file's. Its paths are tried from the list's folder too."""
-    if source.is_dir():
-        found = [Listed(path, str(path)) for path in sorted(source.rglob("*")) if _is_picture(path)]
-    else:
-        bases = [source.parent, *folders, source.absolute().parent.parent]
-        lines = enumerate(map(unquote, read_lines(source, "list of pictures", MAX_LIST_BYTES)), 1)
-        named = [(number, text) for number, text in lines if text and not text.startswith("# ")]
-        found = [Listed(find(text, bases, any_case=True), text, source, number) for number, text in named]
+    found = _pictures_under(source) if source.is_dir() else list(_pictures_in_list(source, folders))
     if not found:
         raise DarknetError(f"this {'folder' if source.is_dir() else 'list'} is empty: it has no pictures", source)
     return found
+
+
+def missing_hint(missing: Sequence[Listed]) -> str:
+    """The end of a message about pictures that are not found."""
+    source = missing[0].source if missing else None
+    names = [picture.name for picture in missing if picture.source == source]
+    if not (source and (repair := find_repair(names, _bases(source, ())))):
+        return "; paths start from the working folder, the list's or the .data file's"
+    if repair.stale and repair.fresh:
+        change = f"put {repair.fresh} in place of {repair.stale}"
+    else:
+        change = f"take {repair.stale} off the front" if repair.stale else f"put {repair.fresh} in front"
+    return f"; did you mean {repair.of(names[0])}? In {source.name}, {change}"
 
 
 def require_present(pictures: list[Listed]) -> None:
@@ -51,9 +91,8 @@ def require_present(pictures: list[Listed]) -> None:
     if missing:
         others = f", nor are {len(missing) - 1} more of the {len(pictures)}" if len(missing) > 1 else ""
         first = missing[0]
-        hint = moved_hint(first.name, [first.source.parent] if first.source else [])
-        fix = hint or "; paths start from the working folder, the list's or the .data file's"
-        raise DarknetError(f"picture {first.name} is not found{others}{fix}", first.source, first.line)
+        fault = f"picture {first.name} is not found{others}{missing_hint(missing)}"
+        raise DarknetError(fault, first.source, first.line)
 
 
 def expand_source(text: str) -> list[Listed]:

@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from darknet.common.dialect import Dialect
 from darknet.common.errors import DarknetError, PathLike
-from darknet.formats.files import reading, writing
+from darknet.formats.files import reading
 
 HEADER_BYTES = 20
 _IMPOSTORS = {
@@ -70,8 +70,8 @@ def _parse_header(start: bytes, path: PathLike, dialect: Dialect) -> Header:
     return Header((major, minor, revision), int.from_bytes(start[12 : 20 if wide else 16], "little"), wide)
 
 
-def write_weights(path: PathLike, header: Header, arrays: Iterable[NDArray[np.float32]]) -> None:
-    with writing(path) as file:
-        file.write(header.pack())
-        for array in arrays:
-            file.write(np.ascontiguousarray(array, "<f4").data)
+def weights_pieces(header: Header, arrays: Iterable[NDArray[np.float32]]) -> Iterator[bytes | memoryview]:
+    """The bytes of a file, in order."""
+    yield header.pack()
+    for array in arrays:
+        yield np.ascontiguousarray(array, "<f4").data

@@ -1,6 +1,8 @@
 """A YAML file of `key: value` lines. Nothing in it is constructed or run, and `no` or `1e-3` stay the text they are."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import yaml
 
@@ -9,19 +11,49 @@ from darknet.common.limits import MAX_SETTINGS_BYTES
 from darknet.formats.files import read_lines
 
 
-class Entry(NamedTuple):
-    value: str | list[str] | dict[str, str] | None  # None for anything more deeply nested
+def _is_merge(key: yaml.Node) -> bool:
+    return key.tag.endswith(":merge")
+
+
+def _with_merged(first: yaml.Node) -> Iterator[yaml.MappingNode]:
+    """The mapping, and each that it takes in with `<<`, once. An earlier one's keys count before a later one's."""
+    waiting, seen = [first], set()
+    while waiting:
+        if (node := waiting.pop()) in seen:
+            continue
+        seen.add(node)
+        if isinstance(node, yaml.MappingNode):
+            yield node
+            waiting += reversed([value for key, value in node.value if _is_merge(key)])
+        elif isinstance(node, yaml.SequenceNode):
+            waiting += reversed(node.value)
+
+
+@dataclass(frozen=True)
+class Entry:
+    node: yaml.Node
     line: int
 
+    @property
+    def text(self) -> str:
+        """A stand-in, if the value is a list or a mapping that is not empty."""
+        if isinstance(self.node, yaml.ScalarNode):
+            return "" if self.node.tag.endswith(":null") else self.node.value
+        return "..." if self.node.value else ""
 
-def _value(node: yaml.Node) -> str | list[str] | dict[str, str] | None:
-    if isinstance(node, yaml.ScalarNode):
-        return "" if node.tag.endswith(":null") else node.value
-    leaves = node.value if isinstance(node, yaml.SequenceNode) else [one for pair in node.value for one in pair]
-    if not all(isinstance(leaf, yaml.ScalarNode) for leaf in leaves):
-        return None
-    texts = [leaf.value for leaf in leaves]
-    return texts if isinstance(node, yaml.SequenceNode) else dict(zip(texts[::2], texts[1::2], strict=True))
+    @cached_property
+    def value(self) -> str | list[str] | dict[str, str] | None:
+        """None for anything more deeply nested. It is made on demand, since a long list may have many aliases."""
+        if isinstance(self.node, yaml.ScalarNode):
+            return self.text
+        leaves = self.node.value
+        if isinstance(self.node, yaml.MappingNode):
+            pairs = [pair for mapping in reversed([*_with_merged(self.node)]) for pair in mapping.value]
+            leaves = [one for pair in pairs if not _is_merge(pair[0]) for one in pair]
+        if not all(isinstance(leaf, yaml.ScalarNode) for leaf in leaves):
+            return None
+        texts = [leaf.value for leaf in leaves]
+        return texts if isinstance(self.node, yaml.SequenceNode) else dict(zip(texts[::2], texts[1::2], strict=True))
 
 
 def read_yaml(path: PathLike, what: str) -> dict[str, Entry]:
@@ -40,11 +72,15 @@ def read_yaml(path: PathLike, what: str) -> dict[str, Entry]:
         raise DarknetError(f"this {what} has no `key: value` lines; mind the space after the colon", path)
     entries: dict[str, Entry] = {}
     repeats = []
-    for key, node in root.value:
-        name, line = key.value.strip().lower() if isinstance(key, yaml.ScalarNode) else "", key.start_mark.line + 1
-        if name in entries:
-            cause = f"repeats {name}; as in YOLOv5 the last counts, not the one on line {entries[name].line}"
-            repeats.append(locate(cause, path, line))
-        entries[name] = Entry(_value(node), line)
+    for mapping in _with_merged(root):
+        own: dict[str, Entry] = {}
+        for key, node in (pair for pair in mapping.value if not _is_merge(pair[0])):
+            name, line = key.value.strip().lower() if isinstance(key, yaml.ScalarNode) else "", key.start_mark.line + 1
+            if name in own:
+                cause = f"repeats {name}; as in YOLOv5 the last counts, not the one on line {own[name].line}"
+                repeats.append(locate(cause, path, line))
+            own[name] = Entry(node, line)
+        for name, entry in own.items():
+            entries.setdefault(name, entry)
     warn_of_each("keys are repeated", repeats)
     return entries

@@ -36,6 +36,7 @@ STORABLE: dict[str, type] = {
     )
 }
 _DTYPES: dict[Any, type] = {Floats: np.float32, Indices: np.int64, Int8s: np.int8}
+_OPTIONAL = ("value_range",)  # fields that a file may leave at their defaults
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 StoreArray = Callable[[NDArray[Any]], Any]  # gives the JSON value that stands for an array
@@ -63,7 +64,7 @@ def _dataclass_from_json(value: Any, expected: type, load_array: LoadArray) -> A
     require(isinstance(value, dict) and isinstance(value.get("type"), str), "is not an operation")
     kind = STORABLE.get(value["type"], object)
     require(issubclass(kind, expected), f"has the unknown or misplaced type {value['type'][:40]!r}")
-    field_types = _field_types(kind)
+    field_types = {name: hint for name, hint in _field_types(kind).items() if name in value or name not in _OPTIONAL}
     require(value.keys() - {"type"} == field_types.keys(), f"has other fields than a {kind.__name__}")
     return kind(**{name: from_json(value[name], hint, load_array) for name, hint in field_types.items()})
 

@@ -6,32 +6,49 @@ from typing import Literal
 import numpy as np
 
 from darknet.common.shape import Shape, Size
+from darknet.common.value_range import is_value_range
 from darknet.graph.arrays import NUMPY, absolute_probabilities
 from darknet.graph.class_tree import ClassTree
 from darknet.graph.operations import Operation, require, require_sides
 from darknet.graph.values import Answer, Floats, Picture, Rows, ValueType
 
 ResizeMode = Literal["stretch", "letterbox", "crop"]
+PICTURE_CHANNELS = (1, 3, 4)
 
 
 @dataclass(frozen=True)
 class Resize(Operation):
-    """From a picture to the network's input: RGB or grey, from 0 to 1. Darknet's way is bilinear, corners aligned."""
+    """From a picture to the network's input: grey, RGB or RGBA, from 0 to 1.
+
+    Darknet's way is bilinear, with the corners aligned.
+    """
 
     shape: Shape
     mode: ResizeMode = "stretch"
     fill: float = 0.5  # around a letterboxed picture
     as_opencv: bool = False  # it works on bytes, rounds the sizes, and aligns the pixels' centres
+    value_range: str = ""  # by which a 16-bit or float picture becomes bytes first
 
     def output_type(self, *inputs: ValueType) -> ValueType:
         require(inputs == (Picture(),), "takes a picture")
-        require(self.shape.c in (1, 3), f"gives 1 or 3 channels, not {self.shape.c}")
+        require(self.shape.c in PICTURE_CHANNELS, f"gives 1, 3 or 4 channels, not {self.shape.c}")
+        require(is_value_range(self.value_range), "has a value range that is not two rising numbers")
         require_sides(self.shape.h, self.shape.w)
         return self.shape
 
     @property
     def size(self) -> Size:
         return self.shape.w, self.shape.h
+
+    @property
+    def channel_order(self) -> list[int]:
+        """For each of the input's channels, the picture's that it comes from."""
+        return [2, 1, 0, 3][: self.shape.c] if self.shape.c > 1 else [0]
+
+    @property
+    def picture_channels(self) -> int:
+        """A grey network is given BGR too."""
+        return max(self.shape.c, 3)
 
     def with_size(self, size: Size) -> "Resize":
         return replace(self, shape=Shape(self.shape.c, size[1], size[0]))

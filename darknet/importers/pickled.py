@@ -14,10 +14,11 @@ from torch import Tensor
 
 from darknet.common.errors import DarknetError
 from darknet.formats.files import reading
+from darknet.importers.tar_checkpoint import is_tar_checkpoint, load_tar_checkpoint
 
 _STAND_INS = {
     "models.yolo": "Model DetectionModel Detect",
-    "models.common": "Conv Bottleneck C3 SPP SPPF Focus Concat",
+    "models.common": "Conv Bottleneck BottleneckCSP C3 SPP SPPF Focus Concat",
     "utils.activations": "SiLU Mish",
     "torch.nn.modules.activation": "SiLU Mish ReLU ReLU6 LeakyReLU",
     "torch.nn.modules.batchnorm": "BatchNorm2d SyncBatchNorm",
@@ -97,6 +98,8 @@ def _names_asked_for(path: Path) -> Iterator[str]:
 
 
 def load_pickled(path: Path) -> Any:
+    if is_tar_checkpoint(path):
+        return load_tar_checkpoint(path)
     with reading(path, "checkpoint") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
@@ -106,7 +109,7 @@ def load_pickled(path: Path) -> Any:
             asked = (name for name in _names_asked_for(path) if name not in _CLASSES and not _PLAIN.fullmatch(name))
             foreign = list(dict.fromkeys(asked))
     if foreign:
-        known = "only YOLOv5 v4.0 to v7.0's detectors and plain state dicts are read, and nothing in the file was run"
+        known = "only plain state dicts and YOLOv5 detectors of the usual blocks are read, and nothing in it was run"
         raise DarknetError(f"refused: this file asks for {', '.join(name[:80] for name in foreign[:5])}; {known}", path)
     problem = "this is not a PyTorch checkpoint as torch.save writes it, or it is damaged; fetch it again"
     raise DarknetError(problem, path)

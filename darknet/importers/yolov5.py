@@ -41,6 +41,16 @@ def _spread(kernel: Tensor) -> Tensor:
     return by_offset.permute(0, 3, 4, 2, 5, 1).reshape(filters, -1, 2 * size, 2 * size)
 
 
+def _split_joined_norms(block: str, tensors: dict[str, Tensor]) -> None:
+    """Gives a BottleneckCSP's two bare convolutions the names of a Conv, and each its half of the batch norm."""
+    for branch in ("cv3", "cv2"):
+        tensors[f"{block}{branch}.conv.weight"] = tensors.pop(f"{block}{branch}.weight")
+    first = len(tensors[f"{block}cv3.conv.weight"])
+    for name in ("weight", "bias", "running_mean", "running_var"):
+        both = tensors.pop(f"{block}bn.{name}")
+        tensors[f"{block}cv3.bn.{name}"], tensors[f"{block}cv2.bn.{name}"] = both[:first], both[first:]
+
+
 def _design(model: Inert, tensors: dict[str, Tensor]) -> Design:
     plan = model.state["yaml"]
     modules = dict(model.walk())
@@ -50,6 +60,10 @@ def _design(model: Inert, tensors: dict[str, Tensor]) -> Design:
     tensors.pop(f"{head}.anchor_grid", None)
     strides = torch.as_tensor(model.state.get("stride", [8 << level for level in range(len(anchors))])).float()
     tensors.pop(f"{head}.stride", None)
+    csp_blocks = [name for name, one in modules.items() if type(one).__name__ == "BottleneckCSP"]
+    for block in csp_blocks:
+        _split_joined_norms(block, tensors)
+    joins = {_activation(modules.pop(f"{block}act.")) for block in csp_blocks}
     kernels = {
         name.removesuffix(".conv.weight"): t.shape for name, t in tensors.items() if name.endswith(".conv.weight")
     }
@@ -63,9 +77,10 @@ def _design(model: Inert, tensors: dict[str, Tensor]) -> Design:
         anchors=(anchors * strides[:, None, None]).flatten(1).tolist(),
         channels=next(iter(kernels.values()))[1] // (4 if rows[0][2] == "Focus" else 1),
         activation=_the_one(activations, "swish", "activations"),
+        join_activation=_the_one(joins, "swish", "activations"),
         eps=_the_one({norm.state.get("eps", 0.001) for norm in norms}, 0.001, "batch-norm epsilons"),
         kernels=kernels,
-        fused=not any(name.endswith("running_var") for name in tensors),
+        fused=any(name.endswith(".conv.bias") for name in tensors),
     )
 
 

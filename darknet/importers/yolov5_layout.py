@@ -47,6 +47,7 @@ class Design:
     anchors: Sequence[Sequence[float]]  # for each level: width, height, ... in pixels
     channels: int = 3
     activation: str = "swish"
+    join_activation: str = "swish"  # of a BottleneckCSP; leaky before v6.0
     eps: float = 0.001
     kernels: Mapping[str, Sequence[int]] = field(default_factory=dict)  # by module, as `model.2.cv1`
     fused: bool = False  # batch norm is folded in
@@ -80,16 +81,18 @@ class Layout:
 
     def _module(self, name: str, kind: str, repeats: int, arguments: list[Any], inputs: list[Layer]) -> None:
         net, design = self._net, self._design
-        has_filters = kind in ("Conv", "Focus", "C3", "SPP", "SPPF")
+        has_filters = kind in ("Conv", "Focus", "C3", "BottleneckCSP", "SPP", "SPPF")
         filters = 8 * math.ceil(arguments[0] * design.width / 8) if has_filters else 0
         if kind == "Conv":
             self._conv(name, filters, *arguments[1:4])
         elif kind == "Focus":  # taking every second pixel, then a k x k kernel, is one 2k x 2k kernel at stride 2
             size = 2 * _second(arguments, 1)
             self.focus = self._conv(f"{name}.conv", filters, size, 2, size // 4 * 2)
-        elif kind == "C3":
+        elif kind in ("C3", "BottleneckCSP"):
             residual = str(_second(arguments, True)) != "False"
-            self._c3(name, filters, max(round(repeats * design.depth), 1), residual)
+            (self._c3 if kind == "C3" else self._bottleneck_csp)(
+                name, filters, max(round(repeats * design.depth), 1), residual
+            )
         elif kind in ("SPP", "SPPF"):
             self._spp(name, filters, _second(arguments, 5 if kind == "SPPF" else (5, 9, 13)))
         elif kind == "Upsample" and arguments[2:] in ([], ["nearest"]):
@@ -99,7 +102,7 @@ class Layout:
         elif kind == "Detect":
             self._detect(name, inputs)
         else:
-            raise DarknetError(f"{name} is a {kind}{arguments}, which YOLOv5 v4.0 to v7.0's detectors do not use")
+            raise DarknetError(f"{name} is a {kind}{arguments}, a block that cannot be imported")
 
     def _conv(self, name: str, filters: int, size: int = 1, stride: int = 1, padding: object = None) -> Layer:
         design = self._design
@@ -110,8 +113,9 @@ class Layout:
         self.modules[layer] = name
         return layer
 
-    def _c3(self, name: str, filters: int, repeats: int, residual: bool) -> None:
-        net, source, known = self._net, self._net.last, self._design.kernels
+    def _bottlenecks(self, name: str, filters: int, repeats: int, residual: bool) -> Layer:
+        """The longer branch of a C3 or a BottleneckCSP."""
+        net, known = self._net, self._design.kernels
         if known:
             repeats = next(n for n in range(_MOST_REPEATS) if f"{name}.m.{n}.cv1" not in known)
         inner = self._conv(f"{name}.cv1", filters // 2)
@@ -119,9 +123,29 @@ class Layout:
             self._conv(f"{name}.m.{index}.cv1", filters // 2)
             self._conv(f"{name}.m.{index}.cv2", filters // 2, 3)
             inner = net.shortcut(inner) if residual else net.last
+        return inner
+
+    def _c3(self, name: str, filters: int, repeats: int, residual: bool) -> None:
+        net, source = self._net, self._net.last
+        inner = self._bottlenecks(name, filters, repeats, residual)
         net.route(source)
         net.route(inner, self._conv(f"{name}.cv2", filters // 2))
         self._conv(f"{name}.cv3", filters)
+
+    def _bottleneck_csp(self, name: str, filters: int, repeats: int, residual: bool) -> None:
+        """Its batch norm and activation follow the join of two bare convolutions. Here each has its half of them."""
+        net, design, source = self._net, self._design, self._net.last
+
+        def branch_end(module: str) -> Layer:
+            layer = net.conv(design.kernels.get(module, [filters // 2])[0], 1, activation=design.join_activation)
+            self.modules[layer] = module
+            return layer
+
+        self._bottlenecks(name, filters, repeats, residual)
+        inner = branch_end(f"{name}.cv3")
+        net.route(source)
+        net.route(inner, branch_end(f"{name}.cv2"))
+        self._conv(f"{name}.cv4", filters)
 
     def _spp(self, name: str, filters: int, sizes: int | Sequence[int]) -> None:
         net = self._net

@@ -9,7 +9,8 @@ import numpy as np
 
 from darknet.backends.int8 import CalibrationPictures
 from darknet.common.errors import DarknetError, PathLike
-from darknet.formats.data_yaml import DATA_SUFFIXES, open_data
+from darknet.formats.data_sets import open_data
+from darknet.formats.data_yaml import DATA_SUFFIXES
 from darknet.formats.picture_list import expand_source, require_present
 from darknet.graph.stages import Resize
 from darknet.media.pictures import Pixels, as_pixels, looks_readable
@@ -42,7 +43,7 @@ def calibration_pictures(int8: Int8Source, resize: Resize) -> CalibrationPicture
         raise DarknetError(f"int8 takes a folder, a list, a .data file or BGR arrays, not {type(int8).__name__}")
     found: list[Path | Pixels] = []
     for source in [sources] if is_one else sources:
-        found += _files_of(source) if isinstance(source, str | os.PathLike) else [as_pixels(source)]
+        found += _files_of(source) if isinstance(source, str | os.PathLike) else [as_pixels(source, resize)]
     count = min(len(found), _ENOUGH)
     spread = (found[index * len(found) // count] for index in range(count))
     chosen = [one.absolute() if isinstance(one, Path) else one.copy() for one in spread]

@@ -52,11 +52,11 @@ class Classifier(ModelUser):
 
     def predict(self, picture: PathLike | Pixels) -> NDArray[np.float32]:
         """Each class's probability for a picture file or a BGR array; with a tree, the absolute ones."""
-        return classify(self.model, [as_pixels(picture)], self.model.resize)[0]
+        return classify(self.model, [as_pixels(picture, self.model.resize)], self.model.resize)[0]
 
     def predict_boxes(self, picture: PathLike | Pixels, xyxy: NDArray[np.floating]) -> NDArray[np.float32]:
         """(boxes, classes): `predict` on a square around each box, as a second stage after a detector."""
-        pixels = as_pixels(picture)
+        pixels = as_pixels(picture, self.model.resize)
         size = np.array(pixels.shape[1::-1])
         corners = np.asarray(xyxy, float).reshape(-1, 2, 2)
         centres = corners.mean(1)

@@ -69,7 +69,7 @@ class Detector(ModelUser):
         self, picture: PathLike | Pixels, thresh: float = 0.25, *, nms: float = 0.45, hier_thresh: float = 0.5
     ) -> Detections:
         """The objects in a picture file or a BGR array. `nms` is the overlap above which the weaker box goes."""
-        return self.pipeline.detect([as_pixels(picture)], Thresholds(thresh, nms, hier_thresh))[0]
+        return self.pipeline.detect([as_pixels(picture, self.model.resize)], Thresholds(thresh, nms, hier_thresh))[0]
 
     def stream(
         self, source: PathLike | int, thresh: float = 0.25, *, nms: float = 0.45, retry: float = 30
@@ -78,4 +78,5 @@ class Detector(ModelUser):
 
         A file gives every frame. A live source gives its latest, and if it is lost is retried for `retry` seconds.
         """
-        return detect_in_video(self.pipeline, VideoSource(source, retry), Thresholds(thresh, nms))
+        results = detect_in_video(self.pipeline, VideoSource(source, retry), Thresholds(thresh, nms))
+        return ((frame.pixels, found) for frame, found in results)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 from darknet.backends.cpu import CpuBackend
 from darknet.backends.host import torch_module
@@ -77,6 +79,10 @@ def _open_onnx_file(path: str, provider: str | None, device: Device, letter_box:
     return Model(path, resize, backend, stages.result, stages.classes, backend.names)
 
 
+def _reopenable(open_file: Callable[[str], Model], path: str) -> Model:
+    return replace(open_file(path), reopen=partial(_reopenable, open_file, str(Path(path).absolute())))
+
+
 def load_model(
     source: PathLike | Network,
     weights: PathLike | None,
@@ -112,9 +118,10 @@ def load_model(
     if dialect is not None:
         warn(f"the dialect was fixed by the export, so {dialect} has no effect; export it again with that", path)
     if suffix == ENGINE_SUFFIX:
-        model = open_engine_file(path, device, letter_box, half, int8)
+        model = _reopenable(partial(open_engine_file, device=device, letter_box=letter_box, half=half, int8=int8), path)
     else:
-        model = _open_onnx_file(path, provider, device, letter_box, bool(half))
+        options: dict[str, Any] = {"provider": provider, "device": device, "letter_box": letter_box, "half": bool(half)}
+        model = _reopenable(partial(_open_onnx_file, **options), path)
     if isinstance(model.result, Nms) and not as_detector:
         raise DarknetError("this is a detector, not a classifier; use `darknet_cli detector`", path)
     if as_detector and not isinstance(model.result, Nms):

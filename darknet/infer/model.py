@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from darknet.backends.protocol import Backend
 from darknet.common.errors import PathLike
@@ -33,6 +33,17 @@ class Model:
     classes: int
     names: Sequence[str]  # that came with it, if any
     engine: Engine | None = None  # if it is a Network
+    reopen: Callable[[], Model] | None = None  # if it is a file
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A backend holds native code and memory, so a copy makes its own."""
+        if self.engine:
+            return _on_engine, (self.engine, self.path, self.resize, self.result, self.classes, self.names)
+        return self.reopen, ()
+
+
+def _on_engine(engine: Engine, path: str, resize: Resize, result: Result, classes: int, names: Sequence[str]) -> Model:
+    return Model(path, resize, engine.network_backend, result, classes, names, engine)
 
 
 def names_beside(path: str) -> Path | None:

@@ -5,6 +5,7 @@ pictures -> inputs -> rows -> candidates -> results
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -28,10 +29,14 @@ def usual_scoring(hier_thresh: float = 0.5) -> Scoring:
 class DetectionPipeline:
     def __init__(self, model: Model, augment: bool = False) -> None:
         assert isinstance(model.result, Nms)
+        self._model = model
         self.backend = model.backend
         self.resize = model.resize
         self.nms = model.result
         self.augment = augment
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DetectionPipeline, (self._model, self.augment)
 
     def inputs(self, pictures: Sequence[Pixels]) -> Array:
         """The network's input for a batch of pictures of any sizes, in the backend's own form."""

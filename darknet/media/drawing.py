@@ -23,7 +23,7 @@ def _colour(class_id: int) -> tuple[int, ...]:
 
 def draw_boxes(pixels: Pixels, boxes: Iterable[tuple[ArrayLike, int, str]]) -> Pixels:
     """On a copy. Each box has its left, top, right and bottom in pixels, a class for its colour, and a label."""
-    canvas, (height, width) = pixels.copy(), pixels.shape[:2]
+    canvas, (height, width) = pixels[:, :, :3].copy(), pixels.shape[:2]
     line, scale = max(round(max(height, width) / 400), 1), max(max(height, width) / 1500, 0.35)
     limits = np.array([width - 1, height - 1] * 2)
     for corners, class_id, label in boxes:
@@ -44,7 +44,7 @@ def draw_sheet(pictures: Sequence[Pixels], captions: Sequence[str] = ()) -> Pixe
     for index, pixels in enumerate(pictures):
         h, w = (max(side * cell // max(pixels.shape[:2]), 1) for side in pixels.shape[:2])
         top, left = (place * (cell + 2) for place in divmod(index, columns))
-        sheet[top : top + h, left : left + w] = cv2.resize(pixels, (w, h), interpolation=cv2.INTER_AREA)
+        sheet[top : top + h, left : left + w] = cv2.resize(pixels[:, :, :3], (w, h), interpolation=cv2.INTER_AREA)
         if captions:
             draw_caption(sheet, captions[index], (left, top), 0.45)
     return sheet

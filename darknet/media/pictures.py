@@ -1,87 +1,148 @@
-"""Reading and writing pictures, as BGR bytes."""
+"""Reading and writing pictures, as BGR bytes; or as BGRA, for a network of four channels."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from darknet.common.errors import DarknetError, PathLike, locate
+from darknet.common.errors import DarknetError, PathLike, locate, warn
 from darknet.common.limits import MAX_PICTURE_BYTES, MAX_PIXELS
 from darknet.common.shape import Size
 from darknet.formats.files import read_bytes, reading, writing
-from darknet.formats.picture_list import VIDEO_SUFFIXES, Listed
+from darknet.formats.picture_list import UNREAD_SUFFIXES, VIDEO_SUFFIXES, Listed
+from darknet.graph.stages import Resize
 from darknet.graph.values import Pixels as Pixels
+from darknet.media.levels import Span, as_bytes, lost_span
 
 _AHEAD = 3
+_JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
+_MOST_LOST_ROWS = 0.25  # of a JPEG that is cut off, and still read
+NEARLY_FLAT = "16-bit or float pictures use little of their range, and come out nearly flat"
+
+
+class Decoded(NamedTuple):
+    pixels: Pixels
+    is_cut_off: bool
+    lost_span: Span | None  # its own values, if they come out nearly flat
 
 
 def size_of_picture(pixels: Pixels) -> Size:
     return pixels.shape[1], pixels.shape[0]
 
 
-def read_picture(path: PathLike) -> Pixels:
-    """Any format, depth and channel count, turned upright by its EXIF tag."""
-    data = np.frombuffer(read_bytes(path, "picture", MAX_PICTURE_BYTES), np.uint8)
-    if not data.size:
-        raise DarknetError("the picture file is empty", path)
+def _decode(data: bytes, with_fourth: bool, path: PathLike) -> NDArray[Any] | None:
+    """At its own depth. OpenCV turns it by its EXIF tag only where it also drops a fourth channel."""
+    encoded = np.frombuffer(data, np.uint8)
     try:
-        pixels = cv2.imdecode(data, cv2.IMREAD_COLOR)
+        values = cv2.imdecode(encoded, cv2.IMREAD_UNCHANGED) if with_fourth else None
+        if values is not None and values.shape[2:] == (4,):
+            return values
+        values = cv2.imdecode(encoded, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
     except cv2.error as error:
         if "CV_IO_MAX_IMAGE" in str(error):
-            raise DarknetError(
-                f"the picture is too large: the limit is {MAX_PIXELS:,} pixels; cut it into tiles", path
-            ) from None
-        pixels = None
-    if pixels is None and Path(path).suffix.lower() in VIDEO_SUFFIXES:
-        raise DarknetError("this is a video, not a picture; `detector demo` reads videos", path)
-    if pixels is None:
-        raise DarknetError("cannot decode this picture: it is damaged, too large, or not a picture", path)
-    return pixels
+            fault = f"the picture is too large: the limit is {MAX_PIXELS:,} pixels; cut it into tiles"
+            raise DarknetError(fault, path) from None
+        return None
+    return None if values is None else values.reshape(*values.shape[:2], -1)[..., :3]
+
+
+def _share_of_lost_rows(values: NDArray[Any]) -> float:
+    """The decoder makes them grey."""
+    return float(np.cumprod((values[::-1] == 128).all((1, 2))).mean())
+
+
+def _undecodable(path: PathLike) -> DarknetError:
+    suffix = Path(path).suffix.lower()
+    if suffix in VIDEO_SUFFIXES:
+        return DarknetError("this is a video, not a picture; `detector demo` reads videos", path)
+    if suffix in UNREAD_SUFFIXES:
+        return DarknetError(f"{suffix} pictures cannot be read; convert it to JPEG or PNG", path)
+    return DarknetError("cannot decode this picture: it is damaged, too large, or not a picture", path)
+
+
+def _in_colour(pixels: Pixels) -> Pixels:
+    return np.ascontiguousarray(cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR) if pixels.shape[2] == 1 else pixels)
+
+
+def decode_picture(path: PathLike, resize: Resize | None = None) -> Decoded:
+    """Any format, depth and channel count, turned upright by its EXIF tag. `resize` is the network's that it is for."""
+    data = read_bytes(path, "picture", MAX_PICTURE_BYTES)
+    if not data:
+        raise DarknetError("the picture file is empty", path)
+    with_fourth, value_range = (resize.shape.c == 4, resize.value_range) if resize else (False, "")
+    values = _decode(data, with_fourth, path)
+    is_cut_off = data.startswith(_JPEG_START) and data.rfind(_JPEG_END) < data.rfind(_JPEG_SCAN)
+    if is_cut_off and values is None:
+        values = _decode(data + _JPEG_END, with_fourth, path)
+    if values is None:
+        raise _undecodable(path)
+    if is_cut_off and _share_of_lost_rows(values) > _MOST_LOST_ROWS:
+        raise DarknetError("this JPEG is damaged: it is cut off, and much of it is missing; fetch it again", path)
+    return Decoded(_in_colour(as_bytes(values, value_range)), is_cut_off, lost_span(values, value_range))
+
+
+def read_picture(path: PathLike, resize: Resize | None = None) -> Pixels:
+    decoded = decode_picture(path, resize)
+    if decoded.is_cut_off:
+        warn("this JPEG lacks its last bytes; the rest is read", path)
+    if decoded.lost_span:
+        warn(f"{NEARLY_FLAT}; set value_range=auto in the cfg's [net], or as `darknet_cli check` advises")
+    return decoded.pixels
 
 
 def looks_readable(path: Path) -> bool:
     """A quick look at the first bytes, and a full decoding only where that is in doubt."""
     try:
         with reading(path, "picture") as file:
-            return file.read(4).startswith((b"\xff\xd8\xff", b"\x89PNG")) or read_picture(path) is not None
+            return file.read(4).startswith((b"\xff\xd8\xff", b"\x89PNG")) or bool(decode_picture(path))
     except DarknetError:
         return False
 
 
-def as_pixels(picture: PathLike | Pixels) -> Pixels:
-    """A file, or a caller's grey, BGR or BGRA array."""
+def as_pixels(picture: PathLike | NDArray[Any], resize: Resize | None = None) -> Pixels:
+    """A file, or a caller's grey, BGR or BGRA array. That holds bytes, unless the network has a value range."""
     if not isinstance(picture, np.ndarray):
         if not isinstance(picture, str) and not hasattr(picture, "__fspath__"):
             raise DarknetError(f"a picture is a path or a BGR array of bytes, not {type(picture).__name__}")
-        return read_picture(picture)
-    pixels = picture[:, :, None] if picture.ndim == 2 else picture
-    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size:
+        return read_picture(picture, resize)
+    channels, value_range = (resize.picture_channels, resize.value_range) if resize else (3, "")
+    values = picture[:, :, None] if picture.ndim == 2 else picture
+    is_readable = values.dtype == np.uint8 or (value_range and values.dtype.kind in "uif")
+    if not is_readable or values.ndim != 3 or values.shape[2] not in (1, 3, 4) or not values.size:
         raise DarknetError(f"a picture array is (height, width, 3) uint8 BGR, not {picture.shape} {picture.dtype}")
-    return np.ascontiguousarray(pixels.repeat(3, 2) if pixels.shape[2] == 1 else pixels[:, :, :3])
+    return _in_colour(as_bytes(values[:, :, :channels], value_range))
 
 
 def write_picture(path: Path, pixels: Pixels) -> None:
+    try:
+        is_encoded, data = cv2.imencode(path.suffix, pixels)
+    except cv2.error:
+        is_encoded = False
+    if not is_encoded:
+        raise DarknetError(f"a {path.suffix} file cannot hold {pixels.shape[1]} x {pixels.shape[0]} pixels", path)
     with writing(path) as file:
-        file.write(cv2.imencode(path.suffix, pixels)[1].tobytes())
+        file.write(data.tobytes())
 
 
-def read_listed(picture: Listed) -> Pixels | DarknetError:
+def read_listed(picture: Listed, resize: Resize | None = None) -> Pixels | DarknetError:
     """The pixels, or the error with the list's line in front."""
     try:
-        return read_picture(picture.path)
+        return read_picture(picture.path, resize)
     except DarknetError as error:
         return DarknetError(locate(str(error), picture.source, picture.line))
 
 
-def read_ahead(pictures: Iterable[Listed]) -> Iterator[Pixels | DarknetError]:
+def read_ahead(pictures: Iterable[Listed], resize: Resize | None = None) -> Iterator[Pixels | DarknetError]:
     """Decodes the next pictures while the caller works on this one."""
     with ThreadPoolExecutor(1) as pool:
         pending: deque[Future[Pixels | DarknetError]] = deque()
         for picture in pictures:
-            pending.append(pool.submit(read_listed, picture))
+            pending.append(pool.submit(read_listed, picture, resize))
             if len(pending) > _AHEAD:
                 yield pending.popleft().result()
         while pending:

@@ -1,25 +1,21 @@
-"""Frames from a file, a camera or a stream, decoded while the caller works; and frames into a video file."""
+"""Frames from a file, a camera or a stream, decoded while the caller works."""
 
 import os
 import queue
 import re
 import threading
 import time
-import uuid
+from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
+from fractions import Fraction
 from pathlib import Path
 
-import cv2
-
 from darknet.common.errors import DarknetError, PathLike, warn
-from darknet.formats.files import require_writable
-from darknet.media.pictures import Pixels
+from darknet.formats.paths import is_file
+from darknet.media.video_input import CameraInput, Frame, MediaInput, Sound
 
 _AHEAD = 8
-_TIMEOUT_MS = 10_000
-_USUAL_FPS = 25.0
-_CODECS = {".mp4": "mp4v", ".m4v": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "XVID", ".webm": "VP80"}
 
 
 def _without_password(url: str) -> str:
@@ -27,67 +23,93 @@ def _without_password(url: str) -> str:
 
 
 class VideoSource:
-    """Read it once. A file gives every frame. A live source gives its latest, and is retried for `retry` seconds."""
+    """Read it once. A file gives every frame. A live source gives its latest, and is retried for `retry` seconds.
 
-    def __init__(self, source: PathLike | int, retry: float = 30) -> None:
+    With `keeps_sound`, the sound is decoded too, and waits in `sound` for whoever writes it.
+    """
+
+    def __init__(self, source: PathLike | int, retry: float = 30, keeps_sound: bool = False) -> None:
         text = str(source) if isinstance(source, int) else os.fspath(source)
-        is_file = not isinstance(source, int) and Path(text).is_file()
-        is_camera = text.isdecimal() and not is_file
-        self._target: str | int = int(text) if is_camera else text
-        self.name = f"camera {text}" if is_camera else _without_password(text)
-        if not (is_camera or is_file or "://" in text or text.startswith("/dev/") or "%" in text):
+        is_on_disk = not isinstance(source, int) and is_file(Path(text))
+        self._is_camera = not is_on_disk and (text.isdecimal() or text.startswith("/dev/video"))
+        is_url = "://" in text and not is_on_disk
+        is_sequence = "%" in text and not is_url  # numbered pictures, as frame%03d.png
+        if not (self._is_camera or is_on_disk or is_url or is_sequence or text.startswith("/dev/")):
             raise DarknetError("video not found; give a file, a camera's number or a URL", text)
-        self._retry = retry
-        self._capture = self._open()
-        if not self._capture.isOpened():
-            cause = "it is damaged, or is not a video" if is_file else "check that it is there and switched on"
-            raise DarknetError(f"cannot open this video: {cause}", self.name)
-        self.frames = max(int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)  # as its header says
+        self._target = text if is_url or self._is_camera else Path(text)
+        self.name = f"camera {text}" if self._is_camera else _without_password(text)
+        self._input = self._connect()
+        self.facts = self._input.facts
         self._on_web = text.lower().startswith(("http:", "https:"))  # where a file and a stream look alike
-        is_sequence = "%" in text.partition("://")[0]  # numbered pictures, as frame%03d.png
-        has_end = is_file or (self.frames > 0 and (self._on_web or is_sequence))
-        self.live = not has_end
-        fps = self._capture.get(cv2.CAP_PROP_FPS)
-        self.fps = fps if 0 < fps <= 1000 else _USUAL_FPS
-        self._queue: queue.Queue[Pixels | BaseException | None] = queue.Queue(1 if self.live else _AHEAD)
+        self.live = self._is_camera or (is_url and not (self._on_web and self.facts.seconds))
+        self.sound: deque[Sound] = deque()
+        self.has_ended = False  # every frame has been taken
+        self._retry, self._keeps_sound = retry, keeps_sound
+        self._queue: queue.Queue[Frame | BaseException | None] = queue.Queue(1 if self.live else _AHEAD)
         self._closed = threading.Event()
 
-    def _open(self) -> cv2.VideoCapture:
-        if isinstance(self._target, str) and "://" in self._target:
-            limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, _TIMEOUT_MS, cv2.CAP_PROP_READ_TIMEOUT_MSEC, _TIMEOUT_MS]
-            return cv2.VideoCapture(self._target, cv2.CAP_FFMPEG, limits)
-        return cv2.VideoCapture(self._target)
+    @property
+    def pixel_aspect(self) -> Fraction:
+        return self._input.pixel_aspect
 
-    def _decoded(self) -> Iterator[Pixels]:
-        count = 0
-        lost_at = None
-        first = b""
-        while not self._closed.is_set():
-            good, pixels = self._capture.read()
-            if good:
-                if self._on_web and lost_at and pixels.tobytes() == first:  # it was a file, and has begun again
+    def _connect(self) -> CameraInput | MediaInput:
+        if self._is_camera:
+            return CameraInput(int(text) if (text := str(self._target)).isdecimal() else text, self.name)
+        return MediaInput(self._target, self.name)
+
+    def _frames_from(self, start: float) -> Iterator[Frame]:
+        """Those of the present connection, which was made at that time."""
+
+        def take_sound(sound: Sound) -> None:
+            self.sound.append(Sound(sound.samples, start + sound.time))
+
+        with closing(self._input):
+            for frame in self._input.frames(take_sound if self._keeps_sound else None):
+                if self._closed.is_set():
                     return
-                first = first or pixels.tobytes()
-                count += 1
-                lost_at = None
-                yield pixels
-            elif self.live:
-                if lost_at is None:
-                    lost_at = time.monotonic()
-                    warn(f"the stream was lost; trying again for {self._retry:g} seconds", self.name)
-                if time.monotonic() - lost_at >= self._retry:
-                    raise DarknetError("the stream was lost, and did not come back", self.name)
-                self._closed.wait(min(0.2 + (time.monotonic() - lost_at) / 2, 5))
-                self._capture.release()
-                self._capture = self._open()
-            else:
-                if not count:
-                    raise DarknetError("no frame of this video can be decoded", self.name)
-                if count < 0.99 * self.frames - 2:  # a header's count may be an estimate
-                    warn(f"only {count} of its {self.frames} frames could be decoded; it may be cut off", self.name)
-                return
+                yield frame._replace(time=start + frame.time)
 
-    def _hand_over(self, item: Pixels | BaseException | None, replace: bool = False) -> None:
+    def _recorded_frames(self) -> Iterator[Frame]:
+        count = 0
+        for count, frame in enumerate(self._frames_from(0), 1):  # noqa: B007
+            yield frame
+        if self._closed.is_set():
+            return
+        if not count:
+            raise DarknetError("no frame of this video can be decoded", self.name)
+        stated, read = self.facts.seconds or 0, self._input.seconds_read
+        if read < 0.99 * stated - 2 / self.facts.rate:  # a header's length may be an estimate
+            warn(f"only {read:.1f} of its {stated:.1f} seconds could be decoded; it may be cut off", self.name)
+
+    def _reconnect(self, lost_at: float) -> bool:
+        """False if the reader was closed meanwhile."""
+        while (waited := time.monotonic() - lost_at) < self._retry:
+            if self._closed.wait(min(0.2 + waited / 2, 5)):
+                return False
+            with suppress(DarknetError):
+                self._input = self._connect()
+                return True
+        raise DarknetError("the stream was lost, and did not come back", self.name)
+
+    def _live_frames(self) -> Iterator[Frame]:
+        """The time for which the stream was away stays as a gap."""
+        start, reached, first, lost_at = 0.0, 0.0, b"", None
+        while True:
+            for frame in self._frames_from(start):
+                if self._on_web and lost_at and frame.pixels.tobytes() == first:  # it was a file, and has begun again
+                    return
+                first, reached, lost_at = first or frame.pixels.tobytes(), frame.time + frame.duration, None
+                yield frame
+            if self._closed.is_set():
+                return
+            if lost_at is None:
+                lost_at = time.monotonic()
+                warn(f"the stream was lost; trying again for {self._retry:g} seconds", self.name)
+            if not self._reconnect(lost_at):
+                return
+            start = reached + time.monotonic() - lost_at
+
+    def _hand_over(self, item: Frame | BaseException | None, replace: bool = False) -> None:
         if replace:
             with suppress(queue.Empty):
                 self._queue.get_nowait()
@@ -98,20 +120,18 @@ class VideoSource:
 
     def _read(self) -> None:
         try:
-            for pixels in self._decoded():
-                self._hand_over(pixels, replace=self.live)
+            for frame in self._live_frames() if self.live else self._recorded_frames():
+                self._hand_over(frame, replace=self.live)
             self._hand_over(None)
         except Exception as error:
             self._hand_over(error)
-        finally:
-            self._capture.release()
 
-    def _take(self) -> Pixels | BaseException | None:
+    def _take(self) -> Frame | BaseException | None:
         while True:
             with suppress(queue.Empty):
                 return self._queue.get(timeout=0.1)  # on Windows, Ctrl-C cannot break a wait that has no end
 
-    def read(self) -> Generator[Pixels, None, None]:
+    def read(self) -> Generator[Frame, None, None]:
         reader = threading.Thread(target=self._read, daemon=True)
         reader.start()
         try:
@@ -119,39 +139,7 @@ class VideoSource:
                 if isinstance(item, BaseException):
                     raise item
                 yield item
+            self.has_ended = True
         finally:
             self._closed.set()
             reader.join(2)
-
-
-class VideoFile:
-    """It takes its name once it is closed, however early, and is playable then."""
-
-    def __init__(self, path: Path, fps: float) -> None:
-        if path.suffix.lower() not in _CODECS:
-            raise DarknetError(f"a video's name must end in one of {', '.join(_CODECS)}", path)
-        require_writable(path.parent, "folder")
-        self._path, self._fps = path, fps
-        self._scratch = path.with_name(f".{uuid.uuid4().hex}.part{path.suffix.lower()}")
-        self._writer: cv2.VideoWriter | None = None
-
-    def write(self, pixels: Pixels) -> None:
-        if self._writer is None:
-            codec = cv2.VideoWriter.fourcc(*_CODECS[self._scratch.suffix])
-            self._size = pixels.shape[1::-1]
-            self._writer = cv2.VideoWriter(str(self._scratch), codec, self._fps, self._size)
-        if not self._writer.isOpened():
-            raise DarknetError("this OpenCV cannot write such a video; try .avi or .mp4", self._path)
-        self._writer.write(pixels if pixels.shape[1::-1] == self._size else cv2.resize(pixels, self._size))
-
-    def close(self) -> None:
-        if self._writer is None or not self._writer.isOpened():
-            return
-        self._writer.release()
-        trial = cv2.VideoCapture(str(self._scratch))
-        playable = trial.grab()  # OpenCV does not report a full disk
-        trial.release()
-        if not playable:
-            self._scratch.unlink(missing_ok=True)
-            raise DarknetError("cannot write this video; is the disk full?", self._path)
-        self._scratch.replace(self._path)

@@ -1,10 +1,10 @@
 """A detector's scores on a data set: Darknet's and COCO's, from one run of the network on each picture."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from darknet.common.errors import warn
 from darknet.common.shape import Size
@@ -24,7 +24,7 @@ _MAP_FLOOR, _MAP_NMS = 0.005, 0.45
 class Evaluation:
     darknet: Report
     coco: CocoReport | None
-    confusion: NDArray[np.int64]  # [true class, predicted class], with the background last
+    confusion: Counter[tuple[int, int]]  # by true class and predicted class; the background follows the last
     predictions: dict[int, Detections]  # those above the threshold, by the sample's index
 
     def lines(self, names: list[str]) -> list[str]:
@@ -50,20 +50,20 @@ def _coco_truths(truth: ValidationSet, index: int, size: Size) -> Sequence[Annot
     return annotations
 
 
-def _count_confusions(table: NDArray[np.int64], found: Detections, truths: Boxes, iou_thresh: float) -> None:
+def _confusions(found: Detections, truths: Boxes, iou_thresh: float, background: int) -> Iterator[tuple[int, int]]:
     """Whatever its class, each box takes the free truth that it overlaps most; the surest box chooses first."""
     found = best_of_each_box(found)
     free = np.ones(len(truths), np.bool_)
     labels = truths[:, 4].astype(int)
-    for label, row in zip(found.class_id, overlaps(found.xywh, truths), strict=True):
+    for label, row in zip(found.class_id.tolist(), overlaps(found.xywh, truths), strict=True):
         available = row * free
         if available.max(initial=0) > iou_thresh:
             match = available.argmax()
             free[match] = False
-            table[labels[match], label] += 1
+            yield int(labels[match]), label
         else:
-            table[-1, label] += 1
-    np.add.at(table[:, -1], labels[free], 1)
+            yield background, label
+    yield from ((label, background) for label in labels[free].tolist())
 
 
 def _coco_tally(classes: int, truth: ValidationSet) -> CocoTally | None:
@@ -88,9 +88,9 @@ def evaluate(
     classes = 1 if truth.merged else len(detector.names)
     tally = Tally(classes, iou_thresh)
     coco = _coco_tally(classes, truth)
-    confusion = np.zeros((classes + 1, classes + 1), np.int64)
+    confusion: Counter[tuple[int, int]] = Counter()
     predictions = {}
-    for index, pixels in readable([sample.picture for sample in truth.samples], "mAP"):
+    for index, pixels in readable([sample.picture for sample in truth.samples], "mAP", detector.model.resize):
         sample, size = truth.samples[index], pixels.shape[1::-1]
         candidates = detector.pipeline.candidates_in(pixels, VALID_FLOOR if coco else _MAP_FLOOR)
         if truth.merged:
@@ -98,7 +98,7 @@ def evaluate(
         found = detector.pipeline.suppress(candidates[candidates.confidence > _MAP_FLOOR], _MAP_NMS)
         tally.add(found, sample.boxes, truth.difficult.get(index))
         predictions[index] = found[found.confidence > thresh]
-        _count_confusions(confusion, predictions[index], sample.boxes, iou_thresh)
+        confusion.update(_confusions(predictions[index], sample.boxes, iou_thresh, background=classes))
         if coco:
             coco.add(
                 detector.pipeline.suppress(candidates, VALID_NMS, in_pixels=True), _coco_truths(truth, index, size)

@@ -11,7 +11,7 @@ from darknet.common.progress import progress_bar
 from darknet.data.box_set import Labelled
 from darknet.data.class_set import Classed
 from darknet.formats.picture_list import Listed
-from darknet.graph.stages import Nms
+from darknet.graph.stages import Nms, Resize
 from darknet.infer.classifier import Classifier, classify
 from darknet.infer.detector import Detector
 from darknet.media.pictures import Pixels, read_ahead
@@ -20,11 +20,11 @@ from darknet.metrics.average_precision import overlaps
 _RECALL_FLOOR, _RECALL_NMS, _RECALL_IOU = 0.001, 0.4, 0.5
 
 
-def readable(pictures: Sequence[Listed], title: str) -> Iterator[tuple[int, Pixels]]:
+def readable(pictures: Sequence[Listed], title: str, resize: Resize) -> Iterator[tuple[int, Pixels]]:
     """Each picture's index and pixels, with a progress bar. Those that fail to decode are reported at the end."""
     failures = []
     with progress_bar(title, len(pictures)) as advance:
-        for index, pixels in enumerate(read_ahead(pictures)):
+        for index, pixels in enumerate(read_ahead(pictures, resize)):
             if isinstance(pixels, DarknetError):
                 failures.append(str(pixels))
             else:
@@ -39,7 +39,8 @@ def running_recall(detector: Detector, samples: Sequence[Labelled]) -> Iterator[
     """Class-blind, after each picture: its index, truths found, truths, proposals per picture and the mean best IoU."""
     found = total = proposals = 0
     summed = 0.0
-    for count, (index, pixels) in enumerate(readable([sample.picture for sample in samples], "recall"), 1):
+    pictures = [sample.picture for sample in samples]
+    for count, (index, pixels) in enumerate(readable(pictures, "recall", detector.model.resize), 1):
         boxes = detector.pipeline.candidates_in(pixels, _RECALL_FLOOR, lambda head: head.rows[:, 4:5])
         kept = detector.pipeline.backend.suppress(boxes.xywh, boxes.confidence, boxes.class_id, _RECALL_NMS, Nms())
         best = overlaps(boxes.xywh[kept], samples[index].boxes).max(0, initial=0)
@@ -53,7 +54,7 @@ def running_recall(detector: Detector, samples: Sequence[Labelled]) -> Iterator[
 def rankings(classifier: Classifier, samples: Sequence[Classed], top: int) -> Iterator[tuple[int, NDArray[np.int64]]]:
     """Each picture's index, and its `top` likeliest classes. Both dialects take the centre crop."""
     crop = replace(classifier.model.resize, mode="crop")
-    for index, pixels in readable([sample.picture for sample in samples], "accuracy"):
+    for index, pixels in readable([sample.picture for sample in samples], "accuracy", crop):
         yield index, np.argsort(-classify(classifier.model, [pixels], crop)[0], kind="stable")[:top]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from darknet.backends.protocol import HeadRows
 from darknet.formats.coco import CocoFile, usual_category_ids
 from darknet.formats.files import write_text, writing
+from darknet.formats.paths import distinct_stems
 from darknet.formats.picture_list import Listed
 from darknet.graph.values import Floats
 from darknet.infer.detections import Detections
@@ -17,6 +18,7 @@ from darknet.infer.detector import Detector
 from darknet.metrics.evaluation import readable
 
 VALID_FLOOR, VALID_NMS = 0.001, 0.6
+_LONGEST_NAME = 55  # characters, of up to 4 bytes each
 
 Results = Iterable[tuple[int, Detections]]  # by the picture's index
 
@@ -29,7 +31,7 @@ def detect_all(
     def mapped_scores(head: HeadRows) -> Floats:
         return head.rows[:, 4:5] * head.rows[:, 5:][:, class_map]
 
-    for index, pixels in readable(pictures, "valid"):
+    for index, pixels in readable(pictures, "valid", detector.model.resize):
         found = detector.pipeline.candidates_in(pixels, VALID_FLOOR, mapped_scores if class_map else None)
         yield index, detector.pipeline.suppress(found, VALID_NMS, in_pixels=True)
 
@@ -71,13 +73,18 @@ def write_coco(
         file.write(b"\n]\n")
 
 
-def write_voc(folder: Path, prefix: str, pictures: Sequence[Listed], results: Results, names: Sequence[str]) -> None:
-    stems = [re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", name) for name in names]  # a name must not choose the folder
-    lines: dict[str, list[str]] = {stem: [] for stem in stems}
+def voc_paths(folder: Path, prefix: str, names: Sequence[str]) -> list[Path]:
+    """A file of its own for each class, though a file's name cannot hold all of a class's name."""
+    stems = (re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", name)[:_LONGEST_NAME] for name in names)
+    return [folder / f"{prefix}{stem}.txt" for stem in distinct_stems(stems)]
+
+
+def write_voc(paths: Sequence[Path], pictures: Sequence[Listed], results: Results) -> None:
+    lines: list[list[str]] = [[] for _ in paths]
     for index, found in results:
         boxes = (found.xyxy + 1).clip(1, found.size * 2)  # VOC counts pixels from 1
         for box, label, score in zip(boxes, found.class_id, found.confidence, strict=True):
             edges = " ".join(f"{edge:f}" for edge in box)
-            lines[stems[label]].append(f"{pictures[index].path.stem} {score:f} {edges}\n")
-    for stem, own in lines.items():
-        write_text(folder / f"{prefix}{stem}.txt", "".join(own))
+            lines[label].append(f"{pictures[index].path.stem} {score:f} {edges}\n")
+    for path, own in zip(paths, lines, strict=True):
+        write_text(path, "".join(own))

@@ -8,7 +8,7 @@ from darknet.graph.ir import Graph, Node
 from darknet.graph.operations import LayerCall
 from darknet.graph.passes import optimise
 from darknet.graph.sections import Result
-from darknet.graph.stages import Probabilities, Resize, ResizeMode
+from darknet.graph.stages import PICTURE_CHANNELS, Probabilities, Resize, ResizeMode
 from darknet.nn.graph_builder import GraphBuilder, HostCopies
 from darknet.nn.heads.detection import Detection
 from darknet.nn.layers.base import Layer
@@ -55,8 +55,8 @@ def class_count(net: Network) -> int:
 
 
 def require_pictures(net: Network) -> None:
-    if net.input_shape.flat or net.input_shape.c not in (1, 3):
-        raise DarknetError(f"pictures have 1 or 3 channels, but this network takes {net.input_shape}", net.path)
+    if net.input_shape.flat or net.input_shape.c not in PICTURE_CHANNELS:
+        raise DarknetError(f"pictures have 1, 3 or 4 channels, but this network takes {net.input_shape}", net.path)
 
 
 def _resize_mode(net: Network, letter_box: bool | None) -> ResizeMode:
@@ -72,7 +72,8 @@ def resize_of(net: Network, letter_box: bool | None = None) -> Resize:
     """How a picture becomes the network's input. `letter_box` overrides the cfg and its dialect."""
     options = net.options
     fill = 0.5 if options.letter_box_fill is None else options.letter_box_fill / 255
-    return Resize(net.input_shape, _resize_mode(net, letter_box), fill, options.interpolation == "opencv")
+    mode = _resize_mode(net, letter_box)
+    return Resize(net.input_shape, mode, fill, options.interpolation == "opencv", options.value_range)
 
 
 def probabilities_of(net: Network) -> Probabilities:

@@ -13,6 +13,7 @@ from darknet.common.shape import input_size
 from darknet.formats.net_options import NetOptions
 from darknet.nn import backprop
 from darknet.nn.backprop import Accelerator
+from darknet.nn.half_precision import half_type
 from darknet.nn.layers.affine import Affine
 from darknet.nn.layers.base import Layer
 from darknet.nn.layers.loss_layer import Target
@@ -20,13 +21,6 @@ from darknet.nn.optim.lr_schedule import update_args
 from darknet.nn.optim.optimizer import UpdateArgs
 
 _FIRST_SCALE, _STEPS_TO_DOUBLE = 1024.0, 1000  # of the deltas in fp16, whose small values would round to zero
-
-
-def half_type(amp: str, device: torch.device) -> torch.dtype | None:
-    if amp == "0" or device.type != "cuda":
-        return None
-    has_bf16 = torch.cuda.get_device_capability(device)[0] >= 8
-    return torch.bfloat16 if amp == "bf16" or (amp == "1" and has_bf16) else torch.float16
 
 
 class Stepper:

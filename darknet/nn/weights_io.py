@@ -1,6 +1,6 @@
 """Moves a network's arrays to and from a .weights file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from darknet.common.errors import DarknetError, PathLike, warn
-from darknet.formats.weights import HEADER_BYTES, Header, read_weights, write_weights
+from darknet.formats.files import writing
+from darknet.formats.weights import HEADER_BYTES, Header, read_weights, weights_pieces
 from darknet.nn.layers.affine import Affine
 from darknet.nn.layers.base import Layer
 
@@ -35,9 +36,14 @@ def file_size(layers: Sequence[Layer]) -> int:
     return HEADER_BYTES + 4 * _count(_saved(layers))
 
 
-def save(layers: Sequence[Layer], header: Header, path: PathLike) -> None:
+def file_pieces(layers: Sequence[Layer], header: Header) -> Iterator[bytes | memoryview]:
     arrays = (array for own in _saved(layers) for array in own)
-    write_weights(path, header, (_as_filed(array.detach(), header).float().cpu().numpy() for array in arrays))
+    return weights_pieces(header, (_as_filed(array.detach(), header).float().cpu().numpy() for array in arrays))
+
+
+def save(layers: Sequence[Layer], header: Header, path: PathLike) -> None:
+    with writing(path) as file:
+        file.writelines(file_pieces(layers, header))
 
 
 @torch.no_grad()

@@ -86,6 +86,11 @@ def torch_thread_pool() -> int | None:
     return _openmp_entry(torch._C.__file__) if torch else None
 
 
+def make_forks_safe() -> None:
+    """For a process that uses torch's threads through torch alone. Looking for them sees to that."""
+    torch_thread_pool()
+
+
 @cache
 def _openmp_entry(library: str) -> int | None:
     try:

@@ -17,13 +17,16 @@ from darknet.data.findings import Finding
 from darknet.data.survey import Surveyed, survey
 from darknet.formats.cfg import read_cfg
 from darknet.formats.data_file import DataFile, one_name_per_class
-from darknet.formats.data_yaml import DataYaml, open_data
-from darknet.formats.labels import LabelReader, find_labels, label_paths
+from darknet.formats.data_folder import DataFolder, holds_boxes
+from darknet.formats.data_sets import open_data
+from darknet.formats.data_yaml import DataYaml
+from darknet.formats.labels import ORPHANS, LabelReader, find_labels, label_paths, orphan_labels
 from darknet.formats.picture_list import Listed
+from darknet.graph.stages import Resize
 from darknet.infer.plotting import draw_detections, truth_as_detections
 from darknet.media.drawing import SHEET_PICTURES, draw_sheet
-from darknet.media.pictures import Pixels, read_picture
-from darknet.nn.lowering import classifier_classes, detector_classes, resize_of
+from darknet.media.pictures import Pixels, decode_picture
+from darknet.nn.lowering import classifier_classes, detector_classes, require_pictures, resize_of
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 from darknet.toolbox.anchors import poor_anchors
@@ -35,7 +38,7 @@ _HIGHEST_CLASS = 10**5  # where only the labels give the count, one wild number 
 
 def _is_for_classifier(data: DataFile) -> bool:
     """Detectors' files have `labels` lines too, so the pictures decide: only a detector's have label files."""
-    if isinstance(data, DataYaml):
+    if isinstance(data, DataYaml | DataFolder):
         return False
     key = data.set_keys()[0]
     try:
@@ -72,10 +75,11 @@ class Check:
         self._shown: list[Labelled] | list[Classed] = []
         self._net: Network | None = None
 
-        file = None if data.is_dir() else open_data(data)
-        if file is None and (inside := next(iter(sorted([*data.glob("*.data"), *data.glob("*.yaml")])), None)):
-            doubt = f"{data}: a folder is read as a classifier's, with a folder per class; did you mean {inside}?"
-            self.findings.append(Finding(doubt))
+        file = None
+        with self._going_on():
+            file = open_data(data) if not data.is_dir() or holds_boxes(data) else None
+        if self.has_errors:
+            return
         if cfg:
             with self._going_on():
                 self._load_network(cfg, weights, dialect, file)
@@ -87,6 +91,18 @@ class Check:
                 self._check_classifier(ClassSet(data))
             else:
                 self._check_detector(file)
+
+    @property
+    def has_errors(self) -> bool:
+        return any(finding.fatal for finding in self.findings)
+
+    @property
+    def pictures(self) -> list[Path]:
+        return [picture.path for picture in self._surveyed]
+
+    @property
+    def _resize(self) -> Resize | None:
+        return resize_of(self._net) if self._net else None
 
     @contextmanager
     def _going_on(self) -> Iterator[None]:
@@ -105,7 +121,9 @@ class Check:
     def _load_network(self, cfg: Path, weights: Path | None, dialect: str | None, data: DataFile | None) -> None:
         sections = read_cfg(cfg)
         with self._going_on():
-            self._net = parse_network_cfg(sections, dialect)
+            net = parse_network_cfg(sections, dialect)
+            require_pictures(net)
+            self._net = net
             if weights:
                 self._net.load_weights(weights, partial=True)
         if self._net is None and data and (classes := data.class_count()):
@@ -125,7 +143,7 @@ class Check:
         self.findings.append(Finding(new.summary, list(dict.fromkeys([*earlier, *new.cases])), new.fatal))
 
     def _readable(self, pictures: list[Listed]) -> list[Listed]:
-        good, found = survey(pictures)
+        good, found = survey(pictures, self._resize)
         self._surveyed |= good
         for finding in found:
             self._gather(finding)
@@ -185,6 +203,8 @@ class Check:
         if unlabelled:
             summary = "pictures have no label file, and count as background; an empty file says so on purpose"
             self._gather(Finding(summary, unlabelled))
+        if orphans := orphan_labels(picture.path for picture in pictures):
+            self._gather(Finding(ORPHANS, orphans))
         for summary, cases in reader.faults.items():
             self._gather(Finding(summary, cases))
         if pictures and not reader.rows:
@@ -219,7 +239,7 @@ class Check:
         """Some pictures with their labels."""
         pictures, captions = [], []
         for sample in self._shown:
-            pixels = read_picture(sample.picture.path)
+            pixels = decode_picture(sample.picture.path, self._resize).pixels
             if isinstance(sample, Labelled):
                 named = sample.boxes[sample.boxes[:, 4] < len(self.names)]
                 truths = truth_as_detections(named, pixels.shape[1::-1])

@@ -75,12 +75,16 @@ def draw_precision_recall(
         axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.01))
 
 
-def draw_confusion(path: Path, counts: NDArray[Any], names: Sequence[str]) -> None:
-    """`counts` is [truth, prediction]. Of very many classes, the most frequent are shown."""
+def draw_confusion(path: Path, pairs: Mapping[tuple[int, int], int], names: Sequence[str]) -> None:
+    """`pairs` counts by truth and prediction. Of very many classes, the most frequent are shown."""
     if not can_draw():
         return
-    shown = np.sort(np.argsort(-counts.sum(0) - counts.sum(1), kind="stable")[:_MOST_ROWS])
-    counts, side = counts[np.ix_(shown, shown)], 4 + len(shown) / 8
+    frequency = np.zeros(len(names), int)
+    for pair, count in pairs.items():
+        frequency[list(pair)] += count
+    shown = np.sort(np.argsort(-frequency, kind="stable")[:_MOST_ROWS]).tolist()
+    counts = np.array([[pairs.get((truth, predicted), 0) for predicted in shown] for truth in shown])
+    side = 4 + len(shown) / 8
     labels = [legible(names[index][:30])[0] for index in shown]
     shares = counts / counts.sum(1, keepdims=True).clip(1)
     with _figure(path, side + 1, side, labels) as figure:

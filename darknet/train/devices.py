@@ -8,7 +8,7 @@ import torch
 
 from darknet.backends.torch.devices import choose_device
 from darknet.common.errors import DarknetError
-from darknet.train.parallel import launched_processes
+from darknet.train.parallel import launched_processes, require_distributed
 
 
 class SeveralDevicesError(DarknetError):
@@ -34,6 +34,7 @@ def own_device(wanted: str | None) -> torch.device:
     local = int(os.environ.get("LOCAL_RANK", 0))
     if launched_processes() == 1:
         if len(devices) > 1:
+            require_distributed()
             raise SeveralDevicesError(len(devices))
         return devices[0]
     if devices[0].type == "cpu":

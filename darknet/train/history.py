@@ -2,8 +2,8 @@
 
 import csv
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,15 @@ from darknet.train import charts
 
 _RESULTS = "results.csv"
 _SECONDS_BETWEEN_CHARTS = 30
+
+
+@contextmanager
+def not_worth_a_stop() -> Iterator[None]:
+    """Around the writing of a log or a chart. On Windows, one that is open in Excel or a viewer is locked."""
+    try:
+        yield
+    except DarknetError as error:
+        warn(f"{error}; training goes on")
 
 
 def _read_rows(path: Path, last_step: int) -> list[dict[str, float]]:
@@ -37,7 +46,8 @@ class History:
         self._metrics = [f"metrics/{name}" for name in metrics]
         self._columns = ["step", "epoch", "train/loss", "lr", *self._metrics]
         self._rows = _read_rows(earlier / _RESULTS, step)
-        write_text(folder / _RESULTS, "".join([",".join(self._columns) + "\n", *map(self._line, self._rows)]))
+        self._is_written = False  # whether the file has all the rows
+        self._write_all()
         self._drawn_at = time.monotonic()
         self._events: Any = None
         try:
@@ -51,15 +61,26 @@ class History:
         cells = [f"{row[name]:.6g}" if name in row else "" for name in self._columns[1:]]
         return ",".join([str(int(row["step"])), *cells]) + "\n"
 
+    def _write_all(self) -> None:
+        with not_worth_a_stop():
+            lines = [",".join(self._columns) + "\n", *map(self._line, self._rows)]
+            write_text(self._folder / _RESULTS, "".join(lines))
+            self._is_written = True
+
+    def _append(self, row: Mapping[str, float]) -> None:
+        if self._is_written:
+            with suppress(OSError), (self._folder / _RESULTS).open("a", encoding="utf-8", newline="") as file:
+                file.write(self._line(row))
+                file.flush()
+                return
+        self._is_written = False
+        self._write_all()
+
     def add(self, step: int, epoch: float, loss: float, rate: float, metrics: Mapping[str, float]) -> None:
         figures = {"train/loss": loss, "lr": rate} | {f"metrics/{name}": value for name, value in metrics.items()}
         row = {"step": step, "epoch": epoch, **figures}
         self._rows.append(row)
-        try:
-            with (self._folder / _RESULTS).open("a", encoding="utf-8", newline="") as file:
-                file.write(self._line(row))
-        except OSError as error:
-            raise DarknetError(f"cannot write this file: {error.strerror}", self._folder / _RESULTS) from None
+        self._append(row)
         if self._events:
             for name, value in figures.items():
                 self._events.add_scalar(name.replace(":", "-"), value, step)
@@ -67,10 +88,13 @@ class History:
             self.draw()
 
     def draw(self) -> None:
-        charts.draw_results(self._folder / "results.png", self._rows, self._metrics, self._last_step)
+        with not_worth_a_stop():
+            charts.draw_results(self._folder / "results.png", self._rows, self._metrics, self._last_step)
         self._drawn_at = time.monotonic()
 
     def close(self) -> None:
+        if not self._is_written:
+            self._write_all()
         if self._events:
             with suppress(OSError):
                 self._events.close()

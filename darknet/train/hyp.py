@@ -9,6 +9,7 @@ from darknet.train.overrides import CfgEditor, check_key
 _RENAMED = {"lr0": "learning_rate", "weight_decay": "decay", "lr": "learning_rate"}
 _AFFINE_NAMES = {"scale": "zoom", "mosaic": "mosaic_share", "mixup": "mixup_share"}
 _AFFINE_SIGNS = {"hsv_h", "hsv_s", "hsv_v", "degrees", "translate", "zoom", "shear", "perspective", "flipud", "fliplr"}
+_MOST_KEYS = 300
 _GAINS = ("box", "obj", "cls")
 _V5_LOSS_KEYS = {*_GAINS, "cls_pw", "obj_pw", "anchor_t", "fl_gamma"}
 _SWITCHES = {"true": "1", "yes": "1", "on": "1", "false": "0", "no": "0", "off": "0"}
@@ -18,7 +19,11 @@ class Hyperparameters:
     def __init__(self, path: PathLike) -> None:
         self._path = path
         self._entries: dict[str, tuple[str, int]] = {}  # each key's text and line
-        for key, (value, line) in read_yaml(path, "hyp file").items():
+        entries = read_yaml(path, "hyp file")
+        if len(entries) > _MOST_KEYS:
+            raise DarknetError(f"it has {len(entries):,} keys, far more than there are; is it the right file?", path)
+        for key, entry in entries.items():
+            value, line = entry.value, entry.line
             if not value or isinstance(value, dict):
                 raise DarknetError(f"{key} needs a number, a word or a list of numbers", path, line)
             text = value if isinstance(value, str) else ",".join(value)

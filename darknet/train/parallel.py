@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -28,6 +29,11 @@ def launched_processes() -> int:
     if distributed.is_available() and distributed.is_initialized():
         return distributed.get_world_size()
     return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+
+
+def require_distributed() -> None:
+    if not distributed.is_available():
+        raise DarknetError("this build of torch has no torch.distributed, so it trains on one device only")
 
 
 class SharedError(DarknetError):
@@ -71,8 +77,11 @@ def joined() -> Iterator[ProcessGroup]:
     if launched_processes() == 1:
         yield ProcessGroup()
         return
+    require_distributed()
     ours = not distributed.is_initialized()
     if ours:
+        if sys.platform == "win32":  # where torch's builds may lack libuv
+            os.environ.setdefault("USE_LIBUV", "0")
         both = torch.cuda.is_available() and distributed.is_nccl_available()
         distributed.init_process_group("cpu:gloo,cuda:nccl" if both else "gloo", timeout=_PATIENCE)
     try:
@@ -83,7 +92,7 @@ def joined() -> Iterator[ProcessGroup]:
             raise
         raise DarknetError("another process of this run has ended; -resume goes on from the last checkpoint") from None
     finally:
-        if ours:
+        if ours and torch.__version__ >= "2.8":  # before that, this can hang; the process's end does the same
             distributed.destroy_process_group()
 
 
@@ -96,10 +105,15 @@ class _Pass(nn.Module):
         return call()
 
 
-def _sum_bucket(_: object, bucket: distributed.GradBucket) -> torch.futures.Future[Tensor]:  # type: ignore[name-defined]
+def _sum_gradients(ddp: DistributedDataParallel) -> None:
     """Darknet's gradients are sums over the batch, where DDP would take the mean of the processes."""
-    work: Any = distributed.all_reduce(bucket.buffer(), async_op=True)
-    return work.get_future().then(lambda done: done.value()[0])
+
+    # DDP checks these annotations, which some builds of torch cannot evaluate, such as Jetson's. So they stand here.
+    def sum_bucket(_: object, bucket: distributed.GradBucket) -> torch.futures.Future[Tensor]:  # type: ignore[name-defined]
+        work: Any = distributed.all_reduce(bucket.buffer(), async_op=True)
+        return work.get_future().then(lambda done: done.value()[0])
+
+    ddp.register_comm_hook(None, sum_bucket)
 
 
 class ParallelStepper(Stepper):
@@ -117,7 +131,7 @@ class ParallelStepper(Stepper):
         switch = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
         apart: dict[str, Any] = {switch: False}
         self._ddp = DistributedDataParallel(_Pass(net.layers), find_unused_parameters=idle, **apart)
-        self._ddp.register_comm_hook(None, _sum_bucket)
+        _sum_gradients(self._ddp)
         for module in net.modules():
             if isinstance(module, Affine):
                 module.synchronised = net.options.sync_bn and module.normalize

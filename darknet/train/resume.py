@@ -1,5 +1,7 @@
 """Finds the run to resume, and rebuilds it from its folder."""
 
+import glob
+import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,13 +16,20 @@ from darknet.parse_network_cfg import parse_network_cfg
 from darknet.train.checkpoint import Checkpoint, load_checkpoint
 from darknet.train.overrides import CfgEditor
 from darknet.train.preparation import TASKS, PreparedRun, check_trainable, net_section
-from darknet.train.run_folder import CHECKPOINT, DEFAULT_PROJECT, RunRecord, pinned, read_record, runs_in
+from darknet.train.run_folder import CHECKPOINT, DEFAULT_PROJECT, RunRecord, pinned, read_record, run_folders, runs_in
 from darknet.train.settings import Settings, say
 from darknet.train.weights_files import weights_base
 
 _FIXED = ("task", "dialect", "fit", "single_cls", "size", "batch", "time_steps", "seed", "tokenized", "hyp")
 _FIXED_KEYS = ("width", "height", "channels", "inputs", "update_batch", "time_steps")
 _START_ANEW = "start a new one from its _last.weights"
+
+
+def _may_be_the_one(damaged: Path, wanted: Settings) -> bool:
+    """Of a run whose settings cannot be read, by the names of its folder and its cfg."""
+    same_name = re.fullmatch(re.escape(wanted.name or damaged.name) + r"\d*", damaged.name)
+    same_cfg = not wanted.cfg or any(damaged.glob(f"{glob.escape(weights_base(wanted.cfg))}.*"))
+    return bool(same_name) and same_cfg and (damaged / CHECKPOINT).exists()
 
 
 def find_run(settings: Settings) -> tuple[Path, RunRecord] | None:
@@ -30,7 +39,13 @@ def find_run(settings: Settings) -> tuple[Path, RunRecord] | None:
         folder = path if path.is_dir() or not path.exists() else path.parent
         return folder, read_record(folder)
     wanted, project = pinned(settings), Path(settings.project or DEFAULT_PROJECT)
-    for folder, record in runs_in(project):
+    for folder in run_folders(project):
+        try:
+            record = read_record(folder)
+        except DarknetError:
+            if _may_be_the_one(folder, wanted):
+                raise
+            continue
         own = record.settings
         same_cfg = wanted.cfg in (None, own.cfg, str((folder / record.cfg_name).resolve()))
         same_name = wanted.name in (None, own.name, folder.name)
@@ -93,12 +108,20 @@ def prepare_resumed_run(folder: Path, record: RunRecord, asked: Settings, checkp
     )
 
 
+def runs_sharing(backup: Path, cfg: str, project: Path) -> list[Path]:
+    """The folders of the project's runs that write weights of this name there, the latest first."""
+    return [
+        folder
+        for folder, record in runs_in(project)
+        if weights_base(record.cfg_name) == weights_base(cfg)
+        and backup.resolve() in [(folder / own).resolve() for own in record.weights_folders]
+    ]
+
+
 def run_behind(weights: Path, net: Network, project: Path) -> Checkpoint | None:
     """The checkpoint that was saved with these weights, which `net` holds, if the project still has it."""
-    for folder, record in runs_in(project):
-        here = weights.resolve().parent in [(folder / own).resolve() for own in record.weights_folders]
-        if here and weights.name.startswith(f"{weights_base(record.cfg_name)}_"):
-            with suppress(DarknetError):
-                if (checkpoint := load_checkpoint(folder / CHECKPOINT)).holds(net):
-                    return checkpoint
+    for folder in runs_sharing(weights.resolve().parent, weights.name.rpartition("_")[0], project):
+        with suppress(DarknetError):
+            if (checkpoint := load_checkpoint(folder / CHECKPOINT)).holds(net):
+                return checkpoint
     return None

@@ -17,10 +17,11 @@ from filelock import FileLock, Timeout
 import darknet
 from darknet.common.errors import DarknetError
 from darknet.formats.files import read_lines, require_writable, write_text
+from darknet.train.relocation import guess_earlier_folder, relocated
 from darknet.train.settings import Settings
 
 SETTINGS, CHECKPOINT, _LOCK = "settings.json", "checkpoint.pt", ".lock"
-VERSION = 1
+VERSION = 2
 DEFAULT_PROJECT = Path("runs", "train")
 _PATHS = ("data", "cfg", "weights", "hyp", "valid", "backup")
 
@@ -44,32 +45,60 @@ class RunRecord:
     epoch_size: int
     threads: int
     versions: dict[str, str] = field(default_factory=dict)
+    folder: str = ""  # where the run lay when this was written
 
     def write(self, folder: Path) -> None:
         modules = {"darknet-torch": darknet, "torch": torch, "numpy": np, "opencv": cv2}
         versions = {name: str(module.__version__) for name, module in modules.items()}
         versions |= {"python": platform.python_version(), "platform": platform.platform()}
-        content = {"version": VERSION, **asdict(self), "versions": versions}
+        content = {"version": VERSION, **asdict(self), "versions": versions, "folder": str(folder.resolve())}
         write_text(folder / SETTINGS, json.dumps(content, indent=2) + "\n")
 
 
+def _at_home_in(record: RunRecord, now: Path) -> RunRecord:
+    """With the paths of a project that has moved, or of its copy. A copy never writes to its original's folders."""
+    stored = {name: Path(value) for name in _PATHS if (value := getattr(record.settings, name))}
+    paths = {name: path for name, path in stored.items() if path.is_absolute()}
+    project = Path(record.settings.project or DEFAULT_PROJECT)
+    known = [*paths.values(), *(Path(own) for own in record.weights_folders if own != ".")]
+    then = Path(record.folder) if record.folder else guess_earlier_folder(now, project, known)
+    if then == now:
+        return record
+    moved: dict[str, Any] = {name: str(relocated(path, then, now) or path) for name, path in paths.items()}
+
+    def weights_folder(own: str) -> str:
+        is_out_of_reach = (then / SETTINGS).exists() or not Path(own).is_dir()
+        return str(relocated(Path(own), then, now) or ("." if is_out_of_reach else own))
+
+    folders = list(dict.fromkeys(map(weights_folder, record.weights_folders)))
+    return replace(record, settings=replace(record.settings, **moved), weights_folders=folders)
+
+
 def read_record(folder: Path) -> RunRecord:
+    """Of format 1 or 2."""
     path = folder / SETTINGS
     try:
         content = json.loads("\n".join(read_lines(path, "run's settings file")))
         if (version := content.pop("version")) > VERSION:
             raise DarknetError(f"this run has format {version}, from a later release; upgrade darknet-torch", path)
-        return RunRecord(**content | {"settings": Settings(**content["settings"])})
-    except (ValueError, TypeError, KeyError, AttributeError):
+        return _at_home_in(RunRecord(**content | {"settings": Settings(**content["settings"])}), folder.resolve())
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         fault = "this is damaged, or is not a run's; train on from its _last.weights instead"
         raise DarknetError(fault, path) from None
 
 
+def run_folders(project: Path) -> list[Path]:
+    """The latest first, damaged ones among them."""
+    files = [*project.glob(f"*/{CHECKPOINT}"), *project.glob(f"*/{SETTINGS}")]
+    started = {path.parent: path.stat().st_mtime_ns for path in files}
+    return sorted(started, key=lambda folder: (started[folder], folder), reverse=True)
+
+
 def runs_in(project: Path) -> Iterator[tuple[Path, RunRecord]]:
     """The latest first."""
-    for path in sorted(project.glob(f"*/{SETTINGS}"), key=lambda one: (one.stat().st_mtime_ns, one), reverse=True):
+    for folder in run_folders(project):
         with suppress(DarknetError):
-            yield path.parent, read_record(path.parent)
+            yield folder, read_record(folder)
 
 
 @contextmanager

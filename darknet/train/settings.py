@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from darknet.common.errors import DarknetError, suggestion
+from darknet.common.terminal import printable
 from darknet.formats.net_options import NetOptions
 from darknet.formats.options import keys_of
 
@@ -93,7 +94,7 @@ _DEFAULTS = Settings()
 def say(settings: Settings, line: str | None) -> None:
     """A line about the run, on stderr, unless it is to be quiet."""
     if line and not settings.quiet:
-        print(line, file=sys.stderr)
+        print(printable(line), file=sys.stderr)
 
 
 def as_cfg_text(value: object) -> str:

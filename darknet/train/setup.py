@@ -1,6 +1,6 @@
 """Opens a run's folder: a new one, or the one to resume."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,14 +9,16 @@ import torch
 from darknet.common.errors import DarknetError
 from darknet.formats.data_file import write_names
 from darknet.formats.files import require_writable
+from darknet.formats.weights import read_weights
 from darknet.train.checkpoint import Checkpoint, load_checkpoint
+from darknet.train.claims import CLAIMS, Claims
 from darknet.train.devices import own_device
 from darknet.train.preparation import PreparedRun, prepare_run
-from darknet.train.resume import find_run, merged, prepare_resumed_run, run_behind
+from darknet.train.resume import find_run, merged, prepare_resumed_run, run_behind, runs_sharing
 from darknet.train.run_folder import CHECKPOINT, DEFAULT_PROJECT, RunRecord, holding, new_run_folder, pinned
 from darknet.train.settings import Settings, say
 from darknet.train.tasks.detection import DetectionTask
-from darknet.train.weights_files import weights_base
+from darknet.train.weights_files import weights_base, weights_in
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,40 @@ def _guard_own_weights(prepared: PreparedRun, backups: list[Path | None]) -> Non
         say(settings, f"These weights {done}, so training is starting at step 0.")
 
 
-def _announce_replacements(prepared: PreparedRun, backups: list[Path | None]) -> None:
+def _announce_replacements(prepared: PreparedRun, backups: list[Path]) -> None:
     name = f"{weights_base(prepared.net.path)}_last.weights"
-    for folder in filter(None, backups):
+    for folder in backups:
         if not prepared.net.iteration and (folder / name).exists():
             kept = "a run's own folder keeps its best and final ones"
             say(prepared.settings, f"This run will replace an earlier one's weights in {folder}; {kept}.")
+
+
+def _refuse_to_start_over(prepared: PreparedRun, backups: list[Path], project: Path) -> None:
+    """-resume has found no checkpoint. Weights that no run accounts for may be all that is left of the one it means."""
+    for backup in backups:
+        last = backup / f"{weights_base(prepared.net.path)}_last.weights"
+        is_explained = any((run / CHECKPOINT).exists() for run in runs_sharing(backup, prepared.net.path, project))
+        if last.exists() and not is_explained and not _goes_on_from(prepared, backup):
+            fix = "pass them as WEIGHTS to go on from them, or leave -resume out to start anew"
+            raise DarknetError(f"-resume found no {CHECKPOINT} for these weights in {project}; {fix}", last)
+
+
+def _goes_on_from(prepared: PreparedRun, backup: Path) -> bool:
+    """Whether the run takes up the step of the last weights in this folder."""
+    last, weights = backup / f"{weights_base(prepared.net.path)}_last.weights", prepared.settings.weights
+    return bool(weights and prepared.net.iteration and last.exists() and last.samefile(weights))
+
+
+def _claim_files_of_format_1(prepared: PreparedRun, folder: Path, backups: list[Path]) -> None:
+    """Such a run kept no claims. The files are its own unless a later run shares them, or they are further on."""
+    net, own = prepared.net, []
+    for backup in backups:
+        last = backup / f"{weights_base(net.path)}_last.weights"
+        with suppress(DarknetError):
+            is_further = last.exists() and read_weights(last, net.dialect_rules, most=0)[0].seen > net.seen
+            if not is_further and all(map(folder.samefile, runs_sharing(backup, net.path, folder.parent)[:1])):
+                own += weights_in(backup, net.path)
+    Claims(folder).start_with(own)
 
 
 def _project(settings: Settings, backups: list[Path | None]) -> Path:
@@ -93,8 +123,12 @@ def _start(settings: Settings, folder: Path | None, processes: int, stack: ExitS
     for backup in filter(None, backups):
         require_writable(backup, "backup folder")
     _guard_own_weights(prepared, backups)
-    _announce_replacements(prepared, backups)
     project = _project(settings, backups) if folder is None else folder.parent
+    started_over = list(filter(None, backups))
+    if settings.resume:
+        _refuse_to_start_over(prepared, started_over, project)
+        started_over = [backup for backup in started_over if _goes_on_from(prepared, backup)]
+    _announce_replacements(prepared, started_over)
     earlier = run_behind(Path(str(settings.weights)), prepared.net, project) if prepared.net.iteration else None
     if folder is None:
         folder = new_run_folder(project, settings.name or "exp", reuse_empty=bool(settings.resume))
@@ -104,6 +138,7 @@ def _start(settings: Settings, folder: Path | None, processes: int, stack: ExitS
         earlier.restore(prepared.net, prepared.stepper)
         earlier.progress.finished = earlier.progress.stopped_early = False
         earlier.progress.best, earlier.progress.best_metrics = None, {}  # the data or the folder may be another
+    Claims(folder).start_with(path for backup in started_over for path in weights_in(backup, prepared.net.path))
     threads = torch.get_num_threads()
     _write(prepared, folder, [str(backup.resolve()) if backup else "." for backup in backups], threads)
     if settings.show_imgs and isinstance(prepared.task, DetectionTask):
@@ -124,6 +159,8 @@ def _resume(settings: Settings, folder: Path, record: RunRecord) -> OpenRun:
     if not run.finished:
         for own in run.weights_folders:
             require_writable(own, "backup folder")
+        if not record.folder and not (folder / CLAIMS).exists():
+            _claim_files_of_format_1(prepared, folder, run.weights_folders)
         _write(prepared, folder, record.weights_folders, threads)
         say(settings, f"Resuming {folder} from step {step} of {options.max_batches}")
     return run
@@ -135,13 +172,15 @@ def open_run(settings: Settings, processes: int, stack: ExitStack) -> OpenRun:
         return _start(settings, None, processes, stack)
     found = find_run(settings)
     if found is None:
+        run = _start(settings, None, processes, stack)
         say(settings, "There is no run of this data and cfg to resume, so a new one starts.")
-        return _start(settings, None, processes, stack)
+        return run
     folder, record = found
     stack.enter_context(holding(folder))
     if (folder / CHECKPOINT).exists():
         return _resume(settings, folder, record)
     if any(folder.glob("*.weights")):
         raise DarknetError(f"this run has no {CHECKPOINT}; train on from its _last.weights instead", folder)
+    run = _start(merged(record, settings, folder), folder, processes, stack)
     say(settings, f"{folder} has no checkpoint, so it starts again.")
-    return _start(merged(record, settings, folder), folder, processes, stack)
+    return run

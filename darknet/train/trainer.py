@@ -88,7 +88,7 @@ class Trainer:
             self._runner.run.progress.stopped_early = True
 
     def run(self) -> TrainResult:
-        """After Ctrl-C or SIGTERM it saves, and raises KeyboardInterrupt."""
+        """After Ctrl-C, SIGTERM or SIGHUP it saves, and raises KeyboardInterrupt."""
         own_device(self._settings.device)  # one that is not there should be refused before the data is read
         self._opened = self._runner = None
         with joined() as group, ExitStack() as stack:
@@ -145,7 +145,7 @@ class Trainer:
     def _set_up_callbacks(self, prepared: PreparedRun, stack: ExitStack) -> None:
         opened, net = self._opened, prepared.net
         assert opened is not None
-        files = WeightsFiles(net, opened.weights_folders, opened.folder)
+        files = WeightsFiles(net, opened.weights_folders, opened.folder, spares_others=bool(self._settings.resume))
         progress = opened.checkpoint.progress if opened.checkpoint else Progress(settled=net.iteration)
         run = Run(prepared, opened.folder, files, progress, net.iteration, self._notify_user)
         bar = progress_bar("training", net.options.max_batches, done=net.iteration)

@@ -1,11 +1,17 @@
 """A run's weights files, under Darknet's names."""
 
 import filecmp
+import glob
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from darknet.formats.files import remove_leftovers
+from darknet.common.errors import warn
+from darknet.formats.files import remove_leftovers, writing
+from darknet.nn import weights_io
 from darknet.nn.network import Network
+from darknet.train.claims import Claims, fingerprint
 
 _DELIVERED = ("best", "final")
 
@@ -14,27 +20,56 @@ def weights_base(cfg: str) -> str:
     return Path(cfg).name.split(".")[0] or "net"  # up to the first dot, as in Darknet
 
 
-class WeightsFiles:
-    """Other runs may write to the same `folders`, so what a run delivers is also kept in its own, the `home`."""
+def weights_in(folder: Path, cfg: str) -> list[Path]:
+    """The files there that a run of this cfg would write."""
+    base = weights_base(cfg)
+    found = folder.glob(f"{glob.escape(base)}_*.weights")
+    return [path for path in found if re.fullmatch(r"_(\d+|last|best|final|ema)", path.stem.removeprefix(base))]
 
-    def __init__(self, net: Network, folders: Sequence[Path], home: Path) -> None:
+
+class WeightsFiles:
+    """Other runs may write to the same `folders`, so what a run delivers is also kept in its own, the `home`.
+
+    With `spares_others`, a file that the run has no claim to stays, and the weights go to `home` instead.
+    """
+
+    def __init__(self, net: Network, folders: Sequence[Path], home: Path, spares_others: bool = False) -> None:
         self._net, self._folders, self._home = net, folders, home
+        self._spares_others = spares_others
         self._base = weights_base(net.path)
+        self._claims = Claims(home)
+
+    def _usual_paths(self, tag: str | int) -> list[Path]:
+        return [folder / f"{self._base}_{tag}.weights" for folder in self._folders]
 
     def paths(self, tag: str | int) -> list[Path]:
-        own = [self._home] if tag in _DELIVERED and self._home not in self._folders else []
-        return [folder / f"{self._base}_{tag}.weights" for folder in (*self._folders, *own)]
+        usual = self._usual_paths(tag)
+        own = self._home / usual[0].name
+        free = [path for path in usual if path == own or not self._spares_others or self._claims.cover(path)]
+        for path in set(usual) - set(free):
+            warn(f"these weights are another run's, so they stay; this run's go to {self._home}", path)
+        return list(dict.fromkeys([*free, own] if tag in _DELIVERED or free != usual else free))
 
     def path(self, tag: str | int) -> Path:
         return self.paths(tag)[0]
 
     def delivered(self, tag: str) -> Path:
         """The usual file, unless it has since been replaced or removed."""
-        usual = self.path(tag)
+        usual = self._usual_paths(tag)[0]
         own = self._home / usual.name
         return own if own.exists() and not (usual.exists() and filecmp.cmp(usual, own, shallow=False)) else usual
 
     def save(self, tag: str | int) -> None:
-        for path in self.paths(tag):
-            remove_leftovers(path)
-            self._net.save_weights(path)
+        self.write(self.paths(tag))
+
+    def write(self, paths: Sequence[Path]) -> None:
+        """The claim comes first, so that a kill leaves no file of this run's without one."""
+        net = self._net
+        weights = b"".join(weights_io.file_pieces(list(net.layers), replace(net.header, seen=net.seen)))
+        if any(path.parent != self._home for path in paths):
+            self._claims.add([fingerprint(weights)])
+        owner = str(self._home.resolve())
+        for path in paths:
+            remove_leftovers(path, owner)
+            with writing(path, owner) as file:
+                file.write(weights)

@@ -179,8 +179,8 @@ def test_calc_anchors_finds_the_clusters(cli):
         ("detector map obj.data no.cfg m.weights", "no.cfg: cfg file not found"),
         ("detector test obj.data m.cfg d/a.png", "no weights were given"),
         (f"detector map {FILES} extra", "unexpected argument extra"),
-        (f"{TEST} d/a.png -out m.cfg", "m.cfg: -out would replace this file"),
-        (f"{TEST} -out d/a.png", "-out would replace this file"),
+        (f"{TEST} d/a.png -out m.cfg", "m.cfg: the result would replace a file that it is made from"),
+        (f"{TEST} -out d/a.png", "d/a.png: the results would replace this file"),
         ("detect yolov4-tiny m.wieghts d/a.png", "m.wieghts: file not found"),
         ("average m.cfg m.weights a.weights b.weights", "pass -overwrite"),
         ("denormalize m.cfg m.weights .", "is a folder"),
@@ -199,4 +199,6 @@ def test_arguments_of_another_kind_are_named(cli):
     assert "`detector demo` reads videos" in cli(f"{TEST} clip.mp4", fails=True).err
     assert "an argument is empty" in cli("detector train obj.data m.cfg", "", fails=True).err
     Path("d/own.data").write_text("train = list.txt\n")
-    assert f"did you mean {Path('d/own.data')}?" in cli("check d", fails=True).out
+    Path("e").mkdir()
+    Path("d/own.data").rename("e/own.data")
+    assert f"did you mean {Path('e/own.data')}?" in cli("check e", fails=True).out

@@ -2,6 +2,8 @@
 
 import pickle
 import re
+import subprocess
+import sys
 import weakref
 from pathlib import Path
 
@@ -168,3 +170,21 @@ def test_classify(build):
         pytest.approx({b"green": chances[0], b"red": chances[1]}, abs=1e-5),
         True,
     )
+
+
+@pytest.mark.parametrize("start", ["from darknet import darknet as d", "import darknet.darknet as d"])
+def test_scripts_that_lay_beside_a_clone(start):
+    code = f"{start}; import darknet; from darknet.darknet import BOX; assert d is darknet and BOX is d.BOX"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.usefixtures("project")
+def test_a_script_for_hank_ais_darknet(capsys):
+    darknet.set_verbose(False)
+    darknet.set_output_stream(b"output.log")
+    darknet.show_version_info()
+    assert darknet.__version__ in capsys.readouterr().out
+    network, image = darknet.load_network("m.cfg", "obj.names", "m.weights"), darknet.load_image(b"d/a.png", 0, 0, 3)
+    handle, names, _ = network
+    assert darknet.network_width(network) == 32
+    assert darknet.detect_image(network, names, image, 0.1) == darknet.detect_image(handle, names, image, 0.1) != []

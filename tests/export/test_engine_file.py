@@ -59,8 +59,8 @@ def test_every_real_model(cfg):
 @pytest.mark.parametrize("folder", cases("forward"))
 def test_every_recorded_case_is_held_or_refused_by_name(folder):
     net, _, data = load_case(folder)
-    if net.input_shape.flat or net.input_shape.c not in (1, 3):
-        with pytest.raises(darknet.DarknetError, match="pictures have 1 or 3 channels"):
+    if net.input_shape.flat or net.input_shape.c not in (1, 3, 4):
+        with pytest.raises(darknet.DarknetError, match="pictures have 1, 3 or 4 channels"):
             darknet.export_engine(net, "m.dkengine")
     elif recurrent := [layer for layer in net.layers if isinstance(layer, Recurrent)]:
         with pytest.raises(darknet.DarknetError, match=rf"cfg:{recurrent[0].line}: \[{recurrent[0].kind}\] cannot be"):

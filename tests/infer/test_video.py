@@ -3,10 +3,12 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -14,6 +16,7 @@ import numpy as np
 import pytest
 import torch
 from training_support import COMMAND
+from video_support import read_video, times_of_tone, write_video
 
 import darknet
 
@@ -149,11 +152,15 @@ def test_a_live_source_drops_stale_frames_and_is_retried(camera):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_signal_leaves_a_playable_file(camera, number):
+    number = getattr(signal, number)
     camera.length = 10**6
+    as_usual = partial(signal.signal, number, signal.SIG_DFL)
     command = [*COMMAND, *DEMO.split(), camera.url, "-out_filename", "o.mp4", "-json_file_output", "o.json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=as_usual
+    ) as process:
         for _ in range(40):
             process.stdout.readline()
         os.kill(process.pid, number)
@@ -165,3 +172,92 @@ def test_a_signal_leaves_a_playable_file(camera, number):
 def test_a_file_on_the_web_that_states_no_length_is_not_played_for_ever(camera, cli):
     camera.most, camera.length = 10**6, 256  # each connection then starts with the same grey
     assert 0 < cli(f"{DEMO} {camera.url}").out.count("AVG_FPS") <= 256
+
+
+def marked(count, width=64, height=48):
+    """Dark frames with a red top left corner."""
+    pixels = np.full((height, width, 3), 30, np.uint8)
+    pixels[:16, :16] = 20, 40, 220
+    return [pixels] * count
+
+
+@pytest.mark.parametrize("out", ["o.mp4", "o.mkv", "o.mov", "o.webm"])
+@pytest.mark.parametrize(
+    ("source", "codec", "times"),
+    [
+        ("slow.mp4", "libx264", [n / 240 for n in range(30)]),
+        ("sparse.mp4", "libx264", [0, 0.04, 0.08, 5, 5.04, 60]),
+        ("browser.webm", "libvpx", [0, 0.031, 0.07, 0.099, 0.135, 0.9]),
+    ],
+)
+def test_each_frame_keeps_its_time(cli, source, codec, times, out):
+    write_video(source, marked(len(times)), times, codec, **({"live": "1"} if codec == "libvpx" else {}))
+    assert "warning" not in cli(f"{DEMO} {source} -out_filename {out}").err
+    codec, _, written = read_video(out)
+    assert (codec, written) == ("vp8" if out == "o.webm" else "h264", pytest.approx(times, abs=1e-3))
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_phones_clip_comes_out_upright_in_its_own_colours(cli, turns):
+    write_video("phone.mp4", marked(2), [0, 0.04], rotation=90 * turns)
+    cli(f"{DEMO} phone.mp4 -out_filename o.mp4 -dontdraw_fps")
+    upright = np.rot90(marked(1)[0], turns).astype(int)
+    detector = darknet.Detector("net.cfg", "net.weights")
+    read = next(detector.stream("phone.mp4"))[0].astype(int)
+    assert np.abs(read - upright).mean() < 3  # FFmpeg rounds down on the way to YUV and back
+    assert np.abs(read - frames_of("phone.mp4")[0]).mean() < 1  # as OpenCV reads it
+    assert np.abs(read - read_video("o.mp4")[1][0]).mean() < 3
+
+
+@pytest.mark.parametrize("out", ["o.mp4", "o.webm", "o.avi", "o.mkv"])
+def test_the_sound_stays_in_step(cli, out):
+    write_video("clip.mp4", marked(51), np.arange(51) / 25, tone_from=1)
+    cli(f"{DEMO} clip.mp4 -out_filename {out}")
+    loud = times_of_tone(out)
+    assert (loud[0], loud[-1]) == pytest.approx((1, 2), abs=0.08)
+
+
+def test_awkward_names_and_sizes(cli):
+    for index, pixels in enumerate(marked(3, 33, 21)):
+        cv2.imwrite(f"f{index}.png", pixels)
+    cli(f"{DEMO} f%d.png -out_filename 12:30/100%.mp4")
+    Path("12:30/100%.mp4").rename("2024-01-05T12:30:00.mp4")
+    assert cli(f"{DEMO} 2024-01-05T12:30:00.mp4").out.count("AVG_FPS") == 3
+    assert read_video("2024-01-05T12:30:00.mp4")[1][0].shape == (22, 34, 3)
+
+
+def test_a_file_that_is_cut_off_is_read_with_a_warning(cli):
+    write_clip(40)
+    Path("clip.avi").write_bytes(Path("clip.avi").read_bytes()[:15_000])
+    assert "it may be cut off" in cli(f"{DEMO} clip.avi").err
+
+
+def test_a_lost_stream_keeps_both_its_own_results_and_the_earlier_ones(camera, cli):
+    earlier = {"o.mp4": "a video", "o.json": "[]", "o.jsonl": ""}
+    for name, text in earlier.items():
+        Path(name).write_text(text)
+    cli(f"{DEMO} {camera.url} -retry_sec 0 -out_filename o.mp4 -json_file_output o.json -jsonl o.jsonl", fails=True)
+    assert {name: Path(name).read_text() for name in earlier} == earlier
+    records = json.loads(Path("o.partial.json").read_text())
+    assert len(frames_of("o.partial.mp4")) == len(records) == len(Path("o.partial.jsonl").read_text().splitlines())
+
+
+def test_a_stream_that_falls_silent_times_out(monkeypatch, cli):
+    monkeypatch.setattr("darknet.media.video_input._TIMEOUT_SECONDS", 0.3)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        assert "cannot open" in cli(f"{DEMO} rtsp://127.0.0.1:{server.getsockname()[1]}/a", fails=True).err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on a file's size")
+@pytest.mark.parametrize("out", ["o.avi", "o.mp4", "o.mkv"])
+def test_a_full_disk_is_an_error_and_replaces_nothing(out):
+    import resource
+
+    write_video("noise.mp4", np.random.default_rng(0).integers(256, size=(30, 96, 96, 3), dtype=np.uint8), range(30))
+    cli_line = [*COMMAND, "detector", "demo", "m.dkengine", "noise.mp4", "-out_filename", out]
+    darknet.export_engine(darknet.Detector("net.cfg", "net.weights").net, "m.dkengine")
+    Path(out).write_text("earlier")
+    before, limit = sorted(Path().iterdir()), partial(resource.setrlimit, resource.RLIMIT_FSIZE, (20_000, 20_000))
+    result = subprocess.run(cli_line, capture_output=True, text=True, preexec_fn=limit)
+    assert (result.returncode, "cannot write this video" in result.stderr) == (1, True)
+    assert (Path(out).read_text(), sorted(Path().iterdir())) == ("earlier", before)

@@ -8,6 +8,10 @@ import numpy as np
 import pytest
 from support import SHARED, model, needs_shared
 
+import darknet
+from darknet.formats.coco import Annotation
+from darknet.metrics.coco import CocoTally
+
 
 def printed(cli, files):
     out = cli("detector map", *files).out
@@ -112,10 +116,19 @@ def test_the_network_runs_once_for_both_kinds_of_figures_and_may_find_nothing(cl
 
 def test_the_confusion_matrix_counts_each_box_and_each_truth_once():
     from darknet import Detections
-    from darknet.metrics.detection import _count_confusions
+    from darknet.metrics.detection import _confusions
 
     boxes = np.array([[0.2, 0.2, 0.2, 0.2]] * 3 + [[0.8, 0.8, 0.1, 0.1]], np.float32)
     found = Detections(boxes, np.array([0.9, 0.8, 0.7, 0.6]), np.array([1, 0, 0, 1]), np.array([5, 5, 6, 7]), (9, 9))
-    truths, table = np.array([[0.2, 0.2, 0.2, 0.2, 0], [0.5, 0.5, 0.1, 0.1, 1]], np.float32), np.zeros((3, 3), int)
-    _count_confusions(table, found, truths, 0.5)
-    assert table.tolist() == [[0, 1, 0], [0, 0, 1], [1, 1, 0]]
+    truths = np.array([[0.2, 0.2, 0.2, 0.2, 0], [0.5, 0.5, 0.1, 0.1, 1]], np.float32)
+    assert sorted(_confusions(found, truths, 0.5, background=2)) == [(0, 1), (1, 2), (2, 0), (2, 1)]
+
+
+def test_memory_follows_the_boxes_and_not_classes_times_pictures():
+    """The library, given all at once, would take over 50 GB for these."""
+    tally, truth = CocoTally(10_000, "labels"), [Annotation(7, (16.0, 16.0, 32.0, 32.0), 1024.0, False)]
+    found = darknet.Detections(np.full((1, 4), 0.5, "f"), np.ones(1, "f"), np.array([7]), np.array([0]), (64, 64))
+    for _ in range(5000):
+        tally.add(found, truth)
+    report = tally.report()
+    assert (report.means["AP50:95"], np.isnan(report.by_class[:, 0]).sum()) == (pytest.approx(1), 9999)

@@ -13,7 +13,9 @@ from support import DEVICES, assert_near, cfg_text, needs_cuda, randomise
 from training_support import TRAIN, as_trained, loaded, rows, saved, settings, steps
 
 import darknet
+from darknet.common.shape import Shape
 from darknet.data.sampler import Sampler
+from darknet.graph.stages import Resize
 from darknet.media.pictures import read_picture
 from darknet.nn.train_step import stepper_of
 from darknet.train.memory import ran_out
@@ -267,7 +269,7 @@ def test_memory_is_judged_at_the_largest_size_and_batch_auto_fits_it(cli, monkey
 def test_the_cache_changes_no_byte_and_reads_each_picture_once(cli, monkeypatch, augment):
     cli(f"{TRAIN} -set augment={augment} -device cpu")
     expected, reads = Path("out/m_final.weights").read_bytes(), []
-    monkeypatch.setattr("darknet.data.sampler.read_listed", lambda one: reads.append(one) or read_picture(one.path))
+    monkeypatch.setattr("darknet.data.sampler.read_listed", lambda one, _: reads.append(one) or read_picture(one.path))
     cli(f"{TRAIN} -set augment={augment} -cache -device cpu")
     assert (Path("out/m_final.weights").read_bytes(), len(reads)) == (expected, 4)
 
@@ -332,7 +334,7 @@ def test_shuffling_takes_each_picture_once_per_epoch():
     from darknet.data.box_set import read_box_set
     from darknet.formats.data_file import DataFile
 
-    sampler = Sampler(read_box_set(DataFile("obj.data"), "train", 2), 1, shuffle=True)
+    sampler = Sampler(read_box_set(DataFile("obj.data"), "train", 2), Resize(Shape(3, 16, 16)), 1, shuffle=True)
     epochs = ["".join(sampler.row(4 * e + n)[0]()[1].picture.path.stem for n in range(4)) for e in range(5)]
     assert ({"".join(sorted(one)) for one in epochs}, len(set(epochs)) > 1) == ({"abcd"}, True)
 

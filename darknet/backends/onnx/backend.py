@@ -1,5 +1,6 @@
 """The backend of one of our ONNX files, on ONNX Runtime. No torch."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -15,11 +16,12 @@ from darknet.common.devices import Device, gpu_number
 from darknet.common.errors import DarknetError, ShapeError, warn
 from darknet.common.shape import Size
 from darknet.formats.files import reading
-from darknet.formats.onnx_metadata import Metadata, lacks_metadata, read_metadata
+from darknet.formats.onnx_metadata import Form, Metadata, lacks_metadata, read_metadata
 from darknet.graph.decoding import Decode
 from darknet.graph.stages import Nms, Resize
 from darknet.graph.values import Floats, Indices, Pixels
 from darknet.media.pictures import size_of_picture
+from darknet.media.preprocess import with_channels_for
 from darknet.runtime.library import active_kernels
 
 _LARGEST_PICTURE, _USUAL_PICTURE = (4320, 7680), (720, 1280)
@@ -47,8 +49,25 @@ def _read_stages(metadata: Metadata, session: Any, path: str) -> Stages:
 
             return stages_of_format_1(metadata, session, path)
         return stages_from_json(metadata.decoded("stages"))
-    except (ShapeError, LookupError, ValueError, TypeError, AttributeError, StopIteration):
+    except (ShapeError, LookupError, ValueError, TypeError, AttributeError, StopIteration, RecursionError):
         raise lacks_metadata(path) from None
+
+
+def _fits_metadata(session: Any, form: Form, stages: Stages) -> bool:
+    """Whether the model has the outputs and the states that the metadata speaks of."""
+    shapes = [output.shape for output in session.get_outputs()][: -len(stages.states) or None]
+    if [one.name for one in session.get_inputs()[1:]] != list(stages.states):
+        return False
+    if isinstance(stages.result, Nms) != bool(stages.decoders) or not shapes:
+        return False
+    if form.selection:
+        return [len(shape) for shape in shapes] == [1, 3, 2, 2]
+    if form.raw:
+        return len(shapes) == len(stages.decoders) and all(len(shape) in (2, 4) for shape in shapes)
+    if stages.decoders:
+        return [shape[2:] for shape in shapes] == [[5 + stages.classes]]
+    sides = shapes[0][1:]
+    return len(shapes) == 1 and (not all(isinstance(side, int) for side in sides) or math.prod(sides) == stages.classes)
 
 
 class _DecodedOutputs(Outputs):
@@ -84,6 +103,8 @@ class OnnxBackend:
         metadata = read_metadata(self._session.get_modelmeta().custom_metadata_map, path)
         self.form, self.names = metadata.form, metadata.names
         self.stages = _read_stages(metadata, self._session, path)
+        if not _fits_metadata(self._session, self.form, self.stages):
+            raise lacks_metadata(path)
         if name is None:
             with suppress(DarknetError):
                 self._session = open_session(data, "cuda", path)
@@ -96,13 +117,16 @@ class OnnxBackend:
     def _profile(self) -> Profile | None:
         """The shapes that we will feed, for TensorRT."""
         if self.form.preprocess:
-            return {"min": (1, 1, 1, 3), "opt": (1, *_USUAL_PICTURE, 3), "max": (1, *_LARGEST_PICTURE, 3)}
+            sides = {"min": (1, 1), "opt": _USUAL_PICTURE, "max": _LARGEST_PICTURE}
+            return {name: (1, *own, self.stages.resize.picture_channels) for name, own in sides.items()}
         if self.form.free_batch and not self.stages.states:
             return dict.fromkeys(("min", "opt", "max"), (1, *self.stages.resize.shape))
         return None
 
     def resize(self, pictures: Sequence[Pixels], op: Resize) -> Sequence[Pixels] | Floats:
-        return pictures if self.form.preprocess else host.resize(pictures, op, self._kernels)
+        if self.form.preprocess:
+            return [with_channels_for(pixels, op) for pixels in pictures]
+        return host.resize(pictures, op, self._kernels)
 
     def to_host(self, batch: Floats) -> Floats:
         return batch

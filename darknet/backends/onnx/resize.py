@@ -35,8 +35,8 @@ def write_resize(pixels: Value, op: Resize) -> tuple[Value, Value | None]:
     mode = "half_pixel" if op.as_opencv else "align_corners"
     x = x.op("Resize", None, None, dims, mode="linear", coordinate_transformation_mode=mode)
     x = (x.op("Round") if op.as_opencv else x) / 255
-    if shape.c == 3:
-        x = x.op("Gather", w.sizes([2, 1, 0]), axis=1)
+    if shape.c > 1:
+        x = x.op("Gather", w.sizes(op.channel_order), axis=1)
     if op.mode == "stretch":
         return x, None
     if op.mode == "crop":

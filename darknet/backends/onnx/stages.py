@@ -1,11 +1,13 @@
 """What is needed to run one of our ONNX files, as its metadata holds it: the graph's operations at both ends."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.common.limits import MAX_VALUES
 from darknet.graph.decoding import Decode
 from darknet.graph.operations import Operation, require
 from darknet.graph.sections import Result
@@ -35,4 +37,8 @@ def stages_from_json(entry: Any) -> Stages:
     in_order = isinstance(resize, Resize) and isinstance(result, Result)
     require(in_order and all(isinstance(op, Decode) for op in decoders), "has its stages out of order")
     resize.output_type(Picture())
-    return Stages(resize, decoders, result, from_json(entry["classes"], int, _inline_array), dict(entry["states"]))
+    classes = from_json(entry["classes"], int, _inline_array)
+    require(classes > 0 and all(op.classes <= classes for op in decoders), "has a wrong count of classes")
+    states = {name: [from_json(side, int, _inline_array) for side in dims] for name, dims in entry["states"].items()}
+    require(all(min(dims) > 0 and math.prod(dims) <= MAX_VALUES for dims in states.values()), "has a wrong state")
+    return Stages(resize, decoders, result, classes, states)

@@ -21,8 +21,10 @@ from darknet.graph.operations import LayerCall
 from darknet.graph.sections import split_off_decoders
 from darknet.graph.stages import Nms, Resize
 from darknet.graph.values import Floats, Indices, Pixels
+from darknet.nn.half_precision import has_sound_fp16
 from darknet.nn.ops.arrays import TORCH, pair
 from darknet.runtime.library import active_kernels
+from darknet.runtime.threads import make_forks_safe
 
 TensorFunction = Callable[..., list[Tensor]]
 _HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
@@ -97,6 +99,9 @@ class TorchBackend:
         if name and device.type == "cpu":
             warn("half precision on a CPU needs the C kernels and a float32 network, so it is not used")
             name = None
+        if name == "fp16" and not has_sound_fp16(device):
+            name = None
+        make_forks_safe()
         self.programs = ProgramCache[tuple[TensorFunction, list[Decode]]]()
         self._graph_for = graph_for
         self.device = device

@@ -1,19 +1,38 @@
 """Which of torch's devices a user means."""
 
+from functools import cache
+
 import torch
 
 from darknet.common.devices import Device, gpu_number
-from darknet.common.errors import DarknetError
+from darknet.common.errors import DarknetError, warn
+
+
+@cache
+def why_unusable(number: int) -> str | None:
+    """Torch also sees cards that are older than any for which its build has kernels."""
+    try:
+        torch.ones(1, device=torch.device("cuda", number)).add(1).item()
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        return f"this build of torch cannot use GPU {number} ({cause}); an older card needs an older build"
+    return None
 
 
 def choose_device(wanted: Device) -> torch.device:
-    """By default the first GPU if there is one."""
+    """By default the first GPU, if there is one that works."""
     if wanted is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        if not torch.cuda.is_available():
+            return torch.device("cpu")
+        if fault := why_unusable(0):
+            warn(f"{fault}. The CPU is used")
+        return torch.device("cpu" if fault else "cuda")
     number = gpu_number(wanted)
     if number is None:
         return torch.device("cpu")
     count = torch.cuda.device_count()
     if number >= count:
         raise DarknetError(f"there is no CUDA device {number}: torch sees {count}; use the device cpu")
+    if fault := why_unusable(number):
+        raise DarknetError(f"{fault}, or use the device cpu")
     return torch.device("cuda", number)

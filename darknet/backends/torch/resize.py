@@ -28,11 +28,11 @@ def _upload(pixels: Pixels, device: torch.device) -> Tensor:
 
 
 def resize_pictures(pictures: Sequence[Pixels], op: Resize, device: torch.device | str) -> Tensor:
-    """(n, c, h, w) RGB or grey, from 0 to 1. Only the bytes are sent to the device."""
+    """(n, c, h, w) grey, RGB or RGBA, from 0 to 1. Only the bytes are sent to the device."""
     from darknet.media.preprocess import prepare_bytes  # here, so that the Engine works where OpenCV does not load
 
     batch = []
     for pixels in pictures:
-        rgb = _upload(prepare_bytes(pixels, op), torch.device(device)).flip(2)
+        rgb = _upload(prepare_bytes(pixels, op), torch.device(device))[..., op.channel_order]
         batch.append(resize_planes(rgb[None].permute(0, 3, 1, 2).float().div_(255), op))
     return batch[0] if len(batch) == 1 else torch.cat(batch)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from darknet.cli import rewriting
 from darknet.cli.arguments import Args, Parser
+from darknet.cli.targets import require_new, require_weights_target
 from darknet.common.errors import DarknetError
 
 
@@ -20,7 +21,8 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: Args) -> None:
     cfg, out = (args.out, args.cfg) if args.out.suffix == ".cfg" else (args.cfg, args.out)
-    rewriting.require_new(out, cfg, *args.weights)
+    require_new(out, cfg, *args.weights)
+    require_weights_target(out)
     if out.exists() and not args.overwrite:  # with OUT forgotten, the first checkpoint stands in its place
         raise DarknetError("the result would replace this file; give another name, or pass -overwrite", out)
     from darknet.parse_network_cfg import parse_network_cfg

@@ -4,10 +4,12 @@ there is an error, and 0 if there are only warnings.
   darknet_cli check obj.data my.cfg backbone.conv.29
 """
 
+import warnings
 from pathlib import Path
 
 from darknet.cli.arguments import Args, Parser
-from darknet.cli.files import sort_files
+from darknet.cli.files import Files, sort_files
+from darknet.cli.targets import require_new
 from darknet.common.errors import DarknetError, with_cases
 
 _SHOWN = 10
@@ -20,6 +22,20 @@ def add_arguments(parser: Parser) -> None:
     parser.dialect_flag()
 
 
+def _training_fault(files: Files, dialect: str | None) -> str | None:
+    """What `train` would refuse, with these files and no flags."""
+    from darknet.train.preparation import prepare_run
+    from darknet.train.settings import Settings
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            prepare_run(Settings.of(**files.roles, dialect=dialect, quiet=True))
+        except DarknetError as error:
+            return str(error)
+    return None
+
+
 def run(args: Args) -> int:
     files = sort_files(args.files, "data", "cfg weights")
     if files.get("weights") and not files.get("cfg"):
@@ -27,10 +43,14 @@ def run(args: Args) -> int:
     if args.sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise DarknetError("the sheet's name must end in .jpg or .png", args.sheet)
     from darknet.cli.tables import print_table
+    from darknet.data.findings import Finding
     from darknet.media.pictures import write_picture
     from darknet.toolbox.checking import Check
 
     check = Check(files["data"], files.get("cfg"), files.get("weights"), args.dialect)
+    if files.get("cfg") and not check.has_errors and (fault := _training_fault(files, args.dialect)):
+        check.findings.append(Finding(f"training would stop: {fault}", fatal=True))
+    require_new(args.sheet, *check.pictures)
     if check.counts:
         print_table(
             ["class", *(f"{key}>" for key in check.counts)], zip(check.names, *check.counts.values(), strict=True)

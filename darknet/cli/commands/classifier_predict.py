@@ -31,7 +31,7 @@ def predict(args: Args, files: Files) -> int:
     names = args.names or (data.labels(shown=True) if data else None)
     classifier = open_classifier(args, files, names)
     top = args.t or (data.top(1) if data and data.data else 5)
-    for picture, pixels in stream:
+    for picture, pixels in stream.read(classifier.model.resize):
         start = time.perf_counter()
         chances = classifier.predict(pixels)
         print(f"{picture.name}: Predicted in {1000 * (time.perf_counter() - start):f} milli-seconds.")

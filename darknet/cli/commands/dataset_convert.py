@@ -8,6 +8,7 @@ darknet_cli dataset convert obj.data -out coco
 from pathlib import Path
 
 from darknet.cli.arguments import FRACTION, WHOLE, Args, Parser
+from darknet.cli.targets import require_new
 from darknet.common.errors import DarknetError
 from darknet.formats.files import write_text
 
@@ -31,7 +32,7 @@ def run(args: Args) -> None:
             raise DarknetError("not found; check the path", path)
     from darknet.data import conversion as datasets
     from darknet.formats.data_file import read_names
-    from darknet.formats.data_yaml import open_data
+    from darknet.formats.data_sets import open_data
 
     if source.is_dir() or source.suffix.lower() in (".xml", ".json"):
         read = (
@@ -45,6 +46,8 @@ def run(args: Args) -> None:
     data = open_data(source)
     keys = data.set_keys()
     targets = {keys[-1]: out} if out.suffix.lower() == ".json" else {key: out / f"{key}.json" for key in keys}
+    for path in targets.values():
+        require_new(path, *data.named_files())
     if taken := [path for path in targets.values() if path.exists() and not args.overwrite]:
         raise DarknetError("this file exists; choose another -out, or pass -overwrite", taken[0])
     for key, path in targets.items():

@@ -28,11 +28,11 @@ def add_arguments(parser: Parser) -> None:
     )
     parser.flag("prefix", "write each frame as PREFIX_00000001.jpg, ...", str)
     parser.flag("dontdraw_bbox", "draw nothing on the frames")
+    parser.flag("dontdraw_fps", "draw the boxes, but not the frame rate")
     parser.flag("benchmark", "draw and show nothing")
     parser.flag("time_limit_sec", "stop after this long; 0 for never", ranged(float, 0), 0, metavar="N")
     parser.flag("retry_sec", "how long a lost stream is tried again", ranged(float, 0), 30, metavar="N")
-    for name in ("avgframes", "s", "json_port", "mjpeg_port", "http_post_host"):
-        parser.ignored(name, takes_value=True)
+    parser.ignored("s", takes_value=True)
     parser.detection_flags()
 
 

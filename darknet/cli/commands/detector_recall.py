@@ -16,7 +16,7 @@ def run(args: Args) -> None:
     files = sort_files(args.files, "data cfg", "weights", whole_model=True)
     from darknet.cli.load_model import open_detector
     from darknet.data.box_set import read_box_set
-    from darknet.formats.data_yaml import open_data
+    from darknet.formats.data_sets import open_data
     from darknet.metrics.evaluation import running_recall
 
     data = open_data(files["data"])

@@ -11,7 +11,9 @@ from pathlib import Path
 
 from darknet.cli.arguments import FRACTION, Args, Parser
 from darknet.cli.files import sort_files
+from darknet.cli.targets import input_files, require_json_target, require_new
 from darknet.common.errors import warn_of_each
+from darknet.formats.files import name_for_partial
 
 
 def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") -> None:
@@ -28,7 +30,6 @@ def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") 
     parser.flag("save_labels", "write a label file for each picture that has none")
     parser.flag("overwrite", "let -save_labels replace label files")
     parser.model_flag("classify", "a classifier that names each box too")
-    parser.ignored("benchmark_layers")
     parser.detection_flags()
 
 
@@ -37,20 +38,22 @@ def run(args: Args) -> int:
     from darknet.cli import detection_output as output
     from darknet.cli.load_model import open_detector, open_second_stage
     from darknet.cli.picture_stream import PictureStream
-    from darknet.formats.data_yaml import open_data
+    from darknet.formats.data_sets import open_data
     from darknet.infer.plotting import draw_detections
 
     stream = PictureStream(files.rest)
-    detector = open_detector(args, files, open_data(files["data"]) if files.get("data") else None)
+    data = open_data(files["data"]) if files.get("data") else None
+    if args.out:
+        require_new(args.out, *input_files(args, files, data))
+        require_json_target(args.out)
+    detector = open_detector(args, files, data)
     classifier = open_second_stage(args) if args.classify else None
     hidden = [index for index, name in enumerate(detector.names) if name.startswith(output.HIDDEN)]
     folder = args.save_dir or (None if stream.single else Path("predictions"))
     gallery = output.Gallery(folder, not args.save_dir and (stream.single or not stream.listed), stream.listed)
-    if args.out:
-        output.require_json_target(args.out)
     records, kept = [], []
     try:
-        for frame, (picture, pixels) in enumerate(stream, 1):
+        for frame, (picture, pixels) in enumerate(stream.read(detector.model.resize), 1):
             start = time.perf_counter()
             found = detector.detect(pixels, args.thresh, nms=args.nms, hier_thresh=args.hier)
             heading = f"{picture.name}: Predicted in {1000 * (time.perf_counter() - start):f} milli-seconds."
@@ -68,8 +71,9 @@ def run(args: Args) -> int:
             print(heading, *lines, sep="\n", flush=True)
     finally:
         warn_of_each("label files are kept", kept)
-        if args.out and (records or sys.exc_info()[0] is None):  # an interrupted run keeps what it found
-            output.write_json(args.out, records)
+        ending = sys.exc_info()[1]
+        if args.out and (records or not (ending or stream.status)):  # an interrupted run keeps what it found
+            output.write_json(name_for_partial(args.out) if isinstance(ending, Exception) else args.out, records)
     if folder and not args.dont_save and folder.is_dir():
         print(f"The drawn pictures are in {folder}", file=sys.stderr)
     return stream.status

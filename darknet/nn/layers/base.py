@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 
 from darknet.common.dialect import AB, PJ, Dialect
 from darknet.common.errors import DarknetError
+from darknet.common.locks import ForkSafeLock
 from darknet.common.shape import Shape
 from darknet.formats.cfg import Section
 from darknet.formats.net_options import NetOptions
@@ -26,7 +26,7 @@ from darknet.nn.layers.budget import new_parameter as new_parameter
 from darknet.nn.ops.activations import ACTIVATIONS
 from darknet.nn.optim.optimizer import Slot, UpdateArgs, apply_update
 
-_MODE_LOCK = threading.Lock()
+_MODE_LOCK = ForkSafeLock()
 
 
 def activation_option(default: str) -> Any:

@@ -1,4 +1,4 @@
-/* From a picture's BGR or grey bytes to RGB or grey floats in 0..1, resized as Darknet does it: bilinear, with the
+/* From grey, BGR or BGRA bytes to grey, RGB or RGBA floats in 0..1, resized as Darknet does it: bilinear, with the
  * corners aligned. `other` has the size of the whole resized picture, and y is the part of it that is kept.
  * x.pitch is the source's bytes per row; y.pitch is the floats per row of the canvas that y lies on. */
 #pragma once
@@ -122,7 +122,7 @@ static void resize(const Job *job, i64 oy) {
         for (int c = 0; c < x.c; c++) {
             const float a = above[x.c * left + c] * upper_weight + below[x.c * left + c] * lower_weight;
             const float b = above[x.c * right + c] * upper_weight + below[x.c * right + c] * lower_weight;
-            to[x.c * ox + x.c - 1 - c] = a + (b - a) * (at - (float)left);
+            to[x.c * ox + (x.c >= 3 && c < 3 ? 2 - c : c)] = a + (b - a) * (at - (float)left);
         }
     }
 }

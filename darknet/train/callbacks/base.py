@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from darknet.common.terminal import printable
 from darknet.data.loader import Batch
 from darknet.nn.network import Network
 from darknet.train.checkpoint import Progress
@@ -42,7 +43,7 @@ class Run:
     def print_results(self, *lines: str) -> None:
         """Darknet's own lines, which scripts read."""
         for line in () if self.prepared.settings.quiet else lines:
-            print(line, file=sys.stderr if self.task.logs_to_stderr else None, flush=True)
+            print(printable(line), file=sys.stderr if self.task.logs_to_stderr else None, flush=True)
 
 
 @dataclass

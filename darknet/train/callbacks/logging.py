@@ -7,7 +7,7 @@ from pathlib import Path
 from darknet.data.loader import Batch
 from darknet.train.callbacks.base import Milestone, Run, RunCallback
 from darknet.train.events import Step
-from darknet.train.history import History
+from darknet.train.history import History, not_worth_a_stop
 
 _SAMPLE_BATCHES = 3
 _MOST_STEPS_PER_ROW, _MOST_ROWS = 100, 5000
@@ -33,7 +33,8 @@ class SampleSheets(RunCallback):
 
     def on_step(self, step: Step, batch: Batch) -> None:
         if step.iteration <= _SAMPLE_BATCHES:
-            self._run.task.draw_batch(batch, self._run.folder / f"train_batch{step.iteration - 1}.jpg")
+            with not_worth_a_stop():
+                self._run.task.draw_batch(batch, self._run.folder / f"train_batch{step.iteration - 1}.jpg")
 
 
 class HistoryLogger(RunCallback):

@@ -1,7 +1,10 @@
 """The way back to the last good weights, when training diverges or memory runs out."""
 
+import torch
+
 from darknet.common.errors import DarknetError
 from darknet.data.loader import Batch
+from darknet.nn.half_precision import half_type
 from darknet.train.callbacks.base import Run, RunCallback
 from darknet.train.events import Step
 from darknet.train.snapshots import is_finite, restore_snapshot, take_snapshot
@@ -30,12 +33,15 @@ class Rollback(RunCallback):
         kept = ""
         for path in reversed(run.files.paths("last")):
             if net.iteration > run.first_step or not path.exists():
-                net.save_weights(path)
+                run.files.write([path])
                 kept = f". The last good weights, from step {net.iteration}, are in {path}"
         return DarknetError(f"{cause} at step {step}; {fix}{kept}", net.path)
 
     def divergence(self, step: int) -> DivergedError:
-        error = self.failure(step, "the loss turned NaN or infinite", "lower learning_rate, or lengthen burn_in")
+        net, fix = self._run.net, "lower learning_rate, or lengthen burn_in"
+        if half_type(net.options.amp, net.weights_device) == torch.float16:
+            fix = f"try -amp 0, since fp16 may overflow; or else {fix}"
+        error = self.failure(step, "the loss turned NaN or infinite", fix)
         return DivergedError(str(error))
 
     def require_finite_weights(self) -> None:

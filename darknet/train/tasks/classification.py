@@ -1,5 +1,6 @@
 """Training a classifier."""
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,10 @@ from darknet.data.sampler import Sampler
 from darknet.formats.data_file import one_name_per_class
 from darknet.infer.classifier import Classifier
 from darknet.media.drawing import SHEET_PICTURES, draw_sheet
-from darknet.media.pictures import Pixels, as_pixels, write_picture
-from darknet.media.preprocess import in_network_order
+from darknet.media.pictures import Pixels, write_picture
+from darknet.media.preprocess import as_bgr, in_network_order
 from darknet.metrics.evaluation import rankings
-from darknet.nn.lowering import classifier_classes, probabilities_of, require_pictures
+from darknet.nn.lowering import classifier_classes, probabilities_of, require_pictures, resize_of
 from darknet.nn.network import Network
 from darknet.toolbox.refit import last_weighted
 from darknet.toolbox.transfer import Pretrained
@@ -63,7 +64,7 @@ class ClassificationTask(Task):
         super().configure(net, seed)
         require_pictures(net)
         self._augment = ClassAugmenter(net.options)
-        self.sampler = Sampler(self._samples, seed, net.options.shuffle)
+        self.sampler = Sampler(self._samples, resize_of(net), seed, net.options.shuffle)
         warn_of_unused(net, "in training a classifier", f"gaussian_noise letter_box mosaic_bound augment {AFFINE_KEYS}")
         self._valid = self._set.samples(self._set.validation_key(), len(self.names)) if self.validates(net) else []
         tree = probabilities_of(net).tree
@@ -96,7 +97,7 @@ class ClassificationTask(Task):
         return np.stack([in_network_order(pixels, net.channels) for pixels in pictures]), np.stack(truths)
 
     def draw_batch(self, batch: Batch, path: Path) -> None:
-        pictures = [as_pixels(pixels[:, :, ::-1]) for pixels in batch[0][:SHEET_PICTURES]]
+        pictures = list(map(as_bgr, batch[0][:SHEET_PICTURES]))
         write_picture(path, draw_sheet(pictures, [self.names[truth.argmax()] for truth in batch[1]]))
 
     def step_line(self, step: Step) -> str:
@@ -109,10 +110,8 @@ class ClassificationTask(Task):
         first, among = np.mean([(best[0] == label, label in best) for label, best in ranked], 0).tolist()
 
         def draw(folder: Path) -> None:
-            labels, pairs = np.unique([(label, best[0]) for label, best in ranked], return_inverse=True)
-            table = np.zeros((len(labels),) * 2, int)
-            np.add.at(table, tuple(pairs.reshape(-1, 2).T), 1)
-            charts.draw_confusion(folder / "confusion_matrix.png", table, [self.names[label] for label in labels])
+            pairs = Counter((label, int(best[0])) for label, best in ranked)
+            charts.draw_confusion(folder / "confusion_matrix.png", pairs, self.names)
 
         line = f" accuracy top 1: {first:f}, top {self._top}: {among:f}"
         return Score(first, {"top1": first, "topk": among}, [line], draw)

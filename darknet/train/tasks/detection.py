@@ -11,25 +11,25 @@ from darknet.common.shape import Shape, Size
 from darknet.data import findings
 from darknet.data.affine_augment import AFFINE_KEYS, AffineAugmenter
 from darknet.data.box_augment import BoxAugmenter
-from darknet.data.box_set import MERGED_NAME, Boxes, Labelled, merged, read_box_set, read_validation_set
+from darknet.data.box_set import MERGED_NAME, Boxes, Labelled, merged, read_box_set, read_validation_set, sizes_in_input
 from darknet.data.findings import Finding
 from darknet.data.loader import Batch
 from darknet.data.sampler import Sampler
 from darknet.formats.data_file import DataFile
-from darknet.formats.data_yaml import open_data
+from darknet.formats.data_sets import open_data
 from darknet.infer.detections import Detections
 from darknet.infer.detector import Detector
 from darknet.infer.model import class_names
 from darknet.infer.plotting import draw_detections, truth_as_detections
 from darknet.media.drawing import SHEET_PICTURES, draw_sheet
-from darknet.media.pictures import Pixels, as_pixels, read_ahead, read_listed, write_picture
-from darknet.media.preprocess import in_network_order
+from darknet.media.pictures import Pixels, read_listed, write_picture
+from darknet.media.preprocess import as_bgr, in_network_order
 from darknet.metrics.detection import Evaluation, evaluate
 from darknet.metrics.submission import write_coco
 from darknet.nn.lowering import detector_classes, require_pictures, resize_of
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
-from darknet.toolbox.anchors import Sizes, poor_anchors, refit_anchors
+from darknet.toolbox.anchors import poor_anchors, refit_anchors
 from darknet.toolbox.transfer import Pretrained
 from darknet.train import charts, recipe
 from darknet.train.events import Step
@@ -92,19 +92,9 @@ class DetectionTask(Task):
             cfg.front.options.pop("freeze", None)
             if pretrained and self.epoch_size <= recipe.SMALL_SET and (count := recipe.early_layers(net)):
                 cfg.set({"freeze": count})
-        return refit_anchors(net, cfg.heads, self._box_sizes(net))
-
-    def _box_sizes(self, net: Network) -> Sizes:
-        """Those of some pictures, as fractions of the network's input."""
         labelled = [sample for sample in self._samples if len(sample.boxes)]
-        chosen = labelled[:: len(labelled) // _MEASURED + 1]
-        sizes = [sample.boxes[:, 2:4].astype(float) for sample in chosen]
-        resize = resize_of(net)
-        if resize.mode != "stretch":
-            for own, pixels in zip(sizes, read_ahead([sample.picture for sample in chosen]), strict=True):
-                if not isinstance(pixels, DarknetError):
-                    own *= resize.covered_share(pixels.shape[1::-1])
-        return np.concatenate(sizes)
+        measured = labelled[:: len(labelled) // _MEASURED + 1]
+        return refit_anchors(net, cfg.heads, sizes_in_input(measured, resize_of(net)))
 
     def configure(self, net: Network, seed: int) -> None:
         super().configure(net, seed)
@@ -124,7 +114,8 @@ class DetectionTask(Task):
             self._affine = AffineAugmenter(options, resize_of(net), (width, height), head.opt.max)
         else:
             warn_of_unused(net, "without augment=yolov5", AFFINE_KEYS)
-        self.sampler = Sampler(self._samples, seed, options.shuffle, self._affine.prepare if self._affine else None)
+        self._resize, prepare = resize_of(net), self._affine.prepare if self._affine else None
+        self.sampler = Sampler(self._samples, self._resize, seed, options.shuffle, prepare)
         warn_of_unused(net, "in training a detector, as in Darknet", _CLASSIFIER_KEYS)
         if self._most_boxes > head.opt.max:
             fault = f"a picture has {self._most_boxes} boxes, but only {head.opt.max} are used at a time; raise max="
@@ -171,10 +162,7 @@ class DetectionTask(Task):
         return np.stack([in_network_order(pixels, net.channels) for pixels, _ in made]), truth
 
     def _drawn(self, batch: Batch) -> list[Pixels]:
-        return [
-            self._with_truths(as_pixels(rgb[:, :, ::-1]), padded[padded[:, 0] > 0])
-            for rgb, padded in zip(*batch, strict=True)
-        ]
+        return [self._with_truths(as_bgr(rgb), padded[padded[:, 0] > 0]) for rgb, padded in zip(*batch, strict=True)]
 
     def _with_truths(self, pixels: Pixels, boxes: Boxes) -> Pixels:
         return self._with_detections(pixels, truth_as_detections(boxes, pixels.shape[1::-1]), scores=False)
@@ -216,7 +204,7 @@ class DetectionTask(Task):
         write_coco(folder / "predictions.json", pictures, result.predictions.items(), len(self.names))
         labelled, predicted = [], []
         for index in list(result.predictions)[:SHEET_PICTURES]:
-            pixels = read_listed(pictures[index])
+            pixels = read_listed(pictures[index], self._resize)
             if not isinstance(pixels, DarknetError):
                 labelled.append(self._with_truths(pixels, samples[index].boxes))
                 predicted.append(self._with_detections(pixels, result.predictions[index], scores=True))

@@ -1,0 +1,129 @@
+"""Writes a video that browsers play, with the time stamps and the sound of its source."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import cv2
+
+from darknet.common.errors import DarknetError, import_dependency, warn
+from darknet.common.shape import Size
+from darknet.formats.files import name_for_partial, require_writable, scratch_beside
+from darknet.media.pictures import Pixels, size_of_picture
+from darknet.media.video import VideoSource
+from darknet.media.video_input import Frame
+
+_CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".avi": "avi", ".webm": "webm"}
+_H264 = "libx264", {"preset": "superfast", "crf": "22", "bf": "0"}  # B-frames would blur the length of a sparse clip
+_VP8 = "libvpx", {"deadline": "realtime", "cpu-used": "8", "crf": "10", "b": "8M"}
+_SOUND_CODECS = {"webm": "libopus", "avi": "libmp3lame"}  # and else AAC
+_TICKS = {"matroska": 1000, "webm": 1000, "mp4": 90_000, "mov": 90_000}  # in a second; AVI counts frames
+_SAMPLE_RATE = 48_000
+_BT601 = 6  # the matrix by which BGR becomes YUV
+
+
+def require_video_name(path: Path) -> None:
+    if path.suffix.lower() not in _CONTAINERS:
+        raise DarknetError(f"a video's name must end in one of {', '.join(_CONTAINERS)}", path)
+
+
+class VideoFile:
+    """It takes its name once it is closed, however early, and is playable then."""
+
+    def __init__(self, path: Path, source: VideoSource) -> None:
+        require_video_name(path)
+        self._av = import_dependency("av")
+        self._path, self._source = path, source
+        self._target = Path(os.path.realpath(path))
+        require_writable(self._target.parent, "folder")
+        self._format = _CONTAINERS[path.suffix.lower()]
+        self._scratch = scratch_beside(self._target)
+        self._tick = 1 / Fraction(_TICKS.get(self._format, source.facts.peak_rate))
+        self._container: Any = None
+        self._audio: Any = None
+        self._latest_tick, self._next_sample, self._end = -1, 0, 0.0
+        self._has_failed = False
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except (self._av.FFmpegError, OSError) as error:
+            self._has_failed = True
+            raise DarknetError(f"cannot write this video: {error.strerror}", self._path) from None
+
+    def _open(self, size: Size) -> None:
+        av, facts = self._av, self._source.facts
+        codec, options = _VP8 if self._format == "webm" else _H264
+        if codec not in av.codecs_available:
+            raise DarknetError(
+                f"this build of PyAV has no {codec}; install its wheel, or try another suffix", self._path
+            )
+        self._size = size
+        flags = {"movflags": "faststart"} if self._format in ("mp4", "mov") else {}
+        self._container = av.open(str(self._scratch), "w", self._format, container_options=flags)
+        video = self._video = self._container.add_stream(codec, facts.rate, options)
+        video.width, video.height = (side + side % 2 for side in size)  # colour is stored for two by two pixels
+        video.pix_fmt = "yuv420p"
+        video.time_base = video.codec_context.time_base = self._tick
+        video.codec_context.sample_aspect_ratio = self._source.pixel_aspect
+        video.codec_context.colorspace = _BT601
+        video.codec_context.thread_type = "AUTO"
+        if facts.has_sound:
+            self._audio = self._container.add_stream(_SOUND_CODECS.get(self._format, "aac"), _SAMPLE_RATE)
+
+    def _as_frame(self, pixels: Pixels) -> Any:
+        if size_of_picture(pixels) != self._size:
+            pixels = cv2.resize(pixels, self._size)
+        even = cv2.copyMakeBorder(pixels, 0, len(pixels) % 2, 0, pixels.shape[1] % 2, cv2.BORDER_REPLICATE)
+        return self._av.VideoFrame.from_ndarray(cv2.cvtColor(even, cv2.COLOR_BGR2YUV_I420), "yuv420p")
+
+    def _write_sound(self, until: float) -> None:
+        waiting = self._source.sound
+        while waiting and waiting[0].time < until:
+            samples, time = waiting.popleft()
+            rate = samples.sample_rate
+            if self._audio is None or time * rate < self._next_sample - samples.samples:  # it overlaps earlier sound
+                continue
+            samples.pts, samples.time_base = max(round(time * rate), self._next_sample), Fraction(1, rate)
+            self._next_sample = samples.pts + samples.samples
+            try:
+                packets = self._audio.encode(samples)
+            except ValueError:
+                warn(f"the sound changes its format at {time:.0f} seconds, and is left out from there", self._path)
+                self._audio = None
+            else:
+                self._container.mux(packets)
+
+    def write(self, frame: Frame) -> None:
+        with self._reporting():
+            if self._container is None:
+                self._open(size_of_picture(frame.pixels))
+            encoded = self._as_frame(frame.pixels)
+            self._latest_tick = max(round(frame.time / self._tick), self._latest_tick + 1)
+            encoded.pts, encoded.time_base = self._latest_tick, self._tick
+            encoded.duration = max(round(frame.duration / self._tick), 1)
+            self._container.mux(self._video.encode(encoded))
+            self._end = frame.time + frame.duration
+            self._write_sound(self._end)
+
+    def close(self, is_whole: bool = True) -> None:
+        """One that an error has cut short replaces no earlier video."""
+        if self._container is None:
+            return
+        try:
+            if not self._has_failed:
+                with self._reporting():
+                    self._write_sound(math.inf if self._source.has_ended else self._end)
+                    for stream in filter(None, (self._video, self._audio)):
+                        self._container.mux(stream.encode(None))
+                    self._container.close()
+                    self._scratch.replace(self._target if is_whole else name_for_partial(self._target))
+        finally:
+            with suppress(self._av.FFmpegError, OSError):
+                self._container.close()
+            self._scratch.unlink(missing_ok=True)

@@ -1,0 +1,51 @@
+"""Makes and inspects videos with any time stamps, rotation and sound."""
+
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+_MILLISECOND = Fraction(1, 1000)
+
+
+def write_video(name, pictures, times, codec="libx264", rotation=0, tone_from=None, **options):
+    """`tone_from` is the second at which a tone starts, after silence. The sound lasts as long as the pictures."""
+    import av
+
+    with av.open(str(Path(name).absolute()), "w", container_options=options) as container:
+        video = container.add_stream(codec, 25, {"bf": "0"})
+        video.height, video.width = pictures[0].shape[:2]
+        video.time_base = video.codec_context.time_base = _MILLISECOND
+        video.pix_fmt = "yuv420p"
+        if rotation:
+            video.set_display_rotation(rotation)
+        audio = None if tone_from is None else container.add_stream("aac", 44100, layout="mono")
+        for pixels, time in zip(pictures, times, strict=True):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "bgr24")
+            frame.pts, frame.time_base = round(1000 * time), _MILLISECOND
+            container.mux(video.encode(frame))
+        container.mux(video.encode(None))
+        if audio:
+            seconds = np.arange(round(44100 * times[-1])) / 44100
+            wave = (np.sin(2000 * seconds) * (seconds >= tone_from) / 2).astype(np.float32)
+            sound = av.AudioFrame.from_ndarray(wave[None], "fltp", "mono")
+            sound.sample_rate, sound.pts = 44100, 0
+            container.mux(audio.encode(sound) + audio.encode(None))
+
+
+def read_video(name):
+    """The codec's name, the frames as they are stored, and their times."""
+    import av
+
+    with av.open(str(Path(name).absolute())) as container:
+        frames = list(container.decode(video=0))
+        codec = container.streams.video[0].codec_context.name
+        return codec, [frame.to_ndarray(format="bgr24") for frame in frames], [frame.time for frame in frames]
+
+
+def times_of_tone(name):
+    """The start of each piece of sound that is loud."""
+    import av
+
+    with av.open(name) as container:
+        return [frame.time for frame in container.decode(audio=0) if np.abs(frame.to_ndarray()).max() > 0.2]
