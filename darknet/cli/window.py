@@ -15,8 +15,11 @@ def has_display() -> bool:
     """Tried in another process, since OpenCV's window system aborts when it cannot start."""
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         return False
-    trial = subprocess.run([sys.executable, "-c", "import cv2; cv2.namedWindow('x')"], capture_output=True)
-    return trial.returncode == 0
+    trial = [sys.executable, "-c", "import cv2; cv2.namedWindow('x')"]
+    try:
+        return subprocess.run(trial, capture_output=True, timeout=30).returncode == 0
+    except subprocess.TimeoutExpired:  # as with a forwarded display that is gone
+        return False
 
 
 def show(pixels: Pixels) -> bool:
