@@ -13,7 +13,12 @@ if platform.machine().lower() in ("x86_64", "amd64"):
 setup(
     packages=[*find_packages(include=["darknet*"]), "darknet._cfg", "darknet._weights"],
     package_dir={"darknet._cfg": "cfg", "darknet._weights": "weights"},
-    package_data={"darknet": ["py.typed"], "darknet._cfg": ["*.cfg", "*.names"], "darknet._weights": ["*.json"]},
+    package_data={
+        "darknet": ["py.typed"],
+        "darknet.metrics": ["templates/*.html"],
+        "darknet._cfg": ["*.cfg", "*.names"],
+        "darknet._weights": ["*.json"],
+    },
     include_package_data=False,
     py_modules=["darknet_cli"],
     # Plain C libraries, opened with ctypes: one per instruction set, all from the same source.

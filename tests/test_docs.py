@@ -22,7 +22,7 @@ def test_the_reference_is_the_generated_one():
 
 
 @pytest.mark.usefixtures("manuals_files", "registry")
-@pytest.mark.parametrize("page", ["python.md", "layers.md", "migrating.md", "../README.md"])
+@pytest.mark.parametrize("page", ["python.md", "layers.md", "migrating.md", "results.md", "../README.md"])
 def test_the_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
     assert blocks
@@ -45,6 +45,8 @@ def manuals_files(project, build):
     for name in "abcd":
         Path(f"Annotations/{name}.xml").write_text(f"<annotation><object><name>a</name>{box}</object></annotation>")
     main(["dataset", "convert", "obj.data", "-out", "instances.json"])
+    for folder in ("survey", "my-export"):
+        shutil.copytree("d", folder)
     Path("my.names").write_text("person\nred\n")
     Path("obj.data").write_text(Path("obj.data").read_text("utf-8").replace("= out", "= backup"))
     for name in ("book.txt", "other.txt"):

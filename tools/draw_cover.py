@@ -3,14 +3,12 @@
 python -m tools.draw_cover
 """
 
-from dataclasses import replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from darknet import Detector
-from darknet.infer.plotting import draw_detections
 from darknet.media.pictures import Pixels, read_picture, write_picture
 
 _SIDE, _GAP = 220, 6
@@ -22,6 +20,6 @@ if __name__ == "__main__":
         found = detector.detect(path, 0.5)
         if len(found) >= 3 and len(cells) < 4:
             pixels = cv2.resize(read_picture(path), (_SIDE, _SIDE), interpolation=cv2.INTER_CUBIC)
-            drawn = draw_detections(pixels, replace(found, size=(_SIDE, _SIDE)), detector.names)
+            drawn = found.plot(pixels)
             cells.append(np.pad(drawn, ((0, 0), (0, _GAP), (0, 0)), constant_values=255))
     write_picture(Path("docs/cover.jpg"), np.hstack(cells)[:, :-_GAP])

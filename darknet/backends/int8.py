@@ -30,7 +30,7 @@ class CalibrationPictures(Sequence[Floats]):
         return len(self.pictures)
 
     def __getitem__(self, index: Any) -> Any:
-        from darknet.media.pictures import as_pixels  # here, so that the Engine works where OpenCV does not load
+        from darknet.media.sources import as_pixels  # here, so that the Engine works where OpenCV does not load
 
         return host.resize([as_pixels(self.pictures[index], self.resize)], self.resize, active_kernels())[0]
 

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from darknet.common.dialect import DIALECTS
 from darknet.common.errors import suggestion, warn
+from darknet.common.limits import MAX_LINE_WIDTH
 from darknet.formats.model_files import model_suffix
 
 Args = argparse.Namespace
@@ -29,6 +30,13 @@ def ranged(kind: type, least: float, most: float = float("inf")) -> Callable[[st
 
 
 FRACTION, COUNT, WHOLE = ranged(float, 0, 1), ranged(int, 1, 2**31 - 1), ranged(int, 0, 2**31 - 1)
+
+
+def _size(text: str) -> tuple[int, int]:
+    width, cross, height = text.lower().partition("x")
+    return COUNT(width), COUNT(height if cross else width)
+
+
 _RELATED = {"-force": "-overwrite", "-overwrite": "-force", "-out": "-out_filename"}
 
 
@@ -108,8 +116,20 @@ class Parser(argparse.ArgumentParser):
     def detection_flags(self) -> None:
         self.flag("augment", "also look at each picture smaller and mirrored: slower, and often better")
         backends = ["tensorrt", "cuda", "cpu"]
+        self.flag("size", "the input's side, or WIDTHxHEIGHT, in place of the model's", _size, metavar="N")
+        self.flag("tile", "cut larger pictures into tiles of N pixels a side; 0 turns that off", WHOLE, metavar="N")
         self.flag("backend", "what runs an .onnx file; by default CUDA if it is there", str, choices=backends)
         self.picture_flags()
+
+    def drawing_flags(self) -> None:
+        self.flag("classes", "only these, by name or number", str, metavar="A,B")
+        self.flag("hide_labels", "draw the boxes without their names and scores")
+        self.flag(
+            "line_width",
+            "of the drawn boxes; by default it suits the picture",
+            ranged(int, 1, MAX_LINE_WIDTH),
+            metavar="N",
+        )
 
     def general_flags(self) -> None:
         """Last: those that every command takes, unless it has its own of that name."""

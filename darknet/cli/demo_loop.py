@@ -5,8 +5,7 @@ import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
-
-import numpy as np
+from dataclasses import replace
 
 from darknet.backends.protocol import Thresholds
 from darknet.cli import detection_output as output
@@ -16,10 +15,9 @@ from darknet.cli.demo_files import DemoFiles, require_demo_targets
 from darknet.cli.files import Files
 from darknet.cli.load_model import open_detector
 from darknet.cli.targets import input_files
-from darknet.common.errors import DarknetError, suggestion
 from darknet.common.signals import stop_requests
 from darknet.formats.data_sets import open_data
-from darknet.infer.plotting import draw_detections
+from darknet.infer.class_choice import of_classes
 from darknet.infer.video import detect_in_video
 from darknet.media.drawing import draw_caption
 from darknet.media.video import VideoSource
@@ -28,22 +26,11 @@ _BEHIND = 8  # frames that may wait to be written
 _RATE_FRAMES = 30
 
 
-def _wanted_classes(text: str | None, names: list[str]) -> list[int]:
-    numbers = {str(index): index for index in range(len(names))} | {name.lower(): i for i, name in enumerate(names)}
-    if text is None:
-        return [index for index, name in enumerate(names) if not name.startswith(output.HIDDEN)]
-    parts = [text] if text.lower() in numbers else text.split(",")  # a name may hold a comma
-    words = [part.strip().lower() for part in parts if part.strip()]
-    if unknown := [word for word in words if word not in numbers]:
-        raise DarknetError(f"-classes: the network has no class {unknown[0]}{suggestion(unknown[0], numbers)}")
-    return [numbers[word] for word in words]
-
-
 def run_demo(args: Args, files: Files, source: str | int) -> None:
     data = open_data(files["data"]) if files.get("data") else None
     require_demo_targets(args, input_files(args, files, data), source)
     detector = open_detector(args, files, data)
-    names, wanted = detector.names, _wanted_classes(args.classes, detector.names)
+    names, wanted = detector.names, output.wanted_classes(args.classes, detector.names)
     wants_window = not (args.dont_show or args.benchmark)
     shows = wants_window and window.has_display()
     if wants_window and not shows:
@@ -57,11 +44,11 @@ def run_demo(args: Args, files: Files, source: str | int) -> None:
         results = stack.enter_context(closing(detect_in_video(detector.pipeline, video, thresholds)))
         stack.callback(stop.set)  # from here on, signals wait until the files are closed
         for count, (frame, found) in enumerate(results, 1):
-            found = found[np.isin(found.class_id, wanted)]
+            found = of_classes(found, wanted)
             times.append(now := time.perf_counter())
             rate = (len(times) - 1) / (now - times[0])
             if not (args.dontdraw_bbox or args.benchmark):
-                frame = frame._replace(pixels=draw_detections(frame.pixels, found, names))
+                frame = frame._replace(pixels=output.drawn(args, frame.pixels, replace(found, names=names)))
                 if not args.dontdraw_fps:
                     draw_caption(frame.pixels, f"{rate:.1f} FPS")
             pending.append(writer.submit(outputs.add, frame, output.json_record(count, None, found, names)))

@@ -5,21 +5,42 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from darknet.cli.arguments import Args
+from darknet.common.errors import DarknetError
 from darknet.formats.files import write_text
 from darknet.formats.labels import find_labels, label_paths
 from darknet.formats.picture_list import Listed
+from darknet.infer.class_choice import class_numbers
 from darknet.infer.classifier import Classifier
-from darknet.infer.detections import Detections
-from darknet.infer.plotting import by_box
+from darknet.infer.detections import COLUMNS, Detections, by_box
 from darknet.media.pictures import Pixels, write_picture
 
 HIDDEN = "dont_show"  # Darknet leaves out the classes whose names start with this
+CSV_COLUMNS = ("file", *COLUMNS)
 _LATEST = Path("predictions.jpg")
 _LARGEST_JPEG_SIDE = 65_500
 _BOX_KEYS = ("center_x", "center_y", "width", "height")
 
 
 Opinion = tuple[int, str, float]  # a second-stage classifier's class, its name, and its probability
+
+
+def wanted_classes(text: str | None, names: Sequence[str]) -> list[int] | None:
+    """Those of -classes, or else all that are not hidden."""
+    if text is None:
+        return [index for index, name in enumerate(names) if not name.startswith(HIDDEN)]
+    is_one_name = text.lower() in (name.lower() for name in names)  # which may hold a comma
+    try:
+        return class_numbers(
+            [text] if is_one_name else [part.strip() for part in text.split(",") if part.strip()], names
+        )
+    except DarknetError as error:
+        raise DarknetError(f"-classes: {error}") from None
+
+
+def drawn(args: Args, pixels: Pixels, found: Detections, second: Sequence[Opinion] = ()) -> Pixels:
+    notes = [name for _, name, _ in second]
+    return found.plot(pixels, labels=not args.hide_labels, line_width=args.line_width, notes=notes)
 
 
 def second_opinions(classifier: Classifier, pixels: Pixels, found: Detections) -> list[Opinion]:
@@ -62,6 +83,13 @@ def json_record(
     return {"frame_id": frame, **({} if filename is None else {"filename": filename}), "objects": objects}
 
 
+def csv_rows(filename: str, found: Detections) -> list[list[object]]:
+    rows = [
+        [round(value, 4) if isinstance(value, float) else value for value in row.values()] for row in found.to_dicts()
+    ]
+    return [[filename, *row] for row in rows]
+
+
 def write_json(path: Path, records: list[dict[str, Any]]) -> None:
     write_text(path, json.dumps(records, indent=1) + "\n")
 
@@ -83,6 +111,7 @@ class Gallery:
 
     def __init__(self, folder: Path | None, latest: bool, inputs: Sequence[Listed]) -> None:
         self.folder, self._latest = folder, latest
+        self.latest_path: Path | None = None
         self._taken = {picture.path.resolve() for picture in inputs}
         self._homes = {path.parent for path in self._taken}  # whose other pictures are the user's too
 
@@ -98,7 +127,8 @@ class Gallery:
         self._homes.add(picture.path.resolve().parent)
         suffix = ".jpg" if max(drawn.shape) <= _LARGEST_JPEG_SIDE else ".png"
         if self._latest:
-            write_picture(self._free(_LATEST.with_suffix(suffix)), drawn)
+            self.latest_path = self._free(_LATEST.with_suffix(suffix))
+            write_picture(self.latest_path, drawn)
         if self.folder:
             path = self._free(self.folder / f"{picture.path.stem}{suffix}", shy=self.folder.resolve() in self._homes)
             self._taken.add(path.resolve())

@@ -60,7 +60,9 @@ def open_network(args: Args, files: Files) -> Network:
 
     net = ready_network(files["cfg"], files.get("weights"), args.dialect, device_of(args))
     loaded = f"Loading weights from {files.get('weights') or 'the cache'}...Done!"
-    print(f"{dialect_line(net)}\n{loaded} Loaded {len(net.layers)} layers from weights-file ", file=sys.stderr)
+    if net.dialect_reason:
+        print(dialect_line(net), file=sys.stderr)
+    print(f"{loaded} Loaded {len(net.layers)} layers from weights-file ", file=sys.stderr)
     return net
 
 
@@ -111,6 +113,8 @@ def open_detector(args: Args, files: Files, data: DataFile | None) -> Detector:
         "letter_box": args.letter_box or None,
         "half": args.half or False,
         "augment": args.augment,
+        "size": args.size,
+        "tile": args.tile,
     }
     options["int8"] = _calibration_source(args, files)
     detector = Detector(

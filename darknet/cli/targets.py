@@ -1,6 +1,7 @@
 """What a command may replace: earlier results of the same kind. Never a file that its inputs name."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from darknet.cli.arguments import Args
@@ -52,6 +53,14 @@ def require_json_target(path: Path, first_key: str = "frame_id") -> None:
         is_other_kind = start.startswith((b"{", b"[")) or path.suffix.lower() not in _JSON_SUFFIXES
         if is_other_kind and not holds_results:
             raise DarknetError("the results would replace this file, which holds something else; name another", path)
+
+
+def require_csv_target(path: Path, header: Sequence[str]) -> None:
+    """Earlier results are known by their header."""
+    if not path.exists():
+        require_writable(path.parent, "folder")
+    elif path.is_file() and (start := _start_of(path)) and not start.startswith(",".join(header).encode()):
+        raise DarknetError("the table would replace this file, which holds something else; name another", path)
 
 
 def require_weights_target(path: Path) -> None:

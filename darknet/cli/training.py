@@ -26,6 +26,8 @@ def settings_of(args: Args, needed: str) -> dict[str, Any]:
     if words or not args.resume:
         settings |= sort_files(words, needed, "weights").roles
     keys = {key: getattr(args, flag) for flag, (key, _) in KEY_FLAGS.items() if getattr(args, flag) is not None}
+    if args.tile is not None:
+        keys["tile"] = str(args.tile)
     keys |= {key: value for flag, (key, value, _) in SWITCHES.items() if getattr(args, flag) and key not in keys}
     return settings | {"keys": keys | ({"amp": args.amp} if args.amp else {}) | dict(args.set or ())}
 

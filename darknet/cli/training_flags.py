@@ -42,6 +42,9 @@ def add_fitting_flags(parser: Parser, pictures: bool = True) -> None:
     parser.flag("batch", "in place of the cfg's batch; auto fits the memory", _batch, metavar="N")
     if pictures:
         parser.flag("size", "in place of the cfg's width and height", COUNT, metavar="N")
+        parser.flag(
+            "tile", "train a detector on windows of N pixels a side; inference then tiles too", WHOLE, metavar="N"
+        )
     parser.flag("hyp", "a YAML file of cfg keys, or of YOLOv5's hyperparameters", Path, metavar="FILE")
     parser.flag("set", "any key of [net]; may be repeated", _assignment, action="append", metavar="KEY=VALUE")
     for name, (_, about) in KEY_FLAGS.items():
@@ -51,7 +54,15 @@ def add_fitting_flags(parser: Parser, pictures: bool = True) -> None:
     parser.flag("amp", "mixed precision, on CUDA", str, nargs="?", const="1", choices=["0", "1", "fp16", "bf16"])
     parser.flag("seed", "makes the initial weights and the batches repeatable", WHOLE, metavar="N")
     parser.set_defaults(
-        size=None, time_steps=None, fit=False, clear=False, project=None, name=None, workers=None, resume=False
+        size=None,
+        tile=None,
+        time_steps=None,
+        fit=False,
+        clear=False,
+        project=None,
+        name=None,
+        workers=None,
+        resume=False,
     )
 
 

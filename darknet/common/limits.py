@@ -10,3 +10,5 @@ MAX_LAYERS = 10_000
 MAX_NODES = 100_000  # of the graph in an engine file
 MAX_CLASSES = 1_000_000
 MAX_VALUES = 2**31 - 1  # in all of a network's weights, and in one row of a layer's output
+MAX_LINE_WIDTH = 1000  # of a drawn box, in pixels
+MIN_TILE = 16  # pixels

@@ -22,7 +22,7 @@ from darknet.formats.data_sets import open_data
 from darknet.graph.stages import PICTURE_CHANNELS, Nms, Resize
 from darknet.infer.detector import Detector
 from darknet.infer.load_network import ready_network
-from darknet.media.pictures import as_pixels
+from darknet.media.sources import as_pixels
 from darknet.nn.lowering import resize_of
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg

@@ -1,6 +1,8 @@
 """A detector's data set: pictures with their boxes, checked before any work starts."""
 
+import warnings
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet.common.errors import DarknetError, warn_once_for
+from darknet.common.shape import Size
 from darknet.formats.coco import Annotated, CocoFile
 from darknet.formats.data_file import DataFile
 from darknet.formats.labels import ORPHANS, LabelReader, find_labels, label_files, label_paths, orphan_labels
 from darknet.formats.picture_list import Listed, read_picture_list, require_present
 from darknet.graph.stages import Resize
-from darknet.media.pictures import looks_readable, read_ahead, read_picture
+from darknet.media.orientation import stored_form
+from darknet.media.pictures import looks_readable, read_listed, read_picture, size_of_picture
 
 Boxes = NDArray[np.float32]  # (n, 5): cx, cy, w, h, class
 MERGED_NAME = "item"  # of all classes as one
@@ -61,14 +65,27 @@ def read_box_set(data: DataFile, key: str, classes: int | None) -> list[Labelled
     return with_labels(listed_pictures(data, key), classes, data.sources(key)[0])
 
 
+def picture_sizes(samples: Sequence[Labelled]) -> list[Size]:
+    """From their headers, where those can be read. A damaged picture counts as one pixel."""
+
+    def size_of(sample: Labelled) -> Size:
+        if stored := stored_form(sample.picture.path):
+            return stored.upright_size
+        pixels = read_listed(sample.picture)
+        return (1, 1) if isinstance(pixels, DarknetError) else size_of_picture(pixels)
+
+    with ThreadPoolExecutor(4) as pool, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Pillow's, of large pictures; and ours, which come again in training
+        return list(pool.map(size_of, samples))
+
+
 def sizes_in_input(samples: Sequence[Labelled], resize: Resize) -> NDArray[np.float64]:
     """(boxes, 2): their widths and heights, as fractions of the network's input."""
     sizes = [sample.boxes[:, 2:4].astype(float) for sample in samples]
-    if resize.mode != "stretch":
-        for own, pixels in zip(sizes, read_ahead([sample.picture for sample in samples], resize), strict=True):
-            if not isinstance(pixels, DarknetError):
-                own *= resize.covered_share(pixels.shape[1::-1])
-    return np.concatenate(sizes)
+    if resize.mode != "stretch" or resize.tile:
+        for own, size in zip(sizes, picture_sizes(samples), strict=True):
+            own *= np.divide(resize.scaled_size(size), resize.size)
+    return np.concatenate(sizes).clip(max=1)
 
 
 def _read_difficult(data: DataFile, classes: int | None) -> dict[int | None, Boxes]:

@@ -9,7 +9,9 @@ import numpy as np
 from darknet.common.shape import Size
 from darknet.data.box_set import Labelled
 from darknet.formats.picture_list import Listed
+from darknet.graph.stages import Resize
 
+_POOR_SIDE, _GOOD_SIDE = 16, 32  # of the typical object, in the input's pixels
 _LEAST_PIXELS = 3  # of a box's side in the input
 _RAREST_SHARE = 0.02  # of the commonest class
 
@@ -50,7 +52,7 @@ def box_counts(samples: Sequence[Labelled], classes: int) -> list[int]:
     return np.bincount(labels, minlength=classes)[:classes].tolist()
 
 
-def small_objects(samples: Sequence[Labelled], sizes: Sequence[Size]) -> Iterator[Finding]:
+def small_objects(samples: Sequence[Labelled], sizes: Sequence[tuple[float, float]]) -> Iterator[Finding]:
     """`sizes` are those of the pictures inside the network's input."""
     cases = []
     for sample, size in zip(samples, sizes, strict=True):
@@ -58,5 +60,19 @@ def small_objects(samples: Sequence[Labelled], sizes: Sequence[Size]) -> Iterato
         if small.any():
             cases.append(f"{sample.picture.place}: {small.sum()}")
     if cases:
-        fix = "raise width and height, or cut them into tiles"
+        fix = "raise width and height, or train with -tile"
         yield Finding(f"pictures have boxes under {_LEAST_PIXELS} pixels in the input; {fix}", cases)
+
+
+def tiling_advice(samples: Sequence[Labelled], sizes: Sequence[Size], resize: Resize) -> Iterator[Finding]:
+    """If the typical object is too small in the input, and larger in its picture. `sizes` are the pictures' own."""
+
+    def typical_side(of_pictures: Sequence[tuple[float, float]]) -> float:
+        areas = [(sample.boxes[:, 2:4] * size).prod(1) for sample, size in zip(samples, of_pictures, strict=True)]
+        return float(np.median(np.concatenate(areas)) ** 0.5)
+
+    seen, real = typical_side([resize.scaled_size(size) for size in sizes]), typical_side(sizes)
+    tile = max(32 * round(max(resize.size) * real / _GOOD_SIDE / 32), max(resize.size))
+    if seen < _POOR_SIDE and real * max(resize.size) / tile > 1.5 * seen:
+        sides = f"{real:.0f} pixels a side in its picture, and only {seen:.0f} in an input of {max(resize.size)}"
+        yield Finding(f"the typical object is {sides}; train with -tile {tile}")

@@ -15,7 +15,6 @@ from darknet.graph.stages import Resize
 from darknet.media.pictures import Pixels, read_listed
 from darknet.media.preprocess import with_channels_for
 
-_TRIES = 100
 _CHUNK = 32
 
 
@@ -35,6 +34,8 @@ def _order(count: int, seed: int, epoch: int) -> NDArray[np.int64]:
 class Sampler(Generic[S]):
     """`prepare` is what the augmentation does first to every picture, and so what a cache may hold."""
 
+    tries = 100  # pictures in a row that may fail to decode
+
     def __init__(
         self,
         samples: Sequence[S],
@@ -46,6 +47,10 @@ class Sampler(Generic[S]):
         self._samples, self._seed, self._shuffle, self._prepare = samples, seed, shuffle, prepare
         self._resize = resize
         self._cached: list[Pixels | DarknetError] = []
+
+    @property
+    def picture_count(self) -> int:
+        return len(self._samples)
 
     def _load(self, index: int) -> Pixels | DarknetError:
         if index < len(self._cached):
@@ -78,11 +83,11 @@ class Sampler(Generic[S]):
         due = [int(_order(count, self._seed, epoch)[place])] if self._shuffle else []
 
         def draw() -> tuple[Pixels, S]:
-            for _ in range(_TRIES):
+            for _ in range(self.tries):
                 index = due.pop() if due else int(rng.integers(count))
                 if not isinstance(pixels := self._load(index), DarknetError):
                     return pixels, self._samples[index]
                 warn(f"skipped: {pixels}")
-            raise DarknetError(f"{_TRIES} pictures in a row could not be read; the last was {pixels}")
+            raise DarknetError(f"{self.tries} pictures in a row could not be read; the last was {pixels}")
 
         return draw, rng

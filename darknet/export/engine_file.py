@@ -27,7 +27,7 @@ from darknet.infer.load_model import open_engine_file
 from darknet.infer.load_network import model_of
 from darknet.infer.model import Model, Names
 from darknet.infer.pipeline import DetectionPipeline
-from darknet.media.pictures import as_pixels
+from darknet.media.sources import as_pixels
 from darknet.nn.layers.recurrent import Recurrent
 from darknet.nn.lowering import called_layers, class_count, lower_network, require_pictures, resize_of, result_of
 from darknet.nn.network import Network

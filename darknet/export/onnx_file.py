@@ -13,7 +13,7 @@ from darknet.formats.files import writing
 from darknet.formats.onnx_metadata import Form, Selection, as_metadata
 from darknet.infer.calibration import Int8Source, calibration_pictures, is_given
 from darknet.infer.model import Names
-from darknet.media.pictures import as_pixels
+from darknet.media.sources import as_pixels
 from darknet.nn.lowering import class_count, detector_classes, lower_network, require_pictures, resize_of, result_of
 from darknet.nn.network import Network
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from darknet.common.dialect import AB, PJ
-from darknet.common.limits import MAX_SIDE
+from darknet.common.limits import MAX_SIDE, MIN_TILE
 from darknet.common.shape import Shape
 from darknet.common.value_range import is_value_range
 from darknet.formats.cfg import Section
@@ -79,6 +79,12 @@ class NetOptions:
         "",
         "The values of 16-bit and float pictures that become black and white: `LOW,HIGH`, or `auto` for each "
         "picture's own. If absent, the type's whole range, or 0 to 1.",
+    )
+    tile: int = own(
+        0,
+        "A detector cuts larger pictures into tiles of this many pixels a side, in training and in inference.",
+        least=0,
+        most=MAX_SIDE,
     )
     interpolation: str = own(
         "darknet", "Resizing: with aligned corners, or as OpenCV's.", choices=choices("darknet", "opencv")
@@ -184,6 +190,8 @@ def read_net_options(reader: Reader, section: Section) -> NetOptions:
         raise section_error(section, missing, f"has no {missing}; give width=, height= and channels=, or inputs=")
     if not is_value_range(net.value_range):
         raise section_error(section, "value_range", f"value_range={net.value_range} must be auto, or LOW,HIGH")
+    if 0 < net.tile < MIN_TILE:
+        raise section_error(section, "tile", f"tile={net.tile} is a side in pixels, and must be {MIN_TILE} or more")
     if net.policy == "steps" and (not net.steps or len(net.scales) < len(net.steps)):
         found = f"{len(net.steps)} steps and {len(net.scales)} scales"
         raise section_error(section, "scales", f"policy=steps needs steps= and as many scales=, but has {found}")

@@ -1,6 +1,7 @@
 """Paths as users' files spell them, perhaps on another machine."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -8,6 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 _PATHS_TRIED, _FOLDERS_TRIED, _LONGEST_ENDING = 20, 50, 8  # in the search for what a stale path means
+
+_LONGEST_NAME = 55  # characters, of up to 4 bytes each
 
 
 def unquote(text: str) -> str:
@@ -137,3 +140,8 @@ def moved_hint(name: str, folders: Sequence[Path]) -> str:
     """`; did you mean X?` if the end of the path leads somewhere here."""
     repair = find_repair([name.rstrip("/\\") or name], folders)
     return f"; did you mean {repair.of(name)}?" if repair else ""
+
+
+def file_stems(names: Iterable[str]) -> Iterator[str]:
+    """For files that are named after classes: distinct, and allowed on any system."""
+    return distinct_stems(re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", name)[:_LONGEST_NAME] for name in names)

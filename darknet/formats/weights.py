@@ -53,6 +53,11 @@ def read_weights(path: PathLike, dialect: Dialect, most: int) -> tuple[Header, N
     return header, values.astype(np.float32, copy=False), size
 
 
+def read_header(path: PathLike, dialect: Dialect) -> Header:
+    with reading(path, "weights file") as file:
+        return _parse_header(file.read(20), path, dialect)
+
+
 def _parse_header(start: bytes, path: PathLike, dialect: Dialect) -> Header:
     if b"\0" not in start[:4]:
         for mark, what in _IMPOSTORS.items():

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from darknet.common.limits import MAX_SIDE, MIN_TILE
 from darknet.common.shape import Shape, Size
 from darknet.common.value_range import is_value_range
 from darknet.graph.arrays import NUMPY, absolute_probabilities
@@ -28,11 +29,13 @@ class Resize(Operation):
     fill: float = 0.5  # around a letterboxed picture
     as_opencv: bool = False  # it works on bytes, rounds the sizes, and aligns the pixels' centres
     value_range: str = ""  # by which a 16-bit or float picture becomes bytes first
+    tile: int = 0  # a larger picture is cut into tiles, whose longer side has this many of its pixels
 
     def output_type(self, *inputs: ValueType) -> ValueType:
         require(inputs == (Picture(),), "takes a picture")
         require(self.shape.c in PICTURE_CHANNELS, f"gives 1, 3 or 4 channels, not {self.shape.c}")
         require(is_value_range(self.value_range), "has a value range that is not two rising numbers")
+        require(not self.tile or MIN_TILE <= self.tile <= MAX_SIDE, "has too small or too large a tile")
         require_sides(self.shape.h, self.shape.w)
         return self.shape
 
@@ -49,6 +52,23 @@ class Resize(Operation):
     def picture_channels(self) -> int:
         """A grey network is given BGR too."""
         return max(self.shape.c, 3)
+
+    @property
+    def tile_size(self) -> Size:
+        """In the picture's pixels. A tile has the input's aspect."""
+        w, h = (max(round(side * self.tile / max(self.size)), 1) for side in self.size)
+        return w, h
+
+    def is_tiled(self, picture: Size) -> bool:
+        return bool(self.tile) and (picture[0] > self.tile_size[0] or picture[1] > self.tile_size[1])
+
+    def scaled_size(self, picture: Size) -> tuple[float, float]:
+        """The picture's size in the input's pixels, as its objects are seen: whole, or tile by tile."""
+        if not self.is_tiled(picture):
+            return self.resized_size(picture)
+        tile = min(picture[0], self.tile_size[0]), min(picture[1], self.tile_size[1])
+        w, h = self.resized_size(tile)
+        return picture[0] * w / tile[0], picture[1] * h / tile[1]
 
     def with_size(self, size: Size) -> "Resize":
         return replace(self, shape=Shape(self.shape.c, size[1], size[0]))

@@ -13,7 +13,8 @@ from darknet.formats.data_sets import open_data
 from darknet.formats.data_yaml import DATA_SUFFIXES
 from darknet.formats.picture_list import expand_source, require_present
 from darknet.graph.stages import Resize
-from darknet.media.pictures import Pixels, as_pixels, looks_readable
+from darknet.media.pictures import Pixels, looks_readable
+from darknet.media.sources import as_pixels
 
 Int8Source = PathLike | Sequence[PathLike | Pixels]  # folders, lists, patterns, .data files, pictures and BGR arrays
 _ENOUGH = 100

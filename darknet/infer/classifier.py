@@ -15,7 +15,8 @@ from darknet.graph.values import Floats
 from darknet.infer.calibration import Int8Source
 from darknet.infer.load_model import load_model
 from darknet.infer.model import Model, ModelUser, Names
-from darknet.media.pictures import Pixels, as_pixels
+from darknet.media.pictures import Pixels
+from darknet.media.sources import PictureSource, as_pixels
 
 if TYPE_CHECKING:
     from darknet.nn.network import Network
@@ -50,11 +51,11 @@ class Classifier(ModelUser):
         model = load_model(cfg, weights, device, as_detector=False, dialect=dialect, half=half, int8=int8)
         super().__init__(model, names)
 
-    def predict(self, picture: PathLike | Pixels) -> NDArray[np.float32]:
-        """Each class's probability for a picture file or a BGR array; with a tree, the absolute ones."""
+    def predict(self, picture: PictureSource) -> NDArray[np.float32]:
+        """Each class's probability for a picture, as `Detector.detect` takes one; with a tree, the absolute ones."""
         return classify(self.model, [as_pixels(picture, self.model.resize)], self.model.resize)[0]
 
-    def predict_boxes(self, picture: PathLike | Pixels, xyxy: NDArray[np.floating]) -> NDArray[np.float32]:
+    def predict_boxes(self, picture: PictureSource, xyxy: NDArray[np.floating]) -> NDArray[np.float32]:
         """(boxes, classes): `predict` on a square around each box, as a second stage after a detector."""
         pixels = as_pixels(picture, self.model.resize)
         size = np.array(pixels.shape[1::-1])

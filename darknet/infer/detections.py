@@ -1,15 +1,27 @@
 """What a detector finds in one picture."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.common.errors import DarknetError, import_dependency
+from darknet.common.limits import MAX_LINE_WIDTH
 from darknet.common.shape import Size
 from darknet.graph.values import Floats, Indices
+from darknet.media.drawing import draw_boxes
+from darknet.media.pictures import Pixels, size_of_picture
+from darknet.media.sources import PictureSource, as_pixels
+
+_MOST_SHOWN = 8  # classes in a repr
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Detections:
     """One entry per box and class, best first. As in Darknet, boxes may reach outside the picture."""
 
@@ -18,6 +30,7 @@ class Detections:
     class_id: Indices
     box_id: Indices  # equal for the classes of one box
     size: Size  # the picture's width and height
+    names: Sequence[str] = ()  # of all the model's classes
 
     @property
     def xyxy(self) -> Floats:
@@ -25,16 +38,105 @@ class Detections:
         centres, halves = self.xywh[:, :2], self.xywh[:, 2:] / 2
         return np.concatenate([centres - halves, centres + halves], 1) * np.array(self.size * 2, np.float32)
 
+    @property
+    def class_name(self) -> NDArray[np.str_]:
+        """Each entry's, as an array: `found[found.class_name == "car"]`."""
+        known = len(self.names)
+        return np.array([self.names[own] if own < known else str(own) for own in self.class_id.tolist()], str)
+
     def __len__(self) -> int:
         return len(self.confidence)
 
-    def __getitem__(self, chosen: NDArray[np.bool_] | Indices | slice) -> "Detections":
+    def __getitem__(self, chosen: NDArray[np.bool_] | Indices | slice) -> Detections:
         """The entries that a mask, an array of indices or a slice picks."""
         if isinstance(chosen, int | np.integer):
             chosen = np.array([chosen])
         return Detections(
-            self.xywh[chosen], self.confidence[chosen], self.class_id[chosen], self.box_id[chosen], self.size
+            self.xywh[chosen],
+            self.confidence[chosen],
+            self.class_id[chosen],
+            self.box_id[chosen],
+            self.size,
+            self.names,
         )
+
+    def __eq__(self, other: object) -> bool:
+        """The same boxes, scores and classes in the same order, in a picture of the same size."""
+        if not isinstance(other, Detections):
+            return NotImplemented
+        fields = ("size", "xywh", "confidence", "class_id")
+        return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in fields)
+
+    def __repr__(self) -> str:
+        counts = [f"{count} {name}" for name, count in Counter(self.class_name.tolist()).most_common()]
+        shown = counts if len(counts) <= _MOST_SHOWN else [*counts[:_MOST_SHOWN], "..."]
+        return f"<Detections in {self.size[0]}x{self.size[1]} pixels: {', '.join(shown) or 'none'}>"
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        """A flat row of plain values for each entry, as `json.dumps` and `pandas.DataFrame` take. Edges are pixels."""
+        columns = self.class_id.tolist(), self.class_name.tolist(), self.confidence.tolist(), *self.xyxy.T.tolist()
+        return [dict(zip(COLUMNS, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def to_supervision(self) -> Any:
+        """As the `supervision` package's Detections, for its annotators, zones and trackers."""
+        return import_dependency("supervision").Detections(
+            xyxy=self.xyxy,
+            confidence=self.confidence.copy(),
+            class_id=self.class_id.astype(int),
+            data={"class_name": self.class_name},
+        )
+
+    def _on(self, source: PictureSource) -> tuple[Pixels, Floats]:
+        """The picture, which may be a resized copy of the one detected in, and the boxes' edges in it."""
+        pixels = as_pixels(source)
+        return pixels, replace(self, size=size_of_picture(pixels)).xyxy
+
+    def crops(self, source: PictureSource) -> list[Pixels]:
+        """A BGR copy of each entry's part of the picture, at least one pixel large."""
+        pixels, edges = self._on(source)
+        size = np.array(size_of_picture(pixels))
+        low = np.floor(edges[:, :2]).clip(0, size - 1).astype(int)
+        high = np.ceil(edges[:, 2:]).clip(low + 1, size).astype(int)
+        return [pixels[top:bottom, left:right].copy() for (left, top), (right, bottom) in zip(low, high, strict=True)]
+
+    def plot(
+        self,
+        source: PictureSource,
+        *,
+        labels: bool = True,
+        scores: bool = True,
+        line_width: int | None = None,
+        notes: Sequence[str] = (),
+    ) -> Pixels:
+        """A BGR copy of the picture with the boxes drawn. `notes` has a remark for each entry's label."""
+        if line_width is not None and not 1 <= line_width <= MAX_LINE_WIDTH:
+            raise DarknetError(f"line_width is in pixels, from 1 to {MAX_LINE_WIDTH}, not {line_width}")
+        pixels, edges = self._on(source)
+        pairs = zip(self.class_name.tolist(), self.confidence.tolist(), strict=True)
+        texts = [f"{name} {score:.0%}" if scores else name for name, score in pairs]
+        boxes = []
+        for entries in by_box(self):
+            best = entries[0]
+            label = ", ".join(texts[index] for index in entries) + (f" [{notes[best]}]" if notes else "")
+            boxes.append((edges[best], int(self.class_id[best]), label if labels else ""))
+        return draw_boxes(pixels, boxes, line_width)
+
+
+COLUMNS = ("class_id", "class_name", "confidence", "left", "top", "right", "bottom")  # of `to_dicts`
+
+
+def truth_as_detections(boxes: Floats, size: Size, names: Sequence[str] = ()) -> Detections:
+    """From a label file's rows of cx, cy, w, h and class."""
+    scores, labels = np.ones_like(boxes[:, 0]), boxes[:, 4].astype(int)
+    return Detections(boxes[:, :4], scores, labels, np.arange(len(boxes)), size, names)
+
+
+def by_box(found: Detections) -> list[list[int]]:
+    """The entries of each box, best first, with the boxes in the order of their best entries."""
+    groups: dict[int, list[int]] = {}
+    for index, box in enumerate(found.box_id.tolist()):
+        groups.setdefault(box, []).append(index)
+    return list(groups.values())
 
 
 def best_of_each_box(found: Detections) -> Detections:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +39,11 @@ class Model:
         """A backend holds native code and memory, so a copy makes its own."""
         if self.engine:
             return _on_engine, (self.engine, self.path, self.resize, self.result, self.classes, self.names)
-        return self.reopen, ()
+        return _reopened, (self.reopen, self.resize)
+
+
+def _reopened(reopen: Callable[[], Model], resize: Resize) -> Model:
+    return replace(reopen(), resize=resize)
 
 
 def _on_engine(engine: Engine, path: str, resize: Resize, result: Result, classes: int, names: Sequence[str]) -> Model:

@@ -16,10 +16,13 @@ from darknet.graph.stages import Nms
 from darknet.graph.values import Floats
 from darknet.infer.detections import Detections, best_of_each_box
 from darknet.infer.model import Model
+from darknet.infer.tiling import merge_tiles
 from darknet.infer.tta import augmented_rows
 from darknet.media.pictures import Pixels, size_of_picture
+from darknet.media.tiles import tile_edges
 
 Scoring = Callable[[HeadRows], Floats]  # gives (rows, classes)
+_TILE_BATCH, _TILE_NMS, _MOST_IN_A_TILE = 4, 0.5, 1000
 
 
 def usual_scoring(hier_thresh: float = 0.5) -> Scoring:
@@ -66,9 +69,25 @@ class DetectionPipeline:
         return found if is_finite.all() else found[np.flatnonzero(is_finite.all(1))]
 
     def candidates_in(self, pixels: Pixels, thresh: float, scoring: Scoring | None = None) -> Detections:
-        """The first three stages, for one picture."""
-        (heads,) = self.rows(self.inputs([pixels]), thresh)
-        return self.candidates(heads, size_of_picture(pixels), thresh, scoring or usual_scoring())
+        """The first three stages, for one picture. A tiled one's are thinned and merged already."""
+        scoring = scoring or usual_scoring()
+        if self.resize.is_tiled(size_of_picture(pixels)):
+            return self._candidates_in_tiles(pixels, thresh, scoring)
+        return self._candidates_in_batch([pixels], thresh, scoring)[0]
+
+    def _candidates_in_batch(self, pictures: Sequence[Pixels], thresh: float, scoring: Scoring) -> list[Detections]:
+        pairs = zip(self.rows(self.inputs(pictures), thresh), pictures, strict=True)
+        return [self.candidates(heads, size_of_picture(pixels), thresh, scoring) for heads, pixels in pairs]
+
+    def _candidates_in_tiles(self, pixels: Pixels, thresh: float, scoring: Scoring) -> Detections:
+        tiles = tile_edges(size_of_picture(pixels), self.resize.tile_size)
+        views = [*(pixels[top:bottom, left:right] for left, top, right, bottom in tiles.tolist()), pixels]
+        found = []
+        for start in range(0, len(views), _TILE_BATCH):
+            batch = [np.ascontiguousarray(view) for view in views[start : start + _TILE_BATCH]]
+            for own in self._candidates_in_batch(batch, thresh, scoring):
+                found.append(self.results(own, _TILE_NMS)[:_MOST_IN_A_TILE])
+        return merge_tiles(found[:-1], tiles, found[-1], self.resize.tile_size)
 
     def suppress(self, found: Detections, overlap: float, in_pixels: bool = False) -> Detections:
         """NMS, best first. DIoU depends on the unit: `detector valid` measures in pixels, and all else in fractions."""
@@ -91,7 +110,12 @@ class DetectionPipeline:
 
     def detect(self, pictures: Sequence[Pixels], thresholds: Thresholds) -> list[Detections]:
         """All the stages, for a batch. A GPU does the last two by itself where it can."""
-        inputs, sizes = self.inputs(pictures), [size_of_picture(pixels) for pixels in pictures]
+        sizes = [size_of_picture(pixels) for pixels in pictures]
+        if any(map(self.resize.is_tiled, sizes)):
+            scoring = usual_scoring(thresholds.hierarchy)
+            candidates = (self.candidates_in(pixels, thresholds.score, scoring) for pixels in pictures)
+            return [self.results(found, thresholds.overlap) for found in candidates]
+        inputs = self.inputs(pictures)
         if self.augment:
             pairs = zip(self.rows(inputs, thresholds.score), sizes, strict=True)
             return [self._finish(heads, size, thresholds) for heads, size in pairs]

@@ -1,19 +1,23 @@
 """Labelled boxes, captions and sheets of pictures."""
 
 import colorsys
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
 from darknet.common.shape import Size
-from darknet.media.pictures import Pixels
+from darknet.media.pictures import Pixels, size_of_picture
 from darknet.media.text import draw_text, render_text
 
 SHEET_PICTURES = 16
-_CELL = 400  # the largest side of a picture on a sheet
+SHEET_SIDE = 640  # about the largest of a picture on a sheet
+_MOST_ASPECT = 8
+_MOST_LABELS = 1000
+_BURIED = 4  # a label may cover part of an object that has this many times its area
+Edges = Sequence[int]  # left, top, right and bottom, in pixels
+LabelledBox = tuple[NDArray[np.floating], int, str]  # its edges, a class for its colour, and a label
 
 
 def _colour(class_id: int) -> tuple[int, ...]:
@@ -21,33 +25,71 @@ def _colour(class_id: int) -> tuple[int, ...]:
     return tuple(int(255 * value) for value in colorsys.hsv_to_rgb((0.3 + 0.618034 * class_id) % 1, 0.65, 1))
 
 
-def draw_boxes(pixels: Pixels, boxes: Iterable[tuple[ArrayLike, int, str]]) -> Pixels:
-    """On a copy. Each box has its left, top, right and bottom in pixels, a class for its colour, and a label."""
-    canvas, (height, width) = pixels[:, :, :3].copy(), pixels.shape[:2]
-    line, scale = max(round(max(height, width) / 400), 1), max(max(height, width) / 1500, 0.35)
-    limits = np.array([width - 1, height - 1] * 2)
-    for corners, class_id, label in boxes:
-        left, top, right, bottom = np.clip(corners, 0, limits).round().astype(int).tolist()
-        colour, mask = _colour(class_id), render_text(label, scale, max(line // 2, 1))
-        down, across = mask.shape[:2]
-        x, y = max(min(left, width - across), 0), max(top - down, 0)
-        cv2.rectangle(canvas, (left, top), (right, bottom), colour, line)
-        canvas[y : y + down, x : x + across] = colour
-        draw_text(canvas, mask, x, y)
+def _free_place(box: Edges, mask: Pixels, obstacles: NDArray[np.int64], size: Size) -> Edges | None:
+    """For a label: above its box, or else below, inside or beside it, wherever it covers no obstacle."""
+    (left, top, right, bottom), (down, across) = box, mask.shape[:2]
+    corners = [(left, top - down), (left, bottom + 1), (left, top), (right + 1, top), (left - across, top)]
+    for x, y in corners:
+        x, y = max(min(x, size[0] - across), 0), max(min(y, size[1] - down), 0)
+        is_covered = (obstacles[:, :2] < (x + across, y + down)) & (obstacles[:, 2:] > (x, y))
+        if not is_covered.all(1).any():
+            return x, y, x + across, y + down
+    return None
+
+
+def _draw_labels(canvas: Pixels, edges: NDArray[np.int64], boxes: Sequence[LabelledBox], scale: float) -> None:
+    """In the boxes' order. One that would cover another label or a small object is left out."""
+    areas, taken = (edges[:, 2:] - edges[:, :2]).prod(1), np.zeros((0, 4), np.int64)
+    for box, (_, class_id, label) in zip(edges.tolist(), boxes, strict=False):
+        if not label:
+            continue
+        mask = render_text(label, scale, max(round(1.5 * scale), 1))
+        small = edges[areas < _BURIED * mask.size]
+        if place := _free_place(box, mask, np.concatenate([small, taken]), size_of_picture(canvas)):
+            left, top, right, bottom = place
+            canvas[top:bottom, left:right] = _colour(class_id)
+            draw_text(canvas, mask, left, top)
+            taken = np.concatenate([taken, [place]])
+
+
+def draw_boxes(pixels: Pixels, boxes: Sequence[LabelledBox], line_width: int | None = None) -> Pixels:
+    """On a copy, with the first boxes on top. Lines and letters follow the size of the picture and of its objects."""
+    canvas, (width, height) = pixels[:, :, :3].copy(), size_of_picture(pixels)
+    if not boxes:
+        return canvas
+    edges = np.clip([box[0] for box in boxes], 0, [width - 1, height - 1] * 2).round().astype(np.int64)
+    typical_side = float(np.median((edges[:, 2:] - edges[:, :2]).clip(0).prod(1)) ** 0.5)
+    line = line_width or max(round(min(max(width, height) / 400, typical_side / 16)), 1)
+    for (left, top, right, bottom), (_, class_id, _) in reversed(list(zip(edges.tolist(), boxes, strict=True))):
+        cv2.rectangle(canvas, (left, top), (right, bottom), _colour(class_id), line)
+    scale = max(min(max(width, height) / 1500, typical_side / 100), 0.35)
+    _draw_labels(canvas, edges, boxes[:_MOST_LABELS], round(scale * 20) / 20)
     return canvas
 
 
+def shrunk(pixels: Pixels, longest: int = SHEET_SIDE) -> Pixels:
+    """So that its longer side has at most that many pixels."""
+    factor = longest / max(size := size_of_picture(pixels))
+    if factor >= 1:
+        return pixels
+    return cv2.resize(pixels, [max(round(side * factor), 1) for side in size], interpolation=cv2.INTER_AREA)
+
+
 def draw_sheet(pictures: Sequence[Pixels], captions: Sequence[str] = ()) -> Pixels:
-    """Pictures side by side, in a square."""
-    columns, cell = math.ceil(len(pictures) ** 0.5), min(max(128, *(max(one.shape) for one in pictures)), _CELL)
-    sheet = np.full((math.ceil(len(pictures) / columns) * (cell + 2), columns * (cell + 2), 3), 255, np.uint8)
-    for index, pixels in enumerate(pictures):
-        h, w = (max(side * cell // max(pixels.shape[:2]), 1) for side in pixels.shape[:2])
-        top, left = (place * (cell + 2) for place in divmod(index, columns))
-        sheet[top : top + h, left : left + w] = cv2.resize(pixels[:, :, :3], (w, h), interpolation=cv2.INTER_AREA)
-        if captions:
-            draw_caption(sheet, captions[index], (left, top), 0.45)
-    return sheet
+    """Pictures side by side. Each row is scaled to the sheet's width, so that no space is left over."""
+    aspects = np.clip([pixels.shape[1] / pixels.shape[0] for pixels in pictures], 1 / _MOST_ASPECT, _MOST_ASPECT)
+    rows = np.array_split(np.arange(len(pictures)), min(max(round(aspects.sum() ** 0.5 * 0.9), 1), len(pictures)))
+    widest = max(sum(min(max(pictures[index].shape[1], 128), SHEET_SIDE) for index in row) for row in rows)
+    strips = []
+    for row in rows:
+        cuts = np.round(np.cumsum([0, *aspects[row]]) * widest / aspects[row].sum()).astype(int)
+        height, cells = round(widest / aspects[row].sum()), []
+        for index, width in zip(row.tolist(), np.diff(cuts).tolist(), strict=True):
+            cell = cv2.resize(pictures[index][:, :, :3], (max(width, 1), height), interpolation=cv2.INTER_AREA)
+            cell[-1], cell[:, -1] = 255, 255
+            cells.append(draw_caption(cell, captions[index], scale=0.45) if captions else cell)
+        strips.append(np.concatenate(cells, 1)[:, :widest])
+    return np.concatenate(strips)
 
 
 def draw_caption(pixels: Pixels, text: str, corner: Size = (0, 0), scale: float | None = None) -> Pixels:

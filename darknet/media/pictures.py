@@ -65,13 +65,17 @@ def _undecodable(path: PathLike) -> DarknetError:
     return DarknetError("cannot decode this picture: it is damaged, too large, or not a picture", path)
 
 
-def _in_colour(pixels: Pixels) -> Pixels:
+def in_colour(pixels: Pixels) -> Pixels:
     return np.ascontiguousarray(cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR) if pixels.shape[2] == 1 else pixels)
 
 
 def decode_picture(path: PathLike, resize: Resize | None = None) -> Decoded:
     """Any format, depth and channel count, turned upright by its EXIF tag. `resize` is the network's that it is for."""
-    data = read_bytes(path, "picture", MAX_PICTURE_BYTES)
+    return decode_bytes(read_bytes(path, "picture", MAX_PICTURE_BYTES), path, resize)
+
+
+def decode_bytes(data: bytes, path: PathLike, resize: Resize | None) -> Decoded:
+    """`path` names them in messages."""
     if not data:
         raise DarknetError("the picture file is empty", path)
     with_fourth, value_range = (resize.shape.c == 4, resize.value_range) if resize else (False, "")
@@ -83,16 +87,19 @@ def decode_picture(path: PathLike, resize: Resize | None = None) -> Decoded:
         raise _undecodable(path)
     if is_cut_off and _share_of_lost_rows(values) > _MOST_LOST_ROWS:
         raise DarknetError("this JPEG is damaged: it is cut off, and much of it is missing; fetch it again", path)
-    return Decoded(_in_colour(as_bytes(values, value_range)), is_cut_off, lost_span(values, value_range))
+    return Decoded(in_colour(as_bytes(values, value_range)), is_cut_off, lost_span(values, value_range))
 
 
-def read_picture(path: PathLike, resize: Resize | None = None) -> Pixels:
-    decoded = decode_picture(path, resize)
+def with_warnings(decoded: Decoded, path: PathLike) -> Pixels:
     if decoded.is_cut_off:
         warn("this JPEG lacks its last bytes; the rest is read", path)
     if decoded.lost_span:
         warn(f"{NEARLY_FLAT}; set value_range=auto in the cfg's [net], or as `darknet_cli check` advises")
     return decoded.pixels
+
+
+def read_picture(path: PathLike, resize: Resize | None = None) -> Pixels:
+    return with_warnings(decode_picture(path, resize), path)
 
 
 def looks_readable(path: Path) -> bool:
@@ -102,20 +109,6 @@ def looks_readable(path: Path) -> bool:
             return file.read(4).startswith((b"\xff\xd8\xff", b"\x89PNG")) or bool(decode_picture(path))
     except DarknetError:
         return False
-
-
-def as_pixels(picture: PathLike | NDArray[Any], resize: Resize | None = None) -> Pixels:
-    """A file, or a caller's grey, BGR or BGRA array. That holds bytes, unless the network has a value range."""
-    if not isinstance(picture, np.ndarray):
-        if not isinstance(picture, str) and not hasattr(picture, "__fspath__"):
-            raise DarknetError(f"a picture is a path or a BGR array of bytes, not {type(picture).__name__}")
-        return read_picture(picture, resize)
-    channels, value_range = (resize.picture_channels, resize.value_range) if resize else (3, "")
-    values = picture[:, :, None] if picture.ndim == 2 else picture
-    is_readable = values.dtype == np.uint8 or (value_range and values.dtype.kind in "uif")
-    if not is_readable or values.ndim != 3 or values.shape[2] not in (1, 3, 4) or not values.size:
-        raise DarknetError(f"a picture array is (height, width, 3) uint8 BGR, not {picture.shape} {picture.dtype}")
-    return _in_colour(as_bytes(values[:, :, :channels], value_range))
 
 
 def write_picture(path: Path, pixels: Pixels) -> None:

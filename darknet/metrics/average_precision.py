@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from darknet.data.box_set import Boxes
 from darknet.infer.detections import Detections
 
 Floats = NDArray[np.float64]
+THRESHOLDS = np.arange(1, 100) / 100
 
 
 def overlaps(boxes: NDArray[np.float32], truths: Boxes) -> NDArray[np.float32]:
@@ -27,6 +29,43 @@ def _best_match(found: Detections, truths: Boxes) -> tuple[NDArray[np.float32], 
         return np.zeros(len(found), np.float32), np.zeros(len(found), np.int64)
     same_class = overlaps(found.xywh, truths) * (found.class_id[:, None] == truths[:, 4])
     return same_class.max(1), same_class.argmax(1)
+
+
+class Matches(NamedTuple):
+    """One entry per detection."""
+
+    nearest: NDArray[np.int64]  # the truth of its class that it overlaps most
+    overlap: NDArray[np.float32]
+    hit: NDArray[np.bool_]
+    counts: NDArray[np.bool_]  # False if it lies on a difficult box instead
+
+
+def match(found: Detections, truths: Boxes, difficult: Boxes | None, iou_thresh: float) -> Matches:
+    """`found` is best first. The first claim on a truth wins, and a later one has no second choice."""
+    overlap, nearest = _best_match(found, truths)
+    matched = overlap > iou_thresh
+    hit = np.zeros(len(found), np.bool_)
+    _, first_claims = np.unique(nearest[matched], return_index=True)
+    hit[np.flatnonzero(matched)[first_claims]] = True
+    if difficult is None:
+        return Matches(nearest, overlap, hit, np.ones_like(hit))
+    return Matches(nearest, overlap, hit, matched | (_best_match(found, difficult)[0] <= iou_thresh))
+
+
+def _by_threshold(scores: Floats, hits: NDArray[np.bool_], truths: int) -> Floats:
+    def count_above(own: Floats) -> NDArray[np.int64]:
+        return len(own) - np.searchsorted(np.sort(own), THRESHOLDS, side="right")
+
+    true, found = count_above(scores[hits]), count_above(scores)
+    with np.errstate(invalid="ignore"):
+        return np.stack([true / found, true / max(truths, 1), 2 * true / np.maximum(found + truths, 1)])
+
+
+class BestThreshold(NamedTuple):
+    thresh: float
+    precision: float
+    recall: float
+    f1: float
 
 
 def _envelope(hits: NDArray[np.bool_]) -> Floats:
@@ -62,6 +101,14 @@ class Report:
     iou_thresh: float
     points: int
     curves: Floats  # (classes, 101): precision by recall
+    by_threshold: Floats  # (3, THRESHOLDS): precision (NaN where nothing is found), recall and F1, over all classes
+
+    @property
+    def best_threshold(self) -> BestThreshold:
+        """By F1. Of several that are as good, the middle one."""
+        best = np.flatnonzero(self.by_threshold[2] == self.by_threshold[2].max())
+        index = best[len(best) // 2]
+        return BestThreshold(float(THRESHOLDS[index]), *self.by_threshold[:, index].tolist())
 
     @property
     def mean_ap(self) -> float:
@@ -113,18 +160,10 @@ class Tally:
         self._parts = [np.zeros((0, 3))]  # class, score, and the IoU of a true positive or else 0
 
     def add(self, found: Detections, truths: Boxes, difficult: Boxes | None = None) -> None:
-        """`found` is best first. The first claim on a truth wins, and a later one has no second choice."""
         self._truths += np.bincount(truths[:, 4].astype(int), minlength=len(self._truths))
-        overlap, nearest = _best_match(found, truths)
-        matched = overlap > self._iou_thresh
-        hit = np.zeros(len(found), np.bool_)
-        _, first_claims = np.unique(nearest[matched], return_index=True)
-        hit[np.flatnonzero(matched)[first_claims]] = True
-        rows = np.column_stack([found.class_id, found.confidence, overlap * hit])
-        if difficult is not None:
-            difficult_overlap, _ = _best_match(found, difficult)
-            rows = rows[matched | (difficult_overlap <= self._iou_thresh)]
-        self._parts.append(rows)
+        matches = match(found, truths, difficult, self._iou_thresh)
+        rows = np.column_stack([found.class_id, found.confidence, matches.overlap * matches.hit])
+        self._parts.append(rows[matches.counts])
 
     def report(self, thresh: float, points: int) -> Report:
         rows, classes = np.concatenate(self._parts), len(self._truths)
@@ -143,4 +182,5 @@ class Tally:
             iou_thresh=self._iou_thresh,
             points=points,
             curves=np.array([precisions(own, truths, 101) for own, truths in rankings]),
+            by_threshold=_by_threshold(score, hits, int(self._truths.sum())),
         )

@@ -10,7 +10,7 @@ import numpy as np
 from darknet.backends.protocol import HeadRows
 from darknet.formats.coco import CocoFile, usual_category_ids
 from darknet.formats.files import write_text, writing
-from darknet.formats.paths import distinct_stems
+from darknet.formats.paths import file_stems
 from darknet.formats.picture_list import Listed
 from darknet.graph.values import Floats
 from darknet.infer.detections import Detections
@@ -18,7 +18,6 @@ from darknet.infer.detector import Detector
 from darknet.metrics.evaluation import readable
 
 VALID_FLOOR, VALID_NMS = 0.001, 0.6
-_LONGEST_NAME = 55  # characters, of up to 4 bytes each
 
 Results = Iterable[tuple[int, Detections]]  # by the picture's index
 
@@ -75,8 +74,7 @@ def write_coco(
 
 def voc_paths(folder: Path, prefix: str, names: Sequence[str]) -> list[Path]:
     """A file of its own for each class, though a file's name cannot hold all of a class's name."""
-    stems = (re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", name)[:_LONGEST_NAME] for name in names)
-    return [folder / f"{prefix}{stem}.txt" for stem in distinct_stems(stems)]
+    return [folder / f"{prefix}{stem}.txt" for stem in file_stems(names)]
 
 
 def write_voc(paths: Sequence[Path], pictures: Sequence[Listed], results: Results) -> None:

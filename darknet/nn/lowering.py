@@ -73,7 +73,8 @@ def resize_of(net: Network, letter_box: bool | None = None) -> Resize:
     options = net.options
     fill = 0.5 if options.letter_box_fill is None else options.letter_box_fill / 255
     mode = _resize_mode(net, letter_box)
-    return Resize(net.input_shape, mode, fill, options.interpolation == "opencv", options.value_range)
+    tile = options.tile if net.head_layers else 0
+    return Resize(net.input_shape, mode, fill, options.interpolation == "opencv", options.value_range, tile)
 
 
 def probabilities_of(net: Network) -> Probabilities:

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from darknet.common.errors import DarknetError, DarknetWarning
+from darknet.common.shape import Shape
 from darknet.data import findings
 from darknet.data.box_set import Labelled
 from darknet.data.class_set import Classed, ClassSet
@@ -23,8 +24,8 @@ from darknet.formats.data_yaml import DataYaml
 from darknet.formats.labels import ORPHANS, LabelReader, find_labels, label_paths, orphan_labels
 from darknet.formats.picture_list import Listed
 from darknet.graph.stages import Resize
-from darknet.infer.plotting import draw_detections, truth_as_detections
-from darknet.media.drawing import SHEET_PICTURES, draw_sheet
+from darknet.infer.detections import truth_as_detections
+from darknet.media.drawing import SHEET_PICTURES, draw_sheet, shrunk
 from darknet.media.pictures import Pixels, decode_picture
 from darknet.nn.lowering import classifier_classes, detector_classes, require_pictures, resize_of
 from darknet.nn.network import Network
@@ -33,6 +34,7 @@ from darknet.toolbox.anchors import poor_anchors
 from darknet.toolbox.refit import with_classes
 
 T = TypeVar("T")
+_USUAL_INPUT = Resize(Shape(3, 416, 416), "letterbox")  # where no cfg is given
 _HIGHEST_CLASS = 10**5  # where only the labels give the count, one wild number must not fill the memory
 
 
@@ -171,6 +173,9 @@ class Check:
         first_set = sets.get("train", sets.get("valid", []))
         with_boxes = [sample for sample in first_set if len(sample.boxes)]
         self._shown = _for_sheet(with_boxes)
+        if with_boxes:
+            sizes = [self._surveyed[sample.picture].size for sample in with_boxes]
+            self.findings += findings.tiling_advice(with_boxes, sizes, self._resize or _USUAL_INPUT)
         if self._net and with_boxes:
             self._check_box_sizes(self._net, with_boxes)
 
@@ -213,10 +218,10 @@ class Check:
 
     def _check_box_sizes(self, net: Network, samples: list[Labelled]) -> None:
         resize = resize_of(net)
-        sizes = [resize.resized_size(self._surveyed[sample.picture].size) for sample in samples]
+        sizes = [resize.scaled_size(self._surveyed[sample.picture].size) for sample in samples]
         self.findings += findings.small_objects(samples, sizes)
         fractions = [sample.boxes[:, 2:4] * size / resize.size for sample, size in zip(samples, sizes, strict=True)]
-        if line := poor_anchors(net, np.concatenate(fractions)):
+        if line := poor_anchors(net, np.concatenate(fractions).clip(max=1)):
             self.findings.append(Finding(line))
 
     def _check_classifier(self, data: ClassSet) -> None:
@@ -239,12 +244,11 @@ class Check:
         """Some pictures with their labels."""
         pictures, captions = [], []
         for sample in self._shown:
-            pixels = decode_picture(sample.picture.path, self._resize).pixels
+            pixels = shrunk(decode_picture(sample.picture.path, self._resize).pixels)
             if isinstance(sample, Labelled):
-                named = sample.boxes[sample.boxes[:, 4] < len(self.names)]
-                truths = truth_as_detections(named, pixels.shape[1::-1])
-                pixels = draw_detections(pixels, truths, self.names, scores=False)
+                pixels = truth_as_detections(sample.boxes, pixels.shape[1::-1], self.names).plot(pixels, scores=False)
+                captions.append(sample.picture.path.name)
             else:
-                captions.append(self.names[sample.label])
+                captions.append(f"{self.names[sample.label]}: {sample.picture.path.name}")
             pictures.append(pixels)
         return draw_sheet(pictures, captions) if pictures else None

@@ -44,6 +44,7 @@ def _apply_users_keys(cfg: CfgEditor, settings: Settings, hyp: Hyperparameters |
     if batch:
         cfg.set_batch(batch)
     cfg.override(settings.keys)
+    task.count_epoch(cfg.options)
 
 
 def _apply_schedule(cfg: CfgEditor, settings: Settings, task: Task, steps: int, start: Pretrained | None) -> None:
@@ -59,6 +60,8 @@ def _apply_schedule(cfg: CfgEditor, settings: Settings, task: Task, steps: int, 
 def apply_settings(cfg: CfgEditor, settings: Settings, task: Task, processes: int, start: Pretrained | None) -> None:
     hyp = Hyperparameters(settings.hyp) if settings.hyp else None
     _apply_basics(cfg, settings, task)
+    cfg.override({key: value for key, value in settings.keys.items() if key == "tile"})
+    task.count_epoch(cfg.options)
     is_auto = settings.batch == "auto"
     batch = _auto_batch(cfg, settings, task.epoch_size, processes) if is_auto else int(settings.batch or 0)
 

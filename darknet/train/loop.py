@@ -80,8 +80,8 @@ class Loop:
         task = self._task
         if task.sampler and self._net.options.cache:
             kept = task.sampler.fill_cache(free / 4 / copies_in_memory(self._workers))
-            if kept < task.epoch_size:
-                warn(f"the cache has room for {kept} of the {task.epoch_size} pictures; the others are read each time")
+            if kept < (count := task.sampler.picture_count):
+                warn(f"the cache has room for {kept} of the {count} pictures; the others are read each time")
 
     def _step(self, batch: Batch) -> float:
         net = self._net

@@ -119,15 +119,14 @@ def prepare_run(settings: Settings, processes: int = 1) -> PreparedRun:
     sections = with_classes(source, task.class_count()) if settings.fit or settings.single_cls else source
     source_net = net_section(source)
     cfg = CfgEditor(sections, parse_network_cfg(sections, settings.dialect))
-    say(settings, dialect_line(cfg.net))
+    if cfg.net.dialect_reason:
+        say(settings, dialect_line(cfg.net))
     task.read(cfg.net)
     start = None
     if settings.weights and sections is not source:
         start = load_pretrained(source, cfg.net.dialect, Path(settings.weights))
     apply_settings(cfg, settings, task, processes, start)
     pin_files(sections)
-    if cfg.changes:
-        say(settings, f"[net] as trained: {cfg.changes}")
     seed = _seed(settings, cfg.options)
     device = settings.device or cfg.options.device
     settings = replace(settings, task=task.kind, dialect=cfg.net.dialect, seed=seed, device=device)

@@ -15,6 +15,7 @@ import torch
 
 from darknet.common.errors import DarknetError, PathLike
 from darknet.common.progress import progress_bar
+from darknet.metrics.report_page import PAGE
 from darknet.nn.network import Network
 from darknet.train.callbacks.base import Run
 from darknet.train.callbacks.runner import CallbackRunner
@@ -26,7 +27,7 @@ from darknet.train.parallel import ProcessGroup, joined
 from darknet.train.preparation import PreparedRun
 from darknet.train.settings import Settings, say
 from darknet.train.setup import OpenRun, open_run
-from darknet.train.weights_files import WeightsFiles
+from darknet.train.weights_files import WeightsFiles, stored_step
 
 
 class Callback:
@@ -162,9 +163,15 @@ class Trainer:
         metrics = dict(source.progress.best_metrics)
         weights = WeightsFiles(net, opened.weights_folders[:1], opened.folder).delivered("best" if metrics else "final")
         cfg = opened.folder / Path(prepared.sections.path).name
-        figures = "".join(f", {name} {value:.4f}" for name, value in metrics.items())
+        if metrics:
+            figures = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
+            step = stored_step(weights, net) or source.progress.best_step
+            best = f"The best weights by {prepared.task.best_by()} date from step {step}"
+            say(prepared.settings, f"{best}: {figures}")
+        if (page := opened.folder / PAGE).exists():
+            say(prepared.settings, f"Their scores and mistakes are in {page}")
         start = "Finished" if self._runner else "This run had already finished,"
-        say(prepared.settings, f"{start} at step {net.iteration}{figures}. The model is {cfg} with {weights}")
+        say(prepared.settings, f"{start} at step {net.iteration}. The model is {cfg} with {weights}")
         result = TrainResult(opened.folder, cfg, weights, metrics, net.iteration)
         if self._runner:
             self._notify_user("on_end", result)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from darknet.common.errors import warn
+from darknet.common.errors import DarknetError, warn
 from darknet.formats.files import remove_leftovers, writing
+from darknet.formats.weights import read_header
 from darknet.nn import weights_io
 from darknet.nn.network import Network
 from darknet.train.claims import Claims, fingerprint
@@ -25,6 +26,14 @@ def weights_in(folder: Path, cfg: str) -> list[Path]:
     base = weights_base(cfg)
     found = folder.glob(f"{glob.escape(base)}_*.weights")
     return [path for path in found if re.fullmatch(r"_(\d+|last|best|final|ema)", path.stem.removeprefix(base))]
+
+
+def stored_step(path: Path, net: Network) -> int | None:
+    """The step at which this network's weights were saved there. None if the file is gone or damaged."""
+    try:
+        return read_header(path, net.dialect_rules).seen // (net.options.update_batch * net.time_steps)
+    except DarknetError:
+        return None
 
 
 class WeightsFiles:

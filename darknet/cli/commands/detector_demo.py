@@ -17,7 +17,7 @@ def add_arguments(parser: Parser) -> None:
     parser.flag("thresh", "the lowest score that counts", FRACTION, 0.25)
     parser.flag("nms", "the overlap above which the weaker box goes", FRACTION, 0.45)
     parser.flag("hier", "how sure a step down a class tree must be", FRACTION, 0.5)
-    parser.flag("classes", "only these, by name or number", str, metavar="A,B")
+    parser.drawing_flags()
     parser.flag("names", "the class names, one per line", Path, metavar="FILE")
     parser.flag("letter_box", "keep the picture's aspect and pad it")
     parser.flag("ext_output", "print each box's position too")

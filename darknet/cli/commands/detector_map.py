@@ -4,6 +4,9 @@ With -int8 it is measured without that too, and the change is printed.
   darknet_cli detector map obj.data yolo-obj.cfg backup/yolo-obj_best.weights -iou_thresh 0.75
 """
 
+import sys
+from pathlib import Path
+
 from darknet.cli.arguments import FRACTION, WHOLE, Args, Parser
 from darknet.cli.files import sort_files
 
@@ -25,6 +28,9 @@ def add_evaluation_arguments(parser: Parser) -> None:
 
 def add_arguments(parser: Parser) -> None:
     add_metric_flags(parser)
+    parser.flag(
+        "report", "write a page of scores and mistakes, and a CSV of each picture's counts", Path, metavar="DIR"
+    )
     add_evaluation_arguments(parser)
 
 
@@ -34,12 +40,20 @@ def run(args: Args) -> None:
     from darknet.data.box_set import MERGED_NAME, read_validation_set
     from darknet.formats.data_sets import open_data
     from darknet.metrics.detection import changes, evaluate
+    from darknet.metrics.report_page import require_report_folder, write_report
 
+    if args.report:
+        require_report_folder(args.report)
     data = open_data(files["data"])
     detector = open_detector(args, files, data)
     truth = read_validation_set(data, detector.names, args.single_cls)
     scores = evaluate(detector, truth, args.thresh, args.iou_thresh, args.points)
-    print("", *scores.lines([MERGED_NAME] if args.single_cls else detector.names), sep="\n")
+    names = [MERGED_NAME] if args.single_cls else detector.names
+    print("", *scores.lines(names), sep="\n")
+    if args.report:
+        title = f"{(files.get('weights') or files['cfg']).name} on {files['data'].absolute().name}"
+        page = write_report(args.report, title, scores, truth, names, detector.model.resize)
+        print(f"The report is {page}", file=sys.stderr)
     if args.int8:
         exact = open_detector(Args(**vars(args) | {"int8": False, "calibrate": None}), files, data)
         before = evaluate(exact, truth, args.thresh, args.iou_thresh, args.points)

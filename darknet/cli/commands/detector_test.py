@@ -11,8 +11,8 @@ from pathlib import Path
 
 from darknet.cli.arguments import FRACTION, Args, Parser
 from darknet.cli.files import sort_files
-from darknet.cli.targets import input_files, require_json_target, require_new
-from darknet.common.errors import warn_of_each
+from darknet.cli.targets import input_files, require_csv_target, require_json_target, require_new
+from darknet.common.errors import DarknetError, warn_of_each
 from darknet.formats.files import name_for_partial
 
 
@@ -24,6 +24,9 @@ def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") 
     parser.flag("letter_box", "keep the picture's aspect and pad it")
     parser.flag("ext_output", "print each box's position too")
     parser.flag("out", "write the results as JSON", Path, metavar="FILE")
+    parser.flag("csv", "write a table with a row for each object", Path, metavar="FILE")
+    parser.flag("save_crops", "write each object as a picture, into crops/CLASS/ in the folder for drawn pictures")
+    parser.drawing_flags()
     parser.flag("names", "the class names, one per line", Path, metavar="FILE")
     parser.flag("save_dir", "the folder for the drawn pictures", Path, metavar="DIR")
     parser.flag("dont_save", "draw no pictures")
@@ -36,44 +39,66 @@ def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") 
 def run(args: Args) -> int:
     files = sort_files(args.files, "cfg", "data weights", more=True, whole_model=True)
     from darknet.cli import detection_output as output
+    from darknet.cli.crops import CropFolder
     from darknet.cli.load_model import open_detector, open_second_stage
     from darknet.cli.picture_stream import PictureStream
+    from darknet.formats.csv_table import write_csv
     from darknet.formats.data_sets import open_data
-    from darknet.infer.plotting import draw_detections
+    from darknet.infer.class_choice import of_classes
 
     stream = PictureStream(files.rest)
     data = open_data(files["data"]) if files.get("data") else None
     if args.out:
         require_new(args.out, *input_files(args, files, data))
         require_json_target(args.out)
+    if args.csv:
+        require_new(args.csv, *input_files(args, files, data))
+        require_csv_target(args.csv, output.CSV_COLUMNS)
+        if args.out and args.out.resolve() == args.csv.resolve():
+            raise DarknetError("-out and -csv name the same file", args.csv)
     detector = open_detector(args, files, data)
     classifier = open_second_stage(args) if args.classify else None
-    hidden = [index for index, name in enumerate(detector.names) if name.startswith(output.HIDDEN)]
+    wanted = output.wanted_classes(args.classes, detector.names)
     folder = args.save_dir or (None if stream.single else Path("predictions"))
     gallery = output.Gallery(folder, not args.save_dir and (stream.single or not stream.listed), stream.listed)
-    records, kept = [], []
+    crops = CropFolder((args.save_dir or Path("predictions")) / "crops", detector.names)
+    records, rows, kept, done = [], [], [], 0
     try:
         for frame, (picture, pixels) in enumerate(stream.read(detector.model.resize), 1):
             start = time.perf_counter()
             found = detector.detect(pixels, args.thresh, nms=args.nms, hier_thresh=args.hier)
             heading = f"{picture.name}: Predicted in {1000 * (time.perf_counter() - start):f} milli-seconds."
-            if args.save_labels and (existing := output.save_labels(picture, found, args.overwrite)):
+            labelled = of_classes(found, wanted) if args.classes else found  # hidden classes are labelled too
+            if args.save_labels and (existing := output.save_labels(picture, labelled, args.overwrite)):
                 kept.append(f"{existing}: kept this label file; pass -overwrite to replace it")
-            for label in hidden:
-                found = found[found.class_id != label]
+            found, done = of_classes(found, wanted), frame
             second = output.second_opinions(classifier, pixels, found) if classifier else []
             if args.out:
                 records.append(output.json_record(frame, picture.name, found, detector.names, second))
+            if args.csv:
+                rows += output.csv_rows(picture.name, found)
+            if args.save_crops:
+                crops.add(picture.path.stem, pixels, found)
             if not args.dont_save:
-                notes = [name for _, name, _ in second]
-                gallery.add(picture, draw_detections(pixels, found, detector.names, notes=notes))
+                gallery.add(picture, output.drawn(args, pixels, found, second))
             lines = output.detection_lines(found, detector.names, args.ext_output, second)
             print(heading, *lines, sep="\n", flush=True)
     finally:
         warn_of_each("label files are kept", kept)
         ending = sys.exc_info()[1]
-        if args.out and (records or not (ending or stream.status)):  # an interrupted run keeps what it found
-            output.write_json(name_for_partial(args.out) if isinstance(ending, Exception) else args.out, records)
-    if folder and not args.dont_save and folder.is_dir():
-        print(f"The drawn pictures are in {folder}", file=sys.stderr)
+        if done or not (ending or stream.status):  # an interrupted run keeps what it found
+            name = name_for_partial if isinstance(ending, Exception) else Path
+            if args.out:
+                output.write_json(name(args.out), records)
+            if args.csv:
+                write_csv(name(args.csv), output.CSV_COLUMNS, rows)
+    places = {
+        "The drawn pictures are in": folder if done and not args.dont_save else None,
+        "The drawn picture is": None if folder else gallery.latest_path,
+        f"The {crops.count} crops are in": crops.folder if crops.count else None,
+        "The results are in": " and ".join(str(path) for path in (args.out, args.csv) if path and done),
+    }
+    for what, place in places.items():
+        if place:
+            print(what, place, file=sys.stderr)
     return stream.status

@@ -17,8 +17,8 @@ class WeightsSaver(RunCallback):
         """The network's weights, or these arrays in their place."""
         run = self._run
         self._rollback.require_finite_weights()
-        for path in run.files.paths(tag):
-            say(run.prepared.settings, f"Saving weights to {path}")
+        if tag == "final":  # Darknet's line, which scripts wait for
+            say(run.prepared.settings, f"Saving weights to {run.files.path(tag)}")
         with other_weights(run.net, arrays):
             run.files.save(tag)
         run.notify_user("on_save", run.files.path(tag))

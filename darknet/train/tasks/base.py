@@ -108,6 +108,9 @@ class Task:
         x = new_maps(*planes.shape).copy_(planes) if planes.is_cpu else planes.float()  # the kernels read it in place
         return x.div_(255), truth
 
+    def count_epoch(self, options: NetOptions) -> None:
+        """Sets `epoch_size` again, where it depends on keys of [net] that the settings may have changed."""
+
     def draw_batch(self, batch: Batch, path: Path) -> None:
         """A sheet of its pictures with their truths."""
 
@@ -118,6 +121,10 @@ class Task:
     def score(self, net: Network, trial: bool = False) -> Score:
         """A `trial` takes only a few samples."""
         raise NotImplementedError
+
+    def best_by(self) -> str:
+        """The score that picks the best weights, in words."""
+        return self.score_name
 
     def best_lines(self, score: Score, best: dict[str, float], is_best: bool) -> list[str]:
         """What to print once the score is compared with the best, whose metrics are given."""

@@ -65,7 +65,9 @@ class ClassificationTask(Task):
         require_pictures(net)
         self._augment = ClassAugmenter(net.options)
         self.sampler = Sampler(self._samples, resize_of(net), seed, net.options.shuffle)
-        warn_of_unused(net, "in training a classifier", f"gaussian_noise letter_box mosaic_bound augment {AFFINE_KEYS}")
+        warn_of_unused(
+            net, "in training a classifier", f"gaussian_noise letter_box mosaic_bound tile augment {AFFINE_KEYS}"
+        )
         self._valid = self._set.samples(self._set.validation_key(), len(self.names)) if self.validates(net) else []
         tree = probabilities_of(net).tree
         self._lineage = tree.lineage if tree else None

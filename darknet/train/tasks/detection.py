@@ -1,7 +1,7 @@
 """Training a detector."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,20 +11,32 @@ from darknet.common.shape import Shape, Size
 from darknet.data import findings
 from darknet.data.affine_augment import AFFINE_KEYS, AffineAugmenter
 from darknet.data.box_augment import BoxAugmenter
-from darknet.data.box_set import MERGED_NAME, Boxes, Labelled, merged, read_box_set, read_validation_set, sizes_in_input
+from darknet.data.box_set import (
+    MERGED_NAME,
+    Boxes,
+    Labelled,
+    merged,
+    picture_sizes,
+    read_box_set,
+    read_validation_set,
+    sizes_in_input,
+)
 from darknet.data.findings import Finding
 from darknet.data.loader import Batch
 from darknet.data.sampler import Sampler
+from darknet.data.tile_sampler import TileSampler, window_centres
 from darknet.formats.data_file import DataFile
 from darknet.formats.data_sets import open_data
-from darknet.infer.detections import Detections
+from darknet.formats.net_options import NetOptions
+from darknet.graph.stages import Resize
+from darknet.infer.detections import truth_as_detections
 from darknet.infer.detector import Detector
 from darknet.infer.model import class_names
-from darknet.infer.plotting import draw_detections, truth_as_detections
-from darknet.media.drawing import SHEET_PICTURES, draw_sheet
-from darknet.media.pictures import Pixels, read_listed, write_picture
+from darknet.media.drawing import SHEET_PICTURES, draw_sheet, shrunk
+from darknet.media.pictures import Pixels, read_listed, size_of_picture, write_picture
 from darknet.media.preprocess import as_bgr, in_network_order
 from darknet.metrics.detection import Evaluation, evaluate
+from darknet.metrics.report_page import write_report
 from darknet.metrics.submission import write_coco
 from darknet.nn.lowering import detector_classes, require_pictures, resize_of
 from darknet.nn.network import Network
@@ -78,8 +90,21 @@ class DetectionTask(Task):
             self.data.check_classes(classes, net.path)
             self.names = class_names(self.data.names() or (() if self.settings.fit else None), classes, net)
             self._samples = read_box_set(self.data, "train", classes if class_map is None else len(class_map))
-        self.epoch_size = len(self._samples)
+        self.count_epoch(net.options)
         self._most_boxes = max(len(sample.boxes) for sample in self._samples)
+
+    @cached_property
+    def _picture_sizes(self) -> list[Size]:
+        return picture_sizes(self._samples)
+
+    def count_epoch(self, options: NetOptions) -> None:
+        self.epoch_size = len(self._samples)
+        if options.tile:
+            resize, pairs = (
+                Resize(options.shape, tile=options.tile),
+                zip(self._samples, self._picture_sizes, strict=True),
+            )
+            self.epoch_size = sum(len(window_centres(sample, size, resize)) for sample, size in pairs)
 
     def fit_further(self, cfg: CfgEditor, pretrained: Pretrained | None) -> str | None:
         for section in cfg.heads:
@@ -115,7 +140,12 @@ class DetectionTask(Task):
         else:
             warn_of_unused(net, "without augment=yolov5", AFFINE_KEYS)
         self._resize, prepare = resize_of(net), self._affine.prepare if self._affine else None
-        self.sampler = Sampler(self._samples, self._resize, seed, options.shuffle, prepare)
+        self.count_epoch(options)
+        if options.tile:
+            largest = self._resize.with_size((width, height))
+            self.sampler = TileSampler(self._samples, self._picture_sizes, largest, seed, prepare)
+        else:
+            self.sampler = Sampler(self._samples, self._resize, seed, options.shuffle, prepare)
         warn_of_unused(net, "in training a detector, as in Darknet", _CLASSIFIER_KEYS)
         if self._most_boxes > head.opt.max:
             fault = f"a picture has {self._most_boxes} boxes, but only {head.opt.max} are used at a time; raise max="
@@ -131,14 +161,18 @@ class DetectionTask(Task):
 
     def doubts(self, net: Network) -> list[Finding]:
         """The part of `darknet_cli check` that opens no picture."""
-        samples, size = self._samples, (net.input_shape.w, net.input_shape.h)
-        found = list(findings.small_objects(samples, [size] * len(samples)))
+        samples, resize = self._samples, self._resize
+        sizes = (
+            [resize.scaled_size(size) for size in self._picture_sizes] if resize.tile else [resize.size] * len(samples)
+        )
+        found = list(findings.small_objects(samples, sizes))
         if getattr(net.head_layers[-1], "class_map", None) is None:
             found += findings.class_balance(findings.box_counts(samples, len(self.names)), self.names)
         if self.validates(net) and "valid" in self.data:
             found += findings.in_both_sets([s.picture for s in samples], [s.picture for s in self._valid.samples])
-        sizes = np.concatenate([sample.boxes[:, 2:4] for sample in samples], dtype=float)
-        if not self.settings.fit and (line := poor_anchors(net, sizes)):
+        if not self.settings.fit and (
+            line := poor_anchors(net, sizes_in_input(samples, replace(resize, mode="stretch")))
+        ):
             found.append(Finding(line))
         return found
 
@@ -165,10 +199,7 @@ class DetectionTask(Task):
         return [self._with_truths(as_bgr(rgb), padded[padded[:, 0] > 0]) for rgb, padded in zip(*batch, strict=True)]
 
     def _with_truths(self, pixels: Pixels, boxes: Boxes) -> Pixels:
-        return self._with_detections(pixels, truth_as_detections(boxes, pixels.shape[1::-1]), scores=False)
-
-    def _with_detections(self, pixels: Pixels, found: Detections, scores: bool) -> Pixels:
-        return draw_detections(pixels, found[found.class_id < len(self.names)], self.names, scores=scores)
+        return truth_as_detections(boxes, size_of_picture(pixels), self.names).plot(pixels, scores=False)
 
     def draw_batch(self, batch: Batch, path: Path) -> None:
         write_picture(path, draw_sheet(self._drawn((batch[0][:SHEET_PICTURES], batch[1][:SHEET_PICTURES]))))
@@ -200,21 +231,32 @@ class DetectionTask(Task):
         samples, report = self._valid.samples, result.darknet
         charts.draw_precision_recall(folder / "PR_curve.png", report.curves, report.ap, report.truths, self.names)
         charts.draw_confusion(folder / "confusion_matrix.png", result.confusion, [*self.names, "background"])
+        write_report(folder, f"The best weights of {folder.name}", result, self._valid, self.names, self._resize)
         pictures = [sample.picture for sample in samples]
         write_coco(folder / "predictions.json", pictures, result.predictions.items(), len(self.names))
-        labelled, predicted = [], []
+        labelled, predicted, captions = [], [], []
         for index in list(result.predictions)[:SHEET_PICTURES]:
             pixels = read_listed(pictures[index], self._resize)
             if not isinstance(pixels, DarknetError):
-                labelled.append(self._with_truths(pixels, samples[index].boxes))
-                predicted.append(self._with_detections(pixels, result.predictions[index], scores=True))
+                labelled.append(self._with_truths(small := shrunk(pixels), samples[index].boxes))
+                predicted.append(replace(result.predictions[index], names=self.names).plot(small))
+                captions.append(pictures[index].path.name)
         if labelled:
-            write_picture(folder / "val_batch0_labels.jpg", draw_sheet(labelled))
-            write_picture(folder / "val_batch0_pred.jpg", draw_sheet(predicted))
+            write_picture(folder / "val_batch0_labels.jpg", draw_sheet(labelled, captions))
+            write_picture(folder / "val_batch0_pred.jpg", draw_sheet(predicted, captions))
+
+    def best_by(self) -> str:
+        if self.options.best_by == "fitness":
+            return "fitness (0.1 AP50 + 0.9 AP50:95)"
+        return f"mAP@{self.settings.iou_thresh:.2f}"
 
     def best_lines(self, score: Score, best: dict[str, float], is_best: bool) -> list[str]:
         figures = f"{100 * score.metrics['mAP']:.2f} %, best = {100 * best.get('mAP', 0):.2f} % "
         lines = [f" Last accuracy mAP@{self.settings.iou_thresh:.2f} = {figures}"]
+        if self.options.best_by == "fitness":
+            lines.append(
+                f" Last fitness = {score.value:.4f}, best = {fitness(best) if best else 0:.4f}; it picks _best"
+            )
         if is_best:
             lines.append("New best mAP!")
         return lines

@@ -1,0 +1,125 @@
+"""Training on windows of large pictures, at the scale at which tiled inference sees them."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet.common.errors import DarknetError, warn
+from darknet.common.shape import Size
+from darknet.data.box_set import Boxes, Labelled
+from darknet.data.sampler import Sampler
+from darknet.graph.stages import Resize
+from darknet.media.pictures import Pixels, size_of_picture
+from darknet.media.tiles import tile_edges
+
+_GROUP, _GROUP_BYTES = 16, 2**28  # the most pictures that are in use at a time
+_LEAST_SHARE = 0.1  # of a cut box that is kept
+_ON_OBJECTS = 0.5  # the share of a mosaic's other windows that are placed on an object, since many are empty
+_LARGE = 0.5  # of a tile: a picture with a larger object is also trained on whole, as inference also sees it
+_WHOLE = np.array([np.nan, np.nan])
+
+
+def window_centres(sample: Labelled, size: Size, resize: Resize) -> NDArray[np.float64]:
+    """(windows, 2), as fractions: one epoch's, which cover the picture about once. NaN stands for the whole picture."""
+    if not resize.is_tiled(size):
+        return _WHOLE[None]
+    tile = np.array(resize.tile_size)
+    counts = np.maximum(np.round(size / tile), 1).astype(int)
+    cells = tile_edges((int(counts[0]), int(counts[1])), (1, 1), overlap=0)
+    centres = (cells[:, :2] + 0.5) / counts
+    has_large = (sample.boxes[:, 2:4] * size > _LARGE * tile).any()
+    return np.concatenate([centres, _WHOLE[None]]) if has_large else centres
+
+
+def _boxes_in(boxes: Boxes, low: NDArray[np.float64], sides: NDArray[np.float64]) -> Boxes:
+    """From fractions of the picture to fractions of a window, which starts at `low`."""
+    first, last = (((boxes[:, :2] + side * boxes[:, 2:4] - low) / sides).clip(0, 1) for side in (-0.5, 0.5))
+    is_kept = ((last - first) * sides).prod(1) > _LEAST_SHARE * boxes[:, 2:4].prod(1)
+    return np.column_stack([(first + last) / 2, last - first, boxes[:, 4]])[is_kept].astype(np.float32)
+
+
+@lru_cache(2)
+def _epoch(counts: tuple[int, ...], group_size: int, seed: int, epoch: int) -> list[tuple[int, int, list[int]]]:
+    """For each row: its picture, which of that one's windows, and the pictures of its group."""
+    rng = np.random.default_rng([seed, epoch, 2])
+    rows = []
+    for group in np.array_split(rng.permutation(len(counts)), -(-len(counts) // group_size)):
+        members = group.tolist()
+        windows = [(picture, window, members) for picture in members for window in range(counts[picture])]
+        rows += [windows[index] for index in rng.permutation(len(windows))]
+    return rows
+
+
+class TileSampler(Sampler[Labelled]):
+    """An epoch takes the pictures in small groups, and mixes each group's windows.
+
+    So a loader decodes a picture once an epoch, even if the cache has no room for it. `resize` has the largest input.
+    """
+
+    def __init__(
+        self,
+        samples: Sequence[Labelled],
+        sizes: Sequence[Size],
+        resize: Resize,
+        seed: int,
+        prepare_window: Callable[[Pixels], Pixels] | None,
+    ) -> None:
+        super().__init__(samples, resize, seed, shuffle=True, prepare=self._shrunk)
+        self._prepare_window, self._sizes = prepare_window, sizes
+        self._scale = min(max(resize.size) / resize.tile, 1)
+        self._centres = [window_centres(sample, size, resize) for sample, size in zip(samples, sizes, strict=True)]
+        self._counts = tuple(map(len, self._centres))
+        most_bytes = max(w * h for w, h in sizes) * self._scale**2 * resize.picture_channels
+        self._group_size = int(np.clip(_GROUP_BYTES // most_bytes, 2, _GROUP))
+        self._in_use: dict[int, Pixels | DarknetError] = {}  # the latest used comes last
+
+    def _shrunk(self, pixels: Pixels) -> Pixels:
+        """In the way that inference shrinks a tile, which does not average areas."""
+        if not self._resize.is_tiled(size := size_of_picture(pixels)):
+            return pixels
+        return cv2.resize(pixels, [max(round(side * self._scale), 1) for side in size])
+
+    def _picture(self, index: int) -> Pixels | DarknetError:
+        pixels = self._in_use[index] = self._in_use.pop(index) if index in self._in_use else self._load(index)
+        if len(self._in_use) > self._group_size + 1:
+            del self._in_use[next(iter(self._in_use))]
+        return pixels
+
+    def _window(
+        self, pixels: Pixels, index: int, centre: NDArray[np.float64], rng: np.random.Generator
+    ) -> tuple[Pixels, Labelled]:
+        """It holds `centre`, at a random place."""
+        sample = self._samples[index]
+        if self._resize.is_tiled(self._sizes[index]) and not np.isnan(centre).any():
+            size = np.array(size_of_picture(pixels))
+            sides = np.round(np.array(self._resize.tile_size) * self._scale).clip(1, size).astype(int)
+            left, top = low = (centre * size - rng.random(2) * sides).clip(0, size - sides).astype(int)
+            pixels = pixels[top : top + sides[1], left : left + sides[0]]
+            sample = Labelled(sample.picture, _boxes_in(sample.boxes, low / size, sides / size))
+        return self._prepare_window(pixels) if self._prepare_window else pixels, sample
+
+    def _any_centre(self, index: int, rng: np.random.Generator) -> NDArray[np.float64]:
+        boxes = self._samples[index].boxes
+        if len(boxes) and rng.random() < _ON_OBJECTS:
+            return rng.choice(boxes)[:2].astype(float)
+        return rng.choice(self._centres[index])
+
+    def row(self, number: int) -> tuple[Callable[[], tuple[Pixels, Labelled]], np.random.Generator]:
+        rng = np.random.default_rng([self._seed, number, 3])
+        epoch, place = divmod(number, sum(self._counts))
+        picture, window, group = _epoch(self._counts, self._group_size, self._seed, epoch)[place]
+        due = [(picture, self._centres[picture][window])]
+
+        def draw() -> tuple[Pixels, Labelled]:
+            for attempt in range(self.tries):
+                other = int(rng.integers(len(self._samples)) if attempt else rng.choice(group))
+                index, centre = due.pop() if due else (other, self._any_centre(other, rng))
+                if not isinstance(pixels := self._picture(index), DarknetError):
+                    return self._window(pixels, index, centre, rng)
+                warn(f"skipped: {pixels}")
+            raise DarknetError(f"{self.tries} pictures in a row could not be read; the last was {pixels}")
+
+        return draw, rng

@@ -1,0 +1,32 @@
+"""The classes that a user asks for, by name or number."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from darknet.common.errors import DarknetError, suggestion
+from darknet.infer.detections import Detections
+
+Classes = Iterable[str | int] | str | int | None
+
+
+def class_numbers(classes: Classes, names: Sequence[str]) -> list[int] | None:
+    """None is all of them. A name counts in any letter case, unless one class has it exactly."""
+    if classes is None:
+        return None
+    numbers = []
+    for wanted in classes if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]:
+        text, matches = str(wanted), []
+        if isinstance(wanted, str):
+            matches = [index for index, name in enumerate(names) if name == text]
+            matches = matches or [index for index, name in enumerate(names) if name.lower() == text.lower()]
+        if not matches and text.isdecimal() and int(text[:20]) < len(names):
+            matches = [int(text)]
+        if not matches:
+            raise DarknetError(f"the network has no class {text}{suggestion(text, names)}")
+        numbers += matches
+    return numbers
+
+
+def of_classes(found: Detections, numbers: Sequence[int] | None) -> Detections:
+    return found if numbers is None else found[np.isin(found.class_id, numbers)]

@@ -1,0 +1,153 @@
+"""One self-contained HTML page of a detector's scores and mistakes, and a CSV of each picture's counts."""
+
+import base64
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from darknet.common.errors import DarknetError, import_dependency
+from darknet.data.box_set import ValidationSet
+from darknet.formats.csv_table import write_csv
+from darknet.formats.files import reading, require_writable, write_text
+from darknet.graph.stages import Resize
+from darknet.infer.detections import Detections
+from darknet.media.drawing import shrunk
+from darknet.media.pictures import Pixels, read_ahead
+from darknet.metrics.average_precision import THRESHOLDS
+from darknet.metrics.detection import Evaluation
+from darknet.metrics.mistakes import CONFIDENT, Outcome, outcomes
+
+PAGE, TABLE = "report.html", "pictures.csv"
+_COLUMNS = ("file", "labels", "correct", "missed", "false_alarms", "likely_missing_labels")
+_FIRST_BYTES = {PAGE: b"<!doctype html><!-- darknet-torch -->", TABLE: ",".join(_COLUMNS).encode()}
+_MOST_PICTURES, _MOST_CROPS, _MOST_IN_MATRIX = 24, 48, 25
+_PICTURE_SIDE, _CROP_SIDE = 1400, 240
+
+
+def require_report_folder(folder: Path) -> None:
+    """Only an earlier report is replaced."""
+    require_writable(folder, "folder")
+    for name, start in _FIRST_BYTES.items():
+        if (folder / name).exists():
+            with reading(folder / name, "file") as file:
+                if not file.read(256).removeprefix(b"\xef\xbb\xbf").startswith(start):
+                    raise DarknetError("the report would replace this file, which is no report of ours", folder / name)
+
+
+def _embedded(pixels: Pixels, longest: int) -> str:
+    _, data = cv2.imencode(".jpg", shrunk(pixels, longest)[:, :, :3], [cv2.IMWRITE_JPEG_QUALITY, 80])
+    return f"data:image/jpeg;base64,{base64.b64encode(data.tobytes()).decode()}"
+
+
+def _readable(chosen: Sequence[Outcome], resize: Resize) -> Iterator[tuple[Outcome, Pixels]]:
+    for outcome, pixels in zip(chosen, read_ahead([own.picture for own in chosen], resize), strict=True):
+        if not isinstance(pixels, DarknetError):
+            yield outcome, pixels
+
+
+def _worst_pictures(ranked: Sequence[Outcome], names: Sequence[str], resize: Resize) -> list[dict[str, Any]]:
+    def boxes(outcome: Outcome) -> dict[str, list[dict[str, Any]]]:
+        kinds = {"correct": outcome.correct, "false": outcome.false_alarms, "missed": outcome.missed}
+        return {kind: replace(found, names=names).to_dicts() for kind, found in kinds.items()}
+
+    return [
+        {
+            "name": own.picture.name,
+            "size": own.correct.size,
+            "jpeg": _embedded(pixels, _PICTURE_SIDE),
+            "boxes": boxes(own),
+        }
+        for own, pixels in _readable([own for own in ranked[:_MOST_PICTURES] if own.mistakes], resize)
+    ]
+
+
+def _with_surroundings(found: Detections, pixels: Pixels) -> Pixels:
+    """One entry's part of the picture, twice as wide and high, with its box drawn."""
+    (left, top, right, bottom), (width, height) = found.xyxy[0], found.size
+    reach = max(right - left, bottom - top, 16) / 2
+    x, y = int(np.clip(left - reach, 0, width - 1)), int(np.clip(top - reach, 0, height - 1))
+    crop = pixels[y : max(int(bottom + reach), y + 1), x : max(int(right + reach), x + 1), :3].copy()
+    corners = (int(max(left, 0)) - x, int(max(top, 0)) - y), (int(min(right, width)) - x, int(min(bottom, height)) - y)
+    return cv2.rectangle(crop, *corners, (0, 160, 255), max(len(crop) // 100, 1))
+
+
+def _missing_labels(ranked: Sequence[Outcome], names: Sequence[str], resize: Resize) -> list[dict[str, Any]]:
+    """The surest ones, with a crop each."""
+    scores = np.sort(np.concatenate([own.unlabelled.confidence for own in ranked]))[-_MOST_CROPS:]
+    chosen = [own for own in ranked if (own.unlabelled.confidence >= scores.min(initial=1)).any()]
+    cases = []
+    for outcome, pixels in _readable(chosen[:_MOST_CROPS], resize):
+        found = replace(outcome.unlabelled, names=names)[outcome.unlabelled.confidence >= scores[0]]
+        for index, row in enumerate(found.to_dicts()):
+            crop = _with_surroundings(found[index : index + 1], pixels)
+            cases.append(row | {"name": outcome.picture.name, "jpeg": _embedded(crop, _CROP_SIDE)})
+    return sorted(cases, key=lambda case: case["confidence"], reverse=True)[:_MOST_CROPS]
+
+
+def _class_rows(result: Evaluation, names: Sequence[str]) -> list[dict[str, Any]]:
+    """The worst first, and last those with false alarms only."""
+    report = result.darknet
+    rows = [
+        {
+            "name": names[index],
+            "labels": int(report.truths[index]),
+            "correct": int(report.true[index]),
+            "false": int(report.false[index]),
+            "ap": float(report.ap[index]),
+            "coco": float(result.coco.by_class[index, 0]) if result.coco else None,
+        }
+        for index in np.flatnonzero(report.truths + report.false).tolist()
+    ]
+    return sorted(rows, key=lambda row: (not row["labels"], row["ap"]))
+
+
+def _matrix(pairs: Counter[tuple[int, int]], names: Sequence[str]) -> dict[str, Any]:
+    """Of many classes, the most frequent."""
+    frequency: Counter[int] = Counter()
+    for pair, count in pairs.items():
+        frequency.update(dict.fromkeys(set(pair) - {len(names)}, count))
+    shown = [*sorted(label for label, _ in frequency.most_common(_MOST_IN_MATRIX)), len(names)]
+    return {
+        "names": [*(names[label] for label in shown[:-1]), "background"],
+        "counts": [[pairs[truth, predicted] for predicted in shown] for truth in shown],
+        "left_out": len(frequency) + 1 - len(shown),
+    }
+
+
+def write_report(
+    folder: Path, title: str, result: Evaluation, truth: ValidationSet, names: Sequence[str], resize: Resize
+) -> Path:
+    """Returns the page's path."""
+    report, jinja2 = result.darknet, import_dependency("jinja2")
+    ranked = sorted(outcomes(result.predictions, truth, report.iou_thresh), key=lambda own: -own.mistakes)
+    counts = ((own.picture.name, len(own.correct), len(own.missed), own) for own in ranked)
+    rows = [
+        (name, right + missed, right, missed, len(own.false_alarms), len(own.unlabelled))
+        for name, right, missed, own in counts
+    ]
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("darknet.metrics"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    page = templates.get_template(PAGE).render(
+        title=title,
+        report=report,
+        coco=result.coco and result.coco.means,
+        picture_count=len(ranked),
+        classes=_class_rows(result, names),
+        thresholds=THRESHOLDS,
+        matrix=_matrix(result.confusion, names),
+        worst=_worst_pictures(ranked, names, resize),
+        with_mistakes=sum(own.mistakes > 0 for own in ranked),
+        missing=_missing_labels(ranked, names, resize),
+        missing_count=sum(len(own.unlabelled) for own in ranked),
+        confident=CONFIDENT,
+        table=TABLE,
+    )
+    write_csv(folder / TABLE, _COLUMNS, rows)
+    write_text(folder / PAGE, page)
+    return folder / PAGE
