@@ -15,7 +15,7 @@ from darknet.graph.stages import Resize
 from darknet.media.pictures import Pixels, size_of_picture
 from darknet.media.tiles import tile_edges
 
-_GROUP, _GROUP_BYTES = 16, 2**28  # the most pictures that are in use at a time
+_GROUP, _GROUP_BYTES = 64, 2**29  # the most pictures that are in use at a time
 _LEAST_SHARE = 0.1  # of a cut box that is kept
 _ON_OBJECTS = 0.5  # the share of a mosaic's other windows that are placed on an object, since many are empty
 _LARGE = 0.5  # of a tile: a picture with a larger object is also trained on whole, as inference also sees it
@@ -54,7 +54,7 @@ def _epoch(counts: tuple[int, ...], group_size: int, seed: int, epoch: int) -> l
 
 
 class TileSampler(Sampler[Labelled]):
-    """An epoch takes the pictures in small groups, and mixes each group's windows.
+    """An epoch takes the pictures in groups, and mixes each group's windows.
 
     So a loader decodes a picture once an epoch, even if the cache has no room for it. `resize` has the largest input.
     """

@@ -62,19 +62,19 @@ class _Pieces:
         return others[_agree(own, theirs)]
 
 
+def _touch(views: Edges, boxes: Edges, size: Size, margin: float) -> NDArray[np.bool_]:
+    """Whether each view cuts its box."""
+    return ((views != (0, 0, *size)) & ((views - boxes) * _OUTWARDS < margin)).any(-1)
+
+
 def _pieces_of(found: Detections, view_id: int, view: Edges, tiles: Edges, margin: float) -> _Pieces:
     """Without the cut boxes that another tile holds whole, since that one sees more of their objects."""
-    size = tiles[-1, 2:]
+    size = tuple(tiles[-1, 2:])
     edges = found.xyxy + np.tile(view[:2], 2).astype(np.float32)
-
-    def touches(views: Edges, boxes: Edges) -> NDArray[np.bool_]:
-        is_inner = views != (0, 0, *size)
-        return (is_inner & ((views - boxes) * _OUTWARDS < margin)).any(-1)
-
-    is_cut = touches(view, edges)
+    is_cut = _touch(view, edges, size, margin)
     neighbours = tiles[_area(_shared(tiles, view)) > 0]
     is_sliver = is_cut.copy()
-    is_sliver[is_cut] = ~touches(neighbours, edges[is_cut, None]).all(1)
+    is_sliver[is_cut] = ~_touch(neighbours, edges[is_cut, None], size, margin).all(1)
     views = np.broadcast_to(view.astype(np.float32), edges.shape)
     view_ids, box_ids = np.full(len(found), view_id), found.box_id * (len(tiles) + 1) + view_id
     return _Pieces(edges, views, view_ids, found.confidence, found.class_id, box_ids, is_cut)[~is_sliver]
@@ -145,6 +145,9 @@ def merge_tiles(in_tiles: Sequence[Detections], tiles: Edges, in_whole: Detectio
     seen_by: dict[int, set[int]] = {}
     for label in np.unique(pieces.class_id[is_large]):
         seen_by |= _join(pieces, np.flatnonzero(is_large & (pieces.class_id == label)))
+    for index in [index for index, views in seen_by.items() if views == {len(tiles)}]:
+        if not _touch(tiles, pieces.edges[index], size, margin).all():  # a tile had a better look, and saw nothing
+            del seen_by[index]
     is_kept = ~is_large
     is_kept[_without_second_names(pieces, seen_by, whole=len(tiles))] = True
     pieces = pieces[is_kept]

@@ -35,6 +35,7 @@ def write_large_pictures(count):
 
 def test_an_epoch_decodes_each_picture_once_and_the_boxes_fit(monkeypatch):
     write_large_pictures(40)
+    monkeypatch.setattr("darknet.data.tile_sampler._GROUP", 16)
     samples, read, reads = read_box_set(DataFile("obj.data"), "train", 2), sampler.read_listed, []
     monkeypatch.setattr(sampler, "read_listed", lambda *given: reads.append(given[0]) or read(*given))
     windows = TileSampler(samples, picture_sizes(samples), Resize(Shape(3, 32, 32), tile=64), 1, None)
