@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,13 @@ from darknet.media.pictures import Pixels, decode_bytes, in_colour, read_picture
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-    from torch import Tensor
+
+
+class Tensor(Protocol):
+    """Stands for torch's, which this package does not import."""
+
+    def detach(self) -> Any: ...
+
 
 PictureSource: TypeAlias = "PathLike | NDArray[Any] | bytes | bytearray | memoryview | Image | Tensor"
 _ROUNDING = 1e-3  # by which a tensor's values may pass 0 and 1
