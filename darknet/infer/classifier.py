@@ -15,7 +15,7 @@ from darknet.graph.values import Floats
 from darknet.infer.calibration import Int8Source
 from darknet.infer.load_model import load_model
 from darknet.infer.model import Model, ModelUser, Names
-from darknet.media.pictures import Pixels
+from darknet.media.pictures import Pixels, crops_of
 from darknet.media.sources import PictureSource, as_pixels
 
 if TYPE_CHECKING:
@@ -58,11 +58,8 @@ class Classifier(ModelUser):
     def predict_boxes(self, picture: PictureSource, xyxy: NDArray[np.floating]) -> NDArray[np.float32]:
         """(boxes, classes): `predict` on a square around each box, as a second stage after a detector."""
         pixels = as_pixels(picture, self.model.resize)
-        size = np.array(pixels.shape[1::-1])
         corners = np.asarray(xyxy, float).reshape(-1, 2, 2)
         centres = corners.mean(1)
         reach = np.ptp(corners, axis=1).max(1, keepdims=True) * _CONTEXT / 2
-        low = np.floor(centres - reach).clip(0, size - 1).astype(int)
-        high = np.ceil(centres + reach).clip(low + 1, size).astype(int)
-        crops = (pixels[top:bottom, left:right] for (left, top), (right, bottom) in zip(low, high, strict=True))
+        crops = crops_of(pixels, np.concatenate([centres - reach, centres + reach], 1))
         return np.array([self.predict(crop) for crop in crops], np.float32).reshape(-1, len(self.names))

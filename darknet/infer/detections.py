@@ -15,7 +15,7 @@ from darknet.common.limits import MAX_LINE_WIDTH
 from darknet.common.shape import Size
 from darknet.graph.values import Floats, Indices
 from darknet.media.drawing import draw_boxes
-from darknet.media.pictures import Pixels, size_of_picture
+from darknet.media.pictures import Pixels, crops_of, size_of_picture
 from darknet.media.sources import PictureSource, as_pixels
 
 _MOST_SHOWN = 8  # classes in a repr
@@ -93,11 +93,7 @@ class Detections:
 
     def crops(self, source: PictureSource) -> list[Pixels]:
         """A BGR copy of each entry's part of the picture, at least one pixel large."""
-        pixels, edges = self._on(source)
-        size = np.array(size_of_picture(pixels))
-        low = np.floor(edges[:, :2]).clip(0, size - 1).astype(int)
-        high = np.ceil(edges[:, 2:]).clip(low + 1, size).astype(int)
-        return [pixels[top:bottom, left:right].copy() for (left, top), (right, bottom) in zip(low, high, strict=True)]
+        return [crop.copy() for crop in crops_of(*self._on(source))]
 
     def plot(
         self,

@@ -1,12 +1,12 @@
 """Keeps the processor busy over many pictures: reading one overlaps with detecting in another."""
 
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import TypeVar
 
 from darknet.backends.protocol import Thresholds
+from darknet.common.look_ahead import AHEAD, map_ahead
 from darknet.infer.detections import Detections
 from darknet.infer.pipeline import DetectionPipeline
 from darknet.media.pictures import Pixels
@@ -15,24 +15,7 @@ from darknet.runtime.threads import limit_this_thread, thread_count
 
 T = TypeVar("T")
 R = TypeVar("R")
-_AHEAD = 4
 _BATCH, _BATCH_BYTES = 8, 2**28
-
-
-def _in_order(
-    work: Callable[[T], R], items: Iterable[T], pool: ThreadPoolExecutor
-) -> Generator[tuple[T, R], None, None]:
-    pending: deque[tuple[T, Future[R]]] = deque()
-    try:
-        for item in items:
-            pending.append((item, pool.submit(work, item)))
-            if len(pending) > _AHEAD:
-                item, result = pending.popleft()
-                yield item, result.result()
-        for item, result in pending:
-            yield item, result.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def can_work_in_pairs(pipeline: DetectionPipeline) -> bool:
@@ -42,7 +25,7 @@ def can_work_in_pairs(pipeline: DetectionPipeline) -> bool:
 def in_pairs(work: Callable[[T], R], items: Iterable[T]) -> Generator[tuple[T, R], None, None]:
     """Two items at a time, on half of the threads each. One team of all threads would stall whenever a decoder or an
     encoder took a core from it."""
-    return _in_order(work, items, ThreadPoolExecutor(2, initializer=limit_this_thread, initargs=(thread_count() // 2,)))
+    return map_ahead(work, items, ThreadPoolExecutor(2, initializer=limit_this_thread, initargs=(thread_count() // 2,)))
 
 
 def _batches(pictures: Iterable[Pixels]) -> Iterator[list[Pixels]]:
@@ -72,6 +55,6 @@ def detect_in_many(
         with closing(in_pairs(lambda source: pipeline.detect([read(source)], thresholds)[0], sources)) as results:
             yield from (found for _, found in results)
     else:
-        with closing(_in_order(read, sources, ThreadPoolExecutor(min(thread_count(), _AHEAD)))) as decoded:
+        with closing(map_ahead(read, sources, ThreadPoolExecutor(min(thread_count(), AHEAD)))) as decoded:
             for batch in _batches(pixels for _, pixels in decoded):
                 yield from pipeline.detect(batch, thresholds)

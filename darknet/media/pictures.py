@@ -1,8 +1,7 @@
 """Reading and writing pictures, as BGR bytes; or as BGRA, for a network of four channels."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from darknet.common.errors import DarknetError, PathLike, locate, warn
 from darknet.common.limits import MAX_PICTURE_BYTES, MAX_PIXELS
+from darknet.common.look_ahead import map_ahead
 from darknet.common.shape import Size
 from darknet.formats.files import read_bytes, reading, writing
 from darknet.formats.picture_list import UNREAD_SUFFIXES, VIDEO_SUFFIXES, Listed
@@ -19,7 +19,6 @@ from darknet.graph.stages import Resize
 from darknet.graph.values import Pixels as Pixels
 from darknet.media.levels import Span, as_bytes, lost_span
 
-_AHEAD = 3
 _JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
 _MOST_LOST_ROWS = 0.25  # of a JPEG that is cut off, and still read
 NEARLY_FLAT = "16-bit or float pictures use little of their range, and come out nearly flat"
@@ -33,6 +32,14 @@ class Decoded(NamedTuple):
 
 def size_of_picture(pixels: Pixels) -> Size:
     return pixels.shape[1], pixels.shape[0]
+
+
+def crops_of(pixels: Pixels, edges: NDArray[np.floating]) -> list[Pixels]:
+    """A view for each row of left, top, right and bottom: inside the picture, and at least one pixel large."""
+    size = np.array(size_of_picture(pixels))
+    low = np.floor(edges[:, :2]).clip(0, size - 1).astype(int)
+    high = np.ceil(edges[:, 2:]).clip(low + 1, size).astype(int)
+    return [pixels[top:bottom, left:right] for (left, top), (right, bottom) in zip(low, high, strict=True)]
 
 
 def _decode(data: bytes, with_fourth: bool, path: PathLike) -> NDArray[Any] | None:
@@ -132,11 +139,5 @@ def read_listed(picture: Listed, resize: Resize | None = None) -> Pixels | Darkn
 
 def read_ahead(pictures: Iterable[Listed], resize: Resize | None = None) -> Iterator[Pixels | DarknetError]:
     """Decodes the next pictures while the caller works on this one."""
-    with ThreadPoolExecutor(1) as pool:
-        pending: deque[Future[Pixels | DarknetError]] = deque()
-        for picture in pictures:
-            pending.append(pool.submit(read_listed, picture, resize))
-            if len(pending) > _AHEAD:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    for _, pixels in map_ahead(lambda picture: read_listed(picture, resize), pictures, ThreadPoolExecutor(1)):
+        yield pixels

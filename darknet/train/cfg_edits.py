@@ -25,7 +25,7 @@ def _auto_batch(cfg: CfgEditor, settings: Settings, epoch_size: int, processes: 
 
 
 def _apply_basics(cfg: CfgEditor, settings: Settings, task: Task) -> None:
-    """What the memory that a batch takes depends on."""
+    """What a batch's memory and an epoch's size depend on."""
     if settings.fit:
         cfg.set(recipe.COMMON | task.recipe | {"batch": recipe.BATCH, "subdivisions": 1})
     if settings.time_steps:
@@ -34,24 +34,27 @@ def _apply_basics(cfg: CfgEditor, settings: Settings, task: Task) -> None:
         cfg.set_size(settings.size)
     if settings.batch == "auto":
         cfg.set({"subdivisions": 1})
+    if "tile" in settings.keys:
+        cfg.override({"tile": settings.keys["tile"]})
 
 
-def _apply_users_keys(cfg: CfgEditor, settings: Settings, hyp: Hyperparameters | None, batch: int, task: Task) -> None:
+def _apply_users_keys(
+    cfg: CfgEditor, settings: Settings, hyp: Hyperparameters | None, batch: int, epoch_size: int
+) -> None:
     if hyp:
-        cfg.set(hyp.net_keys(cfg, task.epoch_size))
+        cfg.set(hyp.net_keys(cfg, epoch_size))
     if settings.size:
         cfg.set_size(settings.size)
     if batch:
         cfg.set_batch(batch)
     cfg.override(settings.keys)
-    task.count_epoch(cfg.options)
 
 
 def _apply_schedule(cfg: CfgEditor, settings: Settings, task: Task, steps: int, start: Pretrained | None) -> None:
     """`steps` is the length that the user asked for, or 0."""
     if settings.fit:
-        batch = cfg.options.update_batch
-        cfg.set(recipe.schedule(steps or recipe.default_steps(task.epoch_size, batch), task.epoch_size, batch))
+        batch, epoch_size = cfg.options.update_batch, task.epoch_size_with(cfg.options)
+        cfg.set(recipe.schedule(steps or recipe.default_steps(epoch_size, batch), epoch_size, batch))
         say(settings, task.fit_further(cfg, start))
     elif settings.epochs:
         cfg.set_length(steps)
@@ -60,20 +63,20 @@ def _apply_schedule(cfg: CfgEditor, settings: Settings, task: Task, steps: int, 
 def apply_settings(cfg: CfgEditor, settings: Settings, task: Task, processes: int, start: Pretrained | None) -> None:
     hyp = Hyperparameters(settings.hyp) if settings.hyp else None
     _apply_basics(cfg, settings, task)
-    cfg.override({key: value for key, value in settings.keys.items() if key == "tile"})
-    task.count_epoch(cfg.options)
+    epoch_size = task.epoch_size_with(cfg.options)
     is_auto = settings.batch == "auto"
-    batch = _auto_batch(cfg, settings, task.epoch_size, processes) if is_auto else int(settings.batch or 0)
+    batch = _auto_batch(cfg, settings, epoch_size, processes) if is_auto else int(settings.batch or 0)
 
     # The schedule depends on the user's keys. The cfg's own length is set aside meanwhile, to see if they give one.
     cfgs_length = cfg.front.options.pop("max_batches", None)
-    _apply_users_keys(cfg, settings, hyp, batch, task)
-    asked_steps = cfg.steps_of(settings.epochs, task.epoch_size) if settings.epochs else cfg.options.max_batches
+    _apply_users_keys(cfg, settings, hyp, batch, epoch_size)
+    epoch_size = task.epoch_size_with(cfg.options)
+    asked_steps = cfg.steps_of(settings.epochs, epoch_size) if settings.epochs else cfg.options.max_batches
     if cfgs_length is not None:
         cfg.set({"max_batches": cfgs_length})
     _apply_schedule(cfg, settings, task, asked_steps, start)
 
     # They also overrule it.
-    _apply_users_keys(cfg, settings, hyp, batch, task)
+    _apply_users_keys(cfg, settings, hyp, batch, epoch_size)
     if asked_steps:
         cfg.set({"max_batches": asked_steps})

@@ -19,8 +19,8 @@ from darknet.train.overrides import fewest_subdivisions
 from darknet.train.parallel import ParallelStepper, ProcessGroup, SharedError
 from darknet.train.preparation import PreparedRun
 
-# From a step's batch, its loss and whether a signal has come, to whether the run goes on.
-AfterStep = Callable[[Batch, float, bool], bool]
+# From a step's loss and whether a signal has come, to whether the run goes on.
+AfterStep = Callable[[float, bool], bool]
 
 
 class OutOfMemoryError(DarknetError):
@@ -115,7 +115,7 @@ class Loop:
                 for batch in batches:
                     loss = self._step(batch)
                     stopped = bool(group.max(stop.is_set())) and net.iteration < end and math.isfinite(loss)
-                    goes_on = group.rank_zero(partial(after_step, batch, loss, stopped))
+                    goes_on = group.rank_zero(partial(after_step, loss, stopped))
                     if stopped or not goes_on:
                         return stopped
         return False

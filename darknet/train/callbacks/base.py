@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from darknet.common.terminal import printable
-from darknet.data.loader import Batch
 from darknet.nn.network import Network
 from darknet.train.checkpoint import Progress
 from darknet.train.events import Step
@@ -63,7 +62,7 @@ class RunCallback:
     def on_start(self) -> None:
         """Before the first step."""
 
-    def on_step(self, step: Step, batch: Batch) -> None:
+    def on_step(self, step: Step) -> None:
         """After each update."""
 
     def on_save(self, milestone: Milestone) -> None:

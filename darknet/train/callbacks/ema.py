@@ -5,7 +5,6 @@ import math
 import torch
 from torch import Tensor
 
-from darknet.data.loader import Batch
 from darknet.nn.network import Network
 from darknet.train.callbacks.base import RunCallback
 from darknet.train.events import Step
@@ -25,7 +24,7 @@ class Ema(RunCallback):
         """The average, if that is what the run delivers."""
         return self.average if self._net.options.ema_decay else None
 
-    def on_step(self, step: Step, batch: Batch) -> None:
+    def on_step(self, step: Step) -> None:
         options = self._net.options
         if options.ema_decay:
             keep = options.ema_decay * (1 - math.exp(-step.iteration / options.ema_ramp))

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
-from darknet.data.loader import Batch
 from darknet.train.callbacks.base import Milestone, Run, RunCallback
 from darknet.train.events import Step
 from darknet.train.history import History, not_worth_a_stop
@@ -19,7 +18,7 @@ class StepPrinter(RunCallback):
     def __init__(self, run: Run, advance_bar: Callable[..., None] | None) -> None:
         self._run, self._advance_bar = run, advance_bar
 
-    def on_step(self, step: Step, batch: Batch) -> None:
+    def on_step(self, step: Step) -> None:
         self._run.print_results(self._run.task.step_line(step))
         if self._advance_bar:
             self._advance_bar(note=f"loss {step.average_loss:.3f}")
@@ -31,10 +30,10 @@ class SampleSheets(RunCallback):
     def __init__(self, run: Run) -> None:
         self._run = run
 
-    def on_step(self, step: Step, batch: Batch) -> None:
-        if step.iteration <= _SAMPLE_BATCHES:
+    def on_step(self, step: Step) -> None:
+        if (number := step.iteration - 1) < _SAMPLE_BATCHES:
             with not_worth_a_stop():
-                self._run.task.draw_batch(batch, self._run.folder / f"train_batch{step.iteration - 1}.jpg")
+                self._run.task.draw_batch(number, self._run.folder / f"train_batch{number}.jpg")
 
 
 class HistoryLogger(RunCallback):

@@ -3,7 +3,6 @@
 import torch
 
 from darknet.common.errors import DarknetError
-from darknet.data.loader import Batch
 from darknet.nn.half_precision import half_type
 from darknet.train.callbacks.base import Run, RunCallback
 from darknet.train.events import Step
@@ -21,7 +20,7 @@ class Rollback(RunCallback):
         self._run = run
         self._good = self._on_trial = take_snapshot(run.net)  # weights are good once they have given a finite loss
 
-    def on_step(self, step: Step, batch: Batch) -> None:
+    def on_step(self, step: Step) -> None:
         self._good = self._on_trial
         if step.iteration % _SNAPSHOT_EVERY == 0:
             self._on_trial = take_snapshot(self._run.net)

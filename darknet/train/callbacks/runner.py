@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable
 
-from darknet.data.loader import Batch
 from darknet.train.callbacks.base import Milestone, Run, RunCallback
 from darknet.train.callbacks.checkpointing import Checkpointer
 from darknet.train.callbacks.ema import Ema
@@ -50,13 +49,13 @@ class CallbackRunner:
         self._step_start = time.perf_counter()
         return not self.run.progress.stopped_early
 
-    def after_step(self, batch: Batch, loss: float, interrupted: bool) -> bool:
+    def after_step(self, loss: float, interrupted: bool) -> bool:
         """Returns whether the run goes on."""
         if not math.isfinite(loss):
             raise self.rollback.divergence(self.run.net.iteration + 1)
         step = self._account_for(loss)
         for callback in self._callbacks:
-            callback.on_step(step, batch)
+            callback.on_step(step)
         self.run.notify_user("on_step", step)
         self._settle(interrupted)
         self._step_start = time.perf_counter()

@@ -34,6 +34,11 @@ def step_figures(step: Step, average_is: str) -> str:
     return f"{step.loss:f}, {step.average_loss:f} {average_is}, {step.rate:f} rate, {step.seconds:f} seconds"
 
 
+def files_caption(names: list[str]) -> str:
+    """For a training picture, which a mosaic or a mixup makes from several files."""
+    return names[0] if len(names) == 1 else f"{names[0]} +{len(names) - 1}"
+
+
 @dataclass(frozen=True)
 class Score:
     value: float  # higher is better
@@ -81,6 +86,7 @@ class Task:
     def configure(self, net: Network, seed: int) -> None:
         """Also reads the validation data, if there is to be a score."""
         self.options, self.seed, self.largest = net.options, seed, net.input_shape
+        self.epoch_size = self.epoch_size_with(net.options)
         self.numbered_every = self.data.count("saveweights", 1000) if self.data else 1000
         self.last_every = self.data.count("savelast", 100) if self.data else 100
 
@@ -92,8 +98,9 @@ class Task:
         """The inputs and truths of an update, counted from 0, in a compact form. `share` is a rank and their count."""
         raise NotImplementedError
 
-    def _rows(self, iteration: int, share: tuple[int, int], per_update: int) -> range:
+    def _rows(self, iteration: int, share: tuple[int, int] = (0, 1), per_update: int = 0) -> range:
         rank, processes = share
+        per_update = per_update or self.options.update_batch * self.options.time_steps
         count = per_update // processes
         first = iteration * per_update + rank * count
         return range(first, first + count)
@@ -108,11 +115,12 @@ class Task:
         x = new_maps(*planes.shape).copy_(planes) if planes.is_cpu else planes.float()  # the kernels read it in place
         return x.div_(255), truth
 
-    def count_epoch(self, options: NetOptions) -> None:
-        """Sets `epoch_size` again, where it depends on keys of [net] that the settings may have changed."""
+    def epoch_size_with(self, options: NetOptions) -> int:
+        """What `epoch_size` would be under these keys of [net]."""
+        return self.epoch_size
 
-    def draw_batch(self, batch: Batch, path: Path) -> None:
-        """A sheet of its pictures with their truths."""
+    def draw_batch(self, iteration: int, path: Path) -> None:
+        """A sheet of that update's pictures, with their truths and their files' names."""
 
     def step_line(self, step: Step) -> str:
         """Darknet's line for one update."""

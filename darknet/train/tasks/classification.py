@@ -25,7 +25,7 @@ from darknet.train import charts, recipe
 from darknet.train.events import Step
 from darknet.train.overrides import CfgEditor
 from darknet.train.settings import Settings
-from darknet.train.tasks.base import TRIAL_SAMPLES, Score, Task, step_figures, warn_of_unused
+from darknet.train.tasks.base import TRIAL_SAMPLES, Score, Task, files_caption, step_figures, warn_of_unused
 
 
 class ClassificationTask(Task):
@@ -83,24 +83,27 @@ class ClassificationTask(Task):
         truth[label] = 1 - eps
         return truth
 
-    def _row(self, number: int) -> tuple[Pixels, Weights]:
+    def _row(self, number: int) -> tuple[Pixels, Weights, list[str]]:
+        """The picture in the network's order of channels, its truth, and the names of its files."""
         draw_sample, rng = self.sampler.row(number)
+        files = []
 
         def draw() -> tuple[Pixels, Weights]:
             pixels, sample = draw_sample()
+            files.append(sample.picture.path.name)
             return pixels, self._truth(sample.label)
 
-        return self._augment(draw, rng)
+        pixels, truth = self._augment(draw, rng)
+        return in_network_order(pixels, self.options.channels), truth, files
 
     def batch(self, iteration: int, share: tuple[int, int] = (0, 1)) -> Batch:
-        net = self.options
-        rows = self._rows(iteration, share, net.update_batch * net.time_steps)
-        pictures, truths = zip(*map(self._row, rows), strict=True)
-        return np.stack([in_network_order(pixels, net.channels) for pixels in pictures]), np.stack(truths)
+        pictures, truths, _ = zip(*map(self._row, self._rows(iteration, share)), strict=True)
+        return np.stack(pictures), np.stack(truths)
 
-    def draw_batch(self, batch: Batch, path: Path) -> None:
-        pictures = list(map(as_bgr, batch[0][:SHEET_PICTURES]))
-        write_picture(path, draw_sheet(pictures, [self.names[truth.argmax()] for truth in batch[1]]))
+    def draw_batch(self, iteration: int, path: Path) -> None:
+        rows = list(map(self._row, self._rows(iteration)[:SHEET_PICTURES]))
+        captions = [f"{self.names[truth.argmax()]}: {files_caption(files)}" for _, truth, files in rows]
+        write_picture(path, draw_sheet([as_bgr(pixels) for pixels, _, _ in rows], captions))
 
     def step_line(self, step: Step) -> str:
         progress = f"{step.iteration}, {step.seen / self.epoch_size:.3f}"

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -47,10 +48,16 @@ from darknet.train import charts, recipe
 from darknet.train.events import Step
 from darknet.train.overrides import CfgEditor
 from darknet.train.settings import Settings
-from darknet.train.tasks.base import TRIAL_SAMPLES, Score, Task, step_figures, warn_of_unused
+from darknet.train.tasks.base import TRIAL_SAMPLES, Score, Task, files_caption, step_figures, warn_of_unused
 
 _MEASURED = 1000  # pictures whose boxes judge the anchors
 _CLASSIFIER_KEYS = "angle aspect cutmix label_smooth_eps min_crop max_crop center"
+
+
+class _Row(NamedTuple):
+    pixels: Pixels  # in the network's order of channels
+    boxes: Boxes
+    files: list[str]  # the names of the pictures that it is made from
 
 
 def fitness(metrics: dict[str, float]) -> float:
@@ -90,21 +97,19 @@ class DetectionTask(Task):
             self.data.check_classes(classes, net.path)
             self.names = class_names(self.data.names() or (() if self.settings.fit else None), classes, net)
             self._samples = read_box_set(self.data, "train", classes if class_map is None else len(class_map))
-        self.count_epoch(net.options)
+        self.epoch_size = self.epoch_size_with(net.options)
         self._most_boxes = max(len(sample.boxes) for sample in self._samples)
 
     @cached_property
     def _picture_sizes(self) -> list[Size]:
         return picture_sizes(self._samples)
 
-    def count_epoch(self, options: NetOptions) -> None:
-        self.epoch_size = len(self._samples)
-        if options.tile:
-            resize, pairs = (
-                Resize(options.shape, tile=options.tile),
-                zip(self._samples, self._picture_sizes, strict=True),
-            )
-            self.epoch_size = sum(len(window_centres(sample, size, resize)) for sample, size in pairs)
+    def epoch_size_with(self, options: NetOptions) -> int:
+        if not options.tile:
+            return len(self._samples)
+        resize = Resize(options.shape, tile=options.tile)
+        pairs = zip(self._samples, self._picture_sizes, strict=True)
+        return sum(len(window_centres(sample, size, resize)) for sample, size in pairs)
 
     def fit_further(self, cfg: CfgEditor, pretrained: Pretrained | None) -> str | None:
         for section in cfg.heads:
@@ -115,7 +120,8 @@ class DetectionTask(Task):
         net = parse_network_cfg(cfg.sections, cfg.net.dialect)
         if cfg.front.options.get("freeze") != "0":  # which asks for all layers to train
             cfg.front.options.pop("freeze", None)
-            if pretrained and self.epoch_size <= recipe.SMALL_SET and (count := recipe.early_layers(net)):
+            is_small_set = self.epoch_size_with(net.options) <= recipe.SMALL_SET
+            if pretrained and is_small_set and (count := recipe.early_layers(net)):
                 cfg.set({"freeze": count})
         labelled = [sample for sample in self._samples if len(sample.boxes)]
         measured = labelled[:: len(labelled) // _MEASURED + 1]
@@ -140,7 +146,6 @@ class DetectionTask(Task):
         else:
             warn_of_unused(net, "without augment=yolov5", AFFINE_KEYS)
         self._resize, prepare = resize_of(net), self._affine.prepare if self._affine else None
-        self.count_epoch(options)
         if options.tile:
             largest = self._resize.with_size((width, height))
             self.sampler = TileSampler(self._samples, self._picture_sizes, largest, seed, prepare)
@@ -176,37 +181,38 @@ class DetectionTask(Task):
             found.append(Finding(line))
         return found
 
-    def _row(self, number: int, size: Size, progress: float) -> tuple[Pixels, Boxes]:
+    def _row(self, number: int, iteration: int) -> _Row:
         draw_sample, rng = self.sampler.row(number)
+        files = []
 
         def draw() -> tuple[Pixels, Boxes]:
             pixels, sample = draw_sample()
+            files.append(sample.picture.path.name)
             return pixels, sample.boxes
 
-        return self._affine(draw, size, rng, progress) if self._affine else self._augment(draw, size, rng)
+        size, progress = self._augment.size_at(iteration, self.seed), iteration / self.options.max_batches
+        pixels, boxes = self._affine(draw, size, rng, progress) if self._affine else self._augment(draw, size, rng)
+        return _Row(in_network_order(pixels, self.options.channels), boxes, files)
 
     def batch(self, iteration: int, share: tuple[int, int] = (0, 1)) -> Batch:
-        net = self.options
-        size = self._augment.size_at(iteration, self.seed)
-        rows = self._rows(iteration, share, net.update_batch * net.time_steps)
-        made = [self._row(number, size, iteration / net.max_batches) for number in rows]
-        truth = np.zeros((len(made), max(1, *(len(boxes) for _, boxes in made)), 5), np.float32)
-        for row, (_, boxes) in zip(truth, made, strict=True):
-            row[: len(boxes)] = boxes
-        return np.stack([in_network_order(pixels, net.channels) for pixels, _ in made]), truth
-
-    def _drawn(self, batch: Batch) -> list[Pixels]:
-        return [self._with_truths(as_bgr(rgb), padded[padded[:, 0] > 0]) for rgb, padded in zip(*batch, strict=True)]
+        made = [self._row(number, iteration) for number in self._rows(iteration, share)]
+        truth = np.zeros((len(made), max(1, *(len(row.boxes) for row in made)), 5), np.float32)
+        for padded, row in zip(truth, made, strict=True):
+            padded[: len(row.boxes)] = row.boxes
+        return np.stack([row.pixels for row in made]), truth
 
     def _with_truths(self, pixels: Pixels, boxes: Boxes) -> Pixels:
         return truth_as_detections(boxes, size_of_picture(pixels), self.names).plot(pixels, scores=False)
 
-    def draw_batch(self, batch: Batch, path: Path) -> None:
-        write_picture(path, draw_sheet(self._drawn((batch[0][:SHEET_PICTURES], batch[1][:SHEET_PICTURES]))))
+    def draw_batch(self, iteration: int, path: Path) -> None:
+        rows = [self._row(number, iteration) for number in self._rows(iteration)[:SHEET_PICTURES]]
+        pictures = [self._with_truths(as_bgr(row.pixels), row.boxes) for row in rows]
+        write_picture(path, draw_sheet(pictures, [files_caption(row.files) for row in rows]))
 
     def show_pictures(self, iteration: int, folder: Path) -> None:
-        for index, pixels in enumerate(self._drawn(self.batch(iteration))):
-            write_picture(folder / f"{index}.jpg", pixels)
+        for index, number in enumerate(self._rows(iteration)):
+            row = self._row(number, iteration)
+            write_picture(folder / f"{index}.jpg", self._with_truths(as_bgr(row.pixels), row.boxes))
 
     def step_line(self, step: Step) -> str:
         figures = step_figures(step, "avg loss")
