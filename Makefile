@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/installed
 PEERS := $(VENV)/peers
 KERNELS := $(wildcard darknet/runtime/kernels/*)
 
-.PHONY: install demo test lint format docs bench asan neon fuzz installs gpu-check clean
+.PHONY: install demo test lint format docs bench asan neon rtsp fuzz installs gpu-check clean
 
 install: $(INSTALLED)
 
@@ -73,6 +73,12 @@ asan: $(INSTALLED)
 
 neon: $(INSTALLED)
 	$(BIN)/python -m tools.check_kernels neon
+
+# A real RTSP server, from conda-forge, is stopped and restarted under a running tracker.
+rtsp: $(INSTALLED)
+	command -v mediamtx || test -x $(VENV)/mediamtx/bin/mediamtx || \
+	  micromamba create --yes --quiet --prefix $(abspath $(VENV))/mediamtx --channel conda-forge mediamtx
+	PATH="$$PATH:$(abspath $(VENV))/mediamtx/bin" $(BIN)/python -m pytest -q -k an_rtsp_camera tests/serve
 
 fuzz: $(INSTALLED)
 	$(PIP) install atheris

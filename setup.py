@@ -16,6 +16,7 @@ setup(
     package_data={
         "darknet": ["py.typed"],
         "darknet.metrics": ["templates/*.html"],
+        "darknet.serve": ["*.html"],
         "darknet._cfg": ["*.cfg", "*.names"],
         "darknet._weights": ["*.json"],
     },

@@ -14,7 +14,7 @@ from tools.check_installs import SMALL_PACKAGES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMAND = re.compile(r"(?m)^darknet_cli (.*)")
-OUT_OF_REACH = r"^import|^detect yolov4-tiny|-gpus|tensorrt|rtsp:|-c 0|exp3"
+OUT_OF_REACH = r"^import|^serve|^detect yolov4-tiny|-gpus|tensorrt|rtsp:|-c 0|exp3"
 
 
 def test_the_reference_is_the_generated_one():
@@ -22,7 +22,7 @@ def test_the_reference_is_the_generated_one():
 
 
 @pytest.mark.usefixtures("manuals_files", "registry")
-@pytest.mark.parametrize("page", ["python.md", "layers.md", "migrating.md", "results.md", "../README.md"])
+@pytest.mark.parametrize("page", ["python.md", "layers.md", "migrating.md", "results.md", "video.md", "../README.md"])
 def test_the_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
     assert blocks
@@ -73,7 +73,7 @@ def test_the_commands_run(cli, monkeypatch, page):
             words[-1] = "1"
         with monkeypatch.context() as patch:
             if re.search(OUT_OF_REACH, line):
-                module = {"import": "import_", "detect": "detect"}.get(words[0], "_".join(words[:2]))
+                module = {"import": "import_", "detect": "detect", "serve": "serve"}.get(words[0], "_".join(words[:2]))
                 patch.setattr(f"darknet.cli.commands.{module}.run", lambda args: 0)
             cli("", *words)  # which asserts that it succeeds
 

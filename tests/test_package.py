@@ -19,7 +19,7 @@ ROWS = [
     "infer",
     "data metrics importers toolbox export",
     "train",
-    "compat dnn darknet",
+    "compat dnn darknet serve",
     "cli __main__",
 ]
 MODULES = {

@@ -4,6 +4,10 @@ from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
+import torch
+from support import cfg_text
+
+import darknet
 
 _MILLISECOND = Fraction(1, 1000)
 
@@ -49,3 +53,24 @@ def times_of_tone(name):
 
     with av.open(name) as container:
         return [frame.time for frame in container.decode(audio=0) if np.abs(frame.to_ndarray()).max() > 0.2]
+
+
+def write_spot_finder():
+    """spots.cfg and spots.weights, which put a box of 24 pixels on each green or red cell of `with_spots`."""
+    layers = "[maxpool] size=4 stride=4 [conv] filters=7 activation=linear [yolo] classes=2 anchors=24,24"
+    Path("spots.cfg").write_text(cfg_text(f"[net] width=96 height=64 channels=3 {layers}"))
+    Path("spots.names").write_text("green\nred\n")
+    net, weights = darknet.parse_network_cfg("spots.cfg"), torch.zeros(7, 3)
+    weights[4:] = torch.tensor([[20, 20, 0], [-20, 20, 0], [20, -20, 0]])
+    biases = torch.tensor([0, 0, 0, 0, -14, 0, 0])
+    net.layers[1].load_state_dict({"weights": weights[:, :, None, None], "affine.biases": biases})
+    net.save_weights("spots.weights")
+
+
+def with_spots(green=(), red=()):
+    """A black frame of 24 by 16 cells, in which those at these columns and rows are coloured."""
+    pixels = np.zeros((16, 24, 3), np.uint8)
+    for channel, cells in ((1, green), (2, red)):
+        for column, row in cells:
+            pixels[row, column, channel] = 255
+    return pixels.repeat(4, 0).repeat(4, 1)

@@ -1,12 +1,19 @@
-"""Writes each found object as a picture, in a folder for its class."""
+"""Writes each found object, or each track's best view, as a picture, in a folder for its class."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from darknet.formats.paths import file_stems
 from darknet.infer.detections import Detections
+from darknet.infer.tracking import FORGET_SECONDS
 from darknet.media.pictures import Pixels, write_picture
+
+_EDGE, _CUT_FACTOR = 0.005, 0.25  # a box within this share of the frame's edge is taken to be cut off, and counts less
 
 
 class CropFolder:
@@ -27,3 +34,40 @@ class CropFolder:
         for label, crop in zip(found.class_id.tolist(), found.crops(pixels), strict=True):
             write_picture(self._next_path(self._class_folders[label] / stem), crop)
             self.count += 1
+
+    def add_named(self, stem: str, label: int, crop: Pixels) -> None:
+        """It gets a number only if the name is taken."""
+        path = self._class_folders[label] / f"{stem}.jpg"
+        write_picture(self._next_path(path.with_suffix("")) if path.exists() else path, crop)
+        self.count += 1
+
+
+@dataclass
+class _View:
+    quality: float
+    crop: Pixels
+    label: int = 0
+    last_seen: float = 0
+
+
+class BestViews:
+    """A track's crop is written once the track has ended. The best is large, sure, and clear of the frame's edges."""
+
+    def __init__(self, folder: CropFolder, stem: str) -> None:
+        self.folder, self._stem = folder, stem
+        self._views: dict[int, _View] = {}
+
+    def update(self, pixels: Pixels, found: Detections, time: float) -> None:
+        assert found.tracker_id is not None
+        is_cut = (abs(found.xywh[:, :2] - 0.5) + found.xywh[:, 2:] / 2 > 0.5 - _EDGE).any(1)
+        qualities = found.confidence**2 * found.xywh[:, 2:].prod(1) ** 0.5 * np.where(is_cut, _CUT_FACTOR, 1)
+        for index, (track, quality) in enumerate(zip(found.tracker_id.tolist(), qualities.tolist(), strict=True)):
+            if track not in self._views or quality > self._views[track].quality:
+                self._views[track] = _View(quality, found[index : index + 1].crops(pixels)[0])
+            self._views[track].label, self._views[track].last_seen = int(found.class_id[index]), time
+        self.write_ended(time)
+
+    def write_ended(self, time: float = math.inf) -> None:
+        for track in [track for track, view in self._views.items() if time - view.last_seen > FORGET_SECONDS]:
+            view = self._views.pop(track)
+            self.folder.add_named(f"{self._stem}_track{track}", view.label, view.crop)

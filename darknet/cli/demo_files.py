@@ -1,122 +1,66 @@
-"""What `detector demo` writes. Earlier results stay unless the demo ends well, or is asked to stop."""
+"""What `detector demo` writes for a source. Earlier results stay unless the demo ends well, or is asked to stop."""
 
 import json
-import os
-import shutil
-import tempfile
 from contextlib import ExitStack
+from datetime import datetime
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-from darknet.cli.arguments import Args
-from darknet.cli.targets import require_json_target, require_new
-from darknet.common.errors import DarknetError
-from darknet.formats.files import name_for_partial, require_writable, write_error, writing
+from darknet.cli.demo_targets import CSV_COLUMNS, DemoTargets
+from darknet.cli.detection_output import rounded_rows
+from darknet.formats.csv_table import csv_text
+from darknet.formats.record_files import GrowingFile, JsonArrayFile
+from darknet.infer.detections import Detections
 from darknet.media.pictures import write_picture
 from darknet.media.video import VideoSource
-from darknet.media.video_file import VideoFile, require_video_name
+from darknet.media.video_file import VideoFile
 from darknet.media.video_input import Frame
 
 
-def _array_and_lines(args: Args) -> tuple[Path | None, Path | None]:
-    array, lines = args.json_file_output, args.jsonl
-    return (None, array) if array and array.suffix.lower() in (".jsonl", ".ndjson") and not lines else (array, lines)
-
-
-def require_demo_targets(args: Args, inputs: list[Path], source: str | int) -> None:
-    targets = list(filter(None, (args.out_filename, args.jsonl, args.json_file_output)))
-    for out in targets:
-        require_new(out, *inputs)
-    if len({os.path.realpath(out) for out in targets}) < len(targets):
-        raise DarknetError("two of the results would go to the same file; give each its own", targets[-1])
-    for path in filter(None, _array_and_lines(args)):
-        require_json_target(path)
-    if args.out_filename:
-        require_video_name(args.out_filename)
-    start, numbered, _ = str(source).partition("%")
-    if args.prefix and numbered and Path(f"{args.prefix}_").resolve() == Path(start).resolve():
-        raise DarknetError("-prefix would replace the frames that are read; give another one", args.prefix)
-    if args.prefix:
-        require_writable(Path(f"{args.prefix}_").parent, "folder")
-
-
-class _JsonLines:
-    """Others may read it as it grows, so it has its name from the start. Earlier results wait under another."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = Path(os.path.realpath(path)) if path.is_file() else path
-        self._earlier = self._path.with_name(f"{self._path.name}.earlier")
-        self._file: BinaryIO | None = None
-        self._has_earlier = False
-
-    def write(self, record: str) -> None:
-        try:
-            if self._file is None:
-                if self._path.is_file():
-                    self._path.replace(self._earlier)
-                    self._has_earlier = True
-                self._file = self._path.open("wb", buffering=0)
-            line = f"{record}\n".encode()
-            while line:
-                line = line[self._file.write(line) :]
-        except OSError as error:
-            raise write_error(error, self._path) from None
-
-    def close(self, is_whole: bool) -> None:
-        if self._file:
-            self._file.close()
-        if self._has_earlier and is_whole:
-            self._earlier.unlink()
-        elif self._has_earlier:
-            if self._path.exists():
-                self._path.replace(name_for_partial(self._path))
-            self._earlier.replace(self._path)
-
-
-class _JsonArray:
-    """The records wait in a file without a name, which goes with the process."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._records = tempfile.TemporaryFile()  # noqa: SIM115
-        self._separator = "\n"
-
-    def write(self, record: str) -> None:
-        self._records.write((self._separator + record).encode())
-        self._separator = ",\n"
-
-    def close(self, is_whole: bool) -> None:
-        with self._records:
-            if self._records.tell():
-                self._records.seek(0)
-                with writing(self._path if is_whole else name_for_partial(self._path)) as file:
-                    file.write(b"[")
-                    shutil.copyfileobj(self._records, file)
-                    file.write(b"\n]\n")
+def mot_lines(frame_id: int, found: Detections) -> str:
+    """MOTChallenge's text: frame, track, left, top, width, height, score, and three unused values."""
+    return "".join(
+        f"{frame_id},{row['track_id']},{row['left']:.2f},{row['top']:.2f},{row['right'] - row['left']:.2f},"
+        f"{row['bottom'] - row['top']:.2f},{row['confidence']:.4f},-1,-1,-1\n"
+        for row in found.to_dicts()
+    )
 
 
 class DemoFiles:
-    def __init__(self, args: Args, source: VideoSource) -> None:
-        array, lines = _array_and_lines(args)
-        self._prefix = args.prefix
-        self._video = VideoFile(args.out_filename, source) if args.out_filename else None
-        self._json: list[_JsonArray | _JsonLines] = [
-            *([_JsonArray(array)] if array else []),
-            *([_JsonLines(lines)] if lines else []),
-        ]
+    def __init__(self, targets: DemoTargets, source: VideoSource) -> None:
+        self._prefix, self._is_live = targets.prefix, source.live
+        self._video = VideoFile(targets.video, source) if targets.video else None
+        self._array = JsonArrayFile(targets.json_array) if targets.json_array else None
+        self._lines, self._table, self._mot = (
+            GrowingFile(path) if path else None for path in (targets.json_lines, targets.table, targets.mot)
+        )
 
     def __enter__(self) -> "DemoFiles":
         return self
 
     def __exit__(self, _: object, ending: BaseException | None, __: object) -> None:
         with ExitStack() as stack:  # each is closed, whatever becomes of the others
-            for file in filter(None, (*self._json, self._video)):
-                stack.callback(file.close, not isinstance(ending, Exception))
+            for file in (self._array, self._lines, self._table, self._mot, self._video):
+                if file:
+                    stack.callback(file.close, not isinstance(ending, Exception))
 
-    def add(self, frame: Frame, record: dict[str, Any]) -> None:
+    def _table_rows(self, frame_id: int, frame: Frame, found: Detections) -> list[list[object]]:
+        clock = datetime.now().astimezone().isoformat(timespec="milliseconds") if self._is_live else ""
+        stamp = {"frame": frame_id, "seconds": round(frame.time, 3), "clock": clock, "track_id": ""}
+        return [list((stamp | row).values()) for row in rounded_rows(found)]
+
+    def add(self, frame: Frame, found: Detections, record: dict[str, Any]) -> None:
+        frame_id = record["frame_id"]
         if self._video:
             self._video.write(frame)
         if self._prefix:
-            write_picture(Path(f"{self._prefix}_{record['frame_id']:08}.jpg"), frame.pixels)
-        for file in self._json:
-            file.write(json.dumps(record))
+            write_picture(Path(f"{self._prefix}_{frame_id:08}.jpg"), frame.pixels)
+        if self._array:
+            self._array.write(json.dumps(record))
+        if self._lines:
+            self._lines.write(json.dumps(record) + "\n")
+        if self._table:
+            header = [CSV_COLUMNS] if frame_id == 1 else []
+            self._table.write(csv_text([*header, *self._table_rows(frame_id, frame, found)]))
+        if self._mot:
+            self._mot.write(mot_lines(frame_id, found))

@@ -1,66 +1,108 @@
-"""`detector demo`: decoding, detection and encoding, each in a thread of its own."""
+"""`detector demo`: starts the sources, shows their windows, and ends them in good order."""
 
 import sys
+import threading
 import time
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
 
-from darknet.backends.protocol import Thresholds
-from darknet.cli import detection_output as output
 from darknet.cli import window
 from darknet.cli.arguments import Args
-from darknet.cli.demo_files import DemoFiles, require_demo_targets
+from darknet.cli.demo_source import Demo, DemoSource
+from darknet.cli.demo_targets import checked_targets
+from darknet.cli.detection_output import wanted_classes
 from darknet.cli.files import Files
 from darknet.cli.load_model import open_detector
+from darknet.cli.ports import open_json_stream, open_mjpeg_stream
 from darknet.cli.targets import input_files
+from darknet.common.errors import DarknetError
 from darknet.common.signals import stop_requests
 from darknet.formats.data_sets import open_data
-from darknet.infer.class_choice import of_classes
-from darknet.infer.video import detect_in_video
-from darknet.media.drawing import draw_caption
-from darknet.media.video import VideoSource
+from darknet.formats.files import require_writable
+from darknet.infer.shared_network import SharedNetwork
+from darknet.infer.tracking import require_tracking
+from darknet.media.video import without_password
 
-_BEHIND = 8  # frames that may wait to be written
-_RATE_FRAMES = 30
+Threads = dict[DemoSource, threading.Thread]
 
 
-def run_demo(args: Args, files: Files, source: str | int) -> None:
-    data = open_data(files["data"]) if files.get("data") else None
-    require_demo_targets(args, input_files(args, files, data), source)
-    detector = open_detector(args, files, data)
-    names, wanted = detector.names, output.wanted_classes(args.classes, detector.names)
-    wants_window = not (args.dont_show or args.benchmark)
-    shows = wants_window and window.has_display()
-    if wants_window and not shows:
+def _shows_window(args: Args) -> bool:
+    if args.dont_show or args.benchmark:
+        return False
+    if not (has_display := window.has_display()):
         print("There is no display, so no window is shown.", file=sys.stderr)
-    video = VideoSource(source, args.retry_sec, keeps_sound=bool(args.out_filename))
-    pending, count = deque[Future[None]](), 0
-    thresholds = Thresholds(args.thresh, args.nms, args.hier)
-    times = deque([start := time.perf_counter()], _RATE_FRAMES)
-    with stop_requests(at_once=True) as stop, ExitStack() as stack:
-        outputs, writer = stack.enter_context(DemoFiles(args, video)), stack.enter_context(ThreadPoolExecutor(1))
-        results = stack.enter_context(closing(detect_in_video(detector.pipeline, video, thresholds)))
-        stack.callback(stop.set)  # from here on, signals wait until the files are closed
-        for count, (frame, found) in enumerate(results, 1):
-            found = of_classes(found, wanted)
-            times.append(now := time.perf_counter())
-            rate = (len(times) - 1) / (now - times[0])
-            if not (args.dontdraw_bbox or args.benchmark):
-                frame = frame._replace(pixels=output.drawn(args, frame.pixels, replace(found, names=names)))
-                if not args.dontdraw_fps:
-                    draw_caption(frame.pixels, f"{rate:.1f} FPS")
-            pending.append(writer.submit(outputs.add, frame, output.json_record(count, None, found, names)))
-            lines = output.detection_lines(found, names, args.ext_output, after=" ")
-            rates = f"FPS:{rate:.1f} \t AVG_FPS:{count / (now - start):.1f}"
-            print("Objects:", "", *lines, "", rates, sep="\n", flush=video.live)
-            while len(pending) > _BEHIND:
-                pending.popleft().result()
-            if shows and not window.show(frame.pixels):
-                break
-            if 0 < args.time_limit_sec < now - start:
-                break
-        for future in pending:
-            future.result()
-    print(f"{count} frames, {count / (time.perf_counter() - start):.1f} a second", file=sys.stderr)
+    return has_display
+
+
+def _wants_more(demo: Demo, sources: Sequence[DemoSource]) -> bool:
+    """Shows the latest frames. False once the user has closed a window, or the time is up."""
+    for source in sources:
+        title = f"Demo {source.number}" if len(sources) > 1 else "Demo"
+        if source.to_show and not window.show(title, source.to_show.pop()):
+            return False
+    starts = [source.first_frame_at for source in sources if source.first_frame_at]
+    return not (starts and 0 < demo.args.time_limit_sec < time.perf_counter() - min(starts))
+
+
+def _watch(demo: Demo, threads: Threads, stop: threading.Event) -> None:
+    """Until all sources have ended. One of several that fails is reported at once, and the others go on."""
+    running = dict(threads)
+    while running and not stop.is_set() and _wants_more(demo, list(threads)):
+        next(iter(running.values())).join(0.005 if demo.shows_window else 0.05)
+        for source in [source for source, thread in running.items() if not thread.is_alive()]:
+            del running[source]
+            if isinstance(source.error, DarknetError) and len(threads) > 1:
+                print(f"error: source {source.number}: {source.error}", file=sys.stderr)
+            elif source.error:
+                return
+
+
+def _end(threads: Threads) -> None:
+    """A source that is still connecting has written nothing, and is not waited for."""
+    for source in threads:
+        source.stop()
+    for source, thread in threads.items():
+        if source.video:
+            thread.join()
+        source.print_summary()
+
+
+def _run_sources(demo: Demo, sources: list[DemoSource]) -> None:
+    threads = {source: threading.Thread(target=source.run, daemon=True) for source in sources}
+    with stop_requests() as stop, ExitStack() as stack:
+        stack.callback(_end, threads)
+        for thread in threads.values():
+            thread.start()
+        _watch(demo, threads, stop)
+    if stop.is_set():
+        raise KeyboardInterrupt
+    errors = [source.error for source in sources if source.error]
+    for error in errors:
+        if len(sources) == 1 or not isinstance(error, DarknetError):
+            raise error
+    if errors:
+        failed = ", ".join(str(source.number) for source in sources if source.error)
+        raise DarknetError(f"these of the {len(sources)} sources failed: {failed}; the last with: {errors[-1]}")
+
+
+def run_demo(args: Args, files: Files, sources: Sequence[str | int]) -> None:
+    data = open_data(files["data"]) if files.get("data") else None
+    targets = checked_targets(args, input_files(args, files, data), sources)
+    if args.track:
+        require_tracking()
+    if args.save_crops:
+        require_writable(args.save_dir, "folder")
+    with ExitStack() as stack:
+        streams = open_json_stream(args, stack), open_mjpeg_stream(args, stack)
+        detector = open_detector(args, files, data)
+        network = stack.enter_context(closing(SharedNetwork(detector.pipeline))) if len(sources) > 1 else None
+        demo = Demo(
+            args, detector, wanted_classes(args.classes, detector.names), network, *streams, _shows_window(args)
+        )
+        runs = []
+        for number, (source, own) in enumerate(zip(sources, targets, strict=True), 1):
+            runs.append(DemoSource(demo, number, source, own))
+            if network:
+                places = f", into {', '.join(map(str, own.files))}" if own.files else ""
+                print(f"Source {number} is {without_password(str(source))}{places}", file=sys.stderr)
+        _run_sources(demo, runs)

@@ -10,7 +10,7 @@ from darknet.common.errors import DarknetError
 from darknet.formats.files import write_text
 from darknet.formats.labels import find_labels, label_paths
 from darknet.formats.picture_list import Listed
-from darknet.infer.class_choice import class_numbers
+from darknet.infer.class_choice import classes_in_text
 from darknet.infer.classifier import Classifier
 from darknet.infer.detections import COLUMNS, Detections, by_box
 from darknet.media.pictures import Pixels, write_picture
@@ -29,11 +29,8 @@ def wanted_classes(text: str | None, names: Sequence[str]) -> list[int] | None:
     """Those of -classes, or else all that are not hidden."""
     if text is None:
         return [index for index, name in enumerate(names) if not name.startswith(HIDDEN)]
-    is_one_name = text.lower() in (name.lower() for name in names)  # which may hold a comma
     try:
-        return class_numbers(
-            [text] if is_one_name else [part.strip() for part in text.split(",") if part.strip()], names
-        )
+        return classes_in_text(text, names)
     except DarknetError as error:
         raise DarknetError(f"-classes: {error}") from None
 
@@ -60,6 +57,7 @@ def detection_lines(
         left, top, right, bottom = corners[index]
         x, y, w, h = (round(value) for value in (left, top, right - left, bottom - top))
         tail = f"\t(left_x: {x:4}   top_y: {y:4}   width: {w:4}   height: {h:4})" if extended else ""
+        tail += "" if found.tracker_id is None else f"\t[track {found.tracker_id[index]}]"
         tail += f"\t[{second[index][1]}: {second[index][2]:.0%}]" if second else ""
         lines.append(f"{names[found.class_id[index]]}: {100 * found.confidence[index]:.0f}%{after}{tail}")
     return lines
@@ -78,16 +76,22 @@ def json_record(
         }
         for box, label, score in rows
     ]
+    for entry, track in zip(objects, () if found.tracker_id is None else found.tracker_id.tolist(), strict=False):
+        entry["track_id"] = track
     for entry, (label, name, chance) in zip(objects, second, strict=False):
         entry["classifier"] = {"class_id": label, "name": name, "confidence": round(chance, 6)}
     return {"frame_id": frame, **({} if filename is None else {"filename": filename}), "objects": objects}
 
 
-def csv_rows(filename: str, found: Detections) -> list[list[object]]:
-    rows = [
-        [round(value, 4) if isinstance(value, float) else value for value in row.values()] for row in found.to_dicts()
+def rounded_rows(found: Detections) -> list[dict[str, object]]:
+    return [
+        {name: round(value, 4) if isinstance(value, float) else value for name, value in row.items()}
+        for row in found.to_dicts()
     ]
-    return [[filename, *row] for row in rows]
+
+
+def csv_rows(filename: str, found: Detections) -> list[list[object]]:
+    return [[filename, *row.values()] for row in rounded_rows(found)]
 
 
 def write_json(path: Path, records: list[dict[str, Any]]) -> None:

@@ -63,6 +63,14 @@ def require_csv_target(path: Path, header: Sequence[str]) -> None:
         raise DarknetError("the table would replace this file, which holds something else; name another", path)
 
 
+def require_mot_target(path: Path) -> None:
+    """Earlier results are known by their decimals. MOT's own truth and detections have the same columns."""
+    if not path.exists():
+        require_writable(path.parent, "folder")
+    elif path.is_file() and not re.match(rb"\d+,\d+,(-?\d+\.\d\d,){4}\d\.\d{4},-1,-1,-1\n|$", _start_of(path)):
+        raise DarknetError("the tracks would replace this file, which holds something else; name another", path)
+
+
 def require_weights_target(path: Path) -> None:
     if path.is_file() and path.suffix != ".weights":
         start = _start_of(path)

@@ -2,13 +2,15 @@
 
 import os
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from darknet.cli.arguments import Args
 from darknet.cli.files import sort_files
+from darknet.cli.ports import open_mjpeg_stream
 from darknet.cli.training_flags import KEY_FLAGS, SWITCHES
-from darknet.common.errors import DarknetError
+from darknet.common.errors import DarknetError, warn
 
 LAUNCHER_MARK = "DARKNET_LAUNCHER"  # in the environment of each process that we launch: the launcher's own id
 _PASSED_ON = "fit clear epochs size batch time_steps seed hyp project name workers dialect"
@@ -43,6 +45,20 @@ def device_setting(args: Args) -> str | None:
     return "cpu" if args.nogpu else named or (None if args.i is None else str(device))
 
 
+def _live_chart(args: Args, stack: ExitStack) -> list[Any]:
+    """The callback for -mjpeg_port, in the first process. A port that is taken is no reason not to train."""
+    try:
+        stream = None if int(os.environ.get("RANK", 0)) else open_mjpeg_stream(args, stack)
+    except DarknetError as error:
+        warn(f"-mjpeg_port has no effect: {error}")
+        return []
+    if stream is None:
+        return []
+    from darknet.serve.live_chart import LiveChart
+
+    return [LiveChart(stream)]
+
+
 def train(args: Args, task: str, settings: dict[str, Any]) -> int:
     from darknet.data.loader import end_with_parent
     from darknet.train.devices import SeveralDevicesError
@@ -57,7 +73,9 @@ def train(args: Args, task: str, settings: dict[str, Any]) -> int:
     # Darknet's default folder gets the weights too, unless the run's own folder is asked for by name.
     backup = None if args.project or args.name or isinstance(settings.get("resume"), str) else "backup"
     try:
-        Trainer(task=task, device=device_setting(args), backup=backup, **settings).run()
+        with ExitStack() as stack:
+            callbacks = _live_chart(args, stack)
+            Trainer(task=task, device=device_setting(args), backup=backup, callbacks=callbacks, **settings).run()
     except SeveralDevicesError as error:
         from darknet.cli.launcher import launch
 

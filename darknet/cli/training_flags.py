@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from darknet.cli.arguments import COUNT, WHOLE, Parser
+from darknet.cli.ports import STREAM_PORT, add_host_flag
 
 KEY_FLAGS = {  # each sets a key of [net]
     "lr": ("learning_rate", "the learning rate"),
@@ -78,4 +79,6 @@ def add_training_flags(parser: Parser, pictures: bool = True) -> None:
         parser.flag("workers", "loader processes; 0 loads in the main one", WHOLE, metavar="N")
         parser.ignored("letter_box")
     parser.flag("gpus", "a list of GPUs, as 0,1: one process for each, which share the batch", str, metavar="LIST")
+    parser.flag("mjpeg_port", "show the live chart there, for a browser", STREAM_PORT, metavar="N")
+    add_host_flag(parser)
     parser.device_flags()

@@ -8,7 +8,7 @@ import cv2
 
 from darknet.media.pictures import Pixels
 
-_TITLE, _ESCAPE = "Demo", 27
+_ESCAPE = 27
 
 
 def has_display() -> bool:
@@ -22,12 +22,12 @@ def has_display() -> bool:
         return False
 
 
-def show(pixels: Pixels) -> bool:
+def show(title: str, pixels: Pixels) -> bool:
     """Whether the user wants to go on."""
-    cv2.imshow(_TITLE, pixels)
+    cv2.imshow(title, pixels)
     try:
         if cv2.waitKey(1) & 0xFF in (_ESCAPE, ord("q")):
             return False
-        return cv2.getWindowProperty(_TITLE, cv2.WND_PROP_VISIBLE) != 0
+        return cv2.getWindowProperty(title, cv2.WND_PROP_VISIBLE) != 0
     except cv2.error:  # as some window systems answer for one that is gone
         return False

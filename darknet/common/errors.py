@@ -13,6 +13,7 @@ from darknet.common.terminal import printable
 PathLike = str | os.PathLike[str]
 # In the text of the RuntimeError that torch raises for want of memory.
 MEMORY_SIGNS = ("can't allocate memory", "not enough memory", "out of memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED")
+_PACKAGE_NAMES = {"PIL": "pillow", "python_multipart": "python-multipart"}  # where pip knows a module by another name
 _SHOWN = 5  # of many like cases
 
 
@@ -87,7 +88,8 @@ def import_extra(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ImportError:
-        package = module.partition(".")[0]
+        name = module.partition(".")[0]
+        package = _PACKAGE_NAMES.get(name, name)
         raise DarknetError(
             f"this needs {package}: pip install {package}, or install with the extra [{extra}]"
         ) from None

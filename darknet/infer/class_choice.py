@@ -30,3 +30,9 @@ def class_numbers(classes: Classes, names: Sequence[str]) -> list[int] | None:
 
 def of_classes(found: Detections, numbers: Sequence[int] | None) -> Detections:
     return found if numbers is None else found[np.isin(found.class_id, numbers)]
+
+
+def classes_in_text(text: str, names: Sequence[str]) -> list[int] | None:
+    """Names or numbers with commas between them."""
+    is_one_name = text.lower() in (name.lower() for name in names)  # which may hold a comma
+    return class_numbers([text] if is_one_name else [part.strip() for part in text.split(",") if part.strip()], names)

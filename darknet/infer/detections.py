@@ -31,6 +31,7 @@ class Detections:
     box_id: Indices  # equal for the classes of one box
     size: Size  # the picture's width and height
     names: Sequence[str] = ()  # of all the model's classes
+    tracker_id: Indices | None = None  # from `Detector.track`: an object keeps its number from frame to frame
 
     @property
     def xyxy(self) -> Floats:
@@ -58,13 +59,14 @@ class Detections:
             self.box_id[chosen],
             self.size,
             self.names,
+            None if self.tracker_id is None else self.tracker_id[chosen],
         )
 
     def __eq__(self, other: object) -> bool:
-        """The same boxes, scores and classes in the same order, in a picture of the same size."""
+        """The same boxes, scores, classes and tracks in the same order, in a picture of the same size."""
         if not isinstance(other, Detections):
             return NotImplemented
-        fields = ("size", "xywh", "confidence", "class_id")
+        fields = ("size", "xywh", "confidence", "class_id", "tracker_id")
         return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in fields)
 
     def __repr__(self) -> str:
@@ -75,7 +77,10 @@ class Detections:
     def to_dicts(self) -> list[dict[str, Any]]:
         """A flat row of plain values for each entry, as `json.dumps` and `pandas.DataFrame` take. Edges are pixels."""
         columns = self.class_id.tolist(), self.class_name.tolist(), self.confidence.tolist(), *self.xyxy.T.tolist()
-        return [dict(zip(COLUMNS, row, strict=True)) for row in zip(*columns, strict=True)]
+        rows = [dict(zip(COLUMNS, row, strict=True)) for row in zip(*columns, strict=True)]
+        if self.tracker_id is None:
+            return rows
+        return [row | {"track_id": track} for row, track in zip(rows, self.tracker_id.tolist(), strict=True)]
 
     def to_supervision(self) -> Any:
         """As the `supervision` package's Detections, for its annotators, zones and trackers."""
@@ -83,6 +88,7 @@ class Detections:
             xyxy=self.xyxy,
             confidence=self.confidence.copy(),
             class_id=self.class_id.astype(int),
+            tracker_id=None if self.tracker_id is None else self.tracker_id.astype(int),
             data={"class_name": self.class_name},
         )
 
@@ -114,7 +120,11 @@ class Detections:
         for entries in by_box(self):
             best = entries[0]
             label = ", ".join(texts[index] for index in entries) + (f" [{notes[best]}]" if notes else "")
-            boxes.append((edges[best], int(self.class_id[best]), label if labels else ""))
+            colour = int(self.class_id[best])
+            if self.tracker_id is not None:
+                colour = int(self.tracker_id[best])
+                label = f"#{colour} {label}"
+            boxes.append((edges[best], colour, label if labels else ""))
         return draw_boxes(pixels, boxes, line_width)
 
 

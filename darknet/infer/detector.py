@@ -21,7 +21,8 @@ from darknet.infer.load_model import load_model
 from darknet.infer.model import ModelUser, Names
 from darknet.infer.overlapping import detect_in_many
 from darknet.infer.pipeline import DetectionPipeline
-from darknet.infer.video import detect_in_video
+from darknet.infer.tracking import require_tracking
+from darknet.infer.video import detect_in_video, track_in_video
 from darknet.media.pictures import Pixels
 from darknet.media.sources import PictureSource, as_pixels
 from darknet.media.video import VideoSource
@@ -141,5 +142,26 @@ class Detector(ModelUser):
         A file gives every frame. A live source gives its latest, and if it is lost is retried for `retry` seconds.
         """
         thresholds, finish = _thresholds(thresh, nms), self._finisher(classes)
-        results = detect_in_video(self.pipeline, VideoSource(source, retry), thresholds)
-        return ((frame.pixels, finish(found)) for frame, found in results)
+        results = detect_in_video(self.pipeline, VideoSource(source, retry), thresholds, finish)
+        return ((frame.pixels, found) for frame, found in results)
+
+    def track(
+        self,
+        source: PathLike | int,
+        thresh: float = 0.25,
+        *,
+        nms: float = 0.45,
+        retry: float = 30,
+        classes: Classes = None,
+    ) -> Iterator[tuple[Pixels, Detections]]:
+        """As `stream`, and each object has a lasting number in `tracker_id`. It needs the extra `track`.
+
+            for frame, found in detector.track("clip.mp4", classes=["person"]):
+                print(found.tracker_id)
+
+        An object appears once it has scored above `thresh` in three frames, and then stays down to a score of 0.1.
+        """
+        thresholds, finish = _thresholds(thresh, nms), self._finisher(classes)
+        require_tracking()
+        results = track_in_video(self.pipeline, VideoSource(source, retry), thresholds, finish)
+        return ((frame.pixels, found) for frame, found in results)

@@ -1,26 +1,55 @@
-"""A video's frames with their objects, in order: the one pipeline behind `Detector.stream` and `detector demo`."""
+"""A video's frames with their objects, in order: the one pipeline behind `Detector.stream`, `track` and the demo."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
+from functools import partial
 
 from darknet.backends.protocol import Thresholds
 from darknet.infer.detections import Detections
 from darknet.infer.overlapping import can_work_in_pairs, in_pairs
 from darknet.infer.pipeline import DetectionPipeline
+from darknet.infer.shared_network import SharedNetwork
+from darknet.infer.tracking import Tracker
 from darknet.media.video import VideoSource
 from darknet.media.video_input import Frame
 
 Frames = Generator[tuple[Frame, Detections], None, None]
+Choose = Callable[[Detections], Detections]  # keeps the wanted classes
 
 
-def detect_in_video(pipeline: DetectionPipeline, video: VideoSource, thresholds: Thresholds) -> Frames:
-    """Decoding overlaps with detection. A live source goes frame by frame, since there the delay counts most."""
+def detect_in_video(
+    pipeline: DetectionPipeline,
+    video: VideoSource,
+    thresholds: Thresholds,
+    choose: Choose,
+    shared: SharedNetwork | None = None,
+) -> Frames:
+    """Decoding overlaps with detection. A live source goes frame by frame, since there the delay counts most.
+
+    So does one that takes turns with others on a `shared` network.
+    """
 
     def detect(frame: Frame) -> Detections:
-        return pipeline.detect([frame.pixels], thresholds)[0]
+        return choose(pipeline.detect([frame.pixels], thresholds)[0])
 
     with closing(video.read()) as frames:
-        if can_work_in_pairs(pipeline) and not video.live:
+        if shared:
+            yield from ((frame, shared.submit(partial(detect, frame)).result()) for frame in frames)
+        elif can_work_in_pairs(pipeline) and not video.live:
             yield from in_pairs(detect, frames)
         else:
             yield from ((frame, detect(frame)) for frame in frames)
+
+
+def track_in_video(
+    pipeline: DetectionPipeline,
+    video: VideoSource,
+    thresholds: Thresholds,
+    choose: Choose,
+    shared: SharedNetwork | None = None,
+) -> Frames:
+    """Only the objects that belong to a track."""
+    tracker = Tracker(thresholds.score, float(video.facts.rate))
+    low = thresholds._replace(score=tracker.low_thresh)
+    with closing(detect_in_video(pipeline, video, low, choose, shared)) as results:
+        yield from ((frame, tracker.update(found, frame.time)) for frame, found in results)

@@ -13,11 +13,12 @@ from darknet.media.text import draw_text, render_text
 
 SHEET_PICTURES = 16
 SHEET_SIDE = 640  # about the largest of a picture on a sheet
+_OUTLINE_COLOUR = 0, 255, 255
 _MOST_ASPECT = 8
 _MOST_LABELS = 1000
 _BURIED = 4  # a label may cover part of an object that has this many times its area
 Edges = Sequence[int]  # left, top, right and bottom, in pixels
-LabelledBox = tuple[NDArray[np.floating], int, str]  # its edges, a class for its colour, and a label
+LabelledBox = tuple[NDArray[np.floating], int, str]  # its edges, a number for its colour, and a label
 
 
 def _colour(class_id: int) -> tuple[int, ...]:
@@ -92,9 +93,23 @@ def draw_sheet(pictures: Sequence[Pixels], captions: Sequence[str] = ()) -> Pixe
     return np.concatenate(strips)
 
 
+def _caption_scale(pixels: Pixels) -> float:
+    return max(max(pixels.shape) / 1200, 0.45)
+
+
 def draw_caption(pixels: Pixels, text: str, corner: Size = (0, 0), scale: float | None = None) -> Pixels:
     """In place, legible on any background."""
-    mask, (left, top) = render_text(text, scale or max(max(pixels.shape) / 1200, 0.45)), corner
+    mask, (left, top) = render_text(text, scale or _caption_scale(pixels)), corner
     pixels[top : top + mask.shape[0], left : left + mask.shape[1]] = 0
     draw_text(pixels, mask, left, top, 255)
     return pixels
+
+
+def draw_outline(pixels: Pixels, points: NDArray[np.floating], caption: str, line_width: int | None = None) -> None:
+    """In place: a line with a caption at its middle, or a polygon with one at its first corner."""
+    corners, (width, height) = points.round().astype(np.int32), size_of_picture(pixels)
+    line = line_width or max(round(max(width, height) / 400), 1)
+    cv2.polylines(pixels, [corners], len(corners) > 2, _OUTLINE_COLOUR, line, cv2.LINE_AA)
+    down, across = render_text(caption, _caption_scale(pixels)).shape[:2]
+    x, y = (corners[0] if len(corners) > 2 else corners.sum(0) // 2).tolist()
+    draw_caption(pixels, caption, (max(min(x, width - across), 0), max(min(y, height - down), 0)))

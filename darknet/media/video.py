@@ -18,7 +18,7 @@ from darknet.media.video_input import CameraInput, Frame, MediaInput, Sound
 _AHEAD = 8
 
 
-def _without_password(url: str) -> str:
+def without_password(url: str) -> str:
     return re.sub(r"//[^/]*@", "//", url)
 
 
@@ -37,7 +37,7 @@ class VideoSource:
         if not (self._is_camera or is_on_disk or is_url or is_sequence or text.startswith("/dev/")):
             raise DarknetError("video not found; give a file, a camera's number or a URL", text)
         self._target = text if is_url or self._is_camera else Path(text)
-        self.name = f"camera {text}" if self._is_camera else _without_password(text)
+        self.name = f"camera {text}" if self._is_camera else without_password(text)
         self._input = self._connect()
         self.facts = self._input.facts
         self._on_web = text.lower().startswith(("http:", "https:"))  # where a file and a stream look alike
@@ -127,9 +127,14 @@ class VideoSource:
             self._hand_over(error)
 
     def _take(self) -> Frame | BaseException | None:
-        while True:
+        while not self._closed.is_set():
             with suppress(queue.Empty):
                 return self._queue.get(timeout=0.1)  # on Windows, Ctrl-C cannot break a wait that has no end
+        return None
+
+    def stop(self) -> None:
+        """From any thread: `read` ends soon, even while it waits for a stream."""
+        self._closed.set()
 
     def read(self) -> Generator[Frame, None, None]:
         reader = threading.Thread(target=self._read, daemon=True)
@@ -139,7 +144,7 @@ class VideoSource:
                 if isinstance(item, BaseException):
                     raise item
                 yield item
-            self.has_ended = True
+            self.has_ended = not self._closed.is_set()
         finally:
             self._closed.set()
             reader.join(2)

@@ -2,9 +2,9 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ _MOST_ROWS = 100  # of a confusion matrix
 
 
 @contextmanager
-def _figure(path: Path, width: float, height: float, names: Sequence[str] = ()) -> Iterator[Any]:
+def _figure(target: Path | BinaryIO, width: float, height: float, names: Sequence[str] = ()) -> Iterator[Any]:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
@@ -27,7 +27,7 @@ def _figure(path: Path, width: float, height: float, names: Sequence[str] = ()) 
         warnings.filterwarnings("ignore", "constrained_layout")
         figure = Figure((width, height), dpi=100, layout="constrained")
         yield figure
-        with writing(path) as file:
+        with writing(target) if isinstance(target, Path) else nullcontext(target) as file:
             figure.savefig(file, format="png")
 
 
@@ -40,11 +40,11 @@ def can_draw() -> bool:
     return True
 
 
-def draw_results(path: Path, rows: Sequence[Mapping[str, float]], metrics: Sequence[str], last_step: int) -> None:
+def draw_results(target: Path | BinaryIO, rows: Sequence[Mapping[str, float]], last_step: int) -> None:
     if not can_draw():
         return
-    scored = [name for name in metrics if any(name in row for row in rows)]
-    with _figure(path, 6 + 5 * bool(scored), 4) as figure:
+    scored = list(dict.fromkeys(name for row in rows for name in row if name.startswith("metrics/")))
+    with _figure(target, 6 + 5 * bool(scored), 4) as figure:
         panels = [["train/loss"], scored][: 1 + bool(scored)]
         for axes, names in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
             for name in names:

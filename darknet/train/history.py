@@ -24,9 +24,9 @@ def not_worth_a_stop() -> Iterator[None]:
         warn(f"{error}; training goes on")
 
 
-def _read_rows(path: Path, last_step: int) -> list[dict[str, float]]:
+def read_rows(folder: Path, last_step: int) -> list[dict[str, float]]:
     """Those up to a step. What came after it will be trained again; a line that a kill cut off is among that."""
-    if not path.exists():
+    if not (path := folder / _RESULTS).exists():
         return []
     rows: list[dict[str, float]] = []
     for line in csv.DictReader(read_lines(path, "results file")):
@@ -43,9 +43,8 @@ class History:
 
     def __init__(self, folder: Path, metrics: Sequence[str], last_step: int, earlier: Path, step: int) -> None:
         self._folder, self._last_step = folder, last_step
-        self._metrics = [f"metrics/{name}" for name in metrics]
-        self._columns = ["step", "epoch", "train/loss", "lr", *self._metrics]
-        self._rows = _read_rows(earlier / _RESULTS, step)
+        self._columns = ["step", "epoch", "train/loss", "lr", *(f"metrics/{name}" for name in metrics)]
+        self._rows = read_rows(earlier, step)
         self._is_written = False  # whether the file has all the rows
         self._write_all()
         self._drawn_at = time.monotonic()
@@ -89,7 +88,7 @@ class History:
 
     def draw(self) -> None:
         with not_worth_a_stop():
-            charts.draw_results(self._folder / "results.png", self._rows, self._metrics, self._last_step)
+            charts.draw_results(self._folder / "results.png", self._rows, self._last_step)
         self._drawn_at = time.monotonic()
 
     def close(self) -> None:

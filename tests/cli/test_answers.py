@@ -2,14 +2,12 @@
 
 import csv
 import json
-import re
-import shutil
-import subprocess
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
+from browser_support import browser_page, needs_browser
 
 import darknet
 from darknet.data.box_set import Labelled, ValidationSet
@@ -19,7 +17,6 @@ from darknet.metrics.mistakes import outcomes
 
 pytestmark = pytest.mark.usefixtures("project")
 FILES = "obj.data m.cfg m.weights"
-BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
 
 
 def table(path):
@@ -82,27 +79,24 @@ def test_the_report_adds_up_to_darknets_counts(cli, flags):
     assert "<b>d/a.png</b>" in Path("r/report.html").read_text("utf-8")
 
 
-# It looks at the page as the browser has laid it out. The page's own policy allows it no script, so it is framed.
-_INSPECTOR = """<iframe src="r/report.html" width="400"></iframe><pre></pre><script>
-onload = () => {
-  const page = frames[0].document, place = element => JSON.stringify(element.getBoundingClientRect());
-  document.querySelector("pre").textContent = JSON.stringify({
-    decoded: page.images.length > 0 && [...page.images].every(image => image.naturalWidth > 0),
-    aligned: [...page.querySelectorAll(".picture")].every(own => place(own.children[0]) == place(own.children[1])),
-    fits: page.documentElement.scrollWidth <= 400,
-    as_text: page.querySelector("#classes").innerText.includes("<img src=x>") && !page.querySelector("table img"),
-    self_contained: frames[0].performance.getEntriesByType("resource").length == 0,
-  });
-};</script>"""
+_INSPECTOR = """() => {
+  const place = element => JSON.stringify(element.getBoundingClientRect());
+  return {
+    decoded: document.images.length > 0 && [...document.images].every(image => image.naturalWidth > 0),
+    aligned: [...document.querySelectorAll(".picture")].every(own => place(own.children[0]) == place(own.children[1])),
+    fits: document.documentElement.scrollWidth <= 400,
+    as_text: document.querySelector("#classes").innerText.includes("<img src=x>")
+      && !document.querySelector("table img"),
+    self_contained: performance.getEntriesByType("resource").length == 0,
+  };
+}"""
 
 
-@pytest.mark.skipif(not BROWSER, reason="needs chromium or google-chrome")
+@needs_browser
 def test_the_report_in_a_browser(cli, tmp_path):
     Path("obj.names").write_text("<img src=x>\nred\n")
     cli(f"detector map {FILES} -report r")
-    Path("inspect.html").write_text(_INSPECTOR)
-    flags = "--headless --no-sandbox --allow-file-access-from-files --disable-background-networking --dump-dom"
-    command = [BROWSER, *flags.split(), "--proxy-server=127.0.0.1:9", f"--user-data-dir={tmp_path / 'profile'}"]
-    page = subprocess.run([*command, (tmp_path / "inspect.html").as_uri()], capture_output=True, text=True, timeout=120)
-    facts = json.loads(re.search("<pre>(.*?)</pre>", page.stdout)[1])
+    with browser_page(width=400) as page:
+        page.goto((tmp_path / "r/report.html").as_uri())
+        facts = page.evaluate(_INSPECTOR)
     assert facts == dict.fromkeys(("decoded", "aligned", "fits", "as_text", "self_contained"), True)

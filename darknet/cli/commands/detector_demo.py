@@ -1,18 +1,55 @@
-"""Find objects in a video file, a camera or a stream. Without a SOURCE, the camera -c is read. Esc or Ctrl-C stops.
+"""Find, track and count objects in video files, cameras or streams. Without a SOURCE, the camera -c is read.
+
+Esc or Ctrl-C stops. With several sources, each gets its own files: out-1.mp4, out-2.mp4 and so on.
 
 darknet_cli detector demo yolov4-tiny clip.mp4 -out_filename boxes.mp4 -jsonl boxes.jsonl -classes person
-darknet_cli detector demo obj.data my.cfg my.weights rtsp://camera/stream
+darknet_cli detector demo yolov4-tiny clip.mp4 -track -line 400,0,400,430 -csv tracks.csv
+darknet_cli detector demo obj.data my.cfg my.weights rtsp://front/stream rtsp://back/stream -mjpeg_port 8090
 """
 
+import argparse
 from pathlib import Path
 
 from darknet.cli.arguments import FRACTION, WHOLE, Args, Parser, ranged
 from darknet.cli.files import sort_files
-from darknet.common.errors import DarknetError
+from darknet.cli.ports import STREAM_PORT, add_host_flag
+
+_COORDINATE = ranged(float, 0, 16384)
+
+
+def _points(text: str) -> list[tuple[float, float]]:
+    values = [_COORDINATE(word) for word in text.replace(",", " ").split()]
+    return [] if len(values) % 2 else list(zip(values[::2], values[1::2], strict=True))
+
+
+def _line(text: str) -> list[tuple[float, float]]:
+    if len(points := _points(text)) != 2 or points[0] == points[1]:
+        raise argparse.ArgumentTypeError(f"{text} is not two different points, as X0,Y0,X1,Y1")
+    return points
+
+
+def _zone(text: str) -> list[tuple[float, float]]:
+    if len(points := _points(text)) == 2:
+        (left, top), (right, bottom) = points
+        points = [(left, top), (right, top), (right, bottom), (left, bottom)]
+    if len(set(points)) < 3:
+        raise argparse.ArgumentTypeError(f"{text} is neither a polygon, as X0,Y0,X1,Y1,X2,Y2, nor a box's two corners")
+    return points
+
+
+def _add_tracking_flags(parser: Parser) -> None:
+    parser.flag("track", "give each object a lasting number; the next four flags imply it")
+    about = "count what crosses this line, in pixels or in fractions of the frame; may be repeated"
+    parser.flag("line", about, _line, action="append", metavar="X0,Y0,X1,Y1")
+    about = "count what is inside this polygon, or the box with these two corners; may be repeated"
+    parser.flag("zone", about, _zone, action="append", metavar="X0,Y0,X1,Y1,...")
+    parser.flag("mot", "write the tracks as MOTChallenge's text", Path, metavar="FILE")
+    parser.flag("save_crops", "write each track's best view, into crops/CLASS/ in -save_dir")
+    parser.flag("save_dir", "the folder for -save_crops", Path, Path("predictions"), metavar="DIR")
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.files("[DATA] CFG WEIGHTS [SOURCE]")
+    parser.files("[DATA] CFG WEIGHTS [SOURCE ...]")
     parser.flag("c", "the camera's number", WHOLE, 0, metavar="N")
     parser.flag("thresh", "the lowest score that counts", FRACTION, 0.25)
     parser.flag("nms", "the overlap above which the weaker box goes", FRACTION, 0.45)
@@ -26,7 +63,12 @@ def add_arguments(parser: Parser) -> None:
     parser.flag(
         "json_file_output", "write Darknet's JSON array; or lines, if the name ends in .jsonl", Path, metavar="FILE"
     )
+    parser.flag("csv", "write a table with a row for each object in each frame", Path, metavar="FILE")
     parser.flag("prefix", "write each frame as PREFIX_00000001.jpg, ...", str)
+    _add_tracking_flags(parser)
+    parser.flag("json_port", "serve the results as Darknet's JSON stream", STREAM_PORT, metavar="N")
+    parser.flag("mjpeg_port", "serve the drawn frames, for a browser", STREAM_PORT, metavar="N")
+    add_host_flag(parser)
     parser.flag("dontdraw_bbox", "draw nothing on the frames")
     parser.flag("dontdraw_fps", "draw the boxes, but not the frame rate")
     parser.flag("benchmark", "draw and show nothing")
@@ -41,8 +83,8 @@ def run(args: Args) -> None:
     files = sort_files(
         [word for word in args.files if word not in live], "cfg", "data weights", more=True, whole_model=True
     )
-    if len(sources := live + files.rest) > 1:
-        raise DarknetError(f"both {sources[0]} and {sources[1]} would be the video; give one")
+    sources = [word for word in args.files if word in live or word in files.rest]
+    args.track = any((args.track, args.line, args.zone, args.mot, args.save_crops))
     from darknet.cli.demo_loop import run_demo
 
-    run_demo(args, files, sources[0] if sources else args.c)
+    run_demo(args, files, sources or [args.c])

@@ -1,0 +1,65 @@
+"""Tracking's scores on MOTChallenge's sequences, or its cost beside detection.
+
+python -m benchmarks.tracking SEQUENCE_FOLDER ...
+python -m benchmarks.tracking CFG WEIGHTS VIDEO
+"""
+
+import itertools
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import darknet
+from benchmarks.timing import race
+from darknet.cli.demo_files import mot_lines
+from darknet.infer.detections import Detections
+from darknet.infer.tracking import Tracker
+
+_SIZE, _RATE = (640, 480), 25  # of the TUD sequences
+_FRAMES = 300
+
+
+def mot_scores(folder: Path) -> dict[str, float]:
+    """From det.txt and gt.txt, by the `trackers` package's port of TrackEval."""
+    from trackers.eval import evaluate_mot_sequence
+
+    given, truth = (np.loadtxt(folder / name, delimiter=",") for name in ("det.txt", "gt.txt"))
+    tracker, lines = Tracker(0.25, _RATE), []
+    for frame in range(1, int(truth[:, 0].max()) + 1):
+        rows = given[given[:, 0] == frame].astype(np.float32)
+        xywh = np.concatenate([rows[:, 2:4] + rows[:, 4:6] / 2, rows[:, 4:6]], 1) / np.float32(_SIZE * 2)
+        found = Detections(xywh, rows[:, 6], np.zeros(len(rows), int), np.arange(len(rows)), _SIZE)
+        lines.append(mot_lines(frame, tracker.update(found, frame / _RATE)))
+    truth[:, 7:] = 1  # MOT15 has no classes, and the evaluator scores only class 1
+    with tempfile.TemporaryDirectory() as scratch:
+        np.savetxt(f"{scratch}/gt.txt", truth, "%g", ",")
+        Path(scratch, "ours.txt").write_text("".join(lines))
+        result = evaluate_mot_sequence(f"{scratch}/gt.txt", f"{scratch}/ours.txt", ["CLEAR", "Identity"])
+    return {"MOTA": 100 * result.CLEAR.MOTA, "IDF1": 100 * result.Identity.IDF1}
+
+
+def print_cost(cfg: str, weights: str, video: str) -> None:
+    detector = darknet.Detector(cfg, weights, device="cpu")
+    plain, tracking = race(
+        [
+            lambda way=way: sum(1 for _ in itertools.islice(way(video), _FRAMES))
+            for way in (detector.stream, detector.track)
+        ],
+        60,
+    )
+    times = f"stream {1000 * plain / _FRAMES:.2f} ms a frame, track {1000 * tracking / _FRAMES:.2f}"
+    print(f"{times}: {tracking / plain:.3f} times as long")
+
+
+def main() -> None:
+    if not Path(sys.argv[1]).is_dir():
+        print_cost(*sys.argv[1:])
+        return
+    for folder in map(Path, sys.argv[1:]):
+        print(folder.name, *(f"{name} {value:.1f}" for name, value in mot_scores(folder).items()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,185 @@
+"""One source of `detector demo`. It has a thread of its own, and one more each for decoding and for writing."""
+
+import json
+import sys
+import time
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from darknet.backends.protocol import Thresholds
+from darknet.cli import detection_output as output
+from darknet.cli.arguments import Args
+from darknet.cli.crops import BestViews, CropFolder
+from darknet.cli.demo_files import DemoFiles
+from darknet.cli.demo_targets import DemoTargets
+from darknet.common.errors import warn
+from darknet.common.shape import Size
+from darknet.formats.paths import file_stems
+from darknet.infer.class_choice import of_classes
+from darknet.infer.counting import LineCounter, Points, ZoneCounter
+from darknet.infer.detections import Detections
+from darknet.infer.detector import Detector
+from darknet.infer.shared_network import SharedNetwork
+from darknet.infer.video import Frames, detect_in_video, track_in_video
+from darknet.media.drawing import draw_caption, draw_outline
+from darknet.media.pictures import Pixels
+from darknet.media.video import VideoSource
+from darknet.media.video_input import Frame
+
+if TYPE_CHECKING:
+    from darknet.serve.streams import JsonStream, MjpegStream
+
+_BEHIND = 8  # frames that may wait to be written
+_RATE_FRAMES = 30
+
+
+@dataclass(frozen=True)
+class Demo:
+    """What all sources share."""
+
+    args: Args
+    detector: Detector
+    classes: list[int] | None
+    shared_network: SharedNetwork | None  # if there are several sources
+    json_stream: "JsonStream | None"
+    mjpeg_stream: "MjpegStream | None"
+    shows_window: bool
+
+
+class DemoSource:
+    def __init__(self, demo: Demo, number: int, source: str | int, targets: DemoTargets) -> None:
+        self._demo, self._args, self._source, self._targets = demo, demo.args, source, targets
+        self.number = number
+        self._mark = f"Source {number}: " if demo.shared_network else ""  # before what is printed
+        self.video: VideoSource | None = None  # once it is open
+        self.first_frame_at: float | None = None
+        self.to_show = deque[Pixels](maxlen=1)
+        self.error: BaseException | None = None
+        self._is_stopped = False
+        self._counters: list[LineCounter | ZoneCounter] = []
+        self._best_views: BestViews | None = None
+        self._frames, self._opened_at = 0, 0.0
+        self._times = deque[float](maxlen=_RATE_FRAMES)
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        if self.video:
+            self.video.stop()
+
+    def _results(self, video: VideoSource) -> Frames:
+        demo, thresholds = self._demo, Thresholds(self._args.thresh, self._args.nms, self._args.hier)
+
+        def choose(found: Detections) -> Detections:
+            return of_classes(replace(found, names=demo.detector.names), demo.classes)
+
+        in_video = track_in_video if self._args.track else detect_in_video
+        return in_video(demo.detector.pipeline, video, thresholds, choose, demo.shared_network)
+
+    def _in_pixels(self, name: str, points: list[tuple[float, float]], size: Size) -> Points:
+        """Values that are all from 0 to 1 are fractions of the frame."""
+        corners = np.array(points)
+        if (corners > np.array(size)).any():
+            warn(f"{self._mark}{name} reaches outside the frame, which has {size[0]} x {size[1]} pixels")
+        return corners * size if corners.max() <= 1 else corners
+
+    def _add_counters(self, size: Size, frame_rate: float) -> None:
+        for number, points in enumerate(self._args.line or (), 1):
+            name = f"line {number}"
+            self._counters.append(LineCounter(name, self._in_pixels(name, points, size), frame_rate))
+        for number, points in enumerate(self._args.zone or (), 1):
+            name = f"zone {number}"
+            self._counters.append(ZoneCounter(name, self._in_pixels(name, points, size)))
+
+    def _open_best_views(self, video: VideoSource) -> BestViews:
+        (stem,) = file_stems(["live" if video.live else Path(video.name).stem.lstrip(".") or "video"])
+        folder = CropFolder(self._args.save_dir / "crops", self._demo.detector.names)
+        return BestViews(folder, f"{stem}-{self.number}" if self._mark else stem)
+
+    def _record(self, frame: Frame, found: Detections) -> dict[str, Any]:
+        record = output.json_record(self._frames, None, found, found.names)
+        if self._mark:
+            record["source"] = self.number
+        if self._args.track:
+            record["seconds"] = round(frame.time, 3)
+        if self._counters:
+            record["counts"] = {counter.name: counter.counts() for counter in self._counters}
+        return record
+
+    def _drawn(self, pixels: Pixels, found: Detections, rate: float) -> Pixels:
+        args = self._args
+        if args.dontdraw_bbox or args.benchmark:
+            return pixels
+        pixels = output.drawn(args, pixels, found)
+        for counter in self._counters:
+            draw_outline(pixels, counter.points, counter.caption(), args.line_width)
+        return pixels if args.dontdraw_fps else draw_caption(pixels, f"{rate:.1f} FPS")
+
+    def _write(self, files: DemoFiles, frame: Frame, found: Detections, record: dict[str, Any]) -> None:
+        files.add(frame, found, record)
+        if self._demo.json_stream:
+            self._demo.json_stream.publish(json.dumps(record), self.number)
+        if self._demo.mjpeg_stream:
+            self._demo.mjpeg_stream.publish(frame.pixels, self.number)
+
+    def _take(self, video: VideoSource, frame: Frame, found: Detections) -> Frame:
+        """Counts and prints. Returns the frame as it is to be shown."""
+        self._frames += 1
+        self._times.append(now := time.perf_counter())
+        if self._frames == 1:
+            self.first_frame_at = now
+            self._add_counters(found.size, float(video.facts.rate))
+        for counter in self._counters:
+            counter.update(found, frame.time)
+        if self._best_views:
+            self._best_views.update(frame.pixels, found, frame.time)
+        rate = (len(self._times) - 1) / (now - self._times[0])
+        lines = output.detection_lines(found, found.names, self._args.ext_output, after=" ")
+        rates = f"FPS:{rate:.1f} \t AVG_FPS:{self._frames / (now - self._opened_at):.1f}"
+        print("\n".join([f"{self._mark}Objects:", "", *lines, "", rates, ""]), end="", flush=video.live)  # in one piece
+        return frame._replace(pixels=self._drawn(frame.pixels, found, rate))
+
+    def _run(self, video: VideoSource) -> None:
+        self._opened_at, pending = time.perf_counter(), deque[Future[None]]()
+        self._times.append(self._opened_at)
+        with ExitStack() as stack:
+            files, writer = stack.enter_context(DemoFiles(self._targets, video)), ThreadPoolExecutor(1)
+            stack.enter_context(writer)
+            if self._args.save_crops:
+                self._best_views = self._open_best_views(video)
+                stack.callback(self._best_views.write_ended)
+            for frame, found in stack.enter_context(closing(self._results(video))):
+                shown = self._take(video, frame, found)
+                pending.append(writer.submit(self._write, files, shown, found, self._record(frame, found)))
+                if self._demo.shows_window:
+                    self.to_show.append(shown.pixels)
+                while len(pending) > _BEHIND:
+                    pending.popleft().result()
+                if self._is_stopped:
+                    break
+            for future in pending:
+                future.result()
+
+    def run(self) -> None:
+        """Whatever ends it early is kept in `error`, for the main thread."""
+        try:
+            self.video = VideoSource(self._source, self._args.retry_sec, keeps_sound=bool(self._targets.video))
+            if not self._is_stopped:
+                self._run(self.video)
+        except BaseException as error:
+            self.error = error
+
+    def print_summary(self) -> None:
+        if not self._frames:
+            return
+        for counter in self._counters:
+            print(f"{self._mark}{counter.summary()}")
+        rate = self._frames / (self._times[-1] - self._opened_at)
+        print(f"{self._mark}{self._frames} frames, {rate:.1f} a second", file=sys.stderr)
+        if self._best_views and (crops := self._best_views.folder).count:
+            print(f"{self._mark}The {crops.count} crops are in {crops.folder}", file=sys.stderr)

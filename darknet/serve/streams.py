@@ -1,0 +1,140 @@
+"""Darknet's -json_port and -mjpeg_port. Publishing never waits for a client, and nothing piles up for one."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+
+import cv2
+from starlette.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from darknet.media.pictures import Pixels
+from darknet.serve.listener import Connection, serving
+
+_MOST_CLIENTS = 100
+_MOST_RECORDS = 1000  # that may wait for a client; one that falls further behind is dropped, as in Darknet
+_REPEAT_SECONDS = 1  # a browser shows a picture only once the next one begins
+_JPEG_QUALITY = 80
+_HEADERS = {"Cache-Control": "no-cache, private", "Pragma": "no-cache", "Connection": "close"}
+Inbox = asyncio.Queue[bytes | None]  # None ends the stream
+
+
+class _UnchunkedConnection(Connection):
+    """Darknet speaks HTTP/1.0, so a program that reads its bare socket expects no chunk sizes in the body."""
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self.conn.their_http_version:
+            self.conn.their_http_version = b"1.0"
+
+
+class _Stream:
+    """An ASGI application that answers any path. `/2` and so on pick a source by its number."""
+
+    media_type: str
+
+    def __init__(self) -> None:
+        self._clients: dict[Inbox, int | None] = {}  # each one's source; changed only in the server's thread
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._has_ended = False
+
+    def _body(self, inbox: Inbox) -> AsyncIterator[bytes]:
+        raise NotImplementedError
+
+    def _deliver(self, inbox: Inbox, data: bytes) -> None:
+        raise NotImplementedError
+
+    def _source_at(self, path: str) -> int | None:
+        """None stands for all."""
+        number = path.strip("/")
+        return int(number) if number.isdecimal() and len(number) < 5 else None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._loop, inbox = asyncio.get_running_loop(), Inbox()
+        self._clients[inbox] = self._source_at(scope["path"])
+        if self._has_ended:
+            inbox.put_nowait(None)
+        try:
+            await StreamingResponse(self._body(inbox), headers=_HEADERS, media_type=self.media_type)(
+                scope, receive, send
+            )
+        finally:
+            self._clients.pop(inbox, None)
+
+    def is_watched(self, source: int = 1) -> bool:
+        return bool({source, None} & set(self._clients.copy().values()))
+
+    def _publish(self, data: bytes, source: int) -> None:
+        def hand_out() -> None:
+            for inbox in [inbox for inbox, wanted in self._clients.items() if wanted in (source, None)]:
+                self._deliver(inbox, data)
+
+        if self._loop:
+            self._loop.call_soon_threadsafe(hand_out)
+
+    def _end_clients(self) -> None:
+        for inbox in self._clients:
+            inbox.put_nowait(None)
+
+    @contextmanager
+    def served_on(self, listening: socket.socket) -> Iterator[None]:
+        with serving(self, listening, 1, _UnchunkedConnection, limit_concurrency=_MOST_CLIENTS):
+            try:
+                yield
+            finally:
+                self._has_ended = True
+                if self._loop:
+                    self._loop.call_soon_threadsafe(self._end_clients)
+
+
+class JsonStream(_Stream):
+    """An array that grows by a record for each frame."""
+
+    media_type = "application/json"
+
+    async def _body(self, inbox: Inbox) -> AsyncIterator[bytes]:
+        yield b"[\n"
+        separator = b""
+        while record := await inbox.get():
+            yield separator + record
+            separator = b", \n"
+        yield b"\n]"
+
+    def _deliver(self, inbox: Inbox, data: bytes) -> None:
+        inbox.put_nowait(data)
+        if inbox.qsize() > _MOST_RECORDS:
+            inbox.put_nowait(None)
+            del self._clients[inbox]
+
+    def publish(self, record: str, source: int = 1) -> None:
+        self._publish(record.encode(), source)
+
+
+class MjpegStream(_Stream):
+    """A slow client skips pictures."""
+
+    media_type = "multipart/x-mixed-replace; boundary=mjpegstream"
+
+    def _source_at(self, path: str) -> int:
+        return super()._source_at(path) or 1
+
+    async def _body(self, inbox: Inbox) -> AsyncIterator[bytes]:
+        jpeg: bytes | None = b""
+        while True:
+            with suppress(asyncio.TimeoutError):
+                jpeg = await asyncio.wait_for(inbox.get(), _REPEAT_SECONDS)
+            if jpeg is None:
+                return
+            if jpeg:
+                yield b"--mjpegstream\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s" % (len(jpeg), jpeg)
+
+    def _deliver(self, inbox: Inbox, data: bytes) -> None:
+        if not inbox.empty():
+            inbox.get_nowait()
+        inbox.put_nowait(data)
+
+    def publish(self, pixels: Pixels, source: int = 1) -> None:
+        if self.is_watched(source):
+            _, jpeg = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
+            self._publish(jpeg.tobytes(), source)

@@ -1,0 +1,226 @@
+"""`darknet_cli serve`, over real connections."""
+
+import http.client
+import json
+import signal
+import socket
+import struct
+import sys
+import threading
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from browser_support import browser_page, needs_browser
+from serve_support import next_port, running, wait_until
+from video_support import with_spots, write_spot_finder
+
+import darknet
+from darknet.backends.protocol import Thresholds
+from darknet.infer.shared_network import SharedNetwork
+
+PIXELS = with_spots([(0, 0)], [(12, 8)])
+PICTURE = cv2.imencode(".png", PIXELS)[1].tobytes()
+DEEPSTACK = "/v1/vision/detection"
+FORM = {"Content-Type": "multipart/form-data; boundary=edge"}
+
+
+def form(image=PICTURE, **fields):
+    parts = [f'name="{name}"\r\n\r\n{value}'.encode() for name, value in fields.items()]
+    parts += [b'name="image"; filename="image"\r\n\r\n' + image] if image else []
+    return b"".join(b"--edge\r\nContent-Disposition: form-data; " + part + b"\r\n" for part in parts) + b"--edge--\r\n"
+
+
+def ask(port, path, body=None, headers=None):
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+        connection.request("GET" if body is None else "POST", path, body, headers or {})
+        response = connection.getresponse()
+        return response.status, json.load(response)
+
+
+def claiming(width, height):
+    """A PNG whose header states this size."""
+    header = b"IHDR" + struct.pack(">II", width, height) + PICTURE[24:29]
+    return PICTURE[:12] + header + struct.pack(">I", zlib.crc32(header)) + PICTURE[33:]
+
+
+@pytest.fixture
+def detector():
+    write_spot_finder()
+    return darknet.Detector("spots.cfg", "spots.weights", ["<b>green</b>", "r\udce9d"])
+
+
+@pytest.fixture
+def serve(detector):
+    """Starts the application in this process, and returns its port."""
+    from darknet.serve.app import DetectionService
+    from darknet.serve.listener import listen, serving
+    from darknet.serve.uploads import Limits
+
+    with ExitStack() as stack:
+
+        def serve(api_key="", waiting=32):
+            network = stack.enter_context(closing(SharedNetwork(detector.pipeline)))
+            limits = Limits(body_bytes=100_000, pixels=1_000_000, waiting=waiting)
+            app = DetectionService(detector, network, Thresholds(0.25, 0.45), None, limits, api_key).app()
+            listening = stack.enter_context(listen("127.0.0.1", 0))
+            stack.enter_context(serving(app, listening, 5))
+            return listening.getsockname()[1]
+
+        yield serve
+
+
+def test_both_routes_give_what_detect_gives(serve, detector):
+    port, rows = serve(), detector.detect(PIXELS).to_dicts()
+    expected = 200, {"width": 96, "height": 64, "objects": rows}
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(lambda _: ask(port, "/detect", PICTURE), range(24))) == [expected] * 24
+    assert ask(port, "/detect", form(), FORM) == expected
+    assert [row["class_id"] for row in ask(port, "/detect?classes=1", PICTURE)[1]["objects"]] == [1]
+    status, answer = ask(port, DEEPSTACK, form(api_key=""), FORM)
+    assert (status, answer["success"]) == (200, True)
+    assert [list(own.values()) for own in answer["predictions"]] == [
+        ["<b>green</b>", rows[0]["confidence"], 0, 0, 14, 14],
+        ["r\udce9d", rows[1]["confidence"], 38, 22, 62, 46],
+    ]
+    assert list(answer["predictions"][0]) == ["label", "confidence", "x_min", "y_min", "x_max", "y_max"]
+    assert ask(port, DEEPSTACK, form(min_confidence=0.9999), FORM)[1]["predictions"] == []
+
+
+def test_each_fault_gets_its_status_and_its_cause(serve):
+    Path("here.png").write_bytes(PICTURE)
+    faults = [
+        ("/detect", b"", {}, 400, "no picture"),
+        ("/detect", b"here.png", {}, 400, "not a picture"),
+        ("/detect", PICTURE[:60], {}, 400, "cannot decode"),
+        ("/detect", bytes(100_001), {}, 413, "100,000 bytes"),
+        ("/detect", iter([bytes(60_000)] * 2), {}, 413, "100,000 bytes"),
+        ("/detect", claiming(2000, 2000), {}, 413, "1,000,000 pixels"),
+        ("/detect", claiming(2**30, 2**30), {}, 413, "1,000,000 pixels"),
+        ("/detect?thresh=25", PICTURE, {}, 400, "thresh is a fraction"),
+        ("/detect?nms=nan", PICTURE, {}, 400, "nms is a fraction"),
+        ("/detect?classes=cat", PICTURE, {}, 400, "no class cat"),
+        (DEEPSTACK, form(None, image_url="here.png"), FORM, 400, "no picture"),
+        (DEEPSTACK, form()[:-200], FORM, 400, "picture"),
+        (DEEPSTACK, b"nonsense", FORM, 400, "multipart"),
+        (DEEPSTACK, form(), {"Content-Type": "multipart/form-data"}, 400, "boundary"),
+        (DEEPSTACK, form(min_confidence="high"), FORM, 400, "min_confidence"),
+        (DEEPSTACK, None, {}, 405, "Method"),
+        ("/spots.cfg", None, {}, 404, "Not Found"),
+    ]
+    port = serve()
+    for path, body, headers, status, cause in faults:
+        got, answer = ask(port, path, body, headers)
+        assert (got, answer["success"], cause in answer["error"]) == (status, False, True), answer
+    assert ask(port, "/health") == (200, {"status": "ok", "waiting": 0, "needs_api_key": False})
+
+
+def test_no_damage_to_a_request_gives_a_500(serve):
+    port, rng, statuses = serve(), np.random.default_rng(0), set()
+    for suffix in (".png", ".jpg", ".webp", ".bmp", ".tif") * 30:
+        body = np.frombuffer(form(cv2.imencode(suffix, PIXELS)[1].tobytes()), np.uint8).copy()
+        body[rng.integers(min(len(body), 250), size=2)] = rng.integers(256, size=2)
+        statuses.add(ask(port, DEEPSTACK, body.tobytes(), FORM)[0])
+    for shape in ((1, 1), (1, 30_000), (30_000, 1, 4)):
+        assert ask(port, "/detect", cv2.imencode(".png", np.zeros(shape, np.uint16))[1].tobytes())[0] == 200
+    assert {200, 400} <= statuses <= {200, 400, 413}
+
+
+def test_the_api_key(serve):
+    port = serve(api_key="sesame")
+    assert [ask(port, DEEPSTACK, form(api_key=key), FORM)[0] for key in ("", "sésame", "sesame")] == [401, 401, 200]
+    assert [ask(port, "/detect", PICTURE, {"Authorization": f"Bearer {key}"})[0] for key in ("x", "sesame")] == [
+        401,
+        200,
+    ]
+    assert ask(port, "/health")[1]["needs_api_key"]
+
+
+def test_a_full_server_says_so_at_once_and_recovers(serve, detector, monkeypatch):
+    port, release, detect = serve(waiting=2), threading.Event(), detector.pipeline.detect
+    monkeypatch.setattr(detector.pipeline, "detect", lambda *given: release.wait(60) and detect(*given))
+    with ThreadPoolExecutor(2) as pool:
+        held = [pool.submit(ask, port, "/detect", PICTURE) for _ in range(2)]
+        wait_until(lambda: ask(port, "/health")[1]["waiting"] == 2)
+        status, answer = ask(port, "/detect", PICTURE)
+        release.set()
+    assert (status, "busy" in answer["error"], [own.result()[0] for own in held]) == (503, True, [200, 200])
+    assert ask(port, "/detect", PICTURE)[0] == 200
+
+
+def begin_request(port):
+    client = socket.create_connection(("127.0.0.1", port), timeout=60)
+    client.sendall(b"POST /detect HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % len(PICTURE) + PICTURE[:9])
+    return client
+
+
+def test_a_request_that_never_ends_gives_up_its_place(serve, monkeypatch):
+    monkeypatch.setattr("darknet.serve.uploads._UPLOAD_SECONDS", 0.2)
+    port = serve(waiting=1)
+    with begin_request(port) as client:
+        assert client.recv(12) == b"HTTP/1.1 408"
+    begin_request(port).close()
+    assert wait_until(lambda: ask(port, "/detect", PICTURE)[0] == 200)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("model", ["m.dkengine", "m.onnx"])
+def test_sigterm_finishes_the_request_in_hand(cli, detector, model):
+    cli(f"export spots.cfg spots.weights -out {model}")
+    with running(f"serve {model} -port 0 -classes red") as process:
+        port = next_port(process)
+        with begin_request(port) as client:
+            wait_until(lambda: ask(port, "/health")[1]["waiting"])
+            process.send_signal(signal.SIGTERM)
+            wait_until(lambda: not accepts(port))
+            client.sendall(PICTURE[9:])
+            answer = json.loads(client.makefile("rb").read().partition(b"\r\n\r\n")[2])
+        assert ([row["class_name"] for row in answer["objects"]], process.wait(), process.stderr.read()) == (
+            ["red"],
+            0,
+            "",
+        )
+
+
+def accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.mark.parametrize(("flags", "warns"), [("", True), ("-api_key k", False)])
+def test_an_open_server_without_a_key_is_warned_of(cli, detector, monkeypatch, flags, warns):
+    """The socket stays on loopback, and the server is stopped where it would start."""
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("darknet.serve.listener.ipaddress.IPv4Address.is_loopback", False)
+    monkeypatch.setattr("darknet.cli.server.serving", interrupt)
+    assert ("set -api_key" in cli(f"serve spots.cfg spots.weights -port 0 {flags}", fails=True).err) == warns
+
+
+@needs_browser
+def test_the_page_in_a_browser(serve):
+    Path("spots.png").write_bytes(PICTURE)
+    origin, requested = f"http://127.0.0.1:{serve(api_key='sesame')}/", []
+    drop = """bytes => {
+      const dataTransfer = new DataTransfer();
+      dataTransfer.items.add(new File([new Uint8Array(bytes)], "dropped.png"));
+      document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
+    }"""
+    with browser_page() as page:
+        page.on("request", lambda request: requested.append(request.url))
+        page.goto(origin)
+        page.set_input_files("#file", "spots.png")
+        page.get_by_text("the API key is missing").wait_for()
+        page.fill("#key", "sesame")
+        page.evaluate(drop, list(PICTURE))
+        page.get_by_text("dropped.png: 2 found").wait_for()
+        assert page.inner_text("tbody tr").split() == ["<b>green</b>", "100%", "-10", "-10", "14", "14"]
+        colours = page.eval_on_selector("canvas", "c => [...c.getContext('2d').getImageData(38, 34, 13, 1).data]")
+    assert (max(colours[:3]) > 200, colours[-4:]) == (True, [255, 0, 0, 255])  # a box's edge, and the red spot
+    assert all(url.startswith(origin) for url in requested)
