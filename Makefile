@@ -50,10 +50,11 @@ format: $(INSTALLED)
 	$(BIN)/ruff check --fix .
 	$(BIN)/clang-format -i $(KERNELS)
 
-# The generated files: cfg/*.cfg and docs/cfg-reference.md.
+# The generated files: cfg/*.cfg, docs/cfg-reference.md and docs/schedules.png.
 docs: $(INSTALLED)
 	$(BIN)/python -m tools.stock_cfgs
 	$(BIN)/python -m tools.cfg_reference
+	$(BIN)/darknet_cli schedule yolov4-tiny -policy all -max_batches 6000 -set burn_in=0 -set steps=4800,5400 -out docs/schedules.png
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.race

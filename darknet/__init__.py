@@ -1,7 +1,22 @@
 """Darknet's cfg-driven network engine on PyTorch.
 
-The names in `__all__` are the public interface; the modules that hold them are private. They load on first use, so
-importing the package loads neither torch nor cv2.
+    found = darknet.Detector("my.cfg", "my.weights").detect("photo.jpg")
+    net = darknet.parse_network_cfg("my.cfg")
+
+Start with these:
+
+    Detector             finds objects in pictures and videos, and gives Detections
+    Classifier           gives a picture's class probabilities
+    Trainer              trains as the `train` commands do
+    parse_network_cfg    builds a Network, which is a torch.nn.Module
+    DetectionDataset     with Network.loss, for a training loop of your own
+    Engine               runs a Network on the fast kernels
+    export_engine        writes one file that runs without torch; see also export_onnx
+    register_layer       adds a section of your own to the cfg format
+
+The functions of Darknet's own darknet.py are here too, for old scripts, but are not listed; each has its own
+`help`. `darknet.dnn` stands in for `cv2.dnn`. All other modules are private. Names load on first use, so importing the
+package loads neither torch nor cv2.
 """
 
 from importlib import import_module
@@ -13,6 +28,7 @@ from darknet.compat.names import CLASSIC
 if TYPE_CHECKING:
     from darknet.backends.engine import Engine
     from darknet.common.shape import Shape
+    from darknet.data.detection_dataset import DetectionDataset
     from darknet.export.c_darknet import for_c_darknet
     from darknet.export.engine_file import export_engine
     from darknet.export.onnx_file import export_onnx
@@ -42,6 +58,7 @@ __all__ = [
     "Context",
     "DarknetError",
     "DarknetWarning",
+    "DetectionDataset",
     "Detections",
     "Detector",
     "Engine",
@@ -75,6 +92,7 @@ _HOMES = {
     "Callback": "train.trainer",
     "Classifier": "infer.classifier",
     "Context": "nn.layers.base",
+    "DetectionDataset": "data.detection_dataset",
     "Detections": "infer.detections",
     "Detector": "infer.detector",
     "Engine": "backends.engine",
@@ -114,4 +132,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *globals()})
+    # Without the names for old scripts, whose ctypes would come first in `help`.
+    return sorted({*__all__, *globals()} - set(CLASSIC))

@@ -14,7 +14,11 @@ from tools.check_installs import SMALL_PACKAGES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMAND = re.compile(r"(?m)^darknet_cli (.*)")
-OUT_OF_REACH = r"^import|^serve|^detect yolov4-tiny|-gpus|tensorrt|rtsp:|-c 0|exp3"
+OUT_OF_REACH = r"^import|^serve|^detect yolov4-tiny|-gpus|tensorrt|rtsp:|-c 0|exp3|-plugin"
+
+
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
 
 
 def test_the_reference_is_the_generated_one():
@@ -24,9 +28,21 @@ def test_the_reference_is_the_generated_one():
 @pytest.mark.usefixtures("manuals_files", "registry")
 @pytest.mark.parametrize("page", ["python.md", "layers.md", "migrating.md", "results.md", "video.md", "../README.md"])
 def test_the_examples_run(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
+    blocks = python_blocks(page)
     assert blocks
     exec("\n".join(blocks), {"__name__": __name__})
+
+
+def test_the_manuals_own_loop_learns_the_shapes():
+    from darknet.data.box_set import read_validation_set
+    from darknet.formats.data_sets import open_data
+    from darknet.metrics.detection import evaluate
+    from tools.draw_shapes import draw_data_set
+
+    data, names = draw_data_set(Path(), {"train": 480, "valid": 40}), {}
+    exec("\n".join(python_blocks("pytorch.md")), names)
+    detector = names["detector"]
+    assert evaluate(detector, read_validation_set(open_data(data), detector.names)).darknet.mean_ap > 0.7
 
 
 @pytest.fixture
@@ -47,6 +63,7 @@ def manuals_files(project, build):
     main(["dataset", "convert", "obj.data", "-out", "instances.json"])
     for folder in ("survey", "my-export"):
         shutil.copytree("d", folder)
+    Path("my_layers.py").touch()
     Path("my.names").write_text("person\nred\n")
     Path("obj.data").write_text(Path("obj.data").read_text("utf-8").replace("= out", "= backup"))
     for name in ("book.txt", "other.txt"):

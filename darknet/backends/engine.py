@@ -43,6 +43,9 @@ class Engine:
         self._int8 = pictures
         self._is_detector = bool(net.head_layers)
 
+    def __repr__(self) -> str:
+        return f"<Engine of {self.net.path}, on {self.backend}>"
+
     def refresh(self) -> None:
         """Take up the weights anew. This is needed only after a write through `.data` that the Engine cannot see."""
         self.network_backend.refresh()
@@ -54,6 +57,7 @@ class Engine:
 
     @property
     def device(self) -> torch.device:
+        """Where it runs: that of the network's weights."""
         return self.network_backend.device
 
     def heads(self, x: Tensor) -> list[Tensor]:

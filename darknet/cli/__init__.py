@@ -12,6 +12,7 @@ from keyword import iskeyword
 import darknet
 from darknet.cli.arguments import Parser
 from darknet.common.errors import MEMORY_SIGNS, DarknetError, DarknetWarning, suggestion
+from darknet.common.plugins import plugins_loaded
 from darknet.common.signals import stop_requests
 from darknet.common.terminal import printable_output
 from darknet.runtime.threads import keep_torch_within_quota, set_thread_count, shorten_openmp_spinning
@@ -37,7 +38,8 @@ COMMANDS = {
     "rnn valid": "perplexity of a text",
     "check": "find what is wrong with a data set, a cfg and weights",
     "dataset convert": "VOC XML or COCO JSON into Darknet's layout, and back to COCO",
-    "info": "the layer table, and which path runs the network",
+    "info": "the layer table or a drawing of the network, and which path runs it",
+    "schedule": "plot the learning rate over a run",
     "profile": "each layer's time and memory, forward and backward",
     "import": "a YOLOv5 .pt or a ResNet as cfg and weights",
     "export": "a network as an engine file, as ONNX, or for C Darknet",
@@ -102,7 +104,8 @@ def _dispatch(words: list[str]) -> int:
     args = parser.read(words)
     if args.threads:
         set_thread_count(args.threads)
-    return module.run(args) or 0
+    with plugins_loaded(args.plugin or ()):
+        return module.run(args) or 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:

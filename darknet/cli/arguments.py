@@ -134,6 +134,9 @@ class Parser(argparse.ArgumentParser):
     def general_flags(self) -> None:
         """Last: those that every command takes, unless it has its own of that name."""
         self.flag("threads", "CPU threads", ranged(int, 1, 1024), metavar="N")
+        self.flag(
+            "plugin", "a Python file that registers your own layers; it is run", Path, action="append", metavar="FILE"
+        )
         for name in (*_TRUE_ANYWAY, *_IDLE_SWITCHES.split(), *_IDLE_VALUES.split()):
             if f"-{name}" in self._option_string_actions:
                 continue

@@ -63,6 +63,13 @@ def require_csv_target(path: Path, header: Sequence[str]) -> None:
         raise DarknetError("the table would replace this file, which holds something else; name another", path)
 
 
+def require_drawing_target(path: Path, suffixes: Sequence[str]) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise DarknetError(f"a drawing's name must end in one of {', '.join(suffixes)}", path)
+    require_new(path)
+    require_writable(path.parent, "folder")
+
+
 def require_mot_target(path: Path) -> None:
     """Earlier results are known by their decimals. MOT's own truth and detections have the same columns."""
     if not path.exists():

@@ -37,6 +37,10 @@ def _batch(text: str) -> int | str:
     return text if text == "auto" else COUNT(text)
 
 
+def add_set_flag(parser: Parser) -> None:
+    parser.flag("set", "any key of [net]; may be repeated", _assignment, action="append", metavar="KEY=VALUE")
+
+
 def add_fitting_flags(parser: Parser, pictures: bool = True) -> None:
     """Those that shape the cfg as it is trained."""
     parser.flag("epochs", "train for this many passes; burn-in and the schedule shrink to fit", COUNT, metavar="N")
@@ -47,7 +51,7 @@ def add_fitting_flags(parser: Parser, pictures: bool = True) -> None:
             "tile", "train a detector on windows of N pixels a side; inference then tiles too", WHOLE, metavar="N"
         )
     parser.flag("hyp", "a YAML file of cfg keys, or of YOLOv5's hyperparameters", Path, metavar="FILE")
-    parser.flag("set", "any key of [net]; may be repeated", _assignment, action="append", metavar="KEY=VALUE")
+    add_set_flag(parser)
     for name, (_, about) in KEY_FLAGS.items():
         parser.flag(name, about, str, metavar="X")
     for name, (*_, about) in SWITCHES.items():

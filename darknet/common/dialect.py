@@ -104,6 +104,6 @@ DIALECTS = {dialect.name: dialect for dialect in (ALEXEYAB, PJREDDIE)}
 
 
 def dialect_named(name: str) -> Dialect:
-    if name.lower() not in DIALECTS:
+    if str(name).lower() not in DIALECTS:
         raise DarknetError(f"unknown dialect {name!r}; use {AB} or {PJ}")
     return DIALECTS[name.lower()]

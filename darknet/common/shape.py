@@ -17,10 +17,12 @@ class Shape(NamedTuple):
 
     @property
     def flat(self) -> bool:
+        """Whether it is a vector, and no picture."""
         return self.h == 0
 
     @property
     def size(self) -> int:
+        """The count of values."""
         return self.c if self.flat else self.c * self.h * self.w
 
     @property

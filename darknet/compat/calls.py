@@ -88,6 +88,7 @@ def set_gpu(index: int) -> None:
 
 
 def load_net(cfg: str | bytes, weights: str | bytes | None, clear: int = 0) -> Handle:
+    """A handle to the network of a cfg and weights, for the other functions."""
     gpu = _chosen.get("gpu") if choose_device(None).type == "cuda" else None
     device = "cpu" if gpu is not None and gpu < 0 else gpu
     if not weights:
@@ -96,10 +97,12 @@ def load_net(cfg: str | bytes, weights: str | bytes | None, clear: int = 0) -> H
 
 
 def load_net_custom(cfg: str | bytes, weights: str | bytes | None, clear: int = 0, batch: int = 1) -> Handle:
+    """As `load_net`. Any batch size works, so `batch` is not needed."""
     return load_net(cfg, weights)
 
 
 def load_meta(data_file: str | bytes) -> METADATA:
+    """The class names of a .data or a .names file."""
     if os.fsdecode(data_file).endswith(".names"):  # as hank-ai's Darknet takes
         listed = read_names(os.fsdecode(data_file))
         return METADATA(len(listed), [name.encode() for name in listed])
@@ -111,18 +114,22 @@ def load_meta(data_file: str | bytes) -> METADATA:
 
 
 def network_width(net: Handle) -> int:
+    """Of the network's input, in pixels."""
     return net.size[0]
 
 
 def network_height(net: Handle) -> int:
+    """Of the network's input, in pixels."""
     return net.size[1]
 
 
 def reset_rnn(net: Handle) -> None:
+    """Starts the recurrent layers from zero again."""
     net.net.reset_state()
 
 
 def network_predict(net: Handle, data: Any) -> Any:
+    """Runs the network on floats of its input's size, and returns a pointer to its output."""
     return net.run(torch.from_numpy(floats_at(data, (1, *net.net.input_shape.dims))))
 
 
@@ -130,10 +137,12 @@ predict = network_predict
 
 
 def predict_image(net: Handle, image: IMAGE) -> Any:
+    """Runs the network on the image, stretched to its input. `get_network_boxes` then has the boxes."""
     return net.run(net.input_of(image, net.resize_for(letter_box=False)))
 
 
 def predict_image_letterbox(net: Handle, image: IMAGE) -> Any:
+    """As `predict_image`, but the image keeps its aspect and is padded."""
     return net.run(net.input_of(image, net.resize_for(letter_box=True)))
 
 
@@ -183,6 +192,7 @@ def network_predict_batch(
     relative: int,
     letter: int,
 ) -> list[DETNUMPAIR]:
+    """The boxes of each of the `batch` pictures that lie one after another in `image`."""
     net.run(torch.from_numpy(floats_at(image.data, (batch, *net.net.input_shape.dims))))
     by_picture = (_boxes(net, heads, w, h, thresh, hier, relative, letter) for heads in net.rows(thresh))
     return [DETNUMPAIR(len(found), found) for found in by_picture]

@@ -22,6 +22,7 @@ Found = tuple[Any, Any, Box]  # name, confidence, box
 
 
 def class_colors(names: Sequence[str]) -> dict[str, tuple[int, ...]]:
+    """A random colour for each name."""
     return {name: tuple(random.randint(0, 255) for _ in range(3)) for name in names}
 
 
@@ -33,11 +34,13 @@ class _Loaded(tuple[Handle, list[str], dict[str, tuple[int, ...]]]):
 
 
 def load_network(config_file: Any, data_file: Any, weights: Any, batch_size: int = 1) -> _Loaded:
+    """The network's handle, the class names, and their colours."""
     names = [name.decode() for name in load_meta(data_file).names]
     return _Loaded((load_net(config_file, weights), names, class_colors(names)))
 
 
 def decode_detection(detections: Sequence[Found]) -> list[Found]:
+    """With each confidence as text, in per cent."""
     return [(str(name), str(round(confidence * 100, 2)), box) for name, confidence, box in detections]
 
 
@@ -87,6 +90,7 @@ def detect(
 
 
 def classify(net: Handle, meta: METADATA, im: IMAGE) -> list[tuple[bytes, float]]:
+    """Each class's name and probability, best first."""
     chances = predict_image(net, im)
     return sorted(zip(meta.names, chances[: meta.classes].tolist(), strict=False), key=lambda pair: -pair[1])
 
@@ -96,6 +100,7 @@ def _box_of(found: DETECTION) -> Box:
 
 
 def remove_negatives(detections: Sequence[DETECTION], class_names: Sequence[str], num: int) -> list[Found]:
+    """Name, score and box, for every class that scores above 0."""
     return [
         (class_names[n], float(d.prob[n]), _box_of(d))
         for d in detections[:num]
@@ -104,6 +109,7 @@ def remove_negatives(detections: Sequence[DETECTION], class_names: Sequence[str]
 
 
 def remove_negatives_faster(detections: Sequence[DETECTION], class_names: Sequence[str], num: int) -> list[Found]:
+    """Name, score and box, for each box's best class."""
     return [
         (class_names[d.best_class_idx], float(d.prob[d.best_class_idx]), _box_of(d))
         for d in detections[:num]
@@ -126,12 +132,13 @@ def non_max_suppression_fast(detections: Sequence[Sequence[Any]], overlap_thresh
 
 
 def bbox2points(bbox: Box) -> tuple[int, int, int, int]:
+    """From centre and size to left, top, right and bottom, in whole pixels."""
     x, y, w, h = bbox
     return round(x - w / 2), round(y - h / 2), round(x + w / 2), round(y + h / 2)
 
 
 def draw_boxes(detections: Sequence[Found], image: Pixels, colors: Mapping[str, Sequence[int]]) -> Pixels:
-    """In place."""
+    """Draws them on the image, in place, and returns it."""
     for name, confidence, box in detections:
         left, top, right, bottom = bbox2points(box)
         cv2.rectangle(image, (left, top), (right, bottom), colors[name], 1)

@@ -4,6 +4,7 @@ import darknet
 
 
 def show_version_info() -> None:
+    """Prints this package's version."""
     print(f"darknet-torch {darknet.__version__}")
 
 

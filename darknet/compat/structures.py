@@ -34,11 +34,15 @@ class IMAGE(Structure):
 
 
 class BOX(Structure):
+    """A box's centre and size."""
+
     _fields_ = tuple((name, c_float) for name in "xywh")
 
 
 @dataclass
 class DETECTION:
+    """One box, with a score for each class in `prob`."""
+
     bbox: BOX
     classes: int
     prob: Floats
@@ -48,12 +52,16 @@ class DETECTION:
 
 @dataclass
 class DETNUMPAIR:
+    """One picture's boxes in a batch, and their count."""
+
     num: int
     dets: list[DETECTION]
 
 
 @dataclass
 class METADATA:
+    """The count of classes, and their names."""
+
     classes: int
     names: list[bytes]
 
@@ -81,6 +89,7 @@ def _image_of(planes: Any) -> IMAGE:
 
 
 def make_image(w: int, h: int, c: int) -> IMAGE:
+    """A black IMAGE of that size, with `c` channels."""
     return _image_of(np.zeros((c, h, w), np.float32))
 
 
@@ -96,6 +105,7 @@ def copy_image_from_bytes(image: IMAGE, data: Any) -> None:
 
 
 def array_to_image(array: NDArray[Any]) -> tuple[IMAGE, Floats]:
+    """From a (height, width, channels) array of bytes: the IMAGE, and a view of its floats."""
     image = _image_of(array.transpose(2, 0, 1) / np.float32(255))
     return image, planes_of(image).ravel()
 
@@ -114,19 +124,23 @@ def load_image(path: str | bytes, w: int = 0, h: int = 0, c: int = 3) -> IMAGE:
 
 
 def resize_image(image: IMAGE, w: int, h: int) -> IMAGE:
+    """A copy, stretched to that size."""
     return _resized(image, w, h, "stretch")
 
 
 def letterbox_image(image: IMAGE, w: int, h: int) -> IMAGE:
+    """A copy of that size, which keeps its aspect and is padded."""
     return _resized(image, w, h, "letterbox")
 
 
 def rgbgr_image(image: IMAGE) -> None:
+    """Swaps red and blue, in place."""
     planes = planes_of(image)
     planes[:3] = planes[2::-1].copy()
 
 
 def c_array(kind: Any, values: Sequence[float]) -> Any:
+    """A ctypes array of that type, with these values."""
     return (kind * len(values))(*values)
 
 

@@ -24,6 +24,7 @@ class _Sample(Protocol):
 
 
 S = TypeVar("S", bound=_Sample)
+DrawSample = Callable[[], tuple[Pixels, S]]
 
 
 @lru_cache(2)
@@ -52,6 +53,10 @@ class Sampler(Generic[S]):
     def picture_count(self) -> int:
         return len(self._samples)
 
+    @property
+    def epoch_size(self) -> int:
+        return len(self._samples)
+
     def _load(self, index: int) -> Pixels | DarknetError:
         if index < len(self._cached):
             return self._cached[index]
@@ -71,16 +76,19 @@ class Sampler(Generic[S]):
                 advance(len(loaded))
         return len(self._cached)
 
-    def row(self, number: int) -> tuple[Callable[[], tuple[Pixels, S]], np.random.Generator]:
+    def row(self, number: int) -> tuple[DrawSample[S], np.random.Generator]:
         """A source of pictures for the run's row `number`, and that row's random numbers.
 
-        Pictures come at random, as in Darknet; with `shuffle` the first is the next of its epoch. One that fails to
-        decode does not end a long run.
+        Pictures come at random, as in Darknet; with `shuffle` the first is the next of its epoch.
         """
         rng = np.random.default_rng([self._seed, number, 3])
-        count = len(self._samples)
-        epoch, place = divmod(number, count)
-        due = [int(_order(count, self._seed, epoch)[place])] if self._shuffle else []
+        epoch, place = divmod(number, self.epoch_size)
+        first = int(_order(self.epoch_size, self._seed, epoch)[place]) if self._shuffle else None
+        return self.starting_with(first, rng), rng
+
+    def starting_with(self, first: int | None, rng: np.random.Generator) -> DrawSample[S]:
+        """That item, and then others at random. A picture that fails to decode does not end a long run."""
+        due, count = [] if first is None else [first], len(self._samples)
 
         def draw() -> tuple[Pixels, S]:
             for _ in range(self.tries):
@@ -90,4 +98,4 @@ class Sampler(Generic[S]):
                 warn(f"skipped: {pixels}")
             raise DarknetError(f"{self.tries} pictures in a row could not be read; the last was {pixels}")
 
-        return draw, rng
+        return draw

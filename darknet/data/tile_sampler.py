@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from darknet.common.errors import DarknetError, warn
 from darknet.common.shape import Size
 from darknet.data.box_set import Boxes, Labelled
-from darknet.data.sampler import Sampler
+from darknet.data.sampler import DrawSample, Sampler
 from darknet.graph.stages import Resize
 from darknet.media.pictures import Pixels, size_of_picture
 from darknet.media.tiles import tile_edges
@@ -107,9 +107,17 @@ class TileSampler(Sampler[Labelled]):
             return rng.choice(boxes)[:2].astype(float)
         return rng.choice(self._centres[index])
 
-    def row(self, number: int) -> tuple[Callable[[], tuple[Pixels, Labelled]], np.random.Generator]:
+    @property
+    def epoch_size(self) -> int:
+        return sum(self._counts)
+
+    def row(self, number: int) -> tuple[DrawSample[Labelled], np.random.Generator]:
         rng = np.random.default_rng([self._seed, number, 3])
-        epoch, place = divmod(number, sum(self._counts))
+        return self.starting_with(number, rng), rng
+
+    def starting_with(self, first: int | None, rng: np.random.Generator) -> DrawSample[Labelled]:
+        """`first` counts windows, in the order of the epochs."""
+        epoch, place = divmod(first or 0, self.epoch_size)
         picture, window, group = _epoch(self._counts, self._group_size, self._seed, epoch)[place]
         due = [(picture, self._centres[picture][window])]
 
@@ -122,4 +130,4 @@ class TileSampler(Sampler[Labelled]):
                 warn(f"skipped: {pixels}")
             raise DarknetError(f"{self.tries} pictures in a row could not be read; the last was {pixels}")
 
-        return draw, rng
+        return draw

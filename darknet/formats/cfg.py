@@ -55,6 +55,7 @@ class Section:
         return self.key_lines.get(key, self.line)
 
     def text_lines(self) -> list[str]:
+        """As the cfg's file has it, with its comments."""
         lines = [self.header_line.text if self.header_line.value == self.type else f"[{self.type}]"]
         end = 1  # new keys go after the last old one, ahead of the comments that introduce the next section
         for line in self.body:
@@ -90,9 +91,11 @@ class SectionList:
         self.size += 1
 
     def append(self, section: Section) -> None:
+        """At the end."""
         self.insert_after(self.back, section)
 
     def remove(self, section: Section) -> None:
+        """Takes it out of the list."""
         self._link(section.prev, section.next)
         section.prev = section.next = None
         self.size -= 1
@@ -108,7 +111,11 @@ class SectionList:
             self.back = first
 
     def write(self, path: PathLike) -> None:
+        """Saves the cfg, with its comments and its order."""
         write_text(path, str(self))
+
+    def __repr__(self) -> str:
+        return f"<SectionList of {self.path}: {self.size} sections>"
 
     def __iter__(self) -> Iterator[Section]:
         section = self.front

@@ -8,9 +8,10 @@ from darknet.common.shape import Shape
 from darknet.common.value_range import is_value_range
 from darknet.formats.cfg import Section
 from darknet.formats.options import Reader, choices, inert, option, own, section_error
+from darknet.formats.policy_keys import missing_keys
 
-_POLICIES = choices("constant", "step", "steps", "exp", "poly", "sig", "sigmoid", "random", "linear", "onecycle")
-_POLICIES["sgdr"] = AB
+POLICIES = choices("constant", "step", "steps", "exp", "poly", "sig", "sigmoid", "random", "linear", "onecycle")
+POLICIES["sgdr"] = AB
 _OPTIMIZERS = choices("sgd", "nesterov", "adam", "adamw")
 _NOT_BUILT = "this training method is not implemented"
 _C_TUNING = "it tunes the C program only"
@@ -37,7 +38,7 @@ class NetOptions:
     b2: float = option(0.999, "Adam's second-moment decay.", least=0, most=0.9999999)
     eps: float = option(1e-6, "Adam's epsilon.", least=0, defaults={PJ: 1e-7})
     max_batches: int = option(0, "Updates to train for.", least=0)
-    policy: str = option("constant", "The learning-rate schedule.", choices=_POLICIES)
+    policy: str = option("constant", "The learning-rate schedule.", choices=POLICIES)
     burn_in: int = option(0, "Updates over which the rate rises as (n / burn_in)^power.", least=0)
     power: float = option(4.0, "Exponent of burn-in, poly and random.", least=0)
     step: int = option(1, "step: updates between changes. sig, sigmoid: the midpoint.", least=1)
@@ -201,7 +202,13 @@ def read_net_options(reader: Reader, section: Section) -> NetOptions:
         reader.note(section, "steps", "steps are out of order; each one waits for those before it")
     if net.policy != "steps" and net.steps:
         reader.note(section, "steps", f"steps and scales have no effect with policy={net.policy}; set policy=steps")
-    if net.policy == "sig" and net.gamma > 0:
+    if lacking := missing_keys(net.policy, net.max_batches, section.options):
+        effect = "stays constant, or collapses within a few updates"
+        fix = " and ".join(f"{key}={value}" for key, value in lacking.items())
+        reader.note(
+            section, "policy", f"policy={net.policy} has no {' or '.join(lacking)}, so the rate {effect}; add {fix}"
+        )
+    elif net.policy == "sig" and net.gamma > 0:
         reader.note(section, "gamma", "policy=sig with gamma > 0 makes the rate rise; negate it, or use policy=sigmoid")
     if net.batch % net.subdivisions:
         used = f"each update takes {net.update_batch}"

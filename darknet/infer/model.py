@@ -76,14 +76,21 @@ class ModelUser:
         self.model = model
         self.names = class_names(names, model.classes, model)
 
+    def __repr__(self) -> str:
+        width, height = self.model.resize.size
+        what = f"{len(self.names)} classes, {width}x{height} pixels"
+        return f"<{type(self).__name__} of {self.model.path}: {what}, on {self.backend}>"
+
     @property
     def engine(self) -> Engine:
+        """What runs the network. A model from an engine file or an ONNX file has none."""
         if self.model.engine is None:
             raise AttributeError(f"{self.model.path} holds a graph, with no `net` or `engine`; load the cfg for those")
         return self.model.engine
 
     @property
     def net(self) -> Network:
+        """The torch module, for a model from a cfg."""
         return self.engine.net
 
     @property

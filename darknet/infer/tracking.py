@@ -52,7 +52,7 @@ class Tracker:
         self._latest_edges, self._latest_lanes = np.zeros((0, 4), np.float32), np.zeros(0, int)
 
     def _one_box_per_object(self, found: Detections) -> Detections:
-        found = best_of_each_box(found[(found.xywh[:, 2:] > 0).all(1)])
+        found = best_of_each_box(found[found.xywh[:, 2:].min(1) > 0])
         if len(set(found.class_id.tolist())) < 2:
             return found
         is_same = self._supervision.box_iou_batch(found.xyxy, found.xyxy) > _SAME_OBJECT_IOU

@@ -124,8 +124,9 @@ def forward_with_losses(
     live: list[bool],
     fast_forward: FastForward | None,
     by_layer: bool,
+    loss_inputs: dict[LossLayer, list[Tensor]] | None = None,
 ) -> tuple[dict[int, Tensor], Tensor]:
-    """The loss layers' outputs (with `by_layer`, all outputs), and the cost."""
+    """The loss layers' outputs (with `by_layer`, all outputs), and the cost. It fills `loss_inputs`, if given."""
     waiting: dict[LossLayer, Tensor] = {}  # their losses are measured together, so that one may span them all
     costs: dict[LossLayer, Tensor] = {}
 
@@ -137,6 +138,8 @@ def forward_with_losses(
             y = y.detach()
         if isinstance(layer, LossLayer):
             waiting[layer] = y
+            if loss_inputs is not None:
+                loss_inputs[layer] = inputs
         if layer.opt.truth:  # the later loss layers get another truth
             costs.update(measure_losses(waiting, target))
             waiting.clear()
@@ -148,6 +151,25 @@ def forward_with_losses(
     costs.update(measure_losses(waiting, target))
     shares = [cost if layer.cost_adds_up else cost / len(costs) for layer, cost in costs.items()]
     return {index: values[index] for index in keep}, torch.stack(shares).sum()
+
+
+def differentiable_cost(
+    layers: Sequence[Layer], x: Tensor, target: Target, live: list[bool], fast_forward: FastForward | None
+) -> tuple[Tensor, Tensor]:
+    """The cost, and a zero whose gradient is the one that `backward_fused` gives.
+
+    A loss layer's deltas are not the gradient of its cost. But they are minus the gradient of their own product with
+    the layer's input, which autograd can scale and add like any other.
+    """
+    loss_inputs: dict[LossLayer, list[Tensor]] = {}
+    _, cost = forward_with_losses(layers, x, target, live, fast_forward, False, loss_inputs)
+    zero = cost.new_zeros(())
+    for layer, inputs in loss_inputs.items():
+        deltas, layer.own_deltas = layer.own_deltas, ()
+        for own, delta in zip(inputs, deltas, strict=False):
+            if live[layer.index] and own.requires_grad:
+                zero = zero - ((own - own.detach()) * delta.reshape_as(own)).sum()
+    return cost, zero
 
 
 def backward_fused(outputs: dict[int, Tensor]) -> None:

@@ -1,7 +1,9 @@
 """A cfg's layers as one torch module."""
 
 import math
+import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, cast
@@ -31,8 +33,24 @@ from darknet.nn.train_step import stepper_of
 _LAID_OUT_BY_DIALECT = ("gru", "lstm")  # equal sizes in both, so a mix-up would not show
 
 
+def _quiet_tracer() -> AbstractContextManager[object]:
+    """It warns of every look at a size. Ours only check the input, or hold for as long as the picture's size does."""
+    stack = ExitStack()
+    stack.enter_context(warnings.catch_warnings())
+    warnings.simplefilter("ignore", torch.jit.TracerWarning)
+    return stack
+
+
 class Network(nn.Module):
-    """Made by `parse_network_cfg`."""
+    """A cfg's layers as a torch module. `parse_network_cfg` makes one.
+
+        net = darknet.parse_network_cfg("my.cfg")
+        net.load_weights("my.weights")
+        rows = net.eval()(x)             # x is (batch, 3, height, width) RGB, from 0 to 1
+        net.train().loss(x, truth).backward()
+
+    `layers` has a `Layer` for each section, `options` what [net] says, and `seen` the count of rows trained on.
+    """
 
     if TYPE_CHECKING:
         layers: Sequence[Layer]
@@ -62,15 +80,17 @@ class Network(nn.Module):
 
     @property
     def dialect(self) -> str:
+        """Whose Darknet it follows: "alexeyab" or "pjreddie"."""
         return self.dialect_rules.name
 
     @property
     def input_shape(self) -> Shape:
+        """The channels, height and width that the cfg states."""
         return self.options.shape
 
     @property
     def iteration(self) -> int:
-        """Updates so far."""
+        """Updates so far, as Darknet counts them: the rows that it has trained on, over the cfg's batch."""
         return self.seen // (self.options.update_batch * self._time_steps)
 
     @property
@@ -127,12 +147,12 @@ class Network(nn.Module):
         if x.dim() < 2 or not len(x) or x[0].numel() != shape.size or not (shape.flat or x.dim() == 2):
             wanted = f"(rows, {shape.c})" if shape.flat else f"(batch, {shape.c}, height, width)"
             raise DarknetError(f"the network takes {wanted}, not {tuple(x.shape)}", self.path)
-        return x.reshape(len(x), *shape.dims)
+        return x.reshape(x.shape[0], *shape.dims)
 
     def outputs_of(self, x: Tensor, wanted: Iterable[int]) -> list[Tensor]:
         """Those of the layers with these indices, for a batch."""
         if not torch.compiler.is_compiling():
-            self.shapes_for(Shape(*x.shape[1:]))
+            self.shapes_for(Shape(*map(int, x.shape[1:])))  # while tracing, the sizes are tensors
             self.untracked_updates += self.training
         keep = list(wanted)
         values = backprop.walk(self.layers, x, backprop.call_layer, keep)
@@ -146,12 +166,14 @@ class Network(nn.Module):
         """The last output that is not a [cost].
 
         For a detector in eval mode it is the decoded rows instead, (batch, rows, 5 + classes): cx, cy, w and h as
-        fractions, objectness, classes. They run by detection layer, anchor, row and column.
+        fractions, objectness, classes. They run by detection layer, anchor, row and column. In training mode it is
+        the last detection layer's output alone, from which the others get no gradient; train with `loss`.
         """
-        x = self.as_batch(x)
-        if self._head_indices and not self.training:
-            return self.decode_heads(self.outputs_of(x, self._head_indices), input_size(x.shape))
-        return self.as_result(self.outputs_of(x, [self._last])[0])
+        with _quiet_tracer() if torch.jit.is_tracing() else nullcontext():
+            x = self.as_batch(x)
+            if self._head_indices and not self.training:
+                return self.decode_heads(self.outputs_of(x, self._head_indices), input_size(x.shape))
+            return self.as_result(self.outputs_of(x, [self._last])[0])
 
     def decode_heads(self, outputs: Sequence[Tensor], size: Size) -> Tensor:
         """The rows of `forward`, from the detection layers' outputs and the input's width and height."""
@@ -171,7 +193,49 @@ class Network(nn.Module):
         return super().train(mode)
 
     def learning_rate(self, iteration: int) -> float:
+        """The rate of that update, counted from 1, by the cfg's policy and burn-in."""
         return learning_rate(self.options, iteration)
+
+    def lr_scheduler(self, optimizer: torch.optim.Optimizer) -> torch.optim.lr_scheduler.LRScheduler:
+        """The cfg's policy and burn-in, with the optimiser's own rates in place of `learning_rate`.
+
+        Call its `step` after each update, not each epoch. It starts at update 1, whatever `iteration` is.
+        """
+        options = self.options if self.options.learning_rate else replace(self.options, learning_rate=1.0)
+        return torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda done: learning_rate(options, done + 1) / options.learning_rate
+        )
+
+    def _checked_batch(self, x: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+        x, truth = self.as_batch(x), torch.as_tensor(truth)
+        if not any(isinstance(layer, LossLayer) for layer in self.layers):
+            raise DarknetError("there is no loss to train on; end the cfg with [yolo], [softmax] or [cost]", self.path)
+        if len(truth) != len(x):
+            raise DarknetError(f"the batch has {len(x)} rows but its truth has {len(truth)}")
+        self.shapes_for(Shape(*x.shape[1:]))
+        return x, truth
+
+    def loss(self, x: Tensor, truth: Tensor) -> Tensor:
+        """The loss of all the loss layers, as a scalar for a training loop of your own.
+
+            optimizer.zero_grad()
+            net.loss(x, truth).backward()
+            optimizer.step()
+
+        It takes what `train_step` takes, and has the value that it returns. Its gradients are those that `train_step`
+        updates by: the batch's mean, or with `sum_gradients=1` its sum. In eval mode it gives a validation loss.
+        """
+        x, truth = self._checked_batch(x, truth)
+        stepper, options = stepper_of(self, self.options), self.options
+        if self.training and options.subdivisions > 1 and 2 * len(x) <= options.batch * self._time_steps:
+            cause = (
+                f"the cfg cuts each batch into {options.subdivisions} mini-batches, which leaves batch norm few rows"
+            )
+            warn(f"{cause}; for your own batch size, set subdivisions=1", self.path)
+        self.untracked_updates += self.training
+        loss = stepper.loss(list(self.layers), options, self.accelerator, x, truth, self.seen, self._time_steps)
+        self.seen += len(x) if self.training and loss.requires_grad else 0
+        return loss
 
     def train_step(self, x: Tensor, truth: Tensor, *, by_layer: bool = False) -> float:
         """One update from a whole batch, split by `subdivisions`. Returns the loss that Darknet prints.
@@ -179,19 +243,17 @@ class Network(nn.Module):
         Box truths are (batch, boxes, 5): cx, cy, w, h, class, ending at the first cx of 0. A batch whose loss is not
         finite leaves the network as it was. `by_layer` steps through every layer's hooks, with the same result.
         """
-        x, layers = self.as_batch(x), list(self.layers)
-        if not any(isinstance(layer, LossLayer) for layer in layers):
-            raise DarknetError("there is no loss to train on; end the cfg with [yolo], [softmax] or [cost]", self.path)
-        truth = torch.as_tensor(truth)
-        if len(truth) != len(x):
-            raise DarknetError(f"the batch has {len(x)} rows but its truth has {len(truth)}")
-        self.shapes_for(Shape(*x.shape[1:]))
+        x, truth = self._checked_batch(x, truth)
         if not self.training:
             self.train()
         self.untracked_updates += 1
         stepper = stepper_of(self, self.options)
+        if (rows := len(x) * stepper.processes) != (usual := self.options.update_batch * self._time_steps):
+            effect = f"the learning rate's schedule and `iteration` count {usual} rows as one update, not each call"
+            warn(f"train_step got {rows} rows, but {effect}; set the cfg's batch to match", self.path)
+        layers = list(self.layers)
         loss = stepper(layers, self.options, self.accelerator, x, truth, self.seen, self._time_steps, by_layer)
-        self.seen += len(x) * stepper.processes if math.isfinite(loss) else 0
+        self.seen += rows if math.isfinite(loss) else 0
         return loss
 
     # Files

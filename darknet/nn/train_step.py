@@ -31,6 +31,7 @@ class Stepper:
 
     def __init__(self, options: NetOptions) -> None:
         self.parts = options.subdivisions * options.accumulated  # of the rows that this process gets
+        self._accumulated, self._batch = options.accumulated, options.update_batch // options.accumulated
         self.loss_scale, self.clean_steps = _FIRST_SCALE, 0
         self.most_rows = 0  # of a mini-batch, once memory has been short
         self.rate = 0.0  # of the last update
@@ -93,6 +94,44 @@ class Stepper:
             if statistics and not math.isfinite(loss):
                 torch._foreach_copy_(statistics, before)
 
+    def loss(
+        self,
+        layers: Sequence[Layer],
+        net: NetOptions,
+        accelerator: Accelerator,
+        x: Tensor,
+        truth: Tensor,
+        seen: int,
+        steps: int,
+    ) -> Tensor:
+        """The mean loss of a call, with the gradient that its update would take. Nothing is updated."""
+        wants_gradient = torch.is_grad_enabled()
+        like = next(nn.ModuleList(layers).parameters(), x)
+        live = [
+            own and wants_gradient for own in backprop.passes_gradient(layers, net, seen // (net.update_batch * steps))
+        ]
+        rows, total = self._mini_batch_rows(len(x), steps), like.new_zeros(())
+        with torch.inference_mode(False), torch.set_grad_enabled(wants_gradient):  # some losses use autograd inside
+            whole = Target(truth.clone(), input_size(x.shape), seen)
+            for part, target, _ in self._mini_batches(x, whole, rows, like):
+                with accelerator.mini_batch(like, (rows, x.shape[1:])) as fast_forward:
+                    cost, zero = backprop.differentiable_cost(layers, part, target, live, fast_forward)
+                total = total + cost / len(x) + zero / (1 if net.sum_gradients else len(x))
+        return total
+
+    def _mini_batch_rows(self, rows: int, steps: int) -> int:
+        """Of the batches that `nominal_batch` joins, only as many count as these rows hold."""
+        sequences = max(rows // steps, 1)
+        batches = min(math.ceil(sequences * self.processes / self._batch), self._accumulated)
+        return math.ceil(sequences / math.ceil(self.parts * batches / self._accumulated)) * steps
+
+    def _mini_batches(self, x: Tensor, whole: Target, rows: int, like: Tensor) -> Iterator[tuple[Tensor, Target, bool]]:
+        """Each with its truth, and whether it is the last."""
+        for start in range(0, len(x), rows):
+            part, truth = (one[start : start + rows].to(like, non_blocking=True) for one in (x, whole.truth))
+            seen = whole.seen + self.rank * len(x) + start + len(part)
+            yield part, Target(truth, whole.size, seen, whole.scale), start + rows >= len(x)
+
     def _accumulate(
         self,
         layers: Sequence[Layer],
@@ -105,14 +144,8 @@ class Stepper:
         half: torch.dtype | None,
         by_layer: bool,
     ) -> Tensor:
-        sequences = max(len(x) // steps, 1)
-        rows = math.ceil(sequences / self.parts) * steps  # of a mini-batch
-        cost = like.new_zeros(())
-        for start in range(0, len(x), rows):
-            part, truth = (one[start : start + rows].to(like, non_blocking=True) for one in (x, whole.truth))
-            seen = whole.seen + self.rank * len(x) + start + len(part)
-            target = Target(truth, whole.size, seen, whole.scale)
-            is_last = start + rows >= len(x)
+        cost, rows = like.new_zeros(()), self._mini_batch_rows(len(x), steps)
+        for part, target, is_last in self._mini_batches(x, whole, rows, like):
             with self._summing(is_last), accelerator.mini_batch(like, (rows, x.shape[1:])) as accelerated:
                 fast_forward = None if half else accelerated
                 with torch.autocast(like.device.type, half) if half else nullcontext():

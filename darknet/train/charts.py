@@ -13,6 +13,8 @@ from darknet.common.errors import warn
 from darknet.formats.files import writing
 from darknet.media.text import legible
 
+_LABELS = {"lr": "learning rate"}
+_PANELS_ACROSS = 4
 _MOST_NAMED = 20  # classes in a legend
 _MOST_ROWS = 100  # of a confusion matrix
 
@@ -28,7 +30,7 @@ def _figure(target: Path | BinaryIO, width: float, height: float, names: Sequenc
         figure = Figure((width, height), dpi=100, layout="constrained")
         yield figure
         with writing(target) if isinstance(target, Path) else nullcontext(target) as file:
-            figure.savefig(file, format="png")
+            figure.savefig(file, format=target.suffix[1:].lower() if isinstance(target, Path) else "png")
 
 
 def can_draw() -> bool:
@@ -44,12 +46,14 @@ def draw_results(target: Path | BinaryIO, rows: Sequence[Mapping[str, float]], l
     if not can_draw():
         return
     scored = list(dict.fromkeys(name for row in rows for name in row if name.startswith("metrics/")))
-    with _figure(target, 6 + 5 * bool(scored), 4) as figure:
-        panels = [["train/loss"], scored][: 1 + bool(scored)]
+    panels = [["train/loss"], *filter(None, [scored]), ["lr"]]
+    with _figure(target, 4.5 * len(panels), 4) as figure:
         for axes, names in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
             for name in names:
                 points = np.array([(row["step"], row[name]) for row in rows if name in row]).reshape(-1, 2)
-                axes.plot(*points.T, marker="." if len(points) < 50 else "", label=name.partition("/")[2])
+                axes.plot(
+                    *points.T, marker="." if len(points) < 50 else "", label=_LABELS.get(name, name.partition("/")[2])
+                )
             axes.set(xlabel="step", xlim=(0, last_step))
             axes.grid(alpha=0.3)
             axes.legend()
@@ -96,3 +100,23 @@ def draw_confusion(path: Path, pairs: Mapping[tuple[int, int], int], names: Sequ
         for row, column in zip(*counts.nonzero(), strict=True) if len(labels) <= _MOST_NAMED else ():
             colour = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, fontsize=8)
+
+
+def draw_schedules(path: Path, curves: Mapping[str, tuple[Sequence[int], Sequence[float]]], log: bool) -> None:
+    """A panel for each title, with its steps and their rates. All have the same scale."""
+    across = min(len(curves), _PANELS_ACROSS + (len(curves) % _PANELS_ACROSS == 1))  # none is left alone
+    down = -(-len(curves) // across)
+    with _figure(path, max(3.2 * across, 6.4), 2.8 * down + 0.8, list(curves)) as figure:
+        panels = figure.subplots(down, across, squeeze=False, sharey=True).ravel()
+        for axes, (title, (steps, rates)) in zip(panels, curves.items(), strict=False):
+            axes.plot(steps, rates)
+            axes.set_title("\n".join(legible(line)[0] for line in title.splitlines()), fontsize="medium")
+            axes.set(xlabel="step", xlim=(0, steps[-1]), yscale="log" if log else "linear")
+            axes.locator_params("x", nbins=4)
+            axes.grid(alpha=0.3)
+        for axes in panels[len(curves) :]:
+            axes.remove()
+        for axes in panels[::across]:
+            axes.set_ylabel("learning rate")
+        if not log:
+            panels[0].set_ylim(bottom=0)

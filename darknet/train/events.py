@@ -18,6 +18,8 @@ class Step:
 
 @dataclass(frozen=True)
 class TrainResult:
+    """What `Trainer.run` returns. `darknet.Detector(result.cfg, result.weights)` is the trained model."""
+
     folder: Path
     cfg: Path  # as trained
     weights: Path  # the best, if the run validated; else the final ones

@@ -93,4 +93,5 @@ class CfgEditor:
             keys["gamma"] = net.gamma / share
         if net.policy in ("step", "sig", "sigmoid"):
             keys["step"] = max(round(net.step * share), 1)
-        self.set(keys)
+        absent = {"gamma", "step"} - self.front.options.keys()  # they stay so, and are warned of
+        self.set({key: value for key, value in keys.items() if key not in absent})

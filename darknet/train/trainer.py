@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from darknet.common.errors import DarknetError, PathLike
+from darknet.common.plugins import active_plugins
 from darknet.common.progress import progress_bar
 from darknet.metrics.report_page import PAGE
 from darknet.nn.network import Network
@@ -62,6 +63,8 @@ def for_shell(path: Path) -> str:
 class Trainer:
     """Trains a detector, a classifier or a recurrent network, as the `train` commands do.
 
+        result = darknet.Trainer("obj.data", "my.cfg", "my.weights", fit=True, validate=True, epochs=40).run()
+
     `data` is a .data file or a data.yaml; for a classifier also a folder, and for a recurrent network the text. The
     keywords are the commands' flags, and any key of [net]: see docs/python.md.
     """
@@ -82,6 +85,9 @@ class Trainer:
         self._callbacks = list(callbacks)
         self._opened: OpenRun | None = None
         self._runner: CallbackRunner | None = None
+
+    def __repr__(self) -> str:
+        return f"Trainer({', '.join(f'{name}={value!r}' for name, value in self._settings.given().items())})"
 
     def stop(self) -> None:
         """From a callback: finish the run after this step."""
@@ -133,7 +139,8 @@ class Trainer:
             raise DarknetError(f"memory ran out in process {group.rank}; {fix}") from None
         if stopped:
             group.rank_zero(lambda: self._own_runner.interrupt())
-            command = f"darknet_cli {task.kind} train -resume {for_shell(self.folder)}"
+            plugins = "".join(f" -plugin {for_shell(path)}" for path in active_plugins)
+            command = f"darknet_cli {task.kind} train -resume {for_shell(self.folder)}{plugins}"
             say(settings, f"Stopped at step {net.iteration}. To resume, add -resume, or run: {command}")
             raise KeyboardInterrupt
         group.rank_zero(lambda: self._own_runner.finish())

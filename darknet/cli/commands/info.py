@@ -2,14 +2,17 @@
 Without a cfg: the path, and the stock networks.
 
   darknet_cli info yolov4-tiny
+  darknet_cli info yolov4-tiny -plot network.svg
 """
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import darknet
 from darknet.cli.arguments import Args, Parser
 from darknet.cli.files import sort_files
+from darknet.cli.targets import require_drawing_target
 from darknet.formats.stock import stock_cfgs
 
 if TYPE_CHECKING:
@@ -31,20 +34,29 @@ def _details(row: "LayerSummary") -> list[str]:
 def add_arguments(parser: Parser) -> None:
     parser.files("[CFG] [WEIGHTS]")
     parser.flag("verbose", "also each layer's gradients, and its weights' statistics and sparsity")
+    parser.flag("plot", "draw the network, as .svg, .png or .pdf; or as Graphviz's .dot", Path, metavar="FILE")
     parser.inference_flags()
 
 
 def run(args: Args) -> None:
     files = sort_files(args.files, "", "cfg weights")
+    if args.plot and not files.get("cfg"):
+        args.refuse("-plot needs a cfg to draw")
+    if args.plot:
+        require_drawing_target(args.plot, (".svg", ".png", ".pdf", ".dot", ".gv"))
     from darknet.cli.load_model import open_noise_engine
     from darknet.cli.tables import print_table
     from darknet.infer.load_network import dialect_line
     from darknet.parse_network_cfg import parse_network_cfg
     from darknet.runtime.library import built_variants
+    from darknet.toolbox.network_drawing import draw_network
     from darknet.toolbox.summary import sparsity, summarise
 
     net = parse_network_cfg(files.get("cfg") or stock_cfgs()["cifar-small"], args.dialect)
     filled = net.load_weights(weights, partial=True) if (weights := files.get("weights")) else 0
+    if args.plot:
+        draw_network(net, args.plot)
+        print(f"The drawing is {args.plot}", file=sys.stderr)
     if files.get("cfg"):
         rows = summarise(net)
         cells = [

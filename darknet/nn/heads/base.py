@@ -135,7 +135,7 @@ class AnchorHead(Head):
     def output_entries(self, y: Tensor) -> Tensor:
         """`entries` of the layer's output."""
         if self.decoder.output_is_channels_last:
-            return y.reshape(len(y), *y.shape[2:], len(self.mask), -1)
+            return y.reshape(y.shape[0], *y.shape[2:], len(self.mask), -1)
         return self.entries(y)
 
     def forward(self, x: Tensor) -> Tensor:

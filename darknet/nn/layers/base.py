@@ -78,6 +78,7 @@ class Context:
         return section_error(self._section, key, message)
 
     def warn(self, message: str, key: str | None = None) -> None:
+        """A warning that points at the key's line, or at the section's."""
         self._reader.note(self._section, key, message)
 
     def resolve(self, key: str, reference: int) -> int:

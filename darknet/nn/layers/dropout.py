@@ -18,7 +18,7 @@ def _host_mask(x: Tensor, keep: float) -> Tensor:
     seed = int(torch.randint(2**62, ()))
     bits = np.random.PCG64(seed).random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
     mask = torch.from_numpy((bits < np.uint16(min(keep * 2**16, 2**16 - 1))).view(np.uint8))
-    return mask.view(len(x), *x.shape[2:], x.shape[1]).movedim(-1, 1).to(x.dtype).div_(keep or 1)
+    return mask.view(x.shape[0], *x.shape[2:], x.shape[1]).movedim(-1, 1).to(x.dtype).div_(keep or 1)
 
 
 @register_layer("dropout")

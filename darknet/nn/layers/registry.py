@@ -51,5 +51,6 @@ def entry_for(section: Section) -> Entry:
         raise section_error(section, None, f"is not supported ({UNSUPPORTED[section.type]})")
     if section.type in ("net", "network"):
         raise section_error(section, None, "appears twice; a cfg describes one network")
-    hint = suggestion(section.type, REGISTRY) or "; a layer of your own needs darknet.register_layer"
-    raise section_error(section, None, f"is an unknown section{hint}")
+    hint = suggestion(section.type, REGISTRY) or "."
+    own = "A layer of your own needs darknet.register_layer, and on the command line -plugin FILE"
+    raise section_error(section, None, f"is an unknown section{hint} {own}")

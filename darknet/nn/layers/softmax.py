@@ -50,7 +50,7 @@ class Softmax(LossLayer):
             return TORCH.tree_softmax(x.flatten(1) / self.opt.temperature, self.tree)
         if self.opt.spatial:
             return x.softmax(1)
-        return (x.reshape(len(x), self.opt.groups, -1) / self.opt.temperature).softmax(2).flatten(1)
+        return (x.reshape(x.shape[0], self.opt.groups, -1) / self.opt.temperature).softmax(2).flatten(1)
 
     def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
         if self.opt.spatial and not self.tree:

@@ -56,13 +56,13 @@ class TorchArrays:
         return shape.h, shape.w
 
     def repeat_for_batch(self, values: NDArray[Any], like: Tensor) -> Tensor:
-        return self.constant(values, like).repeat(len(like), 1, 1, 1)
+        return self.constant(values, like).repeat(like.shape[0], 1, 1, 1)
 
     def ones_like(self, x: Tensor) -> Tensor:
         return torch.ones_like(x)
 
     def reshape(self, x: Tensor, *dims: int) -> Tensor:
-        return x.reshape(len(x), *dims)
+        return x.reshape(x.shape[0], *dims)  # `len` would fix the batch's size in a trace
 
     def permute(self, x: Tensor, *axes: int) -> Tensor:
         return x.permute(axes)

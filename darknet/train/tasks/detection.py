@@ -3,15 +3,14 @@
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from darknet.common.errors import DarknetError, warn
 from darknet.common.shape import Shape, Size
 from darknet.data import findings
-from darknet.data.affine_augment import AFFINE_KEYS, AffineAugmenter
-from darknet.data.box_augment import BoxAugmenter
+from darknet.data.affine_augment import AFFINE_KEYS
+from darknet.data.box_rows import BoxRow, BoxRows
 from darknet.data.box_set import (
     MERGED_NAME,
     Boxes,
@@ -25,7 +24,7 @@ from darknet.data.box_set import (
 from darknet.data.findings import Finding
 from darknet.data.loader import Batch
 from darknet.data.sampler import Sampler
-from darknet.data.tile_sampler import TileSampler, window_centres
+from darknet.data.tile_sampler import window_centres
 from darknet.formats.data_file import DataFile
 from darknet.formats.data_sets import open_data
 from darknet.formats.net_options import NetOptions
@@ -35,11 +34,11 @@ from darknet.infer.detector import Detector
 from darknet.infer.model import class_names
 from darknet.media.drawing import SHEET_PICTURES, draw_sheet, shrunk
 from darknet.media.pictures import Pixels, read_listed, size_of_picture, write_picture
-from darknet.media.preprocess import as_bgr, in_network_order
+from darknet.media.preprocess import as_bgr
 from darknet.metrics.detection import Evaluation, evaluate
 from darknet.metrics.report_page import write_report
 from darknet.metrics.submission import write_coco
-from darknet.nn.lowering import detector_classes, require_pictures, resize_of
+from darknet.nn.lowering import detector_classes, resize_of
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 from darknet.toolbox.anchors import poor_anchors, refit_anchors
@@ -52,12 +51,6 @@ from darknet.train.tasks.base import TRIAL_SAMPLES, Score, Task, files_caption, 
 
 _MEASURED = 1000  # pictures whose boxes judge the anchors
 _CLASSIFIER_KEYS = "angle aspect cutmix label_smooth_eps min_crop max_crop center"
-
-
-class _Row(NamedTuple):
-    pixels: Pixels  # in the network's order of channels
-    boxes: Boxes
-    files: list[str]  # the names of the pictures that it is made from
 
 
 def fitness(metrics: dict[str, float]) -> float:
@@ -129,40 +122,21 @@ class DetectionTask(Task):
 
     def configure(self, net: Network, seed: int) -> None:
         super().configure(net, seed)
-        require_pictures(net)
         head, options = net.head_layers[-1], net.options
         if options.max_batches >= 10000:
             self.numbered_every = self.data.count("saveweights", 10000)
-        self._augment = BoxAugmenter(
-            options, net.dialect_rules, head.opt.jitter, head.opt.resize, head.multi_scale, head.opt.max
-        )
+        self._box_rows = BoxRows(net, self._samples, self._picture_sizes if options.tile else (), seed)
+        self.sampler, self._resize = self._box_rows.sampler, resize_of(net)
+        width, height = self._box_rows.largest_size
+        self.largest = Shape(options.channels, height, width)
         if self.validates(net):
             self._valid = read_validation_set(self.data, self.names, self.settings.single_cls)
-        width, height = self._largest_size(net)
-        self.largest = Shape(options.channels, height, width)
-        self._affine: AffineAugmenter | None = None
-        if options.augment == "yolov5":
-            self._affine = AffineAugmenter(options, resize_of(net), (width, height), head.opt.max)
-        else:
+        if options.augment != "yolov5":
             warn_of_unused(net, "without augment=yolov5", AFFINE_KEYS)
-        self._resize, prepare = resize_of(net), self._affine.prepare if self._affine else None
-        if options.tile:
-            largest = self._resize.with_size((width, height))
-            self.sampler = TileSampler(self._samples, self._picture_sizes, largest, seed, prepare)
-        else:
-            self.sampler = Sampler(self._samples, self._resize, seed, options.shuffle, prepare)
         warn_of_unused(net, "in training a detector, as in Darknet", _CLASSIFIER_KEYS)
         if self._most_boxes > head.opt.max:
             fault = f"a picture has {self._most_boxes} boxes, but only {head.opt.max} are used at a time; raise max="
             warn(fault, net.path, head.line)
-
-    def _largest_size(self, net: Network) -> Size:
-        end = net.options.max_batches
-        steps = [*range(0, min(end, 5000), 10), end - 1]
-        sizes = {self._augment.size_at(iteration, self.seed) for iteration in steps}
-        for w, h in sizes:  # a size that does not fit should stop the run now
-            net.shapes_for(Shape(net.options.channels, h, w))
-        return max(sizes)
 
     def doubts(self, net: Network) -> list[Finding]:
         """The part of `darknet_cli check` that opens no picture."""
@@ -181,18 +155,9 @@ class DetectionTask(Task):
             found.append(Finding(line))
         return found
 
-    def _row(self, number: int, iteration: int) -> _Row:
-        draw_sample, rng = self.sampler.row(number)
-        files = []
-
-        def draw() -> tuple[Pixels, Boxes]:
-            pixels, sample = draw_sample()
-            files.append(sample.picture.path.name)
-            return pixels, sample.boxes
-
-        size, progress = self._augment.size_at(iteration, self.seed), iteration / self.options.max_batches
-        pixels, boxes = self._affine(draw, size, rng, progress) if self._affine else self._augment(draw, size, rng)
-        return _Row(in_network_order(pixels, self.options.channels), boxes, files)
+    def _row(self, number: int, iteration: int) -> BoxRow:
+        size, progress = self._box_rows.size_at(iteration), iteration / self.options.max_batches
+        return self._box_rows.make(*self.sampler.row(number), size, progress)
 
     def batch(self, iteration: int, share: tuple[int, int] = (0, 1)) -> Batch:
         made = [self._row(number, iteration) for number in self._rows(iteration, share)]

@@ -1,0 +1,81 @@
+"""Plot the learning rate over a run, and print some of its values. Several cfgs or policies are laid side by side.
+
+darknet_cli schedule my.cfg
+darknet_cli schedule my.cfg -policy step,exp,poly,sig,onecycle -out policies.png
+"""
+
+import sys
+from pathlib import Path
+
+from darknet.cli.arguments import COUNT, Args, Parser
+from darknet.cli.files import sort_files
+from darknet.cli.targets import require_drawing_target
+from darknet.cli.training_flags import add_set_flag
+from darknet.common.dialect import dialect_named
+from darknet.common.errors import DarknetError
+from darknet.formats.cfg import read_cfg
+from darknet.formats.net_options import POLICIES, NetOptions, read_net_options
+from darknet.formats.options import Reader
+from darknet.formats.policy_keys import missing_keys, suggested_keys
+
+_POINTS = 2000  # of a curve
+_SHARES = (0, 0.1, 0.25, 0.5, 0.75, 0.9, 1)  # of the run, in the table
+_OWN_KEYS = ("step", "scale", "gamma", "steps", "scales")  # whose meaning depends on the policy
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.files("CFG [CFG ...]")
+    parser.flag("policy", "in place of the cfg's, with keys that suit the run; or `all`", str, metavar="A,B")
+    parser.flag("max_batches", "in place of the cfg's", COUNT, metavar="N")
+    add_set_flag(parser)
+    parser.flag("log", "a logarithmic scale")
+    parser.flag("out", "a .png, .svg or .pdf", Path, Path("schedule.png"), metavar="FILE")
+    parser.dialect_flag()
+
+
+def _options(path: Path, policy: str | None, args: Args) -> tuple[str, NetOptions]:
+    """The policy in words, and the keys of [net]."""
+    from darknet.train.overrides import check_key
+
+    net, dialect = read_cfg(path).front, dialect_named(args.dialect or "alexeyab")
+    if net is None or net.type not in ("net", "network"):
+        raise DarknetError("a cfg starts with [net]", path)
+    asked = dict(args.set or ()) | ({"max_batches": str(args.max_batches)} if args.max_batches else {})
+    for key, value in (asked | ({"policy": policy} if policy else {})).items():
+        check_key(NetOptions, key, value, dialect, f"the setting {key}")
+    keys = net.options
+    keys |= asked
+    length = Reader(dialect).read(NetOptions, net).max_batches
+    if not length:
+        raise DarknetError("[net] has no max_batches; set it, or pass -max_batches", path)
+    if policy and policy != keys.get("policy"):
+        for key in (set(_OWN_KEYS) - set(asked)) | (set() if policy == "steps" else {"steps", "scales"}):
+            keys.pop(key, None)
+        keys |= {"policy": policy} | missing_keys(policy, length, keys)
+    reader = Reader(dialect)
+    options = read_net_options(reader, net)
+    reader.flush()
+    own = [f"{key}={keys[key]}" for key in _OWN_KEYS if key in keys and suggested_keys(options.policy, 0)]
+    return f"{options.policy}\n{' '.join(own)}".strip(), options
+
+
+def run(args: Args) -> None:
+    paths = [sort_files([word], "cfg")["cfg"] for word in args.files] or [sort_files([], "cfg")["cfg"]]
+    require_drawing_target(args.out, (".png", ".svg", ".pdf"))
+    from darknet.cli.tables import print_table
+    from darknet.nn.optim.lr_schedule import learning_rate
+    from darknet.train.charts import draw_schedules
+
+    policies = list(POLICIES) if args.policy == "all" else (args.policy or "").replace(",", " ").split()
+    curves, rows = {}, []
+    for path in paths:
+        for policy in policies or [""]:
+            title, options = _options(path, policy, args)
+            title, last = f"{path}: {title}" if len(paths) > 1 else title, options.max_batches
+            steps = sorted({1 + (last - 1) * point // _POINTS for point in range(_POINTS + 1)})
+            curves[title] = steps, [learning_rate(options, step) for step in steps]
+            rates = [f"{learning_rate(options, max(round(share * last), 1)):.3g}" for share in _SHARES]
+            rows.append([title.replace("\n", " "), last, *rates])
+    print_table(["policy", "steps>", "first>", *(f"{share:.0%}>" for share in _SHARES[1:])], rows)
+    draw_schedules(args.out, curves, args.log)
+    print(f"The chart is {args.out}", file=sys.stderr)

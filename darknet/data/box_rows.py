@@ -1,0 +1,75 @@
+"""A detector's training pictures with their boxes, augmented as its cfg says."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from darknet.common.shape import Shape, Size
+from darknet.data.affine_augment import AffineAugmenter
+from darknet.data.box_augment import BoxAugmenter
+from darknet.data.box_set import Boxes, Labelled
+from darknet.data.sampler import DrawSample, Sampler
+from darknet.data.tile_sampler import TileSampler
+from darknet.media.pictures import Pixels
+from darknet.media.preprocess import in_network_order
+from darknet.nn.lowering import require_pictures, resize_of
+from darknet.nn.network import Network
+
+
+class BoxRow(NamedTuple):
+    pixels: Pixels  # in the network's order of channels
+    boxes: Boxes
+    files: list[str]  # the names of the pictures that it is made from
+
+
+class BoxRows:
+    """It holds no network, since loader processes get a copy. `picture_sizes` is needed only for tiles."""
+
+    def __init__(
+        self,
+        net: Network,
+        samples: Sequence[Labelled],
+        picture_sizes: Sequence[Size],
+        seed: int,
+        multi_scale: bool = True,
+    ) -> None:
+        require_pictures(net)
+        head, options, resize = net.head_layers[-1], net.options, resize_of(net)
+        self._channels, self._seed = options.channels, seed
+        factor = head.multi_scale if multi_scale else 0
+        self._darknets = BoxAugmenter(
+            options, net.dialect_rules, head.opt.jitter, head.opt.resize, factor, head.opt.max
+        )
+        self.largest_size = self._largest_size(net)
+        self._affine: AffineAugmenter | None = None
+        if options.augment == "yolov5":
+            self._affine = AffineAugmenter(options, resize, self.largest_size, head.opt.max)
+        prepare = self._affine.prepare if self._affine else None
+        self.sampler: Sampler[Labelled] = (
+            TileSampler(samples, picture_sizes, resize.with_size(self.largest_size), seed, prepare)
+            if options.tile
+            else Sampler(samples, resize, seed, options.shuffle, prepare)
+        )
+
+    def size_at(self, iteration: int) -> Size:
+        return self._darknets.size_at(iteration, self._seed)
+
+    def _largest_size(self, net: Network) -> Size:
+        end = max(net.options.max_batches, 1)
+        sizes = {self.size_at(iteration) for iteration in (*range(0, min(end, 5000), 10), end - 1)}
+        for w, h in sizes:  # a size that does not fit should stop the run now
+            net.shapes_for(Shape(self._channels, h, w))
+        return max(sizes)
+
+    def make(self, draw_sample: DrawSample[Labelled], rng: np.random.Generator, size: Size, progress: float) -> BoxRow:
+        """`progress` is the share of the run that is done."""
+        files = []
+
+        def draw() -> tuple[Pixels, Boxes]:
+            pixels, sample = draw_sample()
+            files.append(sample.picture.path.name)
+            return pixels, sample.boxes
+
+        pixels, boxes = self._affine(draw, size, rng, progress) if self._affine else self._darknets(draw, size, rng)
+        return BoxRow(in_network_order(pixels, self._channels), boxes, files)
