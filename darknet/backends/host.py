@@ -32,6 +32,8 @@ def suppress(
     boxes: Floats, scores: Floats, classes: Indices, thresh: float, op: Nms, kernels: Kernels | None
 ) -> Indices:
     """The indices of the (cx, cy, w, h) boxes that survive, best first. A threshold of 0 keeps all, as in Darknet."""
+    if op.top_k:
+        return np.argsort(-scores, kind="stable")[: op.top_k]
     order = np.lexsort((-scores, classes))
     if thresh and len(order) > 1:
         boxes = np.ascontiguousarray(boxes.take(order, 0), np.float32)

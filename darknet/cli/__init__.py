@@ -41,7 +41,7 @@ COMMANDS = {
     "info": "the layer table or a drawing of the network, and which path runs it",
     "schedule": "plot the learning rate over a run",
     "profile": "each layer's time and memory, forward and backward",
-    "import": "a YOLOv5 .pt or a ResNet as cfg and weights",
+    "import": "a .pt of YOLOv5, v8, 11 or 26, or a ResNet, as cfg and weights",
     "export": "a network as an engine file, as ONNX, or for C Darknet",
     "fuse": "fold batch norm, into a new cfg and weights",
     "prune": "zero small weights, or remove weak channels",

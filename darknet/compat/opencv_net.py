@@ -155,9 +155,9 @@ class Net:
             raise DarknetError(f"no layer is called {name}; the outputs are {outputs}", self.net.path)
         return self._names.index(name)
 
-    def _rows(self, head: Head, x: torch.Tensor, size: tuple[int, int]) -> Floats:
+    def _rows(self, head: Head, inputs: Sequence[torch.Tensor], size: tuple[int, int]) -> Floats:
         floor, nms = self._limits[head.index]
-        rows = head.decode(head.forward(x), size).cpu().numpy()
+        rows = head.rows_from(inputs, size).cpu().numpy()
         if isinstance(head, AnchorHead):  # by row, column and anchor
             rows = rows.reshape(len(rows), len(head.mask), -1, rows.shape[2]).swapaxes(1, 2).reshape(rows.shape)
         scores = rows[..., 5:]
@@ -190,7 +190,8 @@ class Net:
         x = self._blob
         names = outputName or outBlobNames or self._names[self._outputs[-1]]
         wanted = [self._index(name) for name in ([names] if isinstance(names, str) else names)]
-        heads = dict(zip(self.net.head_layers, self._engine.heads(x), strict=True))
+        maps = iter(self._engine.heads(x))
+        heads = {head: [next(maps) for _ in head.decoded_sources] for head in self.net.head_layers}
         results = []
         for index in wanted:
             layer = self.net.layers[index]

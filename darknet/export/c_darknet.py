@@ -29,6 +29,9 @@ def _absorb_eps(norm: Affine, eps: float) -> None:
 @torch.no_grad()
 def for_c_darknet(net: Network) -> Network:
     """An equal network: on the same input, the C gives the same boxes."""
+    for layer in net.layers:
+        if not layer.in_c_darknet:
+            raise layer.cfg_error("is a section that C Darknet does not have; export an engine file or ONNX instead")
     plain = SectionList(net.path)
     lost: set[str] = set()
     kinds = [NetOptions, *(cast("type", layer.Options) for layer in net.layers)]

@@ -58,15 +58,13 @@ def preprocessing_difference(x: Floats, pictures: Sequence[Pixels], resize: Resi
 
 def reference_maps(net: Network, x: Floats) -> list[Floats]:
     """The detection layers' inputs, or the result of a network that has none, in plain torch."""
-    wanted = [source for head in net.head_layers for source in head.sources] or [net.output_layer.index]
+    wanted = net.decoded_layers or [net.output_layer.index]
     return [y.numpy() for y in net.outputs_of(torch.from_numpy(x), wanted)]
 
 
 def reference_rows(net: Network, maps: Sequence[Floats], size: Size) -> Floats:
     """What `net(x)` makes of these inputs of its detection layers."""
-    inputs = map(torch.from_numpy, maps)
-    outputs = [head.forward(*(next(inputs) for _ in head.sources)) for head in net.head_layers]
-    return net.decode_heads(outputs, size).numpy()
+    return net.decode_heads(list(map(torch.from_numpy, maps)), size).numpy()
 
 
 def decoding_findings(actual: Floats, expected: Floats) -> Iterator[Finding]:

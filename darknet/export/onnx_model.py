@@ -44,7 +44,7 @@ def _head_strides(net: Network) -> list[tuple[Head, int]]:
     return [
         (head, round(net.input_shape.w / (head.opt.side if isinstance(head, Detection) else shapes[source].w or 1)))
         for head in net.head_layers
-        for source in head.sources
+        for source in head.decoded_sources
     ]
 
 
@@ -59,7 +59,9 @@ def _raw_names(net: Network) -> list[str]:
 
 
 def _head_facts(head: Head, output: str) -> dict[str, object]:
-    own = {key: getattr(head.opt, key) for key in ("scale_x_y", "new_coords", "softmax") if hasattr(head.opt, key)}
+    own = {
+        key: getattr(head.opt, key) for key in ("scale_x_y", "new_coords", "softmax", "bins") if hasattr(head.opt, key)
+    }
     return {"output": output, "type": head.kind, "classes": head.opt.classes, **own}
 
 

@@ -15,6 +15,8 @@ from darknet.common.errors import ShapeError
 from darknet.common.limits import MAX_NODES, MAX_VALUES
 from darknet.common.shape import Shape
 from darknet.graph import composites, decoding, operations, stages
+from darknet.graph.anchor_free import DecodeDistances
+from darknet.graph.attention import Attention
 from darknet.graph.class_tree import ClassTree
 from darknet.graph.ir import Graph, Node
 from darknet.graph.operations import Operation, require
@@ -32,11 +34,12 @@ STORABLE: dict[str, type] = {
         *(composites.Resample, composites.Sign, composites.Softmax, composites.ChannelShares, composites.ChannelMax),
         *(composites.L2Normalize, composites.LocalResponseNorm, composites.LocalConv),
         *(decoding.DecodeYolo, decoding.DecodeGaussian, decoding.DecodeRegion, decoding.DecodeGrid),
+        *(DecodeDistances, Attention),
         *(decoding.HeadOutput, stages.Resize, stages.Nms, stages.Probabilities, ClassTree),
     )
 }
 _DTYPES: dict[Any, type] = {Floats: np.float32, Indices: np.int64, Int8s: np.int8}
-_OPTIONAL = ("value_range", "tile")  # fields that a file may leave at their defaults
+_OPTIONAL = ("value_range", "tile", "top_k")  # fields that a file may leave at their defaults
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 StoreArray = Callable[[NDArray[Any]], Any]  # gives the JSON value that stands for an array

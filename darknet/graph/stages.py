@@ -117,12 +117,13 @@ class Nms(Operation):
     beta: float = 1.0  # the exponent of DIoU's distance term
     best_class: bool = False  # a box keeps only its best class
     clip: bool = False  # boxes are clipped to the picture
+    top_k: int = 0  # unless 0, the network gives one box for each object: the best so many stay, and none is suppressed
     input_counts = range(1, 2**16)
 
     def output_type(self, *inputs: ValueType) -> ValueType:
         classes = [rows.classes for rows in inputs if isinstance(rows, Rows)]
         require(len(classes) == len(inputs), "takes decoded rows")
-        require(self.beta >= 0, "has a negative exponent")
+        require(self.beta >= 0 and self.top_k >= 0, "has a negative exponent or count")
         return Answer(max(classes))
 
 

@@ -9,8 +9,10 @@ from typing import Any
 from darknet.common.errors import DarknetError, PathLike, import_extra
 from darknet.formats.files import read_lines
 from darknet.importers.pickled import load_pickled
+from darknet.importers.pickled_models import model_in
 from darknet.importers.resnet import import_resnet, resnet_in
-from darknet.importers.yolov5 import import_yolov5, yolov5_in
+from darknet.importers.ultralytics import import_ultralytics, is_from_ultralytics
+from darknet.importers.yolov5 import import_yolov5
 from darknet.nn.network import Network
 
 _FILE_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors", ".ckpt", ".tar")
@@ -66,16 +68,16 @@ def _config(path: Path) -> dict[str, Any]:
 
 
 def import_model(source: PathLike) -> Network:
-    """A YOLOv5 .pt, or a ResNet of timm or torchvision as a file or a Hugging Face name. Nothing in it is run.
+    """A .pt of YOLOv5, YOLOv8, YOLO11 or YOLO26; or a ResNet of timm or torchvision, as a file or a Hugging Face name.
 
-    The network is in eval mode, and has the classes' `names`.
+    Nothing in the file is run. The network is in eval mode, and has the classes' `names`.
     """
     path = _located(source)
     content = _read(path)
     cfg_path = f"{Path(source).stem}.cfg"
     try:
-        if model := yolov5_in(content):
-            return import_yolov5(model, cfg_path).eval()
+        if model := model_in(content):
+            return (import_ultralytics if is_from_ultralytics(model) else import_yolov5)(model, cfg_path).eval()
         if tensors := resnet_in(content):
             return import_resnet(tensors, _config(path), cfg_path).eval()
     except DarknetError as error:
@@ -83,4 +85,4 @@ def import_model(source: PathLike) -> Network:
     except _MISFITS as error:
         cause = f"{type(error).__name__}: {error}"
         raise DarknetError(f"this network is not laid out as expected ({cause})", source) from None
-    raise DarknetError("this holds neither a YOLOv5 network nor a ResNet in timm's or torchvision's layout", source)
+    raise DarknetError("this holds neither a YOLO network nor a ResNet in timm's or torchvision's layout", source)

@@ -39,12 +39,19 @@ _STAND_INS = {
 _PLAIN = re.compile(
     r"torch\.(\w+Storage|Size|_utils\._rebuild_\w+)|collections\.OrderedDict|(builtins|__builtin__)\.set|_codecs\.encode"
 )
+# Ultralytics moves its classes from release to release, and pickles its settings and its loss with the model. In its
+# files, whatever these packages hold gets a stand-in, and the importer then names the blocks that it does not know.
+_ULTRALYTICS = re.compile(
+    r"(ultralytics|omegaconf|torch\.nn\.modules)\.[\w.]+|typing\.Any|types\.SimpleNamespace"
+    r"|(builtins|__builtin__)\.(getattr|dict|list|tuple|int|long|float|bool|str|unicode)"
+)
 _DEEPEST = 16
 
 
 class Inert:
     """Takes any arguments, and only keeps its state."""
 
+    origin = ""  # the module of the class that it stands for
     state: dict[str, Any] = {}  # noqa: RUF012  (replaced, never changed)
 
     def __init__(self, *_: object) -> None:
@@ -73,13 +80,18 @@ class Inert:
         return found
 
 
+def _stand_in(name: str) -> type[Inert]:
+    module, _, own = name.rpartition(".")
+    return type(own, (Inert,), {"origin": module})
+
+
 _CLASSES = {
-    f"{module}.{name}": type(name, (Inert,), {}) for module, names in _STAND_INS.items() for name in names.split()
+    f"{module}.{name}": _stand_in(f"{module}.{name}") for module, names in _STAND_INS.items() for name in names.split()
 }
 
 
 def _names_asked_for(path: Path) -> Iterator[str]:
-    with suppress(Exception):  # only to word an error
+    with suppress(Exception):  # torch's loader has the last word on a damaged file
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 data = archive.read(next(name for name in archive.namelist() if name.endswith("data.pkl")))
@@ -97,19 +109,30 @@ def _names_asked_for(path: Path) -> Iterator[str]:
             start += end + 1
 
 
+def _stand_ins_for(path: Path) -> dict[str, type[Inert]]:
+    asked = set(_names_asked_for(path)) if zipfile.is_zipfile(path) else set()
+    if not any(name.startswith("ultralytics.") for name in asked):
+        return _CLASSES
+    names = {name for name in asked if _ULTRALYTICS.fullmatch(name)}
+    if any("builtin" in name for name in names):  # torch first gives Python 2's names their present spelling
+        names |= {f"builtins.{name}" for name in ("getattr", "dict", "list", "tuple", "int", "float", "bool", "str")}
+    return {name: _stand_in(name) for name in names} | _CLASSES
+
+
 def load_pickled(path: Path) -> Any:
     if is_tar_checkpoint(path):
         return load_tar_checkpoint(path)
     with reading(path, "checkpoint") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        classes = _stand_ins_for(path)
         try:
-            with torch.serialization.safe_globals([(cls, name) for name, cls in _CLASSES.items()]):
+            with torch.serialization.safe_globals([(cls, name) for name, cls in classes.items()]):
                 return torch.load(file, "cpu", weights_only=True)
         except Exception:  # a damaged file can raise nearly anything
-            asked = (name for name in _names_asked_for(path) if name not in _CLASSES and not _PLAIN.fullmatch(name))
+            asked = (name for name in _names_asked_for(path) if name not in classes and not _PLAIN.fullmatch(name))
             foreign = list(dict.fromkeys(asked))
     if foreign:
-        known = "only plain state dicts and YOLOv5 detectors of the usual blocks are read, and nothing in it was run"
+        known = "only plain state dicts and YOLO detectors of the usual blocks are read, and nothing in it was run"
         raise DarknetError(f"refused: this file asks for {', '.join(name[:80] for name in foreign[:5])}; {known}", path)
     problem = "this is not a PyTorch checkpoint as torch.save writes it, or it is damaged; fetch it again"
     raise DarknetError(problem, path)

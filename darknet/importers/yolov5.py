@@ -1,37 +1,15 @@
 """A YOLOv5 checkpoint as a network."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from darknet.common.errors import DarknetError
 from darknet.formats.cfg import cfg_from_text
 from darknet.importers.filling import Filler
 from darknet.importers.pickled import Inert
+from darknet.importers.pickled_models import activation_name, class_names_in, the_one
 from darknet.importers.yolov5_layout import Design, Layout
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
-
-_ACTIVATIONS = {"SiLU": "swish", "Mish": "mish", "ReLU": "relu", "ReLU6": "relu6", "Identity": "linear"}
-_LEAKS = {0.1: "leaky", 0.01: "relie"}
-
-
-def yolov5_in(content: Any) -> Inert | None:
-    """The averaged network if there is one, as upstream would load it."""
-    models = [content.get("ema"), content.get("model")] if isinstance(content, dict) else [content]
-    return next((model for model in models if isinstance(model, Inert) and "_modules" in model.state), None)
-
-
-def _the_one(values: set[Any], default: Any, what: str) -> Any:
-    if len(values) > 1 or None in values:
-        raise DarknetError(f"the network mixes several {what}, or has one that Darknet lacks")
-    return next(iter(values), default)
-
-
-def _activation(module: Inert) -> str | None:
-    kind = type(module).__name__
-    return _LEAKS.get(module.state.get("negative_slope", 0.01)) if kind == "LeakyReLU" else _ACTIVATIONS.get(kind)
 
 
 def _spread(kernel: Tensor) -> Tensor:
@@ -63,11 +41,11 @@ def _design(model: Inert, tensors: dict[str, Tensor]) -> Design:
     csp_blocks = [name for name, one in modules.items() if type(one).__name__ == "BottleneckCSP"]
     for block in csp_blocks:
         _split_joined_norms(block, tensors)
-    joins = {_activation(modules.pop(f"{block}act.")) for block in csp_blocks}
+    joins = {activation_name(modules.pop(f"{block}act.")) for block in csp_blocks}
     kernels = {
         name.removesuffix(".conv.weight"): t.shape for name, t in tensors.items() if name.endswith(".conv.weight")
     }
-    activations = {_activation(one) for name, one in modules.items() if name.endswith(".act.")}
+    activations = {activation_name(one) for name, one in modules.items() if name.endswith(".act.")}
     norms = [one for one in modules.values() if type(one).__name__.endswith(("BatchNorm2d", "SyncBatchNorm"))]
     return Design(
         rows,
@@ -76,9 +54,9 @@ def _design(model: Inert, tensors: dict[str, Tensor]) -> Design:
         classes=len(tensors[f"{head}.m.0.bias"]) // anchors.shape[1] - 5,
         anchors=(anchors * strides[:, None, None]).flatten(1).tolist(),
         channels=next(iter(kernels.values()))[1] // (4 if rows[0][2] == "Focus" else 1),
-        activation=_the_one(activations, "swish", "activations"),
-        join_activation=_the_one(joins, "swish", "activations"),
-        eps=_the_one({norm.state.get("eps", 0.001) for norm in norms}, 0.001, "batch-norm epsilons"),
+        activation=the_one(activations, "swish", "activations"),
+        join_activation=the_one(joins, "swish", "activations"),
+        eps=the_one({norm.state.get("eps", 0.001) for norm in norms}, 0.001, "batch-norm epsilons"),
         kernels=kernels,
         fused=any(name.endswith(".conv.bias") for name in tensors),
     )
@@ -97,7 +75,5 @@ def import_yolov5(model: Inert, cfg_path: str) -> Network:
     for index, module in layout.modules.items():
         filler.fill(net.layers[index], module if index in feeders else f"{module}.conv", f"{module}.bn")
     filler.finish()
-    names = model.state.get("names") or []
-    by_number = names if isinstance(names, dict) else dict(enumerate(names))
-    net.names = [str(by_number.get(index, index)) for index in range(design.classes)]
+    net.names = class_names_in(model, design.classes)
     return net

@@ -9,6 +9,7 @@ from darknet.common.errors import DarknetError
 from darknet.importers.cfg_builder import Layer, Net, Options
 
 Row = Sequence[Any]  # from, repeats, module, arguments
+FITTING: Options = {"letter_box": 1, "letter_box_fill": 114, "interpolation": "opencv"}
 TRAINING: Options = {
     "batch": 16,
     "nominal_batch": 64,
@@ -60,9 +61,8 @@ def _second(arguments: list[Any], default: Any) -> Any:
 class Layout:
     def __init__(self, design: Design, header: list[str]) -> None:
         side = 1280 if len(design.anchors) > 3 else 640
-        fitting: Options = {"letter_box": 1, "letter_box_fill": 114, "interpolation": "opencv"}
         size: Options = {"width": side, "height": side, "channels": design.channels}
-        self._net = Net(header, {**size, **fitting, "bn_eps": design.eps, "bn_momentum": 0.03, **TRAINING})
+        self._net = Net(header, {**size, **FITTING, "bn_eps": design.eps, "bn_momentum": 0.03, **TRAINING})
         self._design = design
         self.modules: dict[int, str] = {}  # of each convolutional layer
         self.focus: int | None = None  # the layer whose kernel must be spread out

@@ -92,7 +92,9 @@ class DetectionPipeline:
     def suppress(self, found: Detections, overlap: float, in_pixels: bool = False) -> Detections:
         """NMS, best first. DIoU depends on the unit: `detector valid` measures in pixels, and all else in fractions."""
         boxes = found.xywh * np.array(found.size * 2, np.float32) if in_pixels else found.xywh
-        return self._clipped(found[self.backend.suppress(boxes, found.confidence, found.class_id, overlap, self.nms)])
+        has_several_views = self.augment or self.resize.is_tiled(found.size)  # each of which gives an object a box
+        op = replace(self.nms, top_k=0) if has_several_views else self.nms
+        return self._clipped(found[self.backend.suppress(boxes, found.confidence, found.class_id, overlap, op)])
 
     def results(self, found: Detections, overlap: float) -> Detections:
         """From candidates to what the user sees. The metrics call `suppress`, which keeps a box's every class."""

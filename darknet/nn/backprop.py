@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from darknet.common.shape import Shape
 from darknet.formats.net_options import NetOptions
 from darknet.nn.heads.base import Head
 from darknet.nn.layers.base import Layer
@@ -138,6 +139,7 @@ def forward_with_losses(
             y = y.detach()
         if isinstance(layer, LossLayer):
             waiting[layer] = y
+            layer.input_shapes = [Shape(*x.shape[1:]) for x in inputs]
             if loss_inputs is not None:
                 loss_inputs[layer] = inputs
         if layer.opt.truth:  # the later loss layers get another truth

@@ -118,6 +118,11 @@ class Network(nn.Module):
         return [cast("Head", self.layers[index]) for index in self._head_indices]
 
     @property
+    def decoded_layers(self) -> list[int]:
+        """The indices of the layers whose outputs the detection layers turn into boxes."""
+        return [source for head in self.head_layers for source in head.decoded_sources]
+
+    @property
     def output_layer(self) -> Layer:
         """The last layer that is not a [cost]."""
         return self.layers[self._last]
@@ -172,13 +177,16 @@ class Network(nn.Module):
         with _quiet_tracer() if torch.jit.is_tracing() else nullcontext():
             x = self.as_batch(x)
             if self._head_indices and not self.training:
-                return self.decode_heads(self.outputs_of(x, self._head_indices), input_size(x.shape))
+                return self.decode_heads(self.outputs_of(x, self.decoded_layers), input_size(x.shape))
             return self.as_result(self.outputs_of(x, [self._last])[0])
 
-    def decode_heads(self, outputs: Sequence[Tensor], size: Size) -> Tensor:
-        """The rows of `forward`, from the detection layers' outputs and the input's width and height."""
-        heads = self.head_layers
-        parts = [head.decode(y, size) for head, y in zip(heads, outputs, strict=True)]
+    def decode_heads(self, maps: Sequence[Tensor], size: Size) -> Tensor:
+        """The rows of `forward`, from the outputs of `decoded_layers` and the input's width and height."""
+        heads, parts, start = self.head_layers, [], 0
+        for head in heads:
+            end = start + len(head.decoded_sources)
+            parts.append(head.rows_from(maps[start:end], size))
+            start = end
         return join_rows(TORCH, parts, [head.opt.classes for head in heads])
 
     def as_result(self, y: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 from darknet.common.errors import DarknetError
 from darknet.graph import operations as ops
 from darknet.graph.arrays import NUMPY
+from darknet.graph.attention import Attention
 from darknet.graph.composites import Composite, Flatten
 from darknet.graph.ir import Graph, Node
 from darknet.graph.quantization import moves_bytes
@@ -31,7 +32,9 @@ _MAX_POOLS = {1: Kind.MAX_POOL, 2: Kind.MAX_POOL_BFLOAT16, 4: Kind.MAX_POOL_BYTE
 
 def _runs_in_python(node: Node) -> bool:
     is_plain_copy = isinstance(node.op, Flatten) and node.inputs[0].shape.h * node.inputs[0].shape.w <= 1
-    return isinstance(node.op, Composite | AddWindows | ops.LayerCall) and not is_plain_copy
+    return isinstance(node.op, Composite | AddWindows | ops.LayerCall) and not (
+        is_plain_copy or isinstance(node.op, Attention)
+    )
 
 
 def _as_words(view: View, values_per_word: int) -> View:
@@ -205,6 +208,8 @@ class Program:
                 call.kind = _MAX_POOLS[per_word] if isinstance(op, ops.MaxPool) else Kind.AVERAGE_POOL
                 call.size, call.pad, call.dilation = op.size, op.padding // 2, 1
                 call.stride_y, call.stride_x = op.stride
+            case Attention():
+                call.kind, call.groups = Kind.ATTENTION, op.heads
             case ops.Mean():
                 call.kind = Kind.MEAN
             case ops.Upsample():

@@ -44,9 +44,30 @@ def _outputs_for(head: Section, classes: int) -> int:
     return anchors * (box_values + 1 + classes)
 
 
+def _sections_at(sections: SectionList, reader: Section, key: str) -> list[Section]:
+    """Those that a key refers to. What refers to none is left for the parser to report."""
+    layers = list(sections)[1:]
+    own, words = layers.index(reader), reader.options.get(key, "").replace(",", " ").split()
+    numbers = [int(word) for word in words if word.removeprefix("-").isdecimal()]
+    return [layers[index] for number in numbers if 0 <= (index := number + own * (number < 0)) < own]
+
+
+def _fit_anchor_free(sections: SectionList, head: Section, classes: int) -> None:
+    """Each input is a convolution, or a route that joins one for the boxes and one for the classes."""
+    for source in (own for key in ("layers", "one_to_many") for own in _sections_at(sections, head, key)):
+        *others, last = (_kind(source) == "route" and _sections_at(sections, source, "layers")) or [source]
+        if _kind(last) == "convolutional":
+            last.options["filters"] = str(classes + (0 if others else 4 * int(_number(head, "bins", 16))))
+        elif _number(head, "classes", 20) != classes:
+            fix = f"set classes={classes} and the sizes before it by hand"
+            raise section_error(head, None, f"has an input that no convolution gives, so it cannot be fitted; {fix}")
+
+
 def _fit_head(sections: SectionList, head: Section, classes: int) -> None:
     before, feeder = _number(head, "classes", 20), head.prev
-    if feeder is not None and feeder is not sections.front and _kind(feeder) in _OUTPUT_KEYS:
+    if _kind(head) == "anchor_free":
+        _fit_anchor_free(sections, head, classes)
+    elif feeder is not None and feeder is not sections.front and _kind(feeder) in _OUTPUT_KEYS:
         feeder.options[_OUTPUT_KEYS[_kind(feeder)]] = str(_outputs_for(head, classes))
     elif before != classes:
         fix = f"set classes={classes} and the sizes before it by hand"

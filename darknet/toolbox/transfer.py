@@ -9,6 +9,7 @@ import torch
 
 from darknet.common.errors import DarknetError, DarknetWarning
 from darknet.formats.cfg import SectionList
+from darknet.nn.heads.anchor_free import AnchorFree
 from darknet.nn.heads.base import AnchorHead
 from darknet.nn.layers.base import Layer
 from darknet.nn.layers.convolutional import Convolutional
@@ -53,10 +54,8 @@ def load_pretrained(sections: SectionList, dialect: str, weights: Path) -> Pretr
 
 def _known_classes(target: Network, old_names: Sequence[str], names: Sequence[str]) -> dict[int, int]:
     """From new numbers to old ones, for the classes whose rows are worth keeping."""
-    if len(names) == 1 and any(
-        head.cost_adds_up for head in target.head_layers
-    ):  # YOLOv5's loss would not keep it in tune
-        return {}
+    if len(names) == 1 and any(getattr(head.opt, "loss", None) == "yolov5" for head in target.head_layers):
+        return {}  # that loss would not keep a single class in tune
     numbers = {name.lower(): index for index, name in enumerate(old_names) if not name.isdecimal()}
     return {index: numbers[name.lower()] for index, name in enumerate(names) if name.lower() in numbers}
 
@@ -76,29 +75,47 @@ def _copy_head_rows(source: Layer, target: Layer, head: AnchorHead, known: dict[
         new[:, new_rows] = old[:, old_rows]
 
 
+def _copy_class_rows(source: Layer, target: Layer, classes: int, known: dict[int, int]) -> None:
+    """For an anchor-free head, whose classes also say that there is an object at all.
+
+    A new class therefore starts as the mean of the old ones, which answers a little to any object.
+    """
+    for old, new in zip(source.stored(), target.stored(), strict=True):
+        first_class = len(new) - classes
+        new[:first_class] = old[:first_class]
+        new[first_class:] = old[first_class:].mean(0)
+        new[[first_class + number for number in known]] = old[[first_class + number for number in known.values()]]
+
+
 @torch.no_grad()
 def copy_what_fits(source: Pretrained, target: Network, old_names: Sequence[str], names: Sequence[str]) -> str:
     """Returns a line that says how much was copied."""
     heads_by_feeder = {head.sources[0]: head for head in target.head_layers if isinstance(head, AnchorHead)}
+    anchor_free = [head for head in target.head_layers if isinstance(head, AnchorFree)]
+    classes_by_layer = {index: head.opt.classes for head in anchor_free for index in head.class_layers}
     known = _known_classes(target, old_names, names)
     renumbered = any(new != old for new, old in known.items())
     whole = partly = 0
     for old, new in zip(source.layers, target.layers, strict=False):
         pairs = list(zip(old.stored(), new.stored(), strict=True))
         head = heads_by_feeder.get(new.index)
-        if all(theirs.shape == ours.shape for theirs, ours in pairs) and not (head and renumbered):
+        gives_classes = head or new.index in classes_by_layer
+        if all(theirs.shape == ours.shape for theirs, ours in pairs) and not (gives_classes and renumbered):
             for theirs, ours in pairs:
                 ours.copy_(theirs)
             whole += len(pairs)
         elif head and isinstance(new, Convolutional) and not new.opt.flipped and new.groups == 1:
             _copy_head_rows(old, new, head, known)
             partly += len(pairs)
+        elif new.index in classes_by_layer:
+            _copy_class_rows(old, new, classes_by_layer[new.index], known)
+            partly += len(pairs)
         elif not target.head_layers and (kernel := getattr(new, "weights", None)) is not None:
             kernel.mul_(0.1)  # a new last layer starts out undecided
 
     line = f"Copied {whole} of {sum(len(layer.stored()) for layer in target.layers)} tensors"
     if partly:
-        line += f", and the box and objectness rows of {partly} more"
+        line += f", and {'a start from' if anchor_free else 'the box and objectness rows of'} {partly} more"
         if known:
-            line += f", with those of {len(known)} classes"
+            line += f", with {'the rows' if anchor_free else 'those'} of {len(known)} classes"
     return line

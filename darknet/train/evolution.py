@@ -51,6 +51,8 @@ def _space(net: Network) -> dict[str, _Range]:
         around["lrf"] = options.lrf, 10.0
     if getattr(head, "loss", None) == "yolov5":
         around |= {key: (getattr(head, key), 3.0) for key in ("box_gain", "obj_gain", "cls_gain")}
+    if hasattr(head, "dfl_gain"):
+        around |= {key: (getattr(head, key), 3.0) for key in ("box_gain", "cls_gain", "dfl_gain")}
     space = {}
     for key, (value, factor) in around.items():
         if value:

@@ -86,6 +86,8 @@ class Hyperparameters:
         if key == "copy_paste" or (key == "anchors" and "," not in text):
             if self._number(key):
                 warn(f"{key} has no effect here", self._path, line)
+        elif "dfl_gain" in keys_of(options) and (gain := f"{key.removesuffix('_gain')}_gain") in keys_of(options):
+            cfg.set_in_heads(gain, f"{self._number(key):.6g}")  # an anchor-free head's need no scaling
         elif key in _V5_LOSS_KEYS and not any(getattr(head.opt, "loss", None) == "yolov5" for head in heads):
             warn(f"{', '.join(sorted(_V5_LOSS_KEYS & set(self._entries)))}: no effect without loss=yolov5", self._path)
         elif key in _GAINS:  # these are stated for three levels, 80 classes and 640 x 640

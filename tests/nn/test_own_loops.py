@@ -25,6 +25,7 @@ HEADS = {
     "gaussian": f"[conv] filters=11 activation=linear [Gaussian_yolo] {ANCHORS} mask=0",
     "region": "[conv] filters=14 activation=linear [region] classes=2 num=2 anchors=1,1,2,2 softmax=1",
     "detection": "[connected] output=28 activation=linear [detection] classes=2 num=1 side=2 coords=4",
+    "anchor_free": "[conv] filters=18 activation=linear [anchor_free] layers=-1 classes=2 bins=4",
     "softmax": "[connected] output=3 activation=linear [softmax]",
     "cost": "[connected] output=3 activation=linear [softmax] [cost]",
 }

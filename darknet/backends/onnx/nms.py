@@ -76,15 +76,17 @@ def write_nms(rows: Value, op: Nms, gated: bool, classes: int, size: Any, s: Sel
     scores = w.op("Where", usable, objectness * rows.slice(2, 5), -1, dtype=np.float32)
     single = op.best_class
     flat = (scores.amax(2) if single else scores).reshape(0, -1)
-    count = (flat > s.thresh).cast(np.float32).sum(1).amax(0).reshape(1).clip(1, MOST_CANDIDATES).cast(np.int64)
+    most = min(op.top_k or MOST_CANDIDATES, MOST_CANDIDATES)
+    count = (flat > s.thresh).cast(np.float32).sum(1).amax(0).reshape(1).clip(1, most).cast(np.int64)
     best, index = _top(flat, count)
     box = index if single else index // classes
     labels = _take(scores, box).op("ArgMax", axis=2, keepdims=0, dtype=np.int64) if single else index - box * classes
     boxes = _take(rows.slice(2, 0, 4), box)
     kept = best > s.thresh
-    if s.nms and op.overlap == "iou":
+    suppresses = s.nms and not op.top_k
+    if suppresses and op.overlap == "iou":
         kept = _kept_by_iou(boxes, best, labels, classes, s)
-    elif s.nms:
+    elif suppresses:
         kept = _kept_by_diou(boxes, kept, labels, op.beta, s)
     final, order = _top(w.op("Where", kept, best, -1, dtype=np.float32).pad([0, 0], [0, s.most], -1), s.most)
     real = final > s.thresh

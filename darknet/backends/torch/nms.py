@@ -79,13 +79,13 @@ def select(
         all_boxes.append(rows[:, :4])
         all_scores.append(F.pad(_scores(decoder, rows, thresholds.score, op), (0, classes - decoder.classes), value=-1))
     flat = torch.cat(all_scores).flatten()
-    scores, index = flat.topk(min(_MOST_CANDIDATES, len(flat)))
+    scores, index = flat.topk(min(op.top_k or _MOST_CANDIDATES, len(flat)))
     box, label = index // classes, index % classes
     boxes = torch.cat(all_boxes)[box]
 
     in_picture, eligible = boxes / share.repeat(2), scores > thresholds.score
-    removes = _overlaps(in_picture, in_picture, thresholds.overlap, op) & (label[:, None] == label)
+    removes = _overlaps(in_picture, in_picture, 0 if op.top_k else thresholds.overlap, op) & (label[:, None] == label)
     keep, is_final = _settle(eligible, removes.triu(1), eligible)
-    exact = is_final & ((flat > thresholds.score).sum() <= len(scores))
+    exact = is_final if op.top_k else is_final & ((flat > thresholds.score).sum() <= len(scores))
     columns = (scores, label, box, keep, exact.expand_as(keep))
     return [torch.cat([boxes, torch.stack([column.float() for column in columns], 1)], 1)]

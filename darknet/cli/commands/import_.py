@@ -1,7 +1,9 @@
-"""Write NAME.cfg, NAME.weights and NAME.names from a YOLOv5 .pt (v4.0 to v7.0), or from a ResNet in timm's or
-torchvision's layout: a file, or a name on Hugging Face. Nothing in the file is run.
+"""Write NAME.cfg, NAME.weights and NAME.names from a detector's .pt: YOLOv5 (v4.0 to v7.0), YOLOv5u, YOLOv8, YOLO11 or
+YOLO26. Or from a ResNet in timm's or torchvision's layout: a file, or a name on Hugging Face.
+Nothing in the file is run.
 
   darknet_cli import yolov5s.pt -out v5
+  darknet_cli import yolo11n.pt -out v11
   darknet_cli import timm/resnet18.a1_in1k -out resnet18
 """
 

@@ -1,6 +1,7 @@
 """Detection layers, and the grid of anchors that most of them predict on."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -65,6 +66,15 @@ class Head(LossLayer):
     def decode(self, y: Tensor, size: Size) -> Tensor:
         """(batch, rows, 5 + classes) from the layer's output, for an input of this size."""
         raise NotImplementedError
+
+    @property
+    def decoded_sources(self) -> tuple[int, ...]:
+        """Those of its inputs that inference uses."""
+        return self.sources
+
+    def rows_from(self, inputs: Sequence[Tensor], size: Size) -> Tensor:
+        """As `decode`, from those inputs."""
+        return self.decode(self.forward(*inputs), size)
 
     def lower_rows(self, g: GraphBuilder, *inputs: Node) -> list[Node]:
         """The nodes that decode the layer's inputs, in the order of `decode`."""

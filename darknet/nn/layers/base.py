@@ -109,6 +109,7 @@ class Layer(nn.Module):
     opt: Any
     kind: str = ""  # the section's name, without aliases
     in_place: ClassVar[bool] = False  # in training, later readers of the previous layer see this one's output
+    in_c_darknet: ClassVar[bool] = True
     gives_vector: ClassVar[bool] = False  # as the network's result, a c x 1 x 1 output is (batch, c)
 
     def __init_subclass__(cls) -> None:

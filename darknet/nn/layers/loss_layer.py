@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from darknet.common.shape import Shape
 from darknet.formats.tree import read_tree
 from darknet.graph.class_tree import ClassTree
 from darknet.nn.layers.base import Context, Layer
@@ -25,7 +27,9 @@ class Target:
 class LossLayer(Layer):
     """Darknet's losses give a delta directly, and it is not the gradient of the cost that they report."""
 
+    input_shapes: Sequence[Shape] = ()  # of the mini-batch whose loss is being measured
     own_deltas: tuple[Tensor, ...] = ()  # one for each input, from the latest loss, until `backward` takes them
+    passes_deltas_on: ClassVar[bool] = True  # its output is laid out as its input
 
     @property
     def cost_adds_up(self) -> bool:
@@ -46,7 +50,7 @@ class LossLayer(Layer):
         inputs, _ = self._take_tape()
         own = [one.to(x.dtype).reshape_as(x) for one, x in zip(self.own_deltas, inputs, strict=False)]
         self.own_deltas = ()
-        if len(inputs) > 1:
+        if len(inputs) > 1 or not self.passes_deltas_on:
             return tuple(own or map(torch.zeros_like, inputs))
         passed_on = delta.reshape_as(inputs[0])
         return own[0] + passed_on if own else passed_on

@@ -20,6 +20,7 @@ enum {
     UPSAMPLE,
     INTERLEAVE,
     RESIZE,
+    ATTENTION,
     BANDS,
     PACK,
     PACK_PAIRS,

@@ -1,5 +1,6 @@
 /* The CPU kernels' entry points. This is a plain C library: it knows neither Python nor libtorch. */
 #include "amx_conv.h"
+#include "attention.h"
 #include "bands.h"
 #include "depthwise.h"
 #include "gemm.h"
@@ -47,6 +48,7 @@ static void run_task(Job *job, i64 task) {
     case GEMM: return gemm(job, task);
     case WINOGRAD: return call->int8 ? winograd_int8(job, task) : winograd(job, task);
     case AMX: return amx_conv(job, task);
+    case ATTENTION: return attention(job, task);
     case BANDS: return bands(job, task);
     case PACK: return pack(job, task);
     case PACK_PAIRS: return pack_pairs(job, task);
@@ -89,6 +91,7 @@ static i64 task_count(const KernelCall *call) {
     case GEMM: return gemm_tasks(call);
     case WINOGRAD: return winograd_tasks(call);
     case AMX: return amx_tasks(call);
+    case ATTENTION: return attention_tasks(call);
     case BANDS: return call->batch * bands_per_picture(call);
     case PACK:
     case PACK_PAIRS:
@@ -110,6 +113,7 @@ static i64 scratch_per_thread(const KernelCall *call) {
     case GEMM: return gemm_scratch(call) + PANEL;
     case WINOGRAD: return winograd_scratch(call);
     case AMX: return amx_scratch(call);
+    case ATTENTION: return attention_scratch(call);
     case STRIPS: return strips_scratch(call);
     case KERNEL_GRADIENT: return gradient_scratch(call);
     case SCATTER: return scatter_scratch(call);

@@ -1,0 +1,33 @@
+"""What the checkpoints of YOLOv5 and of its successors share."""
+
+from typing import Any
+
+from darknet.common.errors import DarknetError
+from darknet.importers.pickled import Inert
+
+_ACTIVATIONS = {"SiLU": "swish", "Mish": "mish", "ReLU": "relu", "ReLU6": "relu6", "Identity": "linear"}
+_LEAKS = {0.1: "leaky", 0.01: "relie"}
+
+
+def model_in(content: Any) -> Inert | None:
+    """The averaged network if there is one, as upstream would load it."""
+    models = [content.get("ema"), content.get("model")] if isinstance(content, dict) else [content]
+    return next((model for model in models if isinstance(model, Inert) and "_modules" in model.state), None)
+
+
+def the_one(values: set[Any], default: Any, what: str) -> Any:
+    if len(values) > 1 or None in values:
+        raise DarknetError(f"the network mixes several {what}, or has one that Darknet lacks")
+    return next(iter(values), default)
+
+
+def activation_name(module: Inert) -> str | None:
+    """None for one that Darknet lacks."""
+    kind = type(module).__name__
+    return _LEAKS.get(module.state.get("negative_slope", 0.01)) if kind == "LeakyReLU" else _ACTIVATIONS.get(kind)
+
+
+def class_names_in(model: Inert, classes: int) -> list[str]:
+    names = model.state.get("names") or []
+    by_number = names if isinstance(names, dict) else dict(enumerate(names))
+    return [str(by_number.get(index, index)) for index in range(classes)]

@@ -1,0 +1,145 @@
+"""A checkpoint of YOLOv8, YOLO11, YOLO26 or YOLOv5u as a network.
+
+It is read from the pickled modules and their tensors' shapes. The YAML beside them may be stale after fine-tuning.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from darknet.common.errors import DarknetError
+from darknet.formats.cfg import cfg_from_text
+from darknet.importers.filling import Filler
+from darknet.importers.pickled import Inert
+from darknet.importers.pickled_models import activation_name, class_names_in, the_one
+from darknet.importers.ultralytics_layout import Block, Layout
+from darknet.nn.network import Network
+from darknet.parse_network_cfg import parse_network_cfg
+
+_OTHER_TASKS = {
+    "SegmentationModel": "segmentation",
+    "PoseModel": "pose estimation",
+    "OBBModel": "oriented boxes",
+    "ClassificationModel": "classification",
+    "WorldModel": "open-vocabulary detection",
+    "YOLOEModel": "open-vocabulary detection",
+}
+_MOST_POOLS = 16
+
+
+def is_from_ultralytics(model: Inert) -> bool:
+    return model.origin.startswith("ultralytics.")
+
+
+def _children(module: Inert) -> dict[str, Inert]:
+    return {name: child for name, child in module.state["_modules"].items() if isinstance(child, Inert)}
+
+
+def _square(value: Any, name: str) -> int:
+    sides = set(value) if isinstance(value, tuple | list) else {value}
+    if len(sides) != 1 or min(sides) != int(min(sides)):
+        raise DarknetError(f"{name} has a size or a stride of {value}, which cannot be imported")
+    return int(min(sides))
+
+
+class _Reader:
+    """Turns modules into blocks. A convolution's block is named as its tensors are, which may be renamed on the way."""
+
+    def __init__(self, tensors: dict[str, Tensor]) -> None:
+        self.tensors = tensors
+
+    def _conv(self, module: Inert, name: str) -> Block:
+        """A Conv holds a Conv2d, batch norm unless that is fused, and an activation."""
+        parts = _children(module)
+        conv, product = (parts["conv"], f"{name}.conv") if parts else (module, name)
+        filters, _, *sides = self.tensors[f"{product}.weight"].shape
+        size, stride, padding, dilation = (
+            _square(own, name) for own in (sides, *map(conv.state.__getitem__, ("stride", "padding", "dilation")))
+        )
+        activation = activation_name(parts["act"]) if parts else "linear"
+        if activation is None:
+            raise DarknetError(f"{name} has the activation {type(parts['act']).__name__}, which Darknet lacks")
+        facts: dict[str, Any] = {"batch_normalize": 1} if "bn" in parts else {}
+        facts |= {"filters": filters} | ({"groups": conv.state["groups"]} if conv.state["groups"] > 1 else {})
+        facts |= {"size": size, "stride": stride} | ({"dilation": dilation} if dilation > 1 else {})
+        facts |= {"pad": 1} if padding == size // 2 * dilation else {"padding": padding}
+        return Block(type(module).__name__, {}, facts | {"activation": activation}, name)
+
+    def _some_filters(self, conv: Block, name: str, filters: Tensor) -> Block:
+        prefix = f"{conv.name}."
+        own = {key.removeprefix(prefix): value for key, value in self.tensors.items() if key.startswith(prefix)}
+        self.tensors |= {f"{name}.{key}": value[filters] for key, value in own.items() if value.dim()}
+        return Block("Conv", {}, {**conv.facts, "filters": len(filters)}, name)
+
+    def _attention(self, block: Block, state: dict[str, Any]) -> Block:
+        """Upstream's one convolution gives queries, keys and values for each head in turn. Here it becomes two."""
+        qkv, heads, key_size = block["qkv"], state["num_heads"], state["key_dim"]
+        by_head = torch.arange(qkv.facts["filters"]).view(heads, -1)
+        queries, keys, values = (own.flatten() for own in by_head.tensor_split([key_size, 2 * key_size], 1))
+        parts = {
+            "queries_and_keys": self._some_filters(qkv, f"{block.name}.qk", torch.cat([queries, keys])),
+            "values": self._some_filters(qkv, f"{block.name}.v", values),
+        }
+        self.tensors = {key: value for key, value in self.tensors.items() if not key.startswith(f"{qkv.name}.")}
+        return Block(block.kind, {**block.parts, **parts}, {"heads": heads}, block.name)
+
+    def _detect(self, block: Block) -> Block:
+        self.tensors.pop(f"{block.name}.dfl.conv.weight", None)  # the fixed distances 0, 1, 2 ...
+        prefix = "one2one_" if "one2one_cv2" in block.parts else ""
+        sides, classes = ([*block[f"{prefix}cv{n}"]["0"]][-1].facts["filters"] for n in (2, 3))
+        return Block(block.kind, block.parts, {"classes": classes, "bins": sides // 4}, block.name)
+
+    def block(self, module: Inert, name: str) -> Block:
+        kind, state, children = type(module).__name__, module.state, _children(module)
+        if kind in ("Conv", "DWConv", "Conv2d"):
+            return self._conv(module, name)
+        parts = {key: self.block(child, f"{name}.{key}") for key, child in children.items()}
+        block = Block(kind, parts, {"add": bool(state.get("add"))}, name)
+        match kind:
+            case "Attention":
+                return self._attention(block, state)
+            case "Detect":
+                return self._detect(block)
+            case "SPPF":
+                size, pools = _square(children["m"].state["kernel_size"], name), min(state.get("n", 3), _MOST_POOLS)
+                block.facts = {**block.facts, "size": size, "pools": pools}
+            case "Upsample" if state["mode"] == "nearest":
+                block.facts = {"factor": _square(state["scale_factor"], name)}
+            case "Upsample":
+                block.kind = f"{state['mode']} Upsample"
+        return block
+
+
+def _side(model: Inert) -> int:
+    """The size that it was trained at, if that is known."""
+    args = model.state.get("args")
+    side = (args.state if isinstance(args, Inert) else args if isinstance(args, dict) else {}).get("imgsz")
+    stride = int(max(model.state.get("stride", [32])))
+    return side + -side % stride if isinstance(side, int) and side > 0 else 640
+
+
+def import_ultralytics(model: Inert, cfg_path: str) -> Network:
+    if task := _OTHER_TASKS.get(type(model).__name__):
+        raise DarknetError(f"this is a {type(model).__name__}, for {task}; only detectors of boxes can be imported")
+    reader, modules = _Reader(model.tensors()), []
+    channels = next(tensor.shape[1] for tensor in reader.tensors.values() if tensor.dim() == 4)
+    for number, module in _children(_children(model)["model"]).items():
+        modules.append(reader.block(module, f"model.{number}"))
+        sources = module.state.get("f", -1)
+        modules[-1].sources = [sources] if isinstance(sources, int) else sources
+    if modules[-1].kind != "Detect":
+        raise DarknetError(f"its head is a {modules[-1].kind}; only a Detect, which gives boxes, can be imported")
+    norms = [own for _, own in model.walk() if "BatchNorm" in type(own).__name__]
+    eps = the_one({norm.state.get("eps", 0.001) for norm in norms}, 0.001, "batch-norm epsilons")
+    classes = modules[-1].facts["classes"]
+    header = [
+        f"An Ultralytics network of {classes} classes, imported by darknet-torch. Its weights keep their licence."
+    ]
+    layout = Layout(modules, header, _side(model), channels, eps)
+    net, filler = parse_network_cfg(cfg_from_text(layout.text(), cfg_path)), Filler(reader.tensors)
+    for index, conv in layout.convolutions.items():
+        filler.fill(net.layers[index], conv.name if conv.kind == "Conv2d" else f"{conv.name}.conv", f"{conv.name}.bn")
+    filler.finish()
+    net.names = class_names_in(model, classes)
+    return net

@@ -1,0 +1,152 @@
+"""The blocks of YOLOv8, YOLO11, YOLO26 and YOLOv5u as cfg sections. The stock cfgs and the importer build from this."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from darknet.common.errors import DarknetError
+from darknet.importers.cfg_builder import Layer, Net, Options
+from darknet.importers.yolov5_layout import FITTING, TRAINING
+
+_TOP_K = 300
+
+
+@dataclass
+class Block:
+    """One of upstream's modules, with those in it. A convolution's `facts` are the keys of its section."""
+
+    kind: str
+    parts: Mapping[str, "Block"] = field(default_factory=dict)
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    name: str = ""  # in a checkpoint, as `model.2.cv1`
+    sources: Sequence[int] = (-1,)  # of a top-level module: the others that it reads
+
+    def __getitem__(self, part: str) -> "Block":
+        return self.parts[part]
+
+    def __iter__(self) -> Iterator["Block"]:
+        return iter(self.parts.values())
+
+
+class Layout:
+    def __init__(self, modules: Sequence[Block], header: list[str], side: int, channels: int, eps: float) -> None:
+        size: Options = {"width": side, "height": side, "channels": channels}
+        self._net = Net(
+            header, {**size, **FITTING, "bn_eps": eps, "bn_momentum": 0.03, **TRAINING, "close_mosaic": 0.1}
+        )
+        self.convolutions: dict[int, Block] = {}  # by layer
+        outputs: list[Layer] = []
+        for number, module in enumerate(modules):
+            self._net.block(f"module {number}, {module.kind}")
+            inputs = [outputs[source] if number else self._net.last for source in module.sources]
+            if module.kind == "Concat":
+                self._net.route(*inputs)
+            elif module.kind == "Detect":
+                self._detect(module, inputs)
+            else:
+                self._add(module, *inputs)
+            outputs.append(self._net.last)
+
+    def text(self) -> str:
+        return self._net.text()
+
+    def _add(self, block: Block, x: Layer) -> Layer:
+        """The block on that layer's output. Returns its last layer."""
+        if block.kind not in _BLOCKS:
+            raise DarknetError(f"{block.name} is a {block.kind}, a block that cannot be imported")
+        if x != self._net.last:
+            self._net.route(x)
+        _BLOCKS[block.kind](self, block, x)
+        return self._net.last
+
+    def _residual(self, block: Block, x: Layer) -> Layer:
+        return self._net.shortcut(x) if block.facts.get("add") else self._net.last
+
+    def _half(self, x: Layer, which: int) -> Layer:
+        return self._net.route(x, groups=2, group_id=which)
+
+    def conv(self, block: Block, _: Layer) -> None:
+        self.convolutions[self._net.add("convolutional", **block.facts)] = block
+
+    def sequence(self, block: Block, x: Layer) -> None:
+        for part in block:
+            x = self._add(part, x)
+
+    def upsample(self, block: Block, _: Layer) -> None:
+        self._net.add("upsample", stride=block.facts["factor"])
+
+    def bottleneck(self, block: Block, x: Layer) -> None:
+        self._add(block["cv2"], self._add(block["cv1"], x))
+        self._residual(block, x)
+
+    def c2f(self, block: Block, x: Layer) -> None:
+        joined = [self._add(block["cv1"], x)]
+        x = self._half(joined[0], 1)
+        for unit in block["m"]:
+            joined.append(x := self._add(unit, x))
+        self._add(block["cv2"], self._net.route(*joined))
+
+    def c3(self, block: Block, x: Layer) -> None:
+        inner = self._add(block["m"], self._add(block["cv1"], x))
+        self._add(block["cv3"], self._net.route(inner, self._add(block["cv2"], x)))
+
+    def c2(self, block: Block, x: Layer) -> None:
+        both = self._add(block["cv1"], x)
+        inner = self._add(block["m"], self._half(both, 0))
+        self._add(block["cv2"], self._net.route(inner, self._half(both, 1)))
+
+    def c2psa(self, block: Block, x: Layer) -> None:
+        both = self._add(block["cv1"], x)
+        inner = self._add(block["m"], self._half(both, 1))
+        self._add(block["cv2"], self._net.route(self._half(both, 0), inner))
+
+    def sppf(self, block: Block, x: Layer) -> None:
+        joined = [self._add(block["cv1"], x)]
+        joined += [self._net.maxpool(block.facts["size"], stride=1) for _ in range(block.facts["pools"])]
+        self._add(block["cv2"], self._net.route(*joined))
+        self._residual(block, x)
+
+    def psa_block(self, block: Block, x: Layer) -> None:
+        for part in ("attn", "ffn"):
+            self._add(block[part], x)
+            x = self._residual(block, x)
+
+    def attention(self, block: Block, x: Layer) -> None:
+        keys, values = self._add(block["queries_and_keys"], x), self._add(block["values"], x)
+        mixed = self._net.add("attention", keys=keys - values - 1, heads=block.facts["heads"])
+        self._add(block["pe"], values)
+        self._add(block["proj"], self._net.shortcut(mixed))
+
+    def _branch(self, boxes: Block, classes: Block, inputs: Sequence[Layer], is_detached: bool) -> tuple[Layer, ...]:
+        """For each level, a route that joins the boxes' channels and the classes'."""
+        levels = []
+        for of_boxes, of_classes, x in zip(boxes, classes, inputs, strict=True):
+            source = self._net.route(x, onlyforward=1) if is_detached else x
+            levels.append(self._net.route(self._add(of_boxes, source), self._add(of_classes, source)))
+        return tuple(levels)
+
+    def _detect(self, block: Block, inputs: Sequence[Layer]) -> None:
+        many, one = ([block.parts.get(f"{prefix}cv{n}") for n in (2, 3)] for prefix in ("", "one2one_"))
+        branches = {}
+        if many[0] and many[1]:
+            branches["layers"] = self._branch(many[0], many[1], inputs, is_detached=False)
+        if one[0] and one[1]:  # beside the other branch, it does not train the layers before it
+            helper = {"one_to_many": branches["layers"]} if branches else {}
+            branches = {"layers": self._branch(one[0], one[1], inputs, is_detached=bool(helper)), **helper}
+        selection: Options = {"top_k": _TOP_K} if one[0] else {"best_class": 1}
+        self._net.add("anchor_free", **branches, **block.facts, **selection, clip_boxes=1)
+
+
+_BLOCKS: dict[str, Callable[[Layout, Block, Layer], None]] = {
+    **dict.fromkeys(("Conv", "DWConv", "Conv2d"), Layout.conv),
+    **dict.fromkeys(("Sequential", "ModuleList"), Layout.sequence),
+    **dict.fromkeys(("C2f", "C3k2"), Layout.c2f),
+    **dict.fromkeys(("C3", "C3k"), Layout.c3),
+    "Attention": Layout.attention,
+    "Bottleneck": Layout.bottleneck,
+    "C2": Layout.c2,
+    "C2PSA": Layout.c2psa,
+    "PSABlock": Layout.psa_block,
+    "SPPF": Layout.sppf,
+    "Upsample": Layout.upsample,
+}
