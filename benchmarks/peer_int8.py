@@ -20,13 +20,14 @@ def for_openvino(stem: str, pictures: list[np.ndarray]) -> None:
 
 
 def for_onnxruntime(stem: str, pictures: list[np.ndarray]) -> None:
+    import onnx
     from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
-    waiting = list(pictures)
+    waiting, name = list(pictures), onnx.load(f"{stem}.onnx").graph.input[0].name
 
     class Reader(CalibrationDataReader):
         def get_next(self) -> dict[str, np.ndarray] | None:
-            return {"in": waiting.pop()} if waiting else None
+            return {name: waiting.pop()} if waiting else None
 
     quantize_static(f"{stem}.onnx", f"{stem}-int8.onnx", Reader(), per_channel=True, activation_type=QuantType.QUInt8)
 

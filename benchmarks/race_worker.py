@@ -32,7 +32,8 @@ def onnxruntime(stem: str, threads: int, precision: str) -> Forward:
     options.intra_op_num_threads = threads
     path = stem + ("-int8.onnx" if precision == "int8" else ".onnx")
     session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return lambda x: session.run(None, {"in": x})
+    name = session.get_inputs()[0].name
+    return lambda x: session.run(None, {name: x})
 
 
 def openvino(stem: str, threads: int, precision: str) -> Forward:
