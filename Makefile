@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/installed
 PEERS := $(VENV)/peers
 KERNELS := $(wildcard darknet/runtime/kernels/*)
 
-.PHONY: install demo test lint format docs bench asan neon rtsp fuzz installs gpu-check clean
+.PHONY: install demo test lint format docs bench wheels windows neon multinode asan rtsp fuzz installs gpu-check clean
 
 install: $(INSTALLED)
 
@@ -72,8 +72,19 @@ bench: $(INSTALLED)
 asan: $(INSTALLED)
 	$(BIN)/python -m tools.check_kernels asan
 
+wheels: $(INSTALLED)
+	$(BIN)/python -m tools.build_wheels
+
+windows: $(INSTALLED)
+	$(BIN)/python -m tools.build_wheels win_amd64
+	$(BIN)/python -m tools.check_windows
+
 neon: $(INSTALLED)
+	$(BIN)/python -m tools.build_wheels manylinux2014_aarch64
 	$(BIN)/python -m tools.check_kernels neon
+
+multinode: $(INSTALLED)
+	$(BIN)/python -m tools.check_multinode
 
 # A real RTSP server, from conda-forge, is stopped and restarted under a running tracker.
 rtsp: $(INSTALLED)
@@ -96,4 +107,4 @@ gpu-check:
 	$(PYTHON) -m benchmarks.gpu
 
 clean:
-	rm -rf $(VENV) build demo *.egg-info darknet/runtime/_kernels_*
+	rm -rf $(VENV) build dist demo *.egg-info darknet/runtime/_kernels_*

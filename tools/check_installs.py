@@ -1,4 +1,5 @@
 """Installs the last commit in each way, into new virtual environments, and trains, tests and exports there.
+With no compiler on the machine, the kernels must still be built.
 The small install has no torch: it runs a stored engine file, and its size is printed.
 
 python -m tools.check_installs [wheel] [sdist] [git] [no-compiler] [small]
@@ -59,16 +60,15 @@ def _install(folder: Path, source: str, compiler: bool) -> Path:
 
 
 def _check(way: str, source: str, folder: Path) -> None:
-    compiler = way != "no-compiler"
     folder.mkdir()
-    command = _install(folder, source, compiler)
+    command = _install(folder, source, compiler=way != "no-compiler")
     draw_data_set(folder, {"train": 32, "valid": 4})
 
     def darknet(line: str) -> str:
         return _run(command, *line.split(), folder=folder)
 
     active = darknet("info yolov4-tiny -nogpu").splitlines()[-1]
-    if ("Active path: C kernels" in active) != compiler:
+    if "Active path: C kernels" not in active:
         sys.exit(f"{way}: {active}")
     darknet("weights list")
     darknet("detector train shapes.data yolo-demo -epochs 3 -map -seed 1")

@@ -1,7 +1,9 @@
 """Tests the kernels in builds that the test suite does not make.
 
 python -m tools.check_kernels asan   the kernels' tests under AddressSanitizer, AVX-512's tile shapes included
-python -m tools.check_kernels neon   networks and INT8 on an AArch64 build; needs gcc-aarch64-linux-gnu and qemu-user
+python -m tools.check_kernels neon   networks and INT8 on the aarch64 wheel in dist/, under qemu
+
+The latter needs Debian's gcc-aarch64-linux-gnu and qemu-user.
 """
 
 import ctypes
@@ -11,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +24,7 @@ import darknet
 from darknet.graph.values import Floats
 from darknet.runtime.library import KernelCall, built_variants
 from darknet.runtime.program import Program
+from tools.build_wheels import wheel_of
 from tools.random_graphs import random_int8_conv_graph
 from tools.random_networks import random_cfg
 
@@ -69,9 +73,14 @@ def _replayed(command: list[str]) -> Any:
 
 
 def neon(folder: Path, count: int = 150) -> int:
+    with zipfile.ZipFile(wheel_of("manylinux2014_aarch64")) as wheel:
+        library = wheel.extract("darknet/runtime/_kernels_base.so", folder)
     program = str(folder / "replay")
-    build = ["aarch64-linux-gnu-gcc", "-O3", "-static", *FLAGS, str(ROOT / "tools/replay.c"), "-o", program, "-lm"]
-    subprocess.run(build, check=True)
+    subprocess.run(["aarch64-linux-gnu-gcc", *FLAGS, ROOT / "tools/replay.c", library, "-o", program], check=True)
+    os.environ |= {
+        "QEMU_LD_PREFIX": "/usr/aarch64-linux-gnu",
+        "QEMU_SET_ENV": f"LD_LIBRARY_PATH={Path(library).parent}",
+    }
     os.environ["DARKNET_KERNELS"] = "base"
     native, failed = Program.run_calls, 0
     for seed in range(count):

@@ -1,7 +1,13 @@
-/* Runs calls that another process planned, so that a cross-compiled build can be tested under an emulator.
+/* Runs calls that another process planned, so that a wheel's library can be tested under an emulator.
  * stdin: one block that starts with a Header, in which every pointer is an offset. stdout: the block after the run. */
 #include <stdio.h>
-#include "../darknet/runtime/kernels/library.c"
+#include "../darknet/runtime/kernels/call.h"
+
+typedef void Parallel(void (*function)(void *), void *data, unsigned threads, unsigned flags);
+Parallel dk_parallel;
+i64 dk_prepare(KernelCall *call);
+i64 dk_run(const KernelCall *calls, i64 count, float *const *bases, float *scratch, i64 scratch_floats, i64 threads,
+           Parallel *parallel);
 
 typedef struct {
     i64 bytes, calls, count, scratch, scratch_floats, threads, bases[10];
@@ -10,7 +16,7 @@ typedef struct {
 int main(void) {
     Header h;
     if (fread(&h, sizeof h, 1, stdin) != 1) return 1;
-    char *block = aligned_alloc(64, h.bytes);
+    char *block = allocate_aligned(64, h.bytes);
     if (!block || fread(block + sizeof h, h.bytes - sizeof h, 1, stdin) != 1) return 1;
     KernelCall *calls = (KernelCall *)(block + h.calls);
     float *bases[10];

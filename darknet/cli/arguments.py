@@ -96,7 +96,7 @@ class Parser(argparse.ArgumentParser):
 
     def device_flags(self) -> None:
         self.dialect_flag()
-        self.flag("device", "cpu, or a GPU's number; by default the first GPU if there is one", str)
+        self.flag("device", "cpu, a GPU's number, or mps (untried); by default the first CUDA GPU if there is one", str)
         self.flag("i", "Darknet's GPU number; without a GPU, the CPU is used", int, metavar="N")
         self.flag("nogpu", "the same as -device cpu")
         self.flag("dont_show", "open no window; only `detector demo` would")

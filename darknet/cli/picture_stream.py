@@ -2,15 +2,17 @@
 
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from darknet.common.errors import DarknetError
+from darknet.common.sharding import Result, Shard
 from darknet.formats.files import decode_lines
 from darknet.formats.paths import find, unquote
 from darknet.formats.picture_list import Listed, expand_source
 from darknet.graph.stages import Resize
-from darknet.media.pictures import Pixels, read_ahead, read_listed
+from darknet.media.pictures import Pixels, read_ahead, read_and_process, read_listed
 
 _PROMPT = "Enter Image Path: "
 _SHOWN = 10  # of the pictures that cannot be read
@@ -21,6 +23,14 @@ def _stdin_lines() -> Iterator[str]:
     for raw in iter(sys.stdin.buffer.readline, b""):
         whole = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
         yield from decode_lines(raw + sys.stdin.buffer.read() if whole else raw, "stdin", "list of pictures")
+
+
+def _or_failure(
+    result: Result | DarknetError, pixels: Pixels | DarknetError | None
+) -> tuple[Result, Pixels | None] | DarknetError:
+    if isinstance(result, DarknetError):
+        return result
+    return pixels if isinstance(pixels, DarknetError) else (result, pixels)
 
 
 class PictureStream:
@@ -42,18 +52,42 @@ class PictureStream:
             if text := unquote(line):
                 yield Listed(find(text, any_case=True), text, Path("stdin"), number)
 
-    def read(self, resize: Resize) -> Iterator[tuple[Listed, Pixels]]:
+    def _without_failures(
+        self, pairs: Iterable[tuple[Listed, Result | DarknetError]]
+    ) -> Iterator[tuple[Listed, Result]]:
         failed = 0
-        pairs = ((picture, read_listed(picture, resize)) for picture in self._from_stdin())
-        for picture, pixels in zip(self.listed, read_ahead(self.listed, resize), strict=True) if self.listed else pairs:
-            if not isinstance(pixels, DarknetError):
-                yield picture, pixels
+        for picture, result in pairs:
+            if not isinstance(result, DarknetError):
+                yield picture, result
             elif self.single:
-                raise pixels
+                raise result
             else:
                 failed += 1
                 self.status = 1
                 if failed <= _SHOWN or not self.listed:  # a program on stdin waits for each answer
-                    print(f"error: {pixels}", file=sys.stderr)
+                    print(f"error: {result}", file=sys.stderr)
         if self.listed and failed > _SHOWN:
             print(f"error: ... and {failed - _SHOWN} more of the {len(self.listed)} cannot be read", file=sys.stderr)
+
+    def read(self, resize: Resize) -> Iterator[tuple[Listed, Pixels]]:
+        if self.listed:
+            return self._without_failures(zip(self.listed, read_ahead(self.listed, resize), strict=True))
+        return self._without_failures((picture, read_listed(picture, resize)) for picture in self._from_stdin())
+
+    def process(
+        self, work: Callable[[Pixels], Result], resize: Resize, shard: Shard, with_pixels: bool
+    ) -> Iterator[tuple[Listed, Result, Pixels | None]]:
+        """Each picture with its result. Of several processes only the first gets them. Pixels are not sent to it, so
+        it decodes the pictures again if it wants those."""
+        if shard.count == 1:
+            yield from ((picture, work(pixels), pixels) for picture, pixels in self.read(resize))
+            return
+        if not self.listed:
+            raise DarknetError("several processes cannot share stdin; name a list or a folder of pictures")
+        results = shard.map(partial(read_and_process, work, resize), self.listed)
+        all_pixels = read_ahead(self.listed, resize) if with_pixels else itertools.repeat(None)
+        pairs = (
+            (picture, _or_failure(result, pixels))
+            for result, picture, pixels in zip(results, self.listed, all_pixels, strict=False)
+        )
+        yield from ((picture, *both) for picture, both in self._without_failures(pairs))

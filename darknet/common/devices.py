@@ -4,7 +4,12 @@ from typing import Any
 
 from darknet.common.errors import DarknetError
 
-Device = Any  # "cpu", a GPU's number, "cuda:N" or a torch.device; None leaves the choice to us
+Device = Any  # "cpu", a GPU's number, "cuda:N", "mps" or a torch.device; None leaves the choice to us
+
+
+def is_mps(device: Device) -> bool:
+    """Whether it is Apple's GPU."""
+    return str(device).lower() in ("mps", "mps:0")
 
 
 def gpu_number(device: Device) -> int | None:
@@ -12,9 +17,9 @@ def gpu_number(device: Device) -> int | None:
     text = str(device).lower()
     if text == "cpu":
         return None
-    number = "0" if text == "cuda" else text.removeprefix("cuda:")
+    number = "0" if text == "cuda" or is_mps(text) else text.removeprefix("cuda:")
     if not number.isdecimal():
-        raise DarknetError(f"unknown device {device}; use cpu, or the number of one GPU")
+        raise DarknetError(f"unknown device {device}; use cpu, mps, or the number of one GPU")
     return int(number)
 
 

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 _HANGUP = getattr(signal, "SIGHUP", None)  # Windows has none
-STOP_SIGNALS = tuple(filter(None, (signal.SIGINT, signal.SIGTERM, _HANGUP)))
+_BREAK = getattr(signal, "SIGBREAK", None)  # Ctrl-Break, which only Windows has
+STOP_SIGNALS = tuple(filter(None, (signal.SIGINT, signal.SIGTERM, _HANGUP, _BREAK)))
 
 
 def _silence_output() -> None:

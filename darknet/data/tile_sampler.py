@@ -27,7 +27,7 @@ def window_centres(sample: Labelled, size: Size, resize: Resize) -> NDArray[np.f
     if not resize.is_tiled(size):
         return _WHOLE[None]
     tile = np.array(resize.tile_size)
-    counts = np.maximum(np.round(size / tile), 1).astype(int)
+    counts = np.ceil(size / tile).astype(int)
     cells = tile_edges((int(counts[0]), int(counts[1])), (1, 1), overlap=0)
     centres = (cells[:, :2] + 0.5) / counts
     has_large = (sample.boxes[:, 2:4] * size > _LARGE * tile).any()

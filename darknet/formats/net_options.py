@@ -95,6 +95,9 @@ class NetOptions:
     nominal_batch: int = own(0, "An update takes whole batches up to about this size; decay scales with it.", least=0)
     sum_gradients: bool = own(False, "Step by the batch's summed gradient, as YOLOv5 does, not by its mean.")
     lrf: float = own(0.01, "linear, onecycle: the last rate, as a share of learning_rate.", least=0)
+    first_layer_rate: float = own(
+        1.0, "A factor on the first layer's rate. It rises geometrically, to 1 at the last layer.", least=0
+    )
     warmup_momentum: float | None = own(None, "SGD's momentum at the start of burn-in.", least=0, most=1)
     warmup_bias_lr: float = own(0.0, "The biases' rate at the start of burn-in.", least=0)
     clip_norm: float = own(0.0, "The limit on the whole gradient's norm.", least=0)

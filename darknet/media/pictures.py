@@ -1,6 +1,6 @@
 """Reading and writing pictures, as BGR bytes; or as BGRA, for a network of four channels."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from darknet.common.errors import DarknetError, PathLike, locate, warn
 from darknet.common.limits import MAX_PICTURE_BYTES, MAX_PIXELS
 from darknet.common.look_ahead import map_ahead
 from darknet.common.shape import Size
+from darknet.common.sharding import Result
 from darknet.formats.files import read_bytes, reading, writing
 from darknet.formats.picture_list import UNREAD_SUFFIXES, VIDEO_SUFFIXES, Listed
 from darknet.graph.stages import Resize
@@ -135,6 +136,13 @@ def read_listed(picture: Listed, resize: Resize | None = None) -> Pixels | Darkn
         return read_picture(picture.path, resize)
     except DarknetError as error:
         return DarknetError(locate(str(error), picture.source, picture.line))
+
+
+def read_and_process(
+    work: Callable[[Pixels], Result], resize: Resize, pictures: Sequence[Listed]
+) -> Iterator[Result | DarknetError]:
+    """For each picture, the result of the work on it, or why it cannot be read."""
+    return (pixels if isinstance(pixels, DarknetError) else work(pixels) for pixels in read_ahead(pictures, resize))
 
 
 def read_ahead(pictures: Iterable[Listed], resize: Resize | None = None) -> Iterator[Pixels | DarknetError]:

@@ -8,13 +8,15 @@ import numpy as np
 
 from darknet.common.errors import warn
 from darknet.common.shape import Size
+from darknet.common.sharding import ALONE, Shard
 from darknet.data.box_set import Boxes, ValidationSet
 from darknet.formats.coco import Annotation
 from darknet.infer.detections import Detections, best_of_each_box
 from darknet.infer.detector import Detector
+from darknet.media.pictures import Pixels, size_of_picture
 from darknet.metrics.average_precision import Report, Tally, overlaps
 from darknet.metrics.coco import CocoReport, CocoTally
-from darknet.metrics.evaluation import readable
+from darknet.metrics.evaluation import processed
 from darknet.metrics.submission import VALID_FLOOR, VALID_NMS
 
 _MAP_FLOOR, _MAP_NMS = 0.005, 0.45
@@ -83,24 +85,35 @@ def changes(before: Evaluation, after: Evaluation, iou_thresh: float = 0.5) -> l
 
 
 def evaluate(
-    detector: Detector, truth: ValidationSet, thresh: float = 0.25, iou_thresh: float = 0.5, points: int = 0
+    detector: Detector,
+    truth: ValidationSet,
+    thresh: float = 0.25,
+    iou_thresh: float = 0.5,
+    points: int = 0,
+    shard: Shard = ALONE,
 ) -> Evaluation:
+    """Of several processes, only the first gets the scores; the others' are empty."""
     classes = 1 if truth.merged else len(detector.names)
     tally = Tally(classes, iou_thresh)
     coco = _coco_tally(classes, truth)
     confusion: Counter[tuple[int, int]] = Counter()
     predictions = {}
-    for index, pixels in readable([sample.picture for sample in truth.samples], "mAP", detector.model.resize):
-        sample, size = truth.samples[index], pixels.shape[1::-1]
+
+    def detect(pixels: Pixels) -> tuple[Size, Detections, Detections | None]:
+        """The picture's size, and the detections by Darknet's rules and by COCO's."""
         candidates = detector.pipeline.candidates_in(pixels, VALID_FLOOR if coco else _MAP_FLOOR)
         if truth.merged:
             candidates = replace(candidates, class_id=np.zeros_like(candidates.class_id))
         found = detector.pipeline.suppress(candidates[candidates.confidence > _MAP_FLOOR], _MAP_NMS)
-        tally.add(found, sample.boxes, truth.difficult.get(index))
+        for_coco = detector.pipeline.suppress(candidates, VALID_NMS, in_pixels=True) if coco else None
+        return size_of_picture(pixels), found, for_coco
+
+    pictures = [sample.picture for sample in truth.samples]
+    for index, (size, found, for_coco) in processed(detect, pictures, "mAP", detector.model.resize, shard):
+        boxes = truth.samples[index].boxes
+        tally.add(found, boxes, truth.difficult.get(index))
         predictions[index] = found[found.confidence > thresh]
-        confusion.update(_confusions(predictions[index], sample.boxes, iou_thresh, background=classes))
-        if coco:
-            coco.add(
-                detector.pipeline.suppress(candidates, VALID_NMS, in_pixels=True), _coco_truths(truth, index, size)
-            )
+        confusion.update(_confusions(predictions[index], boxes, iou_thresh, background=classes))
+        if coco and for_coco is not None:
+            coco.add(for_coco, _coco_truths(truth, index, size))
     return Evaluation(tally.report(thresh, points), coco.report() if coco else None, confusion, predictions)

@@ -1,38 +1,47 @@
 """Runs a network over a data set."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from darknet.common.errors import DarknetError, warn_once_for
 from darknet.common.progress import progress_bar
+from darknet.common.sharding import ALONE, Result, Shard
 from darknet.data.box_set import Labelled
 from darknet.data.class_set import Classed
 from darknet.formats.picture_list import Listed
 from darknet.graph.stages import Nms, Resize
 from darknet.infer.classifier import Classifier, classify
 from darknet.infer.detector import Detector
-from darknet.media.pictures import Pixels, read_ahead
+from darknet.media.pictures import Pixels, read_and_process
 from darknet.metrics.average_precision import overlaps
 
 _RECALL_FLOOR, _RECALL_NMS, _RECALL_IOU = 0.001, 0.4, 0.5
 
 
-def readable(pictures: Sequence[Listed], title: str, resize: Resize) -> Iterator[tuple[int, Pixels]]:
-    """Each picture's index and pixels, with a progress bar. Those that fail to decode are reported at the end."""
+def processed(
+    work: Callable[[Pixels], Result], pictures: Sequence[Listed], title: str, resize: Resize, shard: Shard = ALONE
+) -> Iterator[tuple[int, Result]]:
+    """Each picture's index and result, with a progress bar. Those that fail to decode are reported at the end."""
     failures = []
-    with progress_bar(title, len(pictures)) as advance:
-        for index, pixels in enumerate(read_ahead(pictures, resize)):
-            if isinstance(pixels, DarknetError):
-                failures.append(str(pixels))
+    with progress_bar(title, len(pictures)) if shard.rank == 0 else nullcontext(lambda: None) as advance:
+        for index, result in enumerate(shard.map(partial(read_and_process, work, resize), pictures)):
+            if isinstance(result, DarknetError):
+                failures.append(str(result))
             else:
-                yield index, pixels
+                yield index, result
             advance()
     if len(failures) == len(pictures):
         raise DarknetError(f"no picture can be read: {failures[0]}")
     warn_once_for("skipped unreadable pictures", failures)
+
+
+def readable(pictures: Sequence[Listed], title: str, resize: Resize) -> Iterator[tuple[int, Pixels]]:
+    return processed(lambda pixels: pixels, pictures, title, resize)
 
 
 def running_recall(detector: Detector, samples: Sequence[Labelled]) -> Iterator[tuple[int, int, int, float, float]]:

@@ -91,5 +91,6 @@ def _layers(first: Section, rest: list[Section], reader: Reader) -> tuple[NetOpt
             if not any(sign in str(error) for sign in MEMORY_SIGNS):
                 raise
             raise ctx.error("is too large for this machine's memory; check its filters or outputs") from None
+        layer.depth_factor = options.first_layer_rate ** (1 - index / max(len(rest) - 1, 1))
         layers.append(layer)
     return options, layers

@@ -12,7 +12,7 @@ _UNSOUND_IN_FP16 = re.compile(r"GTX 16\d0|\bT(400|500|550|600|1000|1200|2000)\b|
 
 def has_sound_fp16(device: torch.device) -> bool:
     """It warns if not."""
-    name = torch.cuda.get_device_name(device)
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else ""
     if is_unsound := bool(_UNSOUND_IN_FP16.search(name)):
         warn(f"fp16 gives NaN on the {name}, so float32 is used")
     return not is_unsound

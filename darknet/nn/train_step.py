@@ -128,7 +128,7 @@ class Stepper:
     def _mini_batches(self, x: Tensor, whole: Target, rows: int, like: Tensor) -> Iterator[tuple[Tensor, Target, bool]]:
         """Each with its truth, and whether it is the last."""
         for start in range(0, len(x), rows):
-            part, truth = (one[start : start + rows].to(like, non_blocking=True) for one in (x, whole.truth))
+            part, truth = (one[start : start + rows].to(like, non_blocking=like.is_cuda) for one in (x, whole.truth))
             seen = whole.seen + self.rank * len(x) + start + len(part)
             yield part, Target(truth, whole.size, seen, whole.scale), start + rows >= len(x)
 

@@ -5,17 +5,18 @@ import os
 from ctypes import c_float, c_int32, c_int64, c_uint, c_uint64, c_void_p
 from enum import IntEnum
 from functools import cache, cached_property
-from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.common.errors import DarknetError
+from darknet.common.errors import DarknetError, warn
 from darknet.graph.operations import ACTIVATIONS
 from darknet.runtime.threads import thread_count, torch_thread_pool
 
 VARIANTS = ("base", "avx2", "avx512")
+_SUFFIX = ".dll" if os.name == "nt" else ".so"
+_FAILURE_LOG = Path(__file__).with_name("_kernels_failure.log")  # setup.py writes it
 SLACK = 32  # floats that a kernel may read past the end of a buffer
 
 Kind = IntEnum(
@@ -148,11 +149,13 @@ class Kernels:
 @cache
 def built_variants() -> dict[str, Kernels]:
     """The builds that are installed and that this processor runs, slowest first."""
+    if _FAILURE_LOG.exists():
+        fix = "mend the compiler's error in this file, and install the package again"
+        warn(f"the fast CPU kernels failed to build, so a slower path runs; {fix}", _FAILURE_LOG)
     found: dict[str, Kernels] = {}
     for level, name in enumerate(VARIANTS):
-        paths = [Path(__file__).with_name(f"_kernels_{name}{suffix}") for suffix in EXTENSION_SUFFIXES]
-        path = next((path for path in paths if path.exists()), None)
-        if path and (level == 0 or ("base" in found and found["base"].level >= level)):
+        path = Path(__file__).with_name(f"_kernels_{name}{_SUFFIX}")
+        if path.exists() and (level == 0 or ("base" in found and found["base"].level >= level)):
             found[name] = Kernels(name, path)
     if "avx512" in found and "avx2" in found:
         found["avx512"].narrow = found["avx2"]

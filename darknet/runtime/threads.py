@@ -67,6 +67,7 @@ def shorten_openmp_spinning() -> None:
     """OpenMP reads this as torch loads. Its threads then spin for under a millisecond as they wait, and not for ten."""
     if "OMP_WAIT_POLICY" not in os.environ and "torch" not in sys.modules:
         os.environ.setdefault("GOMP_SPINCOUNT", "15000")
+        os.environ.setdefault("KMP_BLOCKTIME", "1")  # the same for the OpenMP of Windows and macOS, in milliseconds
 
 
 def keep_torch_within_quota() -> None:

@@ -52,10 +52,25 @@ def _sections_at(sections: SectionList, reader: Section, key: str) -> list[Secti
     return [layers[index] for number in numbers if 0 <= (index := number + own * (number < 0)) < own]
 
 
+def _anchor_free_inputs(sections: SectionList, head: Section) -> list[list[Section]]:
+    """Each is one convolution, or two that a route joins: for the boxes, then for the classes."""
+    sources = [source for key in ("layers", "one_to_many") for source in _sections_at(sections, head, key)]
+    return [(_kind(source) == "route" and _sections_at(sections, source, "layers")) or [source] for source in sources]
+
+
+def class_sections(sections: SectionList) -> list[Section]:
+    """A detector's layers that give the class scores, and so are new when the classes are."""
+    found: list[Section | None] = []
+    for head in head_sections(sections):
+        if _kind(head) == "anchor_free":
+            found += [parts[-1] for parts in _anchor_free_inputs(sections, head)]
+        elif head.prev is not sections.front:
+            found.append(head.prev)
+    return [section for section in found if section and _kind(section) in _OUTPUT_KEYS]
+
+
 def _fit_anchor_free(sections: SectionList, head: Section, classes: int) -> None:
-    """Each input is a convolution, or a route that joins one for the boxes and one for the classes."""
-    for source in (own for key in ("layers", "one_to_many") for own in _sections_at(sections, head, key)):
-        *others, last = (_kind(source) == "route" and _sections_at(sections, source, "layers")) or [source]
+    for *others, last in _anchor_free_inputs(sections, head):
         if _kind(last) == "convolutional":
             last.options["filters"] = str(classes + (0 if others else 4 * int(_number(head, "bins", 16))))
         elif _number(head, "classes", 20) != classes:

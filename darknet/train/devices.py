@@ -22,7 +22,7 @@ def choose_devices(wanted: str | None) -> list[torch.device]:
     if wanted is None:
         return [choose_device(None)]
     devices = [choose_device(name.strip()) for name in wanted.strip(", ").split(",")]
-    gpus = {device for device in devices if device.type == "cuda"}
+    gpus = {device for device in devices if device.type != "cpu"}
     if gpus and len(gpus) != len(devices):
         raise DarknetError(f"device {wanted}: name each GPU once, and no CPU beside them")
     return devices
@@ -39,6 +39,8 @@ def own_device(wanted: str | None) -> torch.device:
         return devices[0]
     if devices[0].type == "cpu":
         return devices[0]
+    if devices[0].type == "mps":
+        raise DarknetError("the device mps serves one process only; start it without torchrun")
     if wanted is not None and local >= len(devices):
         raise DarknetError(f"device {wanted} names fewer GPUs than this machine has processes")
     device = choose_device(local) if wanted is None else devices[local]

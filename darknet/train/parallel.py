@@ -61,6 +61,12 @@ class ProcessGroup:
             raise failure
         return result
 
+    def gather(self, value: T) -> list[T]:
+        """The first process gets every process's value, and the others an empty list."""
+        values: list[Any] = [None] * self.count if self.rank == 0 else []
+        distributed.gather_object(value, values or None, 0, self._group)
+        return values
+
     def max(self, value: int) -> int:
         if self.count == 1:
             return value
@@ -73,7 +79,8 @@ class ProcessGroup:
 
 
 @contextmanager
-def joined() -> Iterator[ProcessGroup]:
+def joined(advice: str = "-resume continues from the last checkpoint") -> Iterator[ProcessGroup]:
+    """`advice` is for the user, should another process end early."""
     if launched_processes() == 1:
         yield ProcessGroup()
         return
@@ -90,7 +97,7 @@ def joined() -> Iterator[ProcessGroup]:
     except RuntimeError as error:
         if not isinstance(error, distributed.DistError) and "gloo" not in str(error):
             raise
-        raise DarknetError("another process of this run has ended; -resume goes on from the last checkpoint") from None
+        raise DarknetError(f"another process of this run has ended; {advice}") from None
     finally:
         if ours and torch.__version__ >= "2.8":  # before that, this can hang; the process's end does the same
             distributed.destroy_process_group()

@@ -35,6 +35,12 @@ COMMON: dict[str, object] = {
 }
 DETECTOR: dict[str, object] = {"augment": "yolov5", "zoom": 0.3, "close_mosaic": 0.2, "best_by": "fitness"}
 
+# Objects that need tiles are mostly seen from above, where no side is up.
+TILED: dict[str, object] = {"flipud": 0.5}
+# The nearer a pretrained layer is to the input, the more of what it knows is worth keeping.
+PRETRAINED_DETECTOR: dict[str, object] = {"first_layer_rate": 0.1}
+CLASS_LAYER_FACTOR = 2
+
 
 def early_layers(net: Network) -> int:
     """How many layers of a pretrained detector stay frozen: those before its maps shrink to an eighth of the input.

@@ -8,9 +8,12 @@ import torch
 
 import darknet
 from darknet.backends.torch import devices
+from darknet.backends.torch.devices import choose_device
 from darknet.formats.catalogue import catalogue
 from darknet.nn.half_precision import half_type
+from darknet.runtime import library
 from darknet.train import parallel
+from darknet.train.devices import choose_devices
 from darknet.train.memory import ran_out
 
 GPU = torch.device("cuda")
@@ -78,3 +81,23 @@ def test_the_process_group_on_windows_and_on_an_old_torch(monkeypatch, version, 
 def test_pjreddies_files_are_fetched_from_the_address_that_works():
     hosts = [[url.split("/")[2] for url in entry.urls if "pjreddie.com" in url] for entry in catalogue().values()]
     assert {own[0] for own in hosts if own} == {"data.pjreddie.com"}
+
+
+def test_the_device_mps_is_marked_as_untried_and_refused_where_it_cannot_work(monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    with pytest.raises(darknet.DarknetError, match="no Apple GPU"):
+        choose_device("mps")
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    with pytest.warns(darknet.DarknetWarning, match="untried"):
+        assert choose_devices("MPS") == [torch.device("mps")]
+    with pytest.warns(darknet.DarknetWarning), pytest.raises(darknet.DarknetError, match="no CPU beside"):
+        choose_devices("mps,cpu")
+    with pytest.raises(darknet.DarknetError, match="int8 runs on the CPU"):
+        darknet.Detector("yolo-demo", "m.weights", device="mps", int8="d")
+
+
+def test_a_failed_build_of_the_kernels_is_reported(monkeypatch, tmp_path):
+    (log := tmp_path / "failure.log").write_text("cc: error")
+    monkeypatch.setattr(library, "_FAILURE_LOG", log)
+    with pytest.warns(darknet.DarknetWarning, match=r"failure.log: the fast CPU kernels failed to build"):
+        library.built_variants.__wrapped__()

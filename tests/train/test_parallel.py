@@ -1,10 +1,12 @@
 """Two real processes on gloo."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -85,3 +87,20 @@ def test_a_signal_stops_both_at_one_step_and_an_error_is_told_once(cli):
         1,
         False,
     )
+
+
+def test_map_and_detect_share_their_pictures_and_merge_the_results(cli):
+    Path("broken.png").write_bytes(Path("d/a.png").read_bytes()[:60])
+    Path("many.txt").write_text("".join(f"d/{name}.png\n" for name in "abcd" * 17) + "broken.png\nd/b.png\nd/a.png\n")
+
+    def together(line):
+        return subprocess.run([*torchrun(), *line.split()], capture_output=True, text=True)
+
+    line = "detector map obj.data m.cfg m.weights -thresh 0.1"
+    assert together(line).stdout == cli(line).out
+    line = "detector test obj.data m.cfg m.weights many.txt -thresh 0.2 -out {0}.json -csv {0}.csv -save_dir {0}"
+    alone, shared = cli(line.format("one"), fails=True), together(line.format("two"))
+    assert (shared.returncode, shared.stderr.count("error: many.txt:69"), "%" in alone.out) == (1, 1, True)
+    assert re.sub("in .* milli", "", shared.stdout) == re.sub("in .* milli", "", alone.out)
+    for name in ("{}.json", "{}.csv", "{}/d-17.jpg"):
+        assert Path(name.format("two")).read_bytes() == Path(name.format("one")).read_bytes()

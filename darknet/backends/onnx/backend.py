@@ -12,7 +12,7 @@ from darknet.backends import host
 from darknet.backends.onnx.session import Profile, has_cuda_provider, open_session
 from darknet.backends.onnx.stages import Stages, stages_from_json
 from darknet.backends.protocol import HeadRows, Outputs
-from darknet.common.devices import Device, gpu_number
+from darknet.common.devices import Device, gpu_number, is_mps
 from darknet.common.errors import DarknetError, ShapeError, warn
 from darknet.common.shape import Size
 from darknet.formats.files import reading
@@ -32,6 +32,8 @@ def _provider_and_gpu(provider: str | None, device: Device) -> tuple[str | None,
     """No provider means CUDA if that starts, and else the CPU."""
     if device is None:
         return provider or (None if has_cuda_provider() else "cpu"), 0
+    if is_mps(device):
+        raise DarknetError("ONNX Runtime does not run on the device mps; use the device cpu, or an engine file")
     gpu = gpu_number(device)
     name = provider or ("cuda" if gpu is not None and has_cuda_provider() else "cpu")
     if (gpu is None) != (name == "cpu"):

@@ -4,7 +4,7 @@ from functools import cache
 
 import torch
 
-from darknet.common.devices import Device, gpu_number
+from darknet.common.devices import Device, gpu_number, is_mps
 from darknet.common.errors import DarknetError, warn
 
 
@@ -27,6 +27,11 @@ def choose_device(wanted: Device) -> torch.device:
         if fault := why_unusable(0):
             warn(f"{fault}. The CPU is used")
         return torch.device("cpu" if fault else "cuda")
+    if is_mps(wanted):
+        if not torch.backends.mps.is_available():
+            raise DarknetError("torch sees no Apple GPU (mps) here; use the device cpu")
+        warn("the device mps is untried; compare a result with the device cpu before you rely on it")
+        return torch.device("mps")
     number = gpu_number(wanted)
     if number is None:
         return torch.device("cpu")

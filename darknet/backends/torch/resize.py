@@ -24,7 +24,7 @@ def resize_planes(planes: Tensor, op: Resize) -> Tensor:
 def _upload(pixels: Pixels, device: torch.device) -> Tensor:
     staged = torch.empty(pixels.shape, dtype=torch.uint8, device="cpu", pin_memory=device.type == "cuda")
     np.copyto(staged.numpy(), pixels)
-    return staged.to(device, non_blocking=True)
+    return staged.to(device, non_blocking=device.type == "cuda")
 
 
 def resize_pictures(pictures: Sequence[Pixels], op: Resize, device: torch.device | str) -> Tensor:

@@ -1,5 +1,5 @@
 """Mean average precision on the .data file's `valid` list, as Darknet and as COCO compute it.
-With -int8 it is measured without that too, and the change is printed.
+With -int8 it is measured without that too, and the change is printed. Under torchrun, the processes share the pictures.
 
   darknet_cli detector map obj.data yolo-obj.cfg backup/yolo-obj_best.weights -iou_thresh 0.75
 """
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from darknet.cli.arguments import FRACTION, WHOLE, Args, Parser
 from darknet.cli.files import sort_files
+from darknet.cli.sharding import own_shard
 
 
 def add_metric_flags(parser: Parser) -> None:
@@ -45,9 +46,15 @@ def run(args: Args) -> None:
     if args.report:
         require_report_folder(args.report)
     data = open_data(files["data"])
-    detector = open_detector(args, files, data)
-    truth = read_validation_set(data, detector.names, args.single_cls)
-    scores = evaluate(detector, truth, args.thresh, args.iou_thresh, args.points)
+    with own_shard(args) as shard:
+        detector = open_detector(args, files, data)
+        truth = read_validation_set(data, detector.names, args.single_cls)
+        scores = evaluate(detector, truth, args.thresh, args.iou_thresh, args.points, shard)
+        if args.int8:
+            exact = open_detector(Args(**vars(args) | {"int8": False, "calibrate": None}), files, data)
+            before = evaluate(exact, truth, args.thresh, args.iou_thresh, args.points, shard)
+    if shard.rank > 0:
+        return
     names = [MERGED_NAME] if args.single_cls else detector.names
     print("", *scores.lines(names), sep="\n")
     if args.report:
@@ -55,6 +62,4 @@ def run(args: Args) -> None:
         page = write_report(args.report, title, scores, truth, names, detector.model.resize)
         print(f"The report is {page}", file=sys.stderr)
     if args.int8:
-        exact = open_detector(Args(**vars(args) | {"int8": False, "calibrate": None}), files, data)
-        before = evaluate(exact, truth, args.thresh, args.iou_thresh, args.points)
         print("", "What INT8 changes:", *changes(before, scores, args.iou_thresh), sep="\n")

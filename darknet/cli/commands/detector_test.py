@@ -1,5 +1,6 @@
 """Find objects in pictures. A SOURCE is a picture, a folder, a glob pattern or a list; without one, paths are read
-from stdin. One picture is drawn to predictions.jpg, several into predictions/.
+from stdin. One picture is drawn to predictions.jpg, several into predictions/. Under torchrun, the processes share
+the pictures, and the first writes all results.
 
   darknet_cli detector test obj.data yolo-obj.cfg yolo-obj_best.weights photo.jpg -ext_output
   darknet_cli detector test obj.data yolo-obj.cfg yolo-obj_best.weights -out result.json < list.txt
@@ -10,9 +11,11 @@ import time
 from pathlib import Path
 
 from darknet.cli.arguments import FRACTION, Args, Parser
-from darknet.cli.files import sort_files
+from darknet.cli.files import Files, sort_files
+from darknet.cli.sharding import own_shard
 from darknet.cli.targets import input_files, require_csv_target, require_json_target, require_new
 from darknet.common.errors import DarknetError, warn_of_each
+from darknet.common.sharding import Shard
 from darknet.formats.files import name_for_partial
 
 
@@ -38,6 +41,11 @@ def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") 
 
 def run(args: Args) -> int:
     files = sort_files(args.files, "cfg", "data weights", more=True, whole_model=True)
+    with own_shard(args) as shard:
+        return _detect_all(args, files, shard)
+
+
+def _detect_all(args: Args, files: Files, shard: Shard) -> int:
     from darknet.cli import detection_output as output
     from darknet.cli.crops import CropFolder
     from darknet.cli.load_model import open_detector, open_second_stage
@@ -45,6 +53,8 @@ def run(args: Args) -> int:
     from darknet.formats.csv_table import write_csv
     from darknet.formats.data_sets import open_data
     from darknet.infer.class_choice import of_classes
+    from darknet.infer.detections import Detections
+    from darknet.media.pictures import Pixels
 
     stream = PictureStream(files.rest)
     data = open_data(files["data"]) if files.get("data") else None
@@ -59,27 +69,37 @@ def run(args: Args) -> int:
     detector = open_detector(args, files, data)
     classifier = open_second_stage(args) if args.classify else None
     wanted = output.wanted_classes(args.classes, detector.names)
+
+    def detect(pixels: Pixels) -> tuple[Detections, list[output.Opinion], float]:
+        """All classes' objects, the classifier's opinions on the wanted ones, and the milliseconds."""
+        start = time.perf_counter()
+        found = detector.detect(pixels, args.thresh, nms=args.nms, hier_thresh=args.hier)
+        milliseconds = 1000 * (time.perf_counter() - start)
+        second = output.second_opinions(classifier, pixels, of_classes(found, wanted)) if classifier else []
+        return found, second, milliseconds
+
+    results = stream.process(detect, detector.model.resize, shard, with_pixels=args.save_crops or not args.dont_save)
+    if shard.rank > 0:
+        list(results)  # which sends them to the first process
+        return 0
     folder = args.save_dir or (None if stream.single else Path("predictions"))
     gallery = output.Gallery(folder, not args.save_dir and (stream.single or not stream.listed), stream.listed)
     crops = CropFolder((args.save_dir or Path("predictions")) / "crops", detector.names)
     records, rows, kept, done = [], [], [], 0
     try:
-        for frame, (picture, pixels) in enumerate(stream.read(detector.model.resize), 1):
-            start = time.perf_counter()
-            found = detector.detect(pixels, args.thresh, nms=args.nms, hier_thresh=args.hier)
-            heading = f"{picture.name}: Predicted in {1000 * (time.perf_counter() - start):f} milli-seconds."
+        for frame, (picture, (found, second, milliseconds), pixels) in enumerate(results, 1):
+            heading = f"{picture.name}: Predicted in {milliseconds:f} milli-seconds."
             labelled = of_classes(found, wanted) if args.classes else found  # hidden classes are labelled too
             if args.save_labels and (existing := output.save_labels(picture, labelled, args.overwrite)):
                 kept.append(f"{existing}: kept this label file; pass -overwrite to replace it")
             found, done = of_classes(found, wanted), frame
-            second = output.second_opinions(classifier, pixels, found) if classifier else []
             if args.out:
                 records.append(output.json_record(frame, picture.name, found, detector.names, second))
             if args.csv:
                 rows += output.csv_rows(picture.name, found)
-            if args.save_crops:
+            if args.save_crops and pixels is not None:
                 crops.add(picture.path.stem, pixels, found)
-            if not args.dont_save:
+            if not args.dont_save and pixels is not None:
                 gallery.add(picture, output.drawn(args, pixels, found, second))
             lines = output.detection_lines(found, detector.names, args.ext_output, second)
             print(heading, *lines, sep="\n", flush=True)

@@ -122,6 +122,7 @@ class Layer(nn.Module):
         self.sources: tuple[int, ...] = (ctx.index - 1,)  # the layers that it reads; -1 is the network's input
         self.out_shape = ctx.shape  # at the cfg's size; the network sets it from `output_shape`
         self.cfg_path = ctx.section.path
+        self.depth_factor = 1.0  # on its rate; the network's builder sets it from [net] first_layer_rate
         self._clip = opt.clip or ctx.net_options.clip
         self.optimizer_state: dict[str, dict[str, Tensor]] = {}  # by parameter
         self._evaluators, self._paused = 0, list[nn.Module]()
@@ -240,7 +241,7 @@ class Layer(nn.Module):
             Slot(
                 parameter,
                 self.optimizer_state.setdefault(name, {}),
-                self.opt.learning_rate,
+                self.opt.learning_rate * self.depth_factor,
                 self._clip,
                 "bias" in name,
             )

@@ -5,11 +5,8 @@
 #pragma once
 #include "int8.h"
 
-#if defined(__AVX512F__) && defined(__linux__) && (__GNUC__ >= 11 || __clang_major__ >= 12)
+#if defined(__AVX512F__) && (__GNUC__ >= 11 || __clang_major__ >= 12)
 #define HAS_AMX_INSTRUCTIONS
-#include <cpuid.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 #endif
 
 enum { TILE_ROWS = 16, STEP_ROWS = 2 * TILE_ROWS, TILE_BYTES = sizeof(vec) /* of a row */ };
@@ -23,13 +20,7 @@ typedef struct {
 
 #ifdef HAS_AMX_INSTRUCTIONS /* as assembly, they need no flags for the compiler */
 
-/* Whether the processor has AMX, and Linux lets this process use it from now on. */
-static int request_amx(void) {
-    enum { BF16_TILES_AND_INT8 = 1 << 22 | 1 << 24 | 1 << 25, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
-    unsigned eax, ebx, ecx, edx;
-    return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (edx & BF16_TILES_AND_INT8) == BF16_TILES_AND_INT8 &&
-        __builtin_cpu_supports("avx512bf16") && !syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA);
-}
+INLINE int request_amx(void) { return is_amx_granted(); }
 
 INLINE void open_tiles(void) {
     static const struct {

@@ -24,9 +24,9 @@ INLINE i64 pair_count(i64 depth) { return (depth + 1) / 2; }
 /* Whether this build and processor multiply pairs and add them to a sum in one instruction. */
 INLINE int has_vnni(void) {
 #if defined(__AVX512F__)
-    return __builtin_cpu_supports("avx512vnni") != 0;
+    return processor.avx512_vnni;
 #elif defined(HAS_VEX_VNNI)
-    return __builtin_cpu_supports("avxvnni") != 0;
+    return processor.avx_vnni;
 #else
     return 0;
 #endif

@@ -6,10 +6,6 @@
 #include "call.h"
 #include "int16.h"
 
-#if defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
-#endif
-
 typedef int16_t short_vec __attribute__((vector_size(4 * LANES)));
 typedef uint16_t unsigned_short_vec __attribute__((vector_size(4 * LANES)));
 typedef uint8_t byte_vec __attribute__((vector_size(4 * LANES)));
@@ -17,15 +13,7 @@ typedef uint8_t byte_vec __attribute__((vector_size(4 * LANES)));
 INLINE i64 quad_count(i64 channels) { return (channels + 3) / 4; }
 
 /* Whether this build and processor multiply quads and add them to a sum in one instruction. */
-INLINE int has_dot_product(void) {
-#if defined(__ARM_FEATURE_DOTPROD)
-    return 1;
-#elif defined(__aarch64__) && defined(__linux__)
-    return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-#else
-    return has_vnni();
-#endif
-}
+INLINE int has_dot_product(void) { return processor.neon_dot_product || has_vnni(); }
 
 /* What the dot product takes off each byte: NEON's has two signed operands. */
 #if defined(__aarch64__)

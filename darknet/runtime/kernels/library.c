@@ -65,26 +65,20 @@ static void run_task(Job *job, i64 task) {
     run_rows(job, task * call->block, min((task + 1) * call->block, call->batch * call->y.h));
 }
 
-i64 dk_lanes(void) { return LANES; }
-i64 dk_rows(void) { return ROWS; }
-i64 dk_call_size(void) { return sizeof(KernelCall); }
+EXPORT i64 dk_lanes(void) { return LANES; }
+EXPORT i64 dk_rows(void) { return ROWS; }
+EXPORT i64 dk_call_size(void) { return sizeof(KernelCall); }
 
 /* How 16-bit integers are multiplied: 0 no faster than floats, 1 in pairs, 2 in pairs by VNNI. */
-i64 dk_int16_level(void) { return pairs_pay() + has_vnni(); }
+EXPORT i64 dk_int16_level(void) { return pairs_pay() + has_vnni(); }
 
 /* The same for bytes, with 2 for a dot product. */
-i64 dk_int8_level(void) { return has_dot_product() ? 2 : pairs_pay(); }
+EXPORT i64 dk_int8_level(void) { return has_dot_product() ? 2 : pairs_pay(); }
 
-i64 dk_request_amx(void) { return request_amx(); }
+EXPORT i64 dk_request_amx(void) { return request_amx(); }
 
 /* The best variant that this processor runs: 0 base, 1 AVX2, 2 AVX-512. */
-i64 dk_level(void) {
-#if defined(__x86_64__)
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        return __builtin_cpu_supports("avx512bw") ? 2 : 1;
-#endif
-    return 0;
-}
+EXPORT i64 dk_level(void) { return processor.avx2 + processor.avx512; }
 
 static i64 task_count(const KernelCall *call) {
     switch (call->kind) {
@@ -128,28 +122,30 @@ static i64 scratch_per_thread(const KernelCall *call) {
 }
 
 /* Sets the call's count of tasks and what runs them, and returns the floats of scratch that each thread needs. */
-i64 dk_prepare(KernelCall *call) {
+EXPORT i64 dk_prepare(KernelCall *call) {
     call->run_task = run_task;
     call->run_rows = run_rows;
     call->tasks = task_count(call);
     return scratch_per_thread(call);
 }
 
-i64 dk_packed_floats(const KernelCall *call) { return pack_panels(call, call->kind) * panel_floats(call, call->kind); }
+EXPORT i64 dk_packed_floats(const KernelCall *call) {
+    return pack_panels(call, call->kind) * panel_floats(call, call->kind);
+}
 
 /* The library's own pool, as a `Parallel`. */
-void dk_parallel(void (*function)(void *), void *data, unsigned threads, unsigned flags) {
+EXPORT void dk_parallel(void (*function)(void *), void *data, unsigned threads, unsigned flags) {
     (void)flags;
     run_on_pool(function, data, threads);
 }
 
-i64 dk_run(const KernelCall *calls, i64 count, float *const *bases, float *scratch, i64 scratch_floats, i64 threads,
-           Parallel parallel) {
+EXPORT i64 dk_run(const KernelCall *calls, i64 count, float *const *bases, float *scratch, i64 scratch_floats,
+                  i64 threads, Parallel parallel) {
     Run run = {calls, count, threads, scratch_floats, bases, scratch, NULL, 0};
     return run_calls(&run, parallel);
 }
 
-void dk_nms(const float *boxes, const i64 *classes, uint8_t *keep, i64 count, float thresh, float beta) {
+EXPORT void dk_nms(const float *boxes, const i64 *classes, uint8_t *keep, i64 count, float thresh, float beta) {
     nms(boxes, classes, keep, count, thresh, beta);
 }
 
@@ -159,7 +155,7 @@ typedef struct {
 } Span;
 
 /* A hash that any change of one word alters. */
-uint64_t dk_fingerprint(const Span *spans, i64 count) {
+EXPORT uint64_t dk_fingerprint(const Span *spans, i64 count) {
     uint64_t hash = 0;
     for (const Span *span = spans; span < spans + count; span++) {
         uint32_t sum = 0;

@@ -4,7 +4,6 @@
  * before, and then helps with the other shares. A call ends when its tasks are done, not when every thread has come,
  * so a thread that starts late or never only costs time. */
 #pragma once
-#include <stdlib.h>
 #include "call.h"
 #include "threadpool.h"
 
@@ -22,7 +21,7 @@ typedef struct {
 
 INLINE void wait_for(Counter *done, i64 tasks) {
     for (int spins = 0; atomic_load_explicit(&done->value, memory_order_acquire) < tasks; spins++) {
-        if (spins > SPINS) sched_yield();
+        if (spins > SPINS) yield_core();
         spin_pause();
     }
 }
@@ -79,13 +78,13 @@ static void run_calls_on_this_thread(void *shared) {
 /* Returns 0, or -1 if there is no memory. */
 static int run_calls(Run *run, Parallel parallel) {
     const size_t bytes = run->count * (run->threads + 1) * sizeof(Counter);
-    run->counters = aligned_alloc(sizeof(Counter), bytes);
+    run->counters = allocate_aligned(sizeof(Counter), bytes);
     if (!run->counters) return -1;
     memset(run->counters, 0, bytes);
     if (run->threads > 1)
         parallel(run_calls_on_this_thread, run, (unsigned)run->threads, 0);
     else
         run_calls_on_this_thread(run);
-    free(run->counters);
+    free_aligned(run->counters);
     return 0;
 }

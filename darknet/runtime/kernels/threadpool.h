@@ -3,11 +3,7 @@
  * A caller posts a request with some seats, works on it itself, and then withdraws the seats that nobody took. Several
  * callers may do so at once: the pool grows to the most helpers that were ever wanted together. */
 #pragma once
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <time.h>
 #include "vector.h"
 
 /* Calls function(data) on up to that many threads, the caller's among them. It is the type of OpenMP's GOMP_parallel.
@@ -26,12 +22,12 @@ typedef struct Request {
 } Request;
 
 static struct {
-    pthread_mutex_t lock; /* guards all of this, and each request's seats */
-    pthread_cond_t posted;
+    Mutex lock; /* guards all of this, and each request's seats */
+    Condition posted;
     Request *requests;
     int helpers, helpers_wanted;
     atomic_int free_seats; /* of all requests; idle helpers watch it without the lock */
-} thread_pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .posted = PTHREAD_COND_INITIALIZER};
+} thread_pool = {.lock = NEW_MUTEX, .posted = NEW_CONDITION};
 
 INLINE void spin_pause(void) {
 #if defined(__SSE2__)
@@ -39,93 +35,75 @@ INLINE void spin_pause(void) {
 #endif
 }
 
-INLINE i64 microseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * (i64)1000000 + now.tv_nsec / 1000;
-}
-
 /* Waking a thread is slow, and a video's next request soon follows. So a helper stays awake for a moment. */
 static Request *take_seat(void) {
     const i64 bedtime = microseconds() + AWAKE_MICROSECONDS;
     while (!atomic_load(&thread_pool.free_seats) && microseconds() < bedtime) spin_pause();
-    pthread_mutex_lock(&thread_pool.lock);
-    while (!thread_pool.free_seats) pthread_cond_wait(&thread_pool.posted, &thread_pool.lock);
+    lock_mutex(&thread_pool.lock);
+    while (!thread_pool.free_seats) wait_on(&thread_pool.posted, &thread_pool.lock);
     Request *request = thread_pool.requests;
     while (!request->free_seats) request = request->next;
     request->free_seats--;
     request->helpers_inside++;
     thread_pool.free_seats--;
-    pthread_mutex_unlock(&thread_pool.lock);
+    unlock_mutex(&thread_pool.lock);
     return request;
 }
 
-static void *help_for_ever(void *unused) {
+static void help_for_ever(void) {
     for (;;) {
         Request *request = take_seat();
         request->function(request->data);
         request->helpers_inside--; /* from here on, the request may be gone */
     }
-    return unused;
 }
 
 /* A forked child has none of the helpers, and nobody who would release the lock. */
 static void reset_pool_after_fork(void) {
-    pthread_mutex_init(&thread_pool.lock, NULL);
-    pthread_cond_init(&thread_pool.posted, NULL);
+    thread_pool.lock = (Mutex)NEW_MUTEX;
+    thread_pool.posted = (Condition)NEW_CONDITION;
     thread_pool.requests = NULL;
     thread_pool.helpers = 0;
     thread_pool.helpers_wanted = 0;
     thread_pool.free_seats = 0;
 }
 
-static void register_fork_handler(void) { pthread_atfork(NULL, NULL, reset_pool_after_fork); }
+__attribute__((constructor)) static void register_fork_handler(void) { call_in_forked_children(reset_pool_after_fork); }
 
-/* If the system refuses a thread, the work is done by fewer. Helpers take no signals, which are Python's to handle. */
+/* If the system refuses a thread, the work is done by fewer. */
 static void start_missing_helpers(void) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    while (thread_pool.helpers < thread_pool.helpers_wanted) {
-        pthread_t helper;
-        if (pthread_create(&helper, NULL, help_for_ever, NULL)) break;
-        pthread_detach(helper);
-        thread_pool.helpers++;
-    }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    while (thread_pool.helpers < thread_pool.helpers_wanted && start_thread(help_for_ever)) thread_pool.helpers++;
 }
 
 static void post_request(Request *request) {
-    pthread_mutex_lock(&thread_pool.lock);
+    lock_mutex(&thread_pool.lock);
     request->next = thread_pool.requests;
     thread_pool.requests = request;
     thread_pool.free_seats += request->free_seats;
     thread_pool.helpers_wanted += request->free_seats;
-    if (thread_pool.helpers < thread_pool.helpers_wanted) start_missing_helpers();
-    pthread_cond_broadcast(&thread_pool.posted);
-    pthread_mutex_unlock(&thread_pool.lock);
+    start_missing_helpers();
+    wake_all(&thread_pool.posted);
+    unlock_mutex(&thread_pool.lock);
 }
 
 static void withdraw_request(Request *request, int seats) {
-    pthread_mutex_lock(&thread_pool.lock);
+    lock_mutex(&thread_pool.lock);
     Request **link = &thread_pool.requests;
     while (*link != request) link = &(*link)->next;
     *link = request->next;
     thread_pool.free_seats -= request->free_seats;
     thread_pool.helpers_wanted -= seats;
-    pthread_mutex_unlock(&thread_pool.lock);
+    unlock_mutex(&thread_pool.lock);
 }
 
 static void run_on_pool(void (*function)(void *), void *data, unsigned threads) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, register_fork_handler);
     const int seats = (int)threads - 1;
     Request request = {.function = function, .data = data, .free_seats = seats};
     post_request(&request);
     function(data);
     withdraw_request(&request, seats);
     for (int spins = 0; request.helpers_inside; spins++) {
-        if (spins > SPINS) sched_yield();
+        if (spins > SPINS) yield_core();
         spin_pause();
     }
 }

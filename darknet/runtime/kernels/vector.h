@@ -3,8 +3,8 @@
  * Loads may read up to a vector past the last channel. Every buffer has that much slack, and lanes never mix, so the
  * extra ones are simply not stored. */
 #pragma once
-#include <stdint.h>
 #include <string.h>
+#include "platform.h"
 
 #if defined(__SSE2__)
 #include <immintrin.h>

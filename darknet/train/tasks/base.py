@@ -110,7 +110,7 @@ class Task:
         tensors = [torch.from_numpy(array) for array in batch]
         if device.type == "cuda":
             tensors = [tensor.pin_memory() for tensor in tensors]
-        pixels, truth = (tensor.to(device, non_blocking=True) for tensor in tensors)
+        pixels, truth = (tensor.to(device, non_blocking=device.type == "cuda") for tensor in tensors)
         planes = pixels.permute(0, 3, 1, 2)
         x = new_maps(*planes.shape).copy_(planes) if planes.is_cpu else planes.float()  # the kernels read it in place
         return x.div_(255), truth

@@ -42,6 +42,7 @@ from darknet.nn.lowering import detector_classes, resize_of
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 from darknet.toolbox.anchors import poor_anchors, refit_anchors
+from darknet.toolbox.refit import class_sections
 from darknet.toolbox.transfer import Pretrained
 from darknet.train import charts, recipe
 from darknet.train.events import Step
@@ -110,6 +111,12 @@ class DetectionTask(Task):
         in_mosaic = 4 * self._most_boxes
         if in_mosaic > cfg.net.head_layers[-1].opt.max:
             cfg.set_in_heads("max", str(in_mosaic))
+        if cfg.options.tile:
+            cfg.set(recipe.TILED)
+        if pretrained:
+            cfg.set(recipe.PRETRAINED_DETECTOR)
+            for section in class_sections(cfg.sections):
+                section.options.setdefault("learning_rate", str(recipe.CLASS_LAYER_FACTOR))
         net = parse_network_cfg(cfg.sections, cfg.net.dialect)
         if cfg.front.options.get("freeze") != "0":  # which asks for all layers to train
             cfg.front.options.pop("freeze", None)
