@@ -27,6 +27,8 @@ def mot_lines(frame_id: int, found: Detections) -> str:
 
 
 class DemoFiles:
+    """One source's output files. After an error they are closed as incomplete, and replace no earlier results."""
+
     def __init__(self, targets: DemoTargets, source: VideoSource) -> None:
         self._prefix, self._is_live = targets.prefix, source.live
         self._video = VideoFile(targets.video, source) if targets.video else None
@@ -39,10 +41,11 @@ class DemoFiles:
         return self
 
     def __exit__(self, _: object, ending: BaseException | None, __: object) -> None:
+        is_whole = not isinstance(ending, Exception)  # Ctrl-C is no error
         with ExitStack() as stack:  # each is closed, whatever becomes of the others
             for file in (self._array, self._lines, self._table, self._mot, self._video):
                 if file:
-                    stack.callback(file.close, not isinstance(ending, Exception))
+                    stack.callback(file.close, is_whole)
 
     def _table_rows(self, frame_id: int, frame: Frame, found: Detections) -> list[list[object]]:
         clock = datetime.now().astimezone().isoformat(timespec="milliseconds") if self._is_live else ""
@@ -50,6 +53,7 @@ class DemoFiles:
         return [list((stamp | row).values()) for row in rounded_rows(found)]
 
     def add(self, frame: Frame, found: Detections, record: dict[str, Any]) -> None:
+        """Writes one frame's results to every file. `record` is the frame's JSON object."""
         frame_id = record["frame_id"]
         if self._video:
             self._video.write(frame)

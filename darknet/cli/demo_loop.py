@@ -34,7 +34,7 @@ def _shows_window(args: Args) -> bool:
     return has_display
 
 
-def _wants_more(demo: Demo, sources: Sequence[DemoSource]) -> bool:
+def _show_and_continue(demo: Demo, sources: Sequence[DemoSource]) -> bool:
     """Shows the latest frames. False once the user has closed a window, or the time is up."""
     for source in sources:
         title = f"Demo {source.number}" if len(sources) > 1 else "Demo"
@@ -45,9 +45,9 @@ def _wants_more(demo: Demo, sources: Sequence[DemoSource]) -> bool:
 
 
 def _watch(demo: Demo, threads: Threads, stop: threading.Event) -> None:
-    """Until all sources have ended. One of several that fails is reported at once, and the others go on."""
+    """Waits until all sources have ended. If one of several fails, that is reported at once and the others go on."""
     running = dict(threads)
-    while running and not stop.is_set() and _wants_more(demo, list(threads)):
+    while running and not stop.is_set() and _show_and_continue(demo, list(threads)):
         next(iter(running.values())).join(0.005 if demo.shows_window else 0.05)
         for source in [source for source, thread in running.items() if not thread.is_alive()]:
             del running[source]
@@ -57,8 +57,11 @@ def _watch(demo: Demo, threads: Threads, stop: threading.Event) -> None:
                 return
 
 
-def _end(threads: Threads) -> None:
-    """A source that is still connecting has written nothing, and is not waited for."""
+def _stop_sources(threads: Threads) -> None:
+    """Stops them, and prints their summaries.
+
+    One that is still connecting has written nothing, so it is not waited for.
+    """
     for source in threads:
         source.stop()
     for source, thread in threads.items():
@@ -70,7 +73,7 @@ def _end(threads: Threads) -> None:
 def _run_sources(demo: Demo, sources: list[DemoSource]) -> None:
     threads = {source: threading.Thread(target=source.run, daemon=True) for source in sources}
     with stop_requests() as stop, ExitStack() as stack:
-        stack.callback(_end, threads)
+        stack.callback(_stop_sources, threads)
         for thread in threads.values():
             thread.start()
         _watch(demo, threads, stop)
@@ -86,6 +89,7 @@ def _run_sources(demo: Demo, sources: list[DemoSource]) -> None:
 
 
 def run_demo(args: Args, files: Files, sources: Sequence[str | int]) -> None:
+    """Checks the output paths, loads the detector, and runs every source to its end."""
     data = open_data(files["data"]) if files.get("data") else None
     targets = checked_targets(args, input_files(args, files, data), sources)
     if args.track:
@@ -93,12 +97,11 @@ def run_demo(args: Args, files: Files, sources: Sequence[str | int]) -> None:
     if args.save_crops:
         require_writable(args.save_dir, "folder")
     with ExitStack() as stack:
-        streams = open_json_stream(args, stack), open_mjpeg_stream(args, stack)
+        json_stream, mjpeg_stream = open_json_stream(args, stack), open_mjpeg_stream(args, stack)
         detector = open_detector(args, files, data)
         network = stack.enter_context(closing(SharedNetwork(detector.pipeline))) if len(sources) > 1 else None
-        demo = Demo(
-            args, detector, wanted_classes(args.classes, detector.names), network, *streams, _shows_window(args)
-        )
+        classes = wanted_classes(args.classes, detector.names)
+        demo = Demo(args, detector, classes, network, json_stream, mjpeg_stream, _shows_window(args))
         runs = []
         for number, (source, own) in enumerate(zip(sources, targets, strict=True), 1):
             runs.append(DemoSource(demo, number, source, own))

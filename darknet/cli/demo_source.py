@@ -35,8 +35,8 @@ from darknet.media.video_input import Frame
 if TYPE_CHECKING:
     from darknet.serve.streams import JsonStream, MjpegStream
 
-_BEHIND = 8  # frames that may wait to be written
-_RATE_FRAMES = 30
+_MOST_UNWRITTEN = 8  # frames that may wait to be written
+_RATE_FRAMES = 30  # over which the current frame rate is measured
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,12 @@ class Demo:
 
 
 class DemoSource:
+    """Detects in one source, and counts, prints, draws and writes the results. `run` is its thread's target."""
+
     def __init__(self, demo: Demo, number: int, source: str | int, targets: DemoTargets) -> None:
         self._demo, self._args, self._source, self._targets = demo, demo.args, source, targets
         self.number = number
-        self._mark = f"Source {number}: " if demo.shared_network else ""  # before what is printed
+        self._line_prefix = f"Source {number}: " if demo.shared_network else ""
         self.video: VideoSource | None = None  # once it is open
         self.first_frame_at: float | None = None
         self.to_show = deque[Pixels](maxlen=1)
@@ -85,7 +87,7 @@ class DemoSource:
         """Values that are all from 0 to 1 are fractions of the frame."""
         corners = np.array(points)
         if (corners > np.array(size)).any():
-            warn(f"{self._mark}{name} reaches outside the frame, which has {size[0]} x {size[1]} pixels")
+            warn(f"{self._line_prefix}{name} reaches outside the frame, which has {size[0]} x {size[1]} pixels")
         return corners * size if corners.max() <= 1 else corners
 
     def _add_counters(self, size: Size, frame_rate: float) -> None:
@@ -99,11 +101,11 @@ class DemoSource:
     def _open_best_views(self, video: VideoSource) -> BestViews:
         (stem,) = file_stems(["live" if video.live else Path(video.name).stem.lstrip(".") or "video"])
         folder = CropFolder(self._args.save_dir / "crops", self._demo.detector.names)
-        return BestViews(folder, f"{stem}-{self.number}" if self._mark else stem)
+        return BestViews(folder, f"{stem}-{self.number}" if self._line_prefix else stem)
 
     def _record(self, frame: Frame, found: Detections) -> dict[str, Any]:
         record = output.json_record(self._frames, None, found, found.names)
-        if self._mark:
+        if self._line_prefix:
             record["source"] = self.number
         if self._args.track:
             record["seconds"] = round(frame.time, 3)
@@ -127,10 +129,11 @@ class DemoSource:
         if self._demo.mjpeg_stream:
             self._demo.mjpeg_stream.publish(frame.pixels, self.number)
 
-    def _take(self, video: VideoSource, frame: Frame, found: Detections) -> Frame:
-        """Counts and prints. Returns the frame as it is to be shown."""
+    def _process_frame(self, video: VideoSource, frame: Frame, found: Detections) -> Frame:
+        """Updates the counters and crops, and prints the objects. Returns the frame with the results drawn on it."""
         self._frames += 1
-        self._times.append(now := time.perf_counter())
+        now = time.perf_counter()
+        self._times.append(now)
         if self._frames == 1:
             self.first_frame_at = now
             self._add_counters(found.size, float(video.facts.rate))
@@ -141,24 +144,26 @@ class DemoSource:
         rate = (len(self._times) - 1) / (now - self._times[0])
         lines = output.detection_lines(found, found.names, self._args.ext_output, after=" ")
         rates = f"FPS:{rate:.1f} \t AVG_FPS:{self._frames / (now - self._opened_at):.1f}"
-        print("\n".join([f"{self._mark}Objects:", "", *lines, "", rates, ""]), end="", flush=video.live)  # in one piece
+        text = "\n".join([f"{self._line_prefix}Objects:", "", *lines, "", rates, ""])
+        print(text, end="", flush=video.live)  # one write, so that the lines of several sources do not mix
         return frame._replace(pixels=self._drawn(frame.pixels, found, rate))
 
     def _run(self, video: VideoSource) -> None:
-        self._opened_at, pending = time.perf_counter(), deque[Future[None]]()
+        pending = deque[Future[None]]()
+        self._opened_at = time.perf_counter()
         self._times.append(self._opened_at)
         with ExitStack() as stack:
-            files, writer = stack.enter_context(DemoFiles(self._targets, video)), ThreadPoolExecutor(1)
-            stack.enter_context(writer)
+            files = stack.enter_context(DemoFiles(self._targets, video))
+            writer = stack.enter_context(ThreadPoolExecutor(1))
             if self._args.save_crops:
                 self._best_views = self._open_best_views(video)
                 stack.callback(self._best_views.write_ended)
             for frame, found in stack.enter_context(closing(self._results(video))):
-                shown = self._take(video, frame, found)
+                shown = self._process_frame(video, frame, found)
                 pending.append(writer.submit(self._write, files, shown, found, self._record(frame, found)))
                 if self._demo.shows_window:
                     self.to_show.append(shown.pixels)
-                while len(pending) > _BEHIND:
+                while len(pending) > _MOST_UNWRITTEN:
                     pending.popleft().result()
                 if self._is_stopped:
                     break
@@ -166,7 +171,7 @@ class DemoSource:
                 future.result()
 
     def run(self) -> None:
-        """Whatever ends it early is kept in `error`, for the main thread."""
+        """Opens the source and reads it to its end. An exception is kept in `error`, for the main thread to report."""
         try:
             self.video = VideoSource(self._source, self._args.retry_sec, keeps_sound=bool(self._targets.video))
             if not self._is_stopped:
@@ -178,8 +183,8 @@ class DemoSource:
         if not self._frames:
             return
         for counter in self._counters:
-            print(f"{self._mark}{counter.summary()}")
+            print(f"{self._line_prefix}{counter.summary()}")
         rate = self._frames / (self._times[-1] - self._opened_at)
-        print(f"{self._mark}{self._frames} frames, {rate:.1f} a second", file=sys.stderr)
+        print(f"{self._line_prefix}{self._frames} frames, {rate:.1f} a second", file=sys.stderr)
         if self._best_views and (crops := self._best_views.folder).count:
-            print(f"{self._mark}The {crops.count} crops are in {crops.folder}", file=sys.stderr)
+            print(f"{self._line_prefix}The {crops.count} crops are in {crops.folder}", file=sys.stderr)

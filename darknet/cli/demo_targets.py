@@ -16,7 +16,7 @@ CSV_COLUMNS = ("frame", "seconds", "clock", "track_id", *COLUMNS)
 
 
 class DemoTargets(NamedTuple):
-    """Those of one source."""
+    """The output paths of one source."""
 
     video: Path | None
     json_array: Path | None
@@ -37,7 +37,9 @@ def _targets_of(args: Args, mark: str) -> DemoTargets:
         array, lines = None, array
 
     def marked(path: Path | None) -> Path | None:
-        return path and path.parent / f"{path.stem}{mark}{path.suffix}" if mark else path
+        if path is None or not mark:
+            return path
+        return path.parent / f"{path.stem}{mark}{path.suffix}"
 
     prefix = args.prefix and args.prefix + mark
     return DemoTargets(
@@ -67,7 +69,7 @@ def _check(targets: DemoTargets, inputs: list[Path], sources: Sequence[str | int
 
 
 def checked_targets(args: Args, inputs: list[Path], sources: Sequence[str | int]) -> list[DemoTargets]:
-    """For each source. With several, out.mp4 becomes out-1.mp4, out-2.mp4 and so on."""
+    """Each source's output paths. With several sources, out.mp4 becomes out-1.mp4, out-2.mp4 and so on."""
     marks = [f"-{number}" for number in range(1, len(sources) + 1)] if len(sources) > 1 else [""]
     targets = [_targets_of(args, mark) for mark in marks]
     for own in targets:

@@ -20,6 +20,7 @@ def add_host_flag(parser: Parser) -> None:
 
 
 def require_serving() -> None:
+    """Raises DarknetError unless the extra `serve` is installed."""
     for module in ("starlette", "uvicorn", "python_multipart", "PIL"):
         import_extra(module, "serve")
 
@@ -29,7 +30,7 @@ def _is_wanted(args: Args, flag: str) -> bool:
         return False
     try:
         require_serving()
-    except DarknetError as error:  # an old script still runs
+    except DarknetError as error:  # only a warning, so that a script written for Darknet still runs
         warn(f"-{flag} has no effect: {error}")
         return False
     return True
@@ -46,18 +47,22 @@ def _serve(stream: JsonStream | MjpegStream, args: Args, flag: str, stack: ExitS
 
 
 def open_json_stream(args: Args, stack: ExitStack) -> JsonStream | None:
+    """Serves -json_port until `stack` closes. None if the flag is not given, or the extra is missing."""
     if not _is_wanted(args, "json_port"):
         return None
     from darknet.serve.streams import JsonStream
 
-    _serve(stream := JsonStream(), args, "json_port", stack)
+    stream = JsonStream()
+    _serve(stream, args, "json_port", stack)
     return stream
 
 
 def open_mjpeg_stream(args: Args, stack: ExitStack) -> MjpegStream | None:
+    """Serves -mjpeg_port until `stack` closes. None if the flag is not given, or the extra is missing."""
     if not _is_wanted(args, "mjpeg_port"):
         return None
     from darknet.serve.streams import MjpegStream
 
-    _serve(stream := MjpegStream(), args, "mjpeg_port", stack)
+    stream = MjpegStream()
+    _serve(stream, args, "mjpeg_port", stack)
     return stream

@@ -28,7 +28,7 @@ def _absorb_eps(norm: Affine, eps: float) -> None:
 
 @torch.no_grad()
 def for_c_darknet(net: Network) -> Network:
-    """An equal network: on the same input, the C gives the same boxes."""
+    """A copy of the network whose cfg C Darknet can read. On the same input, the C gives the same boxes."""
     for layer in net.layers:
         if not layer.in_c_darknet:
             raise layer.cfg_error("is a section that C Darknet does not have; export an engine file or ONNX instead")

@@ -1,6 +1,7 @@
-"""What the exports' checks share: each stage is held against the source, from the export's own previous stage.
+"""What the exports' checks share. Each stage of an export is compared with the source network's, on the same input.
 
-End to end, a rounding error can tip a threshold or pass through an exponential, and only a loose limit would do.
+That input is the export's own result of the stage before. Compared only end to end, a rounding error could tip a
+threshold or grow in an exponential, and the limit would have to be loose.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,13 +24,18 @@ MORE_PRECISION = "; this network needs more precision, so export it without half
 
 
 class Finding(NamedTuple):
+    """How far one stage of an export is from the source, and how far it may be."""
+
     stage: str
     difference: float
     limit: float = LIMIT
 
 
 def difference(actual: NDArray[Any], expected: NDArray[Any], mean: bool = False) -> float:
-    """As a share of the largest value; or the mean one, as a share of the spread. Values that overflow are left out."""
+    """The largest error over the largest expected magnitude; with `mean`, the mean error over the mean magnitude.
+
+    Places where the expected value has overflowed are left out.
+    """
     if actual.shape != expected.shape:
         return np.inf
     known = np.abs(expected) < 1e30
@@ -73,7 +79,7 @@ def decoding_findings(actual: Floats, expected: Floats) -> Iterator[Finding]:
 
 
 def largest_differences(findings: Iterable[Finding], net: Network, advice: str = "") -> dict[str, float]:
-    """By stage. Raises DarknetError at the first that is past its limit."""
+    """Each stage's largest difference. Raises DarknetError at the first finding that is past its limit."""
     largest: dict[str, float] = {}
     for stage, found, limit in findings:
         if not found <= limit:

@@ -32,7 +32,10 @@ _BYTE = 1.01 / 255  # OpenCV resizes in fixed point
 def _selection_difference(
     pipeline: DetectionPipeline, head: HeadRows, got: dict[str, Array], size: Size, s: Selection
 ) -> float:
-    """The share of boxes that only one side has, beyond one that a rounding error may tip."""
+    """The share of boxes on which the export's NMS and ours disagree.
+
+    Boxes with tied scores, and one box in 50, are forgiven, since a rounding error may tip them.
+    """
     found = pipeline.candidates([head], size, s.thresh, usual_scoring())
     found = best_of_each_box(found) if pipeline.nms.best_class else found[np.argsort(-found.confidence, kind="stable")]
     ties = len(found) - len(np.unique(found.confidence))  # whose order is free
@@ -56,7 +59,7 @@ class _Check:
         self._session = open_session(probed.SerializeToString(), "cpu")
 
     def steps(self, given: Array, shape: Shape) -> Iterator[Finding]:
-        """A recurrent network takes several steps."""
+        """Runs the export on one input and compares each stage. A recurrent network runs for three steps."""
         names, shapes = [output.name for output in self._session.get_outputs()], self._net.shapes_for(shape)
         states = {state.name: np.zeros(state.dims(len(given), shapes), np.float32) for state in self._built.states}
         self._net.reset_state()
@@ -123,7 +126,7 @@ def _trials(form: Form, resize: Resize, picture: Pixels | None) -> Iterator[tupl
 
 
 def verify(net: Network, built: Assembled, form: Form, resize: Resize, picture: Pixels | None) -> dict[str, float]:
-    """The largest difference of each stage. `net` is on the CPU and in eval mode."""
+    """Runs the export against `net`, which is on the CPU and in eval mode. Returns each stage's largest difference."""
     check = _Check(net, built, form, resize)
     findings = (found for given, shape in _trials(form, resize, picture) for found in check.steps(given, shape))
     advice = checks.MORE_PRECISION if form.half or form.int8 else ""

@@ -71,7 +71,7 @@ def _anchors_px(head: AnchorHead, size: Size) -> list[list[float]]:
 
 
 def described(net: Network, resize: Resize) -> dict[str, object]:
-    """What a program with a decoder of its own needs to know."""
+    """Metadata for a program that resizes and decodes by itself: strides, anchors, heads and preprocessing."""
     shape = net.input_shape
     size = shape.w, shape.h
     facts: dict[str, object] = {}
@@ -170,5 +170,5 @@ class _Assembly:
 
 
 def assemble(net: Network, graph: Graph, form: Form, resize: Resize) -> Assembled:
-    """`graph` is the network's, at the cfg's size."""
+    """Builds the ONNX model, with the stages that `form` asks for. `graph` is the network's, at the cfg's size."""
     return _Assembly(net, form).run(graph, resize)

@@ -73,6 +73,8 @@ _STEPS: dict[str, Callable[..., list[Value]]] = {
 
 
 class State(NamedTuple):
+    """A tensor that a recurrent layer carries from one step to the next."""
+
     name: str  # of the graph's input; its output is next_NAME
     layer: Recurrent
     declared: list[int | str]  # its dimensions; a text names a free one
@@ -86,6 +88,7 @@ class State(NamedTuple):
 def write_step(
     writer: GraphWriter, layer: Recurrent, x: Value, shape: Shape, batch: int | str, free_size: bool
 ) -> tuple[Value, list[State]]:
+    """Writes one time step of the layer. Returns its output and its states."""
     names = [f"state_{layer.index}_{number}" for number in range(layer.states)]
     dims: list[int | str] = [batch, layer.state_channels]
     if layer.convolves:

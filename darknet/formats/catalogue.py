@@ -36,6 +36,7 @@ class Pretrained:
 
 
 def catalogue() -> dict[str, Pretrained]:
+    """The official pretrained files, by name."""
     entries = [Pretrained(**entry) for entry in json.loads((shipped("weights") / "catalogue.json").read_bytes())]
     return {entry.name: entry for entry in entries}
 
@@ -62,9 +63,8 @@ def _fault(entry: Pretrained, source: BinaryIO, copy: BinaryIO | None, title: st
             advance(len(chunk))
     if size not in (entry.size, entry.size - 4):
         return f"it has {'more than ' * (size > entry.size)}{min(size, entry.size):,} bytes, not {entry.size:,}"
-    if entry.checksums and not {f"{name}:{digest.hexdigest()}" for name, digest in hashes.items()} & set(
-        entry.checksums
-    ):
+    actual = {f"{name}:{digest.hexdigest()}" for name, digest in hashes.items()}
+    if entry.checksums and actual.isdisjoint(entry.checksums):
         return "its checksum is not the published one"
     return None
 

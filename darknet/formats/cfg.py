@@ -187,7 +187,7 @@ def _judge_stray(text: str, path: str, number: int, in_section: bool) -> str:
 
 
 def pin_files(sections: SectionList) -> None:
-    """Make the paths in a cfg hold wherever it is stored."""
+    """Makes the cfg's `tree` and `map` paths absolute, in place, so that it works from any folder."""
     folder = Path(sections.path).absolute().parent
     for section in sections:
         for key in {"tree", "map"} & set(section.options):
@@ -195,7 +195,7 @@ def pin_files(sections: SectionList) -> None:
 
 
 def cfg_from_text(text: str, path: str) -> SectionList:
-    """Of text that has been read before, or that we wrote."""
+    """Parses cfg text that ends in a newline. It gives no warnings: the text was read before, or we wrote it."""
     return _parse(text.split("\n")[:-1], path, quiet=True)
 
 

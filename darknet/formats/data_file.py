@@ -116,7 +116,7 @@ class DataFile:
         return [picture for source in self.sources(key) for picture in read_picture_list(source, tuple(self.folders))]
 
     def set_keys(self) -> list[str]:
-        """With neither set, `train` is the one that is reported as missing."""
+        """Those of `train` and `valid` that the file has. With neither it gives `train`, to be reported as missing."""
         return [key for key in ("train", "valid") if key in self] or ["train"]
 
     def names(self) -> Path | list[str] | None:
@@ -127,7 +127,7 @@ class DataFile:
         return read_names(names) if isinstance(names, Path) else names or []
 
     def class_count(self) -> int | None:
-        """As `classes` and the names give it, which must agree."""
+        """The number of classes, by `classes` or by the names, which must agree. None if the file has neither."""
         named = len(self.listed_names())
         if named and "classes" in self and self.count("classes", 1) != named:
             raise self.error("classes", f"{self.text('classes')} classes, but {named} names; make them agree")
@@ -151,6 +151,7 @@ class DataFile:
 
 
 def read_names(path: PathLike) -> list[str]:
+    """The class names in a file that has one on each line."""
     lines = [line.strip() for line in read_lines(path, "names file")]
     names = [line.encode("utf-8", "surrogateescape").decode("utf-8", "replace") for line in lines if line]
     if names != [line for line in lines if line]:
@@ -162,7 +163,7 @@ def read_names(path: PathLike) -> list[str]:
 
 
 def names_text(names: Sequence[str]) -> str:
-    """One line for each, whatever it holds."""
+    """The text of a names file. Each name is cleaned to fit on one line, and an empty one becomes its number."""
     lines = (" ".join(re.sub(r"[\0\x1a\ufeff\ud800-\udfff]", "\ufffd", name).split()) for name in names)
     return "".join(f"{line or index}\n" for index, line in enumerate(lines))
 
@@ -172,7 +173,7 @@ def write_names(path: PathLike, names: Sequence[str]) -> None:
 
 
 def data_line(key: str, value: object) -> str:
-    """In quotes, if the value would not be read back without them."""
+    """A `key = value` line. The value is quoted if it would not be read back otherwise."""
     for line in (f"{key} = {quote}{value}{quote}" for quote in ("", '"', "'")):
         if unquote(_without_comment(line).partition("=")[2]) == str(value) and not re.search(r"[\r\n]", line):
             return f"{line}\n"

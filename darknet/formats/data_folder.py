@@ -1,4 +1,4 @@
-"""A detector's data set as a tool has left it in a folder, with the face of a .data file."""
+"""A detector's data set as a tool has left it in a folder, read through the interface of a .data file."""
 
 import hashlib
 from collections.abc import Sequence
@@ -88,6 +88,7 @@ class _CvatData(DataFile):
 
 
 def read_data_file(path: Path) -> DataFile:
+    """Reads a .data file or a data.yaml, by its suffix."""
     if path.suffix.lower() in YAML_SUFFIXES:
         return DataYaml(path)
     return _CvatData(path) if is_from_cvat(path.parent) else DataFile(path)
@@ -105,7 +106,10 @@ def _sets_of(data: DataFile) -> dict[str, list[Path]]:
 
 
 class DataFolder(DataFile):
-    """It follows its own .data file or data.yaml if it has one. With no validation set, it holds some pictures out."""
+    """A data set in a folder, described by the .data file or data.yaml in it if there is one.
+
+    If it has no validation set, a fifth of the pictures is held out for that.
+    """
 
     def __init__(self, path: Path, own: DataFile | None = None) -> None:
         self._own = own

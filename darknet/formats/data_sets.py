@@ -9,7 +9,10 @@ from darknet.formats.picture_list import find_exported, is_from_cvat
 
 
 def open_data(path: PathLike) -> DataFile:
-    """The .data file in one of CVAT's exports stands for its folder, unless that is in Darknet's own data/."""
+    """Opens a .data file, a data.yaml or a folder.
+
+    The .data file in one of CVAT's exports stands for its folder, unless that is Darknet's own data/.
+    """
     path = Path(path)
     if path.is_dir():
         return DataFolder(path)

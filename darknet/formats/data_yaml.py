@@ -1,4 +1,4 @@
-"""YOLOv5's data.yaml, with the face of a .data file."""
+"""YOLOv5's data.yaml, read through the interface of a .data file."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The one way in for text, and the one way out for files."""
+"""Reading files in any text encoding and within size limits, and writing files atomically."""
 
 import codecs
 import itertools
@@ -25,6 +25,7 @@ _PIECE = 1 << 16
 
 @contextmanager
 def reading(path: PathLike, what: str) -> Iterator[BinaryIO]:
+    """Opens a file to read bytes. An OSError becomes a DarknetError that calls the file `what`."""
     try:
         with Path(path).open("rb") as file:
             yield file
@@ -86,7 +87,7 @@ def scratch_beside(path: Path, owner: str = "") -> Path:
 
 
 def name_for_partial(path: Path) -> Path:
-    """For results that an error has cut short: their usual name, unless earlier results have that."""
+    """The path for results that an error has cut short: `path`, or NAME.partial.SUFFIX if `path` exists already."""
     if not path.is_file():
         return path
     names = (f"{path.stem}.partial{number if number > 1 else ''}{path.suffix}" for number in itertools.count(1))

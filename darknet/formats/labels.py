@@ -32,7 +32,7 @@ def label_paths(picture: Path) -> list[Path]:
 
 
 def label_files(picture: Path) -> list[Path]:
-    """Those that exist. The first one counts."""
+    """The picture's label files that exist, in any letter case. The first is the one that is read."""
     paths = label_paths(picture)
     if exact := [path for path in paths if is_file(path)]:
         return exact

@@ -16,6 +16,8 @@ OWN_KEY = "darknet_torch"
 
 @dataclass(frozen=True)
 class Selection:
+    """The settings of the NMS inside an export: the lowest score, the overlap, and the most boxes."""
+
     thresh: float
     nms: float
     most: int
@@ -38,7 +40,7 @@ class Form:
     selection: Selection | None = None
 
     def other_size(self, shape: Shape) -> Shape:
-        """One that a network with a free size should take, and that tells height from width."""
+        """A second input shape to test a free-size export on. It is twice as wide, so swapped axes would show."""
         return shape._replace(w=2 * shape.w) if self.free_size else shape
 
 

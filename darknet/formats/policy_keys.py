@@ -4,7 +4,7 @@ _USUAL_LENGTH = 10_000  # for a cfg that states none
 
 
 def suggested_keys(policy: str, max_batches: int) -> dict[str, str]:
-    """With them, the rate falls to about a hundredth over the run."""
+    """The policy's keys, with values at which the rate falls to about a hundredth over the run."""
     length = max_batches or _USUAL_LENGTH
     midpoint = str(max(length // 2, 1))
     return {
@@ -17,5 +17,6 @@ def suggested_keys(policy: str, max_batches: int) -> dict[str, str]:
 
 
 def missing_keys(policy: str, max_batches: int, given: dict[str, str]) -> dict[str, str]:
+    """Those of `suggested_keys` that are not among the `given` ones."""
     present = {*given, "scale"} if "gamma" in given else given  # `step` takes gamma in place of scale
     return {key: value for key, value in suggested_keys(policy, max_batches).items() if key not in present}

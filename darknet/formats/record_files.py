@@ -10,7 +10,10 @@ from darknet.formats.files import name_for_partial, write_error, writing
 
 
 class GrowingFile:
-    """Others may read it as it grows, so it has its name from the start. Earlier results wait under another."""
+    """A file that others may read as it grows, so it has its final name from the first write.
+
+    An earlier file of that name is kept as NAME.earlier, and is put back unless this one is closed as whole.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = Path(os.path.realpath(path)) if path.is_file() else path
@@ -43,7 +46,7 @@ class GrowingFile:
 
 
 class JsonArrayFile:
-    """The records wait in a file without a name, which goes with the process."""
+    """A JSON array that is written on `close`. Until then its records wait in an anonymous temporary file."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -36,7 +36,7 @@ class Entry:
 
     @property
     def text(self) -> str:
-        """A stand-in, if the value is a list or a mapping that is not empty."""
+        """A scalar's text. A list or a mapping gives "...", or "" if it is empty."""
         if isinstance(self.node, yaml.ScalarNode):
             return "" if self.node.tag.endswith(":null") else self.node.value
         return "..." if self.node.value else ""
@@ -57,7 +57,7 @@ class Entry:
 
 
 def read_yaml(path: PathLike, what: str) -> dict[str, Entry]:
-    """By key, in lower case."""
+    """The file's top-level entries, by their keys in lower case. `what` names the file in messages."""
     lines = read_lines(path, what, MAX_SETTINGS_BYTES)
     text = "\n".join(lines).encode("utf-8", "surrogateescape").decode("utf-8", "replace")
     try:

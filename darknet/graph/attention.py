@@ -19,12 +19,10 @@ class Attention(Composite):
     def output_shape(self, *inputs: Shape) -> Shape:
         values, queries_and_keys = inputs
         require_map(values)
-        require(
-            values[1:] == queries_and_keys[1:], f"has values of {values}, but queries and keys of {queries_and_keys}"
-        )
-        require(
-            self.heads > 0 and values.c % self.heads == 0, f"cannot share {values.c} values among {self.heads} heads"
-        )
+        same_size = values[1:] == queries_and_keys[1:]
+        require(same_size, f"has values of {values}, but queries and keys of {queries_and_keys}")
+        divides = self.heads > 0 and values.c % self.heads == 0
+        require(divides, f"cannot share {values.c} values among {self.heads} heads")
         pairs = f"{queries_and_keys.c} channels into queries and keys for {self.heads} heads"
         require(queries_and_keys.c % (2 * self.heads) == 0, f"cannot cut {pairs}")
         return values

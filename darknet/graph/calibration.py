@@ -46,7 +46,7 @@ class MapStatistics:
         return self._sums / self._pixels
 
     def mean_rounding_errors(self, rounding: Quantize) -> Floats:
-        """Of each channel. One that hardly varies is always rounded the same way."""
+        """Each channel's mean error under this rounding. It is not 0 where a channel hardly varies."""
         pixels = np.concatenate(self._kept)
         return (rounding.rounded(pixels) - pixels).mean(0)
 
@@ -59,7 +59,7 @@ Statistics = dict[Node, MapStatistics]
 
 
 def collect_statistics(graph: Graph, nodes: Iterable[Node], pictures: Iterable[Floats], compile: Compile) -> Statistics:
-    """Each picture is (c, h, w)."""
+    """Runs the graph on each (c, h, w) picture, and gathers the statistics of these nodes' values."""
     statistics = {node: MapStatistics(node.shape.c) for node in nodes}
     run, rng = compile(prune(Graph(graph.nodes, tuple(statistics)))), np.random.default_rng(0)
     for picture in pictures:
@@ -85,7 +85,10 @@ def best_range(maps: Sequence[MapStatistics], symmetric: bool) -> Quantize:
         depths = heights = np.maximum(depths, heights)
     steps = (depths[:, None] + heights) / 255
     errors = _clipping_errors(-values, counts, depths)[:, None] + _clipping_errors(values, counts, heights)
-    errors += counts.sum() * steps**2 / 12
-    low, high = [errors.diagonal().argmin()] * 2 if symmetric else np.unravel_index(errors.argmin(), errors.shape)
+    errors += counts.sum() * steps**2 / 12  # the variance of a uniform rounding error
+    if symmetric:
+        low = high = errors.diagonal().argmin()
+    else:
+        low, high = np.unravel_index(errors.argmin(), errors.shape)
     step = float(np.float32(steps[low, high].clip(2 * LEAST_STEP, 0.5 / LEAST_STEP)))
     return Quantize(step, 128 if symmetric else min(round(depths[low] / step), 255))

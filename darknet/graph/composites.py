@@ -16,6 +16,8 @@ from darknet.graph.values import Floats, Indices
 
 
 class Composite(Operation):
+    """An operation that a backend runs by calling `compute` with its own array functions."""
+
     def compute(self, xp: Arrays, inputs: Sequence[Array], shapes: Sequence[Shape]) -> Array:
         """The result, from the inputs and their types. `xp` is the backend's array functions."""
         raise NotImplementedError
@@ -41,7 +43,7 @@ class Flatten(Composite):
 
 @dataclass(frozen=True, eq=False)
 class AppendZeros(Composite):
-    """More channels."""
+    """Appends `count` channels of zeros."""
 
     count: int
 

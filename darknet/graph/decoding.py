@@ -30,6 +30,8 @@ class Places(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Decode(Operation):
+    """The base of the operations that turn a detection layer's input into rows of boxes and scores."""
+
     classes: int
     has_objectness_gate: ClassVar[bool] = False  # a row counts only if its objectness passes the threshold too
 
@@ -87,7 +89,7 @@ class DecodeAnchors(Decode):
         return xp.sigmoid(raw)
 
     def squash(self, xp: Arrays, entries: Array) -> Array:
-        """The layer's function."""
+        """Applies the layer's activations, such as the logistic, to raw entries."""
         raise NotImplementedError
 
     def boxes(self, xp: Arrays, squashed: Array, places: Places) -> Array:

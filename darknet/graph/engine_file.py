@@ -22,6 +22,7 @@ class StoredEngine(NamedTuple):
 
 
 def engine_bytes(engine: StoredEngine) -> bytes:
+    """The content of an engine file."""
     arrays: dict[str, NDArray[Any]] = {}
 
     def store(array: NDArray[Any]) -> str:
@@ -40,7 +41,7 @@ def _is_text(name: object) -> bool:
 
 
 def load_engine(path: PathLike) -> StoredEngine:
-    """With every shape, index and size in it checked."""
+    """Reads an engine file, and checks every shape, index and size in it."""
     document, arrays = read_engine(path)
 
     def load(name: Any, dtype: type) -> NDArray[Any]:

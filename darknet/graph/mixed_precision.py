@@ -1,5 +1,6 @@
 """From a network graph and some pictures to its INT8 form: which convolutions gain by it, and which can bear it."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
@@ -48,10 +49,13 @@ def _candidates(network: Graph, for_onnx: bool) -> list[Node]:
 
 def _error_meter(network: Graph, pictures: Sequence[Floats], compile: Compile) -> Callable[[Graph], float]:
     """Gives the error of a quantised graph's worst head, as a share of that head's norm."""
-    trials = [pictures[index][None] for index in range(len(pictures))[:: -(-len(pictures) // _TRIAL_PICTURES)]]
+    step = math.ceil(len(pictures) / _TRIAL_PICTURES)
+    trials = [pictures[index][None] for index in range(0, len(pictures), step)]
 
     def heads(graph: Graph) -> list[Floats]:
-        return [np.concatenate(own) for own in zip(*map(compile(_measured_part(graph)), trials), strict=True)]
+        run = compile(_measured_part(graph))
+        by_picture = [run(x) for x in trials]
+        return [np.concatenate(one_head) for one_head in zip(*by_picture, strict=True)]
 
     def squares(x: Floats) -> float:
         return float(np.square(x, dtype=np.float64).sum())
@@ -59,10 +63,8 @@ def _error_meter(network: Graph, pictures: Sequence[Floats], compile: Compile) -
     expected = heads(network)
 
     def error(graph: Graph) -> float:
-        return (
-            max(squares(y - exact) / (squares(exact) or 1) for y, exact in zip(heads(graph), expected, strict=True))
-            ** 0.5
-        )
+        pairs = zip(heads(graph), expected, strict=True)
+        return max(squares(y - exact) / (squares(exact) or 1) for y, exact in pairs) ** 0.5
 
     return error
 
@@ -83,7 +85,10 @@ def _sensitive(convs: list[Node], error_with: Callable[[Collection[Node]], float
 
 
 def quantize_network(network: Graph, pictures: Sequence[Floats], compile: Compile, for_onnx: bool = False) -> Graph:
-    """Each picture is (c, h, w), in the shape of the network's input. A warning names the layers that stay wider."""
+    """The graph with INT8 convolutions, calibrated on (c, h, w) pictures in the shape of the network's input.
+
+    Layers that are too sensitive keep their precision, and a warning names them.
+    """
     if for_onnx:
         network = split_convs(network)
     if not (convs := _candidates(network, for_onnx)):

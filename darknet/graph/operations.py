@@ -48,6 +48,8 @@ def _require_square_kernel(kernel: Floats) -> None:
 
 
 class Operation:
+    """The base of all operations. `input_counts` is how many inputs one may take."""
+
     input_counts: ClassVar[range] = range(1, 2)
 
     def output_type(self, *inputs: ValueType) -> ValueType:

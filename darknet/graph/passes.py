@@ -69,7 +69,7 @@ def _fused(source: Node, reader: Node) -> Conv | None:
 
 
 def fuse_into_convs(graph: Graph) -> Graph:
-    """A node that is a convolution's only reader becomes that convolution, with its own work in the store."""
+    """Folds an affine, an activation or a residual sum into the convolution before it, if nothing else reads that."""
     readers = graph.readers()
 
     def fuse(node: Node, inputs: Inputs) -> Node | None:
@@ -117,4 +117,5 @@ def chain_pools(graph: Graph) -> Graph:
 
 
 def optimise(graph: Graph) -> Graph:
+    """Runs all the passes that inference uses."""
     return chain_pools(fuse_into_convs(prune(graph)))

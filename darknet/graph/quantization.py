@@ -96,6 +96,7 @@ class Quantizer:
         return self._ranges[key]
 
     def quantize(self, convs: Collection[Node]) -> Graph:
+        """A new graph in which these convolutions are INT8."""
         groups = rounded_groups(maps_to_round(convs, self._for_onnx))
         range_of = {node: self._range(group) for group in groups for node in group}
         exact: dict[Node, Node] = {}  # the new node for each old one,
@@ -120,4 +121,5 @@ class Quantizer:
 
 
 def maps_to_round(convs: Collection[Node], for_onnx: bool) -> list[Node]:
+    """The nodes whose values need an 8-bit range: the convolutions' inputs, and for ONNX their results too."""
     return [node.inputs[0] for node in convs] + (list(convs) if for_onnx else [])

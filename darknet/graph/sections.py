@@ -20,6 +20,7 @@ Result = Nms | Probabilities
 
 
 def model_graph(network: Graph, resize: Resize, result: Result) -> Graph:
+    """Puts the resize before a network graph, and NMS or the probabilities after it."""
     resized = Node(resize, (Node(Input()),))
     body = rewrite(network, lambda node, _: resized if node is network.input else None)
     last = Node(result, body.outputs)
@@ -31,12 +32,10 @@ def split_model(model: Graph) -> tuple[Resize, Graph, Result]:
     require(len(model.nodes) >= 3, "the graph is too short")
     _, resized, *middle, last = model.nodes
     resize, result = resized.op, last.op
-    require(
-        isinstance(resize, Resize) and isinstance(result, Result), "the graph does not lead from a picture to an answer"
-    )
-    require(
-        not any(isinstance(node.op, Input | Resize | Result) for node in middle), "the graph has several inputs or ends"
-    )
+    has_both_ends = isinstance(resize, Resize) and isinstance(result, Result)
+    require(has_both_ends, "the graph does not lead from a picture to an answer")
+    has_more_ends = any(isinstance(node.op, Input | Resize | Result) for node in middle)
+    require(not has_more_ends, "the graph has several inputs or ends")
     assert isinstance(resize, Resize)
     assert isinstance(result, Result)
     return resize, with_input_shape(Graph((resized, *middle), last.inputs), resize.shape), result

@@ -18,11 +18,11 @@ from darknet.nn.network import Network
 _FILE_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors", ".ckpt", ".tar")
 _WEIGHTS_NAMES = ("model.safetensors", "pytorch_model.bin")
 # The importers take a file's structure on trust, and one that differs fails in any of these ways.
-_MISFITS = (LookupError, TypeError, ValueError, AttributeError, RuntimeError, ArithmeticError, StopIteration)
+_LAYOUT_ERRORS = (LookupError, TypeError, ValueError, AttributeError, RuntimeError, ArithmeticError, StopIteration)
 
 
 def _download(name: str) -> Path:
-    """The weights; config.json lies beside them."""
+    """Downloads a Hugging Face model's weights and its config.json into one folder. Returns the weights' path."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     hub = import_extra("huggingface_hub", "hub")
     try:
@@ -60,7 +60,7 @@ def _read(path: Path) -> Any:
 
 
 def _config(path: Path) -> dict[str, Any]:
-    """timm's, if it lies beside weights that have the hub's name."""
+    """timm's config.json, if it lies beside weights that are named as on the hub; otherwise empty."""
     beside = path.with_name("config.json")
     if path.name not in _WEIGHTS_NAMES or not beside.exists():
         return {}
@@ -77,12 +77,13 @@ def import_model(source: PathLike) -> Network:
     cfg_path = f"{Path(source).stem}.cfg"
     try:
         if model := model_in(content):
-            return (import_ultralytics if is_from_ultralytics(model) else import_yolov5)(model, cfg_path).eval()
+            importer = import_ultralytics if is_from_ultralytics(model) else import_yolov5
+            return importer(model, cfg_path).eval()
         if tensors := resnet_in(content):
             return import_resnet(tensors, _config(path), cfg_path).eval()
     except DarknetError as error:
         raise DarknetError(str(error), source) from None
-    except _MISFITS as error:
+    except _LAYOUT_ERRORS as error:
         cause = f"{type(error).__name__}: {error}"
         raise DarknetError(f"this network is not laid out as expected ({cause})", source) from None
     raise DarknetError("this holds neither a YOLO network nor a ResNet in timm's or torchvision's layout", source)

@@ -12,6 +12,8 @@ _NORM = {"scales": "weight", "biases": "bias", "rolling_mean": "running_mean", "
 
 
 class Filler:
+    """Copies a state dict into layers. `left` holds the tensors that are not used yet."""
+
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
         self.left = {name: tensor for name, tensor in tensors.items() if not name.endswith("num_batches_tracked")}
 
@@ -29,7 +31,10 @@ class Filler:
 
     @torch.no_grad()
     def fill(self, layer: Layer, product: str, norm: str) -> None:
-        """From the modules of those names; `norm` counts only if the layer has batch norm."""
+        """Fills a layer from the convolution or linear module named `product`, and the batch norm named `norm`.
+
+        `norm` is not read if the layer has no batch norm.
+        """
         own = layer.state_dict(keep_vars=True)
         self._copy(own["weights"], f"{product}.weight")
         if "affine.scales" not in own:
@@ -39,5 +44,6 @@ class Filler:
             self._copy(own[f"affine.{ours}"], f"{norm}.{theirs}")
 
     def finish(self) -> None:
+        """Raises DarknetError if a tensor was not used."""
         if self.left:
             raise DarknetError(f"the tensor {next(iter(self.left))} belongs to a variant that cannot be imported")

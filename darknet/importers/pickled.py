@@ -49,7 +49,7 @@ _DEEPEST = 16
 
 
 class Inert:
-    """Takes any arguments, and only keeps its state."""
+    """Stands in for a pickled class. It ignores its constructor's arguments, and only stores the pickled state."""
 
     origin = ""  # the module of the class that it stands for
     state: dict[str, Any] = {}  # noqa: RUF012  (replaced, never changed)
@@ -91,6 +91,7 @@ _CLASSES = {
 
 
 def _names_asked_for(path: Path) -> Iterator[str]:
+    """The dotted names of the classes and functions that the file's pickles refer to. Nothing is unpickled."""
     with suppress(Exception):  # torch's loader has the last word on a damaged file
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
@@ -120,6 +121,7 @@ def _stand_ins_for(path: Path) -> dict[str, type[Inert]]:
 
 
 def load_pickled(path: Path) -> Any:
+    """The content of a PyTorch file, with an `Inert` in place of each module."""
     if is_tar_checkpoint(path):
         return load_tar_checkpoint(path)
     with reading(path, "checkpoint") as file, warnings.catch_warnings():

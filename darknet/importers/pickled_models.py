@@ -10,19 +10,20 @@ _LEAKS = {0.1: "leaky", 0.01: "relie"}
 
 
 def model_in(content: Any) -> Inert | None:
-    """The averaged network if there is one, as upstream would load it."""
+    """The pickled model in a checkpoint, or None. As upstream does, it prefers the EMA model."""
     models = [content.get("ema"), content.get("model")] if isinstance(content, dict) else [content]
     return next((model for model in models if isinstance(model, Inert) and "_modules" in model.state), None)
 
 
 def the_one(values: set[Any], default: Any, what: str) -> Any:
+    """The only value in the set, or `default` if it is empty. Several values, or a None, raise DarknetError."""
     if len(values) > 1 or None in values:
         raise DarknetError(f"the network mixes several {what}, or has one that Darknet lacks")
     return next(iter(values), default)
 
 
 def activation_name(module: Inert) -> str | None:
-    """None for one that Darknet lacks."""
+    """Darknet's name for an activation module, or None if Darknet lacks it."""
     kind = type(module).__name__
     return _LEAKS.get(module.state.get("negative_slope", 0.01)) if kind == "LeakyReLU" else _ACTIVATIONS.get(kind)
 

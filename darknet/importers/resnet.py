@@ -15,7 +15,8 @@ from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_PLAIN = r"(tv_|wide_)?(resnet|resnext)\d+(_2|_\d+x\d+d)?"  # others have parts without weights, which no key shows
+# The architectures that are imported. Others differ in layers without weights, which a state dict does not show.
+_PLAIN = r"(tv_|wide_)?(resnet|resnext)\d+(_2|_\d+x\d+d)?"
 _TRAINING: Options = {
     "batch": 64,
     "learning_rate": 0.01,
@@ -27,6 +28,7 @@ _TRAINING: Options = {
 
 
 def resnet_in(content: Any) -> dict[str, Tensor] | None:
+    """The ResNet's state dict in a checkpoint, without wrappers' prefixes such as `module.`; or None."""
     for key in ("state_dict_ema", "model_ema", "state_dict", "model"):
         if isinstance(content, dict) and isinstance(content.get(key), dict):
             content = content[key]
@@ -36,6 +38,8 @@ def resnet_in(content: Any) -> dict[str, Tensor] | None:
 
 
 class _Layout:
+    """The cfg for a ResNet's tensors. `modules` names the convolution and the batch norm that fill each layer."""
+
     def __init__(self, tensors: Mapping[str, Tensor], side: int) -> None:
         size: Options = {"width": side, "height": side, "channels": 3, "interpolation": "opencv"}
         crops: Options = {"min_crop": side, "max_crop": side * 3 // 2}
@@ -82,7 +86,7 @@ class _Layout:
 
 
 def import_resnet(tensors: Mapping[str, Tensor], config: Mapping[str, Any], cfg_path: str) -> Network:
-    """`config` is timm's config.json, or empty."""
+    """A network with the ResNet's weights. `config` is timm's config.json, or empty."""
     if not re.fullmatch(_PLAIN, str(config.get("architecture", "resnet18"))) or "conv1.weight" not in tensors:
         name = config.get("architecture", "this")
         raise DarknetError(f"{name} is a variant; only plain ResNets and ResNeXts are imported")

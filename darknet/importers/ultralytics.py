@@ -36,7 +36,7 @@ def _children(module: Inert) -> dict[str, Inert]:
     return {name: child for name, child in module.state["_modules"].items() if isinstance(child, Inert)}
 
 
-def _square(value: Any, name: str) -> int:
+def _square_side(value: Any, name: str) -> int:
     sides = set(value) if isinstance(value, tuple | list) else {value}
     if len(sides) != 1 or min(sides) != int(min(sides)):
         raise DarknetError(f"{name} has a size or a stride of {value}, which cannot be imported")
@@ -54,19 +54,23 @@ class _Reader:
         parts = _children(module)
         conv, product = (parts["conv"], f"{name}.conv") if parts else (module, name)
         filters, _, *sides = self.tensors[f"{product}.weight"].shape
-        size, stride, padding, dilation = (
-            _square(own, name) for own in (sides, *map(conv.state.__getitem__, ("stride", "padding", "dilation")))
-        )
+        size = _square_side(sides, name)
+        stride, padding, dilation = (_square_side(conv.state[key], name) for key in ("stride", "padding", "dilation"))
         activation = activation_name(parts["act"]) if parts else "linear"
         if activation is None:
             raise DarknetError(f"{name} has the activation {type(parts['act']).__name__}, which Darknet lacks")
         facts: dict[str, Any] = {"batch_normalize": 1} if "bn" in parts else {}
-        facts |= {"filters": filters} | ({"groups": conv.state["groups"]} if conv.state["groups"] > 1 else {})
-        facts |= {"size": size, "stride": stride} | ({"dilation": dilation} if dilation > 1 else {})
+        facts["filters"] = filters
+        if conv.state["groups"] > 1:
+            facts["groups"] = conv.state["groups"]
+        facts |= {"size": size, "stride": stride}
+        if dilation > 1:
+            facts["dilation"] = dilation
         facts |= {"pad": 1} if padding == size // 2 * dilation else {"padding": padding}
         return Block(type(module).__name__, {}, facts | {"activation": activation}, name)
 
     def _some_filters(self, conv: Block, name: str, filters: Tensor) -> Block:
+        """A new convolution, `name`, that has only these filters of `conv`. Its tensors are added to `tensors`."""
         prefix = f"{conv.name}."
         own = {key.removeprefix(prefix): value for key, value in self.tensors.items() if key.startswith(prefix)}
         self.tensors |= {f"{name}.{key}": value[filters] for key, value in own.items() if value.dim()}
@@ -87,8 +91,10 @@ class _Reader:
     def _detect(self, block: Block) -> Block:
         self.tensors.pop(f"{block.name}.dfl.conv.weight", None)  # the fixed distances 0, 1, 2 ...
         prefix = "one2one_" if "one2one_cv2" in block.parts else ""
-        sides, classes = ([*block[f"{prefix}cv{n}"]["0"]][-1].facts["filters"] for n in (2, 3))
-        return Block(block.kind, block.parts, {"classes": classes, "bins": sides // 4}, block.name)
+        *_, box_conv = block[f"{prefix}cv2"]["0"]  # the last convolutions of the first level
+        *_, class_conv = block[f"{prefix}cv3"]["0"]
+        facts = {"classes": class_conv.facts["filters"], "bins": box_conv.facts["filters"] // 4}
+        return Block(block.kind, block.parts, facts, block.name)
 
     def block(self, module: Inert, name: str) -> Block:
         kind, state, children = type(module).__name__, module.state, _children(module)
@@ -102,24 +108,30 @@ class _Reader:
             case "Detect":
                 return self._detect(block)
             case "SPPF":
-                size, pools = _square(children["m"].state["kernel_size"], name), min(state.get("n", 3), _MOST_POOLS)
+                size, pools = (
+                    _square_side(children["m"].state["kernel_size"], name),
+                    min(state.get("n", 3), _MOST_POOLS),
+                )
                 block.facts = {**block.facts, "size": size, "pools": pools}
             case "Upsample" if state["mode"] == "nearest":
-                block.facts = {"factor": _square(state["scale_factor"], name)}
+                block.facts = {"factor": _square_side(state["scale_factor"], name)}
             case "Upsample":
                 block.kind = f"{state['mode']} Upsample"
         return block
 
 
-def _side(model: Inert) -> int:
-    """The size that it was trained at, if that is known."""
+def _input_side(model: Inert) -> int:
+    """The size that the model was trained at, rounded up to a multiple of its stride; 640 if that is not known."""
     args = model.state.get("args")
-    side = (args.state if isinstance(args, Inert) else args if isinstance(args, dict) else {}).get("imgsz")
+    if isinstance(args, Inert):
+        args = args.state
+    side = args.get("imgsz") if isinstance(args, dict) else None
     stride = int(max(model.state.get("stride", [32])))
     return side + -side % stride if isinstance(side, int) and side > 0 else 640
 
 
 def import_ultralytics(model: Inert, cfg_path: str) -> Network:
+    """A network with the weights and class names of a pickled Ultralytics detector."""
     if task := _OTHER_TASKS.get(type(model).__name__):
         raise DarknetError(f"this is a {type(model).__name__}, for {task}; only detectors of boxes can be imported")
     reader, modules = _Reader(model.tensors()), []
@@ -136,7 +148,7 @@ def import_ultralytics(model: Inert, cfg_path: str) -> Network:
     header = [
         f"An Ultralytics network of {classes} classes, imported by darknet-torch. Its weights keep their licence."
     ]
-    layout = Layout(modules, header, _side(model), channels, eps)
+    layout = Layout(modules, header, _input_side(model), channels, eps)
     net, filler = parse_network_cfg(cfg_from_text(layout.text(), cfg_path)), Filler(reader.tensors)
     for index, conv in layout.convolutions.items():
         filler.fill(net.layers[index], conv.name if conv.kind == "Conv2d" else f"{conv.name}.conv", f"{conv.name}.bn")

@@ -29,6 +29,8 @@ class Block:
 
 
 class Layout:
+    """The cfg for a list of top-level modules. Each method that `_BLOCKS` names adds one kind of block."""
+
     def __init__(self, modules: Sequence[Block], header: list[str], side: int, channels: int, eps: float) -> None:
         size: Options = {"width": side, "height": side, "channels": channels}
         self._net = Net(
@@ -126,14 +128,18 @@ class Layout:
         return tuple(levels)
 
     def _detect(self, block: Block, inputs: Sequence[Layer]) -> None:
-        many, one = ([block.parts.get(f"{prefix}cv{n}") for n in (2, 3)] for prefix in ("", "one2one_"))
+        """A Detect has a one-to-many branch (cv2 and cv3), a one-to-one branch, or both."""
+        many_boxes, many_classes = block.parts.get("cv2"), block.parts.get("cv3")
+        one_boxes, one_classes = block.parts.get("one2one_cv2"), block.parts.get("one2one_cv3")
         branches = {}
-        if many[0] and many[1]:
-            branches["layers"] = self._branch(many[0], many[1], inputs, is_detached=False)
-        if one[0] and one[1]:  # beside the other branch, it does not train the layers before it
-            helper = {"one_to_many": branches["layers"]} if branches else {}
-            branches = {"layers": self._branch(one[0], one[1], inputs, is_detached=bool(helper)), **helper}
-        selection: Options = {"top_k": _TOP_K} if one[0] else {"best_class": 1}
+        if many_boxes and many_classes:
+            branches["layers"] = self._branch(many_boxes, many_classes, inputs, is_detached=False)
+        if one_boxes and one_classes:
+            if branches:
+                branches["one_to_many"] = branches["layers"]
+            # With both branches, only the one-to-many branch trains the layers before the head.
+            branches["layers"] = self._branch(one_boxes, one_classes, inputs, is_detached="one_to_many" in branches)
+        selection: Options = {"top_k": _TOP_K} if one_boxes else {"best_class": 1}
         self._net.add("anchor_free", **branches, **block.facts, **selection, clip_boxes=1)
 
 

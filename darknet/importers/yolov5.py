@@ -12,8 +12,11 @@ from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 
 
-def _spread(kernel: Tensor) -> Tensor:
-    """Focus's kernel, whose inputs are [column offset][row offset][channel], for the picture itself."""
+def _focus_as_conv_kernel(kernel: Tensor) -> Tensor:
+    """Turns Focus's k x k kernel into the equal 2k x 2k kernel that reads the picture itself, at stride 2.
+
+    Focus's input channels are ordered by column offset, then row offset, then the picture's channel.
+    """
     filters, _, size, _ = kernel.shape
     by_offset = kernel.reshape(filters, 2, 2, -1, size, size)
     return by_offset.permute(0, 3, 4, 2, 5, 1).reshape(filters, -1, 2 * size, 2 * size)
@@ -30,6 +33,7 @@ def _split_joined_norms(block: str, tensors: dict[str, Tensor]) -> None:
 
 
 def _design(model: Inert, tensors: dict[str, Tensor]) -> Design:
+    """Reads the architecture from a pickled model. `tensors` is edited in place to hold only what fills layers."""
     plan = model.state["yaml"]
     modules = dict(model.walk())
     rows = [*plan["backbone"], *plan["head"]]
@@ -63,13 +67,14 @@ def _design(model: Inert, tensors: dict[str, Tensor]) -> Design:
 
 
 def import_yolov5(model: Inert, cfg_path: str) -> Network:
+    """A network with the weights and class names of a pickled YOLOv5 model."""
     tensors = model.tensors()
     design = _design(model, tensors)
     layout = Layout(design, [f"A YOLOv5 network of {design.classes} classes, imported by darknet-torch."])
     net = parse_network_cfg(cfg_from_text(layout.text(), cfg_path))
     if layout.focus is not None:
         name = f"{layout.modules[layout.focus]}.conv.weight"
-        tensors[name] = _spread(tensors[name])
+        tensors[name] = _focus_as_conv_kernel(tensors[name])
     filler = Filler(tensors)
     feeders = {head.sources[0] for head in net.head_layers}
     for index, module in layout.modules.items():

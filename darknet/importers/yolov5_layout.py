@@ -59,13 +59,15 @@ def _second(arguments: list[Any], default: Any) -> Any:
 
 
 class Layout:
+    """The cfg for a design. `modules` names the checkpoint's module that fills each convolutional layer."""
+
     def __init__(self, design: Design, header: list[str]) -> None:
         side = 1280 if len(design.anchors) > 3 else 640
         size: Options = {"width": side, "height": side, "channels": design.channels}
         self._net = Net(header, {**size, **FITTING, "bn_eps": design.eps, "bn_momentum": 0.03, **TRAINING})
         self._design = design
         self.modules: dict[int, str] = {}  # of each convolutional layer
-        self.focus: int | None = None  # the layer whose kernel must be spread out
+        self.focus: int | None = None  # the layer that stands for a Focus, whose kernel must be rearranged
         outputs: list[Layer] = []
         for number, (sources, repeats, module, arguments) in enumerate(design.rows):
             kind = str(module).removeprefix("nn.")
@@ -90,9 +92,8 @@ class Layout:
             self.focus = self._conv(f"{name}.conv", filters, size, 2, size // 4 * 2)
         elif kind in ("C3", "BottleneckCSP"):
             residual = str(_second(arguments, True)) != "False"
-            (self._c3 if kind == "C3" else self._bottleneck_csp)(
-                name, filters, max(round(repeats * design.depth), 1), residual
-            )
+            add_block = self._c3 if kind == "C3" else self._bottleneck_csp
+            add_block(name, filters, max(round(repeats * design.depth), 1), residual)
         elif kind in ("SPP", "SPPF"):
             self._spp(name, filters, _second(arguments, 5 if kind == "SPPF" else (5, 9, 13)))
         elif kind == "Upsample" and arguments[2:] in ([], ["nearest"]):

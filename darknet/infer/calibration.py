@@ -17,10 +17,11 @@ from darknet.media.pictures import Pixels, looks_readable
 from darknet.media.sources import as_pixels
 
 Int8Source = PathLike | Sequence[PathLike | Pixels]  # folders, lists, patterns, .data files, pictures and BGR arrays
-_ENOUGH = 100
+_MOST_PICTURES = 100
 
 
 def is_given(int8: object) -> bool:
+    """Whether an `int8` argument asks for INT8. None, False and an empty list do not, and True is an error."""
     if int8 is True:
         raise DarknetError("int8 takes the pictures to calibrate on: a folder, a list or a .data file")
     return int8 is not None and int8 is not False and not (isinstance(int8, list | tuple) and not int8)
@@ -37,7 +38,10 @@ def _files_of(source: PathLike) -> list[Path]:
 
 
 def calibration_pictures(int8: Int8Source, resize: Resize) -> CalibrationPictures:
-    """At most 100, spread evenly over all. Of a .data file they are the training pictures, if it has those."""
+    """At most 100 of the pictures that `int8` names, picked at even steps.
+
+    A .data file gives its training pictures, or its validation pictures if it has no others.
+    """
     sources: Any = int8
     is_one = isinstance(int8, str | os.PathLike) or (isinstance(int8, np.ndarray) and int8.ndim < 4)
     if not (is_one or isinstance(int8, Sequence | np.ndarray)):
@@ -45,7 +49,7 @@ def calibration_pictures(int8: Int8Source, resize: Resize) -> CalibrationPicture
     found: list[Path | Pixels] = []
     for source in [sources] if is_one else sources:
         found += _files_of(source) if isinstance(source, str | os.PathLike) else [as_pixels(source, resize)]
-    count = min(len(found), _ENOUGH)
+    count = min(len(found), _MOST_PICTURES)
     spread = (found[index * len(found) // count] for index in range(count))
     chosen = [one.absolute() if isinstance(one, Path) else one.copy() for one in spread]
     if not (readable := [one for one in chosen if not isinstance(one, Path) or looks_readable(one)]):

@@ -8,10 +8,14 @@ from darknet.common.errors import DarknetError, suggestion
 from darknet.infer.detections import Detections
 
 Classes = Iterable[str | int] | str | int | None
+_MOST_DIGITS = 20  # `int` raises ValueError for a text of thousands
 
 
 def class_numbers(classes: Classes, names: Sequence[str]) -> list[int] | None:
-    """None is all of them. A name counts in any letter case, unless one class has it exactly."""
+    """The numbers of the classes that are given by name or number. None, which means all classes, stays None.
+
+    A name matches in any letter case, unless some class has exactly that spelling.
+    """
     if classes is None:
         return None
     numbers = []
@@ -20,7 +24,7 @@ def class_numbers(classes: Classes, names: Sequence[str]) -> list[int] | None:
         if isinstance(wanted, str):
             matches = [index for index, name in enumerate(names) if name == text]
             matches = matches or [index for index, name in enumerate(names) if name.lower() == text.lower()]
-        if not matches and text.isdecimal() and int(text[:20]) < len(names):
+        if not matches and text.isdecimal() and len(text) <= _MOST_DIGITS and int(text) < len(names):
             matches = [int(text)]
         if not matches:
             raise DarknetError(f"the network has no class {text}{suggestion(text, names)}")
@@ -29,6 +33,7 @@ def class_numbers(classes: Classes, names: Sequence[str]) -> list[int] | None:
 
 
 def of_classes(found: Detections, numbers: Sequence[int] | None) -> Detections:
+    """The detections of these classes; all of them if `numbers` is None."""
     return found if numbers is None else found[np.isin(found.class_id, numbers)]
 
 

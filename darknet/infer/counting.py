@@ -29,8 +29,11 @@ class LineCounter:
         self.name, self.points = name, points
         (x0, y0), (x1, y1) = points.tolist()
         is_upright = abs(y1 - y0) > abs(x1 - x0)
-        self._start, self._end = points if (y1 > y0 if is_upright else x1 < x0) else points[::-1]
-        self._counts = {way: Counter[str]() for way in (("right", "left") if is_upright else ("down", "up"))}
+        # The library's "in" and "out" depend on the line's direction, so it is made to point down, or else left.
+        is_in_order = y1 > y0 if is_upright else x1 < x0
+        self._start, self._end = points if is_in_order else points[::-1]
+        directions = ("right", "left") if is_upright else ("down", "up")
+        self._counts = {way: Counter[str]() for way in directions}
         self._zone = supervision.LineZone(
             supervision.Point(*self._start),
             supervision.Point(*self._end),
@@ -40,9 +43,10 @@ class LineCounter:
         self._passages = 0
 
     def _passage_numbers(self, found: Detections) -> NDArray[np.int64]:
-        """A track's number for as long as it is abreast of the line, and else -1.
+        """For each box, the number of its track's passage, or -1 if it lies beyond one of the line's ends.
 
-        The library would also count an object that walks around the line's end. With a new number, that one is new.
+        A passage lasts while a track stays between the ends. The library gets these numbers in place of the tracks',
+        since it would otherwise count an object that walks around an end as a crossing.
         """
         assert found.tracker_id is not None
         along = self._end - self._start
@@ -51,8 +55,10 @@ class LineCounter:
         for track, share in zip(found.tracker_id.tolist(), shares.tolist(), strict=True):
             passage = known.pop(track, None)
             if 0 <= share <= 1:
-                self._passages += passage is None
-                known[track] = passage or self._passages
+                if passage is None:
+                    self._passages += 1
+                    passage = self._passages
+                known[track] = passage
         while len(known) > _MOST_TRACKS:
             del known[next(iter(known))]
         return np.array([known.get(track, -1) for track in found.tracker_id.tolist()], int)
@@ -60,7 +66,8 @@ class LineCounter:
     def update(self, found: Detections, time: float) -> None:
         earlier = self._passages
         passages, cores = self._passage_numbers(found), found.xywh.copy()
-        cores[:, 2:] *= np.where(passages > earlier, 0, _CORE)[:, None]  # a new one's side is that of its centre
+        # A new passage's box shrinks to a point, so that it starts on the side of the line where its centre is.
+        cores[:, 2:] *= np.where(passages > earlier, 0, _CORE)[:, None]
         cores_found = replace(found, xywh=cores, tracker_id=passages)
         crossed = self._zone.trigger(cores_found.to_supervision())
         for counts, has_crossed in zip(self._counts.values(), crossed, strict=True):

@@ -41,7 +41,7 @@ class Detections:
 
     @property
     def class_name(self) -> NDArray[np.str_]:
-        """Each entry's, as an array: `found[found.class_name == "car"]`."""
+        """Each entry's class name, as an array: `found[found.class_name == "car"]`."""
         known = len(self.names)
         return np.array([self.names[own] if own < known else str(own) for own in self.class_id.tolist()], str)
 
@@ -146,7 +146,7 @@ def by_box(found: Detections) -> list[list[int]]:
 
 
 def best_of_each_box(found: Detections) -> Detections:
-    """Best first."""
+    """Keeps only the best class of each box, and sorts the result by falling score."""
     order = np.argsort(-found.confidence, kind="stable")
     _, firsts = np.unique(found.box_id[order], return_index=True)
     return found[order[np.sort(firsts)]]

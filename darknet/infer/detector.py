@@ -87,7 +87,7 @@ class Detector(ModelUser):
         self.pipeline = DetectionPipeline(model, augment)
 
     def _finisher(self, classes: Classes) -> Callable[[Detections], Detections]:
-        """Keeps these classes, and gives the result our names."""
+        """A function that gives a result this detector's class names, and keeps only these classes."""
         numbers = class_numbers(classes, self.names)
         return lambda found: of_classes(replace(found, names=self.names), numbers)
 

@@ -17,6 +17,7 @@ def _is_side(value: object, least: int) -> bool:
 
 
 def with_input_size(model: Model, size: int | Size | None) -> Model:
+    """The model with another input size: a side, or a width and a height. None keeps its own."""
     if size is None:
         return model
     sides = tuple(size) if isinstance(size, tuple | list) else (size, size)
@@ -35,6 +36,7 @@ def with_input_size(model: Model, size: int | Size | None) -> Model:
 
 
 def with_tile(model: Model, tile: int | None) -> Model:
+    """The model with tiles of this side, in the picture's pixels. 0 turns tiling off, and None keeps its own."""
     if tile is None:
         return model
     if tile != 0 and not _is_side(tile, MIN_TILE):

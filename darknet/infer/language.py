@@ -17,6 +17,7 @@ _FLOOR = 1e-4  # rarer symbols are never sampled
 
 
 def alphabet_of(net: Network) -> int:
+    """The number of symbols that a text network reads and predicts."""
     inputs, outputs = net.input_shape.size, net.output_layer.outputs
     if inputs != outputs:
         problem = f"a text network has as many outputs as inputs, but this has {outputs} and {inputs}"
@@ -33,6 +34,7 @@ def _feed(net: Network, symbols: Symbols) -> Tensor:
 
 
 def generate(net: Network, prompt: Symbols, length: int, temperature: float, seed: int | None) -> Iterator[int]:
+    """Samples `length` symbols that continue the prompt. A lower temperature favours the likelier ones."""
     rng = np.random.default_rng(seed)
     net.eval().reset_state()
     symbols = prompt if len(prompt) else np.zeros(1, np.int32)

@@ -56,6 +56,7 @@ def open_engine_file(
     half: bool | str = False,
     int8: Int8Source | None = None,
 ) -> Model:
+    """The model in a .dkengine file. The options are those of `Detector`."""
     from darknet.graph.engine_file import load_engine
 
     model, names, stored_half = load_engine(path)
@@ -80,6 +81,7 @@ def _open_onnx_file(path: str, provider: str | None, device: Device, letter_box:
 
 
 def _reopenable(open_file: Callable[[str], Model], path: str) -> Model:
+    """Opens the file, and records how, so that a pickled copy of the model can open it again."""
     return replace(open_file(path), reopen=partial(_reopenable, open_file, str(Path(path).absolute())))
 
 
@@ -95,7 +97,10 @@ def load_model(
     int8: Int8Source | None = None,
     provider: str | None = None,
 ) -> Model:
-    """The arguments are those of `Detector`, whose `backend` is ONNX Runtime's `provider` here."""
+    """Loads a cfg with its weights, a Network, an engine file or an ONNX file.
+
+    The arguments are those of `Detector`, whose `backend` is ONNX Runtime's `provider` here.
+    """
     suffix = model_suffix(source)
     if provider and suffix != ONNX_SUFFIX:
         raise DarknetError(f"the backend {provider} runs .onnx files; make one with `darknet_cli export`")

@@ -44,6 +44,7 @@ def ready_network(cfg: PathLike | Network, weights: PathLike | None, dialect: st
 def model_of(
     net: Network, as_detector: bool, letter_box: bool | None, half: bool | str, int8: Int8Source | None = None
 ) -> Model:
+    """Wraps a network in an `Engine`, with the resizing and the last stage that its cfg calls for."""
     classes = detector_classes(net) if as_detector else classifier_classes(net)
     require_pictures(net)
     resize = resize_of(net, letter_box)

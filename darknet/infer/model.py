@@ -26,6 +26,8 @@ _COCO_CLASSES = 80
 
 @dataclass(frozen=True)
 class Model:
+    """A backend that runs a network, with the stages before and after it."""
+
     path: str  # of the cfg, the engine file or the ONNX file
     resize: Resize
     backend: Backend

@@ -19,17 +19,20 @@ _BATCH, _BATCH_BYTES = 8, 2**28
 
 
 def can_work_in_pairs(pipeline: DetectionPipeline) -> bool:
+    """Whether the backend can run two pictures at once, each on half of the threads."""
     return pipeline.backend.can_share_threads and thread_count() > 1
 
 
 def in_pairs(work: Callable[[T], R], items: Iterable[T]) -> Generator[tuple[T, R], None, None]:
-    """Two items at a time, on half of the threads each. One team of all threads would stall whenever a decoder or an
-    encoder took a core from it."""
+    """Yields each item with its result, in order. Two are worked on at a time, on half of the threads each.
+
+    One job on all threads would stall whenever a decoder or an encoder took a core from it.
+    """
     return map_ahead(work, items, ThreadPoolExecutor(2, initializer=limit_this_thread, initargs=(thread_count() // 2,)))
 
 
 def _batches(pictures: Iterable[Pixels]) -> Iterator[list[Pixels]]:
-    """The pictures before a bad one are still handed on."""
+    """Groups the pictures. If reading one fails, those before it are yielded before the error is raised."""
     batch: list[Pixels] = []
     try:
         for pixels in pictures:
@@ -38,15 +41,20 @@ def _batches(pictures: Iterable[Pixels]) -> Iterator[list[Pixels]]:
                 yield batch
                 batch = []
     except Exception:
-        yield from filter(None, [batch])
+        if batch:
+            yield batch
         raise
-    yield from filter(None, [batch])
+    if batch:
+        yield batch
 
 
 def detect_in_many(
     pipeline: DetectionPipeline, sources: Iterable[PictureSource], thresholds: Thresholds
 ) -> Iterator[Detections]:
-    """In pairs on the CPU's kernels, which gain nothing from a batch, and in batches elsewhere."""
+    """Each picture's detections, in order.
+
+    The CPU's kernels gain nothing from a batch, so they take two pictures side by side. Other backends take batches.
+    """
 
     def read(source: PictureSource) -> Pixels:
         return as_pixels(source, pipeline.resize)

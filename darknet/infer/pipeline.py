@@ -22,14 +22,19 @@ from darknet.media.pictures import Pixels, size_of_picture
 from darknet.media.tiles import tile_edges
 
 Scoring = Callable[[HeadRows], Floats]  # gives (rows, classes)
-_TILE_BATCH, _TILE_NMS, _MOST_IN_A_TILE = 4, 0.5, 1000
+_TILE_BATCH = 4  # tiles that run at a time
+_TILE_NMS = 0.5  # the overlap for NMS within one tile
+_MOST_IN_A_TILE = 1000  # boxes
 
 
 def usual_scoring(hier_thresh: float = 0.5) -> Scoring:
+    """Scores rows as their own decoder does. `hier_thresh` matters only with a class tree."""
     return lambda head: head.decoder.scores(head.rows, hier_thresh)
 
 
 class DetectionPipeline:
+    """A detector's stages. `detect` runs them all, and each can be called alone. `augment` turns on TTA."""
+
     def __init__(self, model: Model, augment: bool = False) -> None:
         assert isinstance(model.result, Nms)
         self._model = model
@@ -69,7 +74,7 @@ class DetectionPipeline:
         return found if is_finite.all() else found[np.flatnonzero(is_finite.all(1))]
 
     def candidates_in(self, pixels: Pixels, thresh: float, scoring: Scoring | None = None) -> Detections:
-        """The first three stages, for one picture. A tiled one's are thinned and merged already."""
+        """The first three stages, for one picture. If it is tiled, each tile has had NMS and the tiles are merged."""
         scoring = scoring or usual_scoring()
         if self.resize.is_tiled(size_of_picture(pixels)):
             return self._candidates_in_tiles(pixels, thresh, scoring)

@@ -35,7 +35,7 @@ class SharedNetwork:
             self._count(-1)
 
     def submit(self, job: Callable[[], R]) -> Future[R]:
-        """A job must not be cancelled."""
+        """Queues a job. Do not cancel its future: the job would count as unfinished for ever."""
         self._count(1)
         return self._pool.submit(self._run, job)
 

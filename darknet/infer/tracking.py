@@ -52,6 +52,7 @@ class Tracker:
         self._latest_edges, self._latest_lanes = np.zeros((0, 4), np.float32), np.zeros(0, int)
 
     def _one_box_per_object(self, found: Detections) -> Detections:
+        """Drops boxes without area, and the weaker of two boxes of different classes on the same object."""
         found = best_of_each_box(found[found.xywh[:, 2:].min(1) > 0])
         if len(set(found.class_id.tolist())) < 2:
             return found
@@ -60,6 +61,7 @@ class Tracker:
         return found[np.flatnonzero(~np.triu(is_same & is_other_class).any(0))]
 
     def _lanes(self, found: Detections) -> Indices:
+        """Each box's lane: that of the last frame's tracked box in the same place, or else its class's."""
         known = self._lane_of_class
         lanes = np.array([known.setdefault(label, len(known)) for label in found.class_id.tolist()], int)
         if len(known) < 2 or not len(found) or not len(self._latest_lanes):
@@ -68,7 +70,7 @@ class Tracker:
         return np.where(overlaps.max(1) > _SAME_OBJECT_IOU, self._latest_lanes[overlaps.argmax(1)], lanes)
 
     def _numbers(self, found: Detections, lanes: Indices, time: float) -> Indices:
-        """Each box's track, from 1; or 0."""
+        """Updates the tracker. Returns each box's track number, counted from 1, or 0 if it has no track."""
         edges = found.xyxy + lanes[:, None] * (_LANE_WIDTHS * found.size[0] * np.array([1.0, 0, 1, 0]))
         boxes = self._supervision.Detections(edges, confidence=found.confidence, class_id=np.arange(len(found)))
         tracked = self._tracker.update(boxes, timestamp=time)
@@ -77,6 +79,7 @@ class Tracker:
         return numbers
 
     def _voted_classes(self, found: Detections, numbers: Indices, time: float) -> Indices:
+        """Adds each box's score to its track's votes, and returns each track's leading class."""
         classes = []
         for number, label, score in zip(numbers.tolist(), found.class_id.tolist(), found.confidence, strict=True):
             track = self._tracks.setdefault(number, _Track(time))

@@ -18,7 +18,7 @@ from darknet.graph.values import Floats
 class View(NamedTuple):
     scale: float
     mirrored: bool
-    left_out: int | None  # with three heads or more, the one that it does without, counted from the coarsest
+    left_out: int | None  # the head whose boxes are not used, counted from the coarsest; only with three or more
 
 
 VIEWS = (View(1.0, False, 0), View(0.83, True, None), View(0.67, False, -1))
@@ -67,7 +67,8 @@ def augmented_rows(backend: Backend, inputs: Array, thresh: float) -> list[list[
     by_picture: list[list[HeadRows]] = [[] for _ in batch]
     for view in VIEWS:
         is_plain = view.scale == 1 and not view.mirrored
-        if not (ran := (plain, plain.input_size) if is_plain else _run_view(backend, batch, view, unit)):
+        ran = (plain, plain.input_size) if is_plain else _run_view(backend, batch, view, unit)
+        if ran is None:
             continue
         outputs, size = ran
         unwanted = coarsest_first[view.left_out] if len(grid_widths) > 2 and view.left_out is not None else None

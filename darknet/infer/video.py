@@ -24,9 +24,10 @@ def detect_in_video(
     choose: Choose,
     shared: SharedNetwork | None = None,
 ) -> Frames:
-    """Decoding overlaps with detection. A live source goes frame by frame, since there the delay counts most.
+    """Yields each frame with its detections, while later frames are decoded.
 
-    So does one that takes turns with others on a `shared` network.
+    A file's frames are detected two at a time where the backend allows it. A live source goes frame by frame, to keep
+    the delay low, and so does a source that takes turns with others on a `shared` network.
     """
 
     def detect(frame: Frame) -> Detections:
@@ -48,7 +49,7 @@ def track_in_video(
     choose: Choose,
     shared: SharedNetwork | None = None,
 ) -> Frames:
-    """Only the objects that belong to a track."""
+    """As `detect_in_video`, but yields only the objects that belong to a track, with their `tracker_id`."""
     tracker = Tracker(thresholds.score, float(video.facts.rate))
     low = thresholds._replace(score=tracker.low_thresh)
     with closing(detect_in_video(pipeline, video, low, choose, shared)) as results:

@@ -16,7 +16,7 @@ SHEET_SIDE = 640  # about the largest of a picture on a sheet
 _OUTLINE_COLOUR = 0, 255, 255
 _MOST_ASPECT = 8
 _MOST_LABELS = 1000
-_BURIED = 4  # a label may cover part of an object that has this many times its area
+_COVERABLE_AREA = 4  # a label may cover part of an object that has this many times its area
 Edges = Sequence[int]  # left, top, right and bottom, in pixels
 LabelledBox = tuple[NDArray[np.floating], int, str]  # its edges, a number for its colour, and a label
 
@@ -28,13 +28,13 @@ def _colour(class_id: int) -> tuple[int, ...]:
 
 def _free_place(box: Edges, mask: Pixels, obstacles: NDArray[np.int64], size: Size) -> Edges | None:
     """For a label: above its box, or else below, inside or beside it, wherever it covers no obstacle."""
-    (left, top, right, bottom), (down, across) = box, mask.shape[:2]
-    corners = [(left, top - down), (left, bottom + 1), (left, top), (right + 1, top), (left - across, top)]
+    (left, top, right, bottom), (label_height, label_width) = box, mask.shape[:2]
+    corners = [(left, top - label_height), (left, bottom + 1), (left, top), (right + 1, top), (left - label_width, top)]
     for x, y in corners:
-        x, y = max(min(x, size[0] - across), 0), max(min(y, size[1] - down), 0)
-        is_covered = (obstacles[:, :2] < (x + across, y + down)) & (obstacles[:, 2:] > (x, y))
+        x, y = max(min(x, size[0] - label_width), 0), max(min(y, size[1] - label_height), 0)
+        is_covered = (obstacles[:, :2] < (x + label_width, y + label_height)) & (obstacles[:, 2:] > (x, y))
         if not is_covered.all(1).any():
-            return x, y, x + across, y + down
+            return x, y, x + label_width, y + label_height
     return None
 
 
@@ -45,7 +45,7 @@ def _draw_labels(canvas: Pixels, edges: NDArray[np.int64], boxes: Sequence[Label
         if not label:
             continue
         mask = render_text(label, scale, max(round(1.5 * scale), 1))
-        small = edges[areas < _BURIED * mask.size]
+        small = edges[areas < _COVERABLE_AREA * mask.size]
         if place := _free_place(box, mask, np.concatenate([small, taken]), size_of_picture(canvas)):
             left, top, right, bottom = place
             canvas[top:bottom, left:right] = _colour(class_id)
@@ -54,7 +54,7 @@ def _draw_labels(canvas: Pixels, edges: NDArray[np.int64], boxes: Sequence[Label
 
 
 def draw_boxes(pixels: Pixels, boxes: Sequence[LabelledBox], line_width: int | None = None) -> Pixels:
-    """On a copy, with the first boxes on top. Lines and letters follow the size of the picture and of its objects."""
+    """A copy of the picture with the boxes drawn, the first on top. Lines and text scale with the picture and boxes."""
     canvas, (width, height) = pixels[:, :, :3].copy(), size_of_picture(pixels)
     if not boxes:
         return canvas
@@ -69,7 +69,7 @@ def draw_boxes(pixels: Pixels, boxes: Sequence[LabelledBox], line_width: int | N
 
 
 def shrunk(pixels: Pixels, longest: int = SHEET_SIDE) -> Pixels:
-    """So that its longer side has at most that many pixels."""
+    """The picture, scaled down if need be so that its longer side has at most `longest` pixels."""
     factor = longest / max(size := size_of_picture(pixels))
     if factor >= 1:
         return pixels
@@ -98,7 +98,7 @@ def _caption_scale(pixels: Pixels) -> float:
 
 
 def draw_caption(pixels: Pixels, text: str, corner: Size = (0, 0), scale: float | None = None) -> Pixels:
-    """In place, legible on any background."""
+    """Draws white text on a black bar, in place, and returns the picture."""
     mask, (left, top) = render_text(text, scale or _caption_scale(pixels)), corner
     pixels[top : top + mask.shape[0], left : left + mask.shape[1]] = 0
     draw_text(pixels, mask, left, top, 255)
@@ -110,6 +110,6 @@ def draw_outline(pixels: Pixels, points: NDArray[np.floating], caption: str, lin
     corners, (width, height) = points.round().astype(np.int32), size_of_picture(pixels)
     line = line_width or max(round(max(width, height) / 400), 1)
     cv2.polylines(pixels, [corners], len(corners) > 2, _OUTLINE_COLOUR, line, cv2.LINE_AA)
-    down, across = render_text(caption, _caption_scale(pixels)).shape[:2]
+    label_height, label_width = render_text(caption, _caption_scale(pixels)).shape[:2]
     x, y = (corners[0] if len(corners) > 2 else corners.sum(0) // 2).tolist()
-    draw_caption(pixels, caption, (max(min(x, width - across), 0), max(min(y, height - down), 0)))
+    draw_caption(pixels, caption, (max(min(x, width - label_width), 0), max(min(y, height - label_height), 0)))

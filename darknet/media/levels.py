@@ -35,7 +35,10 @@ def _scaled(values: NDArray[Any], span: Span) -> Pixels:
 
 
 def as_bytes(values: NDArray[Any], value_range: str) -> Pixels:
-    """(h, w, channels). With `auto`, a fourth channel, such as depth, is stretched by itself."""
+    """Scales (h, w, channels) values to uint8, by the cfg's `value_range`.
+
+    With `auto`, the picture's own range is used, and a fourth channel, such as depth, is scaled separately.
+    """
     if values.dtype == np.uint8:
         return values
     if value_range == AUTO:
@@ -47,7 +50,7 @@ def as_bytes(values: NDArray[Any], value_range: str) -> Pixels:
 
 
 def lost_span(values: NDArray[Any], value_range: str) -> Span | None:
-    """The picture's own values, if it has contrast that its bytes nearly lose."""
+    """The picture's lowest and highest value, if `as_bytes` would leave it nearly flat or mostly white; else None."""
     if values.dtype == np.uint8 or value_range == AUTO:
         return None
     (low, high), (black, white) = _own_span(values[..., :3]), fixed_range(value_range) or _whole_span(values)

@@ -115,7 +115,7 @@ def render_text(text: str, scale: float, thickness: int = 1) -> NDArray[Any]:
 
 
 def draw_text(pixels: Pixels, mask: NDArray[Any], left: int, top: int, colour: Any = 0) -> None:
-    """In place, as far as it lies inside the picture."""
+    """Blends a mask from `render_text` into the picture, in place. What lies outside the picture is cut off."""
     mask = mask[max(-top, 0) :, max(-left, 0) :]
     left, top = max(left, 0), max(top, 0)
     place = pixels[top : top + mask.shape[0], left : left + mask.shape[1]]

@@ -23,8 +23,9 @@ def without_password(url: str) -> str:
 
 
 class VideoSource:
-    """Read it once. A file gives every frame. A live source gives its latest, and is retried for `retry` seconds.
+    """A video file, camera or stream, which can be read once.
 
+    A file gives every frame. A live source gives its latest frame, and if it is lost is retried for `retry` seconds.
     With `keeps_sound`, the sound is decoded too, and waits in `sound` for whoever writes it.
     """
 
@@ -58,7 +59,7 @@ class VideoSource:
         return MediaInput(self._target, self.name)
 
     def _frames_from(self, start: float) -> Iterator[Frame]:
-        """Those of the present connection, which was made at that time."""
+        """The frames of the present connection, with `start` seconds added to their times."""
 
         def take_sound(sound: Sound) -> None:
             self.sound.append(Sound(sound.samples, start + sound.time))
@@ -70,19 +71,20 @@ class VideoSource:
                 yield frame._replace(time=start + frame.time)
 
     def _recorded_frames(self) -> Iterator[Frame]:
-        count = 0
-        for count, frame in enumerate(self._frames_from(0), 1):  # noqa: B007
+        has_frames = False
+        for frame in self._frames_from(0):
+            has_frames = True
             yield frame
         if self._closed.is_set():
             return
-        if not count:
+        if not has_frames:
             raise DarknetError("no frame of this video can be decoded", self.name)
         stated, read = self.facts.seconds or 0, self._input.seconds_read
         if read < 0.99 * stated - 2 / self.facts.rate:  # a header's length may be an estimate
             warn(f"only {read:.1f} of its {stated:.1f} seconds could be decoded; it may be cut off", self.name)
 
     def _reconnect(self, lost_at: float) -> bool:
-        """False if the reader was closed meanwhile."""
+        """Connects again, or raises DarknetError once the time is up. False if the source was stopped meanwhile."""
         while (waited := time.monotonic() - lost_at) < self._retry:
             if self._closed.wait(min(0.2 + waited / 2, 5)):
                 return False
@@ -92,13 +94,17 @@ class VideoSource:
         raise DarknetError("the stream was lost, and did not come back", self.name)
 
     def _live_frames(self) -> Iterator[Frame]:
-        """The time for which the stream was away stays as a gap."""
-        start, reached, first, lost_at = 0.0, 0.0, b"", None
+        """Frames across reconnections. The time for which the stream was away stays as a gap in their times."""
+        start = reached = 0.0  # in the video's time: where this connection began, and where its latest frame ends
+        first_pixels = b""
+        lost_at: float | None = None
         while True:
             for frame in self._frames_from(start):
-                if self._on_web and lost_at and frame.pixels.tobytes() == first:  # it was a file, and has begun again
-                    return
-                first, reached, lost_at = first or frame.pixels.tobytes(), frame.time + frame.duration, None
+                if self._on_web and lost_at and frame.pixels.tobytes() == first_pixels:
+                    return  # the URL is a file, and has begun again
+                first_pixels = first_pixels or frame.pixels.tobytes()
+                reached = frame.time + frame.duration
+                lost_at = None
                 yield frame
             if self._closed.is_set():
                 return
@@ -137,6 +143,7 @@ class VideoSource:
         self._closed.set()
 
     def read(self) -> Generator[Frame, None, None]:
+        """Yields the frames, which a thread of its own decodes ahead."""
         reader = threading.Thread(target=self._read, daemon=True)
         reader.start()
         try:

@@ -32,7 +32,7 @@ def require_video_name(path: Path) -> None:
 
 
 class VideoFile:
-    """It takes its name once it is closed, however early, and is playable then."""
+    """A video being written. It has a scratch name until `close`, which makes it playable however early it comes."""
 
     def __init__(self, path: Path, source: VideoSource) -> None:
         require_video_name(path)
@@ -112,7 +112,7 @@ class VideoFile:
             self._write_sound(self._end)
 
     def close(self, is_whole: bool = True) -> None:
-        """One that an error has cut short replaces no earlier video."""
+        """Finishes the file and gives it its name. Unless `is_whole`, it does not replace an earlier video."""
         if self._container is None:
             return
         try:

@@ -38,11 +38,14 @@ class VideoFacts(NamedTuple):
 
 
 def _plausible(*rates: Fraction | float | None) -> Fraction:
+    """The first of these that can be a frame rate, or else 25."""
     rate = next((own for own in rates if own and 0 < own < _CLOCK_RATE), _USUAL_RATE)
     return Fraction(rate).limit_denominator(10_000)
 
 
 class CameraInput:
+    """A local camera. Its frames are timed by the clock."""
+
     pixel_aspect = Fraction(1)
 
     def __init__(self, target: int | str, name: str) -> None:
@@ -63,9 +66,12 @@ class CameraInput:
 
 
 class MediaInput:
+    """A file or a network stream."""
+
     def __init__(self, target: Path | str, name: str) -> None:
         """`target` is a file, a pattern of numbered pictures, or as a string a URL."""
         av = self._av = import_dependency("av")
+        is_file = isinstance(target, Path)
         if isinstance(target, Path):  # with a relative name, FFmpeg would take a colon for the end of a protocol
             address, options, timeout = str(target.absolute()), {"protocol_whitelist": "file"}, None
         else:
@@ -73,15 +79,15 @@ class MediaInput:
         try:
             self._container = av.open(address, options=options, timeout=timeout, metadata_errors="replace")
         except av.FFmpegError as error:
-            cause = "it is damaged, or is not a video" if timeout is None else "check that it is there and switched on"
+            cause = "it is damaged, or is not a video" if is_file else "check that it is there and switched on"
             raise DarknetError(f"cannot open this video ({error.strerror}): {cause}", name) from None
         self._video, self._audio = (self._container.streams.best(kind) for kind in ("video", "audio"))
         if self._video is None or self._video.codec_context is None:
             self.close()
             raise DarknetError("cannot open this video: it has no pictures, or none that can be decoded", name)
-        if timeout is None:  # these threads hold frames back
+        if is_file:  # decoding threads hold frames back, which would delay a live stream
             self._video.thread_type = "AUTO"
-        self._has_own_times = timeout is None or self._container.format.name not in _UNTIMED_FORMATS
+        self._has_own_times = is_file or self._container.format.name not in _UNTIMED_FORMATS
         self.facts = self._read_facts()
         self.pixel_aspect = self._video.sample_aspect_ratio or Fraction(1)
         self.seconds_read = 0.0

@@ -30,7 +30,7 @@ _PICTURE_SIDE, _CROP_SIDE = 1400, 240
 
 
 def require_report_folder(folder: Path) -> None:
-    """Only an earlier report is replaced."""
+    """Raises DarknetError unless the folder can be written, and the files to be replaced are an earlier report's."""
     require_writable(folder, "folder")
     for name, start in _FIRST_BYTES.items():
         if (folder / name).exists():
@@ -40,6 +40,7 @@ def require_report_folder(folder: Path) -> None:
 
 
 def _embedded(pixels: Pixels, longest: int) -> str:
+    """The picture as a JPEG data URL, with at most `longest` pixels a side."""
     _, data = cv2.imencode(".jpg", shrunk(pixels, longest)[:, :, :3], [cv2.IMWRITE_JPEG_QUALITY, 80])
     return f"data:image/jpeg;base64,{base64.b64encode(data.tobytes()).decode()}"
 
@@ -77,7 +78,7 @@ def _with_surroundings(found: Detections, pixels: Pixels) -> Pixels:
 
 
 def _missing_labels(ranked: Sequence[Outcome], names: Sequence[str], resize: Resize) -> list[dict[str, Any]]:
-    """The surest ones, with a crop each."""
+    """The most confident detections that lie far from any label, each with a crop."""
     scores = np.sort(np.concatenate([own.unlabelled.confidence for own in ranked]))[-_MOST_CROPS:]
     chosen = [own for own in ranked if (own.unlabelled.confidence >= scores.min(initial=1)).any()]
     cases = []
@@ -90,7 +91,7 @@ def _missing_labels(ranked: Sequence[Outcome], names: Sequence[str], resize: Res
 
 
 def _class_rows(result: Evaluation, names: Sequence[str]) -> list[dict[str, Any]]:
-    """The worst first, and last those with false alarms only."""
+    """A row for each class, by rising AP. Classes that have false alarms but no labels come last."""
     report = result.darknet
     rows = [
         {
@@ -107,7 +108,7 @@ def _class_rows(result: Evaluation, names: Sequence[str]) -> list[dict[str, Any]
 
 
 def _matrix(pairs: Counter[tuple[int, int]], names: Sequence[str]) -> dict[str, Any]:
-    """Of many classes, the most frequent."""
+    """The confusion matrix of the most frequent classes and the background, whose number is `len(names)`."""
     frequency: Counter[int] = Counter()
     for pair, count in pairs.items():
         frequency.update(dict.fromkeys(set(pair) - {len(names)}, count))
@@ -119,17 +120,18 @@ def _matrix(pairs: Counter[tuple[int, int]], names: Sequence[str]) -> dict[str, 
     }
 
 
+def _table_row(outcome: Outcome) -> tuple[object, ...]:
+    """The values of `_COLUMNS`."""
+    correct, missed = len(outcome.correct), len(outcome.missed)
+    return outcome.picture.name, correct + missed, correct, missed, len(outcome.false_alarms), len(outcome.unlabelled)
+
+
 def write_report(
     folder: Path, title: str, result: Evaluation, truth: ValidationSet, names: Sequence[str], resize: Resize
 ) -> Path:
-    """Returns the page's path."""
+    """Writes report.html and pictures.csv into the folder, and returns the page's path."""
     report, jinja2 = result.darknet, import_dependency("jinja2")
     ranked = sorted(outcomes(result.predictions, truth, report.iou_thresh), key=lambda own: -own.mistakes)
-    counts = ((own.picture.name, len(own.correct), len(own.missed), own) for own in ranked)
-    rows = [
-        (name, right + missed, right, missed, len(own.false_alarms), len(own.unlabelled))
-        for name, right, missed, own in counts
-    ]
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("darknet.metrics"), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -148,6 +150,6 @@ def write_report(
         confident=CONFIDENT,
         table=TABLE,
     )
-    write_csv(folder / TABLE, _COLUMNS, rows)
+    write_csv(folder / TABLE, _COLUMNS, map(_table_row, ranked))
     write_text(folder / PAGE, page)
     return folder / PAGE

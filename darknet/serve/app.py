@@ -29,11 +29,11 @@ _DEEPSTACK_EDGES = ("x_min", "y_min", "x_max", "y_max")
 
 
 def _json(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    """In ASCII, which holds any class name, even one that is not valid UTF-8."""
+    """A JSON response. It is escaped to ASCII, so it can hold any class name, even one that is not valid UTF-8."""
     return Response(json.dumps(content), status, headers, "application/json")
 
 
-async def _refusal(_: Request, error: Exception) -> Response:
+async def _error_response(_: Request, error: Exception) -> Response:
     if not isinstance(error, HTTPException):
         error = HTTPException(400, "the client has gone")
     return _json({"success": False, "error": error.detail}, error.status_code, error.headers)
@@ -49,7 +49,7 @@ def _fraction(fields: Mapping[str, str], name: str, default: float) -> float:
 
 
 class DetectionService:
-    """`thresholds` and `classes` hold where a request names none."""
+    """Answers detection requests. `thresholds` and `classes` are the defaults for a request that gives none."""
 
     def __init__(
         self,
@@ -63,16 +63,20 @@ class DetectionService:
         self._detector, self._network = detector, network
         self._thresholds, self._classes, self._limits, self._api_key = thresholds, classes, limits, api_key
         self._waiting = 0
-        self._turn = asyncio.Semaphore(network.workers + 1)  # one more, so that no worker waits for this thread
+        # One job more than there are workers, so that a worker that finishes finds the next one queued.
+        self._job_slots = asyncio.Semaphore(network.workers + 1)
 
     def app(self) -> Starlette:
+        """The ASGI application."""
         routes = [
             Route("/", self._page),
             Route("/health", self._health),
-            Route("/detect", self._plain, methods=["POST"]),
-            Route("/v1/vision/detection", self._deepstack, methods=["POST"]),
+            Route("/detect", self._detect_route, methods=["POST"]),
+            Route("/v1/vision/detection", self._deepstack_route, methods=["POST"]),
         ]
-        return Starlette(routes=routes, exception_handlers={HTTPException: _refusal, ClientDisconnect: _refusal})
+        return Starlette(
+            routes=routes, exception_handlers={HTTPException: _error_response, ClientDisconnect: _error_response}
+        )
 
     def _check_key(self, request: Request, fields: Mapping[str, str]) -> None:
         given = request.headers.get("authorization", "").removeprefix("Bearer ") or fields.get("api_key", "")
@@ -91,7 +95,7 @@ class DetectionService:
         found = pipeline.detect([decode_upload(picture, pipeline.resize)], thresholds)[0]
         return replace(found, names=self._detector.names)
 
-    async def _answer(self, request: Request, thresh_field: str) -> Detections:
+    async def _detect_in_request(self, request: Request, thresh_field: str) -> Detections:
         upload = await read_upload(request, self._limits)
         fields, usual = upload.fields, self._thresholds
         self._check_key(request, fields)
@@ -99,28 +103,28 @@ class DetectionService:
         thresholds = Thresholds(max(score, min(usual.score, _LOWEST_SCORE)), overlap, usual.hierarchy)
         classes = self._wanted_classes(fields.get("classes"))
         check_picture(upload.picture, self._limits)
-        async with self._turn:
-            if await request.is_disconnected():  # as Frigate does after a tenth of a second
+        async with self._job_slots:
+            if await request.is_disconnected():  # Frigate gives up after a tenth of a second
                 raise ClientDisconnect
             job = self._network.submit(lambda: self._detect(upload.picture, thresholds))
             return of_classes(await asyncio.shield(asyncio.wrap_future(job)), classes)
 
-    async def _objects(self, request: Request, thresh_field: str) -> Detections:
+    async def _detect_unless_busy(self, request: Request, thresh_field: str) -> Detections:
         if self._waiting >= self._limits.waiting:
             fault = f"the server is busy: {self._waiting} requests are waiting (-max_waiting); try again"
             raise HTTPException(503, fault, {"Retry-After": "1"})
         self._waiting += 1
         try:
-            return await self._answer(request, thresh_field)
+            return await self._detect_in_request(request, thresh_field)
         finally:
             self._waiting -= 1
 
-    async def _plain(self, request: Request) -> Response:
-        found = await self._objects(request, "thresh")
+    async def _detect_route(self, request: Request) -> Response:
+        found = await self._detect_unless_busy(request, "thresh")
         return _json({"width": found.size[0], "height": found.size[1], "objects": found.to_dicts()})
 
-    async def _deepstack(self, request: Request) -> Response:
-        found = await self._objects(request, "min_confidence")
+    async def _deepstack_route(self, request: Request) -> Response:
+        found = await self._detect_unless_busy(request, "min_confidence")
         edges = np.clip(found.xyxy, 0, found.size * 2).round().astype(int)
         predictions: list[dict[str, Any]] = [
             {"label": name, "confidence": score, **dict(zip(_DEEPSTACK_EDGES, box, strict=True))}

@@ -33,6 +33,7 @@ class Connection(H11Protocol):
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """A socket that listens on this address. Port 0 picks a free one."""
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, UnicodeError, TypeError) as error:
@@ -53,7 +54,10 @@ def is_open_to_network(listening: socket.socket) -> bool:
 def serving(
     app: ASGIApp, listening: socket.socket, grace_seconds: int, connection: type[Connection] = Connection, **more: Any
 ) -> Iterator[None]:
-    """At the end, requests in hand get `grace_seconds` to finish. `more` is for uvicorn."""
+    """Serves `app` while the `with` block runs. At its end, open requests get `grace_seconds` to finish.
+
+    `more` is passed on to uvicorn's Config.
+    """
     config = uvicorn.Config(
         app,
         http=connection,

@@ -46,7 +46,7 @@ class _Stream:
         raise NotImplementedError
 
     def _source_at(self, path: str) -> int | None:
-        """None stands for all."""
+        """The number of the source that a URL's path asks for, or None for all sources."""
         number = path.strip("/")
         return int(number) if number.isdecimal() and len(number) < 5 else None
 
@@ -56,13 +56,13 @@ class _Stream:
         if self._has_ended:
             inbox.put_nowait(None)
         try:
-            await StreamingResponse(self._body(inbox), headers=_HEADERS, media_type=self.media_type)(
-                scope, receive, send
-            )
+            response = StreamingResponse(self._body(inbox), headers=_HEADERS, media_type=self.media_type)
+            await response(scope, receive, send)
         finally:
             self._clients.pop(inbox, None)
 
     def is_watched(self, source: int = 1) -> bool:
+        """Whether any client receives this source. It may be called from any thread."""
         return bool({source, None} & set(self._clients.copy().values()))
 
     def _publish(self, data: bytes, source: int) -> None:
@@ -79,6 +79,7 @@ class _Stream:
 
     @contextmanager
     def served_on(self, listening: socket.socket) -> Iterator[None]:
+        """Serves the stream while the `with` block runs, and then ends every client's response."""
         with serving(self, listening, 1, _UnchunkedConnection, limit_concurrency=_MOST_CLIENTS):
             try:
                 yield
@@ -89,7 +90,7 @@ class _Stream:
 
 
 class JsonStream(_Stream):
-    """An array that grows by a record for each frame."""
+    """Sends each client a JSON array that grows by one record for each frame."""
 
     media_type = "application/json"
 
@@ -112,7 +113,7 @@ class JsonStream(_Stream):
 
 
 class MjpegStream(_Stream):
-    """A slow client skips pictures."""
+    """Sends each client one source's frames as Motion JPEG. A slow client skips frames."""
 
     media_type = "multipart/x-mixed-replace; boundary=mjpegstream"
 

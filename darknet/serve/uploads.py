@@ -21,9 +21,11 @@ _MOST_FIELDS = 20
 
 @dataclass(frozen=True)
 class Limits:
+    """How much the server accepts."""
+
     body_bytes: int
     pixels: int
-    waiting: int  # requests that are being received, wait for the network, or have it
+    waiting: int  # requests at a time, whether they are being received, queued or run
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Upload:
 
 
 def _limited(request: Request, most_bytes: int) -> Request:
+    """The same request, but reading more than `most_bytes` of its body raises status 413."""
     fault = f"the request is too large: the limit is {most_bytes:,} bytes (-max_mb)"
     if int(request.headers.get("content-length", 0)) > most_bytes:
         raise HTTPException(413, fault)
@@ -60,7 +63,7 @@ async def _read(request: Request) -> Upload:
 
 
 async def read_upload(request: Request, limits: Limits) -> Upload:
-    """The picture is a multipart form's file `image`, or else the whole body."""
+    """Receives a request's picture and fields. The picture is a multipart form's file `image`, or else the body."""
     try:
         return await asyncio.wait_for(_read(_limited(request, limits.body_bytes)), _UPLOAD_SECONDS)
     except asyncio.TimeoutError:
@@ -70,7 +73,10 @@ async def read_upload(request: Request, limits: Limits) -> Upload:
 
 
 def check_picture(data: bytes, limits: Limits) -> None:
-    """By its header alone, since a small file may decode to gigabytes."""
+    """Refuses a picture that is missing, of an unknown format, or too large.
+
+    Only the header is read, since a small file may decode to gigabytes.
+    """
     if not data:
         raise HTTPException(400, "there is no picture: send it as the body, or as the file `image` of a multipart form")
     too_large = f"the picture is too large: the limit is {limits.pixels:,} pixels (-max_megapixels)"

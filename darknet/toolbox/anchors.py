@@ -20,7 +20,7 @@ def _shape_iou(sizes: Sizes, anchors: Sizes) -> NDArray[np.float64]:
     return overlap / (sizes.prod(1, keepdims=True) + anchors.prod(1) - overlap)
 
 
-def _settle(sizes: Sizes, count: int, rng: np.random.Generator) -> Sizes:
+def _kmeans(sizes: Sizes, count: int, rng: np.random.Generator) -> Sizes:
     anchors = sizes[[rng.integers(len(sizes))]]
     while len(anchors) < count:  # k-means++: far boxes are the likelier next starts
         odds = (1 - _shape_iou(sizes, anchors).max(1)) ** 2 + 1e-30
@@ -41,7 +41,7 @@ def fit_anchors(sizes: Sizes, count: int, seed: int) -> tuple[Sizes, float]:
     if (distinct := len(np.unique(sizes, axis=0))) < count:
         raise DarknetError(f"the labels have only {distinct} different box sizes, too few for {count} anchors")
     rng = np.random.default_rng(seed)
-    tries = [_settle(sizes, count, rng) for _ in range(_STARTS)]
+    tries = [_kmeans(sizes, count, rng) for _ in range(_STARTS)]
     scores = [float(_shape_iou(sizes, anchors).max(1).mean()) for anchors in tries]
     best = tries[int(np.argmax(scores))]
     return best[np.argsort(best.prod(1))], max(scores)
@@ -57,25 +57,25 @@ def _anchor_heads(net: Network) -> list[AnchorHead]:
     return [head for head in net.head_layers if isinstance(head, AnchorHead)]
 
 
-def _unit(head: AnchorHead, size: Size) -> Sizes:
+def _anchor_unit(head: AnchorHead, size: Size) -> Sizes:
     """The input's sides, in what the head measures its anchors in."""
     return np.array(head.decoder.anchor_unit((head.out_shape.w, head.out_shape.h), size))
 
 
-def _in_use(heads: list[AnchorHead], size: Size) -> dict[tuple[float, ...], Sizes]:
+def _anchors_in_use(heads: list[AnchorHead], size: Size) -> dict[tuple[float, ...], Sizes]:
     """The anchors as fractions of the input, by index and value: heads may list different ones."""
     used: dict[tuple[float, ...], Sizes] = {}
     for head in heads:
         for index in head.mask.tolist():
             anchor = head.anchors[index]
-            used[(index, *anchor.tolist())] = anchor.numpy() / _unit(head, size)
+            used[(index, *anchor.tolist())] = anchor.numpy() / _anchor_unit(head, size)
     return used
 
 
 def poor_anchors(net: Network, sizes: Sizes) -> str | None:
-    """A line about it, if they are. `sizes` are fractions of the input."""
+    """A warning if the anchors match too few of the boxes, or else None. `sizes` are fractions of the input."""
     heads = _anchor_heads(net)
-    used = _in_use(heads, (net.input_shape.w, net.input_shape.h))
+    used = _anchors_in_use(heads, (net.input_shape.w, net.input_shape.h))
     if not used:
         return None
     recall = _recall(sizes[:: len(sizes) // _MOST_JUDGED + 1], np.array(list(used.values())))
@@ -91,7 +91,7 @@ def refit_anchors(net: Network, sections: list[Section], sizes: Sizes) -> str | 
     if len(heads) != len(sections):
         return None
     size = net.input_shape.w, net.input_shape.h
-    used = _in_use(heads, size)
+    used = _anchors_in_use(heads, size)
     old = np.array(list(used.values()))
     recall = _recall(sizes, old)
     line = f"The anchors can match {recall:.1%} of the boxes"
@@ -107,7 +107,7 @@ def refit_anchors(net: Network, sections: list[Section], sizes: Sizes) -> str | 
 
     replaced = dict(zip(used, new, strict=True))
     for head, section in zip(heads, sections, strict=True):
-        unit = _unit(head, size)
+        unit = _anchor_unit(head, size)
         pairs = [replaced.get((i, *pair), np.array(pair) / unit) * unit for i, pair in enumerate(head.anchors.tolist())]
         section.options["anchors"] = ", ".join(f"{w:.4g},{h:.4g}" for w, h in pairs)
     return f"{line}; new ones match {better:.1%}"

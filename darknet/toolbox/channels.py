@@ -30,7 +30,10 @@ def _sharing_weights(net: Network) -> set[int]:
 
 
 class ChannelMap:
-    """Every layer's channels get numbers, and numbers that a shortcut, a product or a group ties are in one set."""
+    """Groups a network's channels into sets that can only be removed together, by union-find.
+
+    Every channel gets a number. Numbers that a shortcut, a product or a grouped convolution ties together share a set.
+    """
 
     def __init__(self, net: Network) -> None:
         self._parents = [FIXED]
@@ -67,10 +70,11 @@ class ChannelMap:
             self._parents[self._root(number)] = FIXED
 
     def _tie_parts(self, numbers: list[int], parts: int) -> None:
-        """Equal parts must stay equal."""
+        """Ties the channels at the same place in each of `parts` groups, so that the groups stay equal in size."""
         self._tie(numbers, numbers[len(numbers) // parts :])
 
     def _is_known(self, layer: Layer) -> bool:
+        """Whether this is a built-in layer with no option that stops channels from being removed."""
         opt = layer.opt
         built_in = type(layer) is REGISTRY[layer.kind].layer and type(layer).__module__.startswith("darknet.")
         mixes = getattr(opt, "activation", "linear") not in ELEMENTWISE

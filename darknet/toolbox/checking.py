@@ -67,7 +67,10 @@ def _for_sheet(samples: list[T]) -> list[T]:
 
 
 class Check:
-    """Changes nothing. `counts` has each set's boxes, or pictures, by class."""
+    """Checks a data set, and optionally a cfg and weights, and changes no file.
+
+    `findings` has the faults. `counts` has each set's boxes by class, or for a classifier its pictures.
+    """
 
     def __init__(self, data: Path, cfg: Path | None, weights: Path | None, dialect: str | None) -> None:
         self.findings: list[Finding] = []
@@ -78,17 +81,17 @@ class Check:
         self._net: Network | None = None
 
         file = None
-        with self._going_on():
+        with self._collecting_findings():
             file = open_data(data) if not data.is_dir() or holds_boxes(data) else None
         if self.has_errors:
             return
         if cfg:
-            with self._going_on():
+            with self._collecting_findings():
                 self._load_network(cfg, weights, dialect, file)
         if file:
-            with self._going_on():
+            with self._collecting_findings():
                 _check_backup(file)
-        with self._going_on():
+        with self._collecting_findings():
             if file is None or self._classifies(file):
                 self._check_classifier(ClassSet(data))
             else:
@@ -107,8 +110,8 @@ class Check:
         return resize_of(self._net) if self._net else None
 
     @contextmanager
-    def _going_on(self) -> Iterator[None]:
-        """Warnings and errors become findings."""
+    def _collecting_findings(self) -> Iterator[None]:
+        """Turns the block's warnings and its DarknetError into findings, so that checking goes on after it."""
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", DarknetWarning)
             try:
@@ -122,7 +125,7 @@ class Check:
 
     def _load_network(self, cfg: Path, weights: Path | None, dialect: str | None, data: DataFile | None) -> None:
         sections = read_cfg(cfg)
-        with self._going_on():
+        with self._collecting_findings():
             net = parse_network_cfg(sections, dialect)
             require_pictures(net)
             self._net = net
@@ -131,15 +134,15 @@ class Check:
         if self._net is None and data and (classes := data.class_count()):
             # The other checks can go on with a mended cfg. Its own faults would repeat those just found.
             known = len(self.findings)
-            with self._going_on():
+            with self._collecting_findings():
                 self._net = parse_network_cfg(with_classes(sections, classes), dialect)
             del self.findings[known:]
 
     def _classifies(self, data: DataFile) -> bool:
         return _is_for_classifier(data) if self._net is None else not self._net.head_layers
 
-    def _gather(self, new: Finding) -> None:
-        """A fault that both sets have is one finding."""
+    def _merge_finding(self, new: Finding) -> None:
+        """Adds a finding, merged with any earlier one of the same summary: a fault in both sets is reported once."""
         earlier = [case for finding in self.findings if finding.summary == new.summary for case in finding.cases]
         self.findings = [finding for finding in self.findings if finding.summary != new.summary]
         self.findings.append(Finding(new.summary, list(dict.fromkeys([*earlier, *new.cases])), new.fatal))
@@ -148,7 +151,7 @@ class Check:
         good, found = survey(pictures, self._resize)
         self._surveyed |= good
         for finding in found:
-            self._gather(finding)
+            self._merge_finding(finding)
         return [picture for picture in pictures if picture in good]
 
     def _compare_sets(self, sets: dict[str, list[Listed]]) -> None:
@@ -161,7 +164,7 @@ class Check:
         classes, names = self._declared_classes(data)
         sets: dict[str, list[Labelled]] = {}
         for key in data.set_keys():
-            with self._going_on():
+            with self._collecting_findings():
                 sets[key] = self._labelled(data, key, classes)
         if classes is None:
             highest = max((sample.boxes[:, 4].max(initial=0) for own in sets.values() for sample in own), default=0)
@@ -183,7 +186,7 @@ class Check:
         """Their count by the data file, or else by the network, and the names that the data file gives."""
         classes = None
         names: list[str] = []
-        with self._going_on():
+        with self._collecting_findings():
             classes, names = data.class_count(), data.listed_names()
         if self._net is None:
             return classes, names
@@ -198,7 +201,7 @@ class Check:
         reader = LabelReader(classes)
         samples, unlabelled = [], []
         for picture in pictures:
-            with self._going_on():
+            with self._collecting_findings():
                 if file := find_labels(picture.path):
                     samples.append(Labelled(picture, reader.read(file)))
                 else:
@@ -207,11 +210,11 @@ class Check:
                     unlabelled.append(f"{picture.place}: no {tried}")
         if unlabelled:
             summary = "pictures have no label file, and count as background; an empty file says so on purpose"
-            self._gather(Finding(summary, unlabelled))
+            self._merge_finding(Finding(summary, unlabelled))
         if orphans := orphan_labels(picture.path for picture in pictures):
-            self._gather(Finding(ORPHANS, orphans))
+            self._merge_finding(Finding(ORPHANS, orphans))
         for summary, cases in reader.faults.items():
-            self._gather(Finding(summary, cases))
+            self._merge_finding(Finding(summary, cases))
         if pictures and not reader.rows:
             raise data.error(key, f"the {key} pictures have no usable box")
         return samples
@@ -232,7 +235,7 @@ class Check:
             self.findings.append(Finding(f"{self._net.path}: {fault}", fatal=True))
         sets = {}
         for key in dict.fromkeys(("train", data.validation_key())):
-            with self._going_on():
+            with self._collecting_findings():
                 samples = data.samples(key, classes)
                 sets[key] = self._readable([sample.picture for sample in samples])
                 good = [sample for sample in samples if sample.picture in self._surveyed]

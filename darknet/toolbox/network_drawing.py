@@ -61,6 +61,7 @@ def _box(name: str, rows: list[str]) -> str:
 
 
 def as_dot(net: Network) -> str:
+    """The network in Graphviz's DOT language."""
     chains = _chains(net)
     box_of = {-1: "input"} | {layer.index: f"layer{chain[0].index}" for chain in chains for layer in chain}
     lines = [

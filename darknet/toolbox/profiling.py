@@ -124,11 +124,10 @@ def _profile_module(module: _Call, x: Tensor, repeats: int) -> Timing:
 
 
 def _profile_layers(net: Network, x: Tensor | None, repeats: int) -> list[Timing]:
-    x = (
-        torch.rand(2 * net.time_steps, *net.input_shape.dims, device=net.weights_device)
-        if x is None
-        else net.as_batch(x)
-    )
+    if x is None:
+        x = torch.rand(2 * net.time_steps, *net.input_shape.dims, device=net.weights_device)
+    else:
+        x = net.as_batch(x)
     net.to(x.device)
     rows = []
 

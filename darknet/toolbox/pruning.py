@@ -44,7 +44,7 @@ def _strength(layer: Layer) -> list[float]:
 
 
 def _reliance(layer: Layer, channels: int) -> list[float]:
-    """How much the layer makes of each of its input channels."""
+    """How strongly the layer's filters weigh each input channel, relative to the mean."""
     groups = getattr(layer.opt, "groups", 1)
     kernel = layer.state_dict()["weights"].flatten(1)
     directions = kernel / kernel.norm(dim=1, keepdim=True).clamp_min(1e-30)
@@ -54,7 +54,7 @@ def _reliance(layer: Layer, channels: int) -> list[float]:
 
 
 def _kept_count(count: int, amount: float) -> int:
-    """In whole vectors where the layer is wide enough, or the kernels would gain nothing."""
+    """How many of `count` channels stay. Wide layers keep a multiple of 4 or 8, which fills the kernels' vectors."""
     if not amount:
         return count
     if count >= 32:
@@ -68,7 +68,7 @@ def _kept_count(count: int, amount: float) -> int:
 
 
 def weakest_channels(net: Network, channels: ChannelMap, amount: float) -> set[int]:
-    """The weakest sets among those that the same layers make."""
+    """The sets of channels to remove. Sets that the same layers make are ranked together, and the weakest go."""
     strengths: defaultdict[int, float] = defaultdict(float)
     reliances: defaultdict[int, float] = defaultdict(float)
     makers: defaultdict[int, set[int]] = defaultdict(set)

@@ -35,6 +35,7 @@ class LayerSummary:
 
 
 def kernels_of(layer: Layer) -> list[Tensor]:
+    """The layer's convolution kernels and weight matrices, without biases and scales."""
     return [p for p in layer.parameters() if p.dim() > 1 and layer.kind not in ("shortcut", "implicit")]
 
 

@@ -15,6 +15,7 @@ from darknet.parse_network_cfg import parse_network_cfg
 
 @torch.no_grad()
 def load_average(net: Network, files: Sequence[PathLike]) -> None:
+    """Sets the network's weights to the mean of those in the files."""
     arrays = [array for layer in net.layers for array in layer.stored()]
     sums = [torch.zeros_like(array, dtype=torch.float64) for array in arrays]
     for file in files:
@@ -27,6 +28,7 @@ def load_average(net: Network, files: Sequence[PathLike]) -> None:
 
 @torch.no_grad()
 def swap_red_and_blue(net: Network) -> None:
+    """Reverses the first convolution's input channels in place, which turns RGB weights into BGR ones or back."""
     first = next((layer for layer in net.layers if isinstance(layer, Convolutional)), None)
     if first is None or first.weights.shape[1] != 3:
         fault = "the first convolution does not read 3 colour channels, so there is nothing to swap"

@@ -89,7 +89,10 @@ def _copy_class_rows(source: Layer, target: Layer, classes: int, known: dict[int
 
 @torch.no_grad()
 def copy_what_fits(source: Pretrained, target: Network, old_names: Sequence[str], names: Sequence[str]) -> str:
-    """Returns a line that says how much was copied."""
+    """Copies every layer whose shapes match into `target`, and of the heads' layers the rows that still apply.
+
+    Classes are matched by name. Returns a line that says how much was copied.
+    """
     heads_by_feeder = {head.sources[0]: head for head in target.head_layers if isinstance(head, AnchorHead)}
     anchor_free = [head for head in target.head_layers if isinstance(head, AnchorFree)]
     classes_by_layer = {index: head.opt.classes for head in anchor_free for index in head.class_layers}

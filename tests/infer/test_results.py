@@ -57,6 +57,8 @@ def test_every_form_of_a_picture_gives_the_same(detector, build):
         ("d/a.png", {"thresh": "0.5"}, "thresh is a fraction"),
         ("d/a.png", {"classes": ["gren"]}, "no class gren; did you mean green"),
         ("d/a.png", {"classes": [2]}, "no class 2"),
+        ("d/a.png", {"classes": ["0" * 20 + "2"]}, "no class 00"),
+        ("d/a.png", {"classes": ["0" * 5000]}, "no class 00"),
         (b"no picture", {}, "cannot decode"),
         (torch.full((3, 8, 8), 200.0), {}, "from 0 to 1, not from 200"),
         (torch.zeros(8, 8, 3), {}, r"is \(3, height, width\)"),

@@ -80,9 +80,8 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: Args) -> None:
     live = [word for word in args.files if "://" in word or word.isdecimal()]
-    files = sort_files(
-        [word for word in args.files if word not in live], "cfg", "data weights", more=True, whole_model=True
-    )
+    paths = [word for word in args.files if word not in live]
+    files = sort_files(paths, "cfg", "data weights", more=True, whole_model=True)
     sources = [word for word in args.files if word in live or word in files.rest]
     args.track = any((args.track, args.line, args.zone, args.mot, args.save_crops))
     from darknet.cli.demo_loop import run_demo

@@ -16,6 +16,7 @@ from darknet.cli.targets import require_drawing_target
 from darknet.formats.stock import stock_cfgs
 
 if TYPE_CHECKING:
+    from darknet.nn.network import Network
     from darknet.toolbox.summary import LayerSummary
 
 _COLUMNS = ["#>", "layer", "", "input>", "output>", "parameters>", "BFLOPs>"]
@@ -29,6 +30,43 @@ def _details(row: "LayerSummary") -> list[str]:
         f"{row.gradients:,}",
         *(f"{value:.1%}" if name == "sparsity" else f"{value:.3g}" for name, value in figures.items()),
     ]
+
+
+def _cells(row: "LayerSummary") -> list[object]:
+    layer = row.layer
+    parameters = f"{row.parameters:,}" if row.parameters else ""
+    bflops = f"{row.flops / 1e9:.3f}" if row.flops else ""
+    return [layer.index, layer.kind, layer.describe(), row.inputs[0], layer.out_shape, parameters, bflops]
+
+
+def _print_layers(net: "Network", verbose: bool) -> None:
+    """The table of layers, its totals, and the dialect."""
+    from darknet.cli.tables import print_table
+    from darknet.infer.load_network import dialect_line
+    from darknet.toolbox.summary import sparsity, summarise
+
+    rows = summarise(net)
+    if verbose:
+        print_table(_COLUMNS + _DETAILS, [[*_cells(row), *_details(row)] for row in rows])
+    else:
+        print_table(_COLUMNS, [_cells(row) for row in rows])
+    print(f"Total BFLOPS {sum(row.flops for row in rows) / 1e9:.3f} ")
+    parameters = sum(row.parameters for row in rows)
+    print(f"{len(rows)} layers, {parameters:,} parameters, {net.weights_size():,} bytes of weights")
+    if verbose:
+        print(f"{sum(row.gradients for row in rows):,} gradients, sparsity {sparsity(net):.1%}")
+    print(dialect_line(net))
+
+
+def _missing_kernels_note() -> str:
+    """Empty if the C kernels are built."""
+    from darknet.runtime.library import built_variants
+
+    if built_variants():
+        return ""
+    in_clone = (Path(darknet.__file__).parents[1] / "setup.py").exists()
+    fix = "this is the clone's copy, and `make` builds them" if in_clone else "install again with a C compiler at hand"
+    return f" (the C kernels are not built; {fix})"
 
 
 def add_arguments(parser: Parser) -> None:
@@ -45,41 +83,19 @@ def run(args: Args) -> None:
     if args.plot:
         require_drawing_target(args.plot, (".svg", ".png", ".pdf", ".dot", ".gv"))
     from darknet.cli.load_model import open_noise_engine
-    from darknet.cli.tables import print_table
-    from darknet.infer.load_network import dialect_line
     from darknet.parse_network_cfg import parse_network_cfg
-    from darknet.runtime.library import built_variants
     from darknet.toolbox.network_drawing import draw_network
-    from darknet.toolbox.summary import sparsity, summarise
 
     net = parse_network_cfg(files.get("cfg") or stock_cfgs()["cifar-small"], args.dialect)
-    filled = net.load_weights(weights, partial=True) if (weights := files.get("weights")) else 0
+    weights = files.get("weights")
+    filled = net.load_weights(weights, partial=True) if weights else 0
     if args.plot:
         draw_network(net, args.plot)
         print(f"The drawing is {args.plot}", file=sys.stderr)
     if files.get("cfg"):
-        rows = summarise(net)
-        cells = [
-            (
-                *(row.layer.index, row.layer.kind, row.layer.describe(), row.inputs[0], row.layer.out_shape),
-                f"{row.parameters:,}" if row.parameters else "",
-                f"{row.flops / 1e9:.3f}" if row.flops else "",
-                *(_details(row) if args.verbose else ()),
-            )
-            for row in rows
-        ]
-        print_table(_COLUMNS + _DETAILS if args.verbose else _COLUMNS, cells)
-        print(f"Total BFLOPS {sum(row.flops for row in rows) / 1e9:.3f} ")
-        parameters = sum(row.parameters for row in rows)
-        print(f"{len(rows)} layers, {parameters:,} parameters, {net.weights_size():,} bytes of weights")
-        if args.verbose:
-            print(f"{sum(row.gradients for row in rows):,} gradients, sparsity {sparsity(net):.1%}")
-        print(dialect_line(net))
+        _print_layers(net, args.verbose)
     else:
         print(f"Stock networks: {', '.join(stock_cfgs())}")
     if weights:
         print(f"Weights: {filled} layers, {net.seen:,} rows seen")
-    in_clone = (Path(darknet.__file__).parents[1] / "setup.py").exists()
-    fix = "this is the clone's copy, and `make` builds them" if in_clone else "install again with a C compiler at hand"
-    why = "" if built_variants() else f" (the C kernels are not built; {fix})"
-    print(f"Active path: {open_noise_engine(args, net).backend}{why}")
+    print(f"Active path: {open_noise_engine(args, net).backend}{_missing_kernels_note()}")

@@ -5,6 +5,7 @@ darknet_cli schedule my.cfg -policy step,exp,poly,sig,onecycle -out policies.png
 """
 
 import sys
+from collections.abc import Collection
 from pathlib import Path
 
 from darknet.cli.arguments import COUNT, Args, Parser
@@ -20,7 +21,7 @@ from darknet.formats.policy_keys import missing_keys, suggested_keys
 
 _POINTS = 2000  # of a curve
 _SHARES = (0, 0.1, 0.25, 0.5, 0.75, 0.9, 1)  # of the run, in the table
-_OWN_KEYS = ("step", "scale", "gamma", "steps", "scales")  # whose meaning depends on the policy
+_POLICY_KEYS = ("step", "scale", "gamma", "steps", "scales")  # whose meaning depends on the policy
 
 
 def add_arguments(parser: Parser) -> None:
@@ -33,14 +34,26 @@ def add_arguments(parser: Parser) -> None:
     parser.dialect_flag()
 
 
+def _switch_policy(keys: dict[str, str], policy: str, length: int, asked: Collection[str]) -> None:
+    """In place: drops the old policy's keys, except those `asked` for by -set, and adds what the new one needs."""
+    stale = set(_POLICY_KEYS) - set(asked)
+    if policy != "steps":
+        stale |= {"steps", "scales"}
+    for key in stale:
+        keys.pop(key, None)
+    keys |= {"policy": policy} | missing_keys(policy, length, keys)
+
+
 def _options(path: Path, policy: str | None, args: Args) -> tuple[str, NetOptions]:
-    """The policy in words, and the keys of [net]."""
+    """A title that names the policy and its keys, and the cfg's [net] options with the flags applied."""
     from darknet.train.overrides import check_key
 
     net, dialect = read_cfg(path).front, dialect_named(args.dialect or "alexeyab")
     if net is None or net.type not in ("net", "network"):
         raise DarknetError("a cfg starts with [net]", path)
-    asked = dict(args.set or ()) | ({"max_batches": str(args.max_batches)} if args.max_batches else {})
+    asked = dict(args.set or ())
+    if args.max_batches:
+        asked["max_batches"] = str(args.max_batches)
     for key, value in (asked | ({"policy": policy} if policy else {})).items():
         check_key(NetOptions, key, value, dialect, f"the setting {key}")
     keys = net.options
@@ -49,14 +62,13 @@ def _options(path: Path, policy: str | None, args: Args) -> tuple[str, NetOption
     if not length:
         raise DarknetError("[net] has no max_batches; set it, or pass -max_batches", path)
     if policy and policy != keys.get("policy"):
-        for key in (set(_OWN_KEYS) - set(asked)) | (set() if policy == "steps" else {"steps", "scales"}):
-            keys.pop(key, None)
-        keys |= {"policy": policy} | missing_keys(policy, length, keys)
+        _switch_policy(keys, policy, length, asked)
     reader = Reader(dialect)
     options = read_net_options(reader, net)
     reader.flush()
-    own = [f"{key}={keys[key]}" for key in _OWN_KEYS if key in keys and suggested_keys(options.policy, 0)]
-    return f"{options.policy}\n{' '.join(own)}".strip(), options
+    takes_keys = bool(suggested_keys(options.policy, 0))
+    settings = [f"{key}={keys[key]}" for key in _POLICY_KEYS if takes_keys and key in keys]
+    return f"{options.policy}\n{' '.join(settings)}".strip(), options
 
 
 def run(args: Args) -> None:
@@ -71,7 +83,9 @@ def run(args: Args) -> None:
     for path in paths:
         for policy in policies or [""]:
             title, options = _options(path, policy, args)
-            title, last = f"{path}: {title}" if len(paths) > 1 else title, options.max_batches
+            if len(paths) > 1:
+                title = f"{path}: {title}"
+            last = options.max_batches
             steps = sorted({1 + (last - 1) * point // _POINTS for point in range(_POINTS + 1)})
             curves[title] = steps, [learning_rate(options, step) for step in steps]
             rates = [f"{learning_rate(options, max(round(share * last), 1)):.3g}" for share in _SHARES]

@@ -124,6 +124,7 @@ class AnchorHead(Head):
         return x.movedim(-3, -1).unflatten(-1, (len(self.mask), -1))
 
     def channels(self, entries: Tensor) -> Tensor:
+        """The inverse of `entries`."""
         return entries.flatten(-2).movedim(-1, -3)
 
     def places(self, column: Tensor, row: Tensor, anchor: Tensor, grid: Size, size: Size) -> Places:

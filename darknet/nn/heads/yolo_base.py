@@ -45,9 +45,11 @@ class YoloOptions(AnchorOptions):
 
 
 class YoloHead(AnchorHead):
+    """The base of [yolo] and [Gaussian_yolo]. A subclass supplies the decoder and `box_delta`."""
+
     corner = 0.0  # from the predicted point to the centre, in box sizes
     smooth_trains_classes: ClassVar[bool] = False  # objectness_smooth treats an ignored prediction as a weak match
-    always_shares_boxes: ClassVar[bool] = False
+    always_shares_boxes: ClassVar[bool] = False  # box deltas are averaged over their classes even without iou_thresh
     class_weights: Tensor
 
     def __init__(self, opt: Any, ctx: Context) -> None:
@@ -67,10 +69,12 @@ class YoloHead(AnchorHead):
 
     @property
     def focal(self) -> bool:
+        """Whether the classes train with focal loss."""
         return False
 
     @property
     def costs_overlap(self) -> bool:
+        """Whether the reported cost counts 1 - IoU for the boxes, in place of their squared deltas."""
         return False
 
     def describe(self) -> str:
@@ -104,7 +108,7 @@ class _Loss:
 
     def run(self) -> tuple[Tensor, Tensor]:
         opt, obj = self.opt, self.obj
-        self._judge_predictions()
+        self._write_objectness()
         overlap_cost = self._match_truths()
         delta = self.delta[:-1]
         if opt.iou_thresh < 1 or self.head.always_shares_boxes:
@@ -117,7 +121,7 @@ class _Loss:
             cost = delta.square().sum()
         return self.head.channels(delta.mul_(opt.delta_normalizer).view(self.entries.shape)), cost
 
-    def _judge_predictions(self) -> None:
+    def _write_objectness(self) -> None:
         """Every prediction is background, unless it overlaps a truth enough to be ignored, or even trained."""
         opt, head, obj = self.opt, self.head, self.obj
         predicted = head.boxes(self.entries, head.all_places(self.grid, self.size)).flatten(1, 3)

@@ -38,6 +38,7 @@ def _matches(head: YoloHead, target: Target, rows: int, grid: tuple[int, int]) -
     fits = (torch.maximum(ratios, 1 / ratios).amax(-1) < opt.anchor_t) & real  # (anchors, pictures, truths)
     centre = boxes[..., :2] * cells
     reach = min((opt.scale_x_y - 1) / 2, 0.5)
+    # Five cells may take a truth: its own, then the neighbours to the left, above, to the right and below.
     low, high = (((edge % 1 < reach) & (edge > 1)).unbind(-1) for edge in (centre, cells - centre))
     counts = (torch.stack([real, *low, *high])[:, None] & fits).flatten()
     half = torch.eye(2, device=boxes.device) / 2
@@ -46,13 +47,13 @@ def _matches(head: YoloHead, target: Target, rows: int, grid: tuple[int, int]) -
     picture, anchor = (torch.arange(n, device=boxes.device) for n in (rows, count))
     index = (((picture[:, None] * grid[1] + row) * grid[0] + column) * count + anchor[:, None, None]).flatten()
     truth = torch.arange(len(index), device=boxes.device) % label.numel()
-    if counts.is_cpu:  # on a device, picking them out would wait for it
+    if counts.is_cpu:  # on a GPU, indexing by a mask would force a synchronisation
         index, truth, counts = index[counts], truth[counts], counts[counts]
     return index, boxes.flatten(0, 1)[truth], label.flatten()[truth], counts
 
 
 def yolov5_loss(head: YoloHead, y: Tensor, target: Target) -> tuple[Tensor, Tensor]:
-    """Minus the loss's gradient by the layer's input, and the loss. Both are times the rows, as upstream."""
+    """The negative gradient at the layer's input, and the loss. As upstream, both are multiplied by the batch size."""
     opt, rows = head.opt, len(y)
     grid = y.shape[3], y.shape[2]
     entries = head.entries(y)

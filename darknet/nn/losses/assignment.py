@@ -10,7 +10,7 @@ from torch import Tensor
 from darknet.common.errors import DarknetError
 from darknet.nn.losses.iou import iou
 
-_NO_FRACTION = 2
+_NO_FRACTION = 2  # a box value above this must be in pixels
 
 
 def split_truth(
@@ -22,7 +22,7 @@ def split_truth(
         raise DarknetError(f"box truths must be ({rows}, boxes, 5): centre x, centre y, w, h, class; got {found}")
     truth = truth.reshape(rows, truth[0].numel() // 5, 5)
     real = (truth[..., 0] != 0).cumprod(1).bool()
-    if truth.is_cpu:  # on a device, finding the longest list would wait for it
+    if truth.is_cpu:  # on a GPU, finding the longest list would force a synchronisation
         if (truth[real][:, :4] > _NO_FRACTION).any():
             raise DarknetError("box truths must be fractions of the picture, and these are in pixels")
         longest = int(real.sum(1).max())

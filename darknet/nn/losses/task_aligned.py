@@ -33,7 +33,7 @@ def _is_inside(truths: Truths, centres: Tensor, least_side: Tensor) -> Tensor:
 
 def _overlaps_and_metrics(boxes: Tensor, scores: Tensor, truths: Truths, is_inside: Tensor) -> tuple[Tensor, Tensor]:
     """Both (batch, truths, cells), and 0 for a cell outside the truth."""
-    if not is_inside.is_cpu:  # picking out the pairs would wait for the device
+    if not is_inside.is_cpu:  # on a GPU, picking out the pairs would force a synchronisation
         overlaps = complete_iou(truths.boxes[:, :, None], boxes[:, None]).clamp_min(0).where(is_inside, 0)
         own_scores = scores.transpose(1, 2).gather(1, truths.label[..., None].expand_as(overlaps))
         return overlaps, own_scores**_SCORE_POWER * overlaps**_OVERLAP_POWER
