@@ -1,7 +1,10 @@
-"""How `-fit` fine-tunes. The recipe depends on the size of the data set, the run and the weights alone."""
+"""How `-fit` fine-tunes. The recipe adapts to the size of the data set and of its objects, the run and the weights."""
 
 import math
 import statistics
+
+import numpy as np
+from numpy.typing import NDArray
 
 from darknet.nn.layers.base import Layer
 from darknet.nn.network import Network
@@ -40,6 +43,14 @@ TILED: dict[str, object] = {"flipud": 0.5}
 # The nearer a pretrained layer is to the input, the more of what it knows is worth keeping.
 PRETRAINED_DETECTOR: dict[str, object] = {"first_layer_rate": 0.1}
 CLASS_LAYER_FACTOR = 2
+# A mosaic shows objects that fill their pictures only in pieces, which is not how they will be met.
+LARGE_OBJECTS: dict[str, object] = {"mosaic_share": 0.3}
+_LARGE_SIDE = 0.5  # of the input's
+
+
+def has_large_objects(box_sizes: NDArray[np.float64]) -> bool:
+    """From (n, 2) widths and heights as fractions of the input: whether the typical box spans most of it."""
+    return bool(len(box_sizes) and np.median(box_sizes.max(1)) > _LARGE_SIDE)
 
 
 def early_layers(net: Network) -> int:

@@ -5,6 +5,7 @@ A build of torch without CUDA can neither index a fake CUDA tensor nor take its 
 """
 
 from contextlib import nullcontext
+
 import pytest
 import torch
 from support import cases, load_case

@@ -28,6 +28,12 @@ enum { DOT_OFFSET = 0 };
 #define ALLOW_DOT_PRODUCT ".arch armv8.2-a+dotprod\n"
 #endif
 
+#if defined(__clang__) /* given the choice, it would always go through memory */
+#define REGISTER_OR_MEMORY "v"
+#else
+#define REGISTER_OR_MEMORY "vm"
+#endif
+
 /* sums + the four products of each quad of unsigned bytes and signed weights. */
 INLINE ivec add_quad_products(int dot, ivec sums, ivec bytes, ivec weights) {
 #if defined(__AVX2__)
@@ -38,7 +44,7 @@ INLINE ivec add_quad_products(int dot, ivec sums, ivec bytes, ivec weights) {
         const ivec ones = 0x10001 + (ivec){0};
         __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
                 : "+v"(sums), "=&v"(products)
-                : "v"(bytes), "vm"(weights), "v"(ones));
+                : "v"(bytes), REGISTER_OR_MEMORY(weights), "v"(ones));
     }
     return sums;
 #else

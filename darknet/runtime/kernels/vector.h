@@ -72,7 +72,7 @@ INLINE void store_some(float *p, vec v, i64 count) {
 /* The compiler would ask for the line only to read it, unless it is told more about the processor. */
 INLINE void prefetch_to_write(const float *p) {
 #if defined(__AVX512F__)
-    __asm__("prefetchw %a0" : : "p"(p));
+    __asm__("prefetchw %0" : : "m"(*p));
 #else
     __builtin_prefetch(p, 1);
 #endif

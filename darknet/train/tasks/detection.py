@@ -125,7 +125,10 @@ class DetectionTask(Task):
                 cfg.set({"freeze": count})
         labelled = [sample for sample in self._samples if len(sample.boxes)]
         measured = labelled[:: len(labelled) // _MEASURED + 1]
-        return refit_anchors(net, cfg.heads, sizes_in_input(measured, resize_of(net)))
+        box_sizes = sizes_in_input(measured, resize_of(net))
+        if recipe.has_large_objects(box_sizes):
+            cfg.set(recipe.LARGE_OBJECTS)
+        return refit_anchors(net, cfg.heads, box_sizes)
 
     def configure(self, net: Network, seed: int) -> None:
         super().configure(net, seed)
