@@ -22,14 +22,25 @@ from darknet.runtime.threads import make_forks_safe
 __all__ = ["parse_network_cfg"]
 
 
-def parse_network_cfg(path: PathLike | SectionList, dialect: str | None = None) -> Network:
+def _weights_error(fault: str, weights: object) -> DarknetError:
+    fix = f"write `net = darknet.parse_network_cfg(cfg)`, and then `net.load_weights({str(weights)!r})`"
+    return DarknetError(f"{fault}; {fix}. `Detector(cfg, weights)` takes both")
+
+
+def parse_network_cfg(
+    path: PathLike | SectionList, dialect: str | None = None, *refused: object, **refused_keywords: object
+) -> Network:
     """The network of a cfg file, a stock name or edited sections, with fresh weights and in training mode.
 
     `dialect` is "alexeyab" or "pjreddie". Without it the cfg decides, and alexeyab is taken if both would do.
+    Any other argument, such as the weights, gets an error that says what to write.
     """
     if dialect is not None and str(dialect).lower() not in DIALECTS and Path(str(dialect)).suffix:
-        fix = f"write `net = darknet.parse_network_cfg(cfg)`, and then `net.load_weights({str(dialect)!r})`"
-        raise DarknetError(f"the second argument is a dialect, not weights; {fix}. `Detector(cfg, weights)` takes both")
+        raise _weights_error("the second argument is a dialect, not weights", dialect)
+    if "weights" in refused_keywords:
+        raise _weights_error("parse_network_cfg takes no weights", refused_keywords["weights"])
+    if extra := [*map(repr, refused), *(f"{name}=" for name in refused_keywords)]:
+        raise TypeError(f"parse_network_cfg takes only `path` and `dialect`, but also got {', '.join(extra)}")
     net = build_network(path if isinstance(path, SectionList) else read_cfg(path), dialect)
     net.accelerator = CpuKernels()
     make_forks_safe()

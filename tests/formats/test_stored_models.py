@@ -13,6 +13,7 @@ from darknet.graph.serialization import STORABLE
 
 PICTURE = (np.arange(4500) ** 2 % 251).astype(np.uint8).reshape(30, 50, 3)
 ONNX_DETECTORS = [f"export-{name}.onnx" for name in ("1-gaussian", "1-tree", "1-grid", "1-recurrent", "2")]
+ENGINE_DETECTORS = [f"engine-1-{name}.dkengine" for name in ("detector", "implicit", "anchor-free")]
 
 
 def test_the_plain_export_of_format_1_still_runs():
@@ -20,7 +21,7 @@ def test_the_plain_export_of_format_1_still_runs():
     assert_near(np.column_stack([found.xyxy, found.confidence]), np.load(SAMPLES / "export-1.npy"))
 
 
-@pytest.mark.parametrize("name", [*ONNX_DETECTORS, "engine-1-detector.dkengine", "engine-1-implicit.dkengine"])
+@pytest.mark.parametrize("name", [*ONNX_DETECTORS, *ENGINE_DETECTORS])
 def test_a_stored_detector_still_runs(name):
     found = darknet.Detector(SAMPLES / name).detect(PICTURE, 0.05)
     expected = np.load((SAMPLES / name).with_suffix(".npy"))

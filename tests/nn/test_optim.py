@@ -44,7 +44,7 @@ def test_the_random_policy_and_a_rising_sig(build):
     net = build("[net] inputs=1 learning_rate=1 policy=random power=3 [connected]")
     assert sum(net.learning_rate(1) for _ in range(2000)) / 2000 == pytest.approx(1 / 4, abs=0.02)
     with pytest.warns(darknet.DarknetWarning, match="rate rise"):
-        build("[net] inputs=1 policy=sig gamma=.1 [connected]")
+        build("[net] inputs=1 policy=sig gamma=.1 step=50 [connected]")
 
 
 def moved_by_step(net, steps=4):

@@ -168,9 +168,16 @@ def test_every_public_name_explains_itself():
             functions = [getattr(value, own) for own in members if inspect.isfunction(vars(value)[own])]
             assert all(map(inspect.getdoc, [value, *functions])), name
             assert not inspect.getdoc(value).startswith(f"{name}(") or name == "parse_network_cfg", name
-    assert list(inspect.signature(darknet.parse_network_cfg).parameters) == ["path", "dialect"]
+    assert list(inspect.signature(darknet.parse_network_cfg).parameters)[:2] == ["path", "dialect"]
     page = pydoc.render_doc(darknet, renderer=pydoc.plaintext)
     assert ("Detector  " in page[:600], "ctypes" in page) == (True, False)
+
+
+def test_parse_network_cfg_refuses_further_arguments():
+    with pytest.raises(darknet.DarknetError, match=r"net.load_weights\('a.weights'\)"):
+        darknet.parse_network_cfg("yolo-demo", weights="a.weights")
+    with pytest.raises(TypeError, match="also got 1, device="):
+        darknet.parse_network_cfg("yolo-demo", None, 1, device="cpu")
 
 
 @pytest.mark.usefixtures("project")

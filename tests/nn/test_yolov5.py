@@ -124,7 +124,7 @@ def test_other_files_get_a_clear_error(cli):
     upstream.save({"model": model}, "bare.pt")
     faults = {
         "nan": "model.1.conv.weight holds NaN",
-        "other": "neither a YOLOv5",
+        "other": "neither a YOLO network",
         "cut": "damaged",
         "bare": "not laid out",
         "no": "not found",

@@ -93,6 +93,40 @@ def test_anchors_change_only_where_they_miss_the_boxes(cli, build, kind):
     assert np.allclose(head.anchors[head.mask] / unit, [[0.0205] * 2, [0.0505] * 2], rtol=1e-3)
 
 
+def test_a_pretrained_detectors_rate_rises_from_its_first_layer_and_doubles_for_the_classes(cli, build):
+    pretrained(build, HEADS["yolo"][0])
+    cli("detector new obj.data net.cfg net.weights -out new")
+    cli("detector new obj.data net.cfg -out scratch")
+    first, last, _ = written().layers
+    assert (first.depth_factor, last.opt.learning_rate) == (pytest.approx(0.1), 2)
+    assert first.depth_factor < last.depth_factor <= 1
+    from_scratch = darknet.parse_network_cfg("scratch.cfg").layers
+    assert [layer.depth_factor * layer.opt.learning_rate for layer in from_scratch] == [1, 1, 1]
+
+
+def test_first_layer_rate_scales_the_first_layers_step(build):
+    moves = []
+    for rate in (1, 0.25):
+        torch.manual_seed(0)
+        net = build(f"[net] inputs=2 decay=0 first_layer_rate={rate} [connected] output=2 [connected] output=1 [cost]")
+        before = net.layers[0].weights.detach().clone()
+        net.train_step(torch.ones(1, 2), torch.full((1, 1), 50.0))
+        moves.append(net.layers[0].weights.detach() - before)
+    assert moves[0].any()
+    assert torch.allclose(moves[1], moves[0] / 4, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("side", "flags", "share", "flipud"), [(0.2, "", 1, 0), (0.8, "", 0.3, 0), (0.1, "-tile 32", 1, 0.5)]
+)
+def test_the_augmentation_follows_the_objects(cli, build, side, flags, share, flipud):
+    pretrained(build, HEADS["yolo"][0])
+    for labels in Path("d").glob("*.txt"):
+        labels.write_text(f"0 0.5 0.5 {side} {side}\n")
+    cli(f"detector new obj.data net.cfg net.weights -out new {flags}")
+    assert (written().options.mosaic_share, written().options.flipud) == (share, flipud)
+
+
 def test_the_cfg_of_detector_new_trains_as_fit_does(cli):
     flags = "-size 64 -batch 2 -epochs 3"
     cli(f"{TRAIN} m.weights -fit {flags} -device cpu")

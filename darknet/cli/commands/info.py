@@ -65,7 +65,7 @@ def _missing_kernels_note() -> str:
     if built_variants():
         return ""
     in_clone = (Path(darknet.__file__).parents[1] / "setup.py").exists()
-    fix = "this is the clone's copy, and `make` builds them" if in_clone else "install again with a C compiler at hand"
+    fix = "this is the clone's copy, and `make` builds them" if in_clone else "install the package again"
     return f" (the C kernels are not built; {fix})"
 
 
