@@ -1,4 +1,4 @@
-"""Applies a new run's settings to its cfg. The recipe of `-fit` gives way to the hyp file, and that to the others."""
+"""Applies a new run's settings to its cfg. Flags override the hyp file, which overrides the recipe of `-fit`."""
 
 from darknet.common.shape import Shape
 from darknet.data.box_augment import largest_factor
@@ -11,21 +11,24 @@ from darknet.train.overrides import CfgEditor
 from darknet.train.settings import Settings, say
 from darknet.train.tasks.base import Task
 
-_LARGEST_AUTO_BATCH, _LEAST_STEPS_PER_EPOCH = 128, 8
+_LARGEST_AUTO_BATCH, _MIN_STEPS_PER_EPOCH = 128, 8
 
 
 def _auto_batch(cfg: CfgEditor, settings: Settings, epoch_size: int, processes: int) -> int:
-    """The largest power of two that fits in memory at once, and leaves an epoch several steps."""
+    """The batch for `-batch auto`.
+
+    Each process gets the largest power of two that fits in memory at once and leaves an epoch several steps.
+    """
     device = choose_devices(settings.device or cfg.options.device)[0]
     growth = max((largest_factor(head.multi_scale) for head in cfg.net.head_layers), default=1)
     fitting = rows_that_fit(cfg.net, Shape(*cfg.options.shape), 0.7 * free_bytes(device)) / growth**2
-    most = min(fitting, _LARGEST_AUTO_BATCH, max(epoch_size / _LEAST_STEPS_PER_EPOCH / processes, 2))
+    most = min(fitting, _LARGEST_AUTO_BATCH, max(epoch_size / _MIN_STEPS_PER_EPOCH / processes, 2))
     exponent = max(int(most), 1).bit_length() - 1
     return processes * 2**exponent
 
 
 def _apply_basics(cfg: CfgEditor, settings: Settings, task: Task) -> None:
-    """What a batch's memory and an epoch's size depend on."""
+    """Applies the settings that a batch's memory and an epoch's size depend on."""
     if settings.fit:
         cfg.set(recipe.COMMON | task.recipe | {"batch": recipe.BATCH, "subdivisions": 1})
     if settings.time_steps:
@@ -51,7 +54,7 @@ def _apply_users_keys(
 
 
 def _apply_schedule(cfg: CfgEditor, settings: Settings, task: Task, steps: int, start: Pretrained | None) -> None:
-    """`steps` is the length that the user asked for, or 0."""
+    """Sets the learning-rate schedule for `-fit` or `-epochs`. `steps` is the length that the user asked for, or 0."""
     if settings.fit:
         batch, epoch_size = cfg.options.update_batch, task.epoch_size_with(cfg.options)
         cfg.set(recipe.schedule(steps or recipe.default_steps(epoch_size, batch), epoch_size, batch))
@@ -76,7 +79,7 @@ def apply_settings(cfg: CfgEditor, settings: Settings, task: Task, processes: in
         cfg.set({"max_batches": cfgs_length})
     _apply_schedule(cfg, settings, task, asked_steps, start)
 
-    # They also overrule it.
+    # The user's keys also override the schedule, so they are applied again.
     _apply_users_keys(cfg, settings, hyp, batch, epoch_size)
     if asked_steps:
         cfg.set({"max_batches": asked_steps})

@@ -15,12 +15,13 @@ from darknet.media.text import legible
 
 _LABELS = {"lr": "learning rate"}
 _PANELS_ACROSS = 4
-_MOST_NAMED = 20  # classes in a legend
+_MAX_NAMED_CLASSES = 20  # classes in a legend
 _MOST_ROWS = 100  # of a confusion matrix
 
 
 @contextmanager
 def _figure(target: Path | BinaryIO, width: float, height: float, names: Sequence[str] = ()) -> Iterator[Any]:
+    """Yields a figure, and saves it to `target` afterwards. `names` are texts that its font must be able to show."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
@@ -34,6 +35,7 @@ def _figure(target: Path | BinaryIO, width: float, height: float, names: Sequenc
 
 
 def can_draw() -> bool:
+    """Whether matplotlib is installed. Warns if it is not."""
     try:
         import matplotlib  # noqa: F401
     except ImportError:
@@ -43,17 +45,17 @@ def can_draw() -> bool:
 
 
 def draw_results(target: Path | BinaryIO, rows: Sequence[Mapping[str, float]], last_step: int) -> None:
+    """Plots the loss, the validation metrics if there are any, and the learning rate against the step."""
     if not can_draw():
         return
     scored = list(dict.fromkeys(name for row in rows for name in row if name.startswith("metrics/")))
-    panels = [["train/loss"], *filter(None, [scored]), ["lr"]]
+    panels = [["train/loss"], scored, ["lr"]] if scored else [["train/loss"], ["lr"]]
     with _figure(target, 4.5 * len(panels), 4) as figure:
         for axes, names in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
             for name in names:
                 points = np.array([(row["step"], row[name]) for row in rows if name in row]).reshape(-1, 2)
-                axes.plot(
-                    *points.T, marker="." if len(points) < 50 else "", label=_LABELS.get(name, name.partition("/")[2])
-                )
+                label = _LABELS.get(name, name.partition("/")[2])
+                axes.plot(*points.T, marker="." if len(points) < 50 else "", label=label)
             axes.set(xlabel="step", xlim=(0, last_step))
             axes.grid(alpha=0.3)
             axes.legend()
@@ -67,9 +69,10 @@ def draw_results(target: Path | BinaryIO, rows: Sequence[Mapping[str, float]], l
 def draw_precision_recall(
     path: Path, curves: NDArray[Any], ap: NDArray[Any], truths: NDArray[Any], names: Sequence[str]
 ) -> None:
-    if not can_draw() or not len(present := np.flatnonzero(truths)):
+    present = np.flatnonzero(truths)
+    if not can_draw() or not len(present):
         return
-    recall, named = np.linspace(0, 1, curves.shape[1]), len(present) <= _MOST_NAMED
+    recall, named = np.linspace(0, 1, curves.shape[1]), len(present) <= _MAX_NAMED_CLASSES
     labels = [f"{legible(names[index])[0]} {ap[index]:.3f}" for index in present.tolist() if named]
     with _figure(path, 7.5, 5, labels) as figure:
         axes = figure.subplots()
@@ -80,7 +83,10 @@ def draw_precision_recall(
 
 
 def draw_confusion(path: Path, pairs: Mapping[tuple[int, int], int], names: Sequence[str]) -> None:
-    """`pairs` counts by truth and prediction. Of very many classes, the most frequent are shown."""
+    """Draws a confusion matrix. Of very many classes, only the most frequent are shown.
+
+    `pairs` maps (true class, predicted class) to a count.
+    """
     if not can_draw():
         return
     frequency = np.zeros(len(names), int)
@@ -97,14 +103,16 @@ def draw_confusion(path: Path, pairs: Mapping[tuple[int, int], int], names: Sequ
         axes.set_xticks(range(len(labels)), labels, rotation=90, fontsize=8)
         axes.set_yticks(range(len(labels)), labels, fontsize=8)
         axes.set(xlabel="predicted", ylabel="true")
-        for row, column in zip(*counts.nonzero(), strict=True) if len(labels) <= _MOST_NAMED else ():
-            colour = "white" if shares[row, column] > 0.5 else "black"
-            axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, fontsize=8)
+        if len(labels) <= _MAX_NAMED_CLASSES:
+            for row, column in zip(*counts.nonzero(), strict=True):
+                colour = "white" if shares[row, column] > 0.5 else "black"
+                axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, fontsize=8)
 
 
 def draw_schedules(path: Path, curves: Mapping[str, tuple[Sequence[int], Sequence[float]]], log: bool) -> None:
-    """A panel for each title, with its steps and their rates. All have the same scale."""
-    across = min(len(curves), _PANELS_ACROSS + (len(curves) % _PANELS_ACROSS == 1))  # none is left alone
+    """Draws learning-rate schedules, one panel each, on a shared y axis. `curves` maps a title to (steps, rates)."""
+    would_leave_one_alone = len(curves) % _PANELS_ACROSS == 1  # in the last row
+    across = min(len(curves), _PANELS_ACROSS + 1 if would_leave_one_alone else _PANELS_ACROSS)
     down = -(-len(curves) // across)
     with _figure(path, max(3.2 * across, 6.4), 2.8 * down + 0.8, list(curves)) as figure:
         panels = figure.subplots(down, across, squeeze=False, sharey=True).ravel()

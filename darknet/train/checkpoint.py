@@ -29,7 +29,7 @@ class Progress:
     loss_sum: float = 0.0  # since the last row of the results
     losses: int = 0
     best: float | None = None
-    best_step: int = 0  # the first that reached it
+    best_step: int = 0  # the first step that reached the best score
     best_metrics: dict[str, float] = field(default_factory=dict)
     stopped_early: bool = False
     finished: bool = False
@@ -48,6 +48,7 @@ class Checkpoint:
     progress: Progress
 
     def holds(self, net: Network) -> bool:
+        """Whether the network has exactly this checkpoint's weights and count of pictures seen."""
         own = net.state_dict()
         same = self.header.seen == net.seen and own.keys() == self.weights.keys()
         return same and all(tensor.cpu().equal(self.weights[name]) for name, tensor in own.items())

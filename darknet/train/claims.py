@@ -23,7 +23,7 @@ def fingerprint(weights: bytes | mmap.mmap) -> str:
 
 
 def fingerprint_of_file(path: Path) -> str | None:
-    """None if there is nothing in it to lose."""
+    """The fingerprint of a weights file, or None if the file is missing or empty."""
     if not path.is_file() or not path.stat().st_size:
         return None
     with reading(path, "weights file") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
@@ -31,7 +31,7 @@ def fingerprint_of_file(path: Path) -> str | None:
 
 
 class Claims:
-    """Of the run in this folder. A damaged file claims nothing."""
+    """The fingerprints of the weights that the run in `folder` may replace. A damaged claims file counts as empty."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / CLAIMS
@@ -40,12 +40,14 @@ class Claims:
             self._fingerprints = list(json.loads("".join(read_lines(self._path, "claims file")))["weights"])
 
     def cover(self, path: Path) -> bool:
+        """Whether the run may replace this file: it is claimed, missing or empty."""
         return fingerprint_of_file(path) in (None, *self._fingerprints)
 
     def add(self, fingerprints: Iterable[str]) -> None:
         self._write([*self._fingerprints, *(new for new in fingerprints if new not in self._fingerprints)])
 
     def start_with(self, paths: Iterable[Path]) -> None:
+        """Replaces all claims with claims on these files."""
         self._write(list(filter(None, map(fingerprint_of_file, paths))))
 
     def _write(self, fingerprints: list[str]) -> None:

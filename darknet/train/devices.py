@@ -18,7 +18,7 @@ class SeveralDevicesError(DarknetError):
 
 
 def choose_devices(wanted: str | None) -> list[torch.device]:
-    """`cpu`, `0` or `0,1`: one for each process on this machine. `cpu,cpu` is two processes on the CPU."""
+    """Parses `cpu`, `0` or `0,1` into a device for each process on this machine. `cpu,cpu` is two CPU processes."""
     if wanted is None:
         return [choose_device(None)]
     devices = [choose_device(name.strip()) for name in wanted.strip(", ").split(",")]
@@ -29,7 +29,7 @@ def choose_devices(wanted: str | None) -> list[torch.device]:
 
 
 def own_device(wanted: str | None) -> torch.device:
-    """This process's."""
+    """The device that this process trains on. Under torchrun, a GPU also becomes the current CUDA device."""
     devices = choose_devices(wanted)
     local = int(os.environ.get("LOCAL_RANK", 0))
     if launched_processes() == 1:
@@ -50,7 +50,10 @@ def own_device(wanted: str | None) -> torch.device:
 
 @contextmanager
 def torch_settings(deterministic: bool, device: torch.device, varied_sizes: bool) -> Iterator[None]:
-    """Our CPU kernels always repeat to the bit. On CUDA, cuDNN otherwise tries its algorithms for each size."""
+    """Sets torch's determinism and cuDNN benchmark flags, and afterwards restores them and the random state.
+
+    Our CPU kernels are always deterministic. The benchmark runs anew for each input size, so varied sizes turn it off.
+    """
     flags = torch.backends.cudnn
     benchmarked = flags.benchmark
     was_deterministic = torch.are_deterministic_algorithms_enabled()

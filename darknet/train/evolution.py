@@ -33,7 +33,7 @@ _AFFINE_LIMITS = {
     "mosaic_share": (0, 1),
 }
 _DARKNET_LIMITS = {"hue": (0, 0.2), "saturation": (1, 2), "exposure": (1, 2)}
-_FREE = ("device", "workers", "quiet", "project", "name", "resume", "backup")  # may differ when a search goes on
+_MAY_DIFFER_ON_RESUME = ("device", "workers", "quiet", "project", "name", "resume", "backup")
 
 
 class _Range(NamedTuple):
@@ -44,7 +44,7 @@ class _Range(NamedTuple):
 
 
 def _space(net: Network) -> dict[str, _Range]:
-    """Around the values that the run would have anyway."""
+    """The range to search for each hyperparameter. Each contains the value that the run would have anyway."""
     options, head = net.options, net.head_layers[-1].opt
     around = {"learning_rate": (options.learning_rate, 8.0), "decay": (options.decay, 10.0)}  # a value, and a factor
     if options.policy in ("linear", "onecycle"):
@@ -82,16 +82,18 @@ class _Search:
         self.study = optuna.create_study(
             storage=self._storage, study_name="evolve", direction="maximize", load_if_exists=True
         )
-        self._claim_study()
+        self._require_same_settings()
         for trial in self.study.get_trials(states=[optuna.trial.TrialState.RUNNING]):  # cut off, so it is run again
             self.study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
             self.study.enqueue_trial(trial.params)
         if not self.study.trials:
             self.study.enqueue_trial({key: limits.first for key, limits in self._space.items()})
 
-    def _claim_study(self) -> None:
+    def _require_same_settings(self) -> None:
         """Trials can only be compared if they had the same settings."""
-        given = {name: value for name, value in pinned(self._settings).given().items() if name not in _FREE}
+        given = {
+            name: value for name, value in pinned(self._settings).given().items() if name not in _MAY_DIFFER_ON_RESUME
+        }
         mark = {"version": VERSION, **given}
         known = self.study.user_attrs.get("search", mark)
         if known != mark:
@@ -108,6 +110,7 @@ class _Search:
         return self._fixed | {key: f"{value:.5g}" for key, value in trial.params.items()}
 
     def try_one(self) -> str:
+        """Trains one trial, keeps its folder if it is the best so far, and returns a line about its fitness."""
         self.study.sampler = self._optuna.samplers.TPESampler(seed=len(self.study.trials), n_startup_trials=6)
         trial = self.study.ask()
         for key, limits in self._space.items():
@@ -132,6 +135,7 @@ class _Search:
         return f"fitness {value:.4f}{'' if metrics else ' (diverged)'}; the best is {self.study.best_value:.4f}"
 
     def write(self) -> Path:
+        """Writes all trials to evolve.csv and the best one to hyp.yaml. Returns the path of hyp.yaml."""
         table = io.StringIO()
         rows = [{"trial": t.number, "fitness": t.value, **t.user_attrs["metrics"], **t.params} for t in self.done]
         writer = csv.DictWriter(table, list(dict.fromkeys(key for row in rows for key in row)), lineterminator="\n")

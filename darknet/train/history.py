@@ -17,7 +17,10 @@ _SECONDS_BETWEEN_CHARTS = 30
 
 @contextmanager
 def not_worth_a_stop() -> Iterator[None]:
-    """Around the writing of a log or a chart. On Windows, one that is open in Excel or a viewer is locked."""
+    """Turns a DarknetError into a warning, so that failing to write a log or a chart does not end training.
+
+    On Windows, a file that is open in Excel or a viewer is locked.
+    """
     try:
         yield
     except DarknetError as error:
@@ -25,7 +28,7 @@ def not_worth_a_stop() -> Iterator[None]:
 
 
 def read_rows(folder: Path, last_step: int) -> list[dict[str, float]]:
-    """Those up to a step. What came after it will be trained again; a line that a kill cut off is among that."""
+    """The rows of results.csv up to `last_step`. Later steps will be trained again; damaged lines are skipped."""
     if not (path := folder / _RESULTS).exists():
         return []
     rows: list[dict[str, float]] = []
@@ -39,7 +42,7 @@ def read_rows(folder: Path, last_step: int) -> list[dict[str, float]]:
 
 
 class History:
-    """`earlier` is the folder whose rows up to `step` this run resumes from."""
+    """Records a run's rows. It starts with those up to `step` from the folder `earlier`, if the run resumes."""
 
     def __init__(self, folder: Path, metrics: Sequence[str], last_step: int, earlier: Path, step: int) -> None:
         self._folder, self._last_step = folder, last_step

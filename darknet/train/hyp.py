@@ -9,7 +9,7 @@ from darknet.train.overrides import CfgEditor, check_key
 _RENAMED = {"lr0": "learning_rate", "weight_decay": "decay", "lr": "learning_rate"}
 _AFFINE_NAMES = {"scale": "zoom", "mosaic": "mosaic_share", "mixup": "mixup_share"}
 _AFFINE_SIGNS = {"hsv_h", "hsv_s", "hsv_v", "degrees", "translate", "zoom", "shear", "perspective", "flipud", "fliplr"}
-_MOST_KEYS = 300
+_MAX_KEYS = 300
 _GAINS = ("box", "obj", "cls")
 _V5_LOSS_KEYS = {*_GAINS, "cls_pw", "obj_pw", "anchor_t", "fl_gamma"}
 _SWITCHES = {"true": "1", "yes": "1", "on": "1", "false": "0", "no": "0", "off": "0"}
@@ -20,7 +20,7 @@ class Hyperparameters:
         self._path = path
         self._entries: dict[str, tuple[str, int]] = {}  # each key's text and line
         entries = read_yaml(path, "hyp file")
-        if len(entries) > _MOST_KEYS:
+        if len(entries) > _MAX_KEYS:
             raise DarknetError(f"it has {len(entries):,} keys, far more than there are; is it the right file?", path)
         for key, entry in entries.items():
             value, line = entry.value, entry.line
@@ -45,7 +45,7 @@ class Hyperparameters:
         return self._entries[key][0] if key in self._entries else default
 
     def _implied_keys(self, cfg: CfgEditor, epoch_size: int) -> dict[str, str]:
-        """What a file that was written for YOLOv5 takes for granted."""
+        """The [net] keys that a hyp file written for YOLOv5 takes for granted, such as its augmentation."""
         given, net = self._entries, cfg.options
         keys = {}
         wants_affine = cfg.heads and _AFFINE_SIGNS & set(given)
@@ -63,7 +63,7 @@ class Hyperparameters:
         return keys
 
     def net_keys(self, cfg: CfgEditor, epoch_size: int) -> dict[str, str]:
-        """The [net] keys, in the light of the cfg as it is now. The detection layers' keys are set on the way."""
+        """Returns the [net] keys to set, given the cfg as it is now. Also writes the heads' keys into `cfg`."""
         net, known = cfg.options, keys_of(NetOptions)
         keys = self._implied_keys(cfg, epoch_size)
         renamed = dict(_AFFINE_NAMES) if keys.get("augment", net.augment) == "yolov5" else {}

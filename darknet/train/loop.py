@@ -19,16 +19,16 @@ from darknet.train.overrides import fewest_subdivisions
 from darknet.train.parallel import ParallelStepper, ProcessGroup, SharedError
 from darknet.train.preparation import PreparedRun
 
-# From a step's loss and whether a signal has come, to whether the run goes on.
+# Takes a step's loss and whether a signal has come, and returns whether to continue.
 AfterStep = Callable[[float, bool], bool]
 
 
 class OutOfMemoryError(DarknetError):
-    """Even one row at a time is too much."""
+    """Memory ran out, and the batch cannot be split any further."""
 
 
-def _usual_workers(device: torch.device, neighbours: int) -> int:
-    """On the CPU, most cores are left to the network."""
+def _default_workers(device: torch.device, neighbours: int) -> int:
+    """How many loader processes to start. On the CPU, most cores are left to the network."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     spare = cores - 1 if device.type == "cuda" else cores // 4
     return min(spare // neighbours, 8)
@@ -41,19 +41,18 @@ class Loop:
         self._prepared = prepared
         self._net, self._task, self._group = net.train(), task, group
         self._device = net.weights_device
-        self._neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # the processes on this machine
+        self._local_processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # the processes on this machine
         if task.sampler is None:  # a text's batches cost next to nothing
             workers = 0
-        self._workers = _usual_workers(self._device, self._neighbours) if workers is None else workers
+        self._workers = _default_workers(self._device, self._local_processes) if workers is None else workers
         self._rows, extra = divmod(net.options.update_batch, group.count)
         if extra:
             fault = f"batch={net.options.update_batch} cannot be shared equally among {group.count} processes"
             raise SharedError(f"{fault}; make it a multiple of that", net.path)
-        self._stepper.parts = fewest_subdivisions(
-            self._rows, min(net.options.mini_batch, prepared.stepper.most_rows or self._rows)
-        )
+        max_rows = min(net.options.mini_batch, prepared.stepper.most_rows or self._rows)
+        self._stepper.parts = fewest_subdivisions(self._rows, max_rows)
 
-    def _cut_finer(self, most_rows: int, cause: str) -> None:
+    def _shrink_mini_batch(self, most_rows: int, cause: str) -> None:
         self._stepper.parts = fewest_subdivisions(self._rows, most_rows)
         self._stepper.most_rows = most_rows
         if self._group.rank == 0:
@@ -61,10 +60,11 @@ class Loop:
                 f"{cause}, so each batch now goes in {self._stepper.parts} subdivisions; the update stays the same size"
             )
 
-    def _make_room(self, free: float) -> None:
-        """On the CPU the system may kill a process that takes too much, so there the need is estimated first.
+    def _fit_mini_batch_to_memory(self, free: float) -> None:
+        """Raises the subdivisions before the first step, if the memory estimate calls for it.
 
-        So it is with several processes, which cannot go back from the middle of a step.
+        One GPU can simply retry a step that runs out of memory. On the CPU the system may kill the process instead, and
+        several processes cannot retry from the middle of a step.
         """
         on_cpu = self._device.type == "cpu"
         if not on_cpu and self._group.count == 1:
@@ -74,7 +74,7 @@ class Loop:
         fitting = self._group.min(rows_that_fit(self._net, largest, room))
         mini_batch = self._rows // self._stepper.parts
         if fitting < mini_batch:
-            self._cut_finer(fitting, f"memory is short for mini-batches of {mini_batch} at {largest}")
+            self._shrink_mini_batch(fitting, f"memory is short for mini-batches of {mini_batch} at {largest}")
 
     def _fill_cache(self, free: float) -> None:
         task = self._task
@@ -84,6 +84,7 @@ class Loop:
                 warn(f"the cache has room for {kept} of the {count} pictures; the others are read each time")
 
     def _step(self, batch: Batch) -> float:
+        """Makes one update and returns its loss. If memory runs out, it retries with smaller mini-batches."""
         net = self._net
         while True:
             seed = np.random.SeedSequence([self._task.seed, net.iteration, self._group.rank]).generate_state(1)
@@ -97,13 +98,16 @@ class Loop:
                     raise OutOfMemoryError("memory ran out") from None
             gc.collect()
             torch.cuda.empty_cache()
-            self._cut_finer(max(self._rows // self._stepper.parts // 2, 1), "memory ran out")
+            self._shrink_mini_batch(max(self._rows // self._stepper.parts // 2, 1), "memory ran out")
 
     def run(self, before_first: Callable[[], bool], after_step: AfterStep) -> bool:
-        """Only the first process calls these two. Returns whether a signal stopped the run."""
+        """Trains until the last step, an early stop or a signal. Returns whether a signal stopped the run.
+
+        Only rank 0 calls `before_first` and `after_step`. Either can stop the run by returning False.
+        """
         net, group = self._net, self._group
-        free = free_bytes(torch.device("cpu")) / self._neighbours
-        self._make_room(free)
+        free = free_bytes(torch.device("cpu")) / self._local_processes
+        self._fit_mini_batch_to_memory(free)
         self._fill_cache(free)
         if group.count > 1:
             self._stepper = self._prepared.stepper = ParallelStepper(net, self._stepper, group)

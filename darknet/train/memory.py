@@ -11,7 +11,7 @@ from darknet.common.errors import MEMORY_SIGNS
 from darknet.common.shape import Shape
 from darknet.nn.network import Network
 
-_GROUP_FILES = (
+_CGROUP_FILES = (
     ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat"),
     ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat"),
 )
@@ -31,13 +31,13 @@ def keep_freed_memory() -> None:
 
 
 def free_bytes(device: torch.device) -> int:
-    """On the CPU, within a container's limit."""
+    """The memory that is available on the device. On the CPU, a container's limit is respected."""
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
     import psutil
 
     free = psutil.virtual_memory().available
-    for limit_file, statistics_file in _GROUP_FILES:
+    for limit_file, statistics_file in _CGROUP_FILES:
         with suppress(OSError, ValueError):
             limit = int(Path(limit_file).read_text("ascii"))
             statistics = dict(line.split() for line in Path(statistics_file).read_text("ascii").splitlines())
@@ -53,4 +53,5 @@ def rows_that_fit(net: Network, largest: Shape, free: float) -> int:
 
 
 def ran_out(error: BaseException) -> bool:
+    """Whether the error means that memory ran out."""
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(sign in str(error) for sign in _SIGNS)

@@ -13,18 +13,18 @@ from darknet.train.settings import as_cfg_text
 
 
 def check_key(options: type, key: str, value: str, dialect: Dialect, source: str, line: int = 0) -> None:
-    """Judge a value where it was given, so that an error does not point at the cfg."""
+    """Validates one key's value. An error points at `source` and `line`, where it was given, and not at the cfg."""
     reader = Reader(dialect)
     reader.read(options, Section("net" if options is NetOptions else "yolo", {key: value}, line, source))
 
 
 def fewest_subdivisions(batch: int, limit: int) -> int:
-    """That cut a batch into equal mini-batches of at most `limit`."""
+    """The smallest number of equal mini-batches, of at most `limit` rows, that a batch can be cut into."""
     return next(batch // size for size in range(min(limit, batch), 0, -1) if not batch % size)
 
 
 class CfgEditor:
-    """`net` is the network of `sections` as they were at first."""
+    """Edits `sections` in place. `net` is the network that was built from them before any edit."""
 
     def __init__(self, sections: SectionList, net: Network) -> None:
         self.sections, self.net = sections, net
@@ -49,7 +49,7 @@ class CfgEditor:
                 self.front.options.pop(unread, None)
 
     def override(self, keys: Mapping[str, str]) -> None:
-        """With keys that a user gave."""
+        """Validates and sets [net] keys that a user gave."""
         for key, value in keys.items():
             check_key(NetOptions, key, value, self.net.dialect_rules, f"the setting {key}")
         self.set(keys)
@@ -60,6 +60,7 @@ class CfgEditor:
                 section.options[key] = value
 
     def set_size(self, side: int) -> None:
+        """Makes the input square, and rescales the crop sizes and YOLOv5's objectness gain to match."""
         net = self.options
         crops = {"min_crop": net.min_crop, "max_crop": net.max_crop}
         self.set({"width": side, "height": side})
@@ -70,7 +71,7 @@ class CfgEditor:
                 section.options["obj_gain"] = f"{gain * side**2 / (net.width * net.height):.6g}"
 
     def set_batch(self, batch: int) -> None:
-        """A mini-batch never grows past the cfg's, which its author chose to fit memory."""
+        """Sets batch and subdivisions. If the cfg subdivides, its mini-batch was chosen to fit, and never grows."""
         net = self.options
         most_rows = net.mini_batch if net.subdivisions > 1 else batch
         self.set({"batch": batch, "subdivisions": fewest_subdivisions(batch, most_rows)})
@@ -79,7 +80,7 @@ class CfgEditor:
         return math.ceil(epochs * epoch_size / self.options.update_batch)
 
     def set_length(self, steps: int) -> None:
-        """The schedule keeps its shape, and burn-in takes at most a tenth."""
+        """Sets max_batches, and stretches the learning-rate schedule to match. Burn-in takes at most a tenth."""
         net = self.options
         share = steps / (net.max_batches or steps)
         keys: dict[str, object] = {"max_batches": steps, "burn_in": min(net.burn_in, steps // 10)}

@@ -1,4 +1,4 @@
-"""Training in several processes, as torchrun starts them. Alone, everything here does the plain thing."""
+"""Training in several processes, as torchrun starts them. With one process, nothing is communicated."""
 
 import inspect
 import os
@@ -80,7 +80,7 @@ class ProcessGroup:
 
 @contextmanager
 def joined(advice: str = "-resume continues from the last checkpoint") -> Iterator[ProcessGroup]:
-    """`advice` is for the user, should another process end early."""
+    """Joins torchrun's process group, if there is one. `advice` is shown if another process ends early."""
     if launched_processes() == 1:
         yield ProcessGroup()
         return
@@ -103,7 +103,9 @@ def joined(advice: str = "-resume continues from the last checkpoint") -> Iterat
             distributed.destroy_process_group()
 
 
-class _Pass(nn.Module):
+class _LayersForDdp(nn.Module):
+    """Shows DDP the layers' parameters, and runs whatever forward pass it is given."""
+
     def __init__(self, layers: Sequence[Layer]) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layers)
@@ -132,12 +134,12 @@ class ParallelStepper(Stepper):
         self.parts = alone.parts
         self.processes, self.rank = group.count, group.rank
         needed = {*backprop.loss_layers(net.layers), *(source for layer in net.layers for source in layer.sources)}
-        idle = not all(backprop.passes_gradient(net.layers, net.options, 0)) or len(needed) <= len(net.layers)
+        has_unused = not all(backprop.passes_gradient(net.layers, net.options, 0)) or len(needed) <= len(net.layers)
         # Each process keeps its own rolling statistics until they are merged. Torch has renamed the switch for that.
         known = inspect.signature(DistributedDataParallel).parameters
         switch = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
         apart: dict[str, Any] = {switch: False}
-        self._ddp = DistributedDataParallel(_Pass(net.layers), find_unused_parameters=idle, **apart)
+        self._ddp = DistributedDataParallel(_LayersForDdp(net.layers), find_unused_parameters=has_unused, **apart)
         _sum_gradients(self._ddp)
         for module in net.modules():
             if isinstance(module, Affine):
@@ -150,6 +152,7 @@ class ParallelStepper(Stepper):
         return nullcontext() if last else self._ddp.no_sync()
 
     def _agree(self, loss: Tensor, args: UpdateArgs) -> tuple[float, UpdateArgs]:
+        """Returns the loss summed over all processes, and the update's arguments with rank 0's learning rate."""
         rate = args.learning_rate if self.rank == 0 else 0.0  # a policy may be random, so the first one's counts
         both = torch.stack([loss.double(), loss.new_full((), rate, dtype=torch.float64)])
         distributed.all_reduce(both)
@@ -157,7 +160,7 @@ class ParallelStepper(Stepper):
         return total, replace(args, learning_rate=shared_rate)
 
     def _merge_statistics(self, norms: list[Affine], before: list[Tensor], counts: list[int]) -> None:
-        """As if the processes' mini-batches had moved the rolling statistics one after the other."""
+        """Merges batch norm's rolling statistics, as if the processes' mini-batches had come one after the other."""
         parts, targets = [], []
         for index, (norm, count) in enumerate(zip(norms, counts, strict=True)):
             if norm.synchronised:

@@ -1,4 +1,4 @@
-"""From settings to a network that is ready for its first step, or for its next."""
+"""Builds a new run's network, task and optimiser from its settings."""
 
 import secrets
 from dataclasses import dataclass, field, replace
@@ -49,8 +49,8 @@ def _kind_of(sections: SectionList) -> str:
     return "classifier" if "width" in net_section(sections) else "rnn"
 
 
-def _names_beside(net: Network, classes: int) -> list[str]:
-    """Those of a pretrained detector, if they can be found."""
+def _pretrained_names(net: Network, classes: int) -> list[str]:
+    """The class names of a pretrained detector, or an empty list if they cannot be found."""
     try:
         return class_names(None, classes, net) if classes else []
     except DarknetError:
@@ -58,16 +58,22 @@ def _names_beside(net: Network, classes: int) -> list[str]:
 
 
 def _transfer_weights(net: Network, start: Pretrained, settings: Settings, task: Task) -> bool:
-    """Copies what fits from a network with other classes. Returns whether training may resume from that one's step,
-    as it does only with weights that -single_cls made itself."""
+    """Copies what fits from a network with other classes.
+
+    Returns whether training may resume at that network's step: only if it has one class, as -single_cls leaves it, and
+    -fit is not given.
+    """
     classes = max((head.opt.classes for head in start.net.head_layers), default=0)
-    copied = copy_what_fits(start, net, _names_beside(start.net, classes), task.names)
+    copied = copy_what_fits(start, net, _pretrained_names(start.net, classes), task.names)
     say(settings, f"Loading weights from {settings.weights}...Done! {copied}")
     return not settings.fit and classes == 1
 
 
 def _settle_first_step(net: Network, filled_layers: int, settings: Settings) -> bool:
-    """Weights resume at their own step, unless they are a backbone or finished. Returns whether they are finished."""
+    """Chooses the first step: the weights' own, or 0 for a backbone, for finished weights and with -clear.
+
+    Returns whether the weights were finished, and so start again without -clear.
+    """
     end = net.options.max_batches
     is_finished = not settings.clear and net.iteration >= end
     is_backbone = any(layer.stored() for layer in list(net.layers)[filled_layers:])
@@ -79,7 +85,7 @@ def _settle_first_step(net: Network, filled_layers: int, settings: Settings) -> 
 
 
 def _load_weights(net: Network, start: Pretrained | None, settings: Settings, task: Task) -> bool:
-    """Returns whether they had reached `max_batches`, and start again."""
+    """Loads the starting weights. Returns whether they had reached `max_batches`, so that training starts again."""
     if start is None:
         filled = net.load_weights(str(settings.weights), partial=True)
         say(settings, f"Loading weights from {settings.weights}...Done! Loaded {filled} layers from weights-file ")
@@ -91,7 +97,7 @@ def _load_weights(net: Network, start: Pretrained | None, settings: Settings, ta
 
 
 def check_trainable(net: Network) -> None:
-    """A run never succeeds with no steps, or with nothing to learn."""
+    """Raises DarknetError if the run would have no steps, or no weights to train."""
     options = net.options
     if not options.max_batches:
         raise DarknetError("[net] has no max_batches, so there is nothing to train; set it, or pass -epochs", net.path)

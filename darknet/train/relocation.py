@@ -13,7 +13,7 @@ def _roots(then: Path, now: Path) -> Iterator[tuple[Path, Path]]:
 
 
 def relocated(path: Path, then: Path, now: Path) -> Path | None:
-    """Where a file lies that has come along with the run's folder, from `then` to `now`."""
+    """The new path of a file that moved with the run's folder from `then` to `now`. None if it is not there."""
     for old, new in _roots(then, now):
         if path.is_relative_to(old):
             moved = new / path.relative_to(old)
@@ -22,7 +22,10 @@ def relocated(path: Path, then: Path, now: Path) -> Path | None:
 
 
 def guess_earlier_folder(folder: Path, project: Path, paths: Iterable[Path]) -> Path:
-    """For format 1, which did not store it. `project` is as the user typed it, and `paths` are the stored ones."""
+    """Guesses where a run's folder was before it moved, since format 1 did not store that.
+
+    `project` is as the user typed it, and `paths` are the run's stored paths.
+    """
     inner = project / folder.name
     if project.is_absolute() or folder.parts[-len(inner.parts) :] != inner.parts:
         return folder

@@ -26,14 +26,14 @@ _START_ANEW = "start a new one from its _last.weights"
 
 
 def _may_be_the_one(damaged: Path, wanted: Settings) -> bool:
-    """Of a run whose settings cannot be read, by the names of its folder and its cfg."""
+    """Whether a run with unreadable settings may be the wanted one, judging by its folder's and files' names."""
     same_name = re.fullmatch(re.escape(wanted.name or damaged.name) + r"\d*", damaged.name)
     same_cfg = not wanted.cfg or any(damaged.glob(f"{glob.escape(weights_base(wanted.cfg))}.*"))
     return bool(same_name) and same_cfg and (damaged / CHECKPOINT).exists()
 
 
 def find_run(settings: Settings) -> tuple[Path, RunRecord] | None:
-    """The one that is named, or else the project's latest with this name, data and cfg."""
+    """Finds the run that -resume names, or else the project's latest run with this name, data and cfg."""
     if isinstance(settings.resume, str):
         path = Path(settings.resume)
         folder = path if path.is_dir() or not path.exists() else path.parent
@@ -57,7 +57,7 @@ def find_run(settings: Settings) -> tuple[Path, RunRecord] | None:
 
 
 def merged(record: RunRecord, asked: Settings, folder: Path) -> Settings:
-    """The run's settings, with those of `asked` that can change."""
+    """The run's stored settings, updated with `asked`. Raises DarknetError if a fixed setting would change."""
     given, old = pinned(asked).given(), record.settings
     for name in _FIXED:
         was = getattr(old, name)

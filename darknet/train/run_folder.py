@@ -27,7 +27,7 @@ _PATHS = ("data", "cfg", "weights", "hyp", "valid", "backup")
 
 
 def pinned(settings: Settings) -> Settings:
-    """With paths that hold from any working folder. A stock network's name stays as it is."""
+    """The settings with absolute paths. A stock network's name stays as it is."""
     paths: dict[str, Any] = {}
     for name in _PATHS:
         value = getattr(settings, name)
@@ -55,8 +55,8 @@ class RunRecord:
         write_text(folder / SETTINGS, json.dumps(content, indent=2) + "\n")
 
 
-def _at_home_in(record: RunRecord, now: Path) -> RunRecord:
-    """With the paths of a project that has moved, or of its copy. A copy never writes to its original's folders."""
+def _with_moved_paths(record: RunRecord, now: Path) -> RunRecord:
+    """Updates the record's paths if its project was moved or copied. A copy never writes to the original's folders."""
     stored = {name: Path(value) for name in _PATHS if (value := getattr(record.settings, name))}
     paths = {name: path for name, path in stored.items() if path.is_absolute()}
     project = Path(record.settings.project or DEFAULT_PROJECT)
@@ -75,27 +75,27 @@ def _at_home_in(record: RunRecord, now: Path) -> RunRecord:
 
 
 def read_record(folder: Path) -> RunRecord:
-    """Of format 1 or 2."""
+    """Reads a run's settings.json, of format 1 or 2."""
     path = folder / SETTINGS
     try:
         content = json.loads("\n".join(read_lines(path, "run's settings file")))
         if (version := content.pop("version")) > VERSION:
             raise DarknetError(f"this run has format {version}, from a later release; upgrade darknet-torch", path)
-        return _at_home_in(RunRecord(**content | {"settings": Settings(**content["settings"])}), folder.resolve())
+        return _with_moved_paths(RunRecord(**content | {"settings": Settings(**content["settings"])}), folder.resolve())
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         fault = "this is damaged, or is not a run's; train on from its _last.weights instead"
         raise DarknetError(fault, path) from None
 
 
 def run_folders(project: Path) -> list[Path]:
-    """The latest first, damaged ones among them."""
+    """The project's run folders, the latest first, including damaged ones."""
     files = [*project.glob(f"*/{CHECKPOINT}"), *project.glob(f"*/{SETTINGS}")]
     started = {path.parent: path.stat().st_mtime_ns for path in files}
     return sorted(started, key=lambda folder: (started[folder], folder), reverse=True)
 
 
 def runs_in(project: Path) -> Iterator[tuple[Path, RunRecord]]:
-    """The latest first."""
+    """Yields each of the project's readable runs with its record, the latest first."""
     for folder in run_folders(project):
         with suppress(DarknetError):
             yield folder, read_record(folder)
@@ -103,7 +103,7 @@ def runs_in(project: Path) -> Iterator[tuple[Path, RunRecord]]:
 
 @contextmanager
 def holding(folder: Path) -> Iterator[None]:
-    """Keep other runs out. The lock goes with this process, even if it is killed."""
+    """Locks the folder against other runs. The lock ends with this process, even if it is killed."""
     lock = FileLock(folder / _LOCK, timeout=0)
     try:
         lock.acquire()
@@ -118,7 +118,7 @@ def holding(folder: Path) -> Iterator[None]:
 
 
 def new_run_folder(project: Path, name: str, reuse_empty: bool) -> Path:
-    """`exp`, `exp2`, ... in the project folder."""
+    """Creates the first free folder of `name`, `name2`, `name3`, ... in the project folder."""
     require_writable(project, "project folder")
     for number in itertools.count(1):
         folder = project / (name if number == 1 else f"{name}{number}")

@@ -15,7 +15,7 @@ _LEAST = {"epochs": 1, "size": 1, "time_steps": 1, "map_epochs": 1, "seed": 0, "
 
 @dataclass(frozen=True)
 class Settings:
-    """Each is a flag of the `train` commands; docs/python.md lists them."""
+    """A run's settings. Each field is a flag of the `train` commands; docs/python.md lists them."""
 
     data: str | None = None
     cfg: str | None = None
@@ -64,7 +64,7 @@ class Settings:
 
     @classmethod
     def of(cls, **given: Any) -> "Settings":
-        """A name that is no setting is a [net] key. None means not given."""
+        """Builds settings from keywords. A keyword that is no field is taken as a [net] key; None means not given."""
         own = {one.name for one in fields(cls)}
         known = keys_of(NetOptions)
         keys = dict(given.pop("keys", {}))
@@ -84,7 +84,7 @@ class Settings:
         return cls(**values)
 
     def given(self) -> dict[str, Any]:
-        """Those that differ from their defaults."""
+        """The settings that differ from their defaults, by name."""
         return {name: value for name, value in vars(self).items() if value != getattr(_DEFAULTS, name)}
 
 
@@ -92,7 +92,7 @@ _DEFAULTS = Settings()
 
 
 def say(settings: Settings, line: str | None) -> None:
-    """A line about the run, on stderr, unless it is to be quiet."""
+    """Prints a line about the run on stderr, unless the run is quiet."""
     if line and not settings.quiet:
         print(printable(line), file=sys.stderr)
 

@@ -35,7 +35,7 @@ class OpenRun:
 
 
 def _backup_folders(prepared: PreparedRun) -> list[Path | None]:
-    """None is the run's own folder."""
+    """The folders that the weights are written to. None stands for the run's own folder."""
     data, settings = prepared.task.data, prepared.settings
     if data and "backup" in data and settings.uses_backup:
         return [data.folder("backup", "")]
@@ -43,7 +43,7 @@ def _backup_folders(prepared: PreparedRun) -> list[Path | None]:
 
 
 def _guard_own_weights(prepared: PreparedRun, backups: list[Path | None]) -> None:
-    """A command that is meant to resume from `_last` must not start again, and train over its own results."""
+    """Refuses to restart at step 0 from the cfg's own backup weights without -clear: that would overwrite them."""
     settings = prepared.settings
     if not settings.weights or settings.clear or not (prepared.restarts or settings.fit):
         return
@@ -68,23 +68,29 @@ def _announce_replacements(prepared: PreparedRun, backups: list[Path]) -> None:
 
 
 def _refuse_to_start_over(prepared: PreparedRun, backups: list[Path], project: Path) -> None:
-    """-resume has found no checkpoint. Weights that no run accounts for may be all that is left of the one it means."""
+    """When -resume has found no checkpoint, refuses to start beside `_last` weights that belong to no known run.
+
+    They may be all that is left of the run that the user meant.
+    """
     for backup in backups:
         last = backup / f"{weights_base(prepared.net.path)}_last.weights"
         is_explained = any((run / CHECKPOINT).exists() for run in runs_sharing(backup, prepared.net.path, project))
-        if last.exists() and not is_explained and not _goes_on_from(prepared, backup):
+        if last.exists() and not is_explained and not _resumes_from(prepared, backup):
             fix = "pass them as WEIGHTS to go on from them, or leave -resume out to start anew"
             raise DarknetError(f"-resume found no {CHECKPOINT} for these weights in {project}; {fix}", last)
 
 
-def _goes_on_from(prepared: PreparedRun, backup: Path) -> bool:
-    """Whether the run takes up the step of the last weights in this folder."""
+def _resumes_from(prepared: PreparedRun, backup: Path) -> bool:
+    """Whether the run resumes from the `_last` weights in this folder."""
     last, weights = backup / f"{weights_base(prepared.net.path)}_last.weights", prepared.settings.weights
     return bool(weights and prepared.net.iteration and last.exists() and last.samefile(weights))
 
 
 def _claim_files_of_format_1(prepared: PreparedRun, folder: Path, backups: list[Path]) -> None:
-    """Such a run kept no claims. The files are its own unless a later run shares them, or they are further on."""
+    """Writes the claims of a run of format 1, which kept none.
+
+    The backup files count as its own, unless a later run shares them or they are from a later step.
+    """
     net, own = prepared.net, []
     for backup in backups:
         last = backup / f"{weights_base(net.path)}_last.weights"
@@ -96,7 +102,7 @@ def _claim_files_of_format_1(prepared: PreparedRun, folder: Path, backups: list[
 
 
 def _project(settings: Settings, backups: list[Path | None]) -> Path:
-    """A read-only working folder does not stop a run whose weights have somewhere to go."""
+    """The project folder. If the default one cannot be written, it moves into the backup folder."""
     project = Path(settings.project or DEFAULT_PROJECT)
     try:
         require_writable(project, "project folder")
@@ -108,6 +114,7 @@ def _project(settings: Settings, backups: list[Path | None]) -> Path:
 
 
 def _write(prepared: PreparedRun, folder: Path, stored_folders: list[str], threads: int) -> None:
+    """Writes settings.json, the cfg as trained and the class names into the run's folder."""
     name = Path(prepared.sections.path).name
     settings = replace(pinned(prepared.settings), resume=False)
     RunRecord(settings, name, stored_folders, prepared.source_net, prepared.task.epoch_size, threads).write(folder)
@@ -127,7 +134,7 @@ def _start(settings: Settings, folder: Path | None, processes: int, stack: ExitS
     started_over = list(filter(None, backups))
     if settings.resume:
         _refuse_to_start_over(prepared, started_over, project)
-        started_over = [backup for backup in started_over if _goes_on_from(prepared, backup)]
+        started_over = [backup for backup in started_over if _resumes_from(prepared, backup)]
     _announce_replacements(prepared, started_over)
     earlier = run_behind(Path(str(settings.weights)), prepared.net, project) if prepared.net.iteration else None
     if folder is None:
@@ -167,7 +174,7 @@ def _resume(settings: Settings, folder: Path, record: RunRecord) -> OpenRun:
 
 
 def open_run(settings: Settings, processes: int, stack: ExitStack) -> OpenRun:
-    """The folder stays locked until the stack is closed."""
+    """Starts a new run, or resumes one. Its folder stays locked until `stack` is closed."""
     if not settings.resume:
         return _start(settings, None, processes, stack)
     found = find_run(settings)

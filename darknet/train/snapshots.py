@@ -17,7 +17,7 @@ class Snapshot:
 
 
 def stored_arrays(net: Network) -> list[Tensor]:
-    """All that a .weights file holds, where it lies in the network."""
+    """The tensors that a .weights file holds. They share their memory with the network."""
     return [array.detach() for layer in net.layers for array in layer.stored()]
 
 
@@ -38,7 +38,7 @@ def restore_snapshot(net: Network, snapshot: Snapshot) -> None:
 
 @contextmanager
 def other_weights(net: Network, arrays: list[Tensor] | None = None) -> Iterator[None]:
-    """Meanwhile the network holds these arrays, or whatever is loaded into it. Then it gets its own back."""
+    """Temporarily puts `arrays` into the network, if given. On exit, the network gets its own weights back."""
     own = take_snapshot(net)
     try:
         if arrays:

@@ -54,7 +54,7 @@ class Callback:
 
 
 def for_shell(path: Path) -> str:
-    """As a user would type it in a command."""
+    """The path, quoted for this system's shell."""
     if sys.platform == "win32":  # where cmd.exe takes single quotes as part of the name
         return subprocess.list2cmdline([path])
     return shlex.quote(str(path))
@@ -90,12 +90,12 @@ class Trainer:
         return f"Trainer({', '.join(f'{name}={value!r}' for name, value in self._settings.given().items())})"
 
     def stop(self) -> None:
-        """From a callback: finish the run after this step."""
+        """Ends the run after the current step, as early stopping does. Call it from a callback."""
         if self._runner:
             self._runner.run.progress.stopped_early = True
 
     def run(self) -> TrainResult:
-        """After Ctrl-C, SIGTERM or SIGHUP it saves, and raises KeyboardInterrupt."""
+        """Trains, and returns the result. After Ctrl-C, SIGTERM or SIGHUP it saves, and raises KeyboardInterrupt."""
         own_device(self._settings.device)  # one that is not there should be refused before the data is read
         self._opened = self._runner = None
         with joined() as group, ExitStack() as stack:
@@ -157,9 +157,8 @@ class Trainer:
         progress = opened.checkpoint.progress if opened.checkpoint else Progress(settled=net.iteration)
         run = Run(prepared, opened.folder, files, progress, net.iteration, self._notify_user)
         bar = progress_bar("training", net.options.max_batches, done=net.iteration)
-        self._runner = CallbackRunner(
-            run, opened.checkpoint, None if prepared.settings.quiet else stack.enter_context(bar)
-        )
+        advance_bar = None if prepared.settings.quiet else stack.enter_context(bar)
+        self._runner = CallbackRunner(run, opened.checkpoint, advance_bar)
         stack.callback(self._runner.close)
 
     def _conclude(self, prepared: PreparedRun) -> TrainResult:

@@ -37,9 +37,10 @@ def stored_step(path: Path, net: Network) -> int | None:
 
 
 class WeightsFiles:
-    """Other runs may write to the same `folders`, so what a run delivers is also kept in its own, the `home`.
+    """Writes a run's weights to `folders`.
 
-    With `spares_others`, a file that the run has no claim to stays, and the weights go to `home` instead.
+    Other runs may write there too, so the best and final weights are also kept in the run's own folder, `home`. With
+    `spares_others`, a file that the run has no claim to stays, and the weights go to `home` instead.
     """
 
     def __init__(self, net: Network, folders: Sequence[Path], home: Path, spares_others: bool = False) -> None:
@@ -52,27 +53,32 @@ class WeightsFiles:
         return [folder / f"{self._base}_{tag}.weights" for folder in self._folders]
 
     def paths(self, tag: str | int) -> list[Path]:
+        """Every path that the weights with this tag are written to."""
         usual = self._usual_paths(tag)
         own = self._home / usual[0].name
         free = [path for path in usual if path == own or not self._spares_others or self._claims.cover(path)]
         for path in set(usual) - set(free):
             warn(f"these weights are another run's, so they stay; this run's go to {self._home}", path)
-        return list(dict.fromkeys([*free, own] if tag in _DELIVERED or free != usual else free))
+        needs_own_copy = tag in _DELIVERED or free != usual
+        return list(dict.fromkeys([*free, own] if needs_own_copy else free))
 
     def path(self, tag: str | int) -> Path:
         return self.paths(tag)[0]
 
     def delivered(self, tag: str) -> Path:
-        """The usual file, unless it has since been replaced or removed."""
+        """The file to hand to the user: the usual one, or the copy in `home` if that has been replaced or removed."""
         usual = self._usual_paths(tag)[0]
         own = self._home / usual.name
-        return own if own.exists() and not (usual.exists() and filecmp.cmp(usual, own, shallow=False)) else usual
+        if not own.exists():
+            return usual
+        is_unchanged = usual.exists() and filecmp.cmp(usual, own, shallow=False)
+        return usual if is_unchanged else own
 
     def save(self, tag: str | int) -> None:
         self.write(self.paths(tag))
 
     def write(self, paths: Sequence[Path]) -> None:
-        """The claim comes first, so that a kill leaves no file of this run's without one."""
+        """Writes the weights to each path. They are claimed first, so that a kill leaves no unclaimed file."""
         net = self._net
         weights = b"".join(weights_io.file_pieces(list(net.layers), replace(net.header, seen=net.seen)))
         if any(path.parent != self._home for path in paths):

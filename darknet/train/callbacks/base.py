@@ -40,7 +40,7 @@ class Run:
         return self.task.epoch_size / self.net.options.update_batch
 
     def print_results(self, *lines: str) -> None:
-        """Darknet's own lines, which scripts read."""
+        """Prints Darknet's own result lines, which scripts parse, unless the run is quiet."""
         for line in () if self.prepared.settings.quiet else lines:
             print(printable(line), file=sys.stderr if self.task.logs_to_stderr else None, flush=True)
 
@@ -57,7 +57,10 @@ class Milestone:
 
 
 class RunCallback:
-    """The events come in this order. After a resume, `on_save` and `on_evaluate` may come without an `on_step`."""
+    """Base class of the built-in callbacks. The events come in the order of these methods.
+
+    After a resume, `on_save` and `on_evaluate` may come without an `on_step`.
+    """
 
     def on_start(self) -> None:
         """Before the first step."""
@@ -81,4 +84,4 @@ class RunCallback:
         """After the last step."""
 
     def close(self) -> None:
-        """However the run ends."""
+        """Releases resources. It is called however the run ends, even after an error."""

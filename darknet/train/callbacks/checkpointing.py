@@ -14,7 +14,7 @@ from darknet.train.checkpoint import save_checkpoint
 from darknet.train.run_folder import CHECKPOINT
 
 # Checkpoints beyond those that are due take at most this share of the time, and lie at least this far apart.
-_SHARE_OF_TIME, _LEAST_SECONDS = 0.01, 10
+_SHARE_OF_TIME, _MIN_SECONDS_APART = 0.01, 10
 
 
 class Checkpointer(RunCallback):
@@ -28,11 +28,11 @@ class Checkpointer(RunCallback):
         self._rollback.require_finite_weights()
         cfg = str(run.prepared.sections)
         save_checkpoint(self._path, run.net, run.prepared.stepper, cfg, run.task.seed, self._ema.average, run.progress)
-        self._next_time = start + max((time.perf_counter() - start) / _SHARE_OF_TIME, _LEAST_SECONDS)
+        self._next_time = start + max((time.perf_counter() - start) / _SHARE_OF_TIME, _MIN_SECONDS_APART)
 
     def on_start(self) -> None:
         remove_leftovers(self._path)
-        self._next_time = time.perf_counter() + _LEAST_SECONDS
+        self._next_time = time.perf_counter() + _MIN_SECONDS_APART
 
     def on_save(self, milestone: Milestone) -> None:
         if milestone.saves or time.perf_counter() > self._next_time:

@@ -12,8 +12,11 @@ from darknet.train.snapshots import stored_arrays, take_snapshot
 
 
 class Ema(RunCallback):
-    """With `ema_decay` it starts at once, and is what the run validates and delivers. With Darknet's `ema_alpha` it
-    starts half way, and only gets a file of its own."""
+    """Updates the EMA of the weights after each step.
+
+    With `ema_decay` it starts at the first step, and the run validates it and saves it as the best and final weights.
+    With Darknet's `ema_alpha` it starts half way through the run, and is only saved as `_ema.weights`.
+    """
 
     def __init__(self, net: Network, resumed: list[Tensor] | None) -> None:
         self._net = net
@@ -21,7 +24,7 @@ class Ema(RunCallback):
 
     @property
     def delivered(self) -> list[Tensor] | None:
-        """The average, if that is what the run delivers."""
+        """The EMA if it stands in for the weights in validation and in the best and final files; otherwise None."""
         return self.average if self._net.options.ema_decay else None
 
     def on_step(self, step: Step) -> None:

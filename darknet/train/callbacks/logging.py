@@ -9,11 +9,11 @@ from darknet.train.events import Step
 from darknet.train.history import History, not_worth_a_stop
 
 _SAMPLE_BATCHES = 3
-_MOST_STEPS_PER_ROW, _MOST_ROWS = 100, 5000
+_MAX_STEPS_PER_ROW, _MOST_ROWS = 100, 5000
 
 
 class StepPrinter(RunCallback):
-    """Darknet's line for each step, and the progress bar."""
+    """Prints Darknet's line for each step, and advances the progress bar."""
 
     def __init__(self, run: Run, advance_bar: Callable[..., None] | None) -> None:
         self._run, self._advance_bar = run, advance_bar
@@ -37,12 +37,15 @@ class SampleSheets(RunCallback):
 
 
 class HistoryLogger(RunCallback):
-    """A row for results.csv, TensorBoard and the chart, about once an epoch. `earlier` has the rows so far."""
+    """Adds a row to results.csv, TensorBoard and the chart, about once an epoch and after each validation.
+
+    `earlier` is the folder that holds the rows so far.
+    """
 
     def __init__(self, run: Run, earlier: Path) -> None:
         self._run = run
         self._history = History(run.folder, run.task.metric_names, run.last_step, earlier, run.progress.settled)
-        self._every = max(min(math.ceil(run.steps_per_epoch), _MOST_STEPS_PER_ROW), run.last_step // _MOST_ROWS)
+        self._every = max(min(math.ceil(run.steps_per_epoch), _MAX_STEPS_PER_ROW), run.last_step // _MOST_ROWS)
 
     def on_evaluate(self, milestone: Milestone) -> None:
         run, progress, step = self._run, self._run.progress, milestone.step

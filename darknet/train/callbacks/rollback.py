@@ -18,15 +18,18 @@ class DivergedError(DarknetError):
 class Rollback(RunCallback):
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._good = self._on_trial = take_snapshot(run.net)  # weights are good once they have given a finite loss
+        self._good = self._unproven = take_snapshot(run.net)  # weights are good once they have given a finite loss
 
     def on_step(self, step: Step) -> None:
-        self._good = self._on_trial
+        self._good = self._unproven
         if step.iteration % _SNAPSHOT_EVERY == 0:
-            self._on_trial = take_snapshot(self._run.net)
+            self._unproven = take_snapshot(self._run.net)
 
     def failure(self, step: int, cause: str, fix: str) -> DarknetError:
-        """Go back to the last good weights and keep them. Untrained ones never replace an earlier run's file."""
+        """Restores the last good weights, saves them as `_last`, and returns the error for the caller to raise.
+
+        Weights that this run has not trained never replace an earlier run's file.
+        """
         run, net = self._run, self._run.net
         restore_snapshot(net, self._good)
         kept = ""
@@ -37,6 +40,7 @@ class Rollback(RunCallback):
         return DarknetError(f"{cause} at step {step}; {fix}{kept}", net.path)
 
     def divergence(self, step: int) -> DivergedError:
+        """Rolls back, and returns the error for a loss that became NaN or infinite at `step`."""
         net, fix = self._run.net, "lower learning_rate, or lengthen burn_in"
         if half_type(net.options.amp, net.weights_device) == torch.float16:
             fix = f"try -amp 0, since fp16 may overflow; or else {fix}"
@@ -44,6 +48,6 @@ class Rollback(RunCallback):
         return DivergedError(str(error))
 
     def require_finite_weights(self) -> None:
-        """Before they are written anywhere."""
+        """Rolls back and raises DivergedError if a weight is NaN or infinite. Call it before saving weights."""
         if not is_finite(self._run.net):
             raise self.divergence(self._run.net.iteration)

@@ -16,7 +16,7 @@ from darknet.train.events import Step
 
 
 class CallbackRunner:
-    """`earlier` is the checkpoint that the run resumes from."""
+    """Creates the built-in callbacks and sends them events. `earlier` is the checkpoint to resume from, if any."""
 
     def __init__(self, run: Run, earlier: Checkpoint | None, advance_bar: Callable[..., None] | None) -> None:
         self.run = run
@@ -37,10 +37,10 @@ class CallbackRunner:
             HistoryLogger(run, history_folder),  # after the validation, whose metrics it records
         ]
         self._step_start = time.perf_counter()
-        self._pace = math.nan  # seconds per step, smoothed
+        self._seconds_per_step = math.nan  # a moving average
 
     def start(self) -> bool:
-        """Returns whether there are steps to make."""
+        """Sends `on_start`, and completes the step that a resumed run left unfinished. Returns False to stop early."""
         for callback in self._callbacks:
             callback.on_start()
         self.run.notify_user("on_start")
@@ -50,10 +50,10 @@ class CallbackRunner:
         return not self.run.progress.stopped_early
 
     def after_step(self, loss: float, interrupted: bool) -> bool:
-        """Returns whether the run goes on."""
+        """Sends the events that follow one update. Returns False to stop early."""
         if not math.isfinite(loss):
             raise self.rollback.divergence(self.run.net.iteration + 1)
-        step = self._account_for(loss)
+        step = self._record_step(loss)
         for callback in self._callbacks:
             callback.on_step(step)
         self.run.notify_user("on_step", step)
@@ -61,7 +61,7 @@ class CallbackRunner:
         self._step_start = time.perf_counter()
         return not self.run.progress.stopped_early
 
-    def _account_for(self, loss: float) -> Step:
+    def _record_step(self, loss: float) -> Step:
         """Add the step to the running figures of loss and time."""
         run, progress, n = self.run, self.run.progress, self.run.net.iteration
         average = loss if progress.average_loss is None else 0.9 * progress.average_loss + 0.1 * loss
@@ -69,14 +69,15 @@ class CallbackRunner:
         progress.loss_sum += loss
         progress.losses += 1
         seconds = time.perf_counter() - self._step_start
-        hours_left = -1 if math.isnan(self._pace) else self._pace * (run.last_step - n) / 3600
+        hours_left = -1 if math.isnan(self._seconds_per_step) else self._seconds_per_step * (run.last_step - n) / 3600
         is_warming_up = n <= run.first_step + 2
-        self._pace = seconds if is_warming_up else 0.95 * self._pace + 0.05 * seconds
+        self._seconds_per_step = seconds if is_warming_up else 0.95 * self._seconds_per_step + 0.05 * seconds
         return Step(
             n, loss, average, run.prepared.stepper.rate, seconds, run.net.seen, hours_left, n / run.steps_per_epoch
         )
 
     def _settle(self, interrupted: bool) -> None:
+        """Does the saving, validation and logging that are due at this step, and then marks the step as settled."""
         run, step = self.run, self.run.net.iteration
         is_last = step >= run.last_step or run.progress.stopped_early
         validates = self._validation is not None and (is_last or self._validation.is_due(step))

@@ -14,7 +14,7 @@ class WeightsSaver(RunCallback):
         self._run, self._ema, self._rollback = run, ema, rollback
 
     def save(self, tag: str | int, arrays: list[Tensor] | None = None) -> None:
-        """The network's weights, or these arrays in their place."""
+        """Writes `<cfg>_<tag>.weights`, with the network's weights or with `arrays` in their place."""
         run = self._run
         self._rollback.require_finite_weights()
         if tag == "final":  # Darknet's line, which scripts wait for

@@ -11,7 +11,7 @@ from darknet.train.settings import say
 from darknet.train.snapshots import other_weights
 from darknet.train.tasks.base import Score
 
-_LEAST_STEPS_BETWEEN = 100
+_MIN_STEPS_BETWEEN = 100
 
 
 class Validation(RunCallback):
@@ -22,9 +22,7 @@ class Validation(RunCallback):
         if val_every:
             self._every = math.ceil(epochs * run.steps_per_epoch) if epochs else val_every
         else:
-            self._every = max(
-                int((epochs or run.task.epochs_between_scores) * run.steps_per_epoch), _LEAST_STEPS_BETWEEN
-            )
+            self._every = max(int((epochs or run.task.epochs_between_scores) * run.steps_per_epoch), _MIN_STEPS_BETWEEN)
 
     def is_due(self, step: int) -> bool:
         return step >= self._run.net.options.burn_in and step % self._every == 0
@@ -44,7 +42,7 @@ class Validation(RunCallback):
             with other_weights(run.net, self._ema.delivered):
                 score = self._score()
             self._keep_if_best(score, step)
-            self._stop_if_stalled(step)
+            self._check_early_stopping(step)
             milestone.metrics = score.metrics
             run.notify_user("on_validation", dict(score.metrics))
 
@@ -72,7 +70,7 @@ class Validation(RunCallback):
         if is_best:
             self._saver.save("best", self._ema.delivered)
 
-    def _stop_if_stalled(self, step: int) -> None:
+    def _check_early_stopping(self, step: int) -> None:
         run, progress, patience = self._run, self._run.progress, self._run.net.options.patience
         if patience and step < run.last_step and step - progress.best_step >= patience * run.steps_per_epoch:
             cause = f"no better score since step {progress.best_step}, with patience={patience:g} epochs"

@@ -50,7 +50,7 @@ class Score:
 class Task:
     """Supplies batches and a score. Other processes get a copy, so it holds no network.
 
-    It is made, asked for its classes, `read` against the cfg, and `configured` for the network as it is trained.
+    A new run calls `class_count` if it fits the network to the data, then `read`, then `configure`.
     """
 
     kind: ClassVar[str]
@@ -69,11 +69,11 @@ class Task:
         self.settings = settings
 
     def class_count(self) -> int:
-        """That of the data, for fitting a network to it."""
+        """The number of classes in the data, for fitting a network to it."""
         raise DarknetError(f"fit and single_cls are for detectors and classifiers, not for an {self.kind}")
 
     def read(self, net: Network) -> None:
-        """The training data, which sets `epoch_size` and `names`."""
+        """Reads the training data, and sets `epoch_size` and `names`."""
         raise NotImplementedError
 
     def validates(self, net: Network) -> bool:
@@ -84,21 +84,22 @@ class Task:
         return None
 
     def configure(self, net: Network, seed: int) -> None:
-        """Also reads the validation data, if there is to be a score."""
+        """Prepares for the network as it will be trained. Subclasses also read the validation data, if it is needed."""
         self.options, self.seed, self.largest = net.options, seed, net.input_shape
         self.epoch_size = self.epoch_size_with(net.options)
         self.numbered_every = self.data.count("saveweights", 1000) if self.data else 1000
         self.last_every = self.data.count("savelast", 100) if self.data else 100
 
     def doubts(self, net: Network) -> list[Finding]:
-        """About the data, for the network that it is configured for."""
+        """Likely problems with the data, for the configured network. Each becomes a warning."""
         return []
 
     def batch(self, iteration: int, share: tuple[int, int] = (0, 1)) -> Batch:
-        """The inputs and truths of an update, counted from 0, in a compact form. `share` is a rank and their count."""
+        """This process's inputs and truths for an update, counted from 0. `share` is (rank, number of processes)."""
         raise NotImplementedError
 
     def _rows(self, iteration: int, share: tuple[int, int] = (0, 1), per_update: int = 0) -> range:
+        """The numbers of the rows that this process makes for an update, counted from the start of the run."""
         rank, processes = share
         per_update = per_update or self.options.update_batch * self.options.time_steps
         count = per_update // processes
@@ -106,7 +107,10 @@ class Task:
         return range(first, first + count)
 
     def tensors(self, batch: Batch, device: torch.device, parts: int) -> tuple[Tensor, Tensor]:
-        """By default the inputs are pictures' bytes. They stay channels-last, in which convolutions are fastest."""
+        """Turns a batch into tensors on the device.
+
+        By default the inputs are pictures' bytes. They stay channels-last, in which convolutions are fastest.
+        """
         tensors = [torch.from_numpy(array) for array in batch]
         if device.type == "cuda":
             tensors = [tensor.pin_memory() for tensor in tensors]
@@ -120,14 +124,14 @@ class Task:
         return self.epoch_size
 
     def draw_batch(self, iteration: int, path: Path) -> None:
-        """A sheet of that update's pictures, with their truths and their files' names."""
+        """Saves a contact sheet of that update's pictures, with their truths and their files' names."""
 
     def step_line(self, step: Step) -> str:
         """Darknet's line for one update."""
         raise NotImplementedError
 
     def score(self, net: Network, trial: bool = False) -> Score:
-        """A `trial` takes only a few samples."""
+        """Scores the network on the validation data. A `trial` takes only a few samples, to find faults early."""
         raise NotImplementedError
 
     def best_by(self) -> str:

@@ -51,7 +51,10 @@ class ClassificationTask(Task):
         self._top = self._set.top(min(5, classes))
 
     def fit_further(self, cfg: CfgEditor, pretrained: Pretrained | None) -> str | None:
-        """Mild crops: validation sees the whole short side, and a short run has no time to learn all scales."""
+        """Sets mild crops and, with pretrained weights, the learning rates for fine-tuning.
+
+        The crops are mild because validation sees the whole short side, and a short run cannot learn all scales.
+        """
         side = max(cfg.options.width, cfg.options.height)
         cfg.set({"min_crop": side, "max_crop": side * 5 // 4})
         if pretrained and (last := last_weighted(cfg.sections)):

@@ -48,7 +48,7 @@ class LanguageTask(Task):
                 raise DarknetError("this text is too short to score", path)
 
     def batch(self, iteration: int, share: tuple[int, int] = (0, 1)) -> Batch:
-        """(sequences, steps)."""
+        """Random stretches of the text, and the same shifted by one symbol. Both are (sequences, steps)."""
         net = self.options
         rng = np.random.default_rng([self.seed, iteration])
         starts = rng.integers(len(self._text) - net.time_steps, size=net.update_batch)
@@ -57,7 +57,7 @@ class LanguageTask(Task):
         return self._text[places], self._text[places + 1]
 
     def tensors(self, batch: Batch, device: torch.device, parts: int) -> tuple[Tensor, Tensor]:
-        """Each mini-batch is time-major on its own."""
+        """One-hot encodes the symbols. Within each of the `parts` mini-batches, the rows are time-major."""
         ordered = (symbols.reshape(parts, -1, symbols.shape[1]).transpose(0, 2, 1).reshape(-1, 1) for symbols in batch)
         x, truth = (torch.from_numpy(symbols).to(device).long() for symbols in ordered)
         blank = torch.zeros(len(x), self._alphabet, device=device)
