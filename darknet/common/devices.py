@@ -13,7 +13,7 @@ def is_mps(device: Device) -> bool:
 
 
 def gpu_number(device: Device) -> int | None:
-    """None for the CPU."""
+    """The number of the GPU that `device` names, or None for the CPU."""
     text = str(device).lower()
     if text == "cpu":
         return None

@@ -45,7 +45,7 @@ def warn(message: str, path: PathLike | None = None, line: int | None = None) ->
 
 
 def with_cases(summary: str, cases: Sequence[str], shown: int = _SHOWN) -> str:
-    """The count of like cases, and the first few."""
+    """The summary, followed by the count of cases and the first `shown` of them."""
     if not cases:
         return summary
     more = [f"... and {len(cases) - shown} more"] if len(cases) > shown else []
@@ -58,7 +58,7 @@ def warn_once_for(summary: str, cases: Sequence[str]) -> None:
 
 
 def warn_of_each(summary: str, cases: Sequence[str], shown: int = _SHOWN) -> None:
-    """Cases that each make a whole message: a few as they are, and more as one warning."""
+    """Warns of each case, which is a whole message. More than `shown` cases become one warning under `summary`."""
     for message in cases if len(cases) <= shown else [with_cases(summary, cases, shown)]:
         warn(message)
 
@@ -70,13 +70,13 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def require_torch(reason: str) -> None:
-    """For the small install, which runs only engine files and ONNX files."""
+    """Raises DarknetError without torch, as in the small install, which runs only engine files and ONNX files."""
     if find_spec("torch") is None:
         raise DarknetError(f"torch is not installed: {reason}")
 
 
 def import_dependency(package: str) -> Any:
-    """One that the small install leaves out, and that is slow to import."""
+    """Imports a package that the small install leaves out. If it is missing, the error says how to install it."""
     try:
         return import_module(package)
     except ImportError:
@@ -84,7 +84,7 @@ def import_dependency(package: str) -> Any:
 
 
 def import_extra(module: str, extra: str) -> Any:
-    """A module of one of the package's optional extras."""
+    """Imports a module of one of the optional extras. If it is missing, the error says how to install it."""
     try:
         return import_module(module)
     except ImportError:

@@ -13,7 +13,7 @@ AHEAD = 4
 def map_ahead(
     work: Callable[[T], R], items: Iterable[T], pool: ThreadPoolExecutor
 ) -> Generator[tuple[T, R], None, None]:
-    """Each item with its result, in order. The pool is shut down at the end."""
+    """Yields each item with its result, in order, while the pool works ahead. Shuts the pool down at the end."""
     pending: deque[tuple[T, Future[R]]] = deque()
     try:
         for item in items:

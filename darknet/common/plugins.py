@@ -14,7 +14,7 @@ active_plugins: list[Path] = []  # as the user named them
 
 
 def _module_name(path: Path) -> str:
-    """The file's own, by which another plugin may import it; unless that would hide another module."""
+    """The file's stem, so that another plugin can import it; or a made-up name, if the stem would hide a module."""
     if path.stem.isidentifier() and path.stem != "__main__":
         spec = find_spec(path.stem)
         if spec is None or (spec.origin and Path(spec.origin).resolve() == path):
@@ -23,6 +23,7 @@ def _module_name(path: Path) -> str:
 
 
 def _line_in(path: Path, error: BaseException) -> int | None:
+    """The line of this file at which the error arose, if any."""
     if isinstance(error, SyntaxError) and error.filename == str(path):
         return error.lineno
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
@@ -51,6 +52,7 @@ def _run(given: Path) -> None:
 
 @contextmanager
 def plugins_loaded(paths: Sequence[Path]) -> Iterator[None]:
+    """Runs each plugin once, and lists it in `active_plugins` until the block ends."""
     try:
         for path in dict.fromkeys(paths):
             _run(path)

@@ -12,21 +12,24 @@ _ROUND = 32  # results that each process sends at a time
 
 @dataclass(frozen=True)
 class Shard:
-    """One process's part. `gather` gives the first process a value from each of them, and the others nothing."""
+    """One process's part of the work. `gather` gives rank 0 a value from each process, and the others nothing."""
 
     rank: int = 0
     count: int = 1
     gather: Callable[[Any], list[Any]] = lambda value: [value]
 
     def map(self, work: Callable[[Sequence[Item]], Iterator[Result]], items: Sequence[Item]) -> Iterator[Result]:
-        """`work` gives one result for each item. The first process gets all the results, in order; the others none."""
+        """Runs `work`, which gives one result per item, on this process's items. Only rank 0 yields: all results, in
+        order.
+        """
         own = work(items[self.rank :: self.count])
         if self.count == 1:
             yield from own
             return
         for _ in range(0, len(items), _ROUND * self.count):
             parts = self.gather(list(islice(own, _ROUND)))
-            yield from (part[turn] for turn in range(_ROUND) for part in parts if turn < len(part))
+            for turn in range(_ROUND):  # the items were dealt out in turn, so this restores their order
+                yield from (part[turn] for part in parts if turn < len(part))
 
 
 ALONE = Shard()

@@ -13,7 +13,10 @@ STOP_SIGNALS = tuple(filter(None, (signal.SIGINT, signal.SIGTERM, _HANGUP, _BREA
 
 
 def _silence_output() -> None:
-    """The terminal is gone, and with it whatever read our pipes. Printing there would fail before the work is saved."""
+    """Sends stdout and stderr to the null device, unless they are files.
+
+    The terminal is gone, and with it whatever read our pipes. Printing there would fail before the work is saved.
+    """
     for descriptor in (1, 2):
         with suppress(OSError), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
             if not stat.S_ISREG(os.fstat(descriptor).st_mode):
@@ -22,12 +25,15 @@ def _silence_output() -> None:
 
 @contextmanager
 def stop_requests(at_once: bool = False, twice: bool = False) -> Iterator[threading.Event]:
-    """A signal sets the event. The first also raises KeyboardInterrupt if `at_once`, and later ones do if `twice`."""
+    """Yields an event that a stop signal sets.
+
+    The first signal also raises KeyboardInterrupt if `at_once`, and later ones do if `twice`.
+    """
     asked = threading.Event()
 
     def ask(number: int, _: object) -> None:
         # A closing terminal sends its signal twice: once itself, and once through the shell.
-        raises = twice and number != _HANGUP if asked.is_set() else at_once
+        raises = (twice and number != _HANGUP) if asked.is_set() else at_once
         asked.set()
         if number == _HANGUP:
             _silence_output()

@@ -9,7 +9,7 @@ _ESCAPES = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if
 
 
 def printable(text: str) -> str:
-    """With every control character but tabs and line ends spelled out, as `\\x1b`."""
+    """The text with every control character but tabs and line ends spelled out, as `\\x1b`."""
     return text.translate(_ESCAPES)
 
 
@@ -26,13 +26,13 @@ class _PrintableStream:
 
 
 def unfiltered(stream: Any) -> Any:
-    """For our own control sequences."""
+    """The stream without the `printable` filter, for writing our own control sequences."""
     return stream.unfiltered if isinstance(stream, _PrintableStream) else stream
 
 
 @contextmanager
 def printable_output() -> Iterator[None]:
-    """Meanwhile, all text for stdout and stderr goes through `printable`."""
+    """Within the block, all text for stdout and stderr goes through `printable`."""
     out, err = (stream and _PrintableStream(stream) for stream in (sys.stdout, sys.stderr))
     with redirect_stdout(out), redirect_stderr(err):
         yield

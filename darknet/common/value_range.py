@@ -6,7 +6,7 @@ AUTO = "auto"  # each picture's own darkest and brightest
 
 
 def fixed_range(text: str) -> tuple[float, float] | None:
-    """None for `auto` and for no text. Raises ValueError for anything else but `LOW,HIGH`."""
+    """Parses `LOW,HIGH`. Returns None for `auto` and for empty text, and raises ValueError for anything else."""
     if text in ("", AUTO):
         return None
     low, high = map(float, text.split(","))

@@ -38,6 +38,7 @@ class AffineAugmenter:
     most_boxes: int
 
     def prepare(self, pixels: Pixels, size: Size | None = None) -> Pixels:
+        """Resizes a picture as inference would, without padding, for an input of `size`: by default the largest."""
         return _resized(pixels, self.resize.with_size(size or self.largest).resized_size(pixels.shape[1::-1]))
 
     def __call__(self, draw: Draw, size: Size, rng: np.random.Generator, progress: float) -> tuple[Pixels, Boxes]:
@@ -61,6 +62,7 @@ class AffineAugmenter:
         return pixels, boxes
 
     def _drawn(self, draw: Draw, size: Size) -> tuple[Pixels, Boxes]:
+        """Draws one picture, resized for `size`, with its boxes as edges in pixels."""
         pixels, boxes = draw()
         if size != self.largest:
             pixels = self.prepare(pixels, size)
@@ -98,6 +100,7 @@ class AffineAugmenter:
         return shift @ shear @ turn @ tilt @ centre
 
     def _warp(self, source: Pixels, edges: Boxes, size: Size, rng: np.random.Generator) -> tuple[Pixels, Boxes]:
+        """Applies one random affine or perspective warp, and drops the boxes that become too small or too thin."""
         scale = 1 + self.net.zoom * rng.uniform(-1, 1)
         matrix = self._matrix(source.shape[1::-1], size, scale, rng)
         sampling = np.linalg.inv(_HALF_PIXEL) @ matrix @ _HALF_PIXEL

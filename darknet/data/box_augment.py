@@ -29,7 +29,7 @@ class Margins(NamedTuple):
 
 
 def largest_factor(multi_scale: float) -> float:
-    """On the input's sides, for a head's `random=`."""
+    """The largest factor by which a head's `random=` scales the input's sides."""
     return 1.4 if multi_scale == 1 else multi_scale or 1
 
 
@@ -40,11 +40,13 @@ def as_edges(boxes: Boxes, size: Size) -> Boxes:
 
 
 def as_fractions(edges: Boxes, size: Size) -> Boxes:
+    """The inverse of `as_edges`: boxes as cx, cy, w, h in fractions of `size`, and class."""
     low, high = edges[:, :2] / size, edges[:, 2:4] / size
     return np.concatenate([(low + high) / 2, high - low, edges[:, 4:]], 1, dtype=np.float32)
 
 
 def _clipped(edges: NDArray[np.floating], left: int, top: int, right: int, bottom: int) -> Boxes:
+    """Clips boxes to a rectangle, and drops those left with a side under one pixel."""
     corners = edges[:, :4].clip([left, top] * 2, [right, bottom] * 2)
     kept = (corners[:, 2:] - corners[:, :2] >= 1).all(1)
     return np.concatenate([corners, edges[:, 4:]], 1, dtype=np.float32)[kept]
@@ -129,9 +131,9 @@ class BoxAugmenter:
         edges = _clipped(moved, 0, 0, *size)
         pixels = distort(pixels, self.net, rng, hue_wraps=self.dialect.jitter_places_picture)
         padding = Margins(*(int(max(-margin, 0) * scale) for margin, scale in zip(m, (sx, sy, sx, sy), strict=True)))
-        return self._degrade(pixels, edges, rng), edges, padding
+        return self._blur_and_noise(pixels, edges, rng), edges, padding
 
-    def _degrade(self, pixels: Pixels, edges: Boxes, rng: np.random.Generator) -> Pixels:
+    def _blur_and_noise(self, pixels: Pixels, edges: Boxes, rng: np.random.Generator) -> Pixels:
         blur = (0, 1, self.net.blur)[rng.integers(3)] if self.net.blur else 0
         if blur > 1 and len(edges):
             blur = min(blur, int((edges[:, 2:4] - edges[:, :2]).min()) // 8)

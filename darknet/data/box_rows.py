@@ -24,7 +24,10 @@ class BoxRow(NamedTuple):
 
 
 class BoxRows:
-    """It holds no network, since loader processes get a copy. `picture_sizes` is needed only for tiles."""
+    """Makes augmented training rows for a detector. `picture_sizes` is needed only for tiles.
+
+    It holds no network, since loader processes get a copy.
+    """
 
     def __init__(
         self,
@@ -46,11 +49,11 @@ class BoxRows:
         if options.augment == "yolov5":
             self._affine = AffineAugmenter(options, resize, self.largest_size, head.opt.max)
         prepare = self._affine.prepare if self._affine else None
-        self.sampler: Sampler[Labelled] = (
-            TileSampler(samples, picture_sizes, resize.with_size(self.largest_size), seed, prepare)
-            if options.tile
-            else Sampler(samples, resize, seed, options.shuffle, prepare)
-        )
+        self.sampler: Sampler[Labelled]
+        if options.tile:
+            self.sampler = TileSampler(samples, picture_sizes, resize.with_size(self.largest_size), seed, prepare)
+        else:
+            self.sampler = Sampler(samples, resize, seed, options.shuffle, prepare)
 
     def size_at(self, iteration: int) -> Size:
         return self._darknets.size_at(iteration, self._seed)
@@ -63,7 +66,7 @@ class BoxRows:
         return max(sizes)
 
     def make(self, draw_sample: DrawSample[Labelled], rng: np.random.Generator, size: Size, progress: float) -> BoxRow:
-        """`progress` is the share of the run that is done."""
+        """Makes one augmented row of `size`. `progress` is the share of the run that is done."""
         files = []
 
         def draw() -> tuple[Pixels, Boxes]:

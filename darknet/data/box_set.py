@@ -42,10 +42,12 @@ def listed_pictures(data: DataFile, key: str) -> list[Listed]:
 
 
 def with_labels(pictures: list[Listed], classes: int | None, source: Path) -> list[Labelled]:
+    """Reads each picture's boxes from its label file. A picture without one has no boxes."""
     reader, nothing = LabelReader(classes), np.zeros((0, 5), np.float32)
     found = [label_files(picture.path) for picture in pictures]
     files = [own[0] if own else None for own in found]
-    doubled = [f"{own[0]}, not {own[1]}" for own in found if len({path.read_bytes() for path in own if own[1:]}) > 1]
+    several = [own for own in found if len(own) > 1]
+    doubled = [f"{own[0]}, not {own[1]}" for own in several if len({path.read_bytes() for path in own}) > 1]
     warn_once_for("pictures have two different label files, and the first is used", doubled)
     if not any(files):
         tried = " or ".join(map(str, label_paths(pictures[0].path)))
@@ -66,7 +68,7 @@ def read_box_set(data: DataFile, key: str, classes: int | None) -> list[Labelled
 
 
 def picture_sizes(samples: Sequence[Labelled]) -> list[Size]:
-    """From their headers, where those can be read. A damaged picture counts as one pixel."""
+    """The pictures' sizes, from their headers where those can be read. A damaged picture counts as one pixel."""
 
     def size_of(sample: Labelled) -> Size:
         if stored := stored_form(sample.picture.path):
@@ -80,7 +82,7 @@ def picture_sizes(samples: Sequence[Labelled]) -> list[Size]:
 
 
 def sizes_in_input(samples: Sequence[Labelled], resize: Resize) -> NDArray[np.float64]:
-    """(boxes, 2): their widths and heights, as fractions of the network's input."""
+    """The width and height of every box, as fractions of the network's input: (boxes, 2)."""
     sizes = [sample.boxes[:, 2:4].astype(float) for sample in samples]
     if resize.mode != "stretch" or resize.tile:
         for own, size in zip(sizes, picture_sizes(samples), strict=True):
@@ -100,7 +102,7 @@ def _read_difficult(data: DataFile, classes: int | None) -> dict[int | None, Box
 
 
 def merged(boxes: Boxes) -> Boxes:
-    """All as class 0."""
+    """The boxes, with every class set to 0."""
     return boxes * np.array([1, 1, 1, 1, 0], np.float32)
 
 
@@ -120,18 +122,23 @@ def _boxes_of(image: Annotated, picture: Listed, crowd: bool) -> Boxes:
 
 
 def read_validation_set(data: DataFile, names: list[str], single_class: bool = False) -> ValidationSet:
-    """A COCO JSON is the truth for COCO's figures, and for Darknet's too where there are no label files."""
+    """Reads the validation pictures and their truths.
+
+    A COCO JSON is the truth for COCO's figures, and for Darknet's too where there are no label files.
+    """
     key, classes = data.validation_key(), None if single_class else len(names)
     pictures, annotated, path = listed_pictures(data, key), None, None
     if "annotations" in data and key == "valid":
-        coco = CocoFile(path := data.file("annotations"), None if single_class else names)
+        path = data.file("annotations")
+        coco = CocoFile(path, None if single_class else names)
         annotated = [coco.of(picture) for picture in pictures]
     if annotated and not any(label_files(picture.path) for picture in pictures):
         pairs = list(zip(annotated, pictures, strict=True))
         samples = [Labelled(picture, _boxes_of(image, picture, crowd=False)) for image, picture in pairs]
         difficult = {index: _boxes_of(*pair, crowd=True) for index, pair in enumerate(pairs)}
     else:
-        samples, by_line = with_labels(pictures, classes, data.sources(key)[0]), _read_difficult(data, classes)
+        samples = with_labels(pictures, classes, data.sources(key)[0])
+        by_line = _read_difficult(data, classes)
         difficult = {index: by_line[picture.line] for index, picture in enumerate(pictures) if picture.line in by_line}
     if single_class:
         samples = [Labelled(sample.picture, merged(sample.boxes)) for sample in samples]

@@ -58,6 +58,7 @@ class ClassAugmenter:
         return min(low, high), max(low, high)
 
     def _one(self, draw: Draw, rng: np.random.Generator) -> tuple[Pixels, Weights]:
+        """Draws one picture, and applies a random crop, rotation, flip and change of colour."""
         net = self.net
         source, truth = draw()
         height, width = source.shape[:2]

@@ -85,7 +85,7 @@ class _Labeller:
 
 
 class ClassSet:
-    """From a .data file, or from a folder that holds the class folders or `train` and `valid` folders of them."""
+    """A classifier's data: a .data file, a folder of class folders, or a folder with `train` and `valid` of those."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -13,7 +13,7 @@ _LEVELS = np.arange(256, dtype=np.float32)
 
 
 def random_factor(rng: np.random.Generator, limit: float) -> float:
-    """Uniform between 1 and the limit, and inverted half of the time."""
+    """A random factor: uniform between 1 and the limit, and inverted half of the time."""
     factor = 1 + rng.random() * ((limit or 1) - 1)
     return factor if rng.random() < 0.5 else 1 / factor
 
@@ -33,7 +33,7 @@ def scale_hsv(pixels: Pixels, gains: NDArray[np.float64]) -> Pixels:
 
 
 def _mapped(pixels: Pixels, hue: NDArray[Any], saturation: NDArray[Any], value: NDArray[Any]) -> Pixels:
-    """Through a table of 256 levels for each of OpenCV's HSV channels. A fourth channel stays as it is."""
+    """Maps each of OpenCV's HSV channels through its table of 256 levels. A fourth channel stays as it is."""
     table = np.stack([hue % 180, saturation, value], 1).round().clip(0, 255)
     hsv = cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_BGR2HSV), table.astype(np.uint8)[None])
     colours = cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR)

@@ -1,4 +1,4 @@
-"""VOC XML and COCO JSON into Darknet's layout, and that back to COCO JSON."""
+"""Converts VOC XML and COCO JSON to Darknet's layout, and Darknet's layout to COCO JSON."""
 
 import filecmp
 import json
@@ -35,7 +35,7 @@ class Item(NamedTuple):
 
 
 def _one_file(paths: list[Path]) -> bool:
-    """Several paths can be one file: through a link, or where `images` also opens `Images`, as on macOS."""
+    """Whether all paths are the same file: through a link, or where `images` also opens `Images`, as on macOS."""
     try:
         return bool(paths) and all(path.samefile(paths[0]) for path in paths[1:])
     except OSError:
@@ -54,7 +54,10 @@ class _Pictures:
                 self._by_stem.setdefault(path.stem, []).append(path)
 
     def find(self, name: str, near: Path | None = None) -> Path | None:
-        """Of several with that stem, the one beside `near`, or whose path ends as the name does."""
+        """The picture with this name's stem, or None if there is none or it is ambiguous.
+
+        Of several, one beside `near` is preferred, and then one whose path ends with `name`.
+        """
         wanted = Path(name.replace("\\", "/"))
         found = self._by_stem.get(wanted.stem, [])
         beside = [path for path in found if near and path.parent == near.absolute().parent]
@@ -161,21 +164,25 @@ def _place(source: Path, target: Path) -> None:
 
 
 def _plain_stem(picture: Path) -> str:
-    """One that a list can hold on a line."""
+    """The picture's stem, without control characters or backslashes, and short enough for a file's name."""
     stem = re.sub(r"[\x00-\x1f\\]", "_", picture.stem)
     return os.fsencode(stem)[:_LONGEST_STEM].decode(errors="ignore") or "picture"
 
 
 def _split(lines: list[str], valid_share: float, seed: int) -> dict[str, list[str]]:
-    """A set that would be empty is left out."""
+    """Splits the lines at random into "train" and "valid". A set that would be empty is left out."""
     chosen = set(random.Random(seed).sample(lines, round(valid_share * len(lines))))
     train = [line for line in lines if line not in chosen]
     valid = [line for line in lines if line in chosen]
     return {key: own for key, own in (("train", train), ("valid", valid)) if own}
 
 
-def _require_room(texts: dict[Path, str], copies: dict[Path, Path], overwrite: bool) -> None:
-    """What an interrupted conversion has written already is in nobody's way."""
+def _refuse_to_overwrite(texts: dict[Path, str], copies: dict[Path, Path], overwrite: bool) -> None:
+    """Raises DarknetError if a file with other contents would be replaced without `overwrite`, or a source picture
+    would.
+
+    Files with the same contents, as an interrupted conversion leaves them, are fine.
+    """
     foreign = [path for path, source in copies.items() if path.exists() and not _is_copy(path, source)]
     other_texts = [
         path
@@ -191,7 +198,10 @@ def _require_room(texts: dict[Path, str], copies: dict[Path, Path], overwrite: b
 def write_darknet_set(
     items: list[Item], names: list[str], out: Path, valid_share: float, seed: int, overwrite: bool
 ) -> dict[str, int]:
-    """Returns each set's count of pictures. Nothing is written unless all can be."""
+    """Writes pictures, labels, lists and obj.data into `out`, and returns each set's count of pictures.
+
+    All checks come before the first file is written.
+    """
     faults: dict[str, list[str]] = {}
     texts: dict[Path, str] = {}
     copies: dict[Path, Path] = {}  # each one's source
@@ -208,7 +218,7 @@ def write_darknet_set(
     texts[out / "obj.names"] = names_text(names)
     texts[out / "obj.data"] = "".join(data_line(key, value) for key, value in entries.items())  # last: it means done
 
-    _require_room(texts, copies, overwrite)
+    _refuse_to_overwrite(texts, copies, overwrite)
     for target, source in copies.items():
         _place(source, target)
     for path, text in texts.items():
@@ -219,7 +229,7 @@ def write_darknet_set(
 
 
 def as_coco(data: DataFile, key: str) -> str:
-    """File names start from the folder that the pictures have in common."""
+    """One of the data's lists as COCO JSON text. File names are relative to the pictures' common folder."""
     given, classes = data.listed_names(), data.class_count()
     samples = read_box_set(data, key, classes)
     classes = classes or 1 + int(max(sample.boxes[:, 4].max(initial=0) for sample in samples))

@@ -12,7 +12,7 @@ from darknet.formats.picture_list import Listed
 from darknet.graph.stages import Resize
 
 _POOR_SIDE, _GOOD_SIDE = 16, 32  # of the typical object, in the input's pixels
-_LEAST_PIXELS = 3  # of a box's side in the input
+_MIN_PIXELS = 3  # of a box's side in the input
 _RAREST_SHARE = 0.02  # of the commonest class
 
 
@@ -25,7 +25,7 @@ class Finding(NamedTuple):
 def in_both_sets(
     train: Sequence[Listed], valid: Sequence[Listed], digests: Mapping[Listed, bytes] | None = None
 ) -> Iterator[Finding]:
-    """By path, or by the `digests` of their contents."""
+    """Reports validation pictures that are also in the training set: by path, or by `digests` of their contents."""
 
     def identity(picture: Listed) -> Path | bytes:
         return picture.path.absolute() if digests is None else digests[picture]
@@ -53,19 +53,22 @@ def box_counts(samples: Sequence[Labelled], classes: int) -> list[int]:
 
 
 def small_objects(samples: Sequence[Labelled], sizes: Sequence[tuple[float, float]]) -> Iterator[Finding]:
-    """`sizes` are those of the pictures inside the network's input."""
+    """Reports boxes that are only a few pixels wide or high. `sizes` are the pictures' inside the network's input."""
     cases = []
     for sample, size in zip(samples, sizes, strict=True):
-        small = (sample.boxes[:, 2:4] * size < _LEAST_PIXELS).any(1)
+        small = (sample.boxes[:, 2:4] * size < _MIN_PIXELS).any(1)
         if small.any():
             cases.append(f"{sample.picture.place}: {small.sum()}")
     if cases:
         fix = "raise width and height, or train with -tile"
-        yield Finding(f"pictures have boxes under {_LEAST_PIXELS} pixels in the input; {fix}", cases)
+        yield Finding(f"pictures have boxes under {_MIN_PIXELS} pixels in the input; {fix}", cases)
 
 
 def tiling_advice(samples: Sequence[Labelled], sizes: Sequence[Size], resize: Resize) -> Iterator[Finding]:
-    """If the typical object is too small in the input, and larger in its picture. `sizes` are the pictures' own."""
+    """Suggests -tile if the typical object is too small in the input, but larger in its picture.
+
+    `sizes` are the pictures' original sizes.
+    """
 
     def typical_side(of_pictures: Sequence[tuple[float, float]]) -> float:
         areas = [(sample.boxes[:, 2:4] * size).prod(1) for sample, size in zip(samples, of_pictures, strict=True)]

@@ -18,7 +18,7 @@ from darknet.common.signals import STOP_SIGNALS
 
 Batch = tuple[NDArray[Any], NDArray[Any]]
 MakeBatch = Callable[[int], Batch]
-_MOST_RESTARTS = 3  # of each worker
+_MAX_RESTARTS = 3  # of each worker
 
 
 def _work(make: MakeBatch, iterations: range, pipe: Connection, parent: int) -> None:
@@ -32,7 +32,7 @@ def _work(make: MakeBatch, iterations: range, pipe: Connection, parent: int) -> 
 
 
 class _Worker:
-    """It has a pipe of its own, so its death, as for want of memory, disturbs no other.
+    """One loader process. It has a pipe of its own, so its death, as for want of memory, disturbs no other.
 
     Batches travel through the pipe, since containers have little shared memory.
     """
@@ -55,6 +55,7 @@ class _Worker:
         self._pipe.close()
 
     def next_batch(self) -> Batch:
+        """Receives the next batch. If the process has died, makes the batch here, and restarts it a few times."""
         iteration, self._iterations = self._iterations[0], self._iterations[1:]
         if self._pipe.closed:
             return self._make(iteration)
@@ -63,7 +64,7 @@ class _Worker:
         self.stop()
         batch = self._make(iteration)
         self._restarts += 1
-        if self._restarts <= _MOST_RESTARTS:
+        if self._restarts <= _MAX_RESTARTS:
             warn("a loader process has ended, perhaps for want of memory, and another takes its place")
             self._start()
         else:
@@ -72,7 +73,7 @@ class _Worker:
 
 
 def end_with_parent(parent: int) -> None:
-    """From now on, this process ends when that one does."""
+    """Starts a thread that ends this process when the process `parent` ends."""
 
     def watch() -> None:
         import psutil
@@ -87,7 +88,10 @@ def end_with_parent(parent: int) -> None:
 
 
 def copies_in_memory(workers: int) -> int:
-    """Of what the batches are made from. Forked workers share the parent's; on Windows and macOS each gets its own."""
+    """How many copies of the picture cache there will be.
+
+    Forked workers share the parent's; on Windows and macOS each gets its own.
+    """
     method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
     return 1 if method == "fork" else 1 + workers
 

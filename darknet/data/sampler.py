@@ -33,7 +33,10 @@ def _order(count: int, seed: int, epoch: int) -> NDArray[np.int64]:
 
 
 class Sampler(Generic[S]):
-    """`prepare` is what the augmentation does first to every picture, and so what a cache may hold."""
+    """Chooses, decodes and caches the pictures of training rows.
+
+    `prepare` is the augmentation's first step, which is the same for every picture, so the cache holds its result.
+    """
 
     tries = 100  # pictures in a row that may fail to decode
 
@@ -87,13 +90,18 @@ class Sampler(Generic[S]):
         return self.starting_with(first, rng), rng
 
     def starting_with(self, first: int | None, rng: np.random.Generator) -> DrawSample[S]:
-        """That item, and then others at random. A picture that fails to decode does not end a long run."""
-        due, count = [] if first is None else [first], len(self._samples)
+        """Returns a function that draws the item `first`, if given, and then others at random.
+
+        A picture that fails to decode is skipped with a warning, so that it does not end a long run.
+        """
+        due = [] if first is None else [first]
+        count = len(self._samples)
 
         def draw() -> tuple[Pixels, S]:
             for _ in range(self.tries):
                 index = due.pop() if due else int(rng.integers(count))
-                if not isinstance(pixels := self._load(index), DarknetError):
+                pixels = self._load(index)
+                if not isinstance(pixels, DarknetError):
                     return pixels, self._samples[index]
                 warn(f"skipped: {pixels}")
             raise DarknetError(f"{self.tries} pictures in a row could not be read; the last was {pixels}")

@@ -10,7 +10,7 @@ from darknet.infer.language import Symbols as Symbols
 
 
 def to_symbols(data: bytes, alphabet: int, source: Path | str, tokenized: bool = False) -> Symbols:
-    """Each byte, or with `tokenized` each number in the text."""
+    """Turns each byte into a symbol or, with `tokenized`, each number in the text."""
     try:
         numbers = [int(word) for word in data.split()] if tokenized else np.frombuffer(data, np.uint8)
         symbols = np.array(numbers, np.int32)

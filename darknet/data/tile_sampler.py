@@ -23,7 +23,10 @@ _WHOLE = np.array([np.nan, np.nan])
 
 
 def window_centres(sample: Labelled, size: Size, resize: Resize) -> NDArray[np.float64]:
-    """(windows, 2), as fractions: one epoch's, which cover the picture about once. NaN stands for the whole picture."""
+    """The centres of one epoch's windows, which cover the picture about once.
+
+    They are (windows, 2), as fractions of the picture. A row of NaN stands for the whole picture.
+    """
     if not resize.is_tiled(size):
         return _WHOLE[None]
     tile = np.array(resize.tile_size)
@@ -35,7 +38,10 @@ def window_centres(sample: Labelled, size: Size, resize: Resize) -> NDArray[np.f
 
 
 def _boxes_in(boxes: Boxes, low: NDArray[np.float64], sides: NDArray[np.float64]) -> Boxes:
-    """From fractions of the picture to fractions of a window, which starts at `low`."""
+    """Converts boxes from fractions of the picture to fractions of the window with corner `low` and these `sides`.
+
+    Boxes are clipped to the window, and dropped if little of them is left.
+    """
     first, last = (((boxes[:, :2] + side * boxes[:, 2:4] - low) / sides).clip(0, 1) for side in (-0.5, 0.5))
     is_kept = ((last - first) * sides).prod(1) > _LEAST_SHARE * boxes[:, 2:4].prod(1)
     return np.column_stack([(first + last) / 2, last - first, boxes[:, 4]])[is_kept].astype(np.float32)
@@ -43,7 +49,7 @@ def _boxes_in(boxes: Boxes, low: NDArray[np.float64], sides: NDArray[np.float64]
 
 @lru_cache(2)
 def _epoch(counts: tuple[int, ...], group_size: int, seed: int, epoch: int) -> list[tuple[int, int, list[int]]]:
-    """For each row: its picture, which of that one's windows, and the pictures of its group."""
+    """Lists an epoch's rows as (picture, window of that picture, the pictures of its group)."""
     rng = np.random.default_rng([seed, epoch, 2])
     rows = []
     for group in np.array_split(rng.permutation(len(counts)), -(-len(counts) // group_size)):
@@ -54,7 +60,7 @@ def _epoch(counts: tuple[int, ...], group_size: int, seed: int, epoch: int) -> l
 
 
 class TileSampler(Sampler[Labelled]):
-    """An epoch takes the pictures in groups, and mixes each group's windows.
+    """Draws windows of large pictures. An epoch takes the pictures in groups, and shuffles each group's windows.
 
     So a loader decodes a picture once an epoch, even if the cache has no room for it. `resize` has the largest input.
     """
@@ -77,13 +83,16 @@ class TileSampler(Sampler[Labelled]):
         self._in_use: dict[int, Pixels | DarknetError] = {}  # the latest used comes last
 
     def _shrunk(self, pixels: Pixels) -> Pixels:
-        """In the way that inference shrinks a tile, which does not average areas."""
-        if not self._resize.is_tiled(size := size_of_picture(pixels)):
+        """Shrinks a picture that is to be tiled as inference shrinks a tile: linearly, without averaging areas."""
+        size = size_of_picture(pixels)
+        if not self._resize.is_tiled(size):
             return pixels
         return cv2.resize(pixels, [max(round(side * self._scale), 1) for side in size])
 
     def _picture(self, index: int) -> Pixels | DarknetError:
-        pixels = self._in_use[index] = self._in_use.pop(index) if index in self._in_use else self._load(index)
+        """Loads a picture through an LRU cache that holds about one group."""
+        pixels = self._in_use.pop(index) if index in self._in_use else self._load(index)
+        self._in_use[index] = pixels
         if len(self._in_use) > self._group_size + 1:
             del self._in_use[next(iter(self._in_use))]
         return pixels
@@ -91,7 +100,7 @@ class TileSampler(Sampler[Labelled]):
     def _window(
         self, pixels: Pixels, index: int, centre: NDArray[np.float64], rng: np.random.Generator
     ) -> tuple[Pixels, Labelled]:
-        """It holds `centre`, at a random place."""
+        """Cuts a window that has `centre` at a random place in it. NaN, or an untiled picture, gives all of it."""
         sample = self._samples[index]
         if self._resize.is_tiled(self._sizes[index]) and not np.isnan(centre).any():
             size = np.array(size_of_picture(pixels))
@@ -116,7 +125,7 @@ class TileSampler(Sampler[Labelled]):
         return self.starting_with(number, rng), rng
 
     def starting_with(self, first: int | None, rng: np.random.Generator) -> DrawSample[Labelled]:
-        """`first` counts windows, in the order of the epochs."""
+        """Returns a function that draws window `first`, in the epochs' order, and then random ones of its group."""
         epoch, place = divmod(first or 0, self.epoch_size)
         picture, window, group = _epoch(self._counts, self._group_size, self._seed, epoch)[place]
         due = [(picture, self._centres[picture][window])]
@@ -125,7 +134,8 @@ class TileSampler(Sampler[Labelled]):
             for attempt in range(self.tries):
                 other = int(rng.integers(len(self._samples)) if attempt else rng.choice(group))
                 index, centre = due.pop() if due else (other, self._any_centre(other, rng))
-                if not isinstance(pixels := self._picture(index), DarknetError):
+                pixels = self._picture(index)
+                if not isinstance(pixels, DarknetError):
                     return self._window(pixels, index, centre, rng)
                 warn(f"skipped: {pixels}")
             raise DarknetError(f"{self.tries} pictures in a row could not be read; the last was {pixels}")

@@ -15,7 +15,7 @@ THRESHOLDS = np.arange(1, 100) / 100
 
 
 def overlaps(boxes: NDArray[np.float32], truths: Boxes) -> NDArray[np.float32]:
-    """(boxes, truths) IoUs."""
+    """The IoU of each box with each truth: (boxes, truths)."""
     a, b = boxes[:, None], truths[:, :4]
     low = np.maximum(a[..., :2] - a[..., 2:] / 2, b[:, :2] - b[:, 2:] / 2)
     high = np.minimum(a[..., :2] + a[..., 2:] / 2, b[:, :2] + b[:, 2:] / 2)
@@ -25,6 +25,7 @@ def overlaps(boxes: NDArray[np.float32], truths: Boxes) -> NDArray[np.float32]:
 
 
 def _best_match(found: Detections, truths: Boxes) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """For each detection, its highest IoU with a truth of its class, and that truth's index."""
     if not len(truths):
         return np.zeros(len(found), np.float32), np.zeros(len(found), np.int64)
     same_class = overlaps(found.xywh, truths) * (found.class_id[:, None] == truths[:, 4])
@@ -41,7 +42,7 @@ class Matches(NamedTuple):
 
 
 def match(found: Detections, truths: Boxes, difficult: Boxes | None, iou_thresh: float) -> Matches:
-    """`found` is best first. The first claim on a truth wins, and a later one has no second choice."""
+    """Matches detections, sorted best first, to truths. The first claim on a truth wins; there is no second choice."""
     overlap, nearest = _best_match(found, truths)
     matched = overlap > iou_thresh
     hit = np.zeros(len(found), np.bool_)
@@ -53,6 +54,8 @@ def match(found: Detections, truths: Boxes, difficult: Boxes | None, iou_thresh:
 
 
 def _by_threshold(scores: Floats, hits: NDArray[np.bool_], truths: int) -> Floats:
+    """Precision, recall and F1 at each of THRESHOLDS: (3, thresholds)."""
+
     def count_above(own: Floats) -> NDArray[np.int64]:
         return len(own) - np.searchsorted(np.sort(own), THRESHOLDS, side="right")
 
@@ -69,17 +72,19 @@ class BestThreshold(NamedTuple):
 
 
 def _envelope(hits: NDArray[np.bool_]) -> Floats:
-    return np.maximum.accumulate((hits.cumsum() / np.arange(1, len(hits) + 1))[::-1])[::-1]
+    """The interpolated precision: for each detection, the highest precision at its rank or a later one."""
+    precision = hits.cumsum() / np.arange(1, len(hits) + 1)
+    return np.maximum.accumulate(precision[::-1])[::-1]
 
 
 def precisions(hits: NDArray[np.bool_], truths: int, points: int) -> Floats:
-    """The highest precision at each of `points` even recalls or more, from detections by falling score."""
+    """The interpolated precision at `points` evenly spaced recalls. `hits` is in order of falling score."""
     reached = np.searchsorted(hits.cumsum() * (points - 1), np.arange(points) * truths)  # integers keep ties exact
     return np.append(_envelope(hits), 0)[reached]
 
 
 def average_precision(hits: NDArray[np.bool_], truths: int, points: int) -> float:
-    """0 points means the area under the curve."""
+    """The mean precision at `points` recalls or, with 0 points, the area under the precision-recall curve."""
     if not truths or not len(hits):
         return 0.0
     if points:
@@ -105,7 +110,7 @@ class Report:
 
     @property
     def best_threshold(self) -> BestThreshold:
-        """By F1. Of several that are as good, the middle one."""
+        """The confidence threshold with the highest F1. Of several that are as good, the middle one."""
         best = np.flatnonzero(self.by_threshold[2] == self.by_threshold[2].max())
         index = best[len(best) // 2]
         return BestThreshold(float(THRESHOLDS[index]), *self.by_threshold[:, index].tolist())
@@ -123,7 +128,7 @@ class Report:
         return float(self.true.sum() / max(self.truths.sum(), 1))
 
     def lines(self, names: Sequence[str]) -> list[str]:
-        """Darknet's report, to the space."""
+        """The lines of Darknet's report, with exactly its spacing."""
         true, false, truths = int(self.true.sum()), int(self.false.sum()), int(self.truths.sum())
         precision, recall = self.precision, self.recall
         f1 = 2 * true / max(true + false + truths, 1)

@@ -65,7 +65,7 @@ class CocoTally:
         self._found: list[Rows] = []
 
     def add(self, found: Detections, truths: Sequence[Annotation]) -> None:
-        """`found` is best first."""
+        """Adds one picture's detections, sorted best first, and its truths."""
         picture = len(self._truths) + 1
         order = np.argsort(found.class_id, kind="stable")
         labels = found.class_id[order]
@@ -84,7 +84,7 @@ class CocoTally:
         return self._library.COCO({"images": images, "categories": categories, "annotations": entries})
 
     def _figures_of_class(self, truths: Rows, found: Rows) -> list[float]:
-        """As in FIGURES, with -1 where there is no truth of that size."""
+        """One class's values of FIGURES, with -1 where there is no truth of that size."""
         pictures = np.union1d(truths[:, 1], found[:, 1]).astype(int).tolist()
         sets = self._as_set(truths, pictures, "iscrowd"), self._as_set(found, pictures, "score")
         evaluator = self._library.COCOeval_faster(*sets, "bbox")

@@ -53,7 +53,10 @@ def _coco_truths(truth: ValidationSet, index: int, size: Size) -> Sequence[Annot
 
 
 def _confusions(found: Detections, truths: Boxes, iou_thresh: float, background: int) -> Iterator[tuple[int, int]]:
-    """Whatever its class, each box takes the free truth that it overlaps most; the surest box chooses first."""
+    """Yields (true class, predicted class) pairs for the confusion matrix.
+
+    Whatever its class, each box takes the free truth that it overlaps most; the most confident box chooses first.
+    """
     found = best_of_each_box(found)
     free = np.ones(len(truths), np.bool_)
     labels = truths[:, 4].astype(int)
@@ -92,7 +95,7 @@ def evaluate(
     points: int = 0,
     shard: Shard = ALONE,
 ) -> Evaluation:
-    """Of several processes, only the first gets the scores; the others' are empty."""
+    """Runs the detector over the validation set and scores it. Of several processes, only rank 0 gets the scores."""
     classes = 1 if truth.merged else len(detector.names)
     tally = Tally(classes, iou_thresh)
     coco = _coco_tally(classes, truth)

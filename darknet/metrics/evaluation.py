@@ -26,9 +26,10 @@ _RECALL_FLOOR, _RECALL_NMS, _RECALL_IOU = 0.001, 0.4, 0.5
 def processed(
     work: Callable[[Pixels], Result], pictures: Sequence[Listed], title: str, resize: Resize, shard: Shard = ALONE
 ) -> Iterator[tuple[int, Result]]:
-    """Each picture's index and result, with a progress bar. Those that fail to decode are reported at the end."""
+    """Yields each picture's index and the result of `work`. Pictures that fail to decode are reported at the end."""
     failures = []
-    with progress_bar(title, len(pictures)) if shard.rank == 0 else nullcontext(lambda: None) as advance:
+    bar = progress_bar(title, len(pictures)) if shard.rank == 0 else nullcontext(lambda: None)
+    with bar as advance:
         for index, result in enumerate(shard.map(partial(read_and_process, work, resize), pictures)):
             if isinstance(result, DarknetError):
                 failures.append(str(result))
@@ -45,7 +46,10 @@ def readable(pictures: Sequence[Listed], title: str, resize: Resize) -> Iterator
 
 
 def running_recall(detector: Detector, samples: Sequence[Labelled]) -> Iterator[tuple[int, int, int, float, float]]:
-    """Class-blind, after each picture: its index, truths found, truths, proposals per picture and the mean best IoU."""
+    """After each picture, yields its index and the figures so far, ignoring classes.
+
+    They are the truths found, all truths, the proposals per picture, and the mean of each truth's best IoU.
+    """
     found = total = proposals = 0
     summed = 0.0
     pictures = [sample.picture for sample in samples]

@@ -25,7 +25,7 @@ Results = Iterable[tuple[int, Detections]]  # by the picture's index
 def detect_all(
     detector: Detector, pictures: Sequence[Listed], class_map: list[int] | None
 ) -> Iterator[tuple[int, Detections]]:
-    """`class_map` gives the network's class for each class of the results."""
+    """Yields each picture's index and detections. `class_map` gives the network's class for each result class."""
 
     def mapped_scores(head: HeadRows) -> Floats:
         return head.rows[:, 4:5] * head.rows[:, 5:][:, class_map]
@@ -53,7 +53,7 @@ def coco_boxes(found: Detections) -> Iterator[tuple[int, list[float], float]]:
 def write_coco(
     path: Path, pictures: Sequence[Listed], results: Results, classes: int, truth: CocoFile | None = None
 ) -> None:
-    """With the ids of `truth`, if that is given."""
+    """Writes COCO's results JSON. Image and category ids come from `truth`, if that is given."""
     categories: Sequence[int]
     if truth:
         ids = [truth.of(picture).id for picture in pictures]
@@ -73,7 +73,7 @@ def write_coco(
 
 
 def voc_paths(folder: Path, prefix: str, names: Sequence[str]) -> list[Path]:
-    """A file of its own for each class, though a file's name cannot hold all of a class's name."""
+    """A distinct results file for each class, even if its name has characters that a file's name cannot hold."""
     return [folder / f"{prefix}{stem}.txt" for stem in file_stems(names)]
 
 
