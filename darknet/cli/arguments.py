@@ -16,6 +16,8 @@ Args = argparse.Namespace
 
 
 def ranged(kind: type, least: float, most: float = float("inf")) -> Callable[[str], Any]:
+    """Returns an argparse type that takes a number of this kind from `least` to `most`."""
+
     def convert(text: str) -> Any:
         try:
             if least <= (value := kind(text)) <= most:
@@ -46,7 +48,7 @@ _ALIASES = {"noshow": "dontshow", "threshold": "thresh", "camera": "c", "mapepoc
 _IDLE_SWITCHES = """show show_imgs ext_output dontdraw_bbox benchmark benchmark_layers check_mistakes dontuse_opencv map
     verbose show_details trace color colour nocolor nocolour heatmap heatmaps"""
 _IDLE_VALUES = "json_port mjpeg_port http_post_host avgframes chart log saveweights gpus device i"
-_TRUE_ANYWAY = ("dont_show", "nogpu")  # of a command that has no such flag
+_TRUE_ANYWAY = ("dont_show", "nogpu")  # accepted silently: a command that lacks them behaves so anyway
 
 
 def _unspaced(name: str) -> str:
@@ -67,14 +69,14 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("-h", "-help", action="help", help="show this help")
 
     def files(self, usage: str) -> None:
-        """Positional arguments, which `files.py` tells apart by what they are."""
+        """Adds the positional arguments, which `sort_files` tells apart by what they are."""
         self.usage = f"{self.prog} {usage} [-flags]"
         self.add_argument("files", nargs="*", help=argparse.SUPPRESS)
 
     def flag(
         self, name: str, help: str, type: Callable[[str], Any] | None = None, default: Any = None, **more: Any
     ) -> None:
-        """A switch, or with `type` a flag that takes a value."""
+        """Adds a switch or, with `type`, a flag that takes a value."""
         if type is None:
             self.add_argument(f"-{name}", action="store_true", help=help)
         else:
@@ -82,12 +84,12 @@ class Parser(argparse.ArgumentParser):
             self.add_argument(f"-{name}", type=type, default=default, help=shown, **more)
 
     def model_flag(self, name: str, help: str) -> None:
-        """A flag that takes a cfg and weights, or one file that holds a whole model."""
+        """Adds a flag that takes a cfg and weights, or one file that holds a whole model."""
         self.flag(name, help, Path, action="append", metavar="CFG WEIGHTS | MODEL")
         self._model_flags.append(f"-{name}")
 
     def ignored(self, name: str, takes_value: bool = False) -> None:
-        """A flag of Darknet's that old scripts may pass. It gives a warning."""
+        """Accepts a flag of Darknet's that old scripts may pass. Using it only gives a warning."""
         self.flag(name, argparse.SUPPRESS, str if takes_value else None)
         self._ignored.append(name)
 
@@ -108,7 +110,7 @@ class Parser(argparse.ArgumentParser):
         self.flag("int8", "8-bit arithmetic on the CPU")
 
     def picture_flags(self) -> None:
-        """For the commands that run a model on pictures."""
+        """Adds the flags of the commands that run a model on pictures."""
         self.inference_flags()
         about = "for -int8: a folder, a list or a .data file of typical pictures; by default DATA's training pictures"
         self.flag("calibrate", about, str, metavar="SOURCE")
@@ -124,15 +126,11 @@ class Parser(argparse.ArgumentParser):
     def drawing_flags(self) -> None:
         self.flag("classes", "only these, by name or number", str, metavar="A,B")
         self.flag("hide_labels", "draw the boxes without their names and scores")
-        self.flag(
-            "line_width",
-            "of the drawn boxes; by default it suits the picture",
-            ranged(int, 1, MAX_LINE_WIDTH),
-            metavar="N",
-        )
+        about = "of the drawn boxes; by default it suits the picture"
+        self.flag("line_width", about, ranged(int, 1, MAX_LINE_WIDTH), metavar="N")
 
     def general_flags(self) -> None:
-        """Last: those that every command takes, unless it has its own of that name."""
+        """Adds the flags that every command takes. Call it last: a command's own flag wins over an ignored one."""
         self.flag("threads", "CPU threads", ranged(int, 1, 1024), metavar="N")
         self.flag(
             "plugin", "a Python file that registers your own layers; it is run", Path, action="append", metavar="FILE"
@@ -151,7 +149,7 @@ class Parser(argparse.ArgumentParser):
         return self._option_string_actions[f"-{name}"].help == argparse.SUPPRESS
 
     def read(self, words: list[str]) -> Args:
-        """`--flag` means `-flag`, and underscores may be left out.
+        """Parses the command's words. `--flag` means `-flag`, and underscores may be left out.
 
         An unknown flag is an error, where Darknet would open it as a picture.
         """

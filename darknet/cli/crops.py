@@ -17,7 +17,7 @@ _EDGE, _CUT_FACTOR = 0.005, 0.25  # a box within this share of the frame's edge 
 
 
 class CropFolder:
-    """It never replaces a file: numbers go on from those that are there."""
+    """Writes crops into a subfolder for each class. It never replaces a file, but takes the next free number."""
 
     def __init__(self, folder: Path, names: Sequence[str]) -> None:
         self.folder, self.count = folder, 0
@@ -27,7 +27,8 @@ class CropFolder:
     def _next_path(self, start: Path) -> Path:
         while True:
             self._numbers[start] += 1
-            if not (path := start.with_name(f"{start.name}_{self._numbers[start]}.jpg")).exists():
+            path = start.with_name(f"{start.name}_{self._numbers[start]}.jpg")
+            if not path.exists():
                 return path
 
     def add(self, stem: str, pixels: Pixels, found: Detections) -> None:
@@ -36,7 +37,7 @@ class CropFolder:
             self.count += 1
 
     def add_named(self, stem: str, label: int, crop: Pixels) -> None:
-        """It gets a number only if the name is taken."""
+        """Writes one crop as `stem`.jpg, with a number added only if that name is taken."""
         path = self._class_folders[label] / f"{stem}.jpg"
         write_picture(self._next_path(path.with_suffix("")) if path.exists() else path, crop)
         self.count += 1
@@ -51,7 +52,10 @@ class _View:
 
 
 class BestViews:
-    """A track's crop is written once the track has ended. The best is large, sure, and clear of the frame's edges."""
+    """Keeps each track's best crop, and writes it once the track has ended.
+
+    The best crop is large, confident, and clear of the frame's edges.
+    """
 
     def __init__(self, folder: CropFolder, stem: str) -> None:
         self.folder, self._stem = folder, stem
@@ -68,6 +72,7 @@ class BestViews:
         self.write_ended(time)
 
     def write_ended(self, time: float = math.inf) -> None:
+        """Writes the crops of the tracks that have ended by `time`: by default, all of them."""
         for track in [track for track, view in self._views.items() if time - view.last_seen > FORGET_SECONDS]:
             view = self._views.pop(track)
             self.folder.add_named(f"{self._stem}_track{track}", view.label, view.crop)

@@ -58,7 +58,7 @@ def _watch(demo: Demo, threads: Threads, stop: threading.Event) -> None:
 
 
 def _stop_sources(threads: Threads) -> None:
-    """Stops them, and prints their summaries.
+    """Stops the sources, and prints their summaries.
 
     One that is still connecting has written nothing, so it is not waited for.
     """

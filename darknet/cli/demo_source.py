@@ -35,7 +35,7 @@ from darknet.media.video_input import Frame
 if TYPE_CHECKING:
     from darknet.serve.streams import JsonStream, MjpegStream
 
-_MOST_UNWRITTEN = 8  # frames that may wait to be written
+_MAX_UNWRITTEN = 8  # frames that may wait to be written
 _RATE_FRAMES = 30  # over which the current frame rate is measured
 
 
@@ -84,7 +84,7 @@ class DemoSource:
         return in_video(demo.detector.pipeline, video, thresholds, choose, demo.shared_network)
 
     def _in_pixels(self, name: str, points: list[tuple[float, float]], size: Size) -> Points:
-        """Values that are all from 0 to 1 are fractions of the frame."""
+        """A line's or zone's points in pixels. If no value is above 1, they are taken as fractions of the frame."""
         corners = np.array(points)
         if (corners > np.array(size)).any():
             warn(f"{self._line_prefix}{name} reaches outside the frame, which has {size[0]} x {size[1]} pixels")
@@ -163,7 +163,7 @@ class DemoSource:
                 pending.append(writer.submit(self._write, files, shown, found, self._record(frame, found)))
                 if self._demo.shows_window:
                     self.to_show.append(shown.pixels)
-                while len(pending) > _MOST_UNWRITTEN:
+                while len(pending) > _MAX_UNWRITTEN:
                     pending.popleft().result()
                 if self._is_stopped:
                     break

@@ -31,7 +31,7 @@ class DemoTargets(NamedTuple):
 
 
 def _targets_of(args: Args, mark: str) -> DemoTargets:
-    """`mark` goes at the end of each name, before its suffix."""
+    """One source's output paths, with `mark` added to each name before its suffix."""
     array, lines = args.json_file_output, args.jsonl
     if array and array.suffix.lower() in (".jsonl", ".ndjson") and not lines:
         array, lines = None, array

@@ -26,7 +26,7 @@ Opinion = tuple[int, str, float]  # a second-stage classifier's class, its name,
 
 
 def wanted_classes(text: str | None, names: Sequence[str]) -> list[int] | None:
-    """Those of -classes, or else all that are not hidden."""
+    """The indices of the classes that -classes names or, without it, of all that are not hidden."""
     if text is None:
         return [index for index, name in enumerate(names) if not name.startswith(HIDDEN)]
     try:
@@ -51,9 +51,10 @@ def second_opinions(classifier: Classifier, pixels: Pixels, found: Detections) -
 def detection_lines(
     found: Detections, names: Sequence[str], extended: bool, second: Sequence[Opinion] = (), after: str = ""
 ) -> list[str]:
-    """Boxes from left to right, each with its classes from the best down."""
+    """Darknet's line for each detection. Boxes run from left to right, each with its classes from the best down."""
     lines, corners = [], found.xyxy.tolist()
-    for index in (index for entries in sorted(by_box(found), key=lambda own: corners[own[0]][0]) for index in entries):
+    left_to_right = sorted(by_box(found), key=lambda entries: corners[entries[0]][0])
+    for index in (index for entries in left_to_right for index in entries):
         left, top, right, bottom = corners[index]
         x, y, w, h = (round(value) for value in (left, top, right - left, bottom - top))
         tail = f"\t(left_x: {x:4}   top_y: {y:4}   width: {w:4}   height: {h:4})" if extended else ""
@@ -76,8 +77,9 @@ def json_record(
         }
         for box, label, score in rows
     ]
-    for entry, track in zip(objects, () if found.tracker_id is None else found.tracker_id.tolist(), strict=False):
-        entry["track_id"] = track
+    if found.tracker_id is not None:
+        for entry, track in zip(objects, found.tracker_id.tolist(), strict=False):
+            entry["track_id"] = track
     for entry, (label, name, chance) in zip(objects, second, strict=False):
         entry["classifier"] = {"class_id": label, "name": name, "confidence": round(chance, 6)}
     return {"frame_id": frame, **({} if filename is None else {"filename": filename}), "objects": objects}
@@ -99,7 +101,7 @@ def write_json(path: Path, records: list[dict[str, Any]]) -> None:
 
 
 def save_labels(picture: Listed, found: Detections, overwrite: bool) -> Path | None:
-    """The label file that was there and is kept, if any."""
+    """Writes the picture's label file. Without `overwrite`, an existing one is kept, and its path is returned."""
     existing = find_labels(picture.path)
     if existing and not overwrite:
         return existing
@@ -117,11 +119,12 @@ class Gallery:
         self.folder, self._latest = folder, latest
         self.latest_path: Path | None = None
         self._taken = {picture.path.resolve() for picture in inputs}
-        self._homes = {path.parent for path in self._taken}  # whose other pictures are the user's too
+        self._homes = {path.parent for path in self._taken}  # the inputs' folders, where nothing is replaced
 
-    def _free(self, path: Path, shy: bool = False) -> Path:
+    def _free(self, path: Path, keep_existing: bool = False) -> Path:
+        """The path, numbered if it is an input's or was written earlier; with `keep_existing`, also if it exists."""
         stem, number = path.stem, 1
-        while path.resolve() in self._taken or (shy and path.exists()):
+        while path.resolve() in self._taken or (keep_existing and path.exists()):
             number += 1
             path = path.with_name(f"{stem}-{number}{path.suffix}")
         return path
@@ -134,6 +137,7 @@ class Gallery:
             self.latest_path = self._free(_LATEST.with_suffix(suffix))
             write_picture(self.latest_path, drawn)
         if self.folder:
-            path = self._free(self.folder / f"{picture.path.stem}{suffix}", shy=self.folder.resolve() in self._homes)
+            holds_inputs = self.folder.resolve() in self._homes
+            path = self._free(self.folder / f"{picture.path.stem}{suffix}", keep_existing=holds_inputs)
             self._taken.add(path.resolve())
             write_picture(path, drawn)

@@ -61,7 +61,8 @@ def _report_map(source: Detector, exported: Detector, files: Files, data: DataFi
 
 
 def _open_source(args: Args, files: Files) -> tuple[Network, DataFile | None]:
-    sections, data = read_cfg(files["cfg"]), open_data(files["data"]) if files.get("data") else None
+    sections = read_cfg(files["cfg"])
+    data = open_data(files["data"]) if files.get("data") else None
     if args.size and sections.front:
         sections.front.options.update(width=str(args.size), height=str(args.size))
     net = parse_network_cfg(sections, args.dialect).eval()
@@ -86,9 +87,8 @@ def write_engine(args: Args, files: Files, out: Path) -> None:
 def write_onnx(args: Args, files: Files, out: Path) -> None:
     net, data = _open_source(args, files)
     shared: dict[str, Any] = {"names": args.names or _names(net, data), "letter_box": args.letter_box or None}
-    options: dict[str, Any] = (
-        shared | {name: getattr(args, name) for name in _PASSED_ON} | {"int8": _calibration_sources(args, files)}
-    )
+    options: dict[str, Any] = shared | {name: getattr(args, name) for name in _PASSED_ON}
+    options["int8"] = _calibration_sources(args, files)
     _report(export_onnx(net, out, **options), "ONNX Runtime", out)
     if net.head_layers and (args.int8 or (args.half and data)):
         with tempfile.TemporaryDirectory() as folder:

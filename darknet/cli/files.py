@@ -18,6 +18,7 @@ _WHAT = {"data": "a .data file", "cfg": "a .cfg file or a stock network's name",
 
 
 def _role(word: str) -> str | None:
+    """Returns "data", "cfg" or "weights", judging by the file's name and then its first bytes; None for others."""
     path = Path(word)
     if path.suffix.lower() in _BY_SUFFIX:
         return _BY_SUFFIX[path.suffix.lower()]
@@ -54,9 +55,10 @@ class Files:
 def sort_files(
     words: list[str], needed: str, optional: str = "", more: bool = False, whole_model: bool = False
 ) -> Files:
-    """`needed` and `optional` list roles in Darknet's order. With `more`, other arguments are passed on.
+    """Assigns a command's positional arguments to the roles "data", "cfg" and "weights".
 
-    With `whole_model`, an engine file or an ONNX file may take the role of the cfg, and then there are no weights.
+    `needed` and `optional` list roles in Darknet's order. With `more`, other arguments are kept in `rest`. With
+    `whole_model`, an engine file or an ONNX file may take the role of the cfg, and then there are no weights.
     """
     wanted, roles, rest = [*needed.split(), *optional.split()], dict[str, Path](), []
     exported = whole_model and any(map(model_suffix, words))
@@ -76,7 +78,7 @@ def sort_files(
             raise DarknetError(f"this is {_WHAT[role]}, which the command does not take", word)
         else:
             roles[role] = find(word)
-    for role in (role for role in wanted if role not in roles):  # what nothing gave away goes by its position
+    for role in (role for role in wanted if role not in roles):  # roles still open are filled by position
         picture = bool(rest) and Path(rest[0]).suffix.lower() in PICTURE_SUFFIXES | LIST_SUFFIXES
         if rest and not (more and (picture or role not in needed)):
             roles[role] = Path(rest.pop(0))

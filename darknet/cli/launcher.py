@@ -40,9 +40,10 @@ def _wait(processes: elastic.PContext) -> int:
 
 
 def launch(command: list[str], count: int, mark: str) -> int:
-    """The exit status of the first process that fails, or 0. A signal asks them to save, and a second kills them.
+    """Runs the command in `count` processes, and returns the exit status of the first that fails, or 0.
 
-    The environment variable `mark` gives each of them the id of this process.
+    A signal asks them to save, and a second kills them. The environment variable `mark` gives each of them the id of
+    this process.
     """
     logging.getLogger(elastic.api.__name__).disabled = True  # each process reports its own errors
     arguments = dict.fromkeys(range(count), tuple(command[1:]))

@@ -36,7 +36,7 @@ def _has_gpu(model: Path | None) -> bool:
 
 
 def asked_device(args: Args, model: Path | None = None) -> str | int | None:
-    """As the flags name it, or None."""
+    """The device that the flags ask for, or None if they leave the choice open."""
     int8_decides = getattr(args, "int8", False) and args.device is None and args.i is None
     if args.nogpu or (args.i or 0) < 0 or int8_decides:
         return "cpu"
@@ -73,7 +73,7 @@ def _source_and_device(args: Args, files: Files) -> tuple[Path | Network, str | 
 
 
 def _dialect_for(args: Args, source: Path | Network) -> str | None:
-    """A network has been built in it already."""
+    """-dialect for a model file. None for a network, which was already built in its dialect."""
     return args.dialect if isinstance(source, Path) else None
 
 
@@ -83,7 +83,8 @@ def _calibration_source(args: Args, files: Files) -> str | Path | None:
         if args.calibrate:
             raise DarknetError("-calibrate names the pictures for -int8; add that")
         return None
-    if not (source := args.calibrate or files.get("data")):
+    source = args.calibrate or files.get("data")
+    if not source:
         needs = "-int8 needs pictures to calibrate on; name them with -calibrate, or give a .data file"
         raise DarknetError(f"{needs}. A file that was exported with -int8 needs neither flag")
     print(f"Calibrating INT8 on {source}", file=sys.stderr)
@@ -91,7 +92,7 @@ def _calibration_source(args: Args, files: Files) -> str | Path | None:
 
 
 def open_noise_engine(args: Args, net: Network) -> Engine:
-    """For the commands that have no pictures, and calibrate -int8 on noise."""
+    """An engine for the commands that have no pictures. With -int8, it is calibrated on random noise."""
     import torch
 
     from darknet.backends.engine import Engine

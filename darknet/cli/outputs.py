@@ -21,7 +21,10 @@ def add_output_flags(parser: Parser, default: str) -> None:
 
 
 def model_files(name: PathLike, force: bool, weights: bool = True) -> dict[str, Path]:
-    """By suffix. Ask before the work is done: nothing is replaced unless `force` is set."""
+    """A new model's paths, by suffix. Raises DarknetError if its cfg or weights exist, unless `force` is set.
+
+    Call it before the work is done, so that a refusal comes early.
+    """
     stem = str(name).removesuffix(".cfg").removesuffix(".weights")
     suffixes = ("cfg", "weights", "names") if weights else ("cfg", "names")
     files = {suffix: Path(f"{stem}.{suffix}") for suffix in suffixes}
@@ -31,7 +34,10 @@ def model_files(name: PathLike, force: bool, weights: bool = True) -> dict[str, 
 
 
 def write_model(files: dict[str, Path], net: Network) -> None:
-    """Names that lie there without a model of theirs are the user's own, and must agree."""
+    """Writes the weights, the cfg and the names.
+
+    A .names file that is there without its cfg is the user's own: it is kept, and must hold the same names.
+    """
     names, replacing = files["names"], files["cfg"].exists()
     if net.names and names.exists() and not replacing and read_names(names) != [" ".join(n.split()) for n in net.names]:
         raise DarknetError("this file holds other class names; choose another -out", names)

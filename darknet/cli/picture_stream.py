@@ -19,7 +19,7 @@ _SHOWN = 10  # of the pictures that cannot be read
 
 
 def _stdin_lines() -> Iterator[str]:
-    """Line by line, so that a program can wait for each answer. UTF-16, as from PowerShell, comes all at once."""
+    """Yields stdin line by line, so that a program can wait for each answer. PowerShell's UTF-16 is read at once."""
     for raw in iter(sys.stdin.buffer.readline, b""):
         whole = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
         yield from decode_lines(raw + sys.stdin.buffer.read() if whole else raw, "stdin", "list of pictures")
@@ -34,7 +34,7 @@ def _or_failure(
 
 
 class PictureStream:
-    """One bad picture among many is reported and passed over; `status` then makes the command fail."""
+    """A command's pictures. One bad picture among many is reported and skipped, and `status` becomes 1."""
 
     def __init__(self, arguments: list[str]) -> None:
         self.listed = [picture for argument in arguments for picture in expand_source(argument)]
@@ -77,8 +77,11 @@ class PictureStream:
     def process(
         self, work: Callable[[Pixels], Result], resize: Resize, shard: Shard, with_pixels: bool
     ) -> Iterator[tuple[Listed, Result, Pixels | None]]:
-        """Each picture with its result. Of several processes only the first gets them. Pixels are not sent to it, so
-        it decodes the pictures again if it wants those."""
+        """Yields each picture with the result of `work`, and its pixels.
+
+        Of several processes, only rank 0 yields. Pixels are not sent to it, so it decodes the pictures again if
+        `with_pixels` is set, and otherwise gives None.
+        """
         if shard.count == 1:
             yield from ((picture, work(pixels), pixels) for picture, pixels in self.read(resize))
             return

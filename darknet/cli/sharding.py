@@ -10,7 +10,7 @@ from darknet.common.sharding import ALONE, Shard
 
 @contextmanager
 def own_shard(args: Args) -> Iterator[Shard]:
-    """Under torchrun it also sets `args.device` to this process's own GPU."""
+    """Yields this process's shard of the work. Under torchrun it also sets `args.device` to its own device."""
     if not {"RANK", "MASTER_ADDR"} <= os.environ.keys() or os.environ.get("WORLD_SIZE", "1") == "1":
         yield ALONE
         return

@@ -11,7 +11,7 @@ from darknet.common.terminal import printable, unfiltered
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A heading that ends in > is that of a right-aligned column."""
+    """Prints a table. A heading that ends in > makes its column right-aligned."""
     table = Table(box=None, pad_edge=False)
     for heading in headings:
         table.add_column(heading.removesuffix(">"), justify="right" if heading.endswith(">") else "left", no_wrap=True)

@@ -20,7 +20,7 @@ _NOT_WEIGHTS |= {*DATA_SUFFIXES, *LIST_SUFFIXES, *PICTURE_SUFFIXES, *VIDEO_SUFFI
 
 
 def input_files(args: Args, files: Files, data: DataFile | None) -> list[Path]:
-    """Those of the command line, and those that its .data file names."""
+    """The files that a command reads: those on its command line, and those that its .data file names."""
     flags = [getattr(args, "names", None), getattr(args, "calibrate", None), *(getattr(args, "classify", None) or ())]
     return [
         *files.roles.values(),
@@ -30,6 +30,7 @@ def input_files(args: Args, files: Files, data: DataFile | None) -> list[Path]:
 
 
 def require_new(out: Path, *inputs: Path) -> None:
+    """Raises DarknetError if `out` is a folder, or is one of the inputs."""
     if out.is_dir():
         raise DarknetError("this is a folder; name the file to write", out)
     if out.exists() and any(exists(path) and out.samefile(path) for path in inputs):
@@ -42,7 +43,7 @@ def _start_of(path: Path) -> bytes:
 
 
 def require_json_target(path: Path, first_key: str = "frame_id") -> None:
-    """Earlier results are known by the first key of their records."""
+    """Raises DarknetError unless JSON results may go there. Earlier results are known by their first key."""
     if not path.exists():
         if path.suffix.lower() in PICTURE_SUFFIXES | VIDEO_SUFFIXES:
             raise DarknetError("these results are JSON, so end the name in .json; -h shows the flag for drawings", path)
@@ -56,7 +57,7 @@ def require_json_target(path: Path, first_key: str = "frame_id") -> None:
 
 
 def require_csv_target(path: Path, header: Sequence[str]) -> None:
-    """Earlier results are known by their header."""
+    """Raises DarknetError unless the table may go there. Earlier results are known by their header."""
     if not path.exists():
         require_writable(path.parent, "folder")
     elif path.is_file() and (start := _start_of(path)) and not start.startswith(",".join(header).encode()):
@@ -71,7 +72,10 @@ def require_drawing_target(path: Path, suffixes: Sequence[str]) -> None:
 
 
 def require_mot_target(path: Path) -> None:
-    """Earlier results are known by their decimals. MOT's own truth and detections have the same columns."""
+    """Raises DarknetError unless the tracks may go there.
+
+    Earlier results are known by their decimals, since MOT's own truth and detections have the same columns.
+    """
     if not path.exists():
         require_writable(path.parent, "folder")
     elif path.is_file() and not re.match(rb"\d+,\d+,(-?\d+\.\d\d,){4}\d\.\d{4},-1,-1,-1\n|$", _start_of(path)):

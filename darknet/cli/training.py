@@ -17,21 +17,27 @@ _PASSED_ON = "fit clear epochs size batch time_steps seed hyp project name worke
 
 
 def settings_of(args: Args, needed: str) -> dict[str, Any]:
-    """With -resume, the files may be left out, and a run's folder or checkpoint may stand among them."""
+    """The Trainer's keywords, from the flags and files.
+
+    With -resume, the files may be left out, and a run's folder or checkpoint may stand among them.
+    """
     settings = {name: getattr(args, name) for name in _PASSED_ON.split()}
     words = list(args.files)
     if args.resume:
         runs = [w for w in words if w.endswith(("checkpoint.pt", "settings.json")) or Path(w, "settings.json").exists()]
         if not runs and len(words) == 1 and "data" in needed:
             runs = words
-        settings["resume"], words = runs[0] if runs else True, [word for word in words if word not in runs[:1]]
+        settings["resume"] = runs[0] if runs else True
+        words = [word for word in words if word not in runs[:1]]
     if words or not args.resume:
         settings |= sort_files(words, needed, "weights").roles
     keys = {key: getattr(args, flag) for flag, (key, _) in KEY_FLAGS.items() if getattr(args, flag) is not None}
     if args.tile is not None:
         keys["tile"] = str(args.tile)
     keys |= {key: value for flag, (key, value, _) in SWITCHES.items() if getattr(args, flag) and key not in keys}
-    return settings | {"keys": keys | ({"amp": args.amp} if args.amp else {}) | dict(args.set or ())}
+    if args.amp:
+        keys["amp"] = args.amp
+    return settings | {"keys": keys | dict(args.set or ())}
 
 
 def device_setting(args: Args) -> str | None:
@@ -40,9 +46,13 @@ def device_setting(args: Args) -> str | None:
     if args.gpus and not all(number.strip().isdecimal() for number in args.gpus.split(",")):
         raise DarknetError(f"-gpus {args.gpus} is not a list of GPUs' numbers")
     named = args.device or (args.gpus if args.gpus and "," in args.gpus else None)
-    args.device, args.i = None, int(args.gpus) if args.gpus and not named else args.i
+    if args.gpus and not named:  # -gpus with one number acts as -i
+        args.i = int(args.gpus)
+    args.device = None
     device = device_of(args)
-    return "cpu" if args.nogpu else named or (None if args.i is None else str(device))
+    if args.nogpu:
+        return "cpu"
+    return named or (None if args.i is None else str(device))
 
 
 def _live_chart(args: Args, stack: ExitStack) -> list[Any]:

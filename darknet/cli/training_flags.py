@@ -42,7 +42,7 @@ def add_set_flag(parser: Parser) -> None:
 
 
 def add_fitting_flags(parser: Parser, pictures: bool = True) -> None:
-    """Those that shape the cfg as it is trained."""
+    """Adds the flags that edit the cfg before it is trained."""
     parser.flag("epochs", "train for this many passes; burn-in and the schedule shrink to fit", COUNT, metavar="N")
     parser.flag("batch", "in place of the cfg's batch; auto fits the memory", _batch, metavar="N")
     if pictures:

@@ -12,7 +12,7 @@ _ESCAPE = 27
 
 
 def has_display() -> bool:
-    """Tried in another process, since OpenCV's window system aborts when it cannot start."""
+    """Whether a window can be opened. That is tried in another process, since OpenCV aborts if it cannot."""
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         return False
     trial = [sys.executable, "-c", "import cv2; cv2.namedWindow('x')"]
@@ -23,7 +23,7 @@ def has_display() -> bool:
 
 
 def show(title: str, pixels: Pixels) -> bool:
-    """Whether the user wants to go on."""
+    """Shows the frame. Returns False once the user has pressed Esc or q, or closed the window."""
     cv2.imshow(title, pixels)
     try:
         if cv2.waitKey(1) & 0xFF in (_ESCAPE, ord("q")):

@@ -27,7 +27,8 @@ def predict(args: Args, files: Files) -> int:
     from darknet.cli.picture_stream import PictureStream
     from darknet.data.class_set import ClassSet
 
-    stream, data = PictureStream(files.rest), ClassSet(files["data"]) if files.get("data") else None
+    stream = PictureStream(files.rest)
+    data = ClassSet(files["data"]) if files.get("data") else None
     names = args.names or (data.labels(shown=True) if data else None)
     classifier = open_classifier(args, files, names)
     top = args.t or (data.top(1) if data and data.data else 5)

@@ -35,9 +35,8 @@ def run(args: Args) -> None:
     from darknet.formats.data_sets import open_data
 
     if source.is_dir() or source.suffix.lower() in (".xml", ".json"):
-        read = (
-            datasets.read_coco_set if source.is_file() and source.suffix.lower() == ".json" else datasets.read_voc_set
-        )
+        is_coco = source.is_file() and source.suffix.lower() == ".json"
+        read = datasets.read_coco_set if is_coco else datasets.read_voc_set
         items, names = read(source, args.images, read_names(args.names) if args.names else None)
         counts = datasets.write_darknet_set(items, names, out, args.split, args.seed, args.overwrite)
         sets = ", ".join(f"{n} {key}" for key, n in counts.items())

@@ -53,7 +53,8 @@ def run(args: Args) -> None:
     from darknet.toolbox.anchors import fit_anchors
 
     data, resize = open_data(files["data"]), _resize(args, files.get("cfg"))
-    source, classes = data.sources("train")[0], data.count("classes", 1) if "classes" in data else None
+    source = data.sources("train")[0]
+    classes = data.count("classes", 1) if "classes" in data else None
     samples = with_labels(data.pictures("train"), classes, source)
     boxes = np.concatenate([sample.boxes for sample in samples]).astype(float)
     anchors, overlap = fit_anchors(sizes_in_input(samples, resize) * resize.size, args.num_of_clusters, args.seed)

@@ -45,6 +45,18 @@ def run(args: Args) -> int:
         return _detect_all(args, files, shard)
 
 
+def _check_result_files(args: Args, inputs: list[Path], csv_columns: tuple[str, ...]) -> None:
+    """Raises DarknetError if -out or -csv would replace an input, each other, or a file of another kind."""
+    if args.out:
+        require_new(args.out, *inputs)
+        require_json_target(args.out)
+    if args.csv:
+        require_new(args.csv, *inputs)
+        require_csv_target(args.csv, csv_columns)
+        if args.out and args.out.resolve() == args.csv.resolve():
+            raise DarknetError("-out and -csv name the same file", args.csv)
+
+
 def _detect_all(args: Args, files: Files, shard: Shard) -> int:
     from darknet.cli import detection_output as output
     from darknet.cli.crops import CropFolder
@@ -58,14 +70,8 @@ def _detect_all(args: Args, files: Files, shard: Shard) -> int:
 
     stream = PictureStream(files.rest)
     data = open_data(files["data"]) if files.get("data") else None
-    if args.out:
-        require_new(args.out, *input_files(args, files, data))
-        require_json_target(args.out)
-    if args.csv:
-        require_new(args.csv, *input_files(args, files, data))
-        require_csv_target(args.csv, output.CSV_COLUMNS)
-        if args.out and args.out.resolve() == args.csv.resolve():
-            raise DarknetError("-out and -csv name the same file", args.csv)
+    if args.out or args.csv:
+        _check_result_files(args, input_files(args, files, data), output.CSV_COLUMNS)
     detector = open_detector(args, files, data)
     classifier = open_second_stage(args) if args.classify else None
     wanted = output.wanted_classes(args.classes, detector.names)
@@ -83,7 +89,8 @@ def _detect_all(args: Args, files: Files, shard: Shard) -> int:
         list(results)  # which sends them to the first process
         return 0
     folder = args.save_dir or (None if stream.single else Path("predictions"))
-    gallery = output.Gallery(folder, not args.save_dir and (stream.single or not stream.listed), stream.listed)
+    writes_latest = not args.save_dir and (stream.single or not stream.listed)  # as predictions.jpg
+    gallery = output.Gallery(folder, writes_latest, stream.listed)
     crops = CropFolder((args.save_dir or Path("predictions")) / "crops", detector.names)
     records, rows, kept, done = [], [], [], 0
     try:

@@ -35,7 +35,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def _switch_policy(keys: dict[str, str], policy: str, length: int, asked: Collection[str]) -> None:
-    """In place: drops the old policy's keys, except those `asked` for by -set, and adds what the new one needs."""
+    """Edits `keys`: drops the old policy's, except those `asked` for by -set, and adds what the new one needs."""
     stale = set(_POLICY_KEYS) - set(asked)
     if policy != "steps":
         stale |= {"steps", "scales"}
