@@ -15,7 +15,7 @@ from darknet.nn.layers.base import Layer
 from darknet.nn.layers.loss_layer import LossLayer, Target, measure_losses
 from darknet.nn.optim.optimizer import UpdateArgs, apply_update
 
-# From a layer and its inputs to its output under autograd, or to None if there is no faster form of that layer.
+# Takes a layer and its inputs. Returns its output under autograd, or None if there is no faster form of that layer.
 FastForward = Callable[[Layer, Sequence[Tensor]], Tensor | None]
 
 
@@ -61,8 +61,10 @@ class Accelerator:
 
     @contextmanager
     def mini_batch(self, like: Tensor, sizes: object) -> Iterator[FastForward | None]:
-        """Around the passes of one mini-batch. `like` has the weights' device and type, and `sizes` tells it from
-        mini-batches that need other amounts of memory."""
+        """Wraps the passes of one mini-batch, and yields the fast forward function, if there is one.
+
+        `like` has the weights' device and type. `sizes` differs between mini-batches that need different memory.
+        """
         yield None
 
     def release_memory(self) -> None:
@@ -103,6 +105,8 @@ def frozen_layers(layers: Sequence[Layer], net: NetOptions) -> int:
 
 
 def passes_gradient(layers: Sequence[Layer], net: NetOptions, iteration: int) -> list[bool]:
+    """For each layer, whether it takes part in the backward pass, given freeze, stopbackward and onlyforward."""
+
     def stops(layer: Layer) -> bool:
         until = layer.opt.stopbackward
         return until == 1 or until > (iteration if layer.dialect.stopbackward_freezes else 0)
@@ -127,7 +131,10 @@ def forward_with_losses(
     by_layer: bool,
     loss_inputs: dict[LossLayer, list[Tensor]] | None = None,
 ) -> tuple[dict[int, Tensor], Tensor]:
-    """The loss layers' outputs (with `by_layer`, all outputs), and the cost. It fills `loss_inputs`, if given."""
+    """Runs a training pass. Returns the loss layers' outputs (with `by_layer`, all outputs), and the cost.
+
+    `live` says which layers record gradients. `loss_inputs`, if given, is filled with each loss layer's inputs.
+    """
     waiting: dict[LossLayer, Tensor] = {}  # their losses are measured together, so that one may span them all
     costs: dict[LossLayer, Tensor] = {}
 

@@ -47,7 +47,7 @@ def _parse(first: Section, *others: Section, dialect: str | None) -> Network:
 
 
 def _signs(first: Section, rest: list[Section]) -> dict[str, list[str]]:
-    """What in the cfg only one dialect knows."""
+    """For each dialect, the places in the cfg that only it would understand."""
     found = dialect_signs(NetOptions, first)
     for section in rest:
         entry, place = entry_for(section), f"[{section.type}] on line {section.line}"

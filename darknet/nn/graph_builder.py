@@ -48,7 +48,7 @@ class GraphBuilder:
         return array
 
     def emit(self, op: ops.Operation, *inputs: Node) -> Node:
-        """Any operation of darknet/graph."""
+        """Appends any operation of darknet/graph."""
         self._nodes.append(Node(op, inputs, self.layer))
         return self._nodes[-1]
 
@@ -75,7 +75,7 @@ class GraphBuilder:
         return array.repeat(channels) if len(array) == 1 else array
 
     def activate(self, x: Node, name: str) -> Node:
-        """By the name that a cfg uses."""
+        """Applies an activation, given by the name that a cfg uses."""
         if name in _CHANNEL_SHARES:
             return self.emit(_CHANNEL_SHARES[name], x)
         return x if name == "linear" else self.emit(ops.Activate("leaky" if name == "revleaky" else name), x)

@@ -11,7 +11,7 @@ _UNSOUND_IN_FP16 = re.compile(r"GTX 16\d0|\bT(400|500|550|600|1000|1200|2000)\b|
 
 
 def has_sound_fp16(device: torch.device) -> bool:
-    """It warns if not."""
+    """Whether fp16 works on this device. Warns if it does not."""
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else ""
     if is_unsound := bool(_UNSOUND_IN_FP16.search(name)):
         warn(f"fp16 gives NaN on the {name}, so float32 is used")
@@ -19,7 +19,7 @@ def has_sound_fp16(device: torch.device) -> bool:
 
 
 def half_type(amp: str, device: torch.device) -> torch.dtype | None:
-    """For training, with this value of `amp`."""
+    """The autocast type for training with this value of `amp`, or None for float32."""
     if amp == "0" or device.type != "cuda":
         return None
     if amp == "bf16" or (amp == "1" and torch.cuda.get_device_capability(device)[0] >= 8):

@@ -33,7 +33,7 @@ def lower_network(net: Network, shape: Shape, host_copies: HostCopies | None = N
 
 
 def called_layers(net: Network, graph: Graph) -> list[Layer]:
-    """Those that have no lowering, so that only torch can run them."""
+    """The layers that have no lowering, so that only torch can run them."""
     return [net.layers[node.layer] for node in graph.nodes if isinstance(node.op, LayerCall)]
 
 

@@ -34,7 +34,10 @@ _LAID_OUT_BY_DIALECT = ("gru", "lstm")  # equal sizes in both, so a mix-up would
 
 
 def _quiet_tracer() -> AbstractContextManager[object]:
-    """It warns of every look at a size. Ours only check the input, or hold for as long as the picture's size does."""
+    """Silences torch.jit's tracer, which warns whenever a size is read.
+
+    Our reads only check the input, or hold for as long as the picture's size does.
+    """
     stack = ExitStack()
     stack.enter_context(warnings.catch_warnings())
     warnings.simplefilter("ignore", torch.jit.TracerWarning)
@@ -129,7 +132,7 @@ class Network(nn.Module):
 
     @property
     def weights_device(self) -> torch.device:
-        """The CPU, for a network that has no tensors."""
+        """The device that the weights are on; the CPU for a network that has no tensors."""
         return next((tensor.device for tensor in chain(self.parameters(), self.buffers())), torch.device("cpu"))
 
     # Running
@@ -155,7 +158,7 @@ class Network(nn.Module):
         return x.reshape(x.shape[0], *shape.dims)
 
     def outputs_of(self, x: Tensor, wanted: Iterable[int]) -> list[Tensor]:
-        """Those of the layers with these indices, for a batch."""
+        """Runs a batch, and returns the outputs of the layers with these indices."""
         if not torch.compiler.is_compiling():
             self.shapes_for(Shape(*map(int, x.shape[1:])))  # while tracing, the sizes are tensors
             self.untracked_updates += self.training
@@ -256,7 +259,8 @@ class Network(nn.Module):
             self.train()
         self.untracked_updates += 1
         stepper = stepper_of(self, self.options)
-        if (rows := len(x) * stepper.processes) != (usual := self.options.update_batch * self._time_steps):
+        rows, usual = len(x) * stepper.processes, self.options.update_batch * self._time_steps
+        if rows != usual:
             effect = f"the learning rate's schedule and `iteration` count {usual} rows as one update, not each call"
             warn(f"train_step got {rows} rows, but {effect}; set the cfg's batch to match", self.path)
         layers = list(self.layers)
@@ -271,7 +275,7 @@ class Network(nn.Module):
         return cfg_from_text(self.cfg_text, self.path)
 
     def weights_size(self) -> int:
-        """The bytes of a .weights file with the 20-byte header."""
+        """The size in bytes of this network's .weights file, including the 20-byte header."""
         return weights_io.file_size(self.layers)
 
     def load_weights(self, path: PathLike, *, partial: bool = False) -> int:

@@ -24,8 +24,10 @@ _FIRST_SCALE, _STEPS_TO_DOUBLE = 1024.0, 1000  # of the deltas in fp16, whose sm
 
 
 class Stepper:
-    """Makes a network's updates, and holds what training carries from one to the next, apart from the optimiser's
-    moments. This one works in one process; the last four methods are where several come in."""
+    """Makes a network's updates, and holds the state between them, apart from the optimiser's moments.
+
+    This class works in one process. `ParallelStepper` overrides its last four methods for several.
+    """
 
     processes, rank = 1, 0
 
@@ -60,9 +62,10 @@ class Stepper:
         steps: int,
         by_layer: bool,
     ) -> float:
-        """The mean loss. If that is not finite, or an error is raised before the update, nothing has changed.
+        """Makes one update, and returns the mean loss.
 
-        `seen` counts the rows before this batch, and `steps` the rows of a sequence.
+        If the loss is not finite, or an error is raised before the update, nothing has changed. `seen` counts the rows
+        before this batch, and `steps` the rows of a sequence.
         """
         modules = list(nn.ModuleList(layers).modules())
         parameters = list(dict.fromkeys(p for m in modules for p in m._parameters.values() if p is not None))
@@ -85,7 +88,7 @@ class Stepper:
             if math.isfinite(loss):
                 self.rate = args.learning_rate
                 self._merge_statistics(norms, before, counts)
-                if self._ready_gradients(parameters, net.clip_norm * args.batch, scale, half):
+                if self._unscale_and_clip(parameters, net.clip_norm * args.batch, scale, half):
                     backprop.step(layers, net, args, max(iteration, 1), by_layer)
             return loss
         finally:
@@ -107,9 +110,8 @@ class Stepper:
         """The mean loss of a call, with the gradient that its update would take. Nothing is updated."""
         wants_gradient = torch.is_grad_enabled()
         like = next(nn.ModuleList(layers).parameters(), x)
-        live = [
-            own and wants_gradient for own in backprop.passes_gradient(layers, net, seen // (net.update_batch * steps))
-        ]
+        iteration = seen // (net.update_batch * steps)
+        live = [passes and wants_gradient for passes in backprop.passes_gradient(layers, net, iteration)]
         rows, total = self._mini_batch_rows(len(x), steps), like.new_zeros(())
         with torch.inference_mode(False), torch.set_grad_enabled(wants_gradient):  # some losses use autograd inside
             whole = Target(truth.clone(), input_size(x.shape), seen)
@@ -120,13 +122,16 @@ class Stepper:
         return total
 
     def _mini_batch_rows(self, rows: int, steps: int) -> int:
-        """Of the batches that `nominal_batch` joins, only as many count as these rows hold."""
+        """The rows of each mini-batch, for a call with `rows` in all.
+
+        `nominal_batch` joins several batches into an update; only as many of them count as these rows fill.
+        """
         sequences = max(rows // steps, 1)
         batches = min(math.ceil(sequences * self.processes / self._batch), self._accumulated)
         return math.ceil(sequences / math.ceil(self.parts * batches / self._accumulated)) * steps
 
     def _mini_batches(self, x: Tensor, whole: Target, rows: int, like: Tensor) -> Iterator[tuple[Tensor, Target, bool]]:
-        """Each with its truth, and whether it is the last."""
+        """Yields each mini-batch on the weights' device, with its target and whether it is the last."""
         for start in range(0, len(x), rows):
             part, truth = (one[start : start + rows].to(like, non_blocking=like.is_cuda) for one in (x, whole.truth))
             seen = whole.seen + self.rank * len(x) + start + len(part)
@@ -144,6 +149,7 @@ class Stepper:
         half: torch.dtype | None,
         by_layer: bool,
     ) -> Tensor:
+        """Runs every mini-batch forward and backward, summing the gradients. Returns the summed cost."""
         cost, rows = like.new_zeros(()), self._mini_batch_rows(len(x), steps)
         for part, target, is_last in self._mini_batches(x, whole, rows, like):
             with self._summing(is_last), accelerator.mini_batch(like, (rows, x.shape[1:])) as accelerated:
@@ -157,7 +163,7 @@ class Stepper:
             cost = cost + own
         return cost
 
-    def _ready_gradients(
+    def _unscale_and_clip(
         self, parameters: Sequence[Tensor], limit: float, scale: float, half: torch.dtype | None
     ) -> bool:
         """Undo the loss scale, and clip. False if fp16 overflowed, so that this update must be left out."""
@@ -181,7 +187,7 @@ class Stepper:
         return backprop.forward_with_losses(*arguments)
 
     def _summing(self, last: bool) -> AbstractContextManager[object]:
-        """Around each mini-batch's passes."""
+        """A context around each mini-batch's passes. Several processes use it to sync gradients only on the last."""
         return nullcontext()
 
     def _agree(self, loss: Tensor, args: UpdateArgs) -> tuple[float, UpdateArgs]:
@@ -189,14 +195,17 @@ class Stepper:
         return float(loss), args
 
     def _merge_statistics(self, norms: list[Affine], before: list[Tensor], counts: list[int]) -> None:
-        """Given what the rolling statistics and the counts of batches were before this update."""
+        """Merges batch norm's rolling statistics across processes, so here it does nothing.
+
+        `before` and `counts` are the statistics and the counts of batches from before this update.
+        """
 
 
 _steppers: WeakKeyDictionary[nn.Module, Stepper] = WeakKeyDictionary()
 
 
 def stepper_of(net: nn.Module, options: NetOptions) -> Stepper:
-    """The one that `net.train_step` uses."""
+    """The stepper that `net.train_step` uses. It is made on first use."""
     if net not in _steppers:
         _steppers[net] = Stepper(options)
     return _steppers[net]
@@ -204,7 +213,7 @@ def stepper_of(net: nn.Module, options: NetOptions) -> Stepper:
 
 @contextmanager
 def stepping_with(net: nn.Module, stepper: Stepper) -> Iterator[None]:
-    """Meanwhile, `net.train_step` uses a training run's own stepper."""
+    """Within the block, `net.train_step` uses this stepper, which is a training run's own."""
     _steppers[net] = stepper
     try:
         yield

@@ -48,7 +48,7 @@ def save(layers: Sequence[Layer], header: Header, path: PathLike) -> None:
 
 @torch.no_grad()
 def load(layers: Sequence[Layer], path: PathLike, partial: bool) -> tuple[Header, int]:
-    """The file's header, and how many layers it filled. Nothing changes unless the whole file is good."""
+    """Loads a .weights file, and returns its header and how many layers it filled. A bad file changes nothing."""
     header, values, size = read_weights(path, layers[0].dialect, _count([layer.stored() for layer in layers]))
     arrays = [layer.arrays_to_load() for layer in layers]
     if _count(arrays) != (size - header.size) // 4 == _count(_saved(layers)):  # saved from this very cfg

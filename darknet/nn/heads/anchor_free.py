@@ -69,10 +69,13 @@ class AnchorFree(Head):
         self.multi_scale = opt.random
         self._run_rows = ctx.net_options.max_batches * ctx.net_options.update_batch
         self.output_shape(*(ctx.layers[source].out_shape for source in self.sources))
-        self.class_layers = [index for source in self.sources for index in self._start_biases(ctx.layers[source], ctx)]
+        self.class_layers = [index for source in self.sources for index in self._init_biases(ctx.layers[source], ctx)]
 
-    def _start_biases(self, source: Layer, ctx: Context) -> list[int]:
-        """For an input that is a convolution, or joins two. Returns the one whose last filters are the classes."""
+    def _init_biases(self, source: Layer, ctx: Context) -> list[int]:
+        """Sets the starting box and class biases of an input that is a convolution, or a route that joins some.
+
+        Returns a list with the index of the convolution whose last filters are the classes; empty for other inputs.
+        """
         feeders = [ctx.layers[index] for index in source.sources] if isinstance(source, Route) else [source]
         first, last = feeders[0], feeders[-1]
         if not (isinstance(first, Convolutional) and isinstance(last, Convolutional)):
@@ -114,7 +117,7 @@ class AnchorFree(Head):
         return [g.emit(self.decoder, x) for x in inputs[: len(self.opt.layers)]]
 
     def _shares(self, seen: int) -> list[float]:
-        """Of each branch in the loss. The one-to-one branch learns slowly, so the other leads at first."""
+        """Each branch's weight in the loss. The one-to-one branch learns slowly, so the other leads at first."""
         if not self.opt.one_to_many:
             return [1]
         done = min(seen / self._run_rows, 1) if self._run_rows else 0
@@ -122,7 +125,7 @@ class AnchorFree(Head):
         return [1 - many, many]
 
     def loss(self, y: Tensor, target: Target) -> Loss:
-        """Both are times the rows, as upstream."""
+        """The deltas of the inputs, and the cost. As upstream, both are multiplied by the batch size."""
         opt, rows, shapes = self.opt, len(y), self.input_shapes
         cells = cells_of([(x.w, x.h) for x in shapes[: len(opt.layers)]], target.size, y)
         boxes, label, is_real = split_truth(target.truth, rows, opt.classes)

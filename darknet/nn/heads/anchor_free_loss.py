@@ -13,16 +13,16 @@ from darknet.nn.losses.iou import complete_iou
 from darknet.nn.losses.task_aligned import Assignment, Truths, assign_cells
 from darknet.nn.ops.arrays import TORCH, pair
 
-_CLAIMS, _ONE_TO_ONE_CLAIMS = 10, 7
+_CLAIMS, _ONE_TO_ONE_CLAIMS = 10, 7  # the top-k: how many cells each truth claims
 
 
 class Cells(NamedTuple):
-    """Those of all levels, one after another."""
+    """The grid cells of all levels, one level after another."""
 
     places: Tensor  # (cells, 2): column and row
     strides: Tensor  # (cells, 2): a cell's width and height in pixels
-    second_stride: Tensor  # (2,): that of the second level
-    size: Tensor  # (2,): the input's
+    second_stride: Tensor  # (2,): the second level's stride, or the first's if there is only one
+    size: Tensor  # (2,): the input's width and height
 
 
 def cells_of(grids: Sequence[Size], size: Size, like: Tensor) -> Cells:
@@ -34,11 +34,10 @@ def cells_of(grids: Sequence[Size], size: Size, like: Tensor) -> Cells:
 
 def assign(op: DecodeDistances, entries: Tensor, cells: Cells, truths: Truths, one_to_one: bool) -> Assignment:
     entries = entries.detach()
-    boxes, scores = (
-        op.boxes(TORCH, entries, cells.places) * cells.strides.repeat(1, 2),
-        entries[..., 4 * op.bins :].sigmoid(),
-    )
-    centres, claims = (cells.places + 0.5) * cells.strides, _ONE_TO_ONE_CLAIMS if one_to_one else _CLAIMS
+    boxes = op.boxes(TORCH, entries, cells.places) * cells.strides.repeat(1, 2)
+    scores = entries[..., 4 * op.bins :].sigmoid()
+    centres = (cells.places + 0.5) * cells.strides
+    claims = _ONE_TO_ONE_CLAIMS if one_to_one else _CLAIMS
     return assign_cells(boxes, scores, centres, truths, cells.second_stride, claims, one_to_one)
 
 

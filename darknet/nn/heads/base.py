@@ -69,11 +69,11 @@ class Head(LossLayer):
 
     @property
     def decoded_sources(self) -> tuple[int, ...]:
-        """Those of its inputs that inference uses."""
+        """The indices of the input layers that inference uses."""
         return self.sources
 
     def rows_from(self, inputs: Sequence[Tensor], size: Size) -> Tensor:
-        """As `decode`, from those inputs."""
+        """The rows of `decode`, computed from the outputs of `decoded_sources`."""
         return self.decode(self.forward(*inputs), size)
 
     def lower_rows(self, g: GraphBuilder, *inputs: Node) -> list[Node]:
@@ -133,7 +133,7 @@ class AnchorHead(Head):
         return Places(cell, sizes[anchor], pair(grid, self.anchors))
 
     def places_at(self, index: Tensor, grid: Size, size: Size) -> Places:
-        """For indices into entries that are flattened from (batch, h, w, anchors)."""
+        """The places of the predictions at `index`, which counts entries flattened from (batch, h, w, anchors)."""
         width, height = grid
         cell, anchor = index // len(self.mask), index % len(self.mask)
         return self.places(cell % width, cell // width % height, anchor, grid, size)

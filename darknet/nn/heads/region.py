@@ -115,7 +115,10 @@ class Region(AnchorHead):
         return self.channels(delta.view(entries.shape)), cost
 
     def _unmatched_delta(self, out: Tensor, overlap: Tensor, label: Tensor) -> Tensor:
-        """A row per prediction and a spare one, from each prediction's best IoU with a truth and that truth's class."""
+        """The deltas before any truth is matched: a row per prediction, and a spare one.
+
+        `overlap` is each prediction's best IoU with a truth, and `label` that truth's class.
+        """
         opt, obj = self.opt, self.opt.coords
         delta = out.new_zeros(len(out) + 1, out.shape[1])
         objectness = out[:, obj]

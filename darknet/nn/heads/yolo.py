@@ -63,7 +63,7 @@ class Yolo(YoloHead):
 
     @property
     def class_prior(self) -> float:
-        """YOLOv5's loss never trains a single class, which therefore starts as certain."""
+        """The logit at which a new class starts. YOLOv5's loss never trains a lone class, so that starts as certain."""
         return math.log(0.6 / (self.opt.classes - 0.99999)) if self.opt.loss == "yolov5" else super().class_prior
 
     @property

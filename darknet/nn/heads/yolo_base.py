@@ -86,7 +86,7 @@ class YoloHead(AnchorHead):
         return delta if limit is None else delta.clamp(-limit, limit)
 
     def box_delta(self, entries: Tensor, places: Places, truth: Tensor, weight: Tensor) -> Tensor:
-        """(n, box_values) for n predictions and their (n, 4) truths."""
+        """The box deltas, (n, box_values), of n predictions against their (n, 4) truths."""
         raise NotImplementedError
 
     def loss(self, y: Tensor, target: Target) -> tuple[Tensor, Tensor]:
@@ -182,7 +182,7 @@ class _Loss:
         return torch.where(matched, misses, 0).sum() / matched.sum().clamp_min(1)
 
     def _write_boxes(self, index: Tensor, slots: Tensor, truth: Tensor, label: Tensor) -> Tensor:
-        """Returns the predicted boxes at `index`."""
+        """Writes the box deltas into `slots`, and returns the predicted boxes at `index`."""
         head = self.head
         places = head.places_at(index, self.grid, self.size)
         entries = self.out[index]
@@ -194,7 +194,7 @@ class _Loss:
         return head.boxes(entries, places)
 
     def _write_classes(self, index: Tensor, slots: Tensor, label: Tensor) -> None:
-        """The first truth at a prediction sets all its classes; later ones only raise their own."""
+        """Writes the class deltas. A prediction's first truth sets all classes; later ones only raise their own."""
         opt, start = self.opt, self.obj + 1
         outputs = self.out[index, start:]
         weight = self.head.class_weights[label]

@@ -17,7 +17,7 @@ EPS_BESIDE_ROOT = 1e-6  # in the dialect that adds it after the square root
 
 
 def require_several(n: int) -> int:
-    """n is the count of values that each channel has in a training batch."""
+    """Returns n, the count of values that each channel has in a training batch. Raises DarknetError below 2."""
     if n < 2:
         raise DarknetError("batch norm cannot train on one value per channel; raise batch or lower subdivisions")
     return n

@@ -70,7 +70,7 @@ class Context:
 
     @property
     def section(self) -> Section:
-        """The one that the layer is built from."""
+        """The cfg section that the layer is built from."""
         return self._section
 
     def error(self, message: str, key: str | None = None) -> DarknetError:
@@ -173,13 +173,13 @@ class Layer(nn.Module):
         return DarknetError(f"[{self.kind}] {message}", self.cfg_path, self.line)
 
     def forward_in_eval_mode(self, *inputs: Tensor) -> Tensor:
-        """Whichever mode the layer is in."""
+        """Runs `forward` in eval mode, whichever mode the layer is in."""
         with self._evaluating():
             return self.forward(*inputs)
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
-        """Eval mode for as long as any thread is inside."""
+        """Keeps the layer in eval mode for as long as any thread is inside the block."""
         with _MODE_LOCK:
             self._evaluators += 1
             for module in self.modules():

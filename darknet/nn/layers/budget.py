@@ -30,7 +30,7 @@ _current_count = ContextVar[_Count]("count of weights")
 
 @contextmanager
 def counting_weights(when_many: Callable[[], None] | None = None) -> Iterator[None]:
-    """Meanwhile, `new_parameter` adds to one count. `when_many` is called once, as that count passes `_MANY`."""
+    """Within the block, `new_parameter` adds to one count. `when_many` is called once, as it passes `_MANY`."""
     token = _current_count.set(_Count(when_many))
     try:
         yield
@@ -39,7 +39,7 @@ def counting_weights(when_many: Callable[[], None] | None = None) -> Iterator[No
 
 
 def new_parameter(*dims: int) -> nn.Parameter:
-    """Uninitialised weights, if the network can afford them."""
+    """Allocates uninitialised weights. Raises ShapeError if they take the network past the limit."""
     count = _current_count.get(_Count())
     before = count.weights
     count.weights += math.prod(dims)

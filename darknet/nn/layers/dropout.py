@@ -14,7 +14,10 @@ from darknet.nn.layers.registry import register_layer
 
 
 def _host_mask(x: Tensor, keep: float) -> Tensor:
-    """Channels last. Sixteen bits a value from NumPy, seeded by torch, are ten times faster than torch's own draws."""
+    """A channels-last dropout mask for the CPU, scaled by 1 / keep.
+
+    It draws 16 bits a value from NumPy, seeded by torch, which is ten times faster than torch's own draws.
+    """
     seed = int(torch.randint(2**62, ()))
     bits = np.random.PCG64(seed).random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
     mask = torch.from_numpy((bits < np.uint16(min(keep * 2**16, 2**16 - 1))).view(np.uint8))

@@ -25,7 +25,7 @@ class Target:
 
 
 class LossLayer(Layer):
-    """Darknet's losses give a delta directly, and it is not the gradient of the cost that they report."""
+    """A layer with a loss. Darknet's losses give a delta directly, and it is not the gradient of their cost."""
 
     input_shapes: Sequence[Shape] = ()  # of the mini-batch whose loss is being measured
     own_deltas: tuple[Tensor, ...] = ()  # one for each input, from the latest loss, until `backward` takes them
@@ -33,7 +33,7 @@ class LossLayer(Layer):
 
     @property
     def cost_adds_up(self) -> bool:
-        """Darknet reports the mean of its loss layers' costs, not their sum."""
+        """Whether this cost is added in full. Otherwise it is averaged over the loss layers, as Darknet reports it."""
         return False
 
     def loss(self, y: Tensor, target: Target) -> Loss:
@@ -46,7 +46,7 @@ class LossLayer(Layer):
         return [layer.loss(y, target) for layer, y in zip(layers, outputs, strict=True)]
 
     def backward(self, delta: Tensor) -> Tensor | tuple[Tensor, ...]:
-        """The layer's own deltas. With one input, that from later layers is added with no Jacobian, as in the C."""
+        """Returns the layer's own deltas. With one input, the later layers' delta is added unchanged, as in the C."""
         inputs, _ = self._take_tape()
         own = [one.to(x.dtype).reshape_as(x) for one, x in zip(self.own_deltas, inputs, strict=False)]
         self.own_deltas = ()
@@ -63,7 +63,7 @@ class LossLayer(Layer):
 
 
 def measure_losses(outputs: Mapping[LossLayer, Tensor], target: Target) -> dict[LossLayer, Tensor]:
-    """Each layer's cost. Its deltas are kept for `backward`."""
+    """Computes the losses, and returns each layer's cost. Each layer keeps its deltas for `backward`."""
     costs = {}
     for kind in dict.fromkeys(type(layer) for layer in outputs):
         layers = [layer for layer in outputs if type(layer) is kind]

@@ -83,11 +83,14 @@ class Recurrent(Layer):
         self._state = None
 
     def _step(self, fed: dict[str, Tensor], state: State) -> State:
-        """The next state, whose first tensor goes on. `fed` has the reading blocks' results, and the input `x`."""
+        """Computes the next state, whose first tensor is the step's output.
+
+        `fed` has the results of the blocks that read the input, and the input itself as "x".
+        """
         raise NotImplementedError
 
     def _over_time(self, name: str, x: Tensor, steps: int) -> Tensor:
-        """A block on all steps at once, unless batch norm must take its statistics step by step."""
+        """Runs a block on all steps at once, unless batch norm must take its statistics step by step."""
         if self.training and self.opt.batch_normalize:
             return torch.cat([self._block(name, part) for part in x.chunk(steps)])
         return self._block(name, x)

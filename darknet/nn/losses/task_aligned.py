@@ -18,21 +18,21 @@ class Truths(NamedTuple):
 
 
 class Assignment(NamedTuple):
-    """For each picture and cell."""
+    """Which truth each cell trains on, and towards what score. Both tensors are (batch, cells)."""
 
     truth: Tensor  # its index; it means nothing where the target is 0
     target: Tensor  # for the score of that truth's class
 
 
 def _is_inside(truths: Truths, centres: Tensor, least_side: Tensor) -> Tensor:
-    """(batch, truths, cells). Small truths are widened, so that each holds some cell."""
+    """Whether each cell's centre is in each truth: (batch, truths, cells). Small truths are widened to hold one."""
     reach = torch.maximum(truths.boxes[..., 2:], least_side) / 2 - _EPS
     x, y = ((centres[:, axis] - truths.boxes[..., axis, None]).abs() < reach[..., axis, None] for axis in (0, 1))
     return x & y & truths.is_real[..., None]
 
 
 def _overlaps_and_metrics(boxes: Tensor, scores: Tensor, truths: Truths, is_inside: Tensor) -> tuple[Tensor, Tensor]:
-    """Both (batch, truths, cells), and 0 for a cell outside the truth."""
+    """The CIoU and the alignment metric of each pair: both (batch, truths, cells), and 0 outside the truth."""
     if not is_inside.is_cpu:  # on a GPU, picking out the pairs would force a synchronisation
         overlaps = complete_iou(truths.boxes[:, :, None], boxes[:, None]).clamp_min(0).where(is_inside, 0)
         own_scores = scores.transpose(1, 2).gather(1, truths.label[..., None].expand_as(overlaps))
@@ -71,8 +71,9 @@ def _assign(boxes: Tensor, scores: Tensor, truths: Truths, is_inside: Tensor, cl
 def assign_cells(
     boxes: Tensor, scores: Tensor, centres: Tensor, truths: Truths, least_side: Tensor, claims: int, single: bool
 ) -> Assignment:
-    """From (batch, cells, 4) boxes, their (batch, cells, classes) scores and the (cells, 2) centres, in pixels.
+    """Assigns truths to cells.
 
+    `boxes` is (batch, cells, 4) and `centres` (cells, 2), both in pixels; `scores` is (batch, cells, classes).
     Each truth claims its `claims` best cells, and a cell that several claim goes to the truth that it overlaps most.
     With `single`, a truth then keeps only its best cell, so that the network learns to do without NMS.
     """

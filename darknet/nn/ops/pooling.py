@@ -22,6 +22,6 @@ def max_pool(x: Tensor, size: int, stride: tuple[int, int], padding: int) -> Ten
 
 
 def average_pool(x: Tensor, size: int, stride: tuple[int, int], padding: int) -> Tensor:
-    """Over the positions inside the picture."""
+    """The mean of each window, counting only the positions inside the picture."""
     values, inside = (pad_for_windows(one, size, stride, padding, 0) for one in (x, torch.ones_like(x[:1, :1])))
     return F.avg_pool2d(values, size, stride) / F.avg_pool2d(inside, size, stride)

@@ -19,7 +19,7 @@ class _SumOverProcesses(torch.autograd.Function):
 
 
 def synchronised_moments(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Per channel, with Darknet's N - 1. Gradients flow back to every process's part."""
+    """Each channel's mean and variance over all processes, with Darknet's N - 1. Gradients flow back to all."""
     processes = distributed.get_world_size()
     n = x.numel() // x.shape[1] * processes
     variance, mean = torch.var_mean(x.float(), [0, *range(2, x.dim())], correction=0)

@@ -38,7 +38,7 @@ def _sgdr(net: NetOptions, n: int) -> float:
     return net.learning_rate_min + (net.learning_rate - net.learning_rate_min) * wave
 
 
-def _warmed(net: NetOptions, n: int) -> float:
+def _warmup_factor(net: NetOptions, n: int) -> float:
     return (n / net.burn_in) ** net.power if n < net.burn_in else 1.0
 
 
@@ -47,9 +47,9 @@ def learning_rate(net: NetOptions, n: int) -> float:
     rate, done = net.learning_rate, min(n / max(net.max_batches, 1), 1)
     if net.policy in ("linear", "onecycle"):  # these fall during the burn-in too, so that it ends without a jump
         fallen = done if net.policy == "linear" else (1 - math.cos(math.pi * done)) / 2
-        return rate * (1 + (net.lrf - 1) * fallen) * _warmed(net, n)
+        return rate * (1 + (net.lrf - 1) * fallen) * _warmup_factor(net, n)
     if n < net.burn_in:
-        return rate * _warmed(net, n)
+        return rate * _warmup_factor(net, n)
     match net.policy:
         case "step":
             return rate * _power(net.gamma if net.scale is None else net.scale, n // net.step)

@@ -50,7 +50,7 @@ class Slot:
 
 
 def _laid_out(tensor: Tensor, like: Tensor) -> Tensor:
-    """Fused steps go through the memory of several tensors side by side."""
+    """The tensor with the strides, device and type of `like`, as fused optimiser steps need it."""
     alike = (tensor.stride(), tensor.device, tensor.dtype) == (like.stride(), like.device, like.dtype)
     return tensor if alike else torch.empty_like(like).copy_(tensor)
 
