@@ -49,7 +49,7 @@ class CpuBackend:
         return "float32"
 
     def program_for(self, dims: tuple[int, ...], channels_last: bool = False) -> tuple[Program, list[Decode]]:
-        """For a batch of these dimensions: the program up to the decoders, and those."""
+        """The cached program for a batch of these dimensions, which stops before the decoders, and the decoders."""
         threads = thread_count()
 
         def compile_program() -> tuple[Program, list[Decode]]:

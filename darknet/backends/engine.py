@@ -47,7 +47,7 @@ class Engine:
         return f"<Engine of {self.net.path}, on {self.backend}>"
 
     def refresh(self) -> None:
-        """Take up the weights anew. This is needed only after a write through `.data` that the Engine cannot see."""
+        """Reloads the network's weights. This is needed only after a write through `.data` that it cannot see."""
         self.network_backend.refresh()
 
     @property
@@ -57,7 +57,7 @@ class Engine:
 
     @property
     def device(self) -> torch.device:
-        """Where it runs: that of the network's weights."""
+        """The device that it runs on, which is that of the network's weights."""
         return self.network_backend.device
 
     def heads(self, x: Tensor) -> list[Tensor]:

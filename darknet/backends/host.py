@@ -14,13 +14,13 @@ from darknet.runtime.resize import resize_pictures
 
 
 def torch_module(name: str) -> Any:
-    """One of backends/torch, for what the kernels cannot do here."""
+    """Imports a module of backends/torch, as the fallback for what the kernels cannot do here."""
     require_torch("a GPU needs it, and so does a CPU without the C kernels, which an install with a compiler builds")
     return import_module(f"darknet.backends.torch.{name}")
 
 
 def resize(pictures: Sequence[Pixels], op: Resize, kernels: Kernels | None) -> Floats:
-    """(n, c, h, w)."""
+    """Resizes pictures into one (n, c, h, w) batch of network inputs."""
     from darknet.media.preprocess import prepare_bytes  # here, so that the Engine works where OpenCV does not load
 
     if kernels is None:

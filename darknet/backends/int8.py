@@ -48,7 +48,7 @@ def _compile_with_torch(graph: Graph, run_layer: RunLayer | None) -> Run:
 def calibrated(
     network: Graph, pictures: Sequence[Floats], run_layer: RunLayer | None = None, for_onnx: bool = False
 ) -> Graph:
-    """Each picture is (c, h, w), in the shape of the network's input."""
+    """The graph quantised to INT8, calibrated on (c, h, w) pictures that have the shape of its input."""
     kernels = active_kernels()
     packed: PackedWeights = {}
 

@@ -30,7 +30,7 @@ from darknet.runtime.library import active_kernels
 
 @torch.no_grad()
 def _run_layer(net: Network, index: int, inputs: Sequence[Tensor]) -> Tensor:
-    """On copies, since a layer may work in place or keep what it is given."""
+    """Runs one layer in eval mode, on copies of the inputs: it may work in place, or keep what it is given."""
     return net.layers[index].forward_in_eval_mode(*(x.clone(memory_format=torch.contiguous_format) for x in inputs))
 
 
@@ -50,7 +50,7 @@ def calibrated_network(net: Network, pictures: Sequence[Floats], for_onnx: bool 
 
 
 class NetworkBackend:
-    """It passes each call on to the backend that suits the network as it is now. Several threads may call it."""
+    """Passes each call on to the backend that suits the network as it is now. Several threads may call it."""
 
     current: CpuBackend | TorchBackend
 
@@ -63,7 +63,7 @@ class NetworkBackend:
         self.refresh()
 
     def refresh(self) -> None:
-        """Take up the network's weights, type and device anew."""
+        """Rebuilds the backend from the network's current weights, type and device."""
         net = self._net
         tensors = (*net.parameters(), *net.buffers())
         dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.float32)
@@ -99,7 +99,7 @@ class NetworkBackend:
         return batch if isinstance(batch, np.ndarray) else batch.detach().to("cpu", torch.float32).numpy()
 
     def forward(self, batch: Array) -> Outputs:
-        """It takes a tensor on any device too."""
+        """Runs a batch, which may also be a tensor on any device. If the weights have changed, it refreshes first."""
         with self._lock:
             if self._watcher.changed():
                 self.refresh()

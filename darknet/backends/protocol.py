@@ -65,7 +65,7 @@ class Outputs:
             ]
 
     def select(self, picture: int, nms: Nms, thresholds: Thresholds, share: tuple[float, float]) -> Selected | None:
-        """Decoding and NMS in one go, where the maps lie. None leaves both to the host.
+        """Decodes and runs NMS on the device that holds the maps. Returns None to leave both to the host.
 
         `share` is how much of the input's width and height the picture covers.
         """
@@ -82,7 +82,7 @@ class Backend(Protocol):
         """Whether two pictures may run side by side, each on half of the CPU's threads."""
 
     def resize(self, pictures: Sequence[Pixels], op: Resize) -> Array:
-        """A batch that `forward` takes."""
+        """Resizes pictures into a batch that `forward` takes."""
 
     def to_host(self, batch: Array) -> Floats:
         """A batch of `resize` as a (n, c, h, w) NumPy array, which `forward` takes too."""

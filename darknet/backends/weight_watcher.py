@@ -43,7 +43,7 @@ class _Samples:
         self._kernels = next(reversed(built_variants().values()), None)
 
     def cover(self, tensor: Tensor) -> bool:
-        """Whether all of its values are among them."""
+        """Whether every value of this tensor is sampled."""
         return id(tensor) in self._views and len(self._views[id(tensor)]) == tensor.numel()
 
     def fingerprint(self) -> int | bytes:
@@ -53,8 +53,11 @@ class _Samples:
 
 
 class WeightWatcher:
-    """Sees replaced tensors and layers, moved storage, all that torch counts as an in-place change, and on the CPU
-    most other writes."""
+    """Detects changes to a network's weights.
+
+    It sees replaced tensors and layers, moved storage, all that torch counts as an in-place change, and on the CPU most
+    other writes.
+    """
 
     def __init__(self, net: Network) -> None:
         self._net = net

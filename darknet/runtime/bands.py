@@ -10,7 +10,7 @@ from darknet.runtime.planes import Interleave
 _LONGEST_CHAIN = 8  # as in the kernels
 _LEAST_MAP_FLOATS = 60_000  # per thread; a smaller map stays in the second-level cache anyway
 _LEAST_ROWS = 8  # per thread, since each makes the rows at the edges of its share again
-_MOST_WEIGHTS = 60_000  # of a chain, as they all pass through the cache for each band
+_MAX_WEIGHTS = 60_000  # of a chain, as they all pass through the cache for each band
 _BAND_FLOATS = 60_000  # of all the inner maps together
 _BANDS_PER_THREAD = 4
 
@@ -22,7 +22,7 @@ def _weight_count(chain: Chain) -> int:
 
 
 def _waits_for_memory(chain: Chain) -> bool:
-    """Dense convolutions alone have enough arithmetic to hide their maps' trips, and gain nothing from bands."""
+    """Whether the chain has a grouped convolution. Dense ones are bound by arithmetic, and gain nothing from bands."""
     return any(isinstance(node.op, Conv) and node.op.groups > 1 for node in chain)
 
 
@@ -33,7 +33,7 @@ def _gaining_part(chain: Chain) -> Chain:
 
 
 def find_chains(graph: Graph, batch: int, threads: int, works_by_rows: Callable[[Node], bool]) -> list[Chain]:
-    """Neighbours in the running order, of which each is the only reader of the one before it, and that one is large."""
+    """Finds runs of consecutive nodes in which each is the only reader of the one before, and that one is large."""
     readers = graph.readers()
 
     def can_extend(chain: Chain, node: Node) -> bool:
@@ -44,7 +44,7 @@ def find_chains(graph: Graph, batch: int, threads: int, works_by_rows: Callable[
             and len(chain) < _LONGEST_CHAIN
             and batch * last.shape.size >= _LEAST_MAP_FLOATS * threads
             and batch * node.shape.h >= _LEAST_ROWS * threads
-            and _weight_count([*chain, node]) <= _MOST_WEIGHTS
+            and _weight_count([*chain, node]) <= _MAX_WEIGHTS
             and works_by_rows(last)
             and works_by_rows(node)
         )

@@ -10,7 +10,7 @@ from darknet.runtime.byte_maps import ByteMaps
 
 def find_bfloat16_maps(graph: Graph, byte_maps: ByteMaps, runs_on_amx: Callable[[Node], bool]) -> set[Node]:
     def can_use_them(node: Node) -> bool:
-        """Each group's channels must start on a 32-bit word."""
+        """Whether the node can read and write bfloat16. Each group's channels must start on a 32-bit word."""
         if not isinstance(node.op, Conv):
             return moves_bytes(node)
         in_words = all(shape.c // node.op.groups % 2 == 0 for shape in (node.shape, node.inputs[0].shape))

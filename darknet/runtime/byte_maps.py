@@ -38,7 +38,10 @@ def _can_store_bytes(node: Node) -> bool:
 
 
 def hold_as_bytes(graph: Graph, multiplies_bytes: bool) -> tuple[Graph, ByteMaps]:
-    """The graph with no Quantize left: its input's own store does the rounding where it can, and else a copy."""
+    """Removes the graph's Quantize nodes. Returns the new graph, and the maps that it holds as bytes.
+
+    The node before a Quantize rounds as it stores its result, where it can. Otherwise a copy does the rounding.
+    """
     if not any(isinstance(node.op, Quantize) for node in graph.nodes):
         return graph, {}
     readers = graph.readers()

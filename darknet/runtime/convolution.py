@@ -17,7 +17,7 @@ _WINOGRAD_BITS = 25  # see kernels/winograd_int8.h
 
 
 def describe_conv(call: KernelCall, op: Conv, kernels: Kernels, half: bool) -> None:
-    """The call has its views already."""
+    """Fills in the call's window, activations and method. Its views must be set already."""
     call.size, call.pad, call.dilation, call.groups = op.kernel.shape[2], op.padding, op.dilation, op.groups
     call.stride_y, call.stride_x = op.stride
     call.activation, call.final = ACTIVATION_CODES[op.activation], ACTIVATION_CODES[op.final]
@@ -33,7 +33,7 @@ def describe_conv(call: KernelCall, op: Conv, kernels: Kernels, half: bool) -> N
 
 
 def attach_weights(call: KernelCall, op: Conv, kernels: Kernels, packed: PackedWeights, key: Hashable) -> list[Floats]:
-    """Returns the arrays that the call now points at, which must outlive it."""
+    """Packs the weights, unless they are cached, and points the call at them. Returns arrays that must outlive it."""
     key = (key, call.kind, call.tile, call.int16, call.int8)
     if key not in packed:
         packed[key] = pack(call, op, kernels_for(call, kernels))

@@ -63,7 +63,7 @@ def with_slack(floats: int) -> int:
 
 
 def new_floats(count: int) -> NDArray[np.float32]:
-    """Memory on a cache line, with slack behind it. NumPy asks for huge pages where they pay."""
+    """Allocates floats that start on a cache line, with slack behind them. NumPy asks for huge pages where they pay."""
     memory = np.empty(count + SLACK + 16, np.float32)
     skip = -memory.ctypes.data % 64 // 4
     return memory[skip : skip + count + SLACK]
@@ -112,7 +112,7 @@ class Kernels:
 
     @cached_property
     def has_amx(self) -> bool:
-        """Asking makes the process's signal frames larger, so only half precision and INT8 do."""
+        """Whether AMX can be used. Asking enlarges the process's signal frames, so only half precision and INT8 ask."""
         return bool(self._library.dk_request_amx())
 
     def prepare(self, call: KernelCall) -> int:

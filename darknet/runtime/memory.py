@@ -34,7 +34,7 @@ def separate_outputs(graph: Graph) -> Graph:
 
 
 class Layout:
-    """The nodes of a chain run at the same time, and the values between them take no room here."""
+    """Gives each node a place in a buffer. A chain's nodes run together, so its inner values take no room here."""
 
     def __init__(
         self,
@@ -75,8 +75,10 @@ class Layout:
         self.arena_floats = self._fill_arena()
 
     def values_per_word(self, node: Node) -> int:
-        """In the room of one float."""
-        return 4 if node in self._byte_maps else 2 if node in self._bfloat16_maps else 1
+        """How many of the node's values fit in 32 bits."""
+        if node in self._byte_maps:
+            return 4
+        return 2 if node in self._bfloat16_maps else 1
 
     def _give_buffer(self, node: Node) -> _Buffer:
         pitch = -(-node.shape.c // self.values_per_word(node))
@@ -85,7 +87,7 @@ class Layout:
         return buffer
 
     def _fill_arena(self) -> int:
-        """Each buffer takes the first gap among those alive at its birth."""
+        """Gives each buffer the first gap among those in use when it is first written. Returns the arena's size."""
         buffers = dict.fromkeys(buffer for buffer, _ in self._places.values() if buffer.base == ARENA)
         alive: list[_Buffer] = []
         total = 0

@@ -8,7 +8,7 @@ from darknet.runtime.library import NO_VIEW, KernelCall, Kernels, Kind, new_floa
 
 
 def per_channel(values: Floats | None, channels: int, default: float) -> Floats:
-    """With the slack that a kernel may read."""
+    """One float for each channel, from `values` or else `default`, followed by the slack that a kernel may read."""
     array = new_floats(channels)
     array[:] = default
     if values is not None:

@@ -32,9 +32,8 @@ _MAX_POOLS = {1: Kind.MAX_POOL, 2: Kind.MAX_POOL_BFLOAT16, 4: Kind.MAX_POOL_BYTE
 
 def _runs_in_python(node: Node) -> bool:
     is_plain_copy = isinstance(node.op, Flatten) and node.inputs[0].shape.h * node.inputs[0].shape.w <= 1
-    return isinstance(node.op, Composite | AddWindows | ops.LayerCall) and not (
-        is_plain_copy or isinstance(node.op, Attention)
-    )
+    has_kernel = is_plain_copy or isinstance(node.op, Attention)
+    return isinstance(node.op, Composite | AddWindows | ops.LayerCall) and not has_kernel
 
 
 def _as_words(view: View, values_per_word: int) -> View:
@@ -53,7 +52,10 @@ def _has_slack(x: Floats) -> bool:
 
 
 def _require_memory(floats: int) -> None:
-    """The system hands out more than it has, and kills the process once that is used."""
+    """Raises DarknetError if the machine has less memory than this.
+
+    Allocating it could succeed, and the system would then kill the process once it is used.
+    """
     if 4 * floats > _SURELY_AVAILABLE:
         import psutil
 
@@ -136,12 +138,13 @@ class Program:
         _require_memory(self._layout.arena_floats + batch * ends + threads * self.scratch_floats)
 
     def _method(self, node: Node) -> int:
-        """A convolution's kind of call."""
+        """The kind of call that a convolution will get, such as GEMM, WINOGRAD or AMX."""
         assert isinstance(node.op, ops.Conv)
         x, y = (View(0, 0, shape.h, shape.w, shape.c) for shape in (node.inputs[0].shape, node.shape))
         if rounding := self._byte_maps.get(node.inputs[0]):
             x.step, x.zero_point = rounding.step, rounding.zero_point
-        describe_conv(trial := KernelCall(Kind.GEMM, self.batch, x, y), node.op, self._kernels, self._half)
+        trial = KernelCall(Kind.GEMM, self.batch, x, y)
+        describe_conv(trial, node.op, self._kernels, self._half)
         return trial.kind
 
     def _runs_on_amx(self, node: Node) -> bool:
@@ -154,7 +157,7 @@ class Program:
         return isinstance(node.op, ops.Pool | Interleave)
 
     def _prepare(self, call: KernelCall, threads: int) -> int:
-        """Returns the floats of scratch that the call needs."""
+        """Cuts the call into tasks, and returns the floats of scratch that it needs per thread."""
         kernels = kernels_for(call, self._kernels) if call.weights else self._kernels
         cut_into_tasks(call, kernels, threads)
         return kernels.prepare(call)
@@ -235,7 +238,7 @@ class Program:
         return [workspace.arena, values, *(new_floats(self.batch * node.shape.size) for node in self.graph.outputs)]
 
     def _array(self, node: Node, buffers: list[Floats]) -> Floats:
-        """The node's value, where it lies."""
+        """A NumPy view of the node's value in the run's buffers."""
         if node not in self._array_forms:
             view, dims = self._layout.view(node), (self.batch, *node.shape.dims)
             strides = (4 * view.h * view.w * view.pitch, 4, 4 * view.w * view.pitch, 4 * view.pitch)
@@ -259,7 +262,7 @@ class Program:
         return self._run_layer(node.layer, inputs)
 
     def __call__(self, x: Floats) -> list[Floats]:
-        """From a batch in any memory layout to new arrays, which are channels-last in memory."""
+        """Runs a batch in any memory layout. Returns new arrays, which are channels-last in memory."""
         if x.shape != (self.batch, *self.graph.input.shape.dims) or x.dtype != np.float32:
             raise ValueError(f"this program cannot take {x.dtype} values of shape {x.shape}")
         try:

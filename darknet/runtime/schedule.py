@@ -17,9 +17,9 @@ _WIDE_STREAM_COST = 26  # with vectors of 16 floats
 _TRANSFORM_COST = 14
 _INT8_TRANSFORM_COST = 14
 # In a product with fewer weights than this, converting the rows takes longer than int16 saves.
-_LEAST_INT16_WEIGHTS, _LEAST_VNNI_WEIGHTS = 4096, 1024
+_MIN_INT16_WEIGHTS, _MIN_VNNI_WEIGHTS = 4096, 1024
 _AMX_BLOCK_BYTES = 400_000  # of a block's input and output; processors with AMX have 2 MB of second-level cache
-_LEAST_AMX_PIXELS = 320  # of a block, whose last tiles are partly empty
+_MIN_AMX_PIXELS = 320  # of a block, whose last tiles are partly empty
 _WIDEST_AMX_WINDOW = 64  # or stride; AMX copies all the pixels in between
 _DEEPEST_INT16 = 2**16  # rounding grows with the root of the depth, and passes bfloat16's near here
 
@@ -47,7 +47,10 @@ def kernels_for(call: KernelCall, kernels: Kernels) -> Kernels:
 
 
 def groups_to_merge(groups: int, inputs: int, outputs: int, kernels: Kernels) -> int:
-    """Groups with fewer filters than a vector has lanes run faster as one, whose kernel is mostly zeros."""
+    """How many groups to run as one.
+
+    Groups with fewer filters than a vector has lanes run faster together, with a kernel that is mostly zeros.
+    """
     if groups == inputs == outputs:
         return 1
     fitting = (n for n in range(1, kernels.lanes + 1) if groups % n == 0 and n * outputs <= groups * kernels.lanes)
@@ -55,14 +58,17 @@ def groups_to_merge(groups: int, inputs: int, outputs: int, kernels: Kernels) ->
 
 
 def _int16_pays(depth: int, filters: int, kernels: Kernels) -> bool:
-    least = _LEAST_VNNI_WEIGHTS if kernels.has_vnni else _LEAST_INT16_WEIGHTS
+    least = _MIN_VNNI_WEIGHTS if kernels.has_vnni else _MIN_INT16_WEIGHTS
     return depth * filters >= least and filters > kernels.lanes // 2 and depth <= _DEEPEST_INT16
 
 
 def _fills_amx_tiles(call: KernelCall) -> bool:
-    """A mobile network's narrowest layers do not. They are also its most sensitive to bfloat16."""
+    """Whether the convolution is large enough to fill AMX's tiles.
+
+    A mobile network's narrowest layers are not, and they are also its most sensitive to bfloat16.
+    """
     depth, filters = call.size**2 * call.x.c // call.groups, call.y.c // call.groups
-    return min(depth, filters) >= 16 or depth * filters >= _LEAST_VNNI_WEIGHTS
+    return min(depth, filters) >= 16 or depth * filters >= _MIN_VNNI_WEIGHTS
 
 
 def suits_amx(call: KernelCall) -> bool:
@@ -72,7 +78,7 @@ def suits_amx(call: KernelCall) -> bool:
 
 
 def choose_method(call: KernelCall, kernels: Kernels, half: bool = False) -> None:
-    """With `half`, products are of 16-bit integers where that is faster."""
+    """Sets a float convolution's kind of call. With `half`, it multiplies 16-bit integers where that is faster."""
     inputs, outputs = call.x.c, call.y.c
     call.kind = Kind.DEPTHWISE if 1 < call.groups == inputs == outputs else Kind.GEMM
     if _suits_winograd(call):
@@ -87,7 +93,10 @@ def choose_method(call: KernelCall, kernels: Kernels, half: bool = False) -> Non
 
 
 def _int8_winograd_pays(call: KernelCall, kernels: Kernels) -> bool:
-    """Its products are of 16-bit integers. Where bytes have a dot product, those take twice as long."""
+    """Whether Winograd is estimated to beat the plain INT8 product.
+
+    It multiplies 16-bit integers, which take twice as long as bytes where those have a dot product instruction.
+    """
     inputs, outputs = call.x.c, call.y.c
     tiles, padded = _winograd_tiles(call, 4), _padded(inputs, 2 * kernels.lanes) + _padded(outputs, kernels.lanes)
     stream = _WIDE_STREAM_COST if kernels.lanes == 16 else _STREAM_COST
@@ -126,7 +135,7 @@ def _cut_for_amx(call: KernelCall, kernels: Kernels, threads: int) -> None:
     if panels >= threads and call.size**2 * channels * filters > pictures * (inputs + outputs):
         blocks = ceil_div(inputs, 2 * fitting)
     else:
-        for_balance = min(ceil_div(4 * threads, pictures), height * call.y.w // _LEAST_AMX_PIXELS)
+        for_balance = min(ceil_div(4 * threads, pictures), height * call.y.w // _MIN_AMX_PIXELS)
         blocks = max(ceil_div(inputs + outputs, fitting), for_balance)
         blocks = ceil_div(blocks * pictures, threads) * threads // pictures
     call.block = ceil_div(height, blocks)
@@ -147,7 +156,10 @@ def cut_into_tasks(call: KernelCall, kernels: Kernels, threads: int) -> None:
     else:
         rows, depth = call.batch * call.y.h * call.y.w, call.size**2 * call.x.c // call.groups + 2 * kernels.lanes
         fewest = 48
-    depth //= 4 if call.int8 and call.kind == Kind.GEMM else 2 if call.int8 or call.int16 else 1
+    if call.int8 and call.kind == Kind.GEMM:  # narrower values take less room than floats
+        depth //= 4
+    elif call.int8 or call.int16:
+        depth //= 2
     size = min(max(min(_CACHED_FLOATS // depth, rows // wanted), fewest), 192) // kernels.rows * kernels.rows
     blocks = max(rows // size, 1)
     if blocks > threads:
@@ -179,12 +191,12 @@ def scatter_block(window_floats: int, kernels: Kernels) -> int:
 
 
 def shares_of_pixels(pixels: int, threads: int) -> int:
-    """A share's sums are in float32, so it is kept short."""
+    """Into how many shares to cut these pixels. A share's sums are in float32, so shares are kept short."""
     return max(min(threads * _TASKS_PER_THREAD, pixels // 64), pixels // 8192, 1)
 
 
 def pictures_at_a_time(conv: KernelCall, weights: int, threads: int) -> int:
-    """As many as the last-level cache holds, but enough to pay for streaming the weights."""
+    """How many pictures training takes at a time: what the last-level cache holds, or enough to pay for the weights."""
     fitting = max(_GROUP_FLOATS * threads, 2 * weights) // (conv.y.h * conv.y.w * max(conv.y.c, conv.x.c))
     groups = ceil_div(conv.batch, max(fitting, threads))
     return min(ceil_div(ceil_div(conv.batch, groups), threads) * threads, conv.batch)

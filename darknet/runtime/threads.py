@@ -20,7 +20,7 @@ _of_this_thread = threading.local()
 
 
 def _loaded_torch() -> Any:
-    """None also while another thread is still importing it."""
+    """The torch module if it is imported. None otherwise, and also while another thread is still importing it."""
     torch = sys.modules.get("torch")
     return torch if hasattr(torch, "get_num_threads") else None
 
@@ -37,7 +37,7 @@ def cpu_quota() -> int | None:
 
 @cache
 def _usable_cores() -> int:
-    """Physical ones, as torch counts them: a core's second thread adds nothing to a kernel that fills its units."""
+    """The physical cores that the process may use. A core's second thread adds nothing to a kernel that fills it."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if allowed <= 2:  # these lose nothing by sharing a core, and a small machine feels psutil's import
         return allowed
@@ -57,27 +57,27 @@ def thread_count() -> int:
 
 
 def set_thread_count(count: int) -> None:
-    """For the whole process. If torch is loaded later, it takes up the same count."""
+    """Sets the thread count of the whole process. If torch is loaded later, it takes up the same count."""
     os.environ["OMP_NUM_THREADS"] = str(count)
     if torch := _loaded_torch():
         torch.set_num_threads(count)
 
 
 def shorten_openmp_spinning() -> None:
-    """OpenMP reads this as torch loads. Its threads then spin for under a millisecond as they wait, and not for ten."""
+    """Makes OpenMP's waiting threads spin for about a millisecond at most, not ten. Call it before torch loads."""
     if "OMP_WAIT_POLICY" not in os.environ and "torch" not in sys.modules:
         os.environ.setdefault("GOMP_SPINCOUNT", "15000")
         os.environ.setdefault("KMP_BLOCKTIME", "1")  # the same for the OpenMP of Windows and macOS, in milliseconds
 
 
 def keep_torch_within_quota() -> None:
-    """For a process of our own. Torch counts the machine's cores, whatever a container allows."""
+    """Limits the process's threads to a container's CPU quota, which torch would ignore."""
     if cpu_quota():
         set_thread_count(thread_count())
 
 
 def limit_this_thread(count: int) -> None:
-    """For the kernels that the calling thread runs from now on."""
+    """Sets how many threads the kernels use when this thread calls them, from now on."""
     _of_this_thread.limit = count
 
 

@@ -15,7 +15,7 @@ _TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 @cache
 def tried_triton(device: torch.device) -> type[TorchProgram]:
-    """Its program, once a kernel has been seen to compile and run."""
+    """Returns TritonProgram, once a test kernel has compiled and run. Raises DarknetError if that fails."""
     g = GraphBuilder(Shape(8, 1, 1))
     graph = g.finish([g.conv(g.input, torch.ones(8, 8, 1, 1))])
     try:

@@ -38,7 +38,7 @@ def _choose_tiles(pixels: int, filters: int, blocks: int, processors: int) -> Ti
 
 
 def _rows(x: Tensor) -> Tensor:
-    """(pixels, channels); a view, if the map is channels-last or some channels of such a one."""
+    """The map as a (pixels, channels) matrix. It is a view if the map is channels-last, or a slice of such a map."""
     rows = x.permute(0, 2, 3, 1).flatten(0, 2)
     return rows if rows.stride(1) == 1 else rows.contiguous()
 

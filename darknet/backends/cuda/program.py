@@ -45,7 +45,7 @@ class TritonProgram(TorchProgram):
     def _prepare(self, op: Conv) -> Any:
         return Convolution(op, self._device, self._dtype) if Convolution.takes(op) else super()._prepare(op)
 
-    def _room(self, node: Node, like: Tensor, values: Values) -> Tensor:
+    def _output_map(self, node: Node, like: Tensor, values: Values) -> Tensor:
         if node not in self._places:
             return _new_map(node, like, torch.float32 if node in self.graph.outputs else self._dtype)
         concat, start = self._places[node]
@@ -59,7 +59,7 @@ class TritonProgram(TorchProgram):
 
     def _evaluate(self, node: Node, inputs: list[Tensor], values: Values) -> Tensor:
         if node in self._own:
-            y = self._room(node, inputs[0], values)
+            y = self._output_map(node, inputs[0], values)
             self._own[node](y, *inputs)
             return y
         if node not in values:

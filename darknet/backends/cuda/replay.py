@@ -18,7 +18,10 @@ class _Recording(NamedTuple):
 
 
 class Replay:
-    """For inputs of fixed shapes, and a function that keeps no state and never waits for the device."""
+    """Calls a function, and after a few warm-up calls replays it as a CUDA graph.
+
+    The inputs' shapes must be fixed, and the function must keep no state and never wait for the device.
+    """
 
     def __init__(self, function: Callable[..., list[Tensor]]) -> None:
         self._function = function

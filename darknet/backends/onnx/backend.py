@@ -29,7 +29,7 @@ _USUAL_NMS = 0.45
 
 
 def _provider_and_gpu(provider: str | None, device: Device) -> tuple[str | None, int]:
-    """No provider means CUDA if that starts, and else the CPU."""
+    """The provider's name and the GPU's number. A name of None means CUDA if that starts, and else the CPU."""
     if device is None:
         return provider or (None if has_cuda_provider() else "cpu"), 0
     if is_mps(device):
@@ -57,7 +57,9 @@ def _read_stages(metadata: Metadata, session: Any, path: str) -> Stages:
 
 def _fits_metadata(session: Any, form: Form, stages: Stages) -> bool:
     """Whether the model has the outputs and the states that the metadata speaks of."""
-    shapes = [output.shape for output in session.get_outputs()][: -len(stages.states) or None]
+    shapes = [output.shape for output in session.get_outputs()]
+    if stages.states:  # the last outputs are the new states
+        shapes = shapes[: -len(stages.states)]
     if [one.name for one in session.get_inputs()[1:]] != list(stages.states):
         return False
     if isinstance(stages.result, Nms) != bool(stages.decoders) or not shapes:
@@ -73,7 +75,7 @@ def _fits_metadata(session: Any, form: Form, stages: Stages) -> bool:
 
 
 class _DecodedOutputs(Outputs):
-    """Of a model that decodes by itself. `maps` has one array of rows for each picture."""
+    """The outputs of a model that decodes its own boxes. `maps` has one array of rows for each picture."""
 
     def __init__(self, rows: Sequence[Floats], decoder: Decode, input_size: Size, floor: float, path: str) -> None:
         super().__init__(rows, [decoder], input_size)
@@ -88,7 +90,7 @@ class _DecodedOutputs(Outputs):
 
 
 class OnnxBackend:
-    """A recurrent network's state is carried from call to call."""
+    """Runs one of our ONNX files. A recurrent network's state is carried from call to call."""
 
     can_share_threads = False
 
@@ -134,7 +136,7 @@ class OnnxBackend:
         return batch
 
     def _run(self, given: NDArray[Any]) -> list[NDArray[Any]]:
-        """On one item, since the model's batch may be fixed."""
+        """Runs the model on a single item, since its batch size may be fixed, and keeps any recurrent state."""
         try:
             results = self._session.run(None, {"input": np.ascontiguousarray(given[None]), **self._states})
         except Exception as error:  # its errors have no common base

@@ -78,8 +78,10 @@ def _nms(last_head: Section, dialect: Dialect) -> Nms:
 
 
 def _state_dims(state: Any, sections: SectionList, dialect: Dialect) -> list[int]:
-    """The file leaves the sides of a convolutional state open if it was exported with a free size. Only the layers'
-    shape rules can tell them then."""
+    """The dimensions of a recurrent state.
+
+    An export with a free size leaves a convolutional state's sides open, so the network is built to find them.
+    """
     if all(isinstance(side, int) for side in state.shape[2:]):
         return [1, *state.shape[1:]]
     require_torch("this export of a recurrent network needs it; export it again")

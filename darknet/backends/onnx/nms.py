@@ -36,7 +36,7 @@ def _edges(boxes: Value, axis: int) -> list[Value]:
 
 
 def _diou(boxes: Value, beta: float) -> Value:
-    """(batch, n, n, 1), of each pair."""
+    """The DIoU of each pair of boxes: (batch, n, n, 1)."""
     a, b = boxes.unsqueeze(2), boxes.unsqueeze(1)
     a_low, a_high = _edges(a, 3)
     b_low, b_high = _edges(b, 3)
@@ -48,7 +48,10 @@ def _diou(boxes: Value, beta: float) -> Value:
 
 
 def _kept_by_diou(boxes: Value, passed: Value, labels: Value, beta: float, s: Selection) -> Value:
-    """ONNX's operator knows only IoU. Greedy NMS is the fixed point of "keep what no kept better box overlaps"."""
+    """Which boxes survive NMS by DIoU, which ONNX's own operator lacks.
+
+    A loop repeats "keep what no kept, better box overlaps" until nothing changes, which gives greedy NMS.
+    """
     w = boxes.w
     alike = _diou(boxes, beta) > s.nms
     same = labels.unsqueeze(2).op("Equal", labels.unsqueeze(1), dtype=bool)
@@ -67,7 +70,11 @@ def _kept_by_diou(boxes: Value, passed: Value, labels: Value, beta: float, s: Se
 
 
 def write_nms(rows: Value, op: Nms, gated: bool, classes: int, size: Any, s: Selection) -> dict[str, Value]:
-    """From rows in fractions of something whose width and height are `size`. If `gated`, objectness must pass too."""
+    """Writes thresholding and NMS, and returns the outputs count, boxes, scores and classes.
+
+    The rows' boxes are fractions, and are scaled by the width and height in `size`. If `gated`, objectness must pass
+    the threshold too.
+    """
     w = rows.w
     objectness = rows.slice(2, 4, 5)
     usable = rows.slice(2, 0, 4).op("Abs").sum(2) < 1e30

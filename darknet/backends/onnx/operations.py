@@ -22,7 +22,7 @@ def _window(size: int, stride: tuple[int, int], padding: int) -> dict[str, Seque
 
 
 class GraphWriter:
-    """The arithmetic is in `dtype`, but for composites and decoding, which keep to float32."""
+    """Writes a graph's nodes. The arithmetic is in `dtype`, except that composites and decoding use float32."""
 
     def __init__(self, w: Writer, dtype: Any, free_size: bool) -> None:
         self.w = w
@@ -30,7 +30,7 @@ class GraphWriter:
         self.xp = OnnxArrays(w, free_size)
 
     def write(self, graph: Graph, x: Value, write_call: WriteCall | None = None) -> dict[Node, Value]:
-        """Every node's value."""
+        """Writes the graph for the input x, and returns every node's value."""
         values = {graph.input: x}
         for node in graph.nodes[1:]:
             self.w.scope = f"layer{node.layer}"

@@ -9,7 +9,7 @@ from darknet.graph.quantization import moves_bytes
 
 
 def write_rounding(x: Value, op: Quantize) -> Value:
-    """In signed bytes, which TensorRT needs."""
+    """Writes a QuantizeLinear and DequantizeLinear pair. It uses signed bytes, which TensorRT needs."""
     step, zero_point = x.w.constant(op.step, np.float32), x.w.constant(op.zero_point - 128, np.int8)
     whole = x.op("QuantizeLinear", step, zero_point, dtype=np.int8)
     return whole.op("DequantizeLinear", step, zero_point, dtype=np.float32)

@@ -25,7 +25,7 @@ def _resized_sides(pixels: Value, op: Resize) -> Value:
 
 
 def write_resize(pixels: Value, op: Resize) -> tuple[Value, Value | None]:
-    """(batch, c, h, w), and the share of its width and height that the picture covers."""
+    """Returns the (batch, c, h, w) input and, for a letterbox, the share of its sides that the picture covers."""
     w, shape = pixels.w, op.shape
     x = pixels.cast(np.float32).permute(0, 3, 1, 2)
     sides = _resized_sides(pixels, op)

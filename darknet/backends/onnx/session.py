@@ -26,7 +26,7 @@ def has_cuda_provider() -> bool:
 
 
 def _tensorrt_options(model: bytes, half: bool, int8: bool, profile: Profile | None) -> dict[str, object]:
-    """The cache is by the model's content, since TensorRT would serve a stale engine for new weights."""
+    """TensorRT's options. Its cache folder depends on the model's bytes, or new weights would get a stale engine."""
     digest = hashlib.sha256(model + repr((half, int8, profile)).encode()).hexdigest()
     folder = cache_folder() / "tensorrt" / digest[:20]
     folder.mkdir(parents=True, exist_ok=True)

@@ -48,7 +48,7 @@ class Value:
     minimum, maximum = _binary("Min"), _binary("Max")
 
     def __getitem__(self, key: tuple[Any, ...]) -> Value:
-        """For slices, which may follow an ellipsis."""
+        """Slices the tensor. The key holds only slices, which may follow an ellipsis."""
         axes = range(-len(key), 0) if key[0] is Ellipsis else range(len(key))
         result = self
         for axis, part in zip(axes, key, strict=True):
@@ -61,7 +61,7 @@ class Value:
         return self.w.op(kind, self, *others, **attributes)
 
     def cast(self, dtype: Any) -> Value:
-        """Asked twice, it gives the same value."""
+        """The value in another type. Each cast is written only once."""
         wanted = np.dtype(dtype)
         if wanted not in self._casts:
             self._casts[wanted] = self.op("Cast", to=helper.np_dtype_to_tensor_dtype(wanted), dtype=wanted)
@@ -74,7 +74,7 @@ class Value:
         return self.op("Clip", float(low), float(high))
 
     def reshape(self, *dims: Dim) -> Value:
-        """0 keeps a dimension."""
+        """Reshapes the tensor. A 0 keeps that dimension as it is."""
         return self.op("Reshape", self.w.sizes(dims))
 
     def permute(self, *axes: int) -> Value:
@@ -134,7 +134,7 @@ class Writer:
         return value
 
     def op(self, kind: str, *inputs: Any, dtype: Any = None, **attributes: Any) -> Value:
-        """Inputs that are no Values become constants of the first one's type; None leaves one out."""
+        """Writes a node with one output. Plain inputs become constants of the output's type; None leaves one out."""
         return self.several(kind, inputs, [dtype or inputs[0].dtype], **attributes)[0]
 
     def several(self, kind: str, inputs: Sequence[Any], dtypes: Sequence[Any], **attributes: Any) -> list[Value]:
@@ -172,7 +172,7 @@ class Writer:
         return Value(self, name, value.dtype)
 
     def model(self, outputs: Sequence[onnx.ValueInfoProto]) -> onnx.ModelProto:
-        """With only the nodes and constants that the outputs need."""
+        """Builds the model, with only the nodes and constants that the outputs need."""
         needed = {output.name for output in outputs}
         kept = []
         for node in reversed(self.nodes):

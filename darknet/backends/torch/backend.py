@@ -31,7 +31,7 @@ _HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 class TorchOutputs(Outputs):
-    """On a device, only what passes the threshold is copied to the host."""
+    """Outputs that stay as tensors. From a device, only what passes the threshold is copied to the host."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class TorchOutputs(Outputs):
     def select_on_device(
         self, picture: int, nms: Nms, thresholds: Thresholds, share: tuple[float, float]
     ) -> Selected | None:
-        """None for a picture that is too crowded, and for a class tree, which the host walks."""
+        """Decodes and runs NMS on the device. Returns None for a crowded picture or a class tree, left to the host."""
         if any(isinstance(op, DecodeRegion) and op.tree for op in self.decoders):
             return None
         maps = [x[picture : picture + 1] for x in self.maps]
@@ -83,7 +83,7 @@ class TorchOutputs(Outputs):
 
 
 class TorchBackend:
-    """Inputs and results are in `dtype`; with `half`, the arithmetic between them is narrower."""
+    """Runs graphs with torch. Inputs and results are in `dtype`; with `half`, the arithmetic is in 16 bits."""
 
     can_share_threads = False
 

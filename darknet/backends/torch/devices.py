@@ -10,7 +10,7 @@ from darknet.common.errors import DarknetError, warn
 
 @cache
 def why_unusable(number: int) -> str | None:
-    """Torch also sees cards that are older than any for which its build has kernels."""
+    """Why torch cannot use this GPU, or None if it can. Torch also lists cards that are too old for its build."""
     try:
         torch.ones(1, device=torch.device("cuda", number)).add(1).item()
     except (RuntimeError, AssertionError) as error:
@@ -20,7 +20,7 @@ def why_unusable(number: int) -> str | None:
 
 
 def choose_device(wanted: Device) -> torch.device:
-    """By default the first GPU, if there is one that works."""
+    """The torch device that the user named. By default it is the first GPU if that works, and else the CPU."""
     if wanted is None:
         if not torch.cuda.is_available():
             return torch.device("cpu")

@@ -28,7 +28,10 @@ def _overlaps(better: Tensor, worse: Tensor, thresh: float, op: Nms) -> Tensor:
 
 
 def _settle(eligible: Tensor, removes: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
-    """Some rounds from the guess `keep`: the new guess, and whether it is final. Each settles one link of a chain."""
+    """Runs some rounds of NMS from the guess `keep`. Returns the new guess, and whether it is final.
+
+    Each round decides one more link of a chain of overlapping boxes.
+    """
     before = keep
     for _ in range(_ROUNDS):
         before = keep
@@ -37,7 +40,7 @@ def _settle(eligible: Tensor, removes: Tensor, keep: Tensor) -> tuple[Tensor, Te
 
 
 def keep_sorted(boxes: Floats, classes: Indices, thresh: float, op: Nms) -> NDArray[np.bool_]:
-    """On the host, for any number of boxes that are sorted by class, and then best first."""
+    """NMS on the host, for any number of boxes sorted by class and then best first. Returns a mask of those kept."""
     masks = []
     for of_class in np.split(boxes, np.flatnonzero(np.diff(classes)) + 1):
         kept = torch.empty(0, 4)
@@ -53,7 +56,7 @@ def keep_sorted(boxes: Floats, classes: Indices, thresh: float, op: Nms) -> NDAr
 
 
 def _scores(decoder: Decode, rows: Tensor, thresh: float, op: Nms) -> Tensor:
-    """(rows, classes), with -1 for what the host's path would leave out."""
+    """Each row's score for each class, with -1 for what the host's path would leave out."""
     eligible = rows[:, :4].isfinite().all(1)
     if decoder.has_objectness_gate:
         eligible &= rows[:, 4] > thresh

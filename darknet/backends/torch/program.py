@@ -35,7 +35,7 @@ def _convolve(op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tensor | None) -> T
 
 
 class TorchProgram:
-    """Channels-last, in `dtype`. Composites, called layers and the results keep the type of the input."""
+    """Runs a graph channels-last, in `dtype`. Composites, called layers and the results keep the input's type."""
 
     name = "torch"
 

@@ -12,7 +12,7 @@ from darknet.graph.values import Pixels
 
 
 def resize_planes(planes: Tensor, op: Resize) -> Tensor:
-    """(n, c, h, w) floats. It is bilinear with aligned corners, which is not what cv2.resize does."""
+    """Resizes and pads or crops (n, c, h, w) floats. It is bilinear with aligned corners, unlike cv2.resize."""
     w, h = op.resized_size((planes.shape[3], planes.shape[2]))
     resized = F.interpolate(planes, (h, w), mode="bilinear", align_corners=True)
     if (w, h) == op.size:

@@ -20,13 +20,13 @@ class _Block(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, kernel: Tensor, scales: Tensor | None, biases: Tensor, setting: tuple[Any, ...]
     ) -> Tensor:
-        block, statistics, kernels, goes_back = setting
+        block, statistics, kernels, needs_backward = setting
         x, dims = readable(x, kernels)
         kernel = kernel.contiguous()
         shape = block.output(dims)[:4]
         table = biases.new_zeros(TABLE_ROWS, block.filters + kernels.lanes)
         y = new_maps(*shape)
-        product = new_maps(*shape) if goes_back else y
+        product = new_maps(*shape) if needs_backward else y
         launch = forward_launch(block, dims, kernels, torch.get_num_threads())
         launch(scales, biases, *statistics, table, kernel, x, product, y, None, None)
         ctx.save_for_backward(table, kernel, x, product)
@@ -59,7 +59,10 @@ def run_block(
     statistics: Statistics,
     kernels: Kernels,
 ) -> Tensor:
-    """With `block.eps`, the product is standardised over the batch, with N - 1, and the rolling statistics move."""
+    """Runs a convolution, its bias or batch norm, and its activation under autograd.
+
+    With `block.eps`, batch norm uses the batch's statistics, with N - 1, and updates the rolling ones.
+    """
     fused = block if block.activation in _FUSED else block._replace(activation="linear")
     y = _Block.apply(x, kernel, scales, biases, (fused, statistics, kernels, torch.is_grad_enabled()))
     return y if fused is block else activate(block.activation, y)

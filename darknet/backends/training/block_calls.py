@@ -93,7 +93,7 @@ class _Calls:
         call.shares = schedule.shares_of_pixels(count * self.y[2] * self.y[3], self.threads)
         return call
 
-    def way_back(self) -> tuple[KernelCall, KernelCall]:
+    def backward_calls(self) -> tuple[KernelCall, KernelCall]:
         """What makes the input's gradient, and the convolution whose packed weights that reads."""
         b = self.block
         x, y = view(PRODUCT_GRADIENT, self.y), view(INPUT_GRADIENT, dense(*self.x[:4]))
@@ -109,7 +109,7 @@ class _Calls:
 
 
 def turns_kernel(block: Block) -> bool:
-    """Whether the way back is a convolution itself. If not, it takes the kernel as [filter][tap][channel]."""
+    """Whether the backward pass is itself a convolution. If not, it takes the kernel as [filter][tap][channel]."""
     return block.stride == (1, 1) and block.padding < block.span
 
 
@@ -133,9 +133,9 @@ def forward_launch(block: Block, x: Dims, kernels: Kernels, threads: int) -> Lau
 
 @lru_cache(_KEPT)
 def backward_launch(block: Block, x: Dims, gradient: Dims, to_input: bool, kernels: Kernels, threads: int) -> Launch:
-    """OUTPUT holds the output's gradient."""
+    """The calls of a block's backward pass. The OUTPUT buffer holds the output's gradient."""
     s = _Calls(block, x, kernels, threads)
-    back, packed = s.way_back()
+    back, packed = s.backward_calls()
     cached = view(PRODUCT_GRADIENT, s.y)
     sums = s.normalizing(Kind.GRADIENT_MOMENTS, 0, x[0], View(SUMS), view(OUTPUT, gradient))
     calls = [sums, _changed(sums, kind=Kind.SETTLE_BACK)]

@@ -34,7 +34,9 @@ class MemoryPool:
 
     @contextmanager
     def in_use(self, purpose: object) -> Iterator[None]:
-        """By this thread. Memory that was kept for another purpose has the wrong sizes, and is let go."""
+        """Makes this the calling thread's pool. Memory that was kept for another `purpose` has wrong sizes, and is
+        freed.
+        """
         if purpose != self._purpose:
             self.clear()
         self._purpose = purpose
@@ -56,7 +58,10 @@ class MemoryPool:
 
 
 def new_maps(n: int, c: int, h: int, w: int) -> Tensor:
-    """Channels-last, on a cache line, with slack behind it. It is no view, so later layers may change it in place."""
+    """Allocates a channels-last tensor that starts on a cache line, and has slack behind it.
+
+    It is no view, so later layers may change it in place.
+    """
     floats = n * c * h * w + SLACK + 16
     pool = getattr(_per_thread, "pool", None)
     memory = torch.from_numpy(pool.lend(floats) if pool else np.empty(floats, np.float32))  # NumPy asks for huge pages

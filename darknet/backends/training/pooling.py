@@ -1,4 +1,4 @@
-"""Max pooling that stores no indices: the way back finds each maximum again."""
+"""Max pooling that stores no indices: the backward pass finds each maximum again."""
 
 from typing import Any
 
