@@ -10,7 +10,7 @@ from darknet.runtime.planes import Interleave
 _LONGEST_CHAIN = 8  # as in the kernels
 _LEAST_MAP_FLOATS = 60_000  # per thread; a smaller map stays in the second-level cache anyway
 _LEAST_ROWS = 8  # per thread, since each makes the rows at the edges of its share again
-_MAX_WEIGHTS = 60_000  # of a chain, as they all pass through the cache for each band
+_MOST_WEIGHTS = 60_000  # of a chain, as they all pass through the cache for each band
 _BAND_FLOATS = 60_000  # of all the inner maps together
 _BANDS_PER_THREAD = 4
 
@@ -44,7 +44,7 @@ def find_chains(graph: Graph, batch: int, threads: int, works_by_rows: Callable[
             and len(chain) < _LONGEST_CHAIN
             and batch * last.shape.size >= _LEAST_MAP_FLOATS * threads
             and batch * node.shape.h >= _LEAST_ROWS * threads
-            and _weight_count([*chain, node]) <= _MAX_WEIGHTS
+            and _weight_count([*chain, node]) <= _MOST_WEIGHTS
             and works_by_rows(last)
             and works_by_rows(node)
         )

@@ -16,7 +16,7 @@ from darknet.media.text import legible
 _LABELS = {"lr": "learning rate"}
 _PANELS_ACROSS = 4
 _MAX_NAMED_CLASSES = 20  # classes in a legend
-_MOST_ROWS = 100  # of a confusion matrix
+_MAX_ROWS = 100  # of a confusion matrix
 
 
 @contextmanager
@@ -92,7 +92,7 @@ def draw_confusion(path: Path, pairs: Mapping[tuple[int, int], int], names: Sequ
     frequency = np.zeros(len(names), int)
     for pair, count in pairs.items():
         frequency[list(pair)] += count
-    shown = np.sort(np.argsort(-frequency, kind="stable")[:_MOST_ROWS]).tolist()
+    shown = np.sort(np.argsort(-frequency, kind="stable")[:_MAX_ROWS]).tolist()
     counts = np.array([[pairs.get((truth, predicted), 0) for predicted in shown] for truth in shown])
     side = 4 + len(shown) / 8
     labels = [legible(names[index][:30])[0] for index in shown]

@@ -9,7 +9,7 @@ from darknet.train.events import Step
 from darknet.train.history import History, not_worth_a_stop
 
 _SAMPLE_BATCHES = 3
-_MAX_STEPS_PER_ROW, _MOST_ROWS = 100, 5000
+_MAX_STEPS_PER_ROW, _MAX_ROWS = 100, 5000
 
 
 class StepPrinter(RunCallback):
@@ -45,7 +45,7 @@ class HistoryLogger(RunCallback):
     def __init__(self, run: Run, earlier: Path) -> None:
         self._run = run
         self._history = History(run.folder, run.task.metric_names, run.last_step, earlier, run.progress.settled)
-        self._every = max(min(math.ceil(run.steps_per_epoch), _MAX_STEPS_PER_ROW), run.last_step // _MOST_ROWS)
+        self._every = max(min(math.ceil(run.steps_per_epoch), _MAX_STEPS_PER_ROW), run.last_step // _MAX_ROWS)
 
     def on_evaluate(self, milestone: Milestone) -> None:
         run, progress, step = self._run, self._run.progress, milestone.step
