@@ -1,10 +1,7 @@
-"""How `-fit` fine-tunes. The recipe adapts to the size of the data set and of its objects, the run and the weights."""
+"""How `-fit` fine-tunes. The recipe adapts to the data set, the run's length and the pretrained weights."""
 
 import math
 import statistics
-
-import numpy as np
-from numpy.typing import NDArray
 
 from darknet.nn.layers.base import Layer
 from darknet.nn.network import Network
@@ -40,17 +37,11 @@ DETECTOR: dict[str, object] = {"augment": "yolov5", "zoom": 0.3, "close_mosaic":
 
 # Objects that need tiles are mostly seen from above, where no side is up.
 TILED: dict[str, object] = {"flipud": 0.5}
-# The nearer a pretrained layer is to the input, the more of what it knows is worth keeping.
-PRETRAINED_DETECTOR: dict[str, object] = {"first_layer_rate": 0.1}
+# A network that already finds most of the objects, under whatever names, has features that are worth keeping, the more
+# so the nearer they are to the input. One that does not must change throughout, so all its layers get the full rate.
+FAMILIAR_OBJECTS: dict[str, object] = {"first_layer_rate": 0.1}
+FAMILIAR_SHARE = 0.5
 CLASS_LAYER_FACTOR = 2
-# A mosaic shows objects that fill their pictures only in pieces, which is not how they will be met.
-LARGE_OBJECTS: dict[str, object] = {"mosaic_share": 0.3}
-_LARGE_SIDE = 0.5  # of the input's
-
-
-def has_large_objects(box_sizes: NDArray[np.float64]) -> bool:
-    """From (n, 2) widths and heights as fractions of the input: whether the typical box spans most of it."""
-    return bool(len(box_sizes) and np.median(box_sizes.max(1)) > _LARGE_SIDE)
 
 
 def early_layers(net: Network) -> int:

@@ -93,15 +93,19 @@ def test_anchors_change_only_where_they_miss_the_boxes(cli, build, kind):
     assert np.allclose(head.anchors[head.mask] / unit, [[0.0205] * 2, [0.0505] * 2], rtol=1e-3)
 
 
-def test_a_pretrained_detectors_rate_rises_from_its_first_layer_and_doubles_for_the_classes(cli, build):
-    pretrained(build, HEADS["yolo"][0])
+@pytest.mark.parametrize(("objectness", "layers", "first_rate"), [(9, 3, 0.1), (-9, 3, 1), (9, 1, 1)])
+def test_early_layers_learn_slowly_only_if_the_pretrained_network_finds_the_objects(
+    cli, build, objectness, layers, first_rate
+):
+    source = pretrained(build, HEADS["yolo"][0])
+    source.layers[1].weights.data.zero_()
+    source.layers[1].affine.biases.data.view(2, 10).copy_(torch.tensor([0, 0, 0, 0, objectness, 9, 0, 0, 0, 0]))
+    source.save_weights("net.weights", cutoff=layers)
+    for labels in Path("d").glob("*.txt"):
+        labels.write_text("0 0.375 0.375 0.25 0.25\n")  # a cell's first anchor
     cli("detector new obj.data net.cfg net.weights -out new")
-    cli("detector new obj.data net.cfg -out scratch")
     first, last, _ = written().layers
-    assert (first.depth_factor, last.opt.learning_rate) == (pytest.approx(0.1), 2)
-    assert first.depth_factor < last.depth_factor <= 1
-    from_scratch = darknet.parse_network_cfg("scratch.cfg").layers
-    assert [layer.depth_factor * layer.opt.learning_rate for layer in from_scratch] == [1, 1, 1]
+    assert (first.depth_factor, last.opt.learning_rate) == (pytest.approx(first_rate), 2)
 
 
 def test_first_layer_rate_scales_the_first_layers_step(build):
@@ -116,15 +120,11 @@ def test_first_layer_rate_scales_the_first_layers_step(build):
     assert torch.allclose(moves[1], moves[0] / 4, rtol=0.01)
 
 
-@pytest.mark.parametrize(
-    ("side", "flags", "share", "flipud"), [(0.2, "", 1, 0), (0.8, "", 0.3, 0), (0.1, "-tile 32", 1, 0.5)]
-)
-def test_the_augmentation_follows_the_objects(cli, build, side, flags, share, flipud):
+@pytest.mark.parametrize(("flags", "flipud"), [("", 0), ("-tile 32", 0.5)])
+def test_only_tiles_are_flipped_upside_down(cli, build, flags, flipud):
     pretrained(build, HEADS["yolo"][0])
-    for labels in Path("d").glob("*.txt"):
-        labels.write_text(f"0 0.5 0.5 {side} {side}\n")
     cli(f"detector new obj.data net.cfg net.weights -out new {flags}")
-    assert (written().options.mosaic_share, written().options.flipud) == (share, flipud)
+    assert written().options.flipud == flipud
 
 
 def test_the_cfg_of_detector_new_trains_as_fit_does(cli):

@@ -46,6 +46,7 @@ from darknet.toolbox.refit import class_sections
 from darknet.toolbox.transfer import Pretrained
 from darknet.train import charts, recipe
 from darknet.train.events import Step
+from darknet.train.familiarity import share_already_found
 from darknet.train.overrides import CfgEditor
 from darknet.train.settings import Settings
 from darknet.train.tasks.base import TRIAL_SAMPLES, Score, Task, files_caption, step_figures, warn_of_unused
@@ -113,8 +114,10 @@ class DetectionTask(Task):
             cfg.set_in_heads("max", str(in_mosaic))
         if cfg.options.tile:
             cfg.set(recipe.TILED)
+        labelled = [sample for sample in self._samples if len(sample.boxes)]
         if pretrained:
-            cfg.set(recipe.PRETRAINED_DETECTOR)
+            if share_already_found(pretrained, labelled, cfg.options.tile) >= recipe.FAMILIAR_SHARE:
+                cfg.set(recipe.FAMILIAR_OBJECTS)
             for section in class_sections(cfg.sections):
                 section.options.setdefault("learning_rate", str(recipe.CLASS_LAYER_FACTOR))
         net = parse_network_cfg(cfg.sections, cfg.net.dialect)
@@ -123,12 +126,8 @@ class DetectionTask(Task):
             is_small_set = self.epoch_size_with(net.options) <= recipe.SMALL_SET
             if pretrained and is_small_set and (count := recipe.early_layers(net)):
                 cfg.set({"freeze": count})
-        labelled = [sample for sample in self._samples if len(sample.boxes)]
         measured = labelled[:: len(labelled) // _MEASURED + 1]
-        box_sizes = sizes_in_input(measured, resize_of(net))
-        if recipe.has_large_objects(box_sizes):
-            cfg.set(recipe.LARGE_OBJECTS)
-        return refit_anchors(net, cfg.heads, box_sizes)
+        return refit_anchors(net, cfg.heads, sizes_in_input(measured, resize_of(net)))
 
     def configure(self, net: Network, seed: int) -> None:
         super().configure(net, seed)
