@@ -108,7 +108,10 @@ class NetOptions:
     amp: str = own(
         "0", "Mixed precision on CUDA; 1 is bf16 where the GPU has it.", choices=choices("0", "1", "fp16", "bf16")
     )
-    freeze: int = own(0, "The first so many layers keep their weights and statistics.", least=0)
+    freeze: int = own(0, "The first so many layers keep their weights.", least=0)
+    freeze_statistics: bool = own(
+        True, "Frozen layers keep batch norm's statistics too. With 0, those follow the data."
+    )
     sync_bn: bool = own(False, "Batch norm takes its statistics over all processes.")
     shuffle: bool = own(False, "Take each picture once per epoch, rather than at random.")
     cache: bool = own(False, "Keep decoded pictures in memory, in up to a quarter of what is free.")

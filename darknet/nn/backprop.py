@@ -99,7 +99,7 @@ def walk(
 
 
 def frozen_layers(layers: Sequence[Layer], net: NetOptions) -> int:
-    """How many layers at the front neither decay nor move their statistics."""
+    """How many layers at the front do not decay, and by default keep their batch-norm statistics."""
     stops = [layer.index for layer in layers if layer.opt.stopbackward == 1 and layer.dialect.stopbackward_freezes]
     return max([net.freeze, *stops])
 

@@ -79,7 +79,7 @@ class Network(nn.Module):
         for layer in layers[: backprop.frozen_layers(layers, options)]:
             for module in layer.modules():
                 if isinstance(module, Affine):
-                    module.frozen = True
+                    module.frozen = options.freeze_statistics
 
     @property
     def dialect(self) -> str:

@@ -3,6 +3,7 @@
 import math
 import statistics
 
+from darknet.nn.heads.anchor_free import AnchorFree
 from darknet.nn.layers.base import Layer
 from darknet.nn.network import Network
 from darknet.toolbox.summary import kernels_of
@@ -38,10 +39,19 @@ DETECTOR: dict[str, object] = {"augment": "yolov5", "zoom": 0.3, "close_mosaic":
 # Objects that need tiles are mostly seen from above, where no side is up.
 TILED: dict[str, object] = {"flipud": 0.5}
 # A network that already finds most of the objects, under whatever names, has features that are worth keeping, the more
-# so the nearer they are to the input. One that does not must change throughout, so all its layers get the full rate.
-FAMILIAR_OBJECTS: dict[str, object] = {"first_layer_rate": 0.1}
+# so the nearer they are to the input. For other objects it must change throughout, and even its frozen layers adapt
+# their batch-norm statistics.
 FAMILIAR_SHARE = 0.5
-CLASS_LAYER_FACTOR = 2
+FAMILIAR_OBJECTS: dict[str, object] = {"first_layer_rate": 0.1, "freeze_statistics": 1}
+UNFAMILIAR_OBJECTS: dict[str, object] = {"first_layer_rate": 1, "freeze_statistics": 0}
+
+
+def class_layer_factor(net: Network) -> int:
+    """The factor on the rate of the layers that score classes.
+
+    An anchor-free head has no objectness to inherit, so those layers must also learn what an object is.
+    """
+    return 10 if isinstance(net.head_layers[-1], AnchorFree) else 2
 
 
 def early_layers(net: Network) -> int:

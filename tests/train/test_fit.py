@@ -106,6 +106,16 @@ def test_early_layers_learn_slowly_only_if_the_pretrained_network_finds_the_obje
     cli("detector new obj.data net.cfg net.weights -out new")
     first, last, _ = written().layers
     assert (first.depth_factor, last.opt.learning_rate) == (pytest.approx(first_rate), 2)
+    assert written().options.freeze_statistics == (first_rate < 1)
+
+
+@pytest.mark.parametrize("keeps", [0, 1])
+def test_frozen_layers_statistics_follow_the_data_only_on_request(build, keeps):
+    net = build(f"{START.replace('[net]', f'[net] freeze=1 freeze_statistics={keeps}')} {HEADS['yolo'][0]}")
+    before = [array.clone() for array in net.layers[0].stored()]
+    net.train_step(torch.rand(4, 3, 32, 32), torch.tensor([[[0.5, 0.5, 0.2, 0.3, 1]]] * 4))
+    is_same = list(map(torch.equal, before, net.layers[0].stored()))
+    assert is_same == [True, True, keeps, keeps, True]  # biases, scales, mean, variance, kernel
 
 
 def test_first_layer_rate_scales_the_first_layers_step(build):

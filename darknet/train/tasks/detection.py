@@ -116,10 +116,10 @@ class DetectionTask(Task):
             cfg.set(recipe.TILED)
         labelled = [sample for sample in self._samples if len(sample.boxes)]
         if pretrained:
-            if share_already_found(pretrained, labelled, cfg.options.tile) >= recipe.FAMILIAR_SHARE:
-                cfg.set(recipe.FAMILIAR_OBJECTS)
+            is_familiar = share_already_found(pretrained, labelled, cfg.options.tile) >= recipe.FAMILIAR_SHARE
+            cfg.set(recipe.FAMILIAR_OBJECTS if is_familiar else recipe.UNFAMILIAR_OBJECTS)
             for section in class_sections(cfg.sections):
-                section.options.setdefault("learning_rate", str(recipe.CLASS_LAYER_FACTOR))
+                section.options.setdefault("learning_rate", str(recipe.class_layer_factor(cfg.net)))
         net = parse_network_cfg(cfg.sections, cfg.net.dialect)
         if cfg.front.options.get("freeze") != "0":  # which asks for all layers to train
             cfg.front.options.pop("freeze", None)
