@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/installed
 PEERS := $(VENV)/peers
 KERNELS := $(wildcard darknet/runtime/kernels/*)
 
-.PHONY: install demo test lint format docs bench wheels windows neon multinode asan rtsp fuzz installs gpu-check clean
+.PHONY: install demo test lint format docs bench bench-files wheels windows neon multinode asan rtsp fuzz installs gpu-check clean
 
 install: $(INSTALLED)
 
@@ -50,24 +50,52 @@ format: $(INSTALLED)
 	$(BIN)/ruff check --fix .
 	$(BIN)/clang-format -i $(KERNELS)
 
-# The generated files: cfg/*.cfg, docs/cfg-reference.md and docs/schedules.png.
+# The generated files: cfg/*.cfg, the cfg reference, the performance tables and the charts.
 docs: $(INSTALLED)
 	$(BIN)/python -m tools.stock_cfgs
 	$(BIN)/python -m tools.cfg_reference
+	$(BIN)/python -m tools.performance_page
 	$(BIN)/darknet_cli schedule yolov4-tiny -policy all -max_batches 6000 -set burn_in=0 -set steps=4800,5400 -out docs/schedules.png
 
+# Both store their figures, which `make docs` then writes into docs/performance.md.
+BENCH := DARKNET_FIGURES=$(abspath docs/figures.json) $(BIN)/python -m benchmarks
+
 bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks.race
-	$(BIN)/python -m benchmarks.race cfg/yolov5n.cfg:640
-	$(BIN)/python -m benchmarks.race --precision half
-	$(BIN)/python -m benchmarks.race --precision int8
-	$(BIN)/python -m benchmarks.operations yolov4-tiny
-	$(BIN)/python -m benchmarks.pipeline
-	$(BIN)/python -m benchmarks.pipeline --int8
-	$(BIN)/python -m benchmarks.footprint
-	$(BIN)/python -m benchmarks.training
-	$(BIN)/python -m benchmarks.startup
-	$(BIN)/python -m benchmarks.parsing
+	for precision in float32 half int8; do \
+	  $(BENCH).race --need 0 --precision $$precision && \
+	  $(BENCH).race --need 0 --precision $$precision cfg/yolov5n.cfg:640 || exit; done
+	$(BENCH).footprint
+	$(BENCH).training
+	$(BENCH).startup
+	$(BENCH).parsing
+	$(BIN)/python -m tools.build_wheels manylinux2014_x86_64
+	$(BENCH).compilers dist/*manylinux2014_x86_64.whl
+
+# These need pretrained models, data sets and a video, which are not in the repository.
+FILES ?= ../shared
+DATA := $(FILES)/datasets
+MODELS := $(FILES)/models
+CLIP := $(FILES)/video/one-by-one-person-detection.mp4
+model = $(MODELS)/$1/$1.cfg $(MODELS)/$1/$1.weights
+TINY := $(call model,yolov4-tiny)
+
+bench-files: $(INSTALLED)
+	mkdir -p build && $(BIN)/darknet_cli import $(MODELS)/yolo11n.pt -out build/yolo11n -force
+	for precision in float32 half int8; do \
+	  $(BENCH).race --need 0 --precision $$precision cfg/yolo11n.cfg:640 --weights build/yolo11n.weights && \
+	  $(BENCH).race --need 0 --precision $$precision $(abspath $(MODELS))/yolo-fastest-1.1-xl/yolo-fastest-1.1-xl.cfg:416 || exit; done
+	$(BENCH).accuracy $(DATA)/coco-val/coco.data $(MODELS)/yolo-fastest-1.1/*.cfg $(MODELS)/yolov4-tiny/*.cfg $(MODELS)/*.pt
+	for flag in "" --half --int8; do $(BENCH).pipeline $(TINY) $(FILES)/images/dog.jpg $$flag || exit; done
+	$(BENCH).cold_start $(TINY) $(FILES)/images/dog.jpg
+	$(BENCH).many $(TINY) $(DATA)/coco-val/images
+	$(BENCH).server $(TINY) $(DATA)/coco-val/images 5000
+	$(BENCH).tracking $(TINY) $(CLIP)
+	$(BENCH).tracking $(DATA)/mot/*
+	$(BENCH).video $(call model,yolo-fastest-1.1_body) $(CLIP)
+	$(BENCH).fine_tuning $(DATA)/bccd/bccd.data $(MODELS)/yolov5n.pt -size 320 -batch 16 -epochs 20
+	$(BENCH).fine_tuning $(DATA)/bccd/bccd.data $(MODELS)/yolo11n.pt -size 320 -batch 16 -epochs 20
+	$(BENCH).fine_tuning $(DATA)/raccoon/raccoon.data $(MODELS)/yolov5n.pt -size 320 -batch 16 -epochs 20
+	$(BENCH).fine_tuning $(DATA)/aerial/aerial.data $(MODELS)/yolov5n.pt -size 320 -tile 640 -epochs 12
 
 asan: $(INSTALLED)
 	$(BIN)/python -m tools.check_kernels asan

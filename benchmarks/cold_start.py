@@ -12,6 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.figures import report
+
 CLI = str(Path(sys.executable).with_name("darknet_cli"))
 
 
@@ -28,19 +30,18 @@ def measure(command: list[str], folder: str) -> tuple[float, float]:
 def main(cfg: str, weights: str, picture: str, rounds: str = "15") -> None:
     cfg, weights, picture = map(os.path.abspath, (cfg, weights, picture))
     commands = {
-        "import numpy, cv2": [sys.executable, "-c", "import numpy, cv2"],
-        "engine file": [CLI, "detect", "m.dkengine", picture],
-        "ONNX file": [CLI, "detect", "m.onnx", picture],
-        "cfg and weights": [CLI, "detect", cfg, weights, picture],
+        "Importing NumPy and OpenCV alone": [sys.executable, "-c", "import numpy, cv2"],
+        "An engine file": [CLI, "detect", "m.dkengine", picture],
+        "An ONNX file": [CLI, "detect", "m.onnx", picture],
+        "The cfg and weights, which load torch": [CLI, "detect", cfg, weights, picture],
     }
     with tempfile.TemporaryDirectory() as folder:
         for name in ("m.dkengine", "m.onnx"):
             measure([CLI, "export", cfg, weights, "-out", name], folder)
         runs = [[measure(command, folder) for command in commands.values()] for _ in range(int(rounds))]
-    floor = statistics.median(run[0][0] for run in runs)
     for name, own in zip(commands, zip(*runs, strict=True), strict=True):
         seconds, megabytes = map(statistics.median, zip(*own, strict=True))
-        print(f"{name}: {seconds:.3f} s ({seconds / floor:.2f} times the imports), {megabytes:.0f} MB")
+        report("cold-start", name, {"Seconds": f"{seconds:.2f}", "Peak memory, MB": f"{megabytes:.0f}"})
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from pathlib import Path
 import torch
 
 import darknet
+from benchmarks.figures import report
 from benchmarks.timing import race, seeded_network
 from darknet.runtime.library import Kernels, built_variants
 
@@ -49,16 +50,15 @@ def main() -> None:
         both = [dict(built_variants()), kernels_of(wheel, folder)]
     for variant in [name for name in both[0] if name != "base"] or ["base"]:
         os.environ["DARKNET_KERNELS"] = variant
+        cells = {}
         for precision in ("float32", "half", "int8"):
             ratios = []
             for model in models or MODELS:
                 jobs = [partial(on_kernels, own, on_kernels(own, partial(new_job, model, precision))) for own in both]
                 checkout, from_wheel = race(jobs, _SECONDS)
                 ratios.append(from_wheel / checkout)
-            each = ", ".join(f"{ratio:.2f}" for ratio in ratios)
-            print(
-                f"{variant}, {precision}: the wheel takes {statistics.geometric_mean(ratios):.2f} times as long ({each})"
-            )
+            cells[precision] = f"{statistics.geometric_mean(ratios):.2f} (worst {max(ratios):.2f})"
+        report("wheel", variant, cells)
 
 
 if __name__ == "__main__":

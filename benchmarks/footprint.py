@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 import darknet
+from benchmarks.figures import report
 from benchmarks.timing import seeded_network
 
 
@@ -29,7 +30,8 @@ def build(name: str, weights: str) -> None:
     seconds = time.perf_counter() - start
     for _ in range(5):
         engine(x)
-    print(f"{name} at 416: Engine and first run {seconds:.2f} s, peak memory {megabytes('VmHWM'):.0f} MB")
+    cells = {"Building and the first run, seconds": f"{seconds:.2f}", "Peak memory, MB": f"{megabytes('VmHWM'):,.0f}"}
+    report("engine-footprint", f"{name}, 416", cells)
 
 
 def long_run() -> None:
@@ -38,7 +40,7 @@ def long_run() -> None:
     for count in range(1, 10_001):
         detector.detect(noise[: rng.integers(32, 1080), : rng.integers(32, 1920)], 0.3)
         if count in (1000, 5000, 10_000):
-            print(f"after {count:,} pictures of mixed sizes: {megabytes('VmRSS'):.0f} MB")
+            report("long-run", f"{count:,}", {"Memory, MB": f"{megabytes('VmRSS'):.0f}"})
 
 
 def in_fresh_process(function, *arguments) -> None:

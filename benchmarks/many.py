@@ -8,6 +8,7 @@ import sys
 import torch
 
 import darknet
+from benchmarks.figures import report
 from benchmarks.timing import race
 
 
@@ -18,7 +19,8 @@ def main() -> None:
     alone, whole = race(
         [lambda: [detector.engine.heads(x) for _ in range(count)], lambda: list(detector.detect_many(folder))], 10
     )
-    print(f"network {count / alone:.1f} a second, detect_many {count / whole:.1f}: {alone / whole:.2f} of its rate")
+    cells = {"Pictures a second": f"{count / whole:.1f}", "Compared with": f"the network alone, {count / alone:.1f}"}
+    report("throughput", "`detect_many`", cells | {"Ratio": f"{alone / whole:.2f}"})
 
 
 if __name__ == "__main__":

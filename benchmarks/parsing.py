@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 import darknet
+from benchmarks.figures import report
 
 
 def lengthened(times: int) -> str:
@@ -33,7 +34,8 @@ if __name__ == "__main__":
             (path := Path(scratch, "long.cfg")).write_text(lengthened(times))
             sections = darknet.read_cfg(path)
             reading, building = best(lambda: darknet.read_cfg(path)), best(lambda: darknet.parse_network_cfg(sections))  # noqa: B023
-            print(f"{sections.size - 1:,} layers: read in {reading:.2f} s, built without weights in {building:.2f} s")
+            cells = {"Reading, seconds": f"{reading:.2f}", "Building without weights, seconds": f"{building:.2f}"}
+            report("parsing", f"{sections.size - 1:,}", cells)
     for words in ("--help", "detector train --help"):
         command = [sys.executable, "-m", "darknet", *words.split()]
         print(f"{words}: {best(lambda: subprocess.run(command, capture_output=True, check=True)):.2f} s")  # noqa: B023

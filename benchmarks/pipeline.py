@@ -6,12 +6,14 @@ Without files it runs two stock networks with random weights, whose heads are se
 """
 
 import argparse
+from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
 
 import darknet
+from benchmarks.figures import report
 from benchmarks.timing import race, seeded_network
 from darknet.media.pictures import Pixels, read_picture
 
@@ -29,11 +31,11 @@ def busy_network(name: str, frame: Pixels) -> darknet.Network:
     return detector.net
 
 
-def report(name: str, detector: darknet.Detector, frame: Pixels) -> None:
+def measure(name: str, detector: darknet.Detector, frame: Pixels) -> None:
     x = torch.rand(1, *detector.net.input_shape.dims)
     alone, whole = race([lambda: detector.engine.heads(x), lambda: detector.detect(frame)], 8)
-    counts = f"{len(detector.detect(frame, nms=0))} candidates, {len(detector.detect(frame))} boxes"
-    print(f"{name}: network {1e3 * alone:.2f} ms, frame to boxes {1e3 * whole:.2f} ms, {whole / alone:.2f}x ({counts})")
+    cells = {"The network alone, ms": f"{1e3 * alone:.1f}", "Frame to boxes, ms": f"{1e3 * whole:.1f}"}
+    report("pipeline", name, cells | {"Ratio": f"{whole / alone:.2f}", "Boxes": str(len(detector.detect(frame)))})
 
 
 def main() -> None:
@@ -44,12 +46,13 @@ def main() -> None:
     args = parser.parse_args()
     if args.files:
         frame = cv2.resize(read_picture(args.files[2]), (1280, 720))
-        models = {args.files[0]: args.files[:2]}
+        models = {Path(args.files[0]).stem: args.files[:2]}
     else:
         frame = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)
         models = {stock: [busy_network(stock, frame)] for stock in ("yolov4-tiny", "yolo-fastest-1.1")}
     for name, model in models.items():
-        report(name, darknet.Detector(*model, device="cpu", half=args.half, int8=[frame] if args.int8 else None), frame)
+        detector = darknet.Detector(*model, device="cpu", half=args.half, int8=[frame] if args.int8 else None)
+        measure(name + ", `-half`" * args.half + ", `-int8`" * args.int8, detector, frame)
 
 
 if __name__ == "__main__":

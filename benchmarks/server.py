@@ -19,6 +19,7 @@ import numpy as np
 import psutil
 
 import darknet
+from benchmarks.figures import report
 
 _CLIENTS, _ROUNDS, _SAMPLES = 8, 5, 10
 _FORM = {"Content-Type": "multipart/form-data; boundary=edge"}
@@ -49,7 +50,7 @@ def seconds_of(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def print_rate(port: int, detector: darknet.Detector, paths: list[Path], bodies: list[bytes]) -> None:
+def report_rate(port: int, detector: darknet.Detector, paths: list[Path], bodies: list[bytes]) -> None:
     assert send_all(port, bodies) == {200: len(bodies)}
     rounds = [
         (seconds_of(lambda: list(detector.detect_many(paths))), seconds_of(lambda: send_all(port, bodies)))
@@ -57,10 +58,11 @@ def print_rate(port: int, detector: darknet.Detector, paths: list[Path], bodies:
     ]
     many, served = (len(paths) / statistics.median(times) for times in zip(*rounds, strict=True))
     share = statistics.median(alone / through for alone, through in rounds)
-    print(f"detect_many {many:.1f} a second, the server {served:.1f}: {share:.2f} of its rate")
+    cells = {"Pictures a second": f"{served:.1f}", "Compared with": f"`detect_many`, {many:.1f}"}
+    report("throughput", f"`serve`, {_CLIENTS} clients", cells | {"Ratio": f"{share:.2f}"})
 
 
-def print_memory(port: int, server: psutil.Process, good: list[bytes], count: int) -> None:
+def report_memory(port: int, server: psutil.Process, good: list[bytes], count: int) -> None:
     vast = cv2.imencode(".png", np.zeros((8000, 8000), np.uint8))[1].tobytes()
     bad = [
         as_form(b"not a picture"),
@@ -74,7 +76,9 @@ def print_memory(port: int, server: psutil.Process, good: list[bytes], count: in
     for start in range(0, count, step):
         statuses += send_all(port, bodies[start : start + step])
         megabytes.append(round(server.memory_info().rss / 1e6))
-    print(f"statuses {dict(statuses)}; MB after each {step} requests: {megabytes}")
+    answers = ", ".join(f"{status}: {number:,}" for status, number in sorted(statuses.items()))
+    cells = {"Statuses": answers, f"MB after each {step} requests": ", ".join(map(str, megabytes))}
+    report("server-memory", f"{count:,}", cells)
 
 
 def main() -> None:
@@ -87,9 +91,9 @@ def main() -> None:
             address = next(line for line in server.stderr if line.startswith("Serving on"))
             threading.Thread(target=server.stderr.read, daemon=True).start()
             port = int(address.rpartition(":")[2].partition(";")[0])
-            print_rate(port, darknet.Detector(cfg, weights, device="cpu"), paths, bodies)
+            report_rate(port, darknet.Detector(cfg, weights, device="cpu"), paths, bodies)
             if count:
-                print_memory(port, server, bodies, int(count[0]))
+                report_memory(port, server, bodies, int(count[0]))
         finally:
             server.terminate()
 

@@ -13,10 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.figures import report
 from darknet.media.pictures import write_picture
 
 
-def measure(folder: Path, count: int) -> tuple[float, float, float]:
+def measure(folder: Path, count: int) -> tuple[float, float]:
+    """Seconds and megabytes."""
     for index in range(len(list(folder.glob("*/*.jpg"))), count):
         (path := folder / f"{index // 1000}/{index}.jpg").parent.mkdir(exist_ok=True)
         path.write_bytes((folder / "first.jpg").read_bytes())
@@ -30,14 +32,12 @@ def measure(folder: Path, count: int) -> tuple[float, float, float]:
             sys.exit("the training failed")
         seconds = time.perf_counter() - start
         usage = os.wait4(process.pid, 0)[2]
-        return seconds, usage.ru_utime, usage.ru_maxrss / 1024
+        return seconds, usage.ru_maxrss / 1024
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         write_picture(Path(scratch, "first.jpg"), np.zeros((32, 32, 3), np.uint8))
         for pictures in (100, 10_000, 100_000):
-            seconds, computing, memory = min(measure(Path(scratch), pictures) for _ in range(2))
-            print(
-                f"{pictures:,} pictures: {seconds:.1f} s ({computing:.1f} s of user time), {memory:.0f} MB", flush=True
-            )
+            seconds, memory = min(measure(Path(scratch), pictures) for _ in range(2))
+            report("training-start", f"{pictures:,}", {"Seconds": f"{seconds:.1f}", "Peak memory, MB": f"{memory:.0f}"})

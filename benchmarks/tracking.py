@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import darknet
+from benchmarks.figures import report
 from benchmarks.timing import race
 from darknet.cli.demo_files import mot_lines
 from darknet.infer.detections import Detections
@@ -40,7 +41,7 @@ def mot_scores(folder: Path) -> dict[str, float]:
     return {"MOTA": 100 * result.CLEAR.MOTA, "IDF1": 100 * result.Identity.IDF1}
 
 
-def print_cost(cfg: str, weights: str, video: str) -> None:
+def report_cost(cfg: str, weights: str, video: str) -> None:
     detector = darknet.Detector(cfg, weights, device="cpu")
     plain, tracking = race(
         [
@@ -49,16 +50,16 @@ def print_cost(cfg: str, weights: str, video: str) -> None:
         ],
         60,
     )
-    times = f"stream {1000 * plain / _FRAMES:.2f} ms a frame, track {1000 * tracking / _FRAMES:.2f}"
-    print(f"{times}: {tracking / plain:.3f} times as long")
+    cells = {"Pictures a second": f"{_FRAMES / tracking:.1f}", "Compared with": f"`stream`, {_FRAMES / plain:.1f}"}
+    report("throughput", "`Detector.track`", cells | {"Ratio": f"{plain / tracking:.2f}"})
 
 
 def main() -> None:
     if not Path(sys.argv[1]).is_dir():
-        print_cost(*sys.argv[1:])
+        report_cost(*sys.argv[1:])
         return
     for folder in map(Path, sys.argv[1:]):
-        print(folder.name, *(f"{name} {value:.1f}" for name, value in mot_scores(folder).items()))
+        report("tracking", folder.name, {name: f"{value:.1f}" for name, value in mot_scores(folder).items()})
 
 
 if __name__ == "__main__":

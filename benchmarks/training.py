@@ -18,17 +18,17 @@ import torch
 from torch import Tensor
 
 import darknet
+from benchmarks.figures import report
 from benchmarks.timing import seeded_network
 from benchmarks.twin import Twin
-from darknet.cli.tables import print_table
 from darknet.train.memory import keep_freed_memory
 
 CONTESTANTS = {  # whether it is ours, keeps freed memory, and is channels-last
     "darknet-torch": (True, True, True),
-    "net.train_step alone": (True, False, False),
-    "plain eager": (False, False, False),
-    "eager, memory kept": (False, True, False),
-    "and channels-last": (False, True, True),
+    "`net.train_step` alone": (True, False, False),
+    "Plain eager PyTorch": (False, False, False),
+    "With freed memory kept": (False, True, False),
+    "And channels-last": (False, True, True),
 }
 
 
@@ -81,12 +81,12 @@ def main() -> None:
     parser.add_argument("cfgs", nargs="*", default=["yolo-fastest-1.1", "yolov4-tiny"])
     parser.add_argument("--batch", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=5)
-    args, rows = parser.parse_args(), []
+    args = parser.parse_args()
     for cfg in args.cfgs:
         times = seconds_per_step(cfg, args.batch, args.rounds)
-        leads = times[2] / times[0], min(times[2:]) / times[0]
-        rows.append([cfg, *(f"{args.batch / own:.1f}" for own in times), *(f"{lead:.2f}" for lead in leads)])
-    print_table(["pictures/s", *(f"{name}>" for name in CONTESTANTS), "over plain>", "over best>"], rows)
+        cells = {name: f"{args.batch / own:.1f}" for name, own in zip(CONTESTANTS, times, strict=True)}
+        cells |= {"Lead over plain": f"{times[2] / times[0]:.2f}", "Over the best": f"{min(times[2:]) / times[0]:.2f}"}
+        report("training-steps", cfg, cells)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import time
 import cv2
 
 import darknet
+from benchmarks.figures import report
 from benchmarks.race import peers_python
 
 DEMO = [sys.executable, "-m", "darknet", "detector", "demo"]
@@ -45,12 +46,10 @@ def main(cfg: str, weights: str, video: str, rounds: int = 3) -> None:
             start = time.perf_counter()
             subprocess.run(command, check=True, capture_output=True)
             times[name].append(time.perf_counter() - start)
-            print(
-                f"{name}: {times[name][-1]:.1f} s, {cv2.VideoCapture(out).get(cv2.CAP_PROP_FRAME_COUNT):.0f} frames",
-                flush=True,
-            )
-    ours, plain = map(statistics.mean, times.values())
-    print(f"lead {plain / ours:.2f}x")
+        frames = cv2.VideoCapture(out).get(cv2.CAP_PROP_FRAME_COUNT)
+    ours, plain = (frames / statistics.mean(own) for own in times.values())
+    cells = {"Pictures a second": f"{ours:.1f}", "Compared with": f"a loop on OpenCV 4.14, {plain:.1f}"}
+    report("throughput", "`detector demo`", cells | {"Ratio": f"{ours / plain:.2f}"})
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from video_support import write_video
 
 from darknet.cli import COMMANDS, main
 from darknet.media.pictures import read_picture
-from tools import cfg_reference
+from tools import cfg_reference, performance_page
 from tools.check_installs import SMALL_PACKAGES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -25,8 +25,14 @@ def test_the_reference_is_the_generated_one():
     assert cfg_reference.PAGE.read_text("utf-8") == cfg_reference.render(), "run `make docs`"
 
 
+def test_the_performance_tables_are_the_stored_figures():
+    assert performance_page.PAGE.read_text("utf-8") == performance_page.render(), "run `make docs`"
+
+
 @pytest.mark.usefixtures("manuals_files", "registry")
-@pytest.mark.parametrize("page", ["python.md", "layers.md", "migrating.md", "results.md", "video.md", "../README.md"])
+@pytest.mark.parametrize(
+    "page", ["detect.md", "python.md", "layers.md", "migrating.md", "large-pictures.md", "video.md", "../README.md"]
+)
 def test_the_examples_run(page):
     blocks = python_blocks(page)
     assert blocks

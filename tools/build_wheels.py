@@ -56,6 +56,7 @@ def wheel_of(target: str) -> Path:
 def _faults_of(path: Path, platform: Platform) -> list[str]:
     source = (ROOT / "darknet/runtime/kernels/library.c").read_text(encoding="utf-8")
     entry_points = set(re.findall(r"^EXPORT \w+ (\w+)", source, re.MULTILINE))
+    lief.logging.disable()  # it complains of optional tables that a stripped library lacks
     parsed = lief.parse(path)
     if parsed is None or isinstance(parsed, lief.COFF.Binary):
         return ["it is no library"]

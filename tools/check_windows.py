@@ -33,6 +33,10 @@ CORE_TESTS = [
 ]
 # Pip picks dependencies for the system that it runs on, so torch's and those for Windows alone are named here.
 _OTHER_PACKAGES = ["colorama", "fsspec", "networkx", "setuptools", "sympy", "typing-extensions", "hypothesis", "pytest"]
+_RANDOM_LIBRARY = """
+unsigned char SystemFunction036(void *bytes, unsigned long count);
+__declspec(dllexport) int ProcessPrng(void *bytes, unsigned long long count) { return SystemFunction036(bytes, count); }
+"""
 _WINE_VARIABLES = {
     "WINEPREFIX": str(HOME / "wine"),
     "WINEDEBUG": "-all",
@@ -68,6 +72,17 @@ def _python(*arguments: str, echo: bool = False, **variables: str) -> str:
     return _wine(PYTHON_FOLDER / "python.exe", *arguments, echo=echo, **variables)
 
 
+def _add_random_library() -> None:
+    """Programs in Rust, such as safetensors, need a library of Windows 10 that Wine 8 lacks. This builds a stand-in."""
+    source, zig = HOME / "random.c", HOME / "zig"
+    source.write_text(_RANDOM_LIBRARY, encoding="utf-8")
+    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--target", zig, "ziglang"], check=True)
+    library = PYTHON_FOLDER / "bcryptprimitives.dll"
+    options = ["-target", "x86_64-windows-gnu", "-shared", "-s", "-O3", "-ladvapi32"]
+    subprocess.run([sys.executable, "-m", "ziglang", "cc", *options, source, "-o", library], cwd=zig, check=True)
+    shutil.rmtree(zig)
+
+
 def _set_up_once() -> None:
     if (finished := HOME / "finished").exists():
         return
@@ -76,6 +91,7 @@ def _set_up_once() -> None:
     ours = [line for line in requires("darknet-torch") or () if "extra ==" not in line and not line.startswith("torch")]
     _pip_install(*ours, *_OTHER_PACKAGES)
     _pip_install("--no-deps", "torch")
+    _add_random_library()
     _wine("wineboot", "--init")
     _wine("winecfg", "-v", "win10")
     finished.touch()
@@ -96,7 +112,7 @@ def _install_wheel() -> None:
 
 
 def _milliseconds(**variables: str) -> float:
-    output = _python("-m", "darknet", "speed", "yolov4-tiny", "50", **variables)
+    output = _python("-m", "darknet", "speed", "yolov4-tiny", "50", echo=False, **variables)
     return 1000 * float(re.findall(r"Speed: ([\d.]+) sec/eval", output)[0])
 
 

@@ -158,6 +158,7 @@ def test_text_is_cut_at_the_pictures_edges():
     assert np.array_equal(part, whole[12:21, 4:13])
 
 
+@pytest.mark.skipif(os.name == "nt", reason="files are not sparse there, so this would fill the disk")
 @pytest.mark.usefixtures("project")
 @pytest.mark.parametrize("file", ["m.cfg", "obj.data", "obj.names", "list.txt", "d/a.txt", "m.weights"])
 def test_a_huge_file_is_refused_unread(cli, file):
