@@ -32,7 +32,8 @@ CORE_TESTS = [
     "tests/test_portability.py",
 ]
 # Pip picks dependencies for the system that it runs on, so torch's and those for Windows alone are named here.
-_OTHER_PACKAGES = ["colorama", "fsspec", "networkx", "setuptools", "sympy", "typing-extensions", "hypothesis", "pytest"]
+_OTHER_PACKAGES = ["colorama", "fsspec", "networkx", "setuptools", "sympy", "typing-extensions"]
+_TEST_PACKAGES = ["hypothesis", "onnx", "onnxruntime", "pytest"]
 _RANDOM_LIBRARY = """
 unsigned char SystemFunction036(void *bytes, unsigned long count);
 __declspec(dllexport) int ProcessPrng(void *bytes, unsigned long long count) { return SystemFunction036(bytes, count); }
@@ -89,7 +90,7 @@ def _set_up_once() -> None:
     create = ["micromamba", "create", "--yes", "--quiet", "--prefix", str(PYTHON_FOLDER), "--platform", "win-64"]
     subprocess.run([*create, "--channel", "conda-forge", f"python={PYTHON_VERSION}"], check=True)
     ours = [line for line in requires("darknet-torch") or () if "extra ==" not in line and not line.startswith("torch")]
-    _pip_install(*ours, *_OTHER_PACKAGES)
+    _pip_install(*ours, *_OTHER_PACKAGES, *_TEST_PACKAGES)
     _pip_install("--no-deps", "torch")
     _add_random_library()
     _wine("wineboot", "--init")

@@ -17,7 +17,6 @@ from darknet.media.pictures import Pixels
 
 AFFINE_KEYS = (
     "mosaic_share mixup_share close_mosaic degrees translate zoom shear perspective hsv_h hsv_s hsv_v fliplr flipud"
-    " quarter_turn"
 )
 _FILL = 114
 _LEAST_SIDE, _MOST_ASPECT, _LEAST_SHARE = 2, 100, 0.1  # of a box that is kept
@@ -93,8 +92,6 @@ class AffineAugmenter:
         net = self.net
         centre, tilt, turn, shear, shift = np.tile(np.eye(3), (5, 1, 1))
         angle = math.radians(net.degrees * rng.uniform(-1, 1))
-        if net.quarter_turn and rng.random() < net.quarter_turn:
-            angle += math.pi / 2
         centre[:2, 2] = -np.array(source) / 2
         tilt[2, :2] = net.perspective * rng.uniform(-1, 1, 2)
         turn[:2, :2] = scale * np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])

@@ -142,7 +142,6 @@ class NetOptions:
     hsv_s: float = own(0.7, "Largest relative change of saturation.", least=0, most=1)
     hsv_v: float = own(0.4, "Largest relative change of brightness.", least=0, most=1)
     fliplr: float = own(0.5, "The share that is mirrored, unless flip=0.", least=0, most=1)
-    quarter_turn: float = own(0.0, "The share that is rotated by 90 degrees.", least=0, most=1)
     flipud: float = own(0.0, "The share that is turned upside down.", least=0, most=1)
 
     random: str = inert("multi-scale training is set by random= in the last detection layer", PJ, telling=False)

@@ -36,9 +36,8 @@ COMMON: dict[str, object] = {
 }
 DETECTOR: dict[str, object] = {"augment": "yolov5", "zoom": 0.3, "close_mosaic": 0.2, "best_by": "fitness"}
 
-# Objects that need tiles are mostly seen from above, where no side is up and the height varies. Other angles than
-# quarter turns would make the boxes loose.
-TILED: dict[str, object] = {"flipud": 0.5, "quarter_turn": 0.5, "zoom": 0.5}
+# Objects that need tiles are mostly seen from above, where no side is up and the height varies.
+TILED: dict[str, object] = {"flipud": 0.5, "zoom": 0.5}
 # A network that already finds most of the objects, under whatever names, has features that are worth keeping, the more
 # so the nearer they are to the input. For other objects it must change throughout, and even its frozen layers adapt
 # their batch-norm statistics.

@@ -33,9 +33,9 @@ def convolve(x, kernel, block, kernels):
     return run_block(x, kernel, None, torch.zeros(len(kernel)), block, (None, None), kernels)
 
 
-def assert_same_as_torch(own, plain, *inputs):
+def assert_same_as_torch(own, plain, *inputs, tolerance=1e-4):
     for actual, expected in zip(results(own, *inputs), results(plain, *(x.double() for x in inputs)), strict=True):
-        assert_near(actual, expected)
+        assert_near(actual, expected, tolerance)
 
 
 @pytest.fixture(params=[1, 3])
@@ -78,6 +78,7 @@ def test_a_kernel_too_large_for_a_copy_per_thread(kernels):
         lambda x, k: F.conv2d(x, k, padding=1),
         x,
         kernel,
+        tolerance=2e-4,  # among a million sums this long, Winograd's worst rounding error is about 1e-4
     )
 
 

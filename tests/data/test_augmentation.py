@@ -133,12 +133,7 @@ def affine_samples(progress=0.0, kind="letterbox", **net):
 
 @pytest.mark.parametrize(
     "keys",
-    [
-        {},
-        {"kind": "stretch", "flipud": 0.5},
-        {"quarter_turn": 0.5},
-        {"mosaic_share": 0, "degrees": 20, "shear": 5, "perspective": 0.001},
-    ],
+    [{}, {"kind": "stretch", "flipud": 0.5}, {"mosaic_share": 0, "degrees": 20, "shear": 5, "perspective": 0.001}],
 )
 def test_yolov5s_boxes_are_the_bounds_of_what_is_left_of_their_objects(keys):
     made = affine_samples(**keys)
@@ -159,6 +154,5 @@ def test_yolov5s_mosaic_closes_and_its_mixup_and_colour_show():
     )
     still = {"mosaic_share": 0, "zoom": 0, "translate": 0, "flip": False}
     assert np.allclose(affine_samples(**still)[0][1], [[0.5 - 0.25 * 53 / 96, 0.4, 0.3 * 53 / 96, 0.3, 2]])
-    assert np.allclose(affine_samples(quarter_turn=1, **still)[0][1][0, 2:4], [0.3 * 64 / 96, 0.3 * 53 / 64])
     borders = [int(pixels[0, 0, 0]) for pixels, _ in affine_samples(hsv_v=0.5, **still)]
     assert 56 <= min(borders) < 80 < 150 < max(borders) <= 172

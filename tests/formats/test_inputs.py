@@ -88,7 +88,7 @@ def test_a_thousand_like_warnings_become_one(cli, file, line):
     with Path(file).open("a") as text:
         text.writelines(f"{line.format(index)}\n" for index in range(1000))
     err = cli(MAP).err
-    assert (err.count("warning"), "(1000)" in err, f"{file}:" in err) == (1, True, True)
+    assert (err.count("warning"), "(1000)" in err, f"{Path(file)}:" in err) == (1, True, True)
     assert len(err.splitlines()) < 12
 
 

@@ -67,7 +67,7 @@ def test_every_frame_comes_out_with_its_own_boxes(cli):
         assert frames[0][:15, :50].max() > 150  # the frame rate
     assert cv2.VideoCapture("o.mp4").get(cv2.CAP_PROP_FPS) == 12.5
     assert (result.out.count("AVG_FPS:"), result.out.count("\nsun: 73% \n")) == (10, 1)
-    assert ("no display" in result.err) == (sys.platform == "linux")
+    assert "no display" in result.err or sys.platform != "linux"  # elsewhere, the tests cannot hide the display
 
 
 def test_stream_in_python_and_leaving_it_early():
