@@ -20,10 +20,8 @@ from tools.draw_shapes import draw_data_set
 HOSTS = [f"darknet{os.getpid()}-{rank}" for rank in range(2)]
 ADDRESSES = ["192.0.2.1", "192.0.2.2"]  # of the range that is reserved for examples
 CABLE = "cable"
-STEPS, KILLED_AT = 40, 25
-TRAIN = (
-    f"detector train shapes.data yolo-demo -seed 1 -workers 0 -device cpu -max_batches {STEPS} -map -set val_every=10"
-)
+STEPS, KILLED_AT = 130, 110  # a checkpoint is written at step 100
+TRAIN = f"detector train shapes.data yolo-demo -seed 1 -workers 0 -device cpu -max_batches {STEPS} -map"
 _PATIENCE = 300  # seconds
 
 
@@ -97,13 +95,17 @@ def check(scratch: Path) -> None:
     _train_until_a_host_dies(f"{TRAIN} -project runs -name broken", scratch)
     resumed = _run("detector train -resume runs/broken -device cpu", scratch)
     first_step = next(line.split(":")[0].strip() for line in resumed.splitlines() if "avg loss" in line)
+    if int(first_step) <= 100:
+        sys.exit(f"the run resumed at step {first_step}, before its last checkpoint")
     whole, broken = (next((scratch / "runs" / name).rglob("*final.weights")) for name in ("whole", "broken"))
     if whole.read_bytes() != broken.read_bytes():
         sys.exit("the resumed run's weights differ from the unbroken run's")
     print(f"A host was killed at step {KILLED_AT}. Resumed from step {first_step}, the run gives the same weights.")
 
     line = f"detector map shapes.data yolo-demo {whole} -device cpu"
-    alone = subprocess.check_output([sys.executable, "-m", "darknet", *line.split()], cwd=scratch, text=True)
+    alone = subprocess.check_output(
+        [sys.executable, "-m", "darknet", *line.split()], cwd=scratch, text=True, stderr=subprocess.DEVNULL
+    )
     if _run(line, scratch) != alone:
         sys.exit("detector map gives other scores on two hosts than on one")
     print("detector map gives the same scores on two hosts as on one.")
