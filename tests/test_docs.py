@@ -9,7 +9,7 @@ from video_support import write_video
 
 from darknet.cli import COMMANDS, main
 from darknet.media.pictures import read_picture
-from tools import cfg_reference, performance_page
+from tools import cfg_reference
 from tools.check_installs import SMALL_PACKAGES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,6 +26,8 @@ def test_the_reference_is_the_generated_one():
 
 
 def test_the_performance_tables_are_the_stored_figures():
+    from tools import performance_page  # imports matplotlib, which `make gpu-check` does without
+
     assert performance_page.PAGE.read_text("utf-8") == performance_page.render(), "run `make docs`"
 
 
@@ -90,7 +92,7 @@ def test_the_commands_run(cli, monkeypatch, page):
     """Trainings are cut short. Commands that need a download or hardware have their flags checked."""
     for line in COMMAND.findall(page.read_text("utf-8")):
         words = shlex.split(line.replace('"$(darknet_cli weights get yolov4-tiny)"', "m.weights"), comments=True)
-        if words[1] == "train" and "-resume" not in words:
+        if words[1:2] == ["train"] and "-resume" not in words:
             words += ["-max_batches", "2"] + ([] if words[0] == "rnn" else ["-workers", "0"])
         if words[0] == "partial":
             words[-1] = "1"

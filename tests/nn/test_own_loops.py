@@ -188,3 +188,8 @@ def test_objects_print_what_they_are():
     assert (
         repr(darknet.DetectionDataset("obj.data", "m.cfg")) == "<DetectionDataset of obj.data: 4 items of 32x32 pixels>"
     )
+
+
+def test_parse_network_cfg_asks_for_a_missing_cfg():
+    with pytest.raises(TypeError, match="needs a cfg file or a stock name"):
+        darknet.parse_network_cfg()
