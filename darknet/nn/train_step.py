@@ -116,7 +116,7 @@ class Stepper:
         with torch.inference_mode(False), torch.set_grad_enabled(wants_gradient):  # some losses use autograd inside
             whole = Target(truth.clone(), input_size(x.shape), seen)
             for part, target, _ in self._mini_batches(x, whole, rows, like):
-                with accelerator.mini_batch(like, (rows, x.shape[1:])) as fast_forward:
+                with accelerator.mini_batch(layers, like, (rows, x.shape[1:])) as fast_forward:
                     cost, zero = backprop.differentiable_cost(layers, part, target, live, fast_forward)
                 total = total + cost / len(x) + zero / (1 if net.sum_gradients else len(x))
         return total
@@ -152,7 +152,7 @@ class Stepper:
         """Runs every mini-batch forward and backward, summing the gradients. Returns the summed cost."""
         cost, rows = like.new_zeros(()), self._mini_batch_rows(len(x), steps)
         for part, target, is_last in self._mini_batches(x, whole, rows, like):
-            with self._summing(is_last), accelerator.mini_batch(like, (rows, x.shape[1:])) as accelerated:
+            with self._summing(is_last), accelerator.mini_batch(layers, like, (rows, x.shape[1:])) as accelerated:
                 fast_forward = None if half else accelerated
                 with torch.autocast(like.device.type, half) if half else nullcontext():
                     outputs, own = self._forward(layers, part, target, live, fast_forward, by_layer)

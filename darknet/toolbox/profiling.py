@@ -138,6 +138,6 @@ def _profile_layers(net: Network, x: Tensor | None, repeats: int) -> list[Timing
         rows.append(row)
         return y
 
-    with net.accelerator.mini_batch(x, x.shape) as fast:
+    with net.accelerator.mini_batch((), x, x.shape) as fast:  # each layer is timed alone, so none shares a map
         backprop.walk(net.layers, x.contiguous(memory_format=torch.channels_last) if x.dim() == 4 else x, run)
     return rows

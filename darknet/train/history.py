@@ -12,7 +12,8 @@ from darknet.formats.files import read_lines, write_text
 from darknet.train import charts
 
 _RESULTS = "results.csv"
-_SECONDS_BETWEEN_CHARTS = 30
+# Redrawing the chart takes at most this share of the time, and waits at least this long.
+_SHARE_OF_TIME, _MIN_SECONDS_APART = 0.01, 30
 
 
 @contextmanager
@@ -50,7 +51,7 @@ class History:
         self._rows = read_rows(earlier, step)
         self._is_written = False  # whether the file has all the rows
         self._write_all()
-        self._drawn_at = time.monotonic()
+        self._next_chart_time = time.monotonic() + _MIN_SECONDS_APART
         self._events: Any = None
         try:
             from tensorboardX import SummaryWriter
@@ -86,13 +87,14 @@ class History:
         if self._events:
             for name, value in figures.items():
                 self._events.add_scalar(name.replace(":", "-"), value, step)
-        if time.monotonic() > self._drawn_at + _SECONDS_BETWEEN_CHARTS:
+        if time.monotonic() > self._next_chart_time:
             self.draw()
 
     def draw(self) -> None:
+        start = time.monotonic()
         with not_worth_a_stop():
             charts.draw_results(self._folder / "results.png", self._rows, self._last_step)
-        self._drawn_at = time.monotonic()
+        self._next_chart_time = start + max((time.monotonic() - start) / _SHARE_OF_TIME, _MIN_SECONDS_APART)
 
     def close(self) -> None:
         if not self._is_written:

@@ -13,6 +13,7 @@ from darknet.backends.training import pooling
 from darknet.backends.training.accelerator import forward_on_kernels
 from darknet.backends.training.block import run_block
 from darknet.backends.training.block_calls import Block
+from darknet.backends.training.joining import Joins
 from darknet.nn import backprop
 from darknet.nn.ops.pooling import max_pool
 from darknet.runtime.library import built_variants
@@ -36,6 +37,18 @@ def convolve(x, kernel, block, kernels):
 def assert_same_as_torch(own, plain, *inputs, tolerance=1e-4):
     for actual, expected in zip(results(own, *inputs), results(plain, *(x.double() for x in inputs)), strict=True):
         assert_near(actual, expected, tolerance)
+
+
+def through(net, kernels):
+    """The network as a function, on these kernels or with None on torch alone."""
+
+    def run(x):
+        fast_forward = kernels and partial(forward_on_kernels, kernels, Joins(net.layers))
+        return backprop.walk(net.layers, x, partial(backprop.call_layer, fast_forward=fast_forward))[
+            len(net.layers) - 1
+        ]
+
+    return run
 
 
 @pytest.fixture(params=[1, 3])
@@ -100,7 +113,7 @@ def test_batch_norm_with_its_activation(build, kernels, activation, keys):
     layer = randomise(build(cfg)).layers[0]
     layer.affine.frozen = "frozen" in keys
     plain, x = copy.deepcopy(layer).double(), 3 * torch.randn(5, 5, 7, 9) + 5
-    own, expected = forward_on_kernels(kernels, layer, [x]), plain.forward(x.double())
+    own, expected = forward_on_kernels(kernels, Joins(), layer, [x]), plain.forward(x.double())
     for y in (own, expected):
         (y * torch.linspace(-1, 2, y.numel()).view(y.shape).sin()).sum().backward()
     assert_near(own, expected)
@@ -114,13 +127,52 @@ def test_batch_norm_with_its_activation(build, kernels, activation, keys):
 @pytest.mark.parametrize("seed", range(25))
 def test_random_networks_give_the_same_input_gradient(build, kernels, seed):
     net = randomise(build(random_cfg(random.Random(seed), 20).replace("batch_normalize=1", "batch_normalize=0"))).eval()
-    plain, last = copy.deepcopy(net).double(), len(net.layers) - 1
-
-    def through(net, kernels):
-        call = partial(backprop.call_layer, fast_forward=kernels and partial(forward_on_kernels, kernels))
-        return lambda x: backprop.walk(net.layers, x, call)[last]
-
+    plain = copy.deepcopy(net).double()
     assert_same_as_torch(through(net, kernels), through(plain, None), torch.randn(2, *net.input_shape.dims))
+
+
+WIDE = "[conv] filters=16 size=3 pad=1 batch_normalize=1 activation=swish"
+JOINED = {
+    "convolutions": f"{WIDE} {WIDE} [conv] filters=32 [route] layers=-1,-3,-2",
+    "a shortcut": f"{WIDE} {WIDE} [shortcut] from=-2 [route] layers=-3,-1",
+    "one map twice": f"{WIDE} [route] layers=-1,-1",
+    "one map in two routes": f"{WIDE} {WIDE} [route] layers=-1,-2 {WIDE} [route] layers=-4,-1,-2",
+    "an upsampled map": f"{WIDE} {WIDE} stride=2 [upsample] stride=2 [route] layers=-1,-3",
+    "a scaled upsampled map": f"{WIDE} {WIDE} stride=2 [upsample] stride=2 scale=3 [route] layers=-1,-3",
+    "a map upsampled by 3": f"{WIDE} {WIDE} stride=3 [upsample] stride=3 [route] layers=-3,-1",
+    "an activation of torch's": f"{WIDE} [conv] filters=16 activation=elu [route] layers=-1,-2",
+    "a blurred map": f"{WIDE} {WIDE} antialiasing=1 [route] layers=-1,-2",
+    "halves": f"{WIDE} {WIDE} [route] layers=-1,-2 groups=2 group_id=1",
+}
+
+
+@each_build
+@pytest.mark.usefixtures("threads")
+@pytest.mark.parametrize("layers", JOINED.values(), ids=JOINED)
+def test_a_route_joins_maps_that_were_written_in_place(build, kernels, layers):
+    net = randomise(build(f"[net] width=12 height=6 channels=3 {layers} {WIDE}")).train()
+    plain, x = copy.deepcopy(net).double(), torch.randn(5, 3, 6, 12)
+    assert_same_as_torch(through(net, kernels), through(plain, None), x, tolerance=5e-4)
+    with torch.no_grad():
+        assert_near(through(net, kernels)(x), through(plain, None)(x.double()), 5e-4)
+
+
+def first_and_joined(net):
+    x, layers = torch.randn(2, 3, 6, 12), list(net.layers)
+    with net.accelerator.mini_batch(layers, x, None) as fast_forward:
+        outputs = backprop.walk(layers, x, partial(backprop.call_layer, fast_forward=fast_forward), keep=[0])
+    return outputs[0], outputs[len(layers) - 1]
+
+
+@pytest.mark.skipif(not built_variants(), reason="needs the C kernels")
+def test_maps_share_memory_unless_a_hook_might_change_one(build):
+    net = build(f"[net] width=12 height=6 channels=3 {WIDE} {WIDE} [route] layers=0,1").train()
+    first, joined = first_and_joined(net)
+    assert first.data_ptr() == joined.data_ptr()
+    net.layers[2].register_forward_hook(lambda _layer, _inputs, y: y.zero_())
+    first, joined = first_and_joined(net)
+    assert first.any()
+    assert not joined.any()
 
 
 def test_pytorchs_hooks_still_see_a_layer_in_training(build):

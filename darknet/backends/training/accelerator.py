@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -12,12 +11,16 @@ from torch.nn.modules import module as torch_hooks
 from darknet.backends.training import pooling
 from darknet.backends.training.block import run_block
 from darknet.backends.training.block_calls import Block
+from darknet.backends.training.joining import Joins
 from darknet.backends.training.launch import MemoryPool
+from darknet.backends.training.upsampling import upsample_into
 from darknet.nn.backprop import Accelerator, FastForward
 from darknet.nn.layers.affine import require_several
 from darknet.nn.layers.base import Layer
 from darknet.nn.layers.convolutional import Convolutional
 from darknet.nn.layers.maxpool import MaxPool
+from darknet.nn.layers.route import Route
+from darknet.nn.layers.upsample import Upsample
 from darknet.runtime.library import Kernels, active_kernels
 
 _HOOK_KINDS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
@@ -29,21 +32,26 @@ def _has_torch_hooks(layer: Layer) -> bool:
     return any(own) or any(getattr(torch_hooks, f"_global_{kind}") for kind in _HOOK_KINDS)
 
 
-def _convolve(layer: Convolutional, x: Tensor, kernels: Kernels) -> Tensor | None:
+def _is_built_in(layer: Layer) -> bool:
+    return type(layer).__module__.startswith("darknet.nn.")
+
+
+def _convolve(layer: Convolutional, x: Tensor, kernels: Kernels, joins: Joins) -> Tensor | None:
     opt, affine = layer.opt, layer.affine
     dense_or_depthwise = layer.groups == 1 or layer.groups == x.shape[1] == opt.filters
     if opt.xnor or affine.synchronised or not dense_or_depthwise:
         return None
     block = Block(opt.filters, opt.size, layer.stride, layer.padding, layer.dilation, layer.groups, opt.activation)
+    n, c, h, w, _ = block.output(x.shape)
+    out = None if layer.blur else joins.output_for(layer, n, c, h, w)
     if affine.measures_batch:
-        n, _, h, w, _ = block.output(x.shape)
         require_several(n * h * w)
         affine.batches += 1
         block = block._replace(eps=affine.eps, momentum=affine.momentum)
         statistics = affine.rolling_mean, affine.rolling_variance
-        y = run_block(x, layer.effective_kernel(), affine.scales, affine.biases, block, statistics, kernels)
+        y = run_block(x, layer.effective_kernel(), affine.scales, affine.biases, block, statistics, kernels, out)
     else:
-        y = run_block(x, layer.effective_kernel(), *affine.folded(), block, (None, None), kernels)
+        y = run_block(x, layer.effective_kernel(), *affine.folded(), block, (None, None), kernels, out)
     return y if layer.blur is None else layer.blur(y)
 
 
@@ -53,16 +61,28 @@ def _max_pool(layer: MaxPool, x: Tensor, kernels: Kernels) -> Tensor | None:
     return pooling.max_pool(x, layer.size, layer.stride, layer.padding, kernels)
 
 
-def forward_on_kernels(kernels: Kernels, layer: Layer, inputs: Sequence[Tensor]) -> Tensor | None:
+def _upsample(layer: Upsample, x: Tensor, joins: Joins) -> Tensor | None:
+    (n, c, h, w), factor = x.shape, layer.opt.stride
+    if factor < 0 or layer.opt.scale != 1:
+        return None
+    out = joins.output_for(layer, n, c, h * factor, w * factor)
+    return None if out is None else upsample_into(out, x, factor)
+
+
+def forward_on_kernels(kernels: Kernels, joins: Joins, layer: Layer, inputs: Sequence[Tensor]) -> Tensor | None:
     """A layer's `forward` under autograd, or None if the kernels cannot stand in for it."""
     x, forward = inputs[0], type(layer).forward  # a subclass with a forward of its own keeps that
-    if forward not in (Convolutional.forward, MaxPool.forward):
+    if forward not in (Convolutional.forward, MaxPool.forward, Upsample.forward, Route.forward):
         return None
     if x.dim() != 4 or x.dtype != torch.float32 or _has_torch_hooks(layer):
         return None
     if isinstance(layer, Convolutional):
-        return _convolve(layer, x, kernels)
-    return _max_pool(cast("MaxPool", layer), x, kernels)
+        return _convolve(layer, x, kernels, joins)
+    if isinstance(layer, MaxPool):
+        return _max_pool(layer, x, kernels)
+    if isinstance(layer, Upsample):
+        return _upsample(layer, x, joins)
+    return joins.join(layer, inputs)
 
 
 class CpuKernels(Accelerator):
@@ -70,10 +90,13 @@ class CpuKernels(Accelerator):
         self._pool = MemoryPool()
 
     @contextmanager
-    def mini_batch(self, like: Tensor, sizes: object) -> Iterator[FastForward | None]:
+    def mini_batch(self, layers: Sequence[Layer], like: Tensor, sizes: object) -> Iterator[FastForward | None]:
         kernels = active_kernels() if like.is_cpu and not torch.is_autocast_enabled("cpu") else None
+        # A user's layer or hook may change a map in place, which shared memory does not allow.
+        may_share = kernels and all(_is_built_in(layer) and not _has_torch_hooks(layer) for layer in layers)
+        joins = Joins(layers if may_share else ())
         with self._pool.in_use(sizes):
-            yield partial(forward_on_kernels, kernels) if kernels else None
+            yield partial(forward_on_kernels, kernels, joins) if kernels else None
 
     def release_memory(self) -> None:
         self._pool.clear()

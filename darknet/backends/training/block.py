@@ -20,14 +20,14 @@ class _Block(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, kernel: Tensor, scales: Tensor | None, biases: Tensor, setting: tuple[Any, ...]
     ) -> Tensor:
-        block, statistics, kernels, needs_backward = setting
+        block, statistics, kernels, needs_backward, out = setting
         x, dims = readable(x, kernels)
         kernel = kernel.contiguous()
         shape = block.output(dims)[:4]
         table = biases.new_zeros(TABLE_ROWS, block.filters + kernels.lanes)
-        y = new_maps(*shape)
-        product = new_maps(*shape) if needs_backward else y
-        launch = forward_launch(block, dims, kernels, torch.get_num_threads())
+        y = new_maps(*shape) if out is None else out
+        product = new_maps(*shape) if needs_backward or out is not None else y
+        launch = forward_launch(block, dims, y.stride(3), kernels, torch.get_num_threads())
         launch(scales, biases, *statistics, table, kernel, x, product, y, None, None)
         ctx.save_for_backward(table, kernel, x, product)
         ctx.setting = block, dims, kernels
@@ -58,11 +58,14 @@ def run_block(
     block: Block,
     statistics: Statistics,
     kernels: Kernels,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Runs a convolution, its bias or batch norm, and its activation under autograd.
 
     With `block.eps`, batch norm uses the batch's statistics, with N - 1, and updates the rolling ones.
+    `out`, some channels of a channels-last map, takes the output if the kernels have the activation.
     """
     fused = block if block.activation in _FUSED else block._replace(activation="linear")
-    y = _Block.apply(x, kernel, scales, biases, (fused, statistics, kernels, torch.is_grad_enabled()))
+    setting = fused, statistics, kernels, torch.is_grad_enabled(), out if fused is block else None
+    y = _Block.apply(x, kernel, scales, biases, setting)
     return y if fused is block else activate(block.activation, y)

@@ -114,10 +114,11 @@ def turns_kernel(block: Block) -> bool:
 
 
 @lru_cache(_KEPT)
-def forward_launch(block: Block, x: Dims, kernels: Kernels, threads: int) -> Launch:
+def forward_launch(block: Block, x: Dims, output_pitch: int, kernels: Kernels, threads: int) -> Launch:
     s = _Calls(block, x, kernels, threads)
+    output = (*s.y[:4], output_pitch)
     products = [s.part(s.conv, count, view(INPUT, x, first), view(PRODUCT, s.y, first)) for first, count in s.groups]
-    results = [s.normalizing(Kind.NORMALIZE, first, count, view(OUTPUT, s.y, first)) for first, count in s.groups]
+    results = [s.normalizing(Kind.NORMALIZE, first, count, view(OUTPUT, output, first)) for first, count in s.groups]
     settle = s.normalizing(Kind.SETTLE, 0, x[0], View(SUMS))
     calls = [s.packing(s.conv)]
     shares = 0
