@@ -12,6 +12,7 @@ BATCH = 16
 SMALL_SET = 5000  # pictures
 _EPOCHS, _LEAST_STEPS = 100, 500
 _VALIDATIONS = 5
+_EPOCHS_WITHOUT_MOSAIC = 15
 _RELATIVE_RATE, _NEW_LAYER_RATE = 0.006, 0.004
 
 # AdamW's step does not depend on the loss's scale, so one rate serves every kind of loss.
@@ -34,7 +35,7 @@ COMMON: dict[str, object] = {
     "cache": 1,
     "amp": 1,
 }
-DETECTOR: dict[str, object] = {"augment": "yolov5", "zoom": 0.3, "close_mosaic": 0.2, "best_by": "fitness"}
+DETECTOR: dict[str, object] = {"augment": "yolov5", "zoom": 0.3, "best_by": "fitness"}
 
 # Objects that need tiles are mostly seen from above, where no side is up and the height varies.
 TILED: dict[str, object] = {"flipud": 0.5, "zoom": 0.5}
@@ -52,6 +53,15 @@ def class_layer_factor(net: Network) -> int:
     An anchor-free head has no objectness to inherit, so those layers must also learn what an object is.
     """
     return 10 if isinstance(net.head_layers[-1], AnchorFree) else 2
+
+
+def share_without_mosaic(epochs: float, is_tiled: bool) -> float:
+    """The value of close_mosaic: 15 epochs, but from a fifth to three quarters of the run.
+
+    Mosaic cuts objects at its seams and keeps their labels. The network needs some epochs of whole pictures to learn
+    which cut objects the data set itself labels. Tiles cut objects too, so they keep mosaic for at least half the run.
+    """
+    return round(min(max(_EPOCHS_WITHOUT_MOSAIC / epochs, 0.2), 0.5 if is_tiled else 0.75), 2)
 
 
 def early_layers(net: Network) -> int:

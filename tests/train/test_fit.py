@@ -109,6 +109,22 @@ def test_early_layers_learn_slowly_only_if_the_pretrained_network_finds_the_obje
     assert written().options.freeze_statistics == (first_rate < 1)
 
 
+@pytest.mark.parametrize(
+    ("flags", "share"),
+    [
+        ("-epochs 8", 0.75),
+        ("-epochs 60", 0.25),
+        ("-epochs 80", 0.2),
+        ("-epochs 2 -tile 32", 0.5),
+        ("-epochs 8 -set close_mosaic=0", 0),
+    ],
+)
+def test_mosaic_stops_for_a_larger_share_of_a_shorter_run(cli, build, flags, share):
+    pretrained(build, HEADS["yolo"][0])
+    cli(f"detector train obj.data net.cfg net.weights -fit -name a {flags}")
+    assert darknet.parse_network_cfg("runs/train/a/net.cfg").options.close_mosaic == share
+
+
 @pytest.mark.parametrize("keeps", [0, 1])
 def test_frozen_layers_statistics_follow_the_data_only_on_request(build, keeps):
     net = build(f"{START.replace('[net]', f'[net] freeze=1 freeze_statistics={keeps}')} {HEADS['yolo'][0]}")

@@ -112,6 +112,9 @@ class DetectionTask(Task):
         in_mosaic = 4 * self._most_boxes
         if in_mosaic > cfg.net.head_layers[-1].opt.max:
             cfg.set_in_heads("max", str(in_mosaic))
+        epoch_size = self.epoch_size_with(cfg.options)
+        epochs = cfg.options.max_batches * cfg.options.update_batch / epoch_size
+        cfg.set({"close_mosaic": recipe.share_without_mosaic(epochs, is_tiled=bool(cfg.options.tile))})
         if cfg.options.tile:
             cfg.set(recipe.TILED)
         labelled = [sample for sample in self._samples if len(sample.boxes)]
@@ -123,8 +126,7 @@ class DetectionTask(Task):
         net = parse_network_cfg(cfg.sections, cfg.net.dialect)
         if cfg.front.options.get("freeze") != "0":  # which asks for all layers to train
             cfg.front.options.pop("freeze", None)
-            is_small_set = self.epoch_size_with(net.options) <= recipe.SMALL_SET
-            if pretrained and is_small_set and (count := recipe.early_layers(net)):
+            if pretrained and epoch_size <= recipe.SMALL_SET and (count := recipe.early_layers(net)):
                 cfg.set({"freeze": count})
         measured = labelled[:: len(labelled) // _MEASURED + 1]
         return refit_anchors(net, cfg.heads, sizes_in_input(measured, resize_of(net)))
