@@ -34,9 +34,10 @@ def describe_conv(call: KernelCall, op: Conv, kernels: Kernels, half: bool) -> N
 
 def attach_weights(call: KernelCall, op: Conv, kernels: Kernels, packed: PackedWeights, key: Hashable) -> list[Floats]:
     """Packs the weights, unless they are cached, and points the call at them. Returns arrays that must outlive it."""
-    key = (key, call.kind, call.tile, call.int16, call.int8)
+    kernels = kernels_for(call, kernels)
+    key = (key, kernels.name, call.kind, call.tile, call.int16, call.int8)
     if key not in packed:
-        packed[key] = pack(call, op, kernels_for(call, kernels))
+        packed[key] = pack(call, op, kernels)
     arrays = {"weights": packed[key], "bias": per_channel(op.bias, call.y.c, 0)}
     if call.int8:
         arrays["scale"] = per_channel(op.scale, call.y.c, 1) * np.float32(call.x.step)

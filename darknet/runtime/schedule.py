@@ -40,8 +40,19 @@ def _winograd_tiles(call: KernelCall, tile: int) -> int:
     return call.batch * ceil_div(call.y.h, tile) * ceil_div(call.y.w, tile)
 
 
+def _fills_vectors_by_pairs(call: KernelCall, kernels: Kernels) -> bool:
+    """Whether kernels/slim_product.h, or the two-pixel loop in kernels/depthwise.h, can take few filters."""
+    if call.int8 or call.y.step:
+        return False
+    if call.groups == 1:
+        return not _suits_winograd(call)
+    return call.groups == call.y.c == kernels.lanes // 2 and (call.size, call.stride_x) == (3, 1)
+
+
 def kernels_for(call: KernelCall, kernels: Kernels) -> Kernels:
-    """The build that suits a convolution. It depends on the channels alone, as packed weights are shared."""
+    """The build that suits a convolution: the narrow one, if its filters would leave wide vectors half empty."""
+    if _fills_vectors_by_pairs(call, kernels):
+        return kernels
     filters = call.y.c % kernels.lanes if call.groups == call.x.c == call.y.c else call.y.c
     return kernels.narrow if 0 < filters <= kernels.lanes // 2 and call.kind != Kind.AMX else kernels
 

@@ -1,8 +1,10 @@
 import random
+from itertools import product
 
 import numpy as np
 import pytest
 import torch
+from kernel_support import normal
 from support import assert_near
 
 import darknet
@@ -30,6 +32,36 @@ def test_every_graph_that_can_be_built_runs_as_in_float64(first_seed):
         for name, outputs in results.items():
             for actual, y in zip(outputs, expected, strict=True):
                 assert_near(actual, y, what=f"seed {seed} on {name}", typical=y.abs().max())
+
+
+def assert_as_in_float64(nodes, kernels):
+    graph = Graph(tuple(nodes), (nodes[-1],))
+    x = torch.randn(2, *graph.input.shape.dims)
+    (expected,) = TorchProgram(graph, x.device, torch.float64, {})(x)
+    program = Program(graph, len(x), 2, kernels, {})
+    program(np.full(x.shape, np.nan, np.float32))
+    assert_near(program(x.numpy())[0], expected, typical=expected.abs().max())
+
+
+@pytest.mark.parametrize("variant", built_variants())
+@pytest.mark.parametrize("filters", [1, 3, 4, 8, 40])
+def test_few_filters_with_a_shortcut_and_inside_a_route(variant, filters):
+    for channels, size, width, activation, is_routed in product((3, 8), (1, 3), (5, 99), ("leaky", "mish"), (0, 1)):
+        x = Node(ops.Input(Shape(channels, 6, width)))
+        first, second = normal(2, filters, channels, size, size)
+        window = {"stride": (2, 2), "padding": size // 2, "activation": activation}
+        shortcut = Node(ops.Conv(first, bias=normal(filters), **window), (x,))
+        total = Node(ops.Conv(second, **window), (x, shortcut))
+        route = [Node(ops.Concat(), (total, shortcut))] if is_routed else []
+        assert_as_in_float64([x, shortcut, total, *route], built_variants()[variant])
+
+
+@pytest.mark.parametrize("variant", built_variants())
+def test_depthwise_on_eight_channels(variant):
+    for height, width, stride, padding in product((3, 6), (3, 4, 18), ((1, 1), (2, 1), (1, 2)), (0, 1, 2)):
+        x = Node(ops.Input(Shape(8, height, width)))
+        conv = ops.Conv(normal(8, 1, 3, 3), stride, padding, groups=8, bias=normal(8), activation="leaky")
+        assert_as_in_float64([x, Node(conv, (x,))], built_variants()[variant])
 
 
 def test_a_graph_that_needs_more_memory_than_there_is_is_refused():

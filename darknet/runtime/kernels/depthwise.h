@@ -104,8 +104,55 @@ static void any_depthwise_row(const Job *job, i64 n, i64 oy) {
     }
 }
 
+#if defined(__AVX512F__)
+INLINE int is_two_pixels_per_vector(const Job *job) {
+    const KernelCall *call = job->call;
+    const int is_dense = call->x.c == LANES / 2 && call->x.pitch == call->x.c && call->y.pitch == call->y.c;
+    const int keeps_size = call->size == 3 && call->pad == 1 && call->stride_x == 1 && call->dilation == 1;
+    return is_dense && keeps_size && call->x.w % 2 == 0 && is_simple_store(call) && !job->other;
+}
+
+INLINE vec low_half_twice(vec v) { return _mm512_shuffle_f32x4(v, v, 0x44); }
+INLINE vec high_half_then_low(vec a, vec b) { return _mm512_shuffle_f32x4(a, b, 0x4e); }
+
+/* A 3x3 window on eight channels. A vector holds two neighbouring pixels. */
+static void two_pixel_row(const Job *job, i64 n, i64 oy) {
+    const KernelCall *call = job->call;
+    const i64 line = call->x.w * call->x.c;
+    const i64 top = oy * call->stride_y - 1;
+    const float *x = job->x + (n * call->x.h + top) * line;
+    float *y = job->y + (n * call->y.h + oy) * line;
+    const float slope = SLOPES[call->activation];
+    const vec bias = low_half_twice(load(call->bias));
+    vec taps[9], left[3], middle[3];
+    __mmask16 is_real[3]; /* rows above and below the map load as zeros */
+    UNROLL for (int tap = 0; tap < 9; tap++) taps[tap] = low_half_twice(load(job->weights + tap * LANES));
+    UNROLL for (int i = 0; i < 3; i++) {
+        is_real[i] = inside(top + i, call->x.h) ? 0xffff : 0;
+        middle[i] = _mm512_maskz_loadu_ps(is_real[i], x + i * line);
+        left[i] = high_half_then_low(splat(0), middle[i]);
+    }
+    for (i64 at = 0; at < line; at += LANES) {
+        vec sum = bias;
+        UNROLL for (int i = 0; i < 3; i++) {
+            const vec next = _mm512_maskz_loadu_ps(at + LANES < line ? is_real[i] : 0, x + i * line + at + LANES);
+            const vec right = high_half_then_low(middle[i], next);
+            sum += left[i] * taps[3 * i];
+            sum += middle[i] * taps[3 * i + 1];
+            sum += right * taps[3 * i + 2];
+            left[i] = right;
+            middle[i] = next;
+        }
+        store(y + at, vec_max(slope * sum, sum));
+    }
+}
+#endif
+
 static void depthwise(const Job *job, i64 n, i64 oy) {
     const KernelCall *call = job->call;
+#if defined(__AVX512F__)
+    if (is_two_pixels_per_vector(job)) return two_pixel_row(job, n, oy);
+#endif
     if (call->dilation == 1) { /* the usual windows get loops of their own */
         if (call->size == 3 && call->stride_x == 1) return depthwise_row(3, 1, job, n, oy);
         if (call->size == 3 && call->stride_x == 2) return depthwise_row(3, 2, job, n, oy);

@@ -2,7 +2,7 @@
  * Weights are [group][panel][tap][input channel][PANEL]. */
 #pragma once
 #include "store.h"
-#include "product.h"
+#include "slim_product.h"
 
 enum { CACHED_WEIGHTS = 32768 };
 
@@ -97,6 +97,20 @@ static void gather_pairs(const Job *job, float *to, i64 pixel, i64 pixels, i64 g
     }
 }
 
+/* Picks the product for a panel that has `count` filters. */
+INLINE void multiply_filters(Product p, i64 count, float *sums) {
+#if defined(__AVX512F__)
+    if (count <= LANES / 2 && p.type == FLOATS && !p.c_bytes) {
+        p.columns = count;
+        return slim_product(&p);
+    }
+#endif
+    if (p.runs)
+        product_by_runs(&p);
+    else
+        multiply(p, sums);
+}
+
 /* One panel of filters on the rows of p, which become the output's pixels from `pixel` on. */
 INLINE void convolve_panel(const Job *job, Product p, i64 pixel, i64 group, i64 panel, float *sums) {
     const KernelCall *call = job->call;
@@ -123,10 +137,7 @@ INLINE void convolve_panel(const Job *job, Product p, i64 pixel, i64 group, i64 
     p.extra_pitch = call->other.pitch;
     p.slope = direct ? SLOPES[call->activation] : 1;
     p.columns = in_place ? count : round_up(count, LANES);
-    if (p.runs)
-        product_by_runs(&p);
-    else
-        multiply(p, sums);
+    multiply_filters(p, count, sums);
     if (!direct) finish(job, p.c, p.c_pitch, pixel, p.rows, channel, count);
 }
 
