@@ -17,6 +17,7 @@ from darknet.runtime.threads import thread_count, torch_thread_pool
 VARIANTS = ("base", "avx2", "avx512")
 _SUFFIX = ".dll" if os.name == "nt" else ".so"
 _FAILURE_LOG = Path(__file__).with_name("_kernels_failure.log")  # setup.py writes it
+LINE = 16  # floats in a cache line
 SLACK = 32  # floats that a kernel may read past the end of a buffer
 
 Kind = IntEnum(
@@ -59,13 +60,13 @@ NO_VIEW = View(base=-1)
 
 def with_slack(floats: int) -> int:
     """The floats that such a buffer takes among others, in whole cache lines."""
-    return (floats + SLACK + 15) // 16 * 16
+    return (floats + SLACK + LINE - 1) // LINE * LINE
 
 
 def new_floats(count: int) -> NDArray[np.float32]:
     """Allocates floats that start on a cache line, with slack behind them. NumPy asks for huge pages where they pay."""
-    memory = np.empty(count + SLACK + 16, np.float32)
-    skip = -memory.ctypes.data % 64 // 4
+    memory = np.empty(count + SLACK + LINE, np.float32)
+    skip = -memory.ctypes.data // 4 % LINE
     return memory[skip : skip + count + SLACK]
 
 

@@ -1,7 +1,6 @@
 """A run's history: results.csv, and the TensorBoard events and the chart that are made from the same rows."""
 
 import csv
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,10 +9,9 @@ from typing import Any
 from darknet.common.errors import DarknetError, warn
 from darknet.formats.files import read_lines, write_text
 from darknet.train import charts
+from darknet.train.pacing import Pacer
 
 _RESULTS = "results.csv"
-# Redrawing the chart takes at most this share of the time, and waits at least this long.
-_SHARE_OF_TIME, _MIN_SECONDS_APART = 0.01, 30
 
 
 @contextmanager
@@ -51,7 +49,7 @@ class History:
         self._rows = read_rows(earlier, step)
         self._is_written = False  # whether the file has all the rows
         self._write_all()
-        self._next_chart_time = time.monotonic() + _MIN_SECONDS_APART
+        self._chart_pacer = Pacer(min_seconds_apart=30)
         self._events: Any = None
         try:
             from tensorboardX import SummaryWriter
@@ -87,14 +85,12 @@ class History:
         if self._events:
             for name, value in figures.items():
                 self._events.add_scalar(name.replace(":", "-"), value, step)
-        if time.monotonic() > self._next_chart_time:
+        if self._chart_pacer.is_due:
             self.draw()
 
     def draw(self) -> None:
-        start = time.monotonic()
-        with not_worth_a_stop():
+        with self._chart_pacer.timing(), not_worth_a_stop():
             charts.draw_results(self._folder / "results.png", self._rows, self._last_step)
-        self._next_chart_time = start + max((time.monotonic() - start) / _SHARE_OF_TIME, _MIN_SECONDS_APART)
 
     def close(self) -> None:
         if not self._is_written:

@@ -10,8 +10,7 @@ from torch import Tensor
 from darknet.backends.training.launch import new_maps
 from darknet.nn.layers.base import Layer
 from darknet.nn.layers.route import Route
-
-_CACHE_LINE = 16  # floats
+from darknet.runtime.library import LINE
 
 
 class _Slot(NamedTuple):
@@ -43,7 +42,7 @@ def _slots(layers: Sequence[Layer]) -> dict[int, _Slot]:
         if type(route) is not Route or route.opt.groups > 1 or len(route.sources) < 2 or min(route.sources) < 0:
             continue
         channels = [layers[source].out_shape.c for source in route.sources]
-        if route.out_shape.flat or any(count % _CACHE_LINE for count in channels):
+        if route.out_shape.flat or any(count % LINE for count in channels):
             continue
         for source, first in zip(route.sources, accumulate(channels, initial=0), strict=False):
             if not layers[source + 1].in_place:  # the route would read that layer's output instead

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from darknet.runtime.library import SLACK, KernelCall, Kernels, View, new_floats, with_slack
+from darknet.runtime.library import LINE, SLACK, KernelCall, Kernels, View, new_floats, with_slack
 
 Dims = tuple[int, ...]  # batch, channels, height, width, and the floats from one pixel to the next
 
@@ -62,10 +62,10 @@ def new_maps(n: int, c: int, h: int, w: int) -> Tensor:
 
     It is no view, so later layers may change it in place.
     """
-    floats = n * c * h * w + SLACK + 16
+    floats = n * c * h * w + SLACK + LINE
     pool = getattr(_per_thread, "pool", None)
     memory = torch.from_numpy(pool.lend(floats) if pool else np.empty(floats, np.float32))  # NumPy asks for huge pages
-    return memory.as_strided_((n, c, h, w), (h * w * c, 1, w * c, c), -memory.data_ptr() % 64 // 4)
+    return memory.as_strided_((n, c, h, w), (h * w * c, 1, w * c, c), -memory.data_ptr() // 4 % LINE)
 
 
 def readable(x: Tensor, kernels: Kernels) -> tuple[Tensor, Dims]:

@@ -4,38 +4,33 @@ A kill at any moment must lose nothing and change nothing. So a step's checkpoin
 files, and a resumed run does those again unless the checkpoint says that they are settled.
 """
 
-import time
-
 from darknet.formats.files import remove_leftovers
 from darknet.train.callbacks.base import Milestone, Run, RunCallback
 from darknet.train.callbacks.ema import Ema
 from darknet.train.callbacks.rollback import Rollback
 from darknet.train.checkpoint import save_checkpoint
+from darknet.train.pacing import Pacer
 from darknet.train.run_folder import CHECKPOINT
-
-# Checkpoints beyond those that are due take at most this share of the time, and lie at least this far apart.
-_SHARE_OF_TIME, _MIN_SECONDS_APART = 0.01, 10
 
 
 class Checkpointer(RunCallback):
     def __init__(self, run: Run, ema: Ema, rollback: Rollback) -> None:
         self._run, self._ema, self._rollback = run, ema, rollback
         self._path = run.folder / CHECKPOINT
-        self._next_time = 0.0
+        self._pacer = Pacer(min_seconds_apart=10)  # for the checkpoints between those that the run asks for
 
     def write(self) -> None:
-        run, start = self._run, time.perf_counter()
-        self._rollback.require_finite_weights()
-        cfg = str(run.prepared.sections)
-        save_checkpoint(self._path, run.net, run.prepared.stepper, cfg, run.task.seed, self._ema.average, run.progress)
-        self._next_time = start + max((time.perf_counter() - start) / _SHARE_OF_TIME, _MIN_SECONDS_APART)
+        run, average = self._run, self._ema.average
+        with self._pacer.timing():
+            self._rollback.require_finite_weights()
+            cfg = str(run.prepared.sections)
+            save_checkpoint(self._path, run.net, run.prepared.stepper, cfg, run.task.seed, average, run.progress)
 
     def on_start(self) -> None:
         remove_leftovers(self._path)
-        self._next_time = time.perf_counter() + _MIN_SECONDS_APART
 
     def on_save(self, milestone: Milestone) -> None:
-        if milestone.saves or time.perf_counter() > self._next_time:
+        if milestone.saves or self._pacer.is_due:
             self.write()
 
     def on_settled(self, milestone: Milestone) -> None:

@@ -79,7 +79,7 @@ class Task:
     def validates(self, net: Network) -> bool:
         return bool(self.settings.validate or self.settings.valid or net.options.patience)
 
-    def fit_further(self, cfg: CfgEditor, pretrained: Pretrained | None) -> str | None:
+    def fit_further(self, cfg: CfgEditor, epoch_size: int, pretrained: Pretrained | None) -> str | None:
         """Edit the cfg, now at its final size, for this data. Returns a line about it."""
         return None
 

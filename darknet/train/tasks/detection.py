@@ -106,13 +106,12 @@ class DetectionTask(Task):
         pairs = zip(self._samples, self._picture_sizes, strict=True)
         return sum(len(window_centres(sample, size, resize)) for sample, size in pairs)
 
-    def fit_further(self, cfg: CfgEditor, pretrained: Pretrained | None) -> str | None:
+    def fit_further(self, cfg: CfgEditor, epoch_size: int, pretrained: Pretrained | None) -> str | None:
         for section in cfg.heads:
             section.options.pop("random", None)
         in_mosaic = 4 * self._most_boxes
         if in_mosaic > cfg.net.head_layers[-1].opt.max:
             cfg.set_in_heads("max", str(in_mosaic))
-        epoch_size = self.epoch_size_with(cfg.options)
         epochs = cfg.options.max_batches * cfg.options.update_batch / epoch_size
         cfg.set({"close_mosaic": recipe.share_without_mosaic(epochs, is_tiled=bool(cfg.options.tile))})
         if cfg.options.tile:
