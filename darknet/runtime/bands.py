@@ -9,10 +9,13 @@ from darknet.runtime.planes import Interleave
 
 _LONGEST_CHAIN = 8  # as in the kernels
 _LEAST_MAP_FLOATS = 60_000  # per thread; a smaller map stays in the second-level cache anyway
-_LEAST_ROWS = 8  # per thread, since each makes the rows at the edges of its share again
+# Around a grouped convolution, even a small map gains: it no longer travels between the cores, which is slow where they
+# share no cache.
+_LEAST_GROUPED_MAP_FLOATS = 4000
+_LEAST_ROWS = 10  # for each border between two threads' shares, since both make the rows there
 _MOST_WEIGHTS = 60_000  # of a chain, as they all pass through the cache for each band
 _BAND_FLOATS = 60_000  # of all the inner maps together
-_BANDS_PER_THREAD = 4
+_BANDS_PER_THREAD = 2
 
 Chain = list[Node]
 
@@ -38,12 +41,13 @@ def find_chains(graph: Graph, batch: int, threads: int, works_by_rows: Callable[
 
     def can_extend(chain: Chain, node: Node) -> bool:
         last = chain[-1]
+        least_floats = _LEAST_GROUPED_MAP_FLOATS if _waits_for_memory([last, node]) else _LEAST_MAP_FLOATS
         return (
             node.inputs[:1] == (last,)
             and readers[last] == 1
             and len(chain) < _LONGEST_CHAIN
-            and batch * last.shape.size >= _LEAST_MAP_FLOATS * threads
-            and batch * node.shape.h >= _LEAST_ROWS * threads
+            and batch * last.shape.size >= least_floats * threads
+            and batch * node.shape.h >= _LEAST_ROWS * max(threads - 1, 1)
             and _weight_count([*chain, node]) <= _MOST_WEIGHTS
             and works_by_rows(last)
             and works_by_rows(node)

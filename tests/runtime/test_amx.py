@@ -109,7 +109,7 @@ def test_bands_change_no_bit(kernels, monkeypatch):
         whole, results = random_graph(random.Random(seed)), []
         graph = optimise(Graph(whole.nodes, whole.nodes[-1:]))
         for least in (10**9, 0):
-            monkeypatch.setattr(bands, "_LEAST_MAP_FLOATS", least)
+            monkeypatch.setattr(bands, "_LEAST_GROUPED_MAP_FLOATS", least)
             program = Program(graph, 3, 2, kernels, {}, half=True)
             results.append(run_after_other_values(program, normal(3, *graph.input.shape.dims))[0])
         assert np.array_equal(*results), seed

@@ -38,7 +38,7 @@ def test_bands_change_no_bit(build, monkeypatch, variant):
         half, results = rng.random() < 0.5, []
         monkeypatch.setattr(bands, "_BAND_FLOATS", rng.choice([1, 10**6]))
         for least in (10**9, 0):
-            monkeypatch.setattr(bands, "_LEAST_MAP_FLOATS", least)
+            monkeypatch.setattr(bands, "_LEAST_GROUPED_MAP_FLOATS", least)
             program = Program(graph, len(x), rng.randint(1, 3), kernels, {}, half=half)
             program(np.full_like(x, np.nan))  # whatever a kernel reads by mistake now shows
             results.append(program(x)[0])

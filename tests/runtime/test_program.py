@@ -44,9 +44,10 @@ def assert_as_in_float64(nodes, kernels):
 
 
 @pytest.mark.parametrize("variant", built_variants())
-@pytest.mark.parametrize("filters", [1, 3, 4, 8, 40])
-def test_few_filters_with_a_shortcut_and_inside_a_route(variant, filters):
-    for channels, size, width, activation, is_routed in product((3, 8), (1, 3), (5, 99), ("leaky", "mish"), (0, 1)):
+@pytest.mark.parametrize("filters", [1, 3, 4, 8, 13, 16, 24, 40, 61])
+def test_few_filters_or_channels_with_a_shortcut_and_inside_a_route(variant, filters):
+    cases = product((3, 4, 8, 16), (1, 2, 3), (5, 99), ("leaky", "mish"), (False, True))
+    for channels, size, width, activation, is_routed in cases:
         x = Node(ops.Input(Shape(channels, 6, width)))
         first, second = normal(2, filters, channels, size, size)
         window = {"stride": (2, 2), "padding": size // 2, "activation": activation}

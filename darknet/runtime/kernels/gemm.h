@@ -2,6 +2,7 @@
  * Weights are [group][panel][tap][input channel][PANEL]. */
 #pragma once
 #include "store.h"
+#include "pixel_product.h"
 #include "slim_product.h"
 
 enum { CACHED_WEIGHTS = 32768 };
@@ -100,9 +101,10 @@ static void gather_pairs(const Job *job, float *to, i64 pixel, i64 pixels, i64 g
 /* Picks the product for a panel that has `count` filters. */
 INLINE void multiply_filters(Product p, i64 count, float *sums) {
 #if defined(__AVX512F__)
-    if (count <= LANES / 2 && p.type == FLOATS && !p.c_bytes) {
-        p.columns = count;
-        return slim_product(&p);
+    if (p.type == FLOATS && !p.c_bytes) {
+        if (count <= LANES / 2) p.columns = count;
+        if (suits_pixel_product(&p)) return pixel_product(&p);
+        if (count <= LANES / 2) return slim_product(&p);
     }
 #endif
     if (p.runs)
