@@ -40,7 +40,7 @@ def on_kernels(builds: dict[str, Kernels], call: Callable[[], object]) -> object
 def new_job(model: str, precision: str) -> Callable[[], object]:
     net = seeded_network(model)
     x = torch.rand(1, *net.input_shape.dims)
-    engine = darknet.Engine(net, half=precision == "half", int8=x if precision == "int8" else None)
+    engine = darknet.Engine(net, frozen=True, half=precision == "half", int8=x if precision == "int8" else None)
     return partial(engine.heads, x)
 
 

@@ -6,7 +6,7 @@ import platform
 import re
 from pathlib import Path
 
-from darknet.formats.files import write_text
+from darknet.formats.output_file import write_text
 
 
 def processor() -> str:

@@ -25,7 +25,7 @@ def build(name: str, weights: str) -> None:
     net, x = seeded_network(name, 416), torch.rand(1, 3, 416, 416)
     net.load_weights(weights)
     start = time.perf_counter()
-    engine = darknet.Engine(net)
+    engine = darknet.Engine(net, frozen=True)
     engine(x)
     seconds = time.perf_counter() - start
     for _ in range(5):

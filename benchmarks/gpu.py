@@ -32,12 +32,12 @@ def report(name: str, batch: int) -> None:
     runs = {
         "eager": partial(twin, x),
         "torch.compile": partial(torch.compile(twin, mode="reduce-overhead"), x),
-        "Engine": partial(darknet.Engine(net).heads, x),
-        "fp16": partial(darknet.Engine(net, half="fp16").heads, x),
+        "Engine": partial(darknet.Engine(net, frozen=True).heads, x),
+        "fp16": partial(darknet.Engine(net, frozen=True, half="fp16").heads, x),
     }
     with patch.dict(os.environ, DARKNET_KERNELS="triton"):
-        runs["on Triton"] = partial(darknet.Engine(net).heads, x)
-        runs["fp16 on Triton"] = partial(darknet.Engine(net, half="fp16").heads, x)
+        runs["on Triton"] = partial(darknet.Engine(net, frozen=True).heads, x)
+        runs["fp16 on Triton"] = partial(darknet.Engine(net, frozen=True, half="fp16").heads, x)
     if batch == 1:
         frame = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)
         runs["frame to boxes"] = partial(darknet.Detector(net, device="cuda").detect, frame, 0.9)

@@ -24,7 +24,7 @@ def lead(seed: int, folder: str) -> tuple[float, str]:
     net, engines = seeded_network(f"{folder}/net.cfg"), []
     for path in ("", "torch"):
         os.environ["DARKNET_KERNELS"] = path
-        engines.append(darknet.Engine(net))
+        engines.append(darknet.Engine(net, frozen=True))
     x = torch.rand(batch, *net.input_shape.dims)
     own, plain = race([lambda: engines[0](x), lambda: engines[1](x)], 0.1)
     return plain / own, f"seed {seed}, batch {batch}, {1e3 * own:.3f} ms: {words}"

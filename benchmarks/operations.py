@@ -68,7 +68,7 @@ def main() -> None:
     torch.set_num_threads(args.threads)
     net = seeded_network(args.cfg, args.side)
     noise = torch.rand(2, *net.input_shape.dims)
-    engine, x = darknet.Engine(net, half=args.half, int8=noise if args.int8 else None), noise[:1].numpy()
+    engine, x = darknet.Engine(net, frozen=True, half=args.half, int8=noise if args.int8 else None), noise[:1].numpy()
     program, _ = engine.network_backend.current.program_for(x.shape)
     workspace = program.new_workspace()
     buffers = program.buffers_for(x, workspace)

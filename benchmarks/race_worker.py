@@ -20,7 +20,9 @@ def darknet(stem: str, threads: int, precision: str) -> Forward:
     net = darknet.parse_network_cfg(stem + ".cfg")
     net.load_weights(stem + ".weights")
     pictures = torch.from_numpy(np.load(stem + ".npy")[:, 0])
-    engine = darknet.Engine(net.eval(), half=precision == "half", int8=pictures if precision == "int8" else None)
+    engine = darknet.Engine(
+        net.eval(), frozen=True, half=precision == "half", int8=pictures if precision == "int8" else None
+    )
     return lambda x: engine.heads(torch.from_numpy(x))
 
 

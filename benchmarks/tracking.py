@@ -17,6 +17,8 @@ from benchmarks.timing import race
 from darknet.cli.demo_files import mot_lines
 from darknet.infer.detections import Detections
 from darknet.infer.tracking import Tracker
+from darknet.infer.video import tracked
+from darknet.media.video_input import Frame
 
 _SIZE, _RATE = (640, 480), 25  # of the TUD sequences
 _FRAMES = 300
@@ -27,12 +29,13 @@ def mot_scores(folder: Path) -> dict[str, float]:
     from trackers.eval import evaluate_mot_sequence
 
     given, truth = (np.loadtxt(folder / name, delimiter=",") for name in ("det.txt", "gt.txt"))
-    tracker, lines = Tracker(0.25, _RATE), []
+    frames = []
     for frame in range(1, int(truth[:, 0].max()) + 1):
         rows = given[given[:, 0] == frame].astype(np.float32)
         xywh = np.concatenate([rows[:, 2:4] + rows[:, 4:6] / 2, rows[:, 4:6]], 1) / np.float32(_SIZE * 2)
         found = Detections(xywh, rows[:, 6], np.zeros(len(rows), int), np.arange(len(rows)), _SIZE)
-        lines.append(mot_lines(frame, tracker.update(found, frame / _RATE)))
+        frames.append((Frame(np.zeros((0, 0, 3), np.uint8), frame / _RATE, 1 / _RATE, frame), found))
+    lines = [mot_lines(frame.number, found) for frame, found in tracked(frames, Tracker(0.25, _RATE))]
     truth[:, 7:] = 1  # MOT15 has no classes, and the evaluator scores only class 1
     with tempfile.TemporaryDirectory() as scratch:
         np.savetxt(f"{scratch}/gt.txt", truth, "%g", ",")

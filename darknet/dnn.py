@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from darknet.common.errors import DarknetError
 from darknet.compat.opencv_net import Net, as_indices
+from darknet.infer.detections import best_of_each_box
+from darknet.media.sources import as_pixels
 
 __all__ = ["DetectionModel", "NMSBoxes", "Net", "readNet", "readNetFromDarknet"]
 
@@ -106,15 +108,26 @@ class DetectionModel:
         self._net.setInput(cv2.dnn.blobFromImage(frame, scale, size, own["mean"], own["swapRB"], own["crop"]))
         return self._net.forward(self._net.getUnconnectedOutLayersNames())
 
+    def _candidates(self, frame: NDArray[Any], thresh: float, nms: float) -> tuple[NDArray[Any], ...]:
+        """Boxes as fractions, classes and scores. A frame that the cfg's `tile` cuts is resized as the cfg says."""
+        pipeline = self._net.pipeline()
+        if pipeline.resize.is_tiled((frame.shape[1], frame.shape[0])):
+            pixels = as_pixels(
+                frame if self._input["swapRB"] or frame.ndim == 2 else frame[:, :, 2::-1], pipeline.resize
+            )
+            found = best_of_each_box(pipeline.candidates_in(pixels, thresh, nms))
+            return found.xywh, found.class_id.astype(np.int32), found.confidence
+        rows = np.concatenate(self.predict(frame))
+        rows = rows[rows[:, 5:].max(1) >= thresh]
+        return rows[:, :4], rows[:, 5:].argmax(1).astype(np.int32), rows[:, 5:].max(1)
+
     def detect(
         self, frame: NDArray[Any], confThreshold: float = 0.5, nmsThreshold: float = 0.0
     ) -> tuple[Any, Any, Any]:
         """Classes, confidences and clipped integer boxes: left, top, width, height. A threshold of 0 means no NMS."""
-        rows = np.concatenate(self.predict(frame))
-        rows = rows[rows[:, 5:].max(1) >= confThreshold]
-        labels, scores = rows[:, 5:].argmax(1).astype(np.int32), rows[:, 5:].max(1)
-        boxes = _whole_boxes(rows[:, :4], np.array(frame.shape[1::-1], np.int32))
-        kept = list(range(len(rows)))
+        xywh, labels, scores = self._candidates(frame, confThreshold, nmsThreshold)
+        boxes = _whole_boxes(xywh, np.array(frame.shape[1::-1], np.int32))
+        kept = list(range(len(boxes)))
         if nmsThreshold:
             groups = np.zeros_like(labels) if self._across else labels
             kept = []

@@ -15,7 +15,7 @@ import torch
 from darknet.common.errors import DarknetError, DarknetWarning
 from darknet.common.shape import Shape
 from darknet.formats.cfg import cfg_from_text, read_cfg
-from darknet.formats.data_file import one_name_per_class
+from darknet.formats.class_names import one_name_per_class
 from darknet.formats.data_sets import open_data
 from darknet.formats.engine_file import pack_engine, read_engine
 from darknet.formats.labels import LabelReader, label_files

@@ -1,5 +1,6 @@
 """The fast inference path, from tensors to tensors."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,38 +17,51 @@ from darknet.graph.values import Floats
 from darknet.nn.network import Network
 from darknet.nn.ops.arrays import TORCH
 
+Calibration = Tensor | CalibrationPictures | None
+
 
 class Engine:
     """Runs a network as `net.eval()` would, on the C kernels (CPU) or as a replayed graph (CUDA).
 
         rows = darknet.Engine(net)(x)
 
-    It follows the network: new weights or another device take effect at the next call. Several threads may call it.
-    `half` asks for 16-bit arithmetic: on a CPU integers, and on CUDA "fp16" (or True) or "bf16".
+    It follows the network: any write to its weights, or another device, takes effect at the next call. That costs a
+    pass over the weights each time. With `frozen`, it takes a copy of them as they are, and never looks again.
+
+    `half` asks for 16-bit arithmetic: on a CPU integers or bfloat16, and on CUDA "fp16" (or True) or "bf16".
     `int8` is a (n, c, h, w) batch of typical inputs, on which 8-bit arithmetic for the CPU is calibrated.
-    Inputs and results stay float32.
+    Inputs and results stay float32. Several threads may call it.
     """
 
     def __init__(
-        self, net: Network, *, half: bool | str = False, int8: Tensor | CalibrationPictures | None = None
+        self, net: Network, *, half: bool | str = False, int8: Calibration = None, frozen: bool = False
     ) -> None:
         if not isinstance(net, Network):
             raise DarknetError(f"an Engine takes a network from parse_network_cfg, not {type(net).__name__}")
+        self._start(copy.deepcopy(net) if frozen else net, half, int8, frozen)
+
+    @classmethod
+    def owning(cls, net: Network, *, half: bool | str = False, int8: Calibration = None) -> "Engine":
+        """A frozen Engine on a network that no one else holds, and that therefore need not be copied."""
+        engine = cls.__new__(cls)
+        engine._start(net, half, int8, frozen=True)  # noqa: SLF001
+        return engine
+
+    def _start(self, net: Network, half: bool | str, int8: Calibration, frozen: bool) -> None:
         self.net = net
         if int8 is None or isinstance(int8, CalibrationPictures):
             pictures: Sequence[Floats] | None = int8
         else:
             pictures = list(net.as_batch(int8).detach().to("cpu", torch.float32, copy=True).numpy())
-        self.network_backend = NetworkBackend(net, half, pictures)
-        self._half = half
-        self._int8 = pictures
+        self.network_backend = NetworkBackend(net, half, pictures, watches_weights=not frozen)
+        self._half, self._int8, self._frozen = half, pictures, frozen
         self._is_detector = bool(net.head_layers)
 
     def __repr__(self) -> str:
         return f"<Engine of {self.net.path}, on {self.backend}>"
 
     def refresh(self) -> None:
-        """Reloads the network's weights. This is needed only after a write through `.data` that it cannot see."""
+        """Compiles the network anew, which it otherwise does by itself when the weights have changed."""
         self.network_backend.refresh()
 
     @property
@@ -77,8 +91,9 @@ class Engine:
         return join_rows(TORCH, parts, [op.classes for op in outputs.decoders])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.net, self._half, self._int8)
+        return _restore, (self.net, self._half, self._int8, self._frozen)
 
 
-def _restore(net: Network, half: bool | str, int8: CalibrationPictures | list[Floats] | None = None) -> Engine:
-    return Engine(net, half=half, int8=torch.from_numpy(np.stack(int8)) if isinstance(int8, list) else int8)
+def _restore(net: Network, half: bool | str, int8: CalibrationPictures | list[Floats] | None, frozen: bool) -> Engine:
+    make_engine = Engine.owning if frozen else Engine
+    return make_engine(net, half=half, int8=torch.from_numpy(np.stack(int8)) if isinstance(int8, list) else int8)

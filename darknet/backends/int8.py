@@ -25,6 +25,7 @@ class CalibrationPictures(Sequence[Floats]):
 
     pictures: Sequence[PathLike | Pixels]
     resize: Resize
+    spare: Sequence[PathLike | Pixels] = ()  # a few others of the same source, to check the result on
 
     def __len__(self) -> int:
         return len(self.pictures)

@@ -54,10 +54,13 @@ class NetworkBackend:
 
     current: CpuBackend | TorchBackend
 
-    def __init__(self, net: Network, half: bool | str = False, int8: Sequence[Floats] | None = None) -> None:
+    def __init__(
+        self, net: Network, half: bool | str = False, int8: Sequence[Floats] | None = None, watches_weights: bool = True
+    ) -> None:
         """`int8` has the (c, h, w) pictures to calibrate on, again whenever the weights change."""
         self._net = net
         self._int8 = int8
+        self._watches_weights = watches_weights
         self._half = half_name(half) or False
         self._lock = ForkSafeLock()
         self.refresh()
@@ -82,7 +85,7 @@ class NetworkBackend:
                 warn(INT8_IS_SIMULATED)
             self.current = TorchBackend(graph_for, device, self._half, dtype, partial(_run_layer, net))
         self.device = device
-        self._watcher = WeightWatcher(net)
+        self._watcher = WeightWatcher(net) if self._watches_weights else None
 
     @property
     def description(self) -> str:
@@ -101,7 +104,7 @@ class NetworkBackend:
     def forward(self, batch: Array) -> Outputs:
         """Runs a batch, which may also be a tensor on any device. If the weights have changed, it refreshes first."""
         with self._lock:
-            if self._watcher.changed():
+            if self._watcher and self._watcher.changed():
                 self.refresh()
             backend = self.current
         return backend.forward(self.to_host(batch) if isinstance(backend, CpuBackend) else batch)

@@ -1,7 +1,7 @@
-"""Notices that a network's weights have changed, quickly enough to ask before every run."""
+"""Notices that a network's weights have changed."""
 
 import gc
-from operator import attrgetter, is_
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,6 @@ from torch import Tensor
 
 from darknet.nn.network import Network
 from darknet.runtime.library import built_variants
-
-_SMALL = 256  # comparing this many values is quicker than asking torch whether they changed
-_SAMPLES = 4  # values of a larger tensor
 
 
 class _Members:
@@ -33,55 +30,43 @@ class _Members:
         return len(current) != len(self.objects) or not all(map(is_, current, self.objects))
 
 
-class _Samples:
-    """Some values of each CPU tensor, since torch does not count writes through `.data` or NumPy."""
+class _Contents:
+    """Sees any change to the tensors' bytes. Torch's own counters miss writes through `.data` or NumPy."""
 
     def __init__(self, tensors: list[Tensor]) -> None:
-        # These views also keep the sampled memory alive.
-        self._views = {id(tensor): _sample(tensor) for tensor in tensors if _can_sample(tensor)}
-        self._spans = np.array([(v.data_ptr(), len(v), v.stride(0)) for v in self._views.values()], np.int64)
+        storages = {id(storage): storage for storage in (tensor.untyped_storage() for tensor in tensors)}
+        self._storages = [storage for storage in storages.values() if storage.device.type != "meta"]
         self._kernels = next(reversed(built_variants().values()), None)
-
-    def cover(self, tensor: Tensor) -> bool:
-        """Whether every value of this tensor is sampled."""
-        return id(tensor) in self._views and len(self._views[id(tensor)]) == tensor.numel()
-
-    def fingerprint(self) -> int | bytes:
+        if any(storage.device.type != "cpu" for storage in self._storages):
+            self._kernels = None
         if self._kernels:
-            return self._kernels.fingerprint(self._spans)
-        return torch.cat(list(self._views.values())).numpy().tobytes() if self._views else b""
+            self._spans = np.array([(own.data_ptr(), own.nbytes()) for own in self._storages], np.int64)
+            self._hash = self._kernels.hash_memory(self._spans)
+        else:
+            self._views = [torch.empty(0, dtype=torch.uint8, device=own.device).set_(own) for own in self._storages]
+            self._copy = self._all_bytes()
+
+    def _all_bytes(self) -> Tensor:
+        return torch.cat([view.to(self._views[0].device) for view in self._views]) if self._views else torch.empty(0)
+
+    def changed(self) -> bool:
+        if self._kernels:
+            return self._kernels.hash_memory(self._spans) != self._hash
+        return not torch.equal(self._all_bytes(), self._copy)
 
 
 class WeightWatcher:
-    """Detects changes to a network's weights.
-
-    It sees replaced tensors and layers, moved storage, all that torch counts as an in-place change, and on the CPU most
-    other writes.
-    """
+    """Detects replaced tensors and layers, moved or rearranged storage, and every write to the weights."""
 
     def __init__(self, net: Network) -> None:
-        self._net = net
         self._members = _Members(net)
         self._tensors = [member for member in self._members.objects if isinstance(member, Tensor)]
-        self._samples = _Samples(self._tensors)
-        self._versioned = [t for t in self._tensors if not self._samples.cover(t) and not t.is_inference()]
-        self._state = self._current_state()
+        self._places = self._current_places()
+        self._contents = _Contents(self._tensors)
 
-    def _current_state(self) -> tuple[object, ...]:
-        versions = list(map(attrgetter("_version"), self._versioned))
-        addresses = list(map(Tensor.data_ptr, self._tensors))
-        return self._net.untracked_updates, versions, addresses, self._samples.fingerprint()
+    def _current_places(self) -> tuple[list[int], list[tuple[int, ...]]]:
+        return list(map(Tensor.data_ptr, self._tensors)), list(map(Tensor.stride, self._tensors))
 
     def changed(self) -> bool:
-        return self._members.were_replaced() or self._current_state() != self._state
-
-
-def _can_sample(tensor: Tensor) -> bool:
-    dense = tensor.is_contiguous() or (tensor.dim() == 4 and tensor.is_contiguous(memory_format=torch.channels_last))
-    return dense and tensor.is_cpu and tensor.dtype == torch.float32
-
-
-def _sample(tensor: Tensor) -> Tensor:
-    count = tensor.numel() if tensor.numel() <= _SMALL else _SAMPLES
-    stride = max(tensor.numel() - 1, 1) // max(count - 1, 1)
-    return tensor.detach().as_strided((count,), (stride,))
+        """The contents are read last, once it is certain that they still lie where they did."""
+        return self._members.were_replaced() or self._current_places() != self._places or self._contents.changed()

@@ -39,7 +39,7 @@ def _size(text: str) -> tuple[int, int]:
     return COUNT(width), COUNT(height if cross else width)
 
 
-_RELATED = {"-force": "-overwrite", "-overwrite": "-force", "-out": "-out_filename"}
+_RELATED = {"-out": "-out_filename"}
 
 
 # The spellings of hank-ai's Darknet.
@@ -93,6 +93,9 @@ class Parser(argparse.ArgumentParser):
         self.flag(name, argparse.SUPPRESS, str if takes_value else None)
         self._ignored.append(name)
 
+    def overwrite_flag(self, what: str) -> None:
+        self.add_argument("-overwrite", "-force", action="store_true", help=f"replace {what}")
+
     def dialect_flag(self) -> None:
         self.flag("dialect", "whose Darknet to follow; by default the cfg decides", str, choices=list(DIALECTS))
 
@@ -122,6 +125,13 @@ class Parser(argparse.ArgumentParser):
         self.flag("tile", "cut larger pictures into tiles of N pixels a side; 0 turns that off", WHOLE, metavar="N")
         self.flag("backend", "what runs an .onnx file; by default CUDA if it is there", str, choices=backends)
         self.picture_flags()
+
+    def threshold_flags(self, usual_score: float = 0.25) -> None:
+        """Adds the flags that `thresholds_of` reads."""
+        self.flag("thresh", f"the lowest score that counts (default {usual_score})", FRACTION)
+        self.flag("nms", "the overlap above which the weaker box goes (default: the model's own, or 0.45)", FRACTION)
+        self.flag("hier", "how sure a step down a class tree must be", FRACTION, 0.5)
+        self.set_defaults(usual_score=usual_score)
 
     def drawing_flags(self) -> None:
         self.flag("classes", "only these, by name or number", str, metavar="A,B")

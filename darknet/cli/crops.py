@@ -1,6 +1,5 @@
 """Writes each found object, or each track's best view, as a picture, in a folder for its class."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ import numpy as np
 
 from darknet.formats.paths import file_stems
 from darknet.infer.detections import Detections
-from darknet.infer.tracking import FORGET_SECONDS
+from darknet.infer.tracking import has_ended
 from darknet.media.pictures import Pixels, write_picture
 
 _EDGE, _CUT_FACTOR = 0.005, 0.25  # a box within this share of the frame's edge is taken to be cut off, and counts less
@@ -48,7 +47,8 @@ class _View:
     quality: float
     crop: Pixels
     label: int = 0
-    last_seen: float = 0
+    time: float = 0  # when its track was last seen
+    frame: int = 0
 
 
 class BestViews:
@@ -60,6 +60,7 @@ class BestViews:
     def __init__(self, folder: CropFolder, stem: str) -> None:
         self.folder, self._stem = folder, stem
         self._views: dict[int, _View] = {}
+        self._frame = 0
 
     def update(self, pixels: Pixels, found: Detections, time: float) -> None:
         assert found.tracker_id is not None
@@ -68,11 +69,15 @@ class BestViews:
         for index, (track, quality) in enumerate(zip(found.tracker_id.tolist(), qualities.tolist(), strict=True)):
             if track not in self._views or quality > self._views[track].quality:
                 self._views[track] = _View(quality, found[index : index + 1].crops(pixels)[0])
-            self._views[track].label, self._views[track].last_seen = int(found.class_id[index]), time
-        self.write_ended(time)
+            view = self._views[track]
+            view.label, view.time, view.frame = int(found.class_id[index]), time, self._frame
+        self._write([own for own, view in self._views.items() if has_ended(time - view.time, self._frame - view.frame)])
+        self._frame += 1
 
-    def write_ended(self, time: float = math.inf) -> None:
-        """Writes the crops of the tracks that have ended by `time`: by default, all of them."""
-        for track in [track for track, view in self._views.items() if time - view.last_seen > FORGET_SECONDS]:
+    def close(self) -> None:
+        self._write(list(self._views))
+
+    def _write(self, tracks: list[int]) -> None:
+        for track in tracks:
             view = self._views.pop(track)
             self.folder.add_named(f"{self._stem}_track{track}", view.label, view.crop)

@@ -1,4 +1,4 @@
-"""What `detector demo` writes for a source. Earlier results stay unless the demo ends well, or is asked to stop."""
+"""What `detector demo` writes for a source."""
 
 import json
 from contextlib import ExitStack
@@ -8,8 +8,10 @@ from typing import Any
 
 from darknet.cli.demo_targets import CSV_COLUMNS, DemoTargets
 from darknet.cli.detection_output import rounded_rows
+from darknet.common.errors import warn
 from darknet.formats.csv_table import csv_text
-from darknet.formats.record_files import GrowingFile, JsonArrayFile
+from darknet.formats.output_file import OutputFile, set_aside
+from darknet.formats.replacing import IRREPLACEABLE, OutputKind, is_irreplaceable
 from darknet.infer.detections import Detections
 from darknet.media.pictures import write_picture
 from darknet.media.video import VideoSource
@@ -27,44 +29,76 @@ def mot_lines(frame_id: int, found: Detections) -> str:
 
 
 class DemoFiles:
-    """One source's output files. After an error they are closed as incomplete, and replace no earlier results."""
+    """One source's output files. They are opened at the first frame, so a source that gives none changes nothing.
 
-    def __init__(self, targets: DemoTargets, source: VideoSource) -> None:
-        self._prefix, self._is_live = targets.prefix, source.live
-        self._video = VideoFile(targets.video, source) if targets.video else None
-        self._array = JsonArrayFile(targets.json_array) if targets.json_array else None
-        self._lines, self._table, self._mot = (
-            GrowingFile(path) if path else None for path in (targets.json_lines, targets.table, targets.mot)
-        )
+    A live source's results cannot be made again. So they grow under their own names, where a kill leaves them, and
+    earlier files are set aside. A video file's results replace earlier ones only once they are whole.
+    """
 
-    def __enter__(self) -> "DemoFiles":
-        return self
+    def __init__(self, targets: DemoTargets, source: VideoSource, overwrite: bool) -> None:
+        self._targets, self._source, self._overwrite = targets, source, overwrite
+        self._texts: dict[Path, OutputFile] = {}
+        self._video: VideoFile | None = None
+        self._earlier = [path for path in targets.files if path.exists()]
+        self._is_open = False
 
-    def __exit__(self, _: object, ending: BaseException | None, __: object) -> None:
-        is_whole = not isinstance(ending, Exception)  # Ctrl-C is no error
+    def _make_room(self, path: Path, kind: OutputKind) -> Path | None:
+        """Returns the new name of a file that had to be set aside."""
+        if not self._overwrite and is_irreplaceable(path, IRREPLACEABLE if self._source.live else kind):
+            return set_aside(path)
+        return None
+
+    def _set_aside_earlier_files(self) -> None:
+        for path, kind in self._targets.kinds.items():
+            if path in self._earlier and (name := self._make_room(path, kind)):
+                warn(f"the earlier file is kept as {name.name}; -overwrite would replace it", path)
+
+    def _open(self) -> None:
+        self._is_open, is_live = True, self._source.live
+        if is_live:
+            self._set_aside_earlier_files()
+        for path in self._targets.files:
+            if is_live and path.is_file():
+                path.resolve().unlink()
+            if path == self._targets.video:
+                self._video = VideoFile(path, self._source)
+            else:
+                self._texts[path] = OutputFile(path, grows=is_live or path != self._targets.json_array)
+
+    def close(self, is_whole: bool) -> None:
         with ExitStack() as stack:  # each is closed, whatever becomes of the others
-            for file in (self._array, self._lines, self._table, self._mot, self._video):
-                if file:
-                    stack.callback(file.close, is_whole)
+            for file in filter(None, (self._video, *self._texts.values())):
+                stack.callback(file.close, is_whole)
+            if is_whole and self._is_open and not self._source.live:
+                self._set_aside_earlier_files()
+            if self._targets.json_array in self._texts:
+                self._write(self._targets.json_array, "\n]\n")
 
-    def _table_rows(self, frame_id: int, frame: Frame, found: Detections) -> list[list[object]]:
-        clock = datetime.now().astimezone().isoformat(timespec="milliseconds") if self._is_live else ""
-        stamp = {"frame": frame_id, "seconds": round(frame.time, 3), "clock": clock, "track_id": ""}
-        return [list((stamp | row).values()) for row in rounded_rows(found)]
+    def _write(self, path: Path | None, text: str) -> None:
+        if path:
+            self._texts[path].write_text(text)
 
     def add(self, frame: Frame, found: Detections, record: dict[str, Any]) -> None:
         """Writes one frame's results to every file. `record` is the frame's JSON object."""
-        frame_id = record["frame_id"]
+        targets, frame_id, is_first = self._targets, record["frame_id"], not self._is_open
+        if is_first:
+            self._open()
+        clock = datetime.now().astimezone().isoformat(timespec="milliseconds") if self._source.live else ""
+        text = json.dumps({"frame_id": frame_id, "clock": clock} | record if clock else record)
+        self._write(targets.json_array, ("[\n" if is_first else ",\n") + text)
+        self._write(targets.json_lines, text + "\n")
+        if targets.table:
+            stamp = {"frame": frame_id, "seconds": round(frame.time, 3), "clock": clock, "track_id": ""}
+            rows = [(stamp | row).values() for row in rounded_rows(found)]
+            self._write(targets.table, csv_text([CSV_COLUMNS, *rows] if is_first else rows))
+        if targets.mot:
+            self._write(targets.mot, mot_lines(frame_id, found))
+        if targets.prefix:
+            path = Path(f"{targets.prefix}_{frame_id:08}.jpg")
+            if self._source.live and self._make_room(path, IRREPLACEABLE):
+                warn(
+                    "earlier frames are kept, with .earlier in their names; -overwrite would replace them", path.parent
+                )
+            write_picture(path, frame.pixels)
         if self._video:
             self._video.write(frame)
-        if self._prefix:
-            write_picture(Path(f"{self._prefix}_{frame_id:08}.jpg"), frame.pixels)
-        if self._array:
-            self._array.write(json.dumps(record))
-        if self._lines:
-            self._lines.write(json.dumps(record) + "\n")
-        if self._table:
-            header = [CSV_COLUMNS] if frame_id == 1 else []
-            self._table.write(csv_text([*header, *self._table_rows(frame_id, frame, found)]))
-        if self._mot:
-            self._mot.write(mot_lines(frame_id, found))

@@ -17,11 +17,10 @@ from darknet.cli.ports import open_json_stream, open_mjpeg_stream
 from darknet.cli.targets import input_files
 from darknet.common.errors import DarknetError
 from darknet.common.signals import stop_requests
+from darknet.common.terminal import shown_name
 from darknet.formats.data_sets import open_data
-from darknet.formats.files import require_writable
+from darknet.formats.output_file import require_writable
 from darknet.infer.shared_network import SharedNetwork
-from darknet.infer.tracking import require_tracking
-from darknet.media.video import without_password
 
 Threads = dict[DemoSource, threading.Thread]
 
@@ -41,7 +40,9 @@ def _show_and_continue(demo: Demo, sources: Sequence[DemoSource]) -> bool:
         if source.to_show and not window.show(title, source.to_show.pop()):
             return False
     starts = [source.first_frame_at for source in sources if source.first_frame_at]
-    return not (starts and 0 < demo.args.time_limit_sec < time.perf_counter() - min(starts))
+    if starts and 0 < demo.args.time_limit_sec < time.perf_counter() - min(starts):
+        demo.time_is_up.set()
+    return not demo.time_is_up.is_set()
 
 
 def _watch(demo: Demo, threads: Threads, stop: threading.Event) -> None:
@@ -92,8 +93,6 @@ def run_demo(args: Args, files: Files, sources: Sequence[str | int]) -> None:
     """Checks the output paths, loads the detector, and runs every source to its end."""
     data = open_data(files["data"]) if files.get("data") else None
     targets = checked_targets(args, input_files(args, files, data), sources)
-    if args.track:
-        require_tracking()
     if args.save_crops:
         require_writable(args.save_dir, "folder")
     with ExitStack() as stack:
@@ -107,5 +106,5 @@ def run_demo(args: Args, files: Files, sources: Sequence[str | int]) -> None:
             runs.append(DemoSource(demo, number, source, own))
             if network:
                 places = f", into {', '.join(map(str, own.files))}" if own.files else ""
-                print(f"Source {number} is {without_password(str(source))}{places}", file=sys.stderr)
+                print(f"Source {number} is {shown_name(str(source))}{places}", file=sys.stderr)
         _run_sources(demo, runs)

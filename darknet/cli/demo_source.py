@@ -2,22 +2,22 @@
 
 import json
 import sys
+import threading
 import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from darknet.backends.protocol import Thresholds
 from darknet.cli import detection_output as output
 from darknet.cli.arguments import Args
 from darknet.cli.crops import BestViews, CropFolder
 from darknet.cli.demo_files import DemoFiles
 from darknet.cli.demo_targets import DemoTargets
+from darknet.cli.load_model import thresholds_of
 from darknet.common.errors import warn
 from darknet.common.shape import Size
 from darknet.formats.paths import file_stems
@@ -50,6 +50,7 @@ class Demo:
     json_stream: "JsonStream | None"
     mjpeg_stream: "MjpegStream | None"
     shows_window: bool
+    time_is_up: threading.Event = field(default_factory=threading.Event)  # of -time_limit_sec
 
 
 class DemoSource:
@@ -75,36 +76,38 @@ class DemoSource:
             self.video.stop()
 
     def _results(self, video: VideoSource) -> Frames:
-        demo, thresholds = self._demo, Thresholds(self._args.thresh, self._args.nms, self._args.hier)
+        demo, thresholds = self._demo, thresholds_of(self._args, self._demo.detector)
 
         def choose(found: Detections) -> Detections:
             return of_classes(replace(found, names=demo.detector.names), demo.classes)
 
-        in_video = track_in_video if self._args.track else detect_in_video
-        return in_video(demo.detector.pipeline, video, thresholds, choose, demo.shared_network)
+        arguments = demo.detector.pipeline, video, thresholds, choose, demo.shared_network
+        if self._args.track:
+            return track_in_video(*arguments, counts=bool(self._args.line or self._args.zone))
+        return detect_in_video(*arguments)
 
-    def _in_pixels(self, name: str, points: list[tuple[float, float]], size: Size) -> Points:
-        """A line's or zone's points in pixels. If no value is above 1, they are taken as fractions of the frame."""
+    def _as_fractions(self, name: str, points: list[tuple[float, float]], size: Size) -> Points:
+        """A line's or zone's points. Unless no value is above 1, they were given in the first frame's pixels."""
         corners = np.array(points)
         if (corners > np.array(size)).any():
             warn(f"{self._line_prefix}{name} reaches outside the frame, which has {size[0]} x {size[1]} pixels")
-        return corners * size if corners.max() <= 1 else corners
+        return corners if corners.max() <= 1 else corners / size
 
-    def _add_counters(self, size: Size, frame_rate: float) -> None:
+    def _add_counters(self, size: Size) -> None:
         for number, points in enumerate(self._args.line or (), 1):
             name = f"line {number}"
-            self._counters.append(LineCounter(name, self._in_pixels(name, points, size), frame_rate))
+            self._counters.append(LineCounter(name, self._as_fractions(name, points, size), size))
         for number, points in enumerate(self._args.zone or (), 1):
             name = f"zone {number}"
-            self._counters.append(ZoneCounter(name, self._in_pixels(name, points, size)))
+            self._counters.append(ZoneCounter(name, self._as_fractions(name, points, size)))
 
     def _open_best_views(self, video: VideoSource) -> BestViews:
-        (stem,) = file_stems(["live" if video.live else Path(video.name).stem.lstrip(".") or "video"])
+        (stem,) = file_stems(["live" if video.live else video.stem.lstrip(".") or "video"])
         folder = CropFolder(self._args.save_dir / "crops", self._demo.detector.names)
         return BestViews(folder, f"{stem}-{self.number}" if self._line_prefix else stem)
 
     def _record(self, frame: Frame, found: Detections) -> dict[str, Any]:
-        record = output.json_record(self._frames, None, found, found.names)
+        record = output.json_record(frame.number or self._frames, None, found, found.names)
         if self._line_prefix:
             record["source"] = self.number
         if self._args.track:
@@ -119,7 +122,7 @@ class DemoSource:
             return pixels
         pixels = output.drawn(args, pixels, found)
         for counter in self._counters:
-            draw_outline(pixels, counter.points, counter.caption(), args.line_width)
+            draw_outline(pixels, counter.points * found.size, counter.caption(), args.line_width)
         return pixels if args.dontdraw_fps else draw_caption(pixels, f"{rate:.1f} FPS")
 
     def _write(self, files: DemoFiles, frame: Frame, found: Detections, record: dict[str, Any]) -> None:
@@ -136,7 +139,8 @@ class DemoSource:
         self._times.append(now)
         if self._frames == 1:
             self.first_frame_at = now
-            self._add_counters(found.size, float(video.facts.rate))
+            self._add_counters(found.size)
+            print(f"{self._line_prefix}Video stream: {found.size[0]} x {found.size[1]} ", flush=True)
         for counter in self._counters:
             counter.update(found, frame.time)
         if self._best_views:
@@ -153,11 +157,12 @@ class DemoSource:
         self._opened_at = time.perf_counter()
         self._times.append(self._opened_at)
         with ExitStack() as stack:
-            files = stack.enter_context(DemoFiles(self._targets, video))
+            files, is_whole = DemoFiles(self._targets, video, self._args.overwrite), False
+            stack.callback(lambda: files.close(is_whole))
             writer = stack.enter_context(ThreadPoolExecutor(1))
             if self._args.save_crops:
                 self._best_views = self._open_best_views(video)
-                stack.callback(self._best_views.write_ended)
+                stack.callback(self._best_views.close)
             for frame, found in stack.enter_context(closing(self._results(video))):
                 shown = self._process_frame(video, frame, found)
                 pending.append(writer.submit(self._write, files, shown, found, self._record(frame, found)))
@@ -165,15 +170,15 @@ class DemoSource:
                     self.to_show.append(shown.pixels)
                 while len(pending) > _MAX_UNWRITTEN:
                     pending.popleft().result()
-                if self._is_stopped:
-                    break
             for future in pending:
                 future.result()
+            is_whole = video.has_ended or self._demo.time_is_up.is_set()
 
     def run(self) -> None:
         """Opens the source and reads it to its end. An exception is kept in `error`, for the main thread to report."""
         try:
-            self.video = VideoSource(self._source, self._args.retry_sec, keeps_sound=bool(self._targets.video))
+            keeps_sound, value_range = bool(self._targets.video), self._demo.detector.model.resize.value_range
+            self.video = VideoSource(self._source, self._args.retry_sec, keeps_sound, value_range)
             if not self._is_stopped:
                 self._run(self.video)
         except BaseException as error:

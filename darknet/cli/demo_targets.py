@@ -6,13 +6,25 @@ from pathlib import Path
 from typing import NamedTuple
 
 from darknet.cli.arguments import Args
-from darknet.cli.targets import require_csv_target, require_json_target, require_mot_target, require_new
 from darknet.common.errors import DarknetError
-from darknet.formats.files import require_writable
+from darknet.formats.output_file import require_writable
+from darknet.formats.replacing import OutputKind, check_json_name, check_output, json_results, results, starts_with
 from darknet.infer.detections import COLUMNS
-from darknet.media.video_file import require_video_name
+from darknet.media.video_file import is_drawn_from_a_file, require_video_name
 
 CSV_COLUMNS = ("frame", "seconds", "clock", "track_id", *COLUMNS)
+
+_HEADER = ",".join(CSV_COLUMNS)
+_JSON = json_results("frame_id")
+_KINDS = {
+    "video": OutputKind("video", is_repeatable=is_drawn_from_a_file),
+    "json_array": _JSON,
+    "json_lines": _JSON,
+    # A live source's rows have a clock in the third column.
+    "table": OutputKind("table", starts_with(_HEADER), starts_with(rf"{_HEADER}\s*($|[^,]*,[^,]*,,)")),
+    # MOT's own truth and detections have the same columns, but other decimals.
+    "mot": results("tracks", r"\d+,\d+,(-?\d+\.\d\d,){4}\d\.\d{4},-1,-1,-1\n"),
+}
 
 
 class DemoTargets(NamedTuple):
@@ -27,7 +39,11 @@ class DemoTargets(NamedTuple):
 
     @property
     def files(self) -> list[Path]:
-        return [path for path in self if isinstance(path, Path)]
+        return list(self.kinds)
+
+    @property
+    def kinds(self) -> dict[Path, OutputKind]:
+        return {path: kind for field, kind in _KINDS.items() if (path := getattr(self, field))}
 
 
 def _targets_of(args: Args, mark: str) -> DemoTargets:
@@ -48,18 +64,15 @@ def _targets_of(args: Args, mark: str) -> DemoTargets:
 
 
 def _check(targets: DemoTargets, inputs: list[Path], sources: Sequence[str | int]) -> None:
-    for out in targets.files:
-        require_new(out, *inputs)
-    if len({os.path.realpath(out) for out in targets.files}) < len(targets.files):
-        raise DarknetError("two of the results would go to the same file; give each its own", targets.files[-1])
+    paths = [path for path in targets if isinstance(path, Path)]
+    if len(set(map(os.path.realpath, paths))) < len(paths):
+        raise DarknetError("two of the results would go to the same file; give each its own", paths[-1])
     for path in filter(None, (targets.json_array, targets.json_lines)):
-        require_json_target(path)
-    if targets.table:
-        require_csv_target(targets.table, CSV_COLUMNS)
-    if targets.mot:
-        require_mot_target(targets.mot)
+        check_json_name(path)
     if targets.video:
         require_video_name(targets.video)
+    for path, kind in targets.kinds.items():
+        check_output(path, kind, inputs, overwrite=True)  # what cannot be made again is set aside, not refused
     if targets.prefix:
         first_letters = Path(f"{targets.prefix}_")
         numbered = [Path(str(source).partition("%")[0]).resolve() for source in sources if "%" in str(source)]

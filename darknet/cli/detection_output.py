@@ -1,15 +1,16 @@
 """What `detector test` prints and writes for each picture."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from darknet.cli.arguments import Args
 from darknet.common.errors import DarknetError
-from darknet.formats.files import write_text
-from darknet.formats.labels import find_labels, label_paths
+from darknet.formats.labels import find_labels, label_decimals, label_paths, label_row
+from darknet.formats.output_file import OutputFile, write_text
+from darknet.formats.paths import DistinctStems
 from darknet.formats.picture_list import Listed
+from darknet.formats.replacing import DRAWING, check_output
 from darknet.infer.class_choice import classes_in_text
 from darknet.infer.classifier import Classifier
 from darknet.infer.detections import COLUMNS, Detections, by_box
@@ -17,7 +18,7 @@ from darknet.media.pictures import Pixels, write_picture
 
 HIDDEN = "dont_show"  # Darknet leaves out the classes whose names start with this
 CSV_COLUMNS = ("file", *COLUMNS)
-_LATEST = Path("predictions.jpg")
+DEFAULT_FOLDER = Path("predictions")
 _LARGEST_JPEG_SIDE = 65_500
 _BOX_KEYS = ("center_x", "center_y", "width", "height")
 
@@ -96,48 +97,66 @@ def csv_rows(filename: str, found: Detections) -> list[list[object]]:
     return [[filename, *row.values()] for row in rounded_rows(found)]
 
 
-def write_json(path: Path, records: list[dict[str, Any]]) -> None:
-    write_text(path, json.dumps(records, indent=1) + "\n")
+def write_results(path: Path, text: str, is_whole: bool) -> None:
+    output = OutputFile(path)
+    try:
+        output.write_text(text)
+        output.close(is_whole)
+    finally:
+        output.discard()
 
 
-def save_labels(picture: Listed, found: Detections, overwrite: bool) -> Path | None:
-    """Writes the picture's label file. Without `overwrite`, an existing one is kept, and its path is returned."""
-    existing = find_labels(picture.path)
-    if existing and not overwrite:
-        return existing
-    best = [entries[0] for entries in by_box(found)]
-    rows = [f"{found.class_id[i]} {' '.join(f'{value:.4f}' for value in found.xywh[i])}\n" for i in best]
-    beside, *mirrored = label_paths(picture.path)
-    write_text(existing or next((path for path in mirrored if path.parent.is_dir()), beside), "".join(rows))
-    return None
+class LabelWriter:
+    """Writes the label files of -save_labels. Without `overwrite`, an existing one is kept, and is listed in `kept`."""
+
+    def __init__(self, overwrite: bool) -> None:
+        self.kept: list[Path] = []
+        self._overwrite = overwrite
+        self._pictures: dict[Path, Path] = {}  # by their label files
+
+    def add(self, picture: Listed, found: Detections) -> None:
+        existing = find_labels(picture.path)
+        beside, *mirrored = label_paths(picture.path)
+        path = existing or next((path for path in mirrored if path.parent.is_dir()), beside)
+        if not (first := self._pictures.setdefault(path.absolute(), picture.path)).samefile(picture.path):
+            raise DarknetError(f"this would hold the labels of both {first} and {picture.path}; rename one", path)
+        if existing and not self._overwrite:
+            self.kept.append(existing)
+            return
+        best, decimals = [entries[0] for entries in by_box(found)], label_decimals(found.size)
+        write_text(path, "".join(label_row(found.class_id[i], found.xywh[i], decimals) for i in best))
 
 
 class Gallery:
-    """Writes drawn pictures: one each into a folder, and the latest as predictions.jpg. Never over an input."""
+    """Writes drawn pictures: one each into a folder, and the latest as predictions.jpg. Never over an input.
 
-    def __init__(self, folder: Path | None, latest: bool, inputs: Sequence[Listed]) -> None:
+    In a folder that the user has named, only `overwrite` replaces a picture that is no drawing of ours.
+    """
+
+    def __init__(self, folder: Path | None, latest: bool, inputs: Sequence[Listed], overwrite: bool) -> None:
         self.folder, self._latest = folder, latest
         self.latest_path: Path | None = None
-        self._taken = {picture.path.resolve() for picture in inputs}
-        self._homes = {path.parent for path in self._taken}  # the inputs' folders, where nothing is replaced
+        self._inputs = {picture.path.resolve() for picture in inputs}
+        self._homes = {path.parent for path in self._inputs}  # the inputs' folders, where nothing is replaced
+        self._overwrite = overwrite or folder == DEFAULT_FOLDER
+        self._stems = DistinctStems()
 
-    def _free(self, path: Path, keep_existing: bool = False) -> Path:
-        """The path, numbered if it is an input's or was written earlier; with `keep_existing`, also if it exists."""
-        stem, number = path.stem, 1
-        while path.resolve() in self._taken or (keep_existing and path.exists()):
-            number += 1
-            path = path.with_name(f"{stem}-{number}{path.suffix}")
-        return path
+    def _is_taken(self, path: Path) -> bool:
+        resolved = path.resolve()
+        return resolved in self._inputs or (resolved.parent in self._homes and path.exists())
 
     def add(self, picture: Listed, drawn: Pixels) -> None:
-        self._taken.add(picture.path.resolve())
+        self._inputs.add(picture.path.resolve())
         self._homes.add(picture.path.resolve().parent)
         suffix = ".jpg" if max(drawn.shape) <= _LARGEST_JPEG_SIDE else ".png"
         if self._latest:
-            self.latest_path = self._free(_LATEST.with_suffix(suffix))
-            write_picture(self.latest_path, drawn)
+            stems = DistinctStems()
+            while (path := Path(stems.take("predictions") + suffix)).resolve() in self._inputs:
+                pass
+            self.latest_path = path
+            write_picture(path, drawn, is_drawing=True)
         if self.folder:
-            holds_inputs = self.folder.resolve() in self._homes
-            path = self._free(self.folder / f"{picture.path.stem}{suffix}", keep_existing=holds_inputs)
-            self._taken.add(path.resolve())
-            write_picture(path, drawn)
+            while self._is_taken(path := self.folder / (self._stems.take(picture.path.stem) + suffix)):
+                pass
+            check_output(path, DRAWING, overwrite=self._overwrite)
+            write_picture(path, drawn, is_drawing=True)

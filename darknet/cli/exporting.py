@@ -1,6 +1,5 @@
 """The work of `export` for engine files and ONNX: the source, calibration pictures, and the report."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +11,17 @@ from darknet.data.class_set import ClassSet
 from darknet.export.engine_file import export_engine
 from darknet.export.onnx_file import export_onnx
 from darknet.formats.cfg import read_cfg
+from darknet.formats.class_names import are_numbers, first_moved
 from darknet.formats.data_file import DataFile
 from darknet.formats.data_sets import open_data
 from darknet.formats.labels import find_labels
 from darknet.formats.picture_list import expand_source
 from darknet.infer.detector import Detector
 from darknet.infer.load_network import official_weights
+from darknet.infer.model import names_of_weights, names_with_data
 from darknet.media.pictures import looks_readable
 from darknet.metrics.detection import changes, evaluate
+from darknet.nn.lowering import class_count
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 
@@ -29,7 +31,10 @@ _PASSED_ON = ("dynamic", "raw", "nms", "preprocess", "half", "thresh", "iou", "m
 def _names(net: Network, data: DataFile | None) -> Path | list[str] | None:
     if not data:
         return None
-    return (data.names() if net.head_layers else ClassSet(data.path).labels(shown=True)) or None
+    if net.head_layers:
+        return names_with_data(data, class_count(net), net) if data.listed_names() else None
+    labels = ClassSet(data.path).labels(shown=True)
+    return None if first_moved(net.names, labels) and not are_numbers(net.names) else labels or None
 
 
 def _calibration_sources(args: Args, files: Files) -> list[str | Path]:
@@ -49,7 +54,7 @@ def _truth(files: Files, data: DataFile | None, names: list[str]) -> ValidationS
         pictures = listed_pictures(data, "train")
     if not any(find_labels(picture.path) for picture in pictures):
         return None
-    return ValidationSet(with_labels(pictures, len(names), pictures[0].path.parent))
+    return ValidationSet(with_labels(pictures, len(names), pictures[0].path.parent, data), names)
 
 
 def _report_map(source: Detector, exported: Detector, files: Files, data: DataFile | None) -> None:
@@ -66,7 +71,8 @@ def _open_source(args: Args, files: Files) -> tuple[Network, DataFile | None]:
     if args.size and sections.front:
         sections.front.options.update(width=str(args.size), height=str(args.size))
     net = parse_network_cfg(sections, args.dialect).eval()
-    net.load_weights(files.get("weights") or official_weights(files["cfg"]))
+    net.load_weights(weights := files.get("weights") or official_weights(files["cfg"]))
+    net.names = names_of_weights(net.path, weights, class_count(net))
     return net, data
 
 
@@ -91,9 +97,4 @@ def write_onnx(args: Args, files: Files, out: Path) -> None:
     options["int8"] = _calibration_sources(args, files)
     _report(export_onnx(net, out, **options), "ONNX Runtime", out)
     if net.head_layers and (args.int8 or (args.half and data)):
-        with tempfile.TemporaryDirectory() as folder:
-            if args.nms:  # which drops the weak boxes that mAP counts
-                out = Path(folder, "rows.onnx")
-                options["nms"] = False
-                export_onnx(net, out, **options)
-            _report_map(Detector(net, **shared), Detector(out, backend="cpu"), files, data)
+        _report_map(Detector(net, **shared), Detector(out, backend="cpu"), files, data)

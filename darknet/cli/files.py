@@ -6,6 +6,7 @@ from glob import has_magic
 from pathlib import Path
 
 from darknet.common.errors import DarknetError
+from darknet.common.terminal import shown_name
 from darknet.formats.data_yaml import DATA_SUFFIXES
 from darknet.formats.model_files import ENGINE_SUFFIX, model_suffix
 from darknet.formats.paths import exists, find, is_file
@@ -89,5 +90,5 @@ def sort_files(
     if rest and "weights" in wanted and "weights" not in roles and not (exists(find(rest[0])) or has_magic(rest[0])):
         raise DarknetError("file not found; check the path", rest[0])  # perhaps the weights, mistyped
     if rest and not more:
-        raise DarknetError(f"unexpected argument {rest[0]}; -h shows the command's arguments")
+        raise DarknetError(f"unexpected argument {shown_name(rest[0])}; -h shows the command's arguments")
     return Files(roles, rest)

@@ -7,14 +7,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from darknet.backends.protocol import Thresholds
 from darknet.cli.arguments import Args
 from darknet.cli.files import Files, sort_files
 from darknet.common.errors import DarknetError, require_torch, warn
+from darknet.formats.class_names import one_name_per_class
 from darknet.formats.data_file import DataFile
 from darknet.formats.model_files import ONNX_SUFFIX, model_suffix
 from darknet.infer.classifier import Classifier
 from darknet.infer.detector import Detector
-from darknet.infer.model import Names
+from darknet.infer.model import Names, names_with_data
 
 if TYPE_CHECKING:
     import torch
@@ -54,27 +56,23 @@ def device_of(args: Args) -> torch.device:
     return choose_device(asked_device(args))
 
 
-def open_network(args: Args, files: Files) -> Network:
-    require_torch("a cfg needs it; without it, run an engine file from `darknet_cli export`")
-    from darknet.infer.load_network import dialect_line, ready_network
+def _announce_network(net: Network, files: Files) -> None:
+    from darknet.infer.load_network import dialect_line
 
-    net = ready_network(files["cfg"], files.get("weights"), args.dialect, device_of(args))
     loaded = f"Loading weights from {files.get('weights') or 'the cache'}...Done!"
     if net.dialect_reason:
         print(dialect_line(net), file=sys.stderr)
     print(f"{loaded} Loaded {len(net.layers)} layers from weights-file ", file=sys.stderr)
+
+
+def open_network(args: Args, files: Files) -> Network:
+    require_torch("a cfg needs it; without it, run an engine file from `darknet_cli export`")
+
+    from darknet.infer.load_network import ready_network
+
+    net = ready_network(files["cfg"], files.get("weights"), args.dialect, device_of(args))
+    _announce_network(net, files)
     return net
-
-
-def _source_and_device(args: Args, files: Files) -> tuple[Path | Network, str | int | None]:
-    if model_suffix(files["cfg"]):
-        return files["cfg"], asked_device(args, files["cfg"])
-    return open_network(args, files), None
-
-
-def _dialect_for(args: Args, source: Path | Network) -> str | None:
-    """-dialect for a model file. None for a network, which was already built in its dialect."""
-    return args.dialect if isinstance(source, Path) else None
 
 
 def _calibration_source(args: Args, files: Files) -> str | Path | None:
@@ -98,18 +96,25 @@ def open_noise_engine(args: Args, net: Network) -> Engine:
     from darknet.backends.engine import Engine
 
     noise = torch.rand(2, *net.input_shape.dims, generator=torch.Generator().manual_seed(0)) if args.int8 else None
-    return Engine(net.to(device_of(args)), half=args.half or False, int8=noise)
+    return Engine(net.to(device_of(args)), half=args.half or False, int8=noise, frozen=True)
 
 
-def _announce(opened: Detector | Classifier) -> None:
-    if not opened.model.engine:
+def thresholds_of(args: Args, detector: Detector) -> Thresholds:
+    return detector.pipeline.thresholds(args.thresh, args.nms, args.hier, args.usual_score)
+
+
+def _announce(opened: Detector | Classifier, files: Files) -> None:
+    if opened.model.engine:
+        _announce_network(opened.model.engine.net, files)
+    else:
         print(f"Running {opened.model.path} on {opened.backend}", file=sys.stderr)
 
 
-def open_detector(args: Args, files: Files, data: DataFile | None) -> Detector:
+def open_detector(args: Args, files: Files, data: DataFile | None, renames: bool = True) -> Detector:
+    """`renames` lets the data's names, if they are wholly other ones, stand for the model's own."""
     merges_classes = getattr(args, "single_cls", False)
-    names = () if merges_classes else getattr(args, "names", None) or (data.names() if data else None)
-    source, device = _source_and_device(args, files)
+    names = args.names or (() if data or merges_classes else None)
+    device = asked_device(args, files["cfg"])
     options: dict[str, Any] = {
         "letter_box": args.letter_box or None,
         "half": args.half or False,
@@ -119,19 +124,21 @@ def open_detector(args: Args, files: Files, data: DataFile | None) -> Detector:
     }
     options["int8"] = _calibration_source(args, files)
     detector = Detector(
-        source, None, names, device, backend=args.backend, dialect=_dialect_for(args, source), **options
+        files["cfg"], files.get("weights"), names, device, backend=args.backend, dialect=args.dialect, **options
     )
-    _announce(detector)
-    if data and not merges_classes:
-        data.check_classes(len(detector.names), detector.model.path)
+    _announce(detector, files)
+    if data and not (merges_classes or args.names):
+        detector.names = names_with_data(data, detector.model.classes, detector.model, renames)
+        if detector.names == one_name_per_class(data.listed_names(), detector.model.classes):
+            data.check_classes(detector.model.classes, detector.model.path)
     return detector
 
 
 def open_classifier(args: Args, files: Files, names: Names) -> Classifier:
-    source, device = _source_and_device(args, files)
+    device = asked_device(args, files["cfg"])
     options: dict[str, Any] = {"half": args.half or False, "int8": _calibration_source(args, files)}
-    classifier = Classifier(source, None, names, device, dialect=_dialect_for(args, source), **options)
-    _announce(classifier)
+    classifier = Classifier(files["cfg"], files.get("weights"), names, device, dialect=args.dialect, **options)
+    _announce(classifier, files)
     return classifier
 
 

@@ -17,6 +17,12 @@ STREAM_PORT = ranged(int, -1, 65535)  # as in Darknet, -1 and 0 mean no stream
 
 def add_host_flag(parser: Parser) -> None:
     parser.flag("host", "the address to listen on; 0.0.0.0 lets other machines in", str, "127.0.0.1")
+    about = "a further host name to answer to on this machine, such as a reverse proxy's; may be repeated"
+    parser.flag("allow_host", about, str, action="append", metavar="NAME")
+
+
+def host_names(args: Args) -> list[str]:
+    return [*([] if ":" in args.host else [args.host]), *(args.allow_host or ())]
 
 
 def require_serving() -> None:
@@ -40,7 +46,7 @@ def _serve(stream: JsonStream | MjpegStream, args: Args, flag: str, stack: ExitS
     from darknet.serve.listener import is_open_to_network, listen, url_of
 
     listening = stack.enter_context(listen(args.host, getattr(args, flag)))
-    stack.enter_context(stream.served_on(listening))
+    stack.enter_context(stream.served_on(listening, host_names(args)))
     if is_open_to_network(listening):
         warn(f"anyone who can reach {args.host} can read -{flag}, which has no password")
     print(f"-{flag} is at {url_of(listening)}", file=sys.stderr, flush=True)

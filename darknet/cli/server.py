@@ -7,11 +7,11 @@ from contextlib import closing
 
 import numpy as np
 
-from darknet.backends.protocol import Thresholds
 from darknet.cli.arguments import Args
 from darknet.cli.detection_output import wanted_classes
 from darknet.cli.files import Files
-from darknet.cli.load_model import open_detector
+from darknet.cli.load_model import open_detector, thresholds_of
+from darknet.cli.ports import host_names
 from darknet.common.errors import warn
 from darknet.common.signals import stop_requests
 from darknet.formats.data_sets import open_data
@@ -26,7 +26,7 @@ _GRACE_SECONDS = 60
 def run_server(args: Args, files: Files, api_key: str) -> None:
     detector = open_detector(args, files, open_data(files["data"]) if files.get("data") else None)
     classes = wanted_classes(args.classes, detector.names)
-    thresholds = Thresholds(args.thresh, args.nms, args.hier)
+    thresholds = thresholds_of(args, detector)
     limits = Limits(round(args.max_mb * 1e6), round(args.max_megapixels * 1e6), args.max_waiting)
     # What is wrong with a request is told to its client, and would only flood the terminal.
     warnings.filterwarnings("ignore", module="PIL")
@@ -37,7 +37,7 @@ def run_server(args: Args, files: Files, api_key: str) -> None:
         if is_open_to_network(listening) and not api_key:
             warn(f"anyone who can reach {args.host} can use this server; set -api_key")
         app = DetectionService(detector, network, thresholds, classes, limits, api_key).app()
-        with stop_requests(twice=True) as stop, serving(app, listening, _GRACE_SECONDS):
+        with stop_requests(twice=True) as stop, serving(app, listening, host_names(args), _GRACE_SECONDS):
             print(f"Serving on {url_of(listening)}; Ctrl-C stops", file=sys.stderr, flush=True)
             while not stop.wait(0.2):  # on Windows, Ctrl-C cannot break a wait that has no end
                 pass

@@ -35,6 +35,8 @@ def settings_of(args: Args, needed: str) -> dict[str, Any]:
     if args.tile is not None:
         keys["tile"] = str(args.tile)
     keys |= {key: value for flag, (key, value, _) in SWITCHES.items() if getattr(args, flag) and key not in keys}
+    if args.letter_box:
+        keys["letter_box"] = "1"
     if args.amp:
         keys["amp"] = args.amp
     return settings | {"keys": keys | dict(args.set or ())}

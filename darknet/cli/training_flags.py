@@ -60,6 +60,7 @@ def add_fitting_flags(parser: Parser, pictures: bool = True) -> None:
     parser.flag("seed", "makes the initial weights and the batches repeatable", WHOLE, metavar="N")
     parser.set_defaults(
         size=None,
+        letter_box=False,
         tile=None,
         time_steps=None,
         fit=False,
@@ -81,7 +82,6 @@ def add_training_flags(parser: Parser, pictures: bool = True) -> None:
     parser.flag("name", "of the run's folder (default exp); a number is added if it is taken", str)
     if pictures:
         parser.flag("workers", "loader processes; 0 loads in the main one", WHOLE, metavar="N")
-        parser.ignored("letter_box")
     parser.flag("gpus", "a list of GPUs, as 0,1: one process for each, which share the batch", str, metavar="LIST")
     parser.flag("mjpeg_port", "show the live chart there, for a browser", STREAM_PORT, metavar="N")
     add_host_flag(parser)

@@ -8,12 +8,13 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from darknet.common.terminal import printable
+from darknet.common.terminal import one_line, shown_name
 
 PathLike = str | os.PathLike[str]
 # In the text of the RuntimeError that torch raises for want of memory.
 MEMORY_SIGNS = ("can't allocate memory", "not enough memory", "out of memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED")
 _PACKAGE_NAMES = {"PIL": "pillow", "python_multipart": "python-multipart"}  # where pip knows a module by another name
+_NEXT_CASE = "\n  "
 _SHOWN = 5  # of many like cases
 
 
@@ -21,7 +22,7 @@ class DarknetError(Exception):
     """Bad input. The message reads `file:line: cause; fix`, as far as each part is known."""
 
     def __init__(self, message: str, path: PathLike | None = None, line: int | None = None) -> None:
-        super().__init__(printable(locate(message, path, line)))
+        super().__init__(_as_message(locate(message, path, line)))
         self.path = path
         self.line = line
 
@@ -37,11 +38,17 @@ class DarknetWarning(UserWarning):
 def locate(message: str, path: PathLike | None, line: int | None = None) -> str:
     if path is None:
         return message
-    return f"{os.fspath(path)}:{line}: {message}" if line else f"{os.fspath(path)}: {message}"
+    name = shown_name(os.fspath(path))
+    return f"{name}:{line}: {message}" if line else f"{name}: {message}"
+
+
+def _as_message(text: str) -> str:
+    """The only line ends that stay are those of `with_cases`."""
+    return _NEXT_CASE.join(map(one_line, text.split(_NEXT_CASE)))
 
 
 def warn(message: str, path: PathLike | None = None, line: int | None = None) -> None:
-    warnings.warn(printable(locate(message, path, line)), DarknetWarning, stacklevel=2)
+    warnings.warn(_as_message(locate(message, path, line)), DarknetWarning, stacklevel=2)
 
 
 def with_cases(summary: str, cases: Sequence[str], shown: int = _SHOWN) -> str:
@@ -49,7 +56,7 @@ def with_cases(summary: str, cases: Sequence[str], shown: int = _SHOWN) -> str:
     if not cases:
         return summary
     more = [f"... and {len(cases) - shown} more"] if len(cases) > shown else []
-    return "\n  ".join([f"{summary} ({len(cases)}):", *cases[:shown], *more])
+    return _NEXT_CASE.join([f"{summary} ({len(cases)}):", *map(one_line, cases[:shown]), *more])
 
 
 def warn_once_for(summary: str, cases: Sequence[str]) -> None:

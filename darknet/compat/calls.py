@@ -15,13 +15,15 @@ from darknet.backends.protocol import HeadRows, Outputs
 from darknet.backends.torch.devices import choose_device
 from darknet.backends.torch.resize import resize_planes
 from darknet.common.errors import DarknetError
-from darknet.common.shape import Shape
+from darknet.common.shape import Shape, Size
 from darknet.compat.structures import BOX, DETECTION, DETNUMPAIR, IMAGE, METADATA, Floats, floats_at, planes_of
-from darknet.formats.data_file import one_name_per_class, read_names
+from darknet.formats.class_names import one_name_per_class, read_names
 from darknet.formats.data_sets import open_data
 from darknet.graph.stages import PICTURE_CHANNELS, Nms, Resize
-from darknet.infer.detector import Detector
-from darknet.infer.load_network import ready_network
+from darknet.graph.values import Pixels
+from darknet.infer.detections import by_box
+from darknet.infer.load_network import model_of, ready_network
+from darknet.infer.pipeline import DetectionPipeline, usual_scoring
 from darknet.media.sources import as_pixels
 from darknet.nn.lowering import resize_of
 from darknet.nn.network import Network
@@ -31,14 +33,21 @@ from darknet.runtime.library import active_kernels
 _chosen: dict[str, int] = {}  # the GPU that set_gpu named
 
 
+def _as_bytes(image: IMAGE, resize: Resize) -> Pixels:
+    planes = planes_of(image)[Resize(Shape(image.c, 1, 1)).channel_order]
+    return as_pixels((planes * 255).round().clip(0, 255).astype(np.uint8).transpose(1, 2, 0), resize)
+
+
 class Handle:
     """A loaded network, with its latest outputs."""
 
     def __init__(self, net: Network) -> None:
         self.net = net
         self.size = net.input_shape.w, net.input_shape.h
-        self.detector = Detector(net, names=()) if net.head_layers else None
-        self.engine = self.detector.engine if self.detector else Engine(net)
+        model = model_of(net, True, None, False, owns_network=True) if net.head_layers else None
+        self.pipeline = DetectionPipeline(model) if model else None
+        self.engine = model.engine if model and model.engine else Engine.owning(net)
+        self.tiled_picture: Pixels | None = None  # of the latest call, if the cfg's `tile` cuts it
         self._outputs: Outputs | None = None
 
     def resize_for(self, letter_box: bool) -> Resize:
@@ -48,18 +57,24 @@ class Handle:
     def input_of(self, image: IMAGE, resize: Resize) -> Tensor:
         has_other_channels = image.c != resize.shape.c and {image.c, resize.shape.c} <= set(PICTURE_CHANNELS)
         if has_other_channels or (resize.as_opencv and (image.w, image.h) != self.size):  # these work on bytes
-            planes = planes_of(image)[Resize(Shape(image.c, 1, 1)).channel_order]
-            pixels = as_pixels((planes * 255).round().clip(0, 255).astype(np.uint8).transpose(1, 2, 0), resize)
-            return torch.as_tensor(self.engine.network_backend.resize([pixels], resize))
+            return torch.as_tensor(self.engine.network_backend.resize([_as_bytes(image, resize)], resize))
         x = torch.from_numpy(planes_of(image))[None].to(self.engine.device)
         return x if (image.w, image.h) == self.size else resize_planes(x, resize)
 
     def run(self, x: Tensor) -> Any:
         """The last layer's output, flat."""
-        if self.detector is None:
+        self.tiled_picture = None
+        if self.pipeline is None:
             return self.engine(x).flatten().cpu().numpy()
         self._outputs = self.engine.network_backend.forward(self.net.as_batch(x))
         return _LastOutput(self.net.head_layers[-1], torch.as_tensor(self._outputs.maps[-1]))
+
+    def run_on(self, image: IMAGE, resize: Resize) -> Any:
+        """As `run`. A picture that is to be tiled is kept until its boxes are asked for, with their threshold."""
+        output = self.run(self.input_of(image, resize))
+        if self.pipeline and self.pipeline.resize.is_tiled((image.w, image.h)):
+            self.tiled_picture = _as_bytes(image, resize)
+        return output
 
     def rows(self, thresh: float) -> list[list[HeadRows]]:
         """Of each picture of the latest run."""
@@ -89,7 +104,7 @@ def set_gpu(index: int) -> None:
 
 def load_net(cfg: str | bytes, weights: str | bytes | None, clear: int = 0) -> Handle:
     """A handle to the network of a cfg and weights, for the other functions."""
-    gpu = _chosen.get("gpu") if choose_device(None).type == "cuda" else None
+    gpu = _chosen.get("gpu") if torch.cuda.is_available() else None
     device = "cpu" if gpu is not None and gpu < 0 else gpu
     if not weights:
         return Handle(parse_network_cfg(os.fsdecode(cfg)).to(choose_device(device)).eval())
@@ -138,12 +153,12 @@ predict = network_predict
 
 def predict_image(net: Handle, image: IMAGE) -> Any:
     """Runs the network on the image, stretched to its input. `get_network_boxes` then has the boxes."""
-    return net.run(net.input_of(image, net.resize_for(letter_box=False)))
+    return net.run_on(image, net.resize_for(letter_box=False))
 
 
 def predict_image_letterbox(net: Handle, image: IMAGE) -> Any:
     """As `predict_image`, but the image keeps its aspect and is padded."""
-    return net.run(net.input_of(image, net.resize_for(letter_box=True)))
+    return net.run_on(image, net.resize_for(letter_box=True))
 
 
 def _boxes(
@@ -161,6 +176,19 @@ def _boxes(
     return found
 
 
+def _boxes_in_tiles(
+    pipeline: DetectionPipeline, pixels: Pixels, thresh: float, hier: float, unit: Size
+) -> list[DETECTION]:
+    found = pipeline.candidates_in(pixels, thresh, pipeline.nms.thresh, usual_scoring(hier))
+    boxes = []
+    for entries in by_box(found):
+        scores, best = np.zeros(pipeline.classes, np.float32), entries[0]
+        scores[found.class_id[entries]] = found.confidence[entries]
+        box = BOX(*(found.xywh[best] * (unit * 2)).tolist())
+        boxes.append(DETECTION(box, len(scores), scores, float(scores.max()), int(scores.argmax())))
+    return boxes
+
+
 def get_network_boxes(
     net: Handle,
     w: int,
@@ -173,7 +201,10 @@ def get_network_boxes(
     letter: int | None = None,
 ) -> list[DETECTION]:
     """The first darknet.py calls it without `letter`, after `predict_image`."""
-    found = _boxes(net, net.rows(thresh)[0], w, h, thresh, hier, relative, letter or 0)
+    if net.pipeline and net.tiled_picture is not None:
+        found = _boxes_in_tiles(net.pipeline, net.tiled_picture, thresh, hier, (1, 1) if relative else (w, h))
+    else:
+        found = _boxes(net, net.rows(thresh)[0], w, h, thresh, hier, relative, letter or 0)
     if pnum is not None:
         count = pnum.contents if hasattr(pnum, "contents") else pnum._obj  # noqa: SLF001 - of ctypes' byref
         count.value = len(found)

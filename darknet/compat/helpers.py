@@ -11,7 +11,7 @@ import numpy as np
 
 from darknet.compat.calls import Handle, load_meta, load_net, predict_image
 from darknet.compat.structures import DETECTION, IMAGE, METADATA, array_to_image, load_image
-from darknet.formats.data_file import one_name_per_class
+from darknet.formats.class_names import one_name_per_class
 from darknet.infer.pipeline import usual_scoring
 from darknet.media.pictures import Pixels, read_picture
 from darknet.media.text import draw_text, render_text
@@ -59,10 +59,14 @@ def detect_image(
     generation, they are probabilities, best first, and names are bytes.
     """
     classes = detector_classes(network.net)
-    assert network.detector is not None
-    pipeline = network.detector.pipeline
-    network.run(network.input_of(image, pipeline.resize))
-    candidates = pipeline.candidates(network.rows(thresh)[0], (image.w, image.h), thresh, usual_scoring(hier_thresh))
+    pipeline = network.pipeline
+    assert pipeline is not None
+    network.run_on(image, pipeline.resize)
+    scoring = usual_scoring(hier_thresh)
+    if network.tiled_picture is None:
+        candidates = pipeline.candidates(network.rows(thresh)[0], (image.w, image.h), thresh, scoring)
+    else:
+        candidates = pipeline.candidates_in(network.tiled_picture, thresh, nms or 0, scoring)
     found = pipeline.results(candidates, nms or 0)
     boxes = map(tuple, (found.xywh * np.array([image.w, image.h] * 2, np.float32)).tolist())
     rows = zip(found.class_id.tolist(), found.confidence.tolist(), boxes, strict=True)

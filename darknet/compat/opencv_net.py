@@ -17,8 +17,11 @@ from darknet.backends.engine import Engine
 from darknet.common.errors import DarknetError, warn
 from darknet.formats.cfg import Section, read_cfg
 from darknet.graph.stages import Nms
+from darknet.infer.model import Model
+from darknet.infer.pipeline import DetectionPipeline
 from darknet.nn.heads.base import AnchorHead, Head
 from darknet.nn.layers.base import Layer
+from darknet.nn.lowering import class_count, resize_of, result_of
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 
@@ -92,12 +95,17 @@ class Net:
             if _is_given(weights):
                 self.net.load_weights(_as_file(weights, Path(folder, "buffer.weights")))
         self.net.time_steps = 1
-        self._engine = Engine(self.net)
+        self._engine = Engine.owning(self.net)
         self._names = [_opencv_name(layer, self.net) for layer in self.net.layers]
         self._outputs = [head.index for head in self.net.head_layers] or [self.net.output_layer.index]
         self._ticks = 0
         self.suppresses = True  # inside [region]
         self._blob: torch.Tensor | None = None
+
+    def pipeline(self) -> DetectionPipeline:
+        """Our own stages around this detector, which tile a large picture."""
+        net, backend = self.net, self._engine.network_backend
+        return DetectionPipeline(Model(net.path, resize_of(net), backend, result_of(net), class_count(net), ()))
 
     def empty(self) -> bool:
         return False
@@ -141,7 +149,9 @@ class Net:
         if on_gpu and not torch.cuda.is_available():
             warn("a CUDA target was asked for, and there is no GPU; as in OpenCV, the CPU is used")
             on_gpu = False
-        self._engine = Engine(self.net.to("cuda" if on_gpu else "cpu"), half=on_gpu and targetId == _TARGET_CUDA_FP16)
+        self._engine = Engine.owning(
+            self.net.to("cuda" if on_gpu else "cpu"), half=on_gpu and targetId == _TARGET_CUDA_FP16
+        )
 
     def setInput(self, blob: NDArray[Any], name: str = "", scalefactor: float = 1.0, mean: Any = None) -> None:
         x = torch.from_numpy(np.array(blob, np.float32))

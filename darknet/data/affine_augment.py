@@ -35,7 +35,6 @@ class AffineAugmenter:
     net: NetOptions
     resize: Resize  # as in inference
     largest: Size  # of the inputs
-    most_boxes: int
 
     def prepare(self, pixels: Pixels, size: Size | None = None) -> Pixels:
         """Resizes a picture as inference would, without padding, for an input of `size`: by default the largest."""
@@ -54,7 +53,7 @@ class AffineAugmenter:
         else:
             pixels, edges = self._warp(*self._drawn(draw, size), size, rng)
         pixels = scale_hsv(pixels, 1 + rng.uniform(-1, 1, 3) * (net.hsv_h, net.hsv_s, net.hsv_v))
-        boxes = as_fractions(rng.permutation(edges)[: self.most_boxes], size)
+        boxes = as_fractions(rng.permutation(edges), size)
         for axis, share in ((1, net.flipud), (0, net.fliplr if net.flip else 0)):
             if rng.random() < share:
                 pixels = cv2.flip(pixels, 1 - axis)

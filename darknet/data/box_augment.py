@@ -59,7 +59,6 @@ class BoxAugmenter:
     jitter: float
     resize: float
     multi_scale: float  # the head's `random=`
-    most_boxes: int
 
     def size_at(self, iteration: int, seed: int) -> Size:
         """The input size of an update, counted from 0. It changes every 10; the ends of the run use the largest."""
@@ -87,7 +86,7 @@ class BoxAugmenter:
                 other, its_edges, _ = self._one(draw, size, rng)
                 pixels = cv2.addWeighted(pixels, 0.5, other, 0.5, 0)
                 edges = np.concatenate([edges, its_edges])
-        return pixels, as_fractions(rng.permutation(edges)[: self.most_boxes], size)
+        return pixels, as_fractions(rng.permutation(edges), size)
 
     def _margins(self, source: Size, size: Size, rng: np.random.Generator) -> Margins:
         sides = np.array(source, float)

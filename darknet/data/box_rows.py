@@ -11,6 +11,7 @@ from darknet.data.box_augment import BoxAugmenter
 from darknet.data.box_set import Boxes, Labelled
 from darknet.data.sampler import DrawSample, Sampler
 from darknet.data.tile_sampler import TileSampler
+from darknet.formats.net_options import NetOptions
 from darknet.media.pictures import Pixels
 from darknet.media.preprocess import in_network_order
 from darknet.nn.lowering import require_pictures, resize_of
@@ -21,6 +22,13 @@ class BoxRow(NamedTuple):
     pixels: Pixels  # in the network's order of channels
     boxes: Boxes
     files: list[str]  # the names of the pictures that it is made from
+
+
+def most_joined(options: NetOptions) -> int:
+    """The most pictures in one row: a mosaic has four, and mixup blends two."""
+    if options.augment == "yolov5":
+        return 8 if options.mixup_share else 4
+    return 4 if options.mosaic else 1 + options.mixup
 
 
 class BoxRows:
@@ -41,13 +49,11 @@ class BoxRows:
         head, options, resize = net.head_layers[-1], net.options, resize_of(net)
         self._channels, self._seed = options.channels, seed
         factor = head.multi_scale if multi_scale else 0
-        self._darknets = BoxAugmenter(
-            options, net.dialect_rules, head.opt.jitter, head.opt.resize, factor, head.opt.max
-        )
+        self._darknets = BoxAugmenter(options, net.dialect_rules, head.opt.jitter, head.opt.resize, factor)
         self.largest_size = self._largest_size(net)
         self._affine: AffineAugmenter | None = None
         if options.augment == "yolov5":
-            self._affine = AffineAugmenter(options, resize, self.largest_size, head.opt.max)
+            self._affine = AffineAugmenter(options, resize, self.largest_size)
         prepare = self._affine.prepare if self._affine else None
         self.sampler: Sampler[Labelled]
         if options.tile:

@@ -1,26 +1,33 @@
 """A detector's data set: pictures with their boxes, checked before any work starts."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.common.errors import DarknetError, warn_once_for
+from darknet.common.errors import DarknetError, warn_once_for, with_cases
 from darknet.common.shape import Size
+from darknet.formats.class_names import are_numbers, one_name_per_class, positions_in
 from darknet.formats.coco import Annotated, CocoFile
 from darknet.formats.data_file import DataFile
+from darknet.formats.data_folder import holds_objects
 from darknet.formats.labels import ORPHANS, LabelReader, find_labels, label_files, label_paths, orphan_labels
-from darknet.formats.picture_list import Listed, read_picture_list, require_present
+from darknet.formats.paths import is_file
+from darknet.formats.picture_list import UNREAD_SUFFIXES, Listed, read_picture_list, require_present
 from darknet.graph.stages import Resize
+from darknet.infer.class_choice import in_other_classes
+from darknet.infer.detections import Detections
 from darknet.media.orientation import stored_form
 from darknet.media.pictures import looks_readable, read_listed, read_picture, size_of_picture
 
 Boxes = NDArray[np.float32]  # (n, 5): cx, cy, w, h, class
 MERGED_NAME = "item"  # of all classes as one
+_MOST_LOST = 0.1
 
 
 @dataclass(frozen=True)
@@ -29,42 +36,115 @@ class Labelled:
     boxes: Boxes
 
 
+class Finding(NamedTuple):
+    summary: str  # the cause, and the fix
+    cases: Sequence[str] = ()
+    fatal: bool = False
+
+
+def _is_much(lost: int, kept: int) -> bool:
+    """Whether so much of the labelling is lost that the result would not be the set's. One slip never is."""
+    return lost > max(_MOST_LOST * (lost + kept), 1)
+
+
 def listed_pictures(data: DataFile, key: str) -> list[Listed]:
-    """The pictures of one of the .data file's lists. A missing one is an error; an unreadable one is left out."""
+    """The pictures of one of the .data file's lists. A missing one is an error; a few unreadable ones are left out."""
     pictures = data.pictures(key)
     require_present(pictures)
     bad = {picture for picture in pictures if not looks_readable(picture.path)}
     cases = [picture.place for picture in pictures if picture in bad]
     if len(bad) == len(pictures):
         raise DarknetError(f"no picture can be read: {cases[0]} is empty, damaged or not a picture")
+    if _is_much(len(bad), len(pictures) - len(bad)):
+        fault = f"of {len(pictures)} pictures, too many are empty, damaged or not pictures; replace or remove them"
+        raise DarknetError(with_cases(fault, cases))
     warn_once_for("skipped pictures that are empty, damaged or not pictures", cases)
     return [picture for picture in pictures if picture not in bad]
 
 
-def with_labels(pictures: list[Listed], classes: int | None, source: Path) -> list[Labelled]:
-    """Reads each picture's boxes from its label file. A picture without one has no boxes."""
-    reader, nothing = LabelReader(classes), np.zeros((0, 5), np.float32)
-    found = [label_files(picture.path) for picture in pictures]
-    files = [own[0] if own else None for own in found]
-    several = [own for own in found if len(own) > 1]
-    doubled = [f"{own[0]}, not {own[1]}" for own in several if len({path.read_bytes() for path in own}) > 1]
-    warn_once_for("pictures have two different label files, and the first is used", doubled)
-    if not any(files):
-        tried = " or ".join(map(str, label_paths(pictures[0].path)))
-        raise DarknetError(f"none of these pictures has a label file; the first one's would be {tried}", source)
-    samples = [Labelled(p, reader.read(file) if file else nothing) for p, file in zip(pictures, files, strict=True)]
+def _unread_labels(unlabelled: Sequence[Listed], orphans: Sequence[str], pictures: Sequence[Listed]) -> list[str]:
+    """The cases in which someone has labelled a picture, and the labels would not be used."""
+    foreign = (picture.path.with_suffix(suffix) for picture in unlabelled for suffix in (".xml", ".json"))
+    cases = [f"{path} is in another tool's format" for path in foreign if is_file(path) and holds_objects(path)]
+    unread_stems = {
+        path.stem
+        for folder in {picture.path.parent for picture in pictures if orphans}
+        for path in folder.glob("*")
+        if path.suffix.lower() in UNREAD_SUFFIXES
+    }
+    cases += [
+        f"{own} is for a picture of a kind that cannot be read" for own in orphans if Path(own).stem in unread_stems
+    ]
+    misnamed = zip((own for own in orphans if Path(own).stem not in unread_stems), unlabelled, strict=False)
+    return cases + [f"{own} has no picture, while {picture.name} has no label file" for own, picture in misnamed]
+
+
+def _losses(reader: LabelReader, labelled: int, unread: Sequence[str]) -> Iterator[Finding]:
+    skipped = {summary: cases for summary, cases in reader.faults.items() if summary.startswith("skipped")}
+    causes = "".join(f"; {summary}, such as {cases[0]}" for summary, cases in skipped.items())
     if not reader.rows:
-        faults = "".join(f"; {summary}, such as {cases[0]}" for summary, cases in reader.faults.items())
-        raise DarknetError(f"the label files of these pictures hold no usable box{faults}", source)
-    unlabelled = [picture.name for picture, file in zip(pictures, files, strict=True) if not file]
-    warn_once_for("pictures with no label file count as background; an empty file says so on purpose", unlabelled)
-    warn_once_for(ORPHANS, orphan_labels(picture.path for picture in pictures))
-    reader.report()
+        yield Finding(f"the label files of these pictures hold no usable box{causes}", fatal=True)
+    elif _is_much(reader.skipped_rows, reader.rows):
+        share = f"{reader.skipped_rows} of {reader.skipped_rows + reader.rows} label rows cannot be used"
+        yield Finding(f"{share}, so their objects would count as background; mend or delete them{causes}", fatal=True)
+    if _is_much(len(unread), labelled):
+        yield Finding("the labels of too many pictures would be left out; convert or rename them", unread, fatal=True)
+
+
+def read_labels(
+    pictures: list[Listed], classes: int | None, data: DataFile | None
+) -> tuple[list[Labelled], list[Finding]]:
+    """Each picture with its boxes, and what is wrong with the labels. A picture without a label file has no boxes."""
+    found = {picture: own for picture in pictures if (own := label_files(picture.path))}
+    reader = LabelReader(classes, [own[0] for own in found.values()], bool(data and data.has_keypoints))
+    samples, findings = [], []
+    for picture in pictures:
+        boxes = np.zeros((0, 5), np.float32)
+        try:
+            if picture in found:
+                boxes = reader.read(
+                    found[picture][0], data.class_numbers(picture.path, found[picture][0]) if data else None
+                )
+        except DarknetError as error:
+            findings.append(Finding(str(error), fatal=True))
+        samples.append(Labelled(picture, boxes))
+
+    unlabelled = [picture for picture in pictures if picture not in found]
+    orphans = orphan_labels(picture.path for picture in pictures)
+    if pictures and not found:
+        tried = " or ".join(map(str, label_paths(pictures[0].path)))
+        findings.append(
+            Finding(f"none of these pictures has a label file; the first one's would be {tried}", fatal=True)
+        )
+    elif pictures:
+        findings += _losses(reader, len(found), _unread_labels(unlabelled, orphans, pictures))
+    several = [own for own in found.values() if len(own) > 1 and len({path.read_bytes() for path in own}) > 1]
+    doubts = {
+        "pictures have two different label files, and the first is used": [
+            f"{own[0]}, not {own[1]}" for own in several
+        ],
+        "pictures have no label file, and count as background; an empty file says so on purpose": [
+            f"{picture.place}: no {' or '.join(map(str, label_paths(picture.path)))}" for picture in unlabelled
+        ],
+        ORPHANS: orphans,
+    }
+    return samples, findings + [Finding(summary, cases) for summary, cases in (doubts | reader.faults).items() if cases]
+
+
+def with_labels(
+    pictures: list[Listed], classes: int | None, source: Path, data: DataFile | None = None
+) -> list[Labelled]:
+    """As `read_labels`, but an error is raised, and the other findings become warnings. `source` lists the pictures."""
+    samples, findings = read_labels(pictures, classes, data)
+    if fatal := next((finding for finding in findings if finding.fatal), None):
+        raise DarknetError(with_cases(fatal.summary, fatal.cases), source)
+    for finding in findings:
+        warn_once_for(finding.summary, finding.cases)
     return samples
 
 
 def read_box_set(data: DataFile, key: str, classes: int | None) -> list[Labelled]:
-    return with_labels(listed_pictures(data, key), classes, data.sources(key)[0])
+    return with_labels(listed_pictures(data, key), classes, data.source_of(key), data)
 
 
 def picture_sizes(samples: Sequence[Labelled]) -> list[Size]:
@@ -94,8 +174,8 @@ def _read_difficult(data: DataFile, classes: int | None) -> dict[int | None, Box
     """The boxes to ignore, by the line of their picture in the `valid` list."""
     if "difficult" not in data:
         return {}
-    reader = LabelReader(classes)
     files = {one.line: find_labels(one.path) for one in read_picture_list(data.file("difficult"), tuple(data.folders))}
+    reader = LabelReader(classes, has_keypoints=data.has_keypoints)
     boxes = {line: reader.read(file) for line, file in files.items() if file}
     reader.report()
     return boxes
@@ -109,10 +189,15 @@ def merged(boxes: Boxes) -> Boxes:
 @dataclass(frozen=True)
 class ValidationSet:
     samples: list[Labelled]
+    names: list[str]  # of the classes that are scored
     difficult: dict[int, Boxes] = field(default_factory=dict)  # boxes to ignore, by the sample's index
     annotated: list[Annotated] | None = None  # each sample's entry in a COCO JSON
     coco_path: Path | None = None
-    merged: bool = False  # all classes count as one
+    class_numbers: list[int | None] | None = None  # for each of the model's classes, the set's; None if they agree
+
+    def renumbered(self, found: Detections) -> Detections:
+        """A model's detections in the set's classes, without those of classes that the set lacks."""
+        return found if self.class_numbers is None else in_other_classes(found, self.class_numbers, self.names)
 
 
 def _boxes_of(image: Annotated, picture: Listed, crowd: bool) -> Boxes:
@@ -121,14 +206,32 @@ def _boxes_of(image: Annotated, picture: Listed, crowd: bool) -> Boxes:
     return np.column_stack([(rows[:, :2] + rows[:, 2:4] / 2) / size, rows[:, 2:4] / size, rows[:, 4]]).astype("f4")
 
 
+def classes_in_set(data: DataFile, names: list[str]) -> tuple[list[str], list[int | None] | None]:
+    """The set's classes, and the number there of each of a model's `names`; None for the numbers if they agree."""
+    listed = data.listed_names()
+    if are_numbers(listed) or names == one_name_per_class(listed, len(names)) or len(names) == len(listed) == 1:
+        return names, None
+    numbers = positions_in(names, listed)
+    if all(number is None for number in numbers):
+        lists = f"the model finds {', '.join(names[:3])}, and this set has {', '.join(listed[:3])}"
+        fix = "if they are the same classes under other names, pass those as -names, in the model's order"
+        raise DarknetError(f"the model and the set have no class name in common: {lists}; {fix}", data.path)
+    unknown = [name for name, number in zip(listed, positions_in(listed, names), strict=True) if number is None]
+    warn_once_for(f"{data.path}: the model has no class of these names, so it finds none of them", unknown)
+    return listed, numbers
+
+
 def read_validation_set(data: DataFile, names: list[str], single_class: bool = False) -> ValidationSet:
-    """Reads the validation pictures and their truths.
+    """Reads the validation pictures and their truths, for a model whose classes have these `names`.
 
     A COCO JSON is the truth for COCO's figures, and for Darknet's too where there are no label files.
     """
+    names, numbers = (
+        ([MERGED_NAME], list[int | None]([0] * len(names))) if single_class else classes_in_set(data, names)
+    )
     key, classes = data.validation_key(), None if single_class else len(names)
     pictures, annotated, path = listed_pictures(data, key), None, None
-    if "annotations" in data and key == "valid":
+    if "annotations" in data and "valid" in data:
         path = data.file("annotations")
         coco = CocoFile(path, None if single_class else names)
         annotated = [coco.of(picture) for picture in pictures]
@@ -137,10 +240,10 @@ def read_validation_set(data: DataFile, names: list[str], single_class: bool = F
         samples = [Labelled(picture, _boxes_of(image, picture, crowd=False)) for image, picture in pairs]
         difficult = {index: _boxes_of(*pair, crowd=True) for index, pair in enumerate(pairs)}
     else:
-        samples = with_labels(pictures, classes, data.sources(key)[0])
+        samples = with_labels(pictures, classes, data.source_of(key), data)
         by_line = _read_difficult(data, classes)
         difficult = {index: by_line[picture.line] for index, picture in enumerate(pictures) if picture.line in by_line}
     if single_class:
         samples = [Labelled(sample.picture, merged(sample.boxes)) for sample in samples]
         difficult = {index: merged(boxes) for index, boxes in difficult.items()}
-    return ValidationSet(samples, difficult, annotated, path, single_class)
+    return ValidationSet(samples, names, difficult, annotated, path, numbers)

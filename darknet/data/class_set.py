@@ -1,15 +1,18 @@
 """A classifier's data set: a folder per class, or Darknet's lists, whose paths hold the label."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from darknet.common.errors import DarknetError, warn
+from darknet.common.errors import DarknetError
 from darknet.data.box_set import listed_pictures
-from darknet.formats.data_file import DataFile, read_names
-from darknet.formats.data_folder import VALID_FOLDERS, holds_boxes
-from darknet.formats.paths import subfolders
+from darknet.formats.class_names import are_numbers, positions_in, read_names
+from darknet.formats.data_file import DataFile
+from darknet.formats.data_folder import VALID_FOLDERS, holds_boxes, json_labels
+from darknet.formats.paths import files_under, subfolders
 from darknet.formats.picture_list import Listed, read_picture_list
+from darknet.formats.splits import hold_out, separated
 
 _NO_CLASSES = {"train", *VALID_FOLDERS, "images", "labels", "annotations", "obj_train_data"}  # a detector's folders
 
@@ -24,6 +27,8 @@ def _class_folders(folder: Path) -> list[str]:
     names = sorted(path.name for path in subfolders(folder))
     if (len(names) < 2 or _NO_CLASSES & {name.lower() for name in names}) and holds_boxes(folder):
         raise DarknetError("this is a detector's data set, with boxes; use `darknet_cli detector`", folder)
+    if labels := json_labels(files_under(folder)):
+        raise DarknetError(f"{labels} marks objects in these pictures, so the folders are no classes", folder)
     if len(names) < 2:
         hint = "".join(f"; did you mean {own}?" for own in sorted(folder.glob("*.data"))[:1])
         raise DarknetError(
@@ -112,20 +117,46 @@ class ClassSet:
     def top(self, default: int) -> int:
         return self.data.count("top", default) if self.data else default
 
+    def set_keys(self) -> list[str]:
+        return [key for key in ("train", "valid") if key == "train" or key in (self.data or self._folders)]
+
     def validation_key(self) -> str:
         if self.data:
             return self.data.validation_key()
         if "valid" in self._folders:
             return "valid"
-        warn("has no valid/ folder, so the pictures that training would use are scored", self.path)
-        return "train"
+        return "train"  # the whole folder, as for a set that is only for testing
+
+    def separate_samples(self, train: list[Classed], classes: int) -> tuple[list[Classed], list[Classed]]:
+        """The samples to train on and those to validate on, with no picture in both."""
+        if "valid" in self.set_keys():
+            valid = self.samples("valid", classes)
+        else:
+            chosen = hold_out([sample.picture for sample in train], self.path)
+            train, valid = ([one for one in train if (one.picture in chosen) == side] for side in (False, True))
+        sets = separated([one.picture for one in train], [one.picture for one in valid], self.path)
+        trained, validated = map(set, sets)
+        return [one for one in train if one.picture in trained], [one for one in valid if one.picture in validated]
+
+    def samples_for(self, names: Sequence[str]) -> list[Classed]:
+        """The validation pictures, with their classes numbered as in a model that has these `names`."""
+        key = self.validation_key()
+        for own in (self.labels(shown=True), self.labels()):
+            numbers = [number for number in positions_in(own, names) if number is not None]
+            if len(numbers) == len(own) and not are_numbers(names):
+                return [Classed(one.picture, numbers[one.label]) for one in self.samples(key, len(own))]
+        if are_numbers(names) or are_numbers(own):
+            return self.samples(key, len(names))
+        unknown = own[positions_in(own, names).index(None)]
+        fix = "if it has that class under another name, pass the set's names as -names, in the model's order"
+        raise DarknetError(f"the model has no class {unknown}; {fix}", self.path)
 
     def samples(self, key: str, classes: int) -> list[Classed]:
         labels = self.labels()
         if len(labels) != classes:
             fix = f"set filters= or output= of the last layer with weights to {len(labels)}"
             raise DarknetError(f"has {len(labels)} classes, but the network has {classes} outputs; {fix}", self.path)
-        source = self.data.file(key) if self.data else self._folders[key]
+        source = self.data.source_of(key) if self.data else self._folders[key]
         pictures = listed_pictures(self.data, key) if self.data else read_picture_list(source)
         labeller = _Labeller(labels)
         root = source if source.is_dir() else None

@@ -14,16 +14,18 @@ from typing import NamedTuple
 from darknet.common.errors import DarknetError, suggestion, warn, warn_once_for
 from darknet.common.shape import Size
 from darknet.data.box_set import read_box_set
+from darknet.formats.class_names import names_text, one_name_per_class
 from darknet.formats.coco import Annotation, CocoFile, usual_category_ids
-from darknet.formats.data_file import DataFile, data_line, names_text, one_name_per_class
-from darknet.formats.files import reading, write_text, writing
+from darknet.formats.data_file import DataFile, data_line
+from darknet.formats.files import reading
+from darknet.formats.labels import label_decimals, label_row
+from darknet.formats.output_file import write_text, writing
 from darknet.formats.paths import distinct_stems, files_under
 from darknet.formats.picture_list import PICTURE_SUFFIXES
 from darknet.formats.voc import read_voc
 from darknet.media.orientation import Edges, stored_form
 from darknet.media.pictures import read_ahead, read_picture, size_of_picture
 
-_LEAST_SIDE = 2e-6  # labels have six decimals
 _LONGEST_STEM = 240  # bytes
 
 
@@ -37,7 +39,7 @@ class Item(NamedTuple):
 def _one_file(paths: list[Path]) -> bool:
     """Whether all paths are the same file: through a link, or where `images` also opens `Images`, as on macOS."""
     try:
-        return bool(paths) and all(path.samefile(paths[0]) for path in paths[1:])
+        return bool(paths) and all(path.samefile(paths[0]) for path in paths)
     except OSError:
         return False
 
@@ -48,10 +50,14 @@ class _Pictures:
     def __init__(self, labels: Path, named: Path | None) -> None:
         near = [parent / name for parent in (labels, labels.absolute().parent) for name in ("JPEGImages", "images")]
         self.folders = [named] if named else [folder for folder in (labels, *near) if folder.is_dir()]
-        self._by_stem: dict[str, list[Path]] = {}
+        self._by_stem: dict[tuple[Path | None, str], list[Path]] = {}  # in one folder, or with None in any
+        self._by_ending: dict[tuple[str, ...], list[Path]] = {}
         for path in dict.fromkeys(path.absolute() for folder in self.folders for path in files_under(folder)):
             if path.suffix.lower() in PICTURE_SUFFIXES:
-                self._by_stem.setdefault(path.stem, []).append(path)
+                for folder in (path.parent, None):
+                    self._by_stem.setdefault((folder, path.stem), []).append(path)
+                for start in range(len(path.parts)):
+                    self._by_ending.setdefault(path.parts[start:], []).append(path)
 
     def find(self, name: str, near: Path | None = None) -> Path | None:
         """The picture with this name's stem, or None if there is none or it is ambiguous.
@@ -59,14 +65,14 @@ class _Pictures:
         Of several, one beside `near` is preferred, and then one whose path ends with `name`.
         """
         wanted = Path(name.replace("\\", "/"))
-        found = self._by_stem.get(wanted.stem, [])
-        beside = [path for path in found if near and path.parent == near.absolute().parent]
-        for paths in (beside, found):
-            ending_so = [path for path in paths if path.parts[-len(wanted.parts) :] == wanted.parts]
-            for choice in (paths, ending_so):
-                if _one_file(choice):
-                    return choice[0]
-        return None
+        beside = self._by_stem.get((near.absolute().parent, wanted.stem), []) if near else []
+        choices = (
+            beside,
+            [path for path in beside if path.name == wanted.name],
+            self._by_stem.get((None, wanted.stem), []),
+            self._by_ending.get(wanted.parts, []),
+        )
+        return next((paths[0] for paths in choices if _one_file(paths)), None)
 
 
 def _report_missing(items: list[Item], missing: list[str], pictures: _Pictures, source: Path) -> None:
@@ -143,14 +149,15 @@ def _frame_of_boxes(item: Item, faults: dict[str, list[str]]) -> tuple[tuple[flo
 
 def _rows(item: Item, faults: dict[str, list[str]]) -> Iterator[str]:
     (width, height), upright = _frame_of_boxes(item, faults)
+    decimals = label_decimals((width, height))
     for label, (x, y, w, h), _, ignored in item.annotations:
         edges = upright((x / width, y / height, (x + w) / width, (y + h) / height))
         left, top, right, bottom = (min(max(edge, 0), 1) for edge in edges)
-        if ignored or min(right - left, bottom - top) < _LEAST_SIDE:
+        if ignored or min(right - left, bottom - top) < 2 * 10**-decimals:
             kind = "that are marked difficult or crowd" if ignored else "that have no area inside their picture"
             faults.setdefault(f"left out boxes {kind}", []).append(f"{item.origin}: {x:g}, {y:g}, {w:g} x {h:g}")
         else:
-            yield f"{label} {(left + right) / 2:.6f} {(top + bottom) / 2:.6f} {right - left:.6f} {bottom - top:.6f}\n"
+            yield label_row(label, ((left + right) / 2, (top + bottom) / 2, right - left, bottom - top), decimals)
 
 
 def _is_copy(target: Path, source: Path) -> bool:

@@ -6,15 +6,13 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from darknet.common.errors import PathLike
-from darknet.data.box_rows import BoxRows
+from darknet.data.box_rows import BoxRows, most_joined
 from darknet.data.box_set import picture_sizes, read_box_set
 from darknet.formats.cfg import SectionList
 from darknet.formats.data_sets import open_data
 from darknet.nn.lowering import detector_classes
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
-
-_MOST_JOINED = 8  # pictures in one row: two mosaics, blended
 
 
 class DetectionDataset(Dataset[tuple[Tensor, Tensor]]):
@@ -38,7 +36,7 @@ class DetectionDataset(Dataset[tuple[Tensor, Tensor]]):
         samples = read_box_set(data_file, split, classes if class_map is None else len(class_map))
         self._rows = BoxRows(net, samples, picture_sizes(samples) if net.options.tile else (), 0, multi_scale=False)
         most_boxes = max(len(sample.boxes) for sample in samples)
-        self._truth_rows = max(min(_MOST_JOINED * most_boxes, net.head_layers[-1].opt.max), 1)
+        self._truth_rows = max(most_joined(net.options) * most_boxes, 1)
         self._source = str(data)
 
     def __len__(self) -> int:

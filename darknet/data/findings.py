@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from darknet.common.shape import Size
+from darknet.data.box_set import Finding as Finding
 from darknet.data.box_set import Labelled
 from darknet.formats.picture_list import Listed
 from darknet.graph.stages import Resize
@@ -14,12 +14,6 @@ from darknet.graph.stages import Resize
 _POOR_SIDE, _GOOD_SIDE = 16, 32  # of the typical object, in the input's pixels
 _MIN_PIXELS = 3  # of a box's side in the input
 _RAREST_SHARE = 0.02  # of the commonest class
-
-
-class Finding(NamedTuple):
-    summary: str  # the cause, and the fix
-    cases: Sequence[str] = ()
-    fatal: bool = False
 
 
 def in_both_sets(
@@ -37,7 +31,10 @@ def in_both_sets(
             cases.append(picture.place if twin.name == picture.name else f"{picture.place} is {twin.name}")
     if cases:
         fix = "take them out of one set"
-        yield Finding(f"validation pictures are also trained on, which flatters the score; {fix}", cases)
+        yield Finding(
+            f"validation pictures are in the training set too, so a run that validates must set some aside; {fix}",
+            cases,
+        )
 
 
 def class_balance(counts: Sequence[int], names: Sequence[str]) -> Iterator[Finding]:

@@ -15,7 +15,7 @@ from darknet.formats.picture_list import Listed, missing_hint
 from darknet.graph.stages import Resize
 from darknet.media.levels import Span
 from darknet.media.orientation import stored_form
-from darknet.media.pictures import NEARLY_FLAT, decode_picture, size_of_picture
+from darknet.media.pictures import MISSES_RANGE, decode_picture, size_of_picture
 from darknet.media.preprocess import LACKS_FOURTH
 
 
@@ -25,19 +25,22 @@ class Surveyed(NamedTuple):
     digest: bytes  # of the pixels
     is_turned: bool  # by its EXIF tag
     is_cut_off: bool
-    lost_span: Span | None
+    stretched_span: Span | None
+    misses_range: bool
 
 
 def _look_at(picture: Listed, resize: Resize | None) -> Surveyed | DarknetError:
     try:
-        pixels, is_cut_off, lost_span = decode_picture(picture.path, resize)
+        pixels, is_cut_off, stretched_span, misses_range = decode_picture(picture.path, resize)
     except DarknetError as error:
         return DarknetError(locate(str(error), picture.source, picture.line))
     digest, stored = hashlib.sha256(pixels.tobytes()), stored_form(picture.path)
-    if lost_span:  # pictures that differ may have come out alike
+    if misses_range:  # pictures that differ may have come out alike
         digest.update(picture.path.read_bytes())
     is_turned = bool(stored and stored.orientation != 1)
-    return Surveyed(size_of_picture(pixels), pixels.shape[2], digest.digest(), is_turned, is_cut_off, lost_span)
+    return Surveyed(
+        size_of_picture(pixels), pixels.shape[2], digest.digest(), is_turned, is_cut_off, stretched_span, misses_range
+    )
 
 
 def _doubts(good: dict[Listed, Surveyed], resize: Resize | None) -> Iterator[Finding]:
@@ -49,10 +52,12 @@ def _doubts(good: dict[Listed, Surveyed], resize: Resize | None) -> Iterator[Fin
     yield Finding("pictures are turned by their EXIF tag; their boxes must fit the upright picture", turned)
     if resize and resize.shape.c == 4:
         yield Finding(LACKS_FOURTH, places(lambda own: own.channels < 4))
-    if spans := [own.lost_span for own in good.values() if own.lost_span]:
+    yield Finding(MISSES_RANGE, places(lambda own: own.misses_range))
+    if spans := [own.stretched_span for own in good.values() if own.stretched_span]:
         both = f"{min(low for low, _ in spans):.6g},{max(high for _, high in spans):.6g}"
-        fix = f"set value_range={both} in the cfg's [net], or value_range=auto to stretch each by itself"
-        yield Finding(f"{NEARLY_FLAT}; {fix}", places(lambda own: own.lost_span))
+        cause = "16-bit or float pictures use little of their range, so each is stretched by itself"
+        fix = f"to give a value the same grey in all, set value_range={both} in the cfg's [net]"
+        yield Finding(f"{cause}; {fix}", places(lambda own: own.stretched_span))
 
 
 def survey(pictures: list[Listed], resize: Resize | None) -> tuple[dict[Listed, Surveyed], list[Finding]]:

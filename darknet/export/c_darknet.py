@@ -12,7 +12,15 @@ from darknet.nn.layers.affine import DARKNET_EPS, EPS_BESIDE_ROOT, Affine
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 
-_LOST_IN_INFERENCE = ("tile", "value_range", "letter_box_fill", "interpolation", "best_class", "clip_boxes")
+_LOST_IN_INFERENCE = (
+    "tile",
+    "value_range",
+    "letter_box_fill",
+    "interpolation",
+    "best_class",
+    "clip_boxes",
+    "nms_thresh",
+)
 
 
 def _without_spaces(value: str) -> str:

@@ -4,6 +4,7 @@ That input is the export's own result of the stage before. Compared only end to 
 threshold or grow in an exponential, and the limit would have to be loose.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,16 +12,18 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from darknet.backends.int8 import CalibrationPictures
 from darknet.backends.torch.resize import resize_pictures
 from darknet.common.errors import DarknetError
 from darknet.common.shape import Shape, Size
 from darknet.graph.stages import Resize
 from darknet.graph.values import Floats, Pixels
+from darknet.media.sources import as_pixels
 from darknet.nn.network import Network
 
 LIMIT = 1e-3
 _HALF_LIMIT, _INT8_LIMIT = 0.05, 0.5
-MORE_PRECISION = "; this network needs more precision, so export it without half or int8"
+_CHECKED_PICTURES = 4
 
 
 class Finding(NamedTuple):
@@ -56,6 +59,25 @@ def noise_pictures(shape: Shape, batch: int) -> list[Pixels]:
     rng = np.random.default_rng(0)
     sizes = (37, 61), (shape.h + 30, shape.w // 2 + 1)
     return [rng.integers(256, size=(batch, *sides, max(shape.c, 3)), dtype=np.uint8) for sides in sizes]
+
+
+def _other_view(pixels: Pixels) -> Pixels:
+    height, width = pixels.shape[:2]
+    return np.ascontiguousarray(pixels[height // 8 :, : width - width // 8][:, ::-1])
+
+
+def pictures_beside(calibration: CalibrationPictures) -> list[Pixels]:
+    """Pictures to check INT8 on: spare ones of the same source, or else cropped and mirrored calibration pictures."""
+    sources = calibration.spare or calibration.pictures
+    chosen = [as_pixels(one, calibration.resize) for one in sources[:: math.ceil(len(sources) / _CHECKED_PICTURES)]]
+    return chosen if calibration.spare else [_other_view(pixels) for pixels in chosen]
+
+
+def advice_for(half: bool, int8: bool) -> str:
+    """The end of the message about a failed check."""
+    if int8:
+        return "; calibrate it on more pictures of the kinds that it will see, or export it without int8"
+    return "; this network needs more precision than float16 has, so export it without half" if half else ""
 
 
 def preprocessing_difference(x: Floats, pictures: Sequence[Pixels], resize: Resize) -> float:

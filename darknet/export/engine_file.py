@@ -13,8 +13,8 @@ from darknet.common.shape import Shape
 from darknet.export import checks
 from darknet.export.checks import Finding, difference
 from darknet.export.source import inference_copy, names_to_store
-from darknet.formats.files import writing
 from darknet.formats.model_files import ENGINE_SUFFIX, model_suffix
+from darknet.formats.output_file import writing
 from darknet.graph.arrays import NUMPY
 from darknet.graph.decoding import join_rows
 from darknet.graph.engine_file import StoredEngine, engine_bytes
@@ -27,7 +27,6 @@ from darknet.infer.load_model import open_engine_file
 from darknet.infer.load_network import model_of
 from darknet.infer.model import Model, Names
 from darknet.infer.pipeline import DetectionPipeline
-from darknet.media.sources import as_pixels
 from darknet.nn.layers.recurrent import Recurrent
 from darknet.nn.lowering import called_layers, class_count, lower_network, require_pictures, resize_of, result_of
 from darknet.nn.network import Network
@@ -40,27 +39,27 @@ def _answer(model: Model, picture: Pixels) -> Floats:
     if not isinstance(model.result, Nms):
         return classify(model, [picture], model.resize)
     pipeline = DetectionPipeline(model)
-    found = pipeline.candidates_in(picture, 0)
+    found = pipeline.candidates_in(picture, 0, _NMS)
     found = pipeline.results(found[np.argsort(-found.confidence, kind="stable")[:_CANDIDATES]], _NMS)
     return np.column_stack([found.xywh, found.confidence, found.class_id])
 
 
-def _findings(net: Network, source: Model, stored: Model, half: bool, typical: Pixels | None) -> Iterator[Finding]:
-    """`typical` is one of the pictures that INT8 was calibrated on. Any other file is tried on noise."""
-    for (picture,) in checks.noise_pictures(net.input_shape, batch=1) if typical is None else [typical[None]]:
+def _findings(net: Network, source: Model, stored: Model, half: bool, typical: list[Pixels]) -> Iterator[Finding]:
+    """`typical` are the pictures that INT8 is tried on. Any other file has none, and is tried on noise."""
+    for picture in typical or [batch[0] for batch in checks.noise_pictures(net.input_shape, batch=1)]:
         x = stored.backend.to_host(stored.backend.resize([picture], stored.resize))
         yield Finding("preprocessing", checks.preprocessing_difference(x, [picture], source.resize))
         outputs = stored.backend.forward(x)
         maps = outputs.arrays()
         for actual, expected in zip(maps, checks.reference_maps(net, x), strict=True):
-            yield checks.network_finding(actual, expected, half, int8=typical is not None)
+            yield checks.network_finding(actual, expected, half, int8=bool(typical))
         if decoders := outputs.decoders:
             size = outputs.input_size
             with np.errstate(all="ignore"):
                 parts = [op.all_rows(NUMPY, y, Shape(*y.shape[1:]), size) for op, y in zip(decoders, maps, strict=True)]
             rows = join_rows(NUMPY, parts, [op.classes for op in decoders])
             yield from checks.decoding_findings(rows, checks.reference_rows(net, maps, size))
-        if not half and typical is None:  # their rounding may tip a box
+        if not (half or typical):  # their rounding may tip a box
             stage = "NMS" if decoders else "probabilities"
             yield Finding(stage, difference(_answer(stored, picture), _answer(source, picture)))
 
@@ -96,14 +95,14 @@ def export_engine(
     for layer in called_layers(net, network):
         cause = "it carries state between calls" if isinstance(layer, Recurrent) else "its class has no `lower`"
         raise layer.cfg_error(f"cannot be held in an engine file, since {cause}; run it from the cfg and weights")
-    resize, typical = resize_of(net, letter_box), None
+    resize, typical = resize_of(net, letter_box), []
     if is_given(int8):
         pictures = calibration_pictures(int8, resize)
-        network, typical = calibrated(network, pictures), as_pixels(pictures.pictures[0], resize)
+        network, typical = calibrated(network, pictures), checks.pictures_beside(pictures)
     model = model_graph(network, resize, result_of(net))
     with writing(path) as file:
         file.write(engine_bytes(StoredEngine(model, names_to_store(net, names), bool(half))))
         file.flush()
         source = model_of(net, bool(net.head_layers), letter_box, half=False)
         findings = _findings(net, source, open_engine_file(file.name), half, typical)
-        return checks.largest_differences(findings, net, checks.MORE_PRECISION if half or is_given(int8) else "")
+        return checks.largest_differences(findings, net, checks.advice_for(half, is_given(int8)))

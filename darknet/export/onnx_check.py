@@ -1,6 +1,6 @@
 """Runs an export in ONNX Runtime against its source."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -49,6 +49,25 @@ def _selection_difference(
     return max(unmatched - ties - count // 50, 0) / max(most, 1)
 
 
+def _keep_float16(model: onnx.ModelProto) -> None:
+    """Makes ONNX Runtime's CPU provider round every float16 result, and overflow, as a GPU does.
+
+    It computes in float32, and drops the casts between two such nodes. It cannot drop those around nodes that have a
+    float16 kernel of their own, so two of these, which only copy, follow each result.
+    """
+    inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
+    halves = {info.name for info in inferred if info.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16}
+    nodes = []
+    for node in model.graph.node:
+        nodes.append(onnx.NodeProto.FromString(node.SerializeToString()))
+        if (name := node.output[0]) in halves:
+            nodes[-1].output[0] = f"{name}/wide"
+            nodes.append(onnx.helper.make_node("Identity", [f"{name}/wide"], [f"{name}/rounded"]))
+            nodes.append(onnx.helper.make_node("Identity", [f"{name}/rounded"], [name]))
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+
+
 class _Check:
     def __init__(self, net: Network, built: Assembled, form: Form, resize: Resize) -> None:
         self._net, self._built, self._form, self._resize = net, built, form, resize
@@ -56,7 +75,9 @@ class _Check:
         probed.CopyFrom(built.model)
         made = {name for node in probed.graph.node for name in node.output}
         probed.graph.output.extend({info.name: info for info in built.probes.values() if info.name in made}.values())
-        self._session = open_session(probed.SerializeToString(), "cpu")
+        if form.half:
+            _keep_float16(probed)
+        self._session = open_session(probed.SerializeToString(), "cpu", optimise=not form.half)
 
     def steps(self, given: Array, shape: Shape) -> Iterator[Finding]:
         """Runs the export on one input and compares each stage. A recurrent network runs for three steps."""
@@ -125,9 +146,10 @@ def _trials(form: Form, resize: Resize, picture: Pixels | None) -> Iterator[tupl
         yield np.concatenate([x, x[..., ::-1]]), other
 
 
-def verify(net: Network, built: Assembled, form: Form, resize: Resize, picture: Pixels | None) -> dict[str, float]:
+def verify(net: Network, built: Assembled, form: Form, resize: Resize, pictures: Sequence[Pixels]) -> dict[str, float]:
     """Runs the export against `net`, which is on the CPU and in eval mode. Returns each stage's largest difference."""
     check = _Check(net, built, form, resize)
-    findings = (found for given, shape in _trials(form, resize, picture) for found in check.steps(given, shape))
-    advice = checks.MORE_PRECISION if form.half or form.int8 else ""
+    trials = (trial for picture in list[Pixels | None](pictures) or [None] for trial in _trials(form, resize, picture))
+    findings = (found for given, shape in trials for found in check.steps(given, shape))
+    advice = checks.advice_for(form.half, form.int8)
     return checks.largest_differences(findings, net, advice)

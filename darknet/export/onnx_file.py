@@ -5,15 +5,15 @@ from dataclasses import replace
 import torch
 
 from darknet.backends.network import calibrated_network
+from darknet.backends.onnx.model_bytes import with_checksum
 from darknet.backends.onnx.session import load_runtime, open_session
 from darknet.backends.onnx.stages import Stages
 from darknet.common.errors import DarknetError, PathLike, import_extra, warn
 from darknet.export.source import inference_copy, names_to_store
-from darknet.formats.files import writing
 from darknet.formats.onnx_metadata import Form, Selection, as_metadata
+from darknet.formats.output_file import writing
 from darknet.infer.calibration import Int8Source, calibration_pictures, is_given
 from darknet.infer.model import Names
-from darknet.media.sources import as_pixels
 from darknet.nn.lowering import class_count, detector_classes, lower_network, require_pictures, resize_of, result_of
 from darknet.nn.network import Network
 
@@ -33,6 +33,11 @@ def _check_form(net: Network, form: Form) -> None:
         raise DarknetError("a class tree's choice of boxes has no ONNX form; export without NMS", net.path)
     if net.weights_size() > _MOST_BYTES:
         raise DarknetError("the weights do not fit in one ONNX file, which holds 2 GB", net.path)
+
+
+def _own_nms_thresh(net: Network) -> float:
+    detector_classes(net)
+    return net.head_layers[-1].nms.thresh
 
 
 def _takes_other_sizes(net: Network) -> bool:
@@ -60,7 +65,7 @@ def export_onnx(
     int8: Int8Source = (),
     letter_box: bool | None = None,
     thresh: float = 0.25,
-    iou: float = 0.45,
+    iou: float | None = None,
     max_boxes: int = 300,
 ) -> dict[str, float]:
     """Write `net` as ONNX, and return how far each stage is from the source. See docs/deployment.md.
@@ -69,7 +74,7 @@ def export_onnx(
     """
     onnx = import_extra("onnx", "onnx")
     load_runtime()
-    from darknet.export import onnx_check, onnx_model
+    from darknet.export import checks, onnx_check, onnx_model
 
     form = Form(
         free_batch=dynamic,
@@ -77,7 +82,7 @@ def export_onnx(
         preprocess=preprocess,
         half=half,
         int8=is_given(int8),
-        selection=Selection(thresh, iou, max_boxes) if nms else None,
+        selection=Selection(thresh, _own_nms_thresh(net) if iou is None else iou, max_boxes) if nms else None,
     )
     _check_form(net, form)
     net = inference_copy(net)
@@ -85,9 +90,9 @@ def export_onnx(
     resize = resize_of(net, letter_box)
     if form.int8:
         pictures = calibration_pictures(int8, resize)
-        graph, typical = calibrated_network(net, pictures, for_onnx=True), as_pixels(pictures.pictures[0], resize)
+        graph, typical = calibrated_network(net, pictures, for_onnx=True), checks.pictures_beside(pictures)
     else:
-        graph, typical = lower_network(net, net.input_shape), None
+        graph, typical = lower_network(net, net.input_shape), []
     built = onnx_model.assemble(net, graph, form, resize)
     states = {state.name: state.dims(1, net.shapes_for(net.input_shape)) for state in built.states}
     stages = Stages(resize, built.decoders, result_of(net), class_count(net), states)
@@ -97,7 +102,7 @@ def export_onnx(
     }
     onnx.helper.set_model_props(built.model, as_metadata(net.sections(), net.dialect, form, resize.mode, facts))
     differences = onnx_check.verify(net, built, form, resize, typical)
-    data = built.model.SerializeToString()
+    data = with_checksum(built.model.SerializeToString())
     onnx.checker.check_model(data)
     open_session(data, "cpu")
     with writing(path) as file:

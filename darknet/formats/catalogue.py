@@ -12,7 +12,7 @@ from typing import BinaryIO
 from darknet.common.errors import DarknetError, suggestion
 from darknet.common.progress import progress_bar
 from darknet.formats.cache import cache_folder
-from darknet.formats.files import writing
+from darknet.formats.output_file import writing
 from darknet.formats.stock import shipped
 
 _TIMEOUT_S = 30

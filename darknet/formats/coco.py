@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from darknet.common.errors import DarknetError, warn_once_for
 from darknet.common.limits import MAX_LIST_BYTES
+from darknet.formats.class_names import first_moved, positions_in
 from darknet.formats.files import read_lines
 from darknet.formats.picture_list import Listed
 
@@ -40,18 +41,29 @@ def _key(number: Any) -> str:
 
 def _category_ids(categories: dict[Any, str], names: Sequence[str], path: Path) -> list[Any]:
     """Each class's category: by name, else by COCO's own numbering, else in the order of the ids."""
-    by_name = {name.strip().lower(): number for number, name in categories.items()}
-    if all(name.lower() in by_name for name in names):
-        return [by_name[name.lower()] for name in names]
+    ids = sorted(categories)
+    own_names = [categories[number].strip() for number in ids]
+    positions = positions_in(names, own_names)
+    if None not in positions:
+        return [ids[position] for position in positions if position is not None]
     if len(names) == len(COCO_IDS) and set(categories) <= set(COCO_IDS):
         return COCO_IDS
     if len(categories) == len(names):
-        if moved := [n for n, i in zip(names, sorted(categories), strict=True) if by_name.get(n.lower(), i) != i]:
-            raise DarknetError(f"only some categories have the classes' names, and {moved[0]} is out of order", path)
-        return sorted(categories)
-    missing = next(name for name in names if name.lower() not in by_name)
+        if moved := first_moved(names, own_names):
+            raise DarknetError(f"only some categories have the classes' names, and {moved} is out of order", path)
+        return ids
+    missing = names[positions.index(None)]
     counts = f"has {len(categories)} categories for {len(names)} classes"
     raise DarknetError(f"{counts}, and none is called {missing}; make the names agree", path)
+
+
+def _categories(content: Any) -> dict[Any, str]:
+    """The names by id, without Roboflow's root category, which only groups the others and has no objects."""
+    listed = content["categories"]
+    groups = {str(category.get("supercategory")) for category in listed if category.get("supercategory") != "none"}
+    roots = {_key(own["id"]) for own in listed if own.get("supercategory") == "none" and str(own["name"]) in groups}
+    roots -= {_key(entry.get("category_id")) for entry in content["annotations"] if roots and isinstance(entry, dict)}
+    return {own["id"]: str(own["name"]) for own in listed if _key(own["id"]) not in roots}
 
 
 class CocoFile:
@@ -75,11 +87,16 @@ class CocoFile:
         if missing := [key for key in ("images", "annotations", "categories") if key not in content]:
             raise KeyError(missing[0])
         self._place = "a category"
-        categories = {category["id"]: str(category["name"]) for category in content["categories"]}
-        self.category_ids = _category_ids(categories, names, self.path) if names else sorted(categories)
+        categories = _categories(content)
+        first_ids = {name: number for number, name in sorted(categories.items(), reverse=True)}
+        self.category_ids = _category_ids(categories, names, self.path) if names else sorted(first_ids.values())
         self.names = list(names or (categories[number] for number in self.category_ids))
         labels = {_key(number): 0 if names is None else index for index, number in enumerate(self.category_ids)}
-        self._by_name: dict[str, list[tuple[tuple[str, ...], Annotated]]] = {}
+        for number, title in categories.items():  # categories of one name are one class
+            if _key(first_ids[title]) in labels:
+                labels.setdefault(_key(number), labels[_key(first_ids[title])])
+        self._by_ending: dict[tuple[str, ...], list[Annotated]] = {}  # of the path, without its suffix
+        self._by_stem: dict[str, list[Annotated]] = {}
         images = {}
         for index, image in enumerate(content["images"]):
             self._place = f"images[{index}]"
@@ -87,7 +104,8 @@ class CocoFile:
             size = (width, height) if 0 < width < math.inf and 0 < height < math.inf else None
             name = Path(str(image.get("file_name", image["id"])).replace("\\", "/"))
             images[_key(image["id"])] = own = Annotated(image["id"], size, [], name.as_posix())
-            self._by_name.setdefault(name.stem, []).append((name.parent.parts, own))
+            self._by_stem.setdefault(name.stem, []).append(own)
+            self._by_ending.setdefault((*name.parent.parts, name.stem), []).append(own)
         self.images = list(images.values())
         self._by_id = images
         known, orphans = set(map(_key, categories)), []
@@ -106,10 +124,13 @@ class CocoFile:
 
     def of(self, picture: Listed) -> Annotated:
         """By the file's name, with its folders where that is not enough, or by the number that the name is."""
-        folders, found = picture.path.absolute().parent.parts, self._by_name.get(picture.path.stem, [])
+        parts = (*picture.path.absolute().parent.parts, picture.path.stem)
+        found = self._by_stem.get(picture.path.stem, [])
         if len(found) > 1:
-            found = [(parts, image) for parts, image in found if parts and folders[-len(parts) :] == parts]
-        image = found[0][1] if len(found) == 1 else self._by_id.get(picture.path.stem.lstrip("0") or "0")
+            found = next(filter(None, (self._by_ending.get(parts[start:]) for start in range(len(parts)))), [])
+        if len(found) > 1:
+            found = [image for image in found if Path(image.file_name).name == picture.path.name]
+        image = found[0] if len(found) == 1 else self._by_id.get(picture.path.stem.lstrip("0") or "0")
         if image is None:
             cause = f"{picture.name} is not among the images of {self.path}, or not once"
             raise DarknetError(cause, picture.source, picture.line)

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from darknet.formats.files import write_text
+from darknet.formats.output_file import write_text
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

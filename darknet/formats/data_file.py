@@ -7,9 +7,11 @@ from pathlib import Path
 
 from darknet.common.errors import DarknetError, PathLike, locate, suggestion, warn, warn_of_each
 from darknet.common.limits import MAX_CLASSES, MAX_SETTINGS_BYTES
-from darknet.formats.files import read_lines, write_text
+from darknet.formats.class_names import read_names
+from darknet.formats.files import NOT_UTF_8, is_undecoded, read_lines
 from darknet.formats.paths import exists, find, moved_hint, unquote
 from darknet.formats.picture_list import Listed, read_picture_list
+from darknet.formats.splits import hold_out, separated
 
 _KEYS = "classes train valid test names labels backup results eval difficult annotations map top saveweights savelast"
 _QUOTED = re.compile(r"""[^=#;]*=\s*("[^"]*"|'[^']*')(?=\s|$)""")
@@ -33,6 +35,7 @@ class DataFile:
         self.path = Path(path)
         self.folders = [self.path.parent, self.path.absolute().parent.parent]
         self._entries: dict[str, tuple[str, int]] = {}
+        self._split: dict[str, list[Listed]] = {}  # sets that differ from what the file lists
         self._read()
 
     def _read(self) -> None:
@@ -98,7 +101,7 @@ class DataFile:
 
     def _found(self, key: str, text: str) -> Path:
         if not exists(path := find(text, self.folders, any_case=True)):
-            hint = moved_hint(text, self.folders)
+            hint = NOT_UTF_8 if is_undecoded(text) else moved_hint(text, self.folders)
             raise self.error(key, f"{key} = {text} not found in the working folder or beside this file{hint}")
         return path
 
@@ -113,7 +116,21 @@ class DataFile:
         return [self.file(key)]
 
     def pictures(self, key: str) -> list[Listed]:
+        if key in self._split:
+            return self._split[key]
         return [picture for source in self.sources(key) for picture in read_picture_list(source, tuple(self.folders))]
+
+    def source_of(self, key: str) -> Path:
+        """The list or folder to name in a message about a set."""
+        return self.sources(key if key in self else "train")[0]
+
+    def class_numbers(self, picture: Path, labels: Path) -> Sequence[int | None] | None:
+        """For each class number in this picture's label file, the set's. None if they are the same."""
+        return None
+
+    @property
+    def has_keypoints(self) -> bool:
+        return "kpt_shape" in self
 
     def set_keys(self) -> list[str]:
         """Those of `train` and `valid` that the file has. With neither it gives `train`, to be reported as missing."""
@@ -136,40 +153,25 @@ class DataFile:
         return self.count("classes", 1) if "classes" in self else None
 
     def validation_key(self) -> str:
-        if "valid" not in self and "train" in self:
-            warn(
-                f"has no {self._line_for('valid')}, so the training pictures are used, which flatters the result",
-                self.path,
-            )
+        """The set to score a model on. Without a `valid` one, that is the fifth that a validating run holds out."""
+        if "valid" in self or "valid" in self._split or "train" not in self:
+            return "valid"
+        pictures = self.pictures("train")
+        if not (chosen := hold_out(pictures, self.path)):
             return "train"
+        self._split["train"] = [picture for picture in pictures if picture not in chosen]
+        self._split["valid"] = [picture for picture in pictures if picture in chosen]
         return "valid"
+
+    def separate_sets(self) -> None:
+        """For a run that validates: from now on, no picture is in both sets."""
+        valid = self.pictures(self.validation_key())
+        self._split["train"], self._split["valid"] = separated(self.pictures("train"), valid, self.path)
 
     def check_classes(self, classes: int, cfg: str) -> None:
         if "classes" in self and self.count("classes", 1) != classes:
             message = f"classes = {self.text('classes')}, but {cfg} has {classes}; the model's count is used"
             warn(message, self.path, self.line_of("classes"))
-
-
-def read_names(path: PathLike) -> list[str]:
-    """The class names in a file that has one on each line."""
-    lines = [line.strip() for line in read_lines(path, "names file")]
-    names = [line.encode("utf-8", "surrogateescape").decode("utf-8", "replace") for line in lines if line]
-    if names != [line for line in lines if line]:
-        warn("some names are not UTF-8, and are shown with \ufffd; save the file as UTF-8", path)
-    last = max((index for index, line in enumerate(lines) if line), default=0)
-    if "" in lines[:last]:
-        warn("blank lines between names are skipped, and take no class number", path, lines.index("") + 1)
-    return names
-
-
-def names_text(names: Sequence[str]) -> str:
-    """The text of a names file. Each name is cleaned to fit on one line, and an empty one becomes its number."""
-    lines = (" ".join(re.sub(r"[\0\x1a\ufeff\ud800-\udfff]", "\ufffd", name).split()) for name in names)
-    return "".join(f"{line or index}\n" for index, line in enumerate(lines))
-
-
-def write_names(path: PathLike, names: Sequence[str]) -> None:
-    write_text(path, names_text(names))
 
 
 def data_line(key: str, value: object) -> str:
@@ -178,11 +180,3 @@ def data_line(key: str, value: object) -> str:
         if unquote(_without_comment(line).partition("=")[2]) == str(value) and not re.search(r"[\r\n]", line):
             return f"{line}\n"
     raise DarknetError("a .data file cannot hold this path; choose a plainer one", str(value))
-
-
-def one_name_per_class(names: list[str], classes: int, path: PathLike | None = None) -> list[str]:
-    """Exactly one name for each class; those that have none get their number."""
-    if path is not None and len(names) != classes:
-        effect = "the others are shown by number" if len(names) < classes else "the extra ones are ignored"
-        warn(f"has {len(names)} names, but the network has {classes} classes; {effect}", path)
-    return names[:classes] + [str(index) for index in range(len(names), classes)]

@@ -1,20 +1,25 @@
 """A detector's data set as a tool has left it in a folder, read through the interface of a .data file."""
 
-import hashlib
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from darknet.common.errors import DarknetError, warn
+from darknet.common.errors import DarknetError
+from darknet.formats.class_names import joined_names, positions_in, read_names
 from darknet.formats.data_file import DataFile
 from darknet.formats.data_yaml import YAML_SUFFIXES, DataYaml
 from darknet.formats.labels import find_labels, has_box_rows
 from darknet.formats.paths import files_under, is_hidden, subfolders
-from darknet.formats.picture_list import PICTURE_SUFFIXES, Listed, find_exported, is_from_cvat
+from darknet.formats.picture_list import PICTURE_SUFFIXES, find_exported, is_from_cvat
 
 VALID_FOLDERS = ("valid", "val", "validation", "test")  # the first that there is counts
 _NAMES_PATTERNS = ("*.names", "_darknet.labels", "classes.txt", "labels.txt", "label_list.txt")
-_VALID_SHARE = 0.2
+_DATA_PATTERNS = ("*.data", *(f"data*{suffix}" for suffix in YAML_SUFFIXES))
+_SIGNS_OF_OBJECTS = re.compile(
+    rb'"(shapes|annotations|regions|objects|bbox|bndbox|boundingBox|rectanglelabels|polygonlabels)"\s*:\s*[\[{]'
+    rb'|"images"\s*:\s*\[\s*\{[^}]*"file_name"|<bndbox>'
+)
 
 
 def _visible(folder: Path, pattern: str) -> list[Path]:
@@ -30,8 +35,7 @@ def _unwrapped(folder: Path) -> Path:
 
 
 def _own_data_file(folder: Path) -> Path | None:
-    patterns = ("*.data", *(f"data*{suffix}" for suffix in YAML_SUFFIXES))
-    found = next((paths for pattern in patterns if (paths := _visible(folder, pattern))), [])
+    found = next((paths for pattern in _DATA_PATTERNS if (paths := _visible(folder, pattern))), [])
     if len(found) > 1:
         raise DarknetError(f"this folder has both {found[0].name} and {found[1].name}; name the one you mean", folder)
     return found[0] if found else None
@@ -43,14 +47,32 @@ def _has_label_files(files: Sequence[Path]) -> bool:
     return has_text and any((labels := find_labels(path)) and has_box_rows(labels) for path in pictures)
 
 
+def holds_objects(path: Path) -> bool:
+    """Whether a JSON or XML file has labelled objects in it."""
+    with suppress(OSError), path.open("rb") as file:
+        return bool(_SIGNS_OF_OBJECTS.search(file.read(1 << 16).replace(b"\0", b"")))
+    return False
+
+
+def json_labels(files: Sequence[Path]) -> Path | None:
+    """A JSON file of labelled objects, as labelme, COCO, Label Studio, VIA, Supervisely or CreateML write it."""
+    return next((path for path in files if path.suffix.lower() == ".json" and holds_objects(path)), None)
+
+
 def _foreign_labels(files: Sequence[Path]) -> Path | None:
-    """A file of boxes in VOC's, COCO's or CVAT's own format."""
+    """A file of boxes in another tool's own format."""
     stems = {path.stem for path in files if path.suffix.lower() in PICTURE_SUFFIXES}
     for path in files:
         is_named_so = any(word in path.name.lower() for word in ("annotations", "instances_"))
         if (path.suffix.lower() == ".xml" and path.stem in stems) or (path.suffix in (".json", ".xml") and is_named_so):
             return path
-    return None
+    return json_labels(files)
+
+
+def _conversion_advice(labels: Path) -> str:
+    if labels.suffix.lower() == ".xml" or b'"categories"' in labels.read_bytes():
+        return f"`darknet_cli dataset convert` makes them of {labels}"
+    return f"{labels} holds the JSON labels of labelme or another tool; export them from there as YOLO, COCO or VOC"
 
 
 def holds_boxes(folder: Path) -> bool:
@@ -68,18 +90,21 @@ def _set_folders(folder: Path) -> dict[str, Path]:
     return {"train": folder}
 
 
-def _held_out(pictures: Sequence[Listed]) -> set[Listed]:
-    """By a hash of the names, so the split is the same on any machine, and changes little as pictures are added.
+def _names_in(path: Path) -> list[str]:
+    """The class names that a file gives, if it is of a kind that holds some."""
+    if any(map(path.match, _DATA_PATTERNS)):
+        with suppress(DarknetError):
+            return read_data_file(path).listed_names()
+    elif any(map(path.match, _NAMES_PATTERNS)) and not has_box_rows(path):
+        return read_names(path)
+    return []
 
-    Roboflow's variants of one photo stay together.
-    """
 
-    def rank(picture: Listed) -> bytes:
-        return hashlib.sha256(picture.path.stem.partition(".rf.")[0].encode(errors="surrogateescape")).digest()
-
-    ranks = sorted(set(map(rank, pictures)))
-    chosen = set(ranks[: max(round(_VALID_SHARE * len(ranks)), 1)]) if len(ranks) > 1 else set()
-    return {picture for picture in pictures if rank(picture) in chosen}
+def _names_files(files: Sequence[Path]) -> dict[Path, list[str]]:
+    """The files that name classes, the nearest to the top first. A model's, beside its cfg, counts only alone."""
+    candidates = (path for path in files if path.suffix.lower() not in PICTURE_SUFFIXES)
+    found = {path: names for path in sorted(candidates, key=lambda path: len(path.parts)) if (names := _names_in(path))}
+    return {path: names for path, names in found.items() if not path.with_suffix(".cfg").exists()} or found
 
 
 class _CvatData(DataFile):
@@ -108,13 +133,15 @@ def _sets_of(data: DataFile) -> dict[str, list[Path]]:
 class DataFolder(DataFile):
     """A data set in a folder, described by the .data file or data.yaml in it if there is one.
 
-    If it has no validation set, a fifth of the pictures is held out for that.
+    Otherwise its parts may each have their own class names, and are joined by name. If it has no validation set, a
+    fifth of the pictures is held out for that.
     """
 
     def __init__(self, path: Path, own: DataFile | None = None) -> None:
         self._own = own
         self._sources: dict[str, list[Path]] = {}
-        self._split: dict[str, list[Listed]] = {}
+        self._joined_names: list[str] = []
+        self._names_by_folder: dict[Path, tuple[Path, list[int | None]]] = {}  # the file, and its classes' numbers
         super().__init__(path)
 
     def _read(self) -> None:
@@ -126,29 +153,39 @@ class DataFolder(DataFile):
             self._entries.pop("valid", None)
         else:
             self._find_sets(root)
-        if "valid" not in self._sources:
-            self._hold_out()
         self._entries |= {key: (str(sources[0]), 0) for key, sources in self._sources.items()}
+        if "valid" not in self and self.validation_key() == "valid":
+            self._sources["valid"], self._entries["valid"] = self._sources["train"], self._entries["train"]
 
     def _find_sets(self, root: Path) -> None:
         if not _has_label_files(files := files_under(root)):
             foreign = _foreign_labels(files)
-            fix = f"`darknet_cli dataset convert` makes them of {foreign}" if foreign else "name a .data file"
+            fix = _conversion_advice(foreign) if foreign else "name a .data file"
             raise DarknetError(f"this folder has no pictures with Darknet's label files; {fix}", self.path)
         self.folders = [root]
         self._sources = {key: [folder] for key, folder in _set_folders(root).items()}
-        patterns = (depth + pattern for depth in ("", "*/", "*/*/") for pattern in _NAMES_PATTERNS)
-        if names := next((path for pattern in patterns for path in _visible(root, pattern)), None):
-            self._entries["names"] = str(names.absolute()), 0
+        self._join_names(_names_files(files))
 
-    def _hold_out(self) -> None:
-        pictures = self.pictures("train")
-        if held_out := _held_out(pictures):
-            self._split = {"train": [one for one in pictures if one not in held_out]}
-            self._split["valid"] = [one for one in pictures if one in held_out]
-            self._sources["valid"] = self._sources["train"]
-            counts = f"{len(held_out)} of its {len(pictures)} pictures"
-            warn(f"it has no validation set, so {counts} are held out for that, by a seeded split", self.path)
+    def _join_names(self, names_files: dict[Path, list[str]]) -> None:
+        self._joined_names = joined_names(names_files.values())
+        if all(names == self._joined_names[: len(names)] for names in names_files.values()):
+            return
+        for path, names in names_files.items():
+            numbers = positions_in(names, self._joined_names)
+            first, its_numbers = self._names_by_folder.setdefault(path.parent.absolute(), (path, numbers))
+            if any(one != other for one, other in zip(numbers, its_numbers, strict=False)):
+                raise DarknetError(f"this and {first.name} give different class names; remove the wrong one", path)
+
+    def class_numbers(self, picture: Path, labels: Path) -> Sequence[int | None] | None:
+        if not self._names_by_folder:
+            return None
+        folders = sorted(
+            {*labels.absolute().parents, *picture.absolute().parents}, key=lambda own: (-len(own.parts), own)
+        )
+        if nearest := next((folder for folder in folders if folder in self._names_by_folder), None):
+            return self._names_by_folder[nearest][1]
+        known = " or ".join(str(path) for path, _ in list(self._names_by_folder.values())[:2])
+        raise DarknetError(f"its classes may be those of {known}, which differ; copy the right one beside it", labels)
 
     def error(self, key: str, message: str) -> DarknetError:
         return self._own.error(key, message) if self._own else DarknetError(message, self.path)
@@ -157,10 +194,7 @@ class DataFolder(DataFile):
         return self._own.file(key) if self._own else super().file(key)
 
     def names(self) -> Path | list[str] | None:
-        return self._own.names() if self._own else super().names()
+        return self._own.names() if self._own else self._joined_names or None
 
     def sources(self, key: str) -> list[Path]:
         return self._sources.get(key) or super().sources(key)
-
-    def pictures(self, key: str) -> list[Listed]:
-        return self._split.get(key) or super().pictures(key)

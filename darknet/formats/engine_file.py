@@ -17,7 +17,7 @@ from safetensors.numpy import save
 from darknet.common.errors import DarknetError, PathLike
 from darknet.formats.files import reading
 
-VERSION = 1
+VERSION = 2
 _KEY, _CHECKSUM = "darknet_engine", "checksum"
 _DTYPES: dict[str, np.dtype[Any]] = {
     "F32": np.dtype("<f4"),

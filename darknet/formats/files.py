@@ -1,17 +1,14 @@
-"""Reading files in any text encoding and within size limits, and writing files atomically."""
+"""Reading files, as bytes or as lines of text, within size limits."""
 
 import codecs
-import itertools
 import os
 import re
-import uuid
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from darknet.common.errors import DarknetError, PathLike, warn
+from darknet.common.errors import DarknetError, PathLike
 from darknet.common.limits import MAX_TEXT_BYTES
 
 _MARKS = {
@@ -21,6 +18,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _PIECE = 1 << 16
+NOT_UTF_8 = "; the file that names it is not in UTF-8, so the name is garbled. Save that file as UTF-8"
 
 
 @contextmanager
@@ -45,6 +43,11 @@ def decode_lines(data: bytes, path: PathLike, what: str) -> list[str]:
     return [line.lstrip("\ufeff") for line in (lines if lines[-1] else lines[:-1])]
 
 
+def is_undecoded(text: str) -> bool:
+    """Whether text from `decode_lines` holds bytes that were not UTF-8."""
+    return bool(re.search("[\udc80-\udcff]", text))
+
+
 def _size_text(size: int) -> str:
     return f"{size >> 30} GiB" if size >= 1 << 30 else f"{size >> 20} MiB"
 
@@ -63,76 +66,3 @@ def read_bytes(path: PathLike, what: str, limit: int) -> bytes:
 
 def read_lines(path: PathLike, what: str, limit: int = MAX_TEXT_BYTES) -> list[str]:
     return decode_lines(read_bytes(path, what, limit), path, what)
-
-
-def _scratch_mark(target: Path, owner: str) -> str:
-    return f".{zlib.crc32(os.fsencode(target.name + owner)):08x}-"
-
-
-def remove_leftovers(path: Path, owner: str = "") -> None:
-    """Delete what a killed process left of this owner's attempts to write the file."""
-    for scratch in path.parent.glob(f"{_scratch_mark(path, owner)}*.part"):
-        scratch.unlink(missing_ok=True)
-
-
-def write_error(error: OSError, path: PathLike) -> DarknetError:
-    is_locked = isinstance(error, PermissionError) and Path(path).is_file()
-    fix = "; close it in other programs, or check its permissions" if is_locked else ""
-    return DarknetError(f"cannot write this file: {error.strerror or error}{fix}", path)
-
-
-def scratch_beside(path: Path, owner: str = "") -> Path:
-    """A hidden name for the file while it is being written."""
-    return path.parent / f"{_scratch_mark(path, owner)}{uuid.uuid4().hex}.part"
-
-
-def name_for_partial(path: Path) -> Path:
-    """The path for results that an error has cut short: `path`, or NAME.partial.SUFFIX if `path` exists already."""
-    if not path.is_file():
-        return path
-    names = (f"{path.stem}.partial{number if number > 1 else ''}{path.suffix}" for number in itertools.count(1))
-    partial = next(own for own in map(path.with_name, names) if not own.exists())
-    warn(f"this is kept as it was, and the results so far are in {partial.name}", path)
-    return partial
-
-
-@contextmanager
-def writing(path: PathLike, owner: str = "") -> Iterator[BinaryIO]:
-    """A file that replaces `path` once it is complete. After any failure the old file is whole and nothing is left.
-
-    Where several programs may write the same file, `owner` tells their leftovers apart.
-    """
-    target = Path(os.path.realpath(path))
-    scratch = scratch_beside(target, owner)
-    try:
-        if target.exists() and not target.is_file():  # /dev/stdout or a pipe must not be replaced
-            with Path(path).open("wb") as file:
-                yield file
-            return
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with scratch.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        scratch.replace(target)
-    except OSError as error:
-        raise write_error(error, path) from None
-    finally:
-        with suppress(OSError):
-            scratch.unlink()
-
-
-def write_text(path: PathLike, text: str) -> None:
-    with writing(path) as file:
-        file.write(text.encode("utf-8", "surrogateescape"))
-
-
-def require_writable(folder: Path, what: str) -> None:
-    """Create a folder and try it now, rather than after hours of work."""
-    probe = folder / f".{uuid.uuid4().hex}.part"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        probe.write_bytes(b"\0")
-        probe.unlink()
-    except OSError as error:
-        raise DarknetError(f"cannot write to this {what}: {error.strerror}; name another one", folder) from None

@@ -2,14 +2,16 @@
 
 import math
 import re
+import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.common.errors import locate, warn_once_for
+from darknet.common.errors import DarknetError, locate, warn_once_for
 from darknet.common.limits import MAX_CLASSES
 from darknet.formats.files import read_lines
 from darknet.formats.paths import folded, in_any_case, is_file, is_hidden, namesakes
@@ -20,6 +22,7 @@ _ROUNDING = 2e-3  # an edge this far outside the picture is only a rounded numbe
 _LEAST_SIDE = 1e-9
 _FIRST_ROW = re.compile(rb"[^\w#]*\d+(\.0*)?([ \t,;]+-?\d*[.,]?\d+(e[-+]?\d+)?){4}", re.IGNORECASE)
 ORPHANS = "left out label files that have no picture that can be read"
+_FILES_JUDGED, _TELLING_ROWS = 100, 3
 _PIXELS = 1.5  # a value above this is not a fraction
 
 
@@ -44,6 +47,15 @@ def label_files(picture: Path) -> list[Path]:
 
 def find_labels(picture: Path) -> Path | None:
     return next(iter(label_files(picture)), None)
+
+
+def label_decimals(size: tuple[float, float]) -> int:
+    """The decimals that a label needs in a picture of this size, to be right to a hundredth of a pixel; at least 6."""
+    return max(6, math.ceil(math.log10(max(size))) + 2)
+
+
+def label_row(label: int, box: Iterable[float], decimals: int) -> str:
+    return f"{label} {' '.join(f'{value:.{decimals}f}' for value in box)}\n"
 
 
 def has_box_rows(path: Path) -> bool:
@@ -76,41 +88,82 @@ def _numbers(text: str) -> list[float]:
     return [float(word) for word in re.split(r"[,;\s]+", text) if word]
 
 
+def _rows_of(path: Path) -> Iterator[tuple[int, str]]:
+    """Each row's line and text."""
+    texts = (line.partition("#")[0].strip() for line in read_lines(path, "label file"))
+    return ((number, text) for number, text in enumerate(texts, 1) if text)
+
+
+def _are_keypoints(rows: NDArray[np.float64]) -> bool:
+    """Whether these rows of one length, without their class, are each a box and its keypoints, and no polygon."""
+    rest = rows[:, 4:]
+    if rest.shape[1] % 3 == 0 and np.isin(rest[:, 2::3], (0, 1, 2)).all():  # x, y and visibility
+        return bool(rest.shape[1] % 2 or (rest[:, 2::3] == 2).any() or len(rows) >= _TELLING_ROWS)
+    if rest.shape[1] % 2:
+        return False
+    # Keypoints lie in their box. A polygon's second corner, which stands where a box has its size, would lie there too.
+    points = rows[:, 2:].reshape(len(rows), -1, 2)
+    is_inside = (abs(points - rows[:, None, :2]) <= 0.55 * rows[:, None, 2:4]).all(2) | (points == 0).all(2)
+    return bool(is_inside[:, 1:].all(1).mean() > 0.8 and is_inside[:, 0].mean() < 0.5)
+
+
+def _keypoint_row_lengths(files: Sequence[Path]) -> set[int]:
+    """The counts of values, after the class, of the rows that hold keypoints. It judges by some of the files."""
+    by_length: defaultdict[int, list[list[float]]] = defaultdict(list)
+    for path in files[:: len(files) // _FILES_JUDGED + 1]:
+        with suppress(DarknetError, ValueError):  # which the reader reports
+            for values in (_numbers(text)[1:] for _, text in _rows_of(path)):
+                by_length[len(values)].append(values)
+    longer = {length: rows for length, rows in by_length.items() if length > 5}
+    least = sum(map(len, longer.values())) / 4  # polygons differ in length, and a few may look like keypoints by chance
+    with np.errstate(all="ignore"):
+        return {length for length, rows in longer.items() if len(rows) >= least and _are_keypoints(np.array(rows))}
+
+
 class LabelReader:
     """Reads many label files, and reports each kind of fault once."""
 
-    def __init__(self, classes: int | None) -> None:
+    def __init__(self, classes: int | None, files: Sequence[Path] = (), has_keypoints: bool = False) -> None:
+        """`files` are those that will be read. They show whether long rows are polygons, unless `has_keypoints`."""
         self.classes = classes
-        self.rows = 0  # the ones that were kept
+        self.rows = self.skipped_rows = 0
+        self._keypoint_lengths = range(6, sys.maxsize) if has_keypoints else _keypoint_row_lengths(files)
         self.faults: defaultdict[str, list[str]] = defaultdict(list)
 
-    def read(self, path: Path) -> NDArray[np.float32]:
-        """(n, 5): cx, cy, w, h, class."""
+    def read(self, path: Path, class_numbers: Sequence[int | None] | None = None) -> NDArray[np.float32]:
+        """(n, 5): cx, cy, w, h, class. `class_numbers` has the set's number for each of the file's own."""
         boxes, seen = [], set[tuple[float, ...]]()
-        for number, line in enumerate(read_lines(path, "label file"), 1):
-            if text := line.partition("#")[0].strip():
-                box, fault = self._row(text)
-                if box:
-                    if tuple(box) in seen and not fault:
-                        fault = "kept boxes that repeat an earlier row; delete them"
-                    seen.add(tuple(box))
-                    boxes.append(box)
-                if fault:
-                    self.faults[fault].append(locate(text[:70], path, number))
+        for number, text in _rows_of(path):
+            box, fault = self._row(text, class_numbers)
+            if box:
+                if tuple(box) in seen and not fault:
+                    fault = "kept boxes that repeat an earlier row; delete them"
+                seen.add(tuple(box))
+                boxes.append(box)
+            self.skipped_rows += not box
+            if fault:
+                self.faults[fault].append(locate(text[:70], path, number))
         self.rows += len(boxes)
         return np.array(boxes, np.float32).reshape(-1, 5)
 
-    def _row(self, text: str) -> tuple[list[float] | None, str | None]:
+    def _row(self, text: str, class_numbers: Sequence[int | None] | None) -> tuple[list[float] | None, str | None]:
         unreadable = "skipped label rows that are not `class cx cy w h`"
         try:
             label, *values = _numbers(text)
         except ValueError:
             return None, unreadable
+        if len(values) in self._keypoint_lengths:
+            values = values[:4]
         if len(values) < 4 or (len(values) > 5 and len(values) % 2) or not all(map(math.isfinite, [label, *values])):
             return None, unreadable
+        if class_numbers is not None:
+            if label not in range(len(class_numbers)) or (number := class_numbers[int(label)]) is None:
+                return None, "skipped label rows whose class is not in the names file beside them"
+            label = number
         if label != int(label) or not 0 <= label < (MAX_CLASSES if self.classes is None else self.classes):
             known = "a whole number" if self.classes is None else f"one of 0 to {self.classes - 1}"
             return None, f"skipped label rows whose class is not {known}"
+
         fault = "ignored a sixth column in label rows" if len(values) == 5 else None
         if len(values) > 5:
             xs, ys, fault = values[0::2], values[1::2], "took the bounding boxes of polygon label rows"

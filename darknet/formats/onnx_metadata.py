@@ -10,7 +10,7 @@ from darknet.common.shape import Shape
 from darknet.formats.cfg import SectionList, pin_files
 from darknet.formats.files import read_lines
 
-VERSION = 2
+VERSION = 3
 OWN_KEY = "darknet_torch"
 
 

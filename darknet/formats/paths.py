@@ -8,6 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from darknet.formats.own_outputs import is_output_folder
+
 _PATHS_TRIED, _FOLDERS_TRIED, _LONGEST_ENDING = 20, 50, 8  # in the search for what a stale path means
 
 _LONGEST_NAME = 55  # characters, of up to 4 bytes each
@@ -82,31 +84,59 @@ def is_hidden(name: str) -> bool:
 
 
 def subfolders(folder: Path) -> list[Path]:
+    """In order, but for hidden ones and our own results."""
     try:
-        return sorted(Path(entry.path) for entry in os.scandir(folder) if entry.is_dir() and not is_hidden(entry.name))
+        found = [Path(entry.path) for entry in os.scandir(folder) if entry.is_dir() and not is_hidden(entry.name)]
     except OSError:
         return []
+    return sorted(path for path in found if not is_output_folder(path))
 
 
 def files_under(folder: Path) -> list[Path]:
-    """At any depth, in order, but for hidden ones and those in hidden folders."""
-    found = []
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if not is_hidden(name)]
+    """At any depth, in order, but for hidden ones and those in hidden folders or among our own results.
+
+    A link to a folder is followed, unless it leads into or around a folder that is walked anyway.
+    """
+    found, walked = [], [Path(os.path.realpath(folder))]
+
+    def leads_elsewhere(link: Path) -> bool:
+        target = Path(os.path.realpath(link))
+        if any(target.is_relative_to(known) or known.is_relative_to(target) for known in walked):
+            return False
+        walked.append(target)
+        return True
+
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        inner = (Path(parent, name) for name in sorted(folders) if not is_hidden(name))
+        folders[:] = [
+            own.name for own in inner if not is_output_folder(own) and (not own.is_symlink() or leads_elsewhere(own))
+        ]
         found += [Path(parent, name) for name in files if not is_hidden(name)]
     return sorted(found)
 
 
+class DistinctStems:
+    """Hands out names for files, with numbers added until they differ, even where file names ignore letter case.
+
+    Line ends and other control characters are replaced.
+    """
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._last_number: dict[str, int] = {}
+
+    def take(self, wanted: str) -> str:
+        stem = wanted = re.sub(r"[\x00-\x1f\x85\u2028\u2029]", "_", wanted)
+        key = folded(wanted)
+        while folded(stem) in self._taken:
+            self._last_number[key] = self._last_number.get(key, 1) + 1
+            stem = f"{wanted}-{self._last_number[key]}"
+        self._taken.add(folded(stem))
+        return stem
+
+
 def distinct_stems(stems: Iterable[str]) -> Iterator[str]:
-    """With numbers added until they differ, even where file names ignore letter case."""
-    taken: set[str] = set()
-    for wanted in stems:
-        stem, number = wanted, 1
-        while folded(stem) in taken:
-            number += 1
-            stem = f"{wanted}-{number}"
-        taken.add(folded(stem))
-        yield stem
+    return map(DistinctStems().take, stems)
 
 
 class Repair(NamedTuple):

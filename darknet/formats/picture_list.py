@@ -7,7 +7,8 @@ from pathlib import Path
 
 from darknet.common.errors import DarknetError, locate, warn_once_for
 from darknet.common.limits import MAX_LIST_BYTES
-from darknet.formats.files import read_lines
+from darknet.formats.files import NOT_UTF_8, is_undecoded, read_lines
+from darknet.formats.own_outputs import is_drawing
 from darknet.formats.paths import exists, files_under, find, find_repair, is_file, is_hidden, unquote
 
 PICTURE_SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .bmp .webp .tif .tiff .ppm .pgm .pnm .jp2 .gif .avif".split())  # noqa: SIM905
@@ -38,7 +39,16 @@ def _pictures_under(folder: Path) -> list[Listed]:
     files = files_under(folder)
     unread = [str(path) for path in files if path.suffix.lower() in UNREAD_SUFFIXES]
     warn_once_for("left out pictures of a kind that cannot be read; convert them to JPEG or PNG", unread)
-    return [Listed(path, str(path)) for path in files if _is_picture(path)]
+    if broken := [
+        path
+        for path in files
+        if path.is_symlink() and not exists(path) and path.suffix.lower() in ("", *PICTURE_SUFFIXES)
+    ]:
+        raise DarknetError(
+            f"this link leads to {broken[0].readlink()}, which is not there; mend or remove it", broken[0]
+        )
+    pictures = [path for path in files if _is_picture(path)]
+    return [Listed(path, str(path)) for path in [path for path in pictures if not is_drawing(path)] or pictures]
 
 
 def _bases(source: Path, folders: Sequence[Path]) -> list[Path]:
@@ -62,7 +72,11 @@ def _pictures_in_list(source: Path, folders: Sequence[Path]) -> Iterator[Listed]
     for number, text in enumerate(map(unquote, read_lines(source, "list of pictures", MAX_LIST_BYTES)), 1):
         if text and not text.startswith("# "):
             exported = find_exported(text, source.parent) if is_export else None
-            yield Listed(exported or find(text, bases, any_case=True), text, source, number)
+            if not exported and text.startswith(("./", ".\\")):  # from the list's folder first, as in YOLOv5
+                path = find(text, [source.parent, Path(), *bases], here=False, any_case=True)
+            else:
+                path = exported or find(text, bases, any_case=True)
+            yield Listed(path, text, source, number)
 
 
 def read_picture_list(source: Path, folders: tuple[Path, ...] = ()) -> list[Listed]:
@@ -76,6 +90,8 @@ def read_picture_list(source: Path, folders: tuple[Path, ...] = ()) -> list[List
 def missing_hint(missing: Sequence[Listed]) -> str:
     """The end of a message about pictures that are not found."""
     source = missing[0].source if missing else None
+    if source and is_undecoded(missing[0].name):
+        return NOT_UTF_8
     names = [picture.name for picture in missing if picture.source == source]
     if not (source and (repair := find_repair(names, _bases(source, ())))):
         return "; paths start from the working folder, the list's or the .data file's"

@@ -1,6 +1,7 @@
 """A YAML file of `key: value` lines. Nothing in it is constructed or run, and `no` or `1e-3` stay the text they are."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +9,15 @@ import yaml
 
 from darknet.common.errors import DarknetError, PathLike, locate, warn_of_each
 from darknet.common.limits import MAX_SETTINGS_BYTES
-from darknet.formats.files import read_lines
+from darknet.formats.files import is_undecoded, read_lines
+
+_SLIPS = {
+    r"\s*\w+\s*=": "write a colon in place of =",
+    r"\s*\w+\s*\uff1a": "write a plain colon in place of the full-width one",
+    r"\s*(\w{2,}|\d):[^\s#]|\w+:\s*\{\s*\d+:\S": "put a space after the colon",
+    r"\s*-[^\s\d.-]": "put a space after the dash",
+    r'\s*\w+:\s+"[^"]*\\': "a backslash in double quotes is an escape; use single quotes, or none",
+}
 
 
 def _is_merge(key: yaml.Node) -> bool:
@@ -56,20 +65,32 @@ class Entry:
         return texts if isinstance(self.node, yaml.SequenceNode) else dict(zip(texts[::2], texts[1::2], strict=True))
 
 
+def near_miss(lines: Sequence[str], path: PathLike, first: int = 1) -> DarknetError | None:
+    """The error for the first line, from number `first` on, that has one of the usual slips."""
+    for number, line in enumerate(lines[first - 1 :], first):
+        for pattern, fix in _SLIPS.items():
+            if re.match(pattern, line):
+                return DarknetError(f"{line.strip()[:60]!r} is not YAML as it was meant: {fix}", path, number)
+    return None
+
+
 def read_yaml(path: PathLike, what: str) -> dict[str, Entry]:
     """The file's top-level entries, by their keys in lower case. `what` names the file in messages."""
     lines = read_lines(path, what, MAX_SETTINGS_BYTES)
+    if bad := next((n for n, line in enumerate(lines, 1) if is_undecoded(re.split(r"(?:^|\s)#", line)[0])), None):
+        raise DarknetError(f"this {what} is not in UTF-8, so this line is garbled; save the file as UTF-8", path, bad)
     text = "\n".join(lines).encode("utf-8", "surrogateescape").decode("utf-8", "replace")
     try:
         root = yaml.compose(text.expandtabs(2).replace("\xa0", " "), yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         hint = "write `key: value` lines, with paths in single quotes or none"
-        raise DarknetError(f"this is not valid YAML: {error.problem}; {hint}", path, line) from None
+        fault = DarknetError(f"this is not valid YAML: {error.problem}; {hint}", path, line)
+        raise near_miss(lines[:line], path) or fault from None
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError):
         raise DarknetError("this is not valid YAML; write plain `key: value` lines", path) from None
     if not isinstance(root, yaml.MappingNode):
-        raise DarknetError(f"this {what} has no `key: value` lines; mind the space after the colon", path)
+        raise near_miss(lines, path) or DarknetError(f"this {what} has no `key: value` lines", path)
     entries: dict[str, Entry] = {}
     repeats = []
     for mapping in _with_merged(root):

@@ -39,7 +39,7 @@ STORABLE: dict[str, type] = {
     )
 }
 _DTYPES: dict[Any, type] = {Floats: np.float32, Indices: np.int64, Int8s: np.int8}
-_OPTIONAL = ("value_range", "tile", "top_k")  # fields that a file may leave at their defaults
+_OPTIONAL = ("value_range", "tile", "top_k", "thresh")  # fields that a file may leave at their defaults
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 StoreArray = Callable[[NDArray[Any]], Any]  # gives the JSON value that stands for an array

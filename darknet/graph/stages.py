@@ -110,7 +110,7 @@ class Resize(Operation):
 class Nms(Operation):
     """Thresholds the rows of all detection layers, and suppresses greedily, class by class.
 
-    The thresholds are no part of the graph: they are given at each run.
+    The lowest score is no part of the graph: it is given at each run.
     """
 
     overlap: Literal["iou", "diou"] = "iou"
@@ -118,12 +118,14 @@ class Nms(Operation):
     best_class: bool = False  # a box keeps only its best class
     clip: bool = False  # boxes are clipped to the picture
     top_k: int = 0  # unless 0, the network gives one box for each object: the best so many stay, and none is suppressed
+    thresh: float = 0.45  # the overlap above which the weaker box goes, unless a run gives another
     input_counts = range(1, 2**16)
 
     def output_type(self, *inputs: ValueType) -> ValueType:
         classes = [rows.classes for rows in inputs if isinstance(rows, Rows)]
         require(len(classes) == len(inputs), "takes decoded rows")
         require(self.beta >= 0 and self.top_k >= 0, "has a negative exponent or count")
+        require(0 <= self.thresh <= 1, "has a threshold outside 0 to 1")
         return Answer(max(classes))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from darknet.common.errors import DarknetError, PathLike, import_extra
 from darknet.formats.files import read_lines
 from darknet.importers.pickled import load_pickled
-from darknet.importers.pickled_models import model_in
+from darknet.importers.pickled_models import model_in, training_side
 from darknet.importers.resnet import import_resnet, resnet_in
 from darknet.importers.ultralytics import import_ultralytics, is_from_ultralytics
 from darknet.importers.yolov5 import import_yolov5
@@ -78,7 +78,9 @@ def import_model(source: PathLike) -> Network:
     try:
         if model := model_in(content):
             importer = import_ultralytics if is_from_ultralytics(model) else import_yolov5
-            return importer(model, cfg_path).eval()
+            return importer(
+                model, cfg_path, training_side(content, model, int(max(model.state.get("stride", [32]))))
+            ).eval()
         if tensors := resnet_in(content):
             return import_resnet(tensors, _config(path), cfg_path).eval()
     except DarknetError as error:

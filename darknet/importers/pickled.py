@@ -38,6 +38,7 @@ _STAND_INS = {
 }
 _PLAIN = re.compile(
     r"torch\.(\w+Storage|Size|_utils\._rebuild_\w+)|collections\.OrderedDict|(builtins|__builtin__)\.set|_codecs\.encode"
+    r"|dill\._dill\._load_type"
 )
 # Ultralytics moves its classes from release to release, and pickles its settings and its loss with the model. In its
 # files, whatever these packages hold gets a stand-in, and the importer then names the blocks that it does not know.
@@ -90,6 +91,14 @@ _CLASSES = {
 }
 
 
+_DILLS_NAME_FOR_TYPES = "dill._dill._load_type"
+
+
+def _type_named(name: str) -> type:
+    """Stands in for the function by which dill names a built-in type. Of those, only a set's content is needed."""
+    return set if name == "set" else Inert
+
+
 def _names_asked_for(path: Path) -> Iterator[str]:
     """The dotted names of the classes and functions that the file's pickles refer to. Nothing is unpickled."""
     with suppress(Exception):  # torch's loader has the last word on a damaged file
@@ -128,7 +137,8 @@ def load_pickled(path: Path) -> Any:
         warnings.simplefilter("ignore")
         classes = _stand_ins_for(path)
         try:
-            with torch.serialization.safe_globals([(cls, name) for name, cls in classes.items()]):
+            allowed: dict[str, Any] = {**classes, _DILLS_NAME_FOR_TYPES: _type_named, "darknet.Inert": Inert}
+            with torch.serialization.safe_globals([(own, name) for name, own in allowed.items()]):
                 return torch.load(file, "cpu", weights_only=True)
         except Exception:  # a damaged file can raise nearly anything
             asked = (name for name in _names_asked_for(path) if name not in classes and not _PLAIN.fullmatch(name))

@@ -15,6 +15,18 @@ def model_in(content: Any) -> Inert | None:
     return next((model for model in models if isinstance(model, Inert) and "_modules" in model.state), None)
 
 
+def training_side(content: Any, model: Inert, stride: int) -> int | None:
+    """The size that a checkpoint's model was trained at, rounded up to a multiple of its stride, if the file says."""
+    notes = [content.get("opt"), content.get("train_args")] if isinstance(content, dict) else []
+    for own in (model.state.get("args"), *notes):
+        settings = own.state if isinstance(own, Inert) else own
+        size = settings.get("imgsz", settings.get("img_size")) if isinstance(settings, dict) else None
+        side = max(size, default=0) if isinstance(size, list | tuple) else size
+        if isinstance(side, int) and side > 0:
+            return side + -side % stride
+    return None
+
+
 def the_one(values: set[Any], default: Any, what: str) -> Any:
     """The only value in the set, or `default` if it is empty. Several values, or a None, raise DarknetError."""
     if len(values) > 1 or None in values:

@@ -120,17 +120,7 @@ class _Reader:
         return block
 
 
-def _input_side(model: Inert) -> int:
-    """The size that the model was trained at, rounded up to a multiple of its stride; 640 if that is not known."""
-    args = model.state.get("args")
-    if isinstance(args, Inert):
-        args = args.state
-    side = args.get("imgsz") if isinstance(args, dict) else None
-    stride = int(max(model.state.get("stride", [32])))
-    return side + -side % stride if isinstance(side, int) and side > 0 else 640
-
-
-def import_ultralytics(model: Inert, cfg_path: str) -> Network:
+def import_ultralytics(model: Inert, cfg_path: str, side: int | None) -> Network:
     """A network with the weights and class names of a pickled Ultralytics detector."""
     if task := _OTHER_TASKS.get(type(model).__name__):
         raise DarknetError(f"this is a {type(model).__name__}, for {task}; only detectors of boxes can be imported")
@@ -148,7 +138,7 @@ def import_ultralytics(model: Inert, cfg_path: str) -> Network:
     header = [
         f"An Ultralytics network of {classes} classes, imported by darknet-torch. Its weights keep their licence."
     ]
-    layout = Layout(modules, header, _input_side(model), channels, eps)
+    layout = Layout(modules, header, side or 640, channels, eps)
     net, filler = parse_network_cfg(cfg_from_text(layout.text(), cfg_path)), Filler(reader.tensors)
     for index, conv in layout.convolutions.items():
         filler.fill(net.layers[index], conv.name if conv.kind == "Conv2d" else f"{conv.name}.conv", f"{conv.name}.bn")

@@ -8,6 +8,7 @@ from darknet.common.errors import DarknetError
 from darknet.importers.cfg_builder import Layer, Net, Options
 from darknet.importers.yolov5_layout import FITTING, TRAINING
 
+_NMS_THRESH = 0.7
 _TOP_K = 300
 
 
@@ -139,7 +140,7 @@ class Layout:
                 branches["one_to_many"] = branches["layers"]
             # With both branches, only the one-to-many branch trains the layers before the head.
             branches["layers"] = self._branch(one_boxes, one_classes, inputs, is_detached="one_to_many" in branches)
-        selection: Options = {"top_k": _TOP_K} if one_boxes else {"best_class": 1}
+        selection: Options = {"top_k": _TOP_K} if one_boxes else {"best_class": 1, "nms_thresh": _NMS_THRESH}
         self._net.add("anchor_free", **branches, **block.facts, **selection, clip_boxes=1)
 
 

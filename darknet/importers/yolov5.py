@@ -66,11 +66,11 @@ def _design(model: Inert, tensors: dict[str, Tensor]) -> Design:
     )
 
 
-def import_yolov5(model: Inert, cfg_path: str) -> Network:
+def import_yolov5(model: Inert, cfg_path: str, side: int | None) -> Network:
     """A network with the weights and class names of a pickled YOLOv5 model."""
     tensors = model.tensors()
     design = _design(model, tensors)
-    layout = Layout(design, [f"A YOLOv5 network of {design.classes} classes, imported by darknet-torch."])
+    layout = Layout(design, [f"A YOLOv5 network of {design.classes} classes, imported by darknet-torch."], side)
     net = parse_network_cfg(cfg_from_text(layout.text(), cfg_path))
     if layout.focus is not None:
         name = f"{layout.modules[layout.focus]}.conv.weight"

@@ -61,8 +61,8 @@ def _second(arguments: list[Any], default: Any) -> Any:
 class Layout:
     """The cfg for a design. `modules` names the checkpoint's module that fills each convolutional layer."""
 
-    def __init__(self, design: Design, header: list[str]) -> None:
-        side = 1280 if len(design.anchors) > 3 else 640
+    def __init__(self, design: Design, header: list[str], side: int | None = None) -> None:
+        self._side = side = side or (1280 if len(design.anchors) > 3 else 640)
         size: Options = {"width": side, "height": side, "channels": design.channels}
         self._net = Net(header, {**size, **FITTING, "bn_eps": design.eps, "bn_momentum": 0.03, **TRAINING})
         self._design = design
@@ -165,7 +165,7 @@ class Layout:
         net, design, levels = self._net, self._design, len(inputs)
         count = len(design.anchors[0]) // 2
         pairs = [f"{w:.6g},{h:.6g}" for own in design.anchors for w, h in zip(own[::2], own[1::2], strict=True)]
-        gains = {"box_gain": 0.05, "obj_gain": 4.0 if levels > 3 else 1.0, "cls_gain": 0.5 * design.classes / 80}
+        gains = {"box_gain": 0.05, "obj_gain": (self._side / 640) ** 2, "cls_gain": 0.5 * design.classes / 80}
         loss: Options = {"loss": "yolov5", **{key: f"{gain * 3 / levels:.6g}" for key, gain in gains.items()}}
         boxes: Options = {"new_coords": 1, "scale_x_y": 2, "best_class": 1, "clip_boxes": 1}
         for level, source in enumerate(inputs):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from darknet.backends.int8 import CalibrationPictures
@@ -17,7 +18,8 @@ from darknet.media.pictures import Pixels, looks_readable
 from darknet.media.sources import as_pixels
 
 Int8Source = PathLike | Sequence[PathLike | Pixels]  # folders, lists, patterns, .data files, pictures and BGR arrays
-_MOST_PICTURES = 100
+_MOST_PICTURES, _SPARE_PICTURES = 100, 4
+_LEAST_CONTRAST = 24  # grey levels
 
 
 def is_given(int8: object) -> bool:
@@ -37,6 +39,11 @@ def _files_of(source: PathLike) -> list[Path]:
     return [picture.path for picture in listed]
 
 
+def _is_blank(pixels: Pixels) -> bool:
+    """As a camera's first or overexposed frame is. Blurring takes a sensor's noise away, and leaves small objects."""
+    return bool(np.ptp(cv2.blur(pixels[:, :, :3], (3, 3)), axis=(0, 1)).max() < _LEAST_CONTRAST)
+
+
 def calibration_pictures(int8: Int8Source, resize: Resize) -> CalibrationPictures:
     """At most 100 of the pictures that `int8` names, picked at even steps.
 
@@ -50,8 +57,17 @@ def calibration_pictures(int8: Int8Source, resize: Resize) -> CalibrationPicture
     for source in [sources] if is_one else sources:
         found += _files_of(source) if isinstance(source, str | os.PathLike) else [as_pixels(source, resize)]
     count = min(len(found), _MOST_PICTURES)
-    spread = (found[index * len(found) // count] for index in range(count))
-    chosen = [one.absolute() if isinstance(one, Path) else one.copy() for one in spread]
-    if not (readable := [one for one in chosen if not isinstance(one, Path) or looks_readable(one)]):
+    chosen = [index * len(found) // count for index in range(count)]
+    others = sorted(set(range(len(found))) - set(chosen))
+
+    def readable(indices: list[int]) -> list[Path | Pixels]:
+        own = (found[index] for index in indices)
+        copies = [one.absolute() if isinstance(one, Path) else one.copy() for one in own]
+        return [one for one in copies if not isinstance(one, Path) or looks_readable(one)]
+
+    if not (pictures := readable(chosen)):
         raise DarknetError("int8 needs readable pictures to calibrate on; name a .data file, a folder or a list")
-    return CalibrationPictures(readable, resize)
+    if all(_is_blank(as_pixels(one, resize)) for one in pictures):
+        fix = "give it pictures like those that the model will see, with objects in them"
+        raise DarknetError(f"the pictures for int8 are blank, or nearly so, and it would find nothing in others; {fix}")
+    return CalibrationPictures(pictures, resize, readable(others[:: len(others) // _SPARE_PICTURES + 1]))

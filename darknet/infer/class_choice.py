@@ -1,6 +1,7 @@
 """The classes that a user asks for, by name or number."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -41,3 +42,9 @@ def classes_in_text(text: str, names: Sequence[str]) -> list[int] | None:
     """Names or numbers with commas between them."""
     is_one_name = text.lower() in (name.lower() for name in names)  # which may hold a comma
     return class_numbers([text] if is_one_name else [part.strip() for part in text.split(",") if part.strip()], names)
+
+
+def in_other_classes(found: Detections, numbers: Sequence[int | None], names: Sequence[str]) -> Detections:
+    """The detections under the class numbers of another list of `names`. Those whose number is None are left out."""
+    class_id = np.array([-1 if number is None else number for number in numbers])[found.class_id]
+    return replace(found, class_id=class_id, names=names)[class_id >= 0]

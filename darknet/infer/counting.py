@@ -1,17 +1,22 @@
-"""Counts tracked objects that cross a line or stand in a zone, with `supervision`'s zones. An object is its centre."""
+"""Counts tracked objects that cross a line or enter a zone. An object is its box's centre.
+
+Lines and zones are in fractions of the frame, so they stay on the scene if a stream changes its resolution. An object
+is taken to move straight from one sighting to the next, so it is counted however far it gets between two frames.
+"""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.common.errors import import_extra
+from darknet.common.shape import Size
 from darknet.infer.detections import Detections
-from darknet.infer.tracking import FORGET_SECONDS
+from darknet.infer.tracking import has_ended
 
-Points = NDArray[np.float64]  # (n, 2), in the picture's pixels
-_MOST_TRACKS = 10_000  # that a line remembers
+Points = NDArray[np.float64]  # (..., 2)
+
 _CORE = 0.2  # the share of a box's sides, around its centre, that must pass a line; so jitter does not count
 
 
@@ -21,57 +26,80 @@ def _listed(counts: Counter[str]) -> str:
     return f"{counts.total()} ({by_class})" if counts else "0"
 
 
-class LineCounter:
-    """Crossings by class and direction: right and left for a line that is more upright than level, else down and up."""
+def _side(start: Points, end: Points, point: Points) -> NDArray[np.float64]:
+    """Above 0 on the screen's right of a line that points down, and below 0 on its left."""
+    along, offset = end - start, point - start
+    return along[..., 1] * offset[..., 0] - along[..., 0] * offset[..., 1]
 
-    def __init__(self, name: str, points: Points, frame_rate: float) -> None:
-        supervision = import_extra("supervision", "track")
-        self.name, self.points = name, points
-        (x0, y0), (x1, y1) = points.tolist()
-        is_upright = abs(y1 - y0) > abs(x1 - x0)
-        # The library's "in" and "out" depend on the line's direction, so it is made to point down, or else left.
-        is_in_order = y1 > y0 if is_upright else x1 < x0
-        self._start, self._end = points if is_in_order else points[::-1]
-        directions = ("right", "left") if is_upright else ("down", "up")
-        self._counts = {way: Counter[str]() for way in directions}
-        self._zone = supervision.LineZone(
-            supervision.Point(*self._start),
-            supervision.Point(*self._end),
-            max_absent_frames=max(round(FORGET_SECONDS * frame_rate), 30),
-        )
-        self._passage_of_track: dict[int, int] = {}
-        self._passages = 0
 
-    def _passage_numbers(self, found: Detections) -> NDArray[np.int64]:
-        """For each box, the number of its track's passage, or -1 if it lies beyond one of the line's ends.
+def _crosses(start: Points, end: Points, before: Points, now: Points) -> NDArray[np.bool_]:
+    """Whether the step from `before` to `now` passes between `start` and `end`."""
+    changes_side = (_side(start, end, before) > 0) != (_side(start, end, now) > 0)
+    return changes_side & (_side(before, now, start) * _side(before, now, end) <= 0)
 
-        A passage lasts while a track stays between the ends. The library gets these numbers in place of the tracks',
-        since it would otherwise count an object that walks around an end as a crossing.
-        """
+
+@dataclass
+class _Path:
+    """What a counter remembers of one track."""
+
+    before: Points
+    now: Points
+    time: float = 0
+    frame: int = 0
+    side: int = 0  # of a line, on which it last was clearly
+    came_through: bool = False  # between a line's ends, when it last changed sides
+    is_counted: bool = False  # in a zone
+
+
+class _Paths:
+    def __init__(self) -> None:
+        self._paths: dict[int, _Path] = {}
+        self._frame = 0
+
+    def advance(self, found: Detections, time: float) -> list[_Path]:
+        """Moves each object's path on to this frame, and returns them."""
         assert found.tracker_id is not None
-        along = self._end - self._start
-        shares = (found.xywh[:, :2] * found.size - self._start) @ along / (along @ along)
-        known = self._passage_of_track
-        for track, share in zip(found.tracker_id.tolist(), shares.tolist(), strict=True):
-            passage = known.pop(track, None)
-            if 0 <= share <= 1:
-                if passage is None:
-                    self._passages += 1
-                    passage = self._passages
-                known[track] = passage
-        while len(known) > _MOST_TRACKS:
-            del known[next(iter(known))]
-        return np.array([known.get(track, -1) for track in found.tracker_id.tolist()], int)
+        self._frame += 1
+        paths = []
+        for track, centre in zip(found.tracker_id.tolist(), found.xywh[:, :2].astype(float), strict=True):
+            path = self._paths.setdefault(track, _Path(centre, centre))
+            path.before, path.now, path.time, path.frame = path.now, centre, time, self._frame
+            paths.append(path)
+        known = self._paths.items()
+        self._paths = {track: own for track, own in known if not has_ended(time - own.time, self._frame - own.frame)}
+        return paths
+
+
+class LineCounter:
+    """Crossings by class and direction: right and left for a line that is more upright than level, else down and up.
+
+    `points` are its ends, as fractions of a frame of this `size`.
+    """
+
+    def __init__(self, name: str, points: Points, size: Size) -> None:
+        self.name, self.points = name, points
+        (x0, y0), (x1, y1) = (points * size).tolist()
+        is_upright = abs(y1 - y0) > abs(x1 - x0)
+        is_in_order = y1 > y0 if is_upright else x1 < x0  # it is made to point down, or else left
+        self._start, self._end = points if is_in_order else points[::-1]
+        self._ways = {1: "right", -1: "left"} if is_upright else {1: "down", -1: "up"}
+        self._counts = {way: Counter[str]() for way in self._ways.values()}
+        self._paths = _Paths()
 
     def update(self, found: Detections, time: float) -> None:
-        earlier = self._passages
-        passages, cores = self._passage_numbers(found), found.xywh.copy()
-        # A new passage's box shrinks to a point, so that it starts on the side of the line where its centre is.
-        cores[:, 2:] *= np.where(passages > earlier, 0, _CORE)[:, None]
-        cores_found = replace(found, xywh=cores, tracker_id=passages)
-        crossed = self._zone.trigger(cores_found.to_supervision())
-        for counts, has_crossed in zip(self._counts.values(), crossed, strict=True):
-            counts.update(found.class_name[has_crossed].tolist())
+        margins = _CORE / 2 * found.xywh[:, 2:] @ abs(self._end - self._start)[::-1]
+        for path, margin, name in zip(
+            self._paths.advance(found, time), margins, found.class_name.tolist(), strict=True
+        ):
+            before, now = _side(self._start, self._end, np.stack([path.before, path.now])).tolist()
+            if (before > 0) != (now > 0):
+                path.came_through = bool(_crosses(self._start, self._end, path.before, path.now))
+            side = 1 if now > 0 else -1
+            if not path.side:
+                path.side = side
+            elif side != path.side and abs(now) > margin:
+                self._counts[self._ways[side]].update([name] if path.came_through else [])
+                path.side = side
 
     def counts(self) -> dict[str, dict[str, int]]:
         return {way: dict(counts) for way, counts in self._counts.items()}
@@ -87,23 +115,22 @@ class ZoneCounter:
     """The objects inside a polygon now, and all that have been. One that leaves and returns counts once."""
 
     def __init__(self, name: str, points: Points) -> None:
-        supervision = import_extra("supervision", "track")
         self.name, self.points = name, points
-        self._zone = supervision.PolygonZone(points.round().astype(int), [supervision.Position.CENTER])
+        self._corners, self._next_corners = points.astype(np.float32), np.roll(points, 1, 0)
         self._inside, self._total, self._most = Counter[str](), Counter[str](), 0
-        self._last_seen: dict[int, float] = {}  # of the tracks that are in the total
+        self._paths = _Paths()
 
     def update(self, found: Detections, time: float) -> None:
-        assert found.tracker_id is not None
-        is_inside = self._zone.trigger(replace(found, tracker_id=None).to_supervision())
-        self._inside = Counter(found.class_name[is_inside].tolist())
-        self._most = max(self._most, self._inside.total())
-        for track, name, inside in zip(found.tracker_id.tolist(), found.class_name.tolist(), is_inside, strict=True):
-            if inside and track not in self._last_seen:
+        self._inside = Counter[str]()
+        for path, name in zip(self._paths.advance(found, time), found.class_name.tolist(), strict=True):
+            if is_inside := cv2.pointPolygonTest(self._corners, path.now.tolist(), False) >= 0:
+                self._inside[name] += 1
+            if not path.is_counted and (
+                is_inside or _crosses(self.points, self._next_corners, path.before, path.now).any()
+            ):
                 self._total[name] += 1
-            if inside or track in self._last_seen:
-                self._last_seen[track] = time
-        self._last_seen = {track: seen for track, seen in self._last_seen.items() if time - seen <= FORGET_SECONDS}
+                path.is_counted = True
+        self._most = max(self._most, self._inside.total())
 
     def counts(self) -> dict[str, dict[str, int]]:
         return {"inside": dict(self._inside), "total": dict(self._total)}

@@ -21,7 +21,6 @@ from darknet.infer.load_model import load_model
 from darknet.infer.model import ModelUser, Names
 from darknet.infer.overlapping import detect_in_many
 from darknet.infer.pipeline import DetectionPipeline
-from darknet.infer.tracking import require_tracking
 from darknet.infer.video import detect_in_video, track_in_video
 from darknet.media.pictures import Pixels
 from darknet.media.sources import PictureSource, as_pixels
@@ -29,13 +28,6 @@ from darknet.media.video import VideoSource
 
 if TYPE_CHECKING:
     from darknet.nn.network import Network
-
-
-def _thresholds(thresh: float, nms: float, hier_thresh: float = 0.5) -> Thresholds:
-    for name, value in (("thresh", thresh), ("nms", nms), ("hier_thresh", hier_thresh)):
-        if not hasattr(value, "__float__") or not 0 <= value <= 1:
-            raise DarknetError(f"{name} is a fraction from 0 to 1, such as 0.25, not {value!r}")
-    return Thresholds(thresh, nms, hier_thresh)
 
 
 class Detector(ModelUser):
@@ -86,6 +78,13 @@ class Detector(ModelUser):
         super().__init__(model, names)
         self.pipeline = DetectionPipeline(model, augment)
 
+    def thresholds(self, thresh: float | None = None, nms: float | None = None, hier_thresh: float = 0.5) -> Thresholds:
+        """The thresholds that `detect` uses when it is given these."""
+        for name, value in (("thresh", thresh), ("nms", nms), ("hier_thresh", hier_thresh)):
+            if value is not None and not (hasattr(value, "__float__") and 0 <= value <= 1):
+                raise DarknetError(f"{name} is a fraction from 0 to 1, such as 0.25, not {value!r}")
+        return self.pipeline.thresholds(thresh, nms, hier_thresh)
+
     def _finisher(self, classes: Classes) -> Callable[[Detections], Detections]:
         """A function that gives a result this detector's class names, and keeps only these classes."""
         numbers = class_numbers(classes, self.names)
@@ -94,33 +93,34 @@ class Detector(ModelUser):
     def detect(
         self,
         picture: PictureSource,
-        thresh: float = 0.25,
+        thresh: float | None = None,
         *,
-        nms: float = 0.45,
+        nms: float | None = None,
         hier_thresh: float = 0.5,
         classes: Classes = None,
     ) -> Detections:
         """The objects in a picture: a path, a BGR array, a PIL image, a file's bytes, or a (3, h, w) RGB tensor.
 
-        `nms` is the overlap above which the weaker box goes. `classes` keeps only those, by name or number.
+        `thresh` is the lowest score, and `nms` the overlap above which the weaker box goes: by default 0.25 and 0.45,
+        unless the model has its own. `classes` keeps only those, by name or number.
         """
-        thresholds, finish = _thresholds(thresh, nms, hier_thresh), self._finisher(classes)
+        thresholds, finish = self.thresholds(thresh, nms, hier_thresh), self._finisher(classes)
         return finish(self.pipeline.detect([as_pixels(picture, self.model.resize)], thresholds)[0])
 
     def detect_many(
         self,
         sources: Iterable[PictureSource] | PathLike,
-        thresh: float = 0.25,
+        thresh: float | None = None,
         *,
-        nms: float = 0.45,
+        nms: float | None = None,
         hier_thresh: float = 0.5,
         classes: Classes = None,
     ) -> Iterator[Detections]:
         """`detect` on each picture, in order, and faster than a loop. One path is a folder, a glob pattern or a list.
 
-        It reads a few pictures ahead, so a generator must not reuse one array.
+        It reads a few pictures ahead, and copies them, so a generator may refill one array.
         """
-        thresholds, finish = _thresholds(thresh, nms, hier_thresh), self._finisher(classes)
+        thresholds, finish = self.thresholds(thresh, nms, hier_thresh), self._finisher(classes)
         if isinstance(sources, str | os.PathLike):
             sources = [picture.path for picture in expand_source(os.fspath(sources))]
         is_one_array = getattr(sources, "ndim", 4) != 4
@@ -128,12 +128,15 @@ class Detector(ModelUser):
             raise DarknetError("detect_many takes several pictures, as in a list; `detect` takes one")
         return (finish(found) for found in detect_in_many(self.pipeline, sources, thresholds))
 
+    def _video(self, source: PathLike | int, retry: float) -> VideoSource:
+        return VideoSource(source, retry, value_range=self.model.resize.value_range)
+
     def stream(
         self,
         source: PathLike | int,
-        thresh: float = 0.25,
+        thresh: float | None = None,
         *,
-        nms: float = 0.45,
+        nms: float | None = None,
         retry: float = 30,
         classes: Classes = None,
     ) -> Iterator[tuple[Pixels, Detections]]:
@@ -141,27 +144,26 @@ class Detector(ModelUser):
 
         A file gives every frame. A live source gives its latest, and if it is lost is retried for `retry` seconds.
         """
-        thresholds, finish = _thresholds(thresh, nms), self._finisher(classes)
-        results = detect_in_video(self.pipeline, VideoSource(source, retry), thresholds, finish)
+        thresholds, finish = self.thresholds(thresh, nms), self._finisher(classes)
+        results = detect_in_video(self.pipeline, self._video(source, retry), thresholds, finish)
         return ((frame.pixels, found) for frame, found in results)
 
     def track(
         self,
         source: PathLike | int,
-        thresh: float = 0.25,
+        thresh: float | None = None,
         *,
-        nms: float = 0.45,
+        nms: float | None = None,
         retry: float = 30,
         classes: Classes = None,
     ) -> Iterator[tuple[Pixels, Detections]]:
-        """As `stream`, and each object has a lasting number in `tracker_id`. It needs the extra `track`.
+        """As `stream`, and each object has a lasting number in `tracker_id`.
 
             for frame, found in detector.track("clip.mp4", classes=["person"]):
                 print(found.tracker_id)
 
-        An object appears once it has scored above `thresh` in three frames, and then stays down to a score of 0.1.
+        An object gets a track once it has scored above `thresh` in three frames, and keeps it down to a score of 0.1.
         """
-        thresholds, finish = _thresholds(thresh, nms), self._finisher(classes)
-        require_tracking()
-        results = track_in_video(self.pipeline, VideoSource(source, retry), thresholds, finish)
+        thresholds, finish = self.thresholds(thresh, nms), self._finisher(classes)
+        results = track_in_video(self.pipeline, self._video(source, retry), thresholds, finish)
         return ((frame.pixels, found) for frame, found in results)

@@ -62,12 +62,13 @@ def open_engine_file(
     model, names, stored_half = load_engine(path)
     resize, network, result = split_model(model)
     resize = _with_letter_box(resize, letter_box)
-    if int8 is not None and has_int8(network):
+    came_as_int8 = has_int8(network)
+    if int8 is not None and came_as_int8:
         warn("this file is calibrated for INT8 already, and runs as it is", path)
     elif int8 is not None:
         network = calibrated(network, calibration_pictures(int8, resize))
     backend = _backend_for(network, path, device, half, stored_half)
-    return Model(path, resize, backend, result, class_count(model), names)
+    return Model(path, resize, backend, result, class_count(model), names, came_as_int8=came_as_int8)
 
 
 def _open_onnx_file(path: str, provider: str | None, device: Device, letter_box: bool | None, half: bool) -> Model:
@@ -75,9 +76,18 @@ def _open_onnx_file(path: str, provider: str | None, device: Device, letter_box:
 
     backend = OnnxBackend(path, provider, device, half)
     stages, resize = backend.stages, _with_letter_box(backend.stages.resize, letter_box)
+    selection = backend.form.selection
     if backend.form.preprocess and resize != stages.resize:
         raise DarknetError("it resizes pictures by itself; export it again to change how", path)
-    return Model(path, resize, backend, stages.result, stages.classes, backend.names)
+    return Model(
+        path,
+        resize,
+        backend,
+        stages.result,
+        stages.classes,
+        backend.names,
+        own_score=selection.thresh if selection else None,
+    )
 
 
 def _reopenable(open_file: Callable[[str], Model], path: str) -> Model:
@@ -116,7 +126,8 @@ def load_model(
         shorten_openmp_spinning()
         from darknet.infer.load_network import model_of, ready_network
 
-        return model_of(ready_network(source, weights, dialect, device), as_detector, letter_box, half, int8)
+        net = ready_network(source, weights, dialect, device)
+        return model_of(net, as_detector, letter_box, half, int8, owns_network=net is not source)
     path = os.fspath(cast("PathLike", source))
     if weights is not None:
         raise DarknetError(f"an {'engine' if suffix == ENGINE_SUFFIX else 'ONNX'} file takes no weights", path)

@@ -9,8 +9,15 @@ from darknet.common.errors import DarknetError, PathLike
 from darknet.formats.catalogue import catalogue, fetch
 from darknet.formats.stock import stock_name
 from darknet.infer.calibration import Int8Source, calibration_pictures
-from darknet.infer.model import Model
-from darknet.nn.lowering import classifier_classes, detector_classes, require_pictures, resize_of, result_of
+from darknet.infer.model import Model, names_of_weights
+from darknet.nn.lowering import (
+    class_count,
+    classifier_classes,
+    detector_classes,
+    require_pictures,
+    resize_of,
+    result_of,
+)
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 
@@ -36,17 +43,24 @@ def ready_network(cfg: PathLike | Network, weights: PathLike | None, dialect: st
         return cfg if device is None else cfg.to(choose_device(device))
     target = choose_device(device)  # first, so that a wrong one is told before a download
     net = parse_network_cfg(cfg, dialect)
-    net.load_weights(official_weights(cfg) if weights is None else weights)
+    net.load_weights(weights := official_weights(cfg) if weights is None else weights)
+    net.names = names_of_weights(net.path, weights, class_count(net))
     net.time_steps = 1
     return net.to(target).eval()
 
 
 def model_of(
-    net: Network, as_detector: bool, letter_box: bool | None, half: bool | str, int8: Int8Source | None = None
+    net: Network,
+    as_detector: bool,
+    letter_box: bool | None,
+    half: bool | str,
+    int8: Int8Source | None = None,
+    owns_network: bool = False,
 ) -> Model:
     """Wraps a network in an `Engine`, with the resizing and the last stage that its cfg calls for."""
     classes = detector_classes(net) if as_detector else classifier_classes(net)
     require_pictures(net)
     resize = resize_of(net, letter_box)
-    engine = Engine(net, half=half, int8=None if int8 is None else calibration_pictures(int8, resize))
+    make_engine = Engine.owning if owns_network else Engine
+    engine = make_engine(net, half=half, int8=None if int8 is None else calibration_pictures(int8, resize))
     return Model(net.path, resize, engine.network_backend, result_of(net), classes, net.names, engine)

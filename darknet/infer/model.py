@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from darknet.backends.protocol import Backend
-from darknet.common.errors import PathLike
-from darknet.formats.data_file import one_name_per_class, read_names
+from darknet.common.errors import DarknetError, PathLike
+from darknet.formats.class_names import are_numbers, first_moved, one_name_per_class, positions_in, read_names
+from darknet.formats.data_file import DataFile
+from darknet.formats.model_files import model_suffix
+from darknet.formats.paths import is_file
 from darknet.formats.stock import shipped
 from darknet.graph.sections import Result
 from darknet.graph.stages import Resize
 
 if TYPE_CHECKING:
-    import torch
-
     from darknet.backends.engine import Engine
     from darknet.nn.network import Network
 
@@ -36,6 +39,8 @@ class Model:
     names: Sequence[str]  # that came with it, if any
     engine: Engine | None = None  # if it is a Network
     reopen: Callable[[], Model] | None = None  # if it is a file
+    came_as_int8: bool = False
+    own_score: float | None = None  # the threshold that an export's NMS was given
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A backend holds native code and memory, so a copy makes its own."""
@@ -56,6 +61,45 @@ def names_beside(path: str) -> Path | None:
     """The .names file that goes with a cfg or a model file."""
     beside = Path(path).with_suffix(".names")
     return beside if beside.is_file() else None
+
+
+def names_of_weights(cfg: PathLike, weights: PathLike, classes: int) -> list[str]:
+    """The names that were saved with these weights: NAME.names beside NAME.weights or NAME_best.weights, or a run's.
+
+    Names beside another cfg say nothing certain about them, since one cfg may have been trained on many sets.
+    """
+    stem, is_a_runs = Path(weights).stem, Path(cfg).with_name("settings.json").is_file()
+    files = [
+        Path(weights).with_name(f"{own}.names") for own in (stem, re.sub(r"_(\d+|last|best|final|ema)$", "", stem))
+    ]
+    for path in [*files, Path(cfg).with_suffix(".names")] if is_a_runs else files:
+        with suppress(DarknetError):
+            if is_file(path) and len(names := read_names(path)) == classes:
+                return names
+    return []
+
+
+def names_with_data(data: DataFile, classes: int, owner: Model | Network, renames: bool = True) -> list[str]:
+    """The names of a model's classes, where a data set is given with it. A model that knows its own keeps them.
+
+    With `renames`, a list of the same length that shares no name with them, such as a translation, takes their place.
+    """
+    listed = data.listed_names()
+    if not listed:
+        return class_names(None, classes, owner)
+    beside = names_beside(owner.path)
+    own = list(owner.names) or (read_names(beside) if beside and model_suffix(owner.path) else [])
+    if not own and beside and (moved := first_moved(read_names(beside), listed)):
+        fix = "pass the names that these weights were trained with as -names"
+        raise DarknetError(f"this and {data.path} give the class {moved} different numbers; {fix}", beside)
+    if not own and classes == _COCO_CLASSES and len(listed) < classes and not (beside or are_numbers(listed)):
+        own = class_names(None, classes, owner)
+        own = own if any(number is not None for number in positions_in(listed, own)) else []
+    numbers = positions_in(own, listed)
+    is_renamed = (renames or classes == 1) and len(listed) == classes and numbers == [None] * classes
+    if are_numbers(own) or is_renamed or (len(listed) == classes and numbers == list(range(classes))):
+        return class_names(data.names(), classes, owner)
+    return one_name_per_class(own, classes)
 
 
 def class_names(names: Names, classes: int, owner: Model | Network) -> list[str]:
@@ -82,25 +126,6 @@ class ModelUser:
         width, height = self.model.resize.size
         what = f"{len(self.names)} classes, {width}x{height} pixels"
         return f"<{type(self).__name__} of {self.model.path}: {what}, on {self.backend}>"
-
-    @property
-    def engine(self) -> Engine:
-        """What runs the network. A model from an engine file or an ONNX file has none."""
-        if self.model.engine is None:
-            raise AttributeError(f"{self.model.path} holds a graph, with no `net` or `engine`; load the cfg for those")
-        return self.model.engine
-
-    @property
-    def net(self) -> Network:
-        """The torch module, for a model from a cfg."""
-        return self.engine.net
-
-    @property
-    def device(self) -> torch.device:
-        """Where torch does this model's work. Asking imports torch."""
-        import torch
-
-        return getattr(self.model.backend, "device", torch.device("cpu"))
 
     @property
     def backend(self) -> str:

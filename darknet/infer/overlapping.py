@@ -10,7 +10,7 @@ from darknet.common.look_ahead import AHEAD, map_ahead
 from darknet.infer.detections import Detections
 from darknet.infer.pipeline import DetectionPipeline
 from darknet.media.pictures import Pixels
-from darknet.media.sources import PictureSource, as_pixels
+from darknet.media.sources import PictureSource, as_pixels, own_copy
 from darknet.runtime.threads import limit_this_thread, thread_count
 
 T = TypeVar("T")
@@ -55,6 +55,8 @@ def detect_in_many(
 
     The CPU's kernels gain nothing from a batch, so they take two pictures side by side. Other backends take batches.
     """
+
+    sources = map(own_copy, sources)  # each waits its turn while the caller goes on
 
     def read(source: PictureSource) -> Pixels:
         return as_pixels(source, pipeline.resize)

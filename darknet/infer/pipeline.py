@@ -23,8 +23,6 @@ from darknet.media.tiles import tile_edges
 
 Scoring = Callable[[HeadRows], Floats]  # gives (rows, classes)
 _TILE_BATCH = 4  # tiles that run at a time
-_TILE_NMS = 0.5  # the overlap for NMS within one tile
-_MOST_IN_A_TILE = 1000  # boxes
 
 
 def usual_scoring(hier_thresh: float = 0.5) -> Scoring:
@@ -41,10 +39,18 @@ class DetectionPipeline:
         self.backend = model.backend
         self.resize = model.resize
         self.nms = model.result
+        self.classes = model.classes
         self.augment = augment
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DetectionPipeline, (self._model, self.augment)
+
+    def thresholds(
+        self, score: float | None, overlap: float | None, hierarchy: float, usual_score: float = 0.25
+    ) -> Thresholds:
+        """With the model's own in place of those that are None."""
+        score = (self._model.own_score or usual_score) if score is None else score
+        return Thresholds(score, self.nms.thresh if overlap is None else overlap, hierarchy)
 
     def inputs(self, pictures: Sequence[Pixels]) -> Array:
         """The network's input for a batch of pictures of any sizes, in the backend's own form."""
@@ -73,26 +79,31 @@ class DetectionPipeline:
         is_finite = np.isfinite(boxes)
         return found if is_finite.all() else found[np.flatnonzero(is_finite.all(1))]
 
-    def candidates_in(self, pixels: Pixels, thresh: float, scoring: Scoring | None = None) -> Detections:
-        """The first three stages, for one picture. If it is tiled, each tile has had NMS and the tiles are merged."""
+    def candidates_in(
+        self, pixels: Pixels, thresh: float, overlap: float, scoring: Scoring | None = None
+    ) -> Detections:
+        """The first three stages, for one picture.
+
+        If it is tiled, each tile has had NMS at `overlap`, and they are merged.
+        """
         scoring = scoring or usual_scoring()
         if self.resize.is_tiled(size_of_picture(pixels)):
-            return self._candidates_in_tiles(pixels, thresh, scoring)
+            return self._candidates_in_tiles(pixels, thresh, overlap, scoring)
         return self._candidates_in_batch([pixels], thresh, scoring)[0]
 
     def _candidates_in_batch(self, pictures: Sequence[Pixels], thresh: float, scoring: Scoring) -> list[Detections]:
         pairs = zip(self.rows(self.inputs(pictures), thresh), pictures, strict=True)
         return [self.candidates(heads, size_of_picture(pixels), thresh, scoring) for heads, pixels in pairs]
 
-    def _candidates_in_tiles(self, pixels: Pixels, thresh: float, scoring: Scoring) -> Detections:
+    def _candidates_in_tiles(self, pixels: Pixels, thresh: float, overlap: float, scoring: Scoring) -> Detections:
         tiles = tile_edges(size_of_picture(pixels), self.resize.tile_size)
         views = [*(pixels[top:bottom, left:right] for left, top, right, bottom in tiles.tolist()), pixels]
         found = []
         for start in range(0, len(views), _TILE_BATCH):
             batch = [np.ascontiguousarray(view) for view in views[start : start + _TILE_BATCH]]
             for own in self._candidates_in_batch(batch, thresh, scoring):
-                found.append(self.results(own, _TILE_NMS)[:_MOST_IN_A_TILE])
-        return merge_tiles(found[:-1], tiles, found[-1], self.resize.tile_size)
+                found.append(self.results(own, overlap))
+        return merge_tiles(found[:-1], tiles, found[-1], self.resize.tile_size, overlap)
 
     def suppress(self, found: Detections, overlap: float, in_pixels: bool = False) -> Detections:
         """NMS, best first. DIoU depends on the unit: `detector valid` measures in pixels, and all else in fractions."""
@@ -120,7 +131,9 @@ class DetectionPipeline:
         sizes = [size_of_picture(pixels) for pixels in pictures]
         if any(map(self.resize.is_tiled, sizes)):
             scoring = usual_scoring(thresholds.hierarchy)
-            candidates = (self.candidates_in(pixels, thresholds.score, scoring) for pixels in pictures)
+            candidates = (
+                self.candidates_in(pixels, thresholds.score, thresholds.overlap, scoring) for pixels in pictures
+            )
             return [self.results(found, thresholds.overlap) for found in candidates]
         inputs = self.inputs(pictures)
         if self.augment:

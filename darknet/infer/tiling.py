@@ -1,7 +1,7 @@
 """From what was found in a picture's overlapping tiles, and in the whole picture, to one box for each object.
 
 A box is *cut* if it touches an edge of its tile that lies inside the picture. A small object is whole in some tile, so
-its cut boxes are dropped and NMS does the rest. A larger one may be cut in every tile. Its boxes are joined where they
+its cut boxes and its repeats are dropped. A larger one may be cut in every tile. Its boxes are joined where they
 agree in the part of the picture that their tiles share, which two neighbouring objects never do.
 """
 
@@ -12,33 +12,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.common.boxes import Edges, Pairs, area, intersection, iou, overlapping_pairs, partners
 from darknet.common.shape import Size
 from darknet.graph.values import Floats, Indices
 from darknet.infer.detections import Detections
 from darknet.media.tiles import OVERLAP
 
-Edges = NDArray[Any]  # (..., 4): left, top, right and bottom, in the picture's pixels
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
 _MARGIN = 0.02  # of a tile's side: a box this near to an edge touches it
 _AGREEING_IOU = 0.5
 _INSIDE = 0.7  # the share of a box that, lying in a joined one, makes it a part of that
 # Every view is one more chance of a second, weaker box on a large object, so those go sooner than NMS would drop them.
 _WEAK = 0.6  # of the joined box's score
-_DUPLICATE_IOU = 0.35
+_SOONER = 0.1  # by which their IoU may be lower than NMS's threshold
 _CREDIBLE = 0.4  # of the best score in a group: a weaker box does not move the group's edges
-
-
-def _intersection(a: Edges, b: Edges) -> Edges:
-    return np.concatenate([np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:])], -1)
-
-
-def _area(edges: Edges) -> Floats:
-    return (edges[..., 2:] - edges[..., :2]).clip(0).prod(-1)
-
-
-def _iou_above(a: Edges, b: Edges, iou: float = _AGREEING_IOU) -> NDArray[np.bool_]:
-    common = _area(_intersection(a, b))
-    return common > iou * (_area(a) + _area(b) - common)
 
 
 @dataclass
@@ -59,11 +46,11 @@ class _Pieces:
     def agreeing_with(self, index: int, others: Indices) -> Indices:
         """Those of `others` that match box `index`, compared only in the area that both their views cover."""
         own, theirs = (
-            _intersection(self.edges[index], self.views[others]),
-            _intersection(self.edges[others], self.views[index]),
+            intersection(self.edges[index], self.views[others]),
+            intersection(self.edges[others], self.views[index]),
         )
-        own, theirs = _intersection(own, self.views[index]), _intersection(theirs, self.views[others])
-        return others[_iou_above(own, theirs)]
+        own, theirs = intersection(own, self.views[index]), intersection(theirs, self.views[others])
+        return others[iou(own, theirs) > _AGREEING_IOU]
 
 
 def _is_cut_by(views: Edges, boxes: Edges, size: Size, margin: float) -> NDArray[np.bool_]:
@@ -71,103 +58,132 @@ def _is_cut_by(views: Edges, boxes: Edges, size: Size, margin: float) -> NDArray
     return ((views != (0, 0, *size)) & ((views - boxes) * _OUTWARDS < margin)).any(-1)
 
 
-def _pieces_of(found: Detections, view_id: int, view: Edges, tiles: Edges, margin: float) -> _Pieces:
-    """One view's boxes, in the picture's pixels.
+def _is_whole_in_a_tile(boxes: Edges, tiles: Edges, margin: float) -> NDArray[np.bool_]:
+    """The tiles form a grid, so on each axis only the last one that starts before a box need be tried."""
+    columns = int(np.searchsorted(tiles[:, 1], 0, side="right"))
+    is_whole = np.ones(len(boxes), np.bool_)
+    for axis, line in enumerate((tiles[:columns], tiles[::columns])):
+        last = (np.searchsorted(line[:, axis], boxes[:, axis] - margin, side="right") - 1).clip(0)
+        is_whole &= (last == len(line) - 1) | (line[last, axis + 2] - boxes[:, axis + 2] >= margin)
+    return is_whole
 
-    A cut box is left out if another tile holds it whole, since that tile sees more of its object.
-    """
-    size = tuple(tiles[-1, 2:])
+
+def _pieces_of(found: Detections, view_id: int, view: Edges, tiles: Edges, margin: float) -> _Pieces:
+    """One view's boxes, in the picture's pixels."""
     edges = found.xyxy + np.tile(view[:2], 2).astype(np.float32)
-    is_cut = _is_cut_by(view, edges, size, margin)
-    neighbours = tiles[_area(_intersection(tiles, view)) > 0]
-    is_sliver = is_cut.copy()
-    is_sliver[is_cut] = ~_is_cut_by(neighbours, edges[is_cut, None], size, margin).all(1)
+    is_cut = _is_cut_by(view, edges, tuple(tiles[-1, 2:]), margin)
     views = np.broadcast_to(view.astype(np.float32), edges.shape)
     view_ids, box_ids = np.full(len(found), view_id), found.box_id * (len(tiles) + 1) + view_id
-    return _Pieces(edges, views, view_ids, found.confidence, found.class_id, box_ids, is_cut)[~is_sliver]
+    return _Pieces(edges, views, view_ids, found.confidence, found.class_id, box_ids, is_cut)
 
 
-def _group_of(pieces: _Pieces, seed: int, free: Indices) -> Indices:
+def _neighbours(pieces: _Pieces, chosen: NDArray[np.bool_]) -> Pairs:
+    """The pairs of chosen boxes of one class that overlap."""
+    index = np.flatnonzero(chosen)
+    first, second = (index[own] for own in overlapping_pairs(pieces.edges[index], pieces.edges[index]))
+    is_pair = (first != second) & (pieces.class_id[first] == pieces.class_id[second])
+    return first[is_pair], second[is_pair]
+
+
+def _group_of(pieces: _Pieces, seed: int, neighbours: Sequence[Indices], is_free: NDArray[np.bool_]) -> Indices:
     """The boxes of the seed's object, best first. It grows from neighbour to neighbour, with one box from each view."""
-    group, least = [seed], _CREDIBLE * pieces.confidence[seed]
+    group, views, least = [seed], {pieces.view_id[seed]}, _CREDIBLE * pieces.confidence[seed]
     for member in group:
-        free = free[pieces.view_id[free] != pieces.view_id[member]]
         if member != seed and not (pieces.is_cut[member] and pieces.confidence[member] >= least):
             continue
-        for other in pieces.agreeing_with(member, free).tolist():
-            if pieces.view_id[other] not in pieces.view_id[group]:
+        for other in pieces.agreeing_with(member, neighbours[member][is_free[neighbours[member]]]).tolist():
+            if pieces.view_id[other] not in views:
                 group.append(other)
+                views.add(pieces.view_id[other])
     return np.sort(group)
 
 
-def _join(pieces: _Pieces, members: Indices) -> dict[int, set[int]]:
-    """Joins the boxes of each object. `members` are indices of one class's boxes, best first.
+def _join(pieces: _Pieces, is_large: NDArray[np.bool_], overlap: float) -> dict[int, set[int]]:
+    """Joins the large boxes of each object. `overlap` is NMS's threshold.
 
     Each object's best box stays, and is given the whole object's edges in place. Returns the indices of these boxes,
     each with the views that saw its object.
     """
-    kept = {}
-    while len(members):
-        seed, free = int(members[0]), members[1:]
-        group = _group_of(pieces, seed, free)
+    neighbours, is_free, kept = partners(_neighbours(pieces, is_large), len(is_large)), is_large.copy(), {}
+    for seed in np.flatnonzero(is_large).tolist():
+        if not is_free[seed]:
+            continue
+        group = _group_of(pieces, seed, neighbours, is_free)
+        is_free[group] = False
         credible = group[pieces.confidence[group] >= _CREDIBLE * pieces.confidence[seed]]
         whole = credible[~pieces.is_cut[credible]]
         parts = pieces.edges[whole[:1] if len(whole) else credible]
         joined = np.concatenate([parts[:, :2].min(0), parts[:, 2:].max(0)])
-        free = np.setdiff1d(free, group, assume_unique=True)
-        visible = _intersection(pieces.edges[free], pieces.views[free])
-        smaller = np.minimum(_area(visible), np.maximum(_area(joined), _area(visible) / 2))
-        is_inside = _area(_intersection(visible, joined)) > _INSIDE * smaller
-        is_second_object = np.isin(pieces.view_id[free], pieces.view_id[group]) & ~pieces.is_cut[free]
-        is_weak = pieces.confidence[free] < _WEAK * pieces.confidence[seed]
-        is_duplicate = is_weak & _iou_above(visible, joined, _DUPLICATE_IOU)
-        members = free[(~is_inside | is_second_object) & ~is_duplicate]
+
+        near = np.unique(np.concatenate([neighbours[member] for member in group]))
+        near = near[is_free[near]]
+        visible = intersection(pieces.edges[near], pieces.views[near])
+        smaller = np.minimum(area(visible), np.maximum(area(joined), area(visible) / 2))
+        is_inside = area(intersection(visible, joined)) > _INSIDE * smaller
+        is_weak = pieces.confidence[near] < _WEAK * pieces.confidence[seed]
+        is_duplicate = is_weak & (iou(visible, joined) > (overlap or 1) - _SOONER)
+        is_second_object = np.isin(pieces.view_id[near], pieces.view_id[group]) & ~pieces.is_cut[near]
+        is_free[near[(is_inside | is_duplicate) & ~is_second_object]] = False
+
         if (joined != pieces.edges[seed]).any():
             pieces.edges[seed], pieces.box_id[seed] = joined, -1 - seed
         kept[seed] = set(pieces.view_id[group].tolist())
     return kept
 
 
-def _without_class_conflicts(pieces: _Pieces, seen_by: dict[int, set[int]], whole: int) -> list[int]:
-    """The indices in `seen_by`, without boxes that only the view `whole` has and that match a tile's box.
-
-    Such a box gives the same object another class, and the tile is trusted because it has the higher resolution.
-    """
-    in_tiles = np.array([index for index, views in seen_by.items() if views != {whole}], int)
-    kept = in_tiles.tolist()
-    for index in seen_by.keys() - set(kept):
-        is_credible = pieces.confidence[in_tiles] >= _CREDIBLE * pieces.confidence[index]
-        if not (is_credible & _iou_above(pieces.edges[index], pieces.edges[in_tiles])).any():
-            kept.append(index)
-    return kept
+def _second_views(pieces: _Pieces, is_kept: NDArray[np.bool_]) -> list[int]:
+    """The boxes that repeat a better one from another view. A box accounts for at most one box of each view."""
+    first, second = _neighbours(pieces, is_kept)
+    overlaps = iou(pieces.edges[first], pieces.edges[second])
+    order = np.lexsort((-overlaps, first))
+    is_match = (first < second) & (overlaps > _AGREEING_IOU) & (pieces.view_id[first] != pieces.view_id[second])
+    order = order[is_match[order]]
+    dropped, matched = set[int](), set[tuple[int, int]]()
+    for better, worse, view in zip(
+        *(own[order].tolist() for own in (first, second, pieces.view_id[second])), strict=True
+    ):
+        if better not in dropped and worse not in dropped and (better, view) not in matched:
+            dropped.add(worse)
+            matched.add((better, view))
+    return list(dropped)
 
 
 def _all_pieces(in_tiles: Sequence[Detections], tiles: Edges, in_whole: Detections, margin: float) -> _Pieces:
-    """The boxes of all views, best first. The whole picture is the last view."""
+    """The boxes of all views, best first. The whole picture is the last view.
+
+    A cut box is left out if another tile holds it whole, since that tile sees more of its object.
+    """
     views = zip([*in_tiles, in_whole], [*tiles, np.array([0, 0, *in_whole.size])], strict=True)
     parts = [_pieces_of(found, index, view, tiles, margin) for index, (found, view) in enumerate(views)]
     columns = zip(*(vars(part).values() for part in parts), strict=True)
     pieces = _Pieces(*map(np.concatenate, columns))
+    pieces = pieces[~(pieces.is_cut & _is_whole_in_a_tile(pieces.edges, tiles, margin))]
     return pieces[np.argsort(-pieces.confidence, kind="stable")]
 
 
-def _merge_large(pieces: _Pieces, is_large: NDArray[np.bool_], tiles: Edges, size: Size, margin: float) -> list[int]:
-    """Joins the large boxes in place, and returns the indices of those that stay."""
-    whole = len(tiles)  # the whole picture's view
-    seen_by: dict[int, set[int]] = {}
-    for label in np.unique(pieces.class_id[is_large]):
-        seen_by |= _join(pieces, np.flatnonzero(is_large & (pieces.class_id == label)))
-    only_in_whole = [index for index, views in seen_by.items() if views == {whole}]
-    for index in only_in_whole:
-        if not _is_cut_by(tiles, pieces.edges[index], size, margin).all():  # a tile holds it whole, and found nothing
-            del seen_by[index]
-    return _without_class_conflicts(pieces, seen_by, whole)
+def _merge_large(pieces: _Pieces, is_large: NDArray[np.bool_], tiles: Edges, margin: float, overlap: float) -> Indices:
+    """Joins the large boxes in place, and returns the indices of those that stay.
+
+    A box that only the whole picture's view has goes if a tile holds it whole, and so has found nothing there. It also
+    goes if a tile gives the same object another class, since the tile has the higher resolution.
+    """
+    seen_by, whole = _join(pieces, is_large, overlap), {len(tiles)}
+    in_tiles = np.array([index for index, views in seen_by.items() if views != whole], int)
+    others = np.array([index for index, views in seen_by.items() if views == whole], int)
+    others = others[~_is_whole_in_a_tile(pieces.edges[others], tiles, margin)]
+
+    first, second = overlapping_pairs(pieces.edges[others], pieces.edges[in_tiles])
+    own, theirs = pieces[others[first]], pieces[in_tiles[second]]
+    is_conflict = (theirs.confidence >= _CREDIBLE * own.confidence) & (iou(own.edges, theirs.edges) > _AGREEING_IOU)
+    return np.concatenate([in_tiles, np.delete(others, first[is_conflict])])
 
 
-def merge_tiles(in_tiles: Sequence[Detections], tiles: Edges, in_whole: Detections, tile: Size) -> Detections:
+def merge_tiles(
+    in_tiles: Sequence[Detections], tiles: Edges, in_whole: Detections, tile: Size, overlap: float
+) -> Detections:
     """One picture's boxes, from those found in each of its `tiles` and those found in the whole picture.
 
-    Each view's boxes have been through NMS. The result needs it once more, for small objects that two tiles hold.
+    Each view's boxes have been through NMS, at the threshold `overlap`.
     """
     size, margin = in_whole.size, _MARGIN * max(tile)
     overlap_px = OVERLAP * np.array(tile)
@@ -178,7 +194,8 @@ def merge_tiles(in_tiles: Sequence[Detections], tiles: Edges, in_whole: Detectio
     largest_uncut = overlap_px - 2 * margin  # some tile holds a box of this size whole, wherever it lies
     is_large = pieces.is_cut | (pieces.edges[:, 2:] - pieces.edges[:, :2] > largest_uncut).any(1)
     is_kept = ~is_large
-    is_kept[_merge_large(pieces, is_large, tiles, size, margin)] = True
+    is_kept[_merge_large(pieces, is_large, tiles, margin, overlap)] = True
+    is_kept[_second_views(pieces, is_kept)] = False
     pieces = pieces[is_kept]
     low, high = pieces.edges[:, :2] / size, pieces.edges[:, 2:] / size
     xywh = np.concatenate([(low + high) / 2, high - low], 1).astype(np.float32)

@@ -1,100 +1,213 @@
-"""Gives each object of a video a lasting number, with the `trackers` package's BoT-SORT."""
+"""Gives each object of a video a lasting number: a Kalman filter for each track, and ByteTrack's rounds of matching.
+
+Boxes are fractions of the frame, and distances are measured in box sizes, so the resolution does not matter.
+"""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from darknet.common.errors import import_extra
+from darknet.common.boxes import edges_of, iou, overlapping_pairs
 from darknet.graph.values import Indices
 from darknet.infer.detections import Detections, best_of_each_box
 
-_LOST_SECONDS = 1  # for which a track outlives its object's last sighting
-FORGET_SECONDS = 2 * _LOST_SECONDS  # after this long, it is certain not to come back
+Values = NDArray[np.float64]
+
+_LOST_SECONDS, _LOST_FRAMES = 1, 3  # a track ends once its object has been unseen for both
 _LOW_SCORE = 0.1  # a box down to this score can continue a track, though not start one
-_FRAMES_TO_CONFIRM = 3
+_SIGHTINGS_TO_CONFIRM, _SECONDS_TO_CONFIRM = 3, 0.5  # either is enough
 _SAME_OBJECT_IOU = 0.7  # boxes of different classes that overlap this much show one object
-_LANE_WIDTHS = 4  # the distance between two lanes, in widths of the picture
+_LEAST_IOU, _LEAST_WEAK_IOU = 0.2, 0.5  # between a track's predicted box and the one that continues it
+_FIRST_STEP_SIZES, _FIRST_STEP_SHARE = 4, 0.3  # how far a new object may move: in its sizes, or as a share of the frame
+_MOST_GROWTH = 1.5  # of a box's sides, for a match by distance
+_POSITION_NOISE, _SPEED_NOISE = 1 / 20, 1 / 160  # in box sizes, for each frame
+_LONGEST_STEP = 30  # frames
 
 
-def require_tracking() -> None:
-    import_extra("trackers", "track")
+def has_ended(seconds_unseen: float, frames_unseen: int) -> bool:
+    """Whether a track that was last reported so long ago is certain not to come back."""
+    return seconds_unseen > 2 * _LOST_SECONDS and frames_unseen > 2 * _LOST_FRAMES
 
 
-@dataclass
 class _Track:
-    last_seen: float
-    votes: Counter[int] = field(default_factory=Counter)  # each class's scores so far, in thousandths
+    """One object. Each of its box's cx, cy, w and h has a Kalman filter of its value and its speed."""
+
+    def __init__(self, box: Values, time: float) -> None:
+        self.box, self.speed = box, np.zeros(4)
+        self.number = 0  # until it is confirmed
+        self.first_seen = self.last_seen = time
+        self.sightings, self.strong_sightings, self.frames_unseen = 1, 0, 0
+        self.votes = Counter[int]()  # each class's scores so far, in thousandths
+        self._steps_unseen = 0.0
+        self._reset_variances()
+
+    def _reset_variances(self) -> None:
+        """The covariance is in units of the box's size, and so is the same for all four filters."""
+        self._variance, self._covariance = (2 * _POSITION_NOISE) ** 2, 0.0
+        self._speed_variance = (10 * _SPEED_NOISE) ** 2
+
+    @property
+    def class_id(self) -> int:
+        return max(self.votes, key=self.votes.__getitem__)
+
+    def predict(self, steps: float) -> None:
+        if self.frames_unseen:  # a hidden object keeps its size
+            self.speed[2:] = 0
+        self.box = self.box + steps * self.speed
+        self._variance += steps * (2 * self._covariance + steps * self._speed_variance + _POSITION_NOISE**2)
+        self._covariance += steps * self._speed_variance
+        self._speed_variance += steps * _SPEED_NOISE**2
+        self.frames_unseen += 1
+        self._steps_unseen += steps
+
+    def correct(self, box: Values, time: float, has_jumped: bool) -> None:
+        """After a jump the filter starts again, from the speed that the jump shows."""
+        error = box - self.box
+        if has_jumped:
+            self.box = box
+            self.speed[:2] += error[:2] / self._steps_unseen
+            self._reset_variances()
+        else:
+            gain, speed_gain = np.array([self._variance, self._covariance]) / (self._variance + _POSITION_NOISE**2)
+            self.box, self.speed = self.box + gain * error, self.speed + speed_gain * error
+            self._speed_variance -= speed_gain * self._covariance
+            self._variance, self._covariance = (1 - gain) * self._variance, (1 - gain) * self._covariance
+        self.sightings += 1
+        self.last_seen, self.frames_unseen, self._steps_unseen = time, 0, 0.0
+
+    def reach(self) -> Values:
+        """How far from its predicted centre the object may be, across and down, if their boxes do not overlap."""
+        if self.sightings == 1:
+            return np.maximum(_FIRST_STEP_SIZES * self.box[2:], _FIRST_STEP_SHARE)
+        return self.box[2:] * (1 + np.hypot(*self.speed[:2] / self.box[2:].clip(1e-9)) * self._steps_unseen)
+
+    def is_lost(self, time: float) -> bool:
+        if not self.number:
+            return self.frames_unseen > 1
+        return time - self.last_seen > _LOST_SECONDS and self.frames_unseen > _LOST_FRAMES
+
+
+@dataclass(frozen=True)
+class Sightings:
+    """One frame's boxes, each with its track. Later frames may yet confirm some of those."""
+
+    found: Detections
+    tracks: Sequence[_Track]
+
+    def confirmed(self) -> Detections:
+        """The boxes whose tracks are confirmed by now, with their numbers and their leading classes."""
+        numbers = np.array([track.number for track in self.tracks], int)
+        classes = np.array([track.class_id for track in self.tracks], self.found.class_id.dtype)
+        return replace(self.found, class_id=classes, tracker_id=numbers)[numbers > 0]
+
+
+def _one_box_per_object(found: Detections) -> Detections:
+    """Drops boxes without area, and the weaker of two boxes of different classes on the same object."""
+    found = best_of_each_box(found[found.xywh[:, 2:].min(1) > 0])
+    edges = edges_of(found.xywh)
+    better, worse = overlapping_pairs(edges, edges)
+    is_repeat = (better < worse) & (found.class_id[better] != found.class_id[worse])
+    is_repeat &= iou(edges[better], edges[worse]) > _SAME_OBJECT_IOU
+    return found[np.setdiff1d(np.arange(len(found)), worse[is_repeat])]
+
+
+class _Matching:
+    """Pairs one frame's boxes with tracks, in rounds. In each round, the closest pairs come first."""
+
+    def __init__(self, tracks: Sequence[_Track], found: Detections) -> None:
+        self._tracks, self._found = tracks, found
+        self._predicted = np.array([track.box for track in tracks]).reshape(-1, 4)
+        self._classes = np.array([track.class_id for track in tracks], int)
+        self.track_of_box = np.full(len(found), -1)
+        self._is_free = np.ones(len(tracks), np.bool_)
+        own, theirs = edges_of(self._predicted), edges_of(found.xywh)
+        self._pairs = overlapping_pairs(own, theirs)
+        self._overlaps = iou(own[self._pairs[0]], theirs[self._pairs[1]])
+
+    def _take(self, tracks: Indices, boxes: Indices, costs: Values) -> list[int]:
+        taken = []
+        for track, box in np.stack([tracks, boxes], 1)[np.argsort(costs, kind="stable")].tolist():
+            if self._is_free[track] and self.track_of_box[box] < 0:
+                self._is_free[track], self.track_of_box[box] = False, track
+                taken.append(box)
+        return taken
+
+    def by_overlap(self, of_tracks: NDArray[np.bool_], of_boxes: NDArray[np.bool_], least: float) -> None:
+        """A box of another class continues a track only where it lies in nearly the same place."""
+        tracks, boxes = self._pairs
+        needed = np.where(self._classes[tracks] == self._found.class_id[boxes], least, _SAME_OBJECT_IOU)
+        is_pair = of_tracks[tracks] & of_boxes[boxes] & (self._overlaps > needed)
+        self._take(tracks[is_pair], boxes[is_pair], -self._overlaps[is_pair])
+
+    def by_distance(self, of_tracks: NDArray[np.bool_], of_boxes: NDArray[np.bool_]) -> list[int]:
+        """For objects that move by more than their own size. Returns the boxes that it has matched."""
+        chosen, free = np.flatnonzero(of_tracks & self._is_free), np.flatnonzero(of_boxes & (self.track_of_box < 0))
+        reach = np.array([self._tracks[index].reach() for index in chosen.tolist()]).reshape(-1, 2)
+        areas = edges_of(np.concatenate([self._predicted[chosen, :2], 2 * reach], 1))
+        first, second = overlapping_pairs(areas, np.tile(self._found.xywh[free, :2], 2))
+        own, theirs = self._predicted[chosen[first]], self._found.xywh[free[second]]
+        growth = theirs[:, 2:] / own[:, 2:].clip(1e-9)
+        is_alike = ((growth > 1 / _MOST_GROWTH) & (growth < _MOST_GROWTH)).all(1)
+        is_alike &= self._classes[chosen[first]] == self._found.class_id[free[second]]
+        distances = np.hypot(*((theirs[:, :2] - own[:, :2]) / theirs[:, 2:]).T)
+        return self._take(chosen[first[is_alike]], free[second[is_alike]], distances[is_alike])
 
 
 class Tracker:
-    """For one video. A box that scores above `thresh` in three frames in a row starts a track.
+    """For one video. A box that scores above `thresh` starts a track, which is confirmed at its third such box.
 
-    The library matches boxes by place alone, so that a chair could take over the track of the person who sat on it.
-    Each class therefore gets a lane: its boxes are moved aside, to where they meet no other's. A box that lies where a
-    track just was stays in that track's lane whatever its class, so a car that looks like a truck for a frame keeps its
-    number. A track's class is the one that has scored most.
+    Where frames are far apart, fewer boxes confirm it. A track's class is the one that has scored most, so a car that
+    looks like a truck for a frame keeps its number.
     """
 
     def __init__(self, thresh: float, frame_rate: float) -> None:
-        trackers, self._supervision = (import_extra(name, "track") for name in ("trackers", "supervision"))
         self.low_thresh = min(thresh, _LOW_SCORE)  # what to detect with
-        self._tracker = trackers.BoTSORTTracker(
-            lost_track_buffer=30 * _LOST_SECONDS,  # it counts thirtieths of a second
-            frame_rate=frame_rate,
-            track_activation_threshold=thresh,
-            high_conf_det_threshold=thresh,
-            minimum_consecutive_frames=_FRAMES_TO_CONFIRM,
-            enable_cmc=False,  # following the camera's motion takes as long as a small network
-        )
-        self._lane_of_class: dict[int, int] = {}
-        self._tracks: dict[int, _Track] = {}
-        self._latest_edges, self._latest_lanes = np.zeros((0, 4), np.float32), np.zeros(0, int)
+        self._thresh, self._frame_rate = thresh, frame_rate
+        self._tracks: list[_Track] = []
+        self._count = 0
+        self._time: float | None = None
 
-    def _one_box_per_object(self, found: Detections) -> Detections:
-        """Drops boxes without area, and the weaker of two boxes of different classes on the same object."""
-        found = best_of_each_box(found[found.xywh[:, 2:].min(1) > 0])
-        if len(set(found.class_id.tolist())) < 2:
-            return found
-        is_same = self._supervision.box_iou_batch(found.xyxy, found.xyxy) > _SAME_OBJECT_IOU
-        is_other_class = found.class_id[:, None] != found.class_id
-        return found[np.flatnonzero(~np.triu(is_same & is_other_class).any(0))]
+    def _match(self, found: Detections, is_strong: NDArray[np.bool_]) -> tuple[Indices, set[int]]:
+        """Each box's track or -1, and the boxes that lie far from where their tracks were expected."""
+        is_confirmed = np.array([track.number > 0 for track in self._tracks], np.bool_)
+        was_just_seen = np.array([track.frames_unseen == 1 for track in self._tracks], np.bool_)
+        has_speed = np.array([track.sightings > 1 for track in self._tracks], np.bool_)
+        matching = _Matching(self._tracks, found)
+        matching.by_overlap(is_confirmed, is_strong, _LEAST_IOU)
+        matching.by_overlap(~is_confirmed, is_strong, _LEAST_IOU)
+        matching.by_overlap(was_just_seen, ~is_strong, _LEAST_WEAK_IOU)
+        jumped = matching.by_distance(was_just_seen & has_speed, is_strong)
+        jumped += matching.by_distance(was_just_seen & ~has_speed, is_strong)
+        return matching.track_of_box, set(jumped)
 
-    def _lanes(self, found: Detections) -> Indices:
-        """Each box's lane: that of the last frame's tracked box in the same place, or else its class's."""
-        known = self._lane_of_class
-        lanes = np.array([known.setdefault(label, len(known)) for label in found.class_id.tolist()], int)
-        if len(known) < 2 or not len(found) or not len(self._latest_lanes):
-            return lanes
-        overlaps = self._supervision.box_iou_batch(found.xyxy, self._latest_edges)
-        return np.where(overlaps.max(1) > _SAME_OBJECT_IOU, self._latest_lanes[overlaps.argmax(1)], lanes)
+    def update(self, found: Detections, time: float) -> Sightings:
+        """Takes the boxes of the next frame, which comes at that many seconds."""
+        is_first, interval = self._time is None, 0.0 if self._time is None else time - self._time
+        self._time = time
+        for track in self._tracks:
+            track.predict(min(max(interval * self._frame_rate, 0.1), _LONGEST_STEP))
+        found = _one_box_per_object(found)
+        is_strong = found.confidence > self._thresh
+        matches, jumped = self._match(found, is_strong)
 
-    def _numbers(self, found: Detections, lanes: Indices, time: float) -> Indices:
-        """Updates the tracker. Returns each box's track number, counted from 1, or 0 if it has no track."""
-        edges = found.xyxy + lanes[:, None] * (_LANE_WIDTHS * found.size[0] * np.array([1.0, 0, 1, 0]))
-        boxes = self._supervision.Detections(edges, confidence=found.confidence, class_id=np.arange(len(found)))
-        tracked = self._tracker.update(boxes, timestamp=time)
-        numbers = np.zeros(len(found), int)
-        numbers[tracked.class_id] = tracked.tracker_id + 1  # it reorders the boxes, so `class_id` holds their places
-        return numbers
-
-    def _voted_classes(self, found: Detections, numbers: Indices, time: float) -> Indices:
-        """Adds each box's score to its track's votes, and returns each track's leading class."""
-        classes = []
-        for number, label, score in zip(numbers.tolist(), found.class_id.tolist(), found.confidence, strict=True):
-            track = self._tracks.setdefault(number, _Track(time))
-            track.last_seen = time
-            track.votes[label] += round(1000 * score)
-            classes.append(track.votes.most_common(1)[0][0])
-        self._tracks = {n: own for n, own in self._tracks.items() if time - own.last_seen <= FORGET_SECONDS}
-        return np.array(classes, found.class_id.dtype)
-
-    def update(self, found: Detections, time: float) -> Detections:
-        """From the boxes of the next frame, at that many seconds, to those that belong to a track."""
-        found = self._one_box_per_object(found)
-        lanes = self._lanes(found)
-        numbers = self._numbers(found, lanes, time)
-        is_tracked = numbers > 0
-        found, numbers = found[is_tracked], numbers[is_tracked]
-        self._latest_edges, self._latest_lanes = found.xyxy, lanes[is_tracked]
-        return replace(found, class_id=self._voted_classes(found, numbers, time), tracker_id=numbers)
+        kept, tracks = np.flatnonzero(is_strong | (matches >= 0)), []
+        for index in kept.tolist():
+            box = found.xywh[index].astype(float)
+            if matches[index] < 0:
+                self._tracks.append(track := _Track(box, time))
+            else:
+                (track := self._tracks[matches[index]]).correct(box, time, index in jumped)
+            track.votes[int(found.class_id[index])] += round(1000 * found.confidence[index])
+            track.strong_sightings += int(is_strong[index])
+            is_lasting = min(interval, 1 / self._frame_rate) + time - track.first_seen >= _SECONDS_TO_CONFIRM
+            if not track.number and (
+                is_first or track.strong_sightings >= _SIGHTINGS_TO_CONFIRM or (is_lasting and is_strong[index])
+            ):
+                self._count += 1
+                track.number = self._count
+            tracks.append(track)
+        self._tracks = [track for track in self._tracks if not track.is_lost(time)]
+        return Sightings(found[kept], tracks)

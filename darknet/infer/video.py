@@ -1,20 +1,24 @@
 """A video's frames with their objects, in order: the one pipeline behind `Detector.stream`, `track` and the demo."""
 
-from collections.abc import Callable, Generator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from functools import partial
 
 from darknet.backends.protocol import Thresholds
+from darknet.common.errors import DarknetError
 from darknet.infer.detections import Detections
 from darknet.infer.overlapping import can_work_in_pairs, in_pairs
 from darknet.infer.pipeline import DetectionPipeline
 from darknet.infer.shared_network import SharedNetwork
-from darknet.infer.tracking import Tracker
+from darknet.infer.tracking import Sightings, Tracker
 from darknet.media.video import VideoSource
 from darknet.media.video_input import Frame
 
 Frames = Generator[tuple[Frame, Detections], None, None]
 Choose = Callable[[Detections], Detections]  # keeps the wanted classes
+
+_LOOK_AHEAD = 3  # frames
 
 
 def detect_in_video(
@@ -42,15 +46,36 @@ def detect_in_video(
             yield from ((frame, detect(frame)) for frame in frames)
 
 
+def tracked(results: Iterable[tuple[Frame, Detections]], tracker: Tracker, delay: int = _LOOK_AHEAD) -> Frames:
+    """Each frame with the objects whose tracks are confirmed `delay` frames later."""
+    waiting, failure = deque[tuple[Frame, Sightings]](), None
+    try:
+        for frame, found in results:
+            waiting.append((frame, tracker.update(found, frame.time)))
+            if len(waiting) > delay:
+                frame, sightings = waiting.popleft()
+                yield frame, sightings.confirmed()
+    except DarknetError as error:  # a lost stream's last frames still count
+        failure = error
+    yield from ((frame, sightings.confirmed()) for frame, sightings in waiting)
+    if failure:
+        raise failure
+
+
 def track_in_video(
     pipeline: DetectionPipeline,
     video: VideoSource,
     thresholds: Thresholds,
     choose: Choose,
     shared: SharedNetwork | None = None,
+    counts: bool = False,
 ) -> Frames:
-    """As `detect_in_video`, but yields only the objects that belong to a track, with their `tracker_id`."""
+    """As `detect_in_video`, but yields only the objects that belong to a track, with their `tracker_id`.
+
+    A frame waits for the next few, which confirm the tracks that begin in it. A live source's frames do not, to keep
+    the delay low, unless the caller `counts` and so needs each track from its very start.
+    """
     tracker = Tracker(thresholds.score, float(video.facts.rate))
     low = thresholds._replace(score=tracker.low_thresh)
     with closing(detect_in_video(pipeline, video, low, choose, shared)) as results:
-        yield from ((frame, tracker.update(found, frame.time)) for frame, found in results)
+        yield from tracked(results, tracker, _LOOK_AHEAD if counts or not video.live else 0)

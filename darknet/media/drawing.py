@@ -1,5 +1,6 @@
 """Labelled boxes, captions and sheets of pictures."""
 
+import base64
 import colorsys
 from collections.abc import Sequence
 
@@ -74,6 +75,12 @@ def shrunk(pixels: Pixels, longest: int = SHEET_SIDE) -> Pixels:
     if factor >= 1:
         return pixels
     return cv2.resize(pixels, [max(round(side * factor), 1) for side in size], interpolation=cv2.INTER_AREA)
+
+
+def as_data_url(pixels: Pixels, longest: int) -> str:
+    """The picture as a JPEG data URL, with at most `longest` pixels a side."""
+    _, data = cv2.imencode(".jpg", shrunk(pixels, longest)[:, :, :3], [cv2.IMWRITE_JPEG_QUALITY, 80])
+    return f"data:image/jpeg;base64,{base64.b64encode(data.tobytes()).decode()}"
 
 
 def draw_sheet(pictures: Sequence[Pixels], captions: Sequence[str] = ()) -> Pixels:

@@ -11,7 +11,7 @@ from darknet.graph.values import Pixels
 Span = tuple[float, float]  # the lowest and the highest value
 _OUTLIERS = 0.05  # per cent at each end, such as a sensor's dead pixels
 _SAMPLES = 100_000
-_FLAT_LEVELS = 32  # of the 256
+_DULL_LEVELS = 64  # of the 256, which a 14-bit camera's pictures would just miss
 
 
 def _own_span(values: NDArray[Any]) -> Span:
@@ -34,27 +34,39 @@ def _scaled(values: NDArray[Any], span: Span) -> Pixels:
     return np.nan_to_num(levels).clip(0, 255).round().astype(np.uint8)
 
 
+def _levels_kept(span: Span, black_and_white: Span) -> float:
+    (low, high), (black, white) = span, black_and_white
+    return 255 * (min(high, white) - max(low, black)) / (white - black)
+
+
+def stretched_span(values: NDArray[Any], value_range: str) -> Span | None:
+    """The picture's own span, if there is no `value_range` and its type's would leave it dull or mostly white."""
+    if values.dtype == np.uint8 or value_range:
+        return None
+    (low, high), whole = _own_span(values[..., :3]), _whole_span(values)
+    is_mostly_white = high > 2 * whole[1]  # floats that count to 255, or in degrees
+    return (low, high) if high > low and (_levels_kept((low, high), whole) < _DULL_LEVELS or is_mostly_white) else None
+
+
+def misses_range(values: NDArray[Any], value_range: str) -> bool:
+    """Whether the cfg's fixed `value_range` leaves the picture all of one grey."""
+    if values.dtype == np.uint8 or not (chosen := fixed_range(value_range)):
+        return False
+    low, high = _own_span(values[..., :3])
+    return high > low and _levels_kept((low, high), chosen) < 1
+
+
 def as_bytes(values: NDArray[Any], value_range: str) -> Pixels:
     """Scales (h, w, channels) values to uint8, by the cfg's `value_range`.
 
-    With `auto`, the picture's own range is used, and a fourth channel, such as depth, is scaled separately.
+    With `auto`, the picture's own range is used, and a fourth channel, such as depth, is scaled separately. The same
+    holds without one, for a picture that uses little of its type's range.
     """
     if values.dtype == np.uint8:
         return values
-    if value_range == AUTO:
+    if value_range == AUTO or stretched_span(values, value_range):
         parts = (values[..., :3], values[..., 3:]) if values.shape[2] > 3 else (values,)
         return np.concatenate([_scaled(part, _own_span(part)) for part in parts], 2)
     if values.dtype == np.uint16 and not value_range:
         return (values >> 8).astype(np.uint8)  # as OpenCV and Darknet read it
     return _scaled(values, fixed_range(value_range) or _whole_span(values))
-
-
-def lost_span(values: NDArray[Any], value_range: str) -> Span | None:
-    """The picture's lowest and highest value, if `as_bytes` would leave it nearly flat or mostly white; else None."""
-    if values.dtype == np.uint8 or value_range == AUTO:
-        return None
-    (low, high), (black, white) = _own_span(values[..., :3]), fixed_range(value_range) or _whole_span(values)
-    levels = 255 * (min(high, white) - max(low, black)) / (white - black)
-    is_mostly_white = not value_range and high > 2 * white  # floats that count to 255, or in degrees
-    is_flat = levels < (1 if value_range else _FLAT_LEVELS)  # a range that was chosen may be wide on purpose
-    return (low, high) if high > low and (is_flat or is_mostly_white) else None

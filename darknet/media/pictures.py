@@ -1,5 +1,7 @@
 """Reading and writing pictures, as BGR bytes; or as BGRA, for a network of four channels."""
 
+import struct
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,21 +16,28 @@ from darknet.common.limits import MAX_PICTURE_BYTES, MAX_PIXELS
 from darknet.common.look_ahead import map_ahead
 from darknet.common.shape import Size
 from darknet.common.sharding import Result
-from darknet.formats.files import read_bytes, reading, writing
+from darknet.formats.files import NOT_UTF_8, is_undecoded, read_bytes, reading
+from darknet.formats.output_file import writing
+from darknet.formats.own_outputs import DRAWING_MARK
+from darknet.formats.paths import is_file
 from darknet.formats.picture_list import UNREAD_SUFFIXES, VIDEO_SUFFIXES, Listed
 from darknet.graph.stages import Resize
 from darknet.graph.values import Pixels as Pixels
-from darknet.media.levels import Span, as_bytes, lost_span
+from darknet.media.levels import Span, as_bytes, misses_range, stretched_span
 
 _JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
+_PNG_HEADER_BYTES = 33
 _MOST_LOST_ROWS = 0.25  # of a JPEG that is cut off, and still read
-NEARLY_FLAT = "16-bit or float pictures use little of their range, and come out nearly flat"
+MISSES_RANGE = (
+    "16-bit or float pictures lie outside the cfg's value_range, and come out flat; correct it, or set it to auto"
+)
 
 
 class Decoded(NamedTuple):
     pixels: Pixels
     is_cut_off: bool
-    lost_span: Span | None  # its own values, if they come out nearly flat
+    stretched_span: Span | None  # its own values, if they use little of their type's range
+    misses_range: bool
 
 
 def size_of_picture(pixels: Pixels) -> Size:
@@ -95,14 +104,19 @@ def decode_bytes(data: bytes, path: PathLike, resize: Resize | None) -> Decoded:
         raise _undecodable(path)
     if is_cut_off and _share_of_lost_rows(values) > _MOST_LOST_ROWS:
         raise DarknetError("this JPEG is damaged: it is cut off, and much of it is missing; fetch it again", path)
-    return Decoded(in_colour(as_bytes(values, value_range)), is_cut_off, lost_span(values, value_range))
+    return Decoded(
+        in_colour(as_bytes(values, value_range)),
+        is_cut_off,
+        stretched_span(values, value_range),
+        misses_range(values, value_range),
+    )
 
 
 def with_warnings(decoded: Decoded, path: PathLike) -> Pixels:
     if decoded.is_cut_off:
         warn("this JPEG lacks its last bytes; the rest is read", path)
-    if decoded.lost_span:
-        warn(f"{NEARLY_FLAT}; set value_range=auto in the cfg's [net], or as `darknet_cli check` advises")
+    if decoded.misses_range:
+        warn(MISSES_RANGE)
     return decoded.pixels
 
 
@@ -119,7 +133,19 @@ def looks_readable(path: Path) -> bool:
         return False
 
 
-def write_picture(path: Path, pixels: Pixels) -> None:
+def _with_drawing_mark(data: bytes) -> bytes:
+    """The mark is a JPEG's comment or a PNG's text, and follows the file's first segment."""
+    if data.startswith(_JPEG_START):
+        place = 4 + int.from_bytes(data[4:6], "big")
+        mark = b"\xff\xfe" + struct.pack(">H", len(DRAWING_MARK) + 2) + DRAWING_MARK
+    else:
+        place, chunk = _PNG_HEADER_BYTES, b"tEXtSoftware\0" + DRAWING_MARK
+        mark = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    return data[:place] + mark + data[place:]
+
+
+def write_picture(path: Path, pixels: Pixels, is_drawing: bool = False) -> None:
+    """A drawing, which is a JPEG or a PNG, is marked as one. It may then be replaced, and is never taken for data."""
     try:
         is_encoded, data = cv2.imencode(path.suffix, pixels)
     except cv2.error:
@@ -127,7 +153,7 @@ def write_picture(path: Path, pixels: Pixels) -> None:
     if not is_encoded:
         raise DarknetError(f"a {path.suffix} file cannot hold {pixels.shape[1]} x {pixels.shape[0]} pixels", path)
     with writing(path) as file:
-        file.write(data.tobytes())
+        file.write(_with_drawing_mark(data.tobytes()) if is_drawing else data.tobytes())
 
 
 def read_listed(picture: Listed, resize: Resize | None = None) -> Pixels | DarknetError:
@@ -135,7 +161,8 @@ def read_listed(picture: Listed, resize: Resize | None = None) -> Pixels | Darkn
     try:
         return read_picture(picture.path, resize)
     except DarknetError as error:
-        return DarknetError(locate(str(error), picture.source, picture.line))
+        hint = NOT_UTF_8 if picture.source and is_undecoded(picture.name) and not is_file(picture.path) else ""
+        return DarknetError(locate(f"{error}{hint}", picture.source, picture.line))
 
 
 def read_and_process(

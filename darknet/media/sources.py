@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
@@ -44,7 +45,8 @@ def _from_pil(image: Any, resize: Resize | None) -> NDArray[Any]:
         raise DarknetError(f"cannot read this PIL image: {error}") from None
     if image.mode.startswith(("I", "F")):  # grey, in 16 or 32 bits
         values = np.asarray(image)[:, :, None]
-        values = values.clip(0, 65535).astype(np.uint16) if values.dtype.kind != "f" else values
+        if values.dtype.kind != "f" and 0 <= values.min() <= values.max() < 2**16:
+            values = values.astype(np.uint16)
         return as_bytes(values, resize.value_range if resize else "")
     return _swap_red_and_blue(np.asarray(image.convert("RGBA" if image.mode == "RGBA" else "RGB")))
 
@@ -66,16 +68,29 @@ def _from_tensor(tensor: Any) -> NDArray[Any]:
 def _from_array(picture: NDArray[Any], resize: Resize | None) -> Pixels:
     channels, value_range = (resize.picture_channels, resize.value_range) if resize else (3, "")
     values = picture[:, :, None] if picture.ndim == 2 else picture
-    is_readable = values.dtype == np.uint8 or (value_range and values.dtype.kind in "uif")
+    is_readable = values.dtype in (np.uint8, np.uint16) or (value_range and values.dtype.kind in "uif")
     if not is_readable or values.ndim != 3 or values.shape[2] not in (1, 3, 4) or not values.size:
         raise DarknetError(f"a picture array is (height, width, 3) uint8 BGR, not {picture.shape} {picture.dtype}")
     return in_colour(as_bytes(values[:, :, :channels], value_range))
 
 
+def own_copy(source: PictureSource) -> PictureSource:
+    """The picture in a form that its owner cannot change afterwards."""
+    lent: Any = source
+    if isinstance(source, bytearray | memoryview):
+        return bytes(source)
+    if isinstance(source, np.ndarray):
+        return source.copy()
+    if _is_instance(source, "PIL.Image", "Image"):
+        with suppress(OSError, ValueError):  # which `as_pixels` reports
+            return lent.copy()
+    return lent.detach().clone() if _is_instance(source, "torch", "Tensor") else source
+
+
 def as_pixels(source: PictureSource, resize: Resize | None = None) -> Pixels:
     """A path, a file's bytes, a PIL image, an RGB tensor, or a grey, BGR or BGRA array.
 
-    An array holds bytes, unless the network has a value range.
+    An array holds 8 or 16 bits, unless the network has a value range.
     """
     if isinstance(source, np.ndarray):
         return _from_array(source, resize)

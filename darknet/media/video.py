@@ -2,7 +2,6 @@
 
 import os
 import queue
-import re
 import threading
 import time
 from collections import deque
@@ -12,33 +11,38 @@ from fractions import Fraction
 from pathlib import Path
 
 from darknet.common.errors import DarknetError, PathLike, warn
+from darknet.common.terminal import shown_name
 from darknet.formats.paths import is_file
 from darknet.media.video_input import CameraInput, Frame, MediaInput, Sound
 
 _AHEAD = 8
 
 
-def without_password(url: str) -> str:
-    return re.sub(r"//[^/]*@", "//", url)
-
-
 class VideoSource:
     """A video file, camera or stream, which can be read once.
 
     A file gives every frame. A live source gives its latest frame, and if it is lost is retried for `retry` seconds.
-    With `keeps_sound`, the sound is decoded too, and waits in `sound` for whoever writes it.
+    With `keeps_sound`, the sound is decoded too, and waits in `sound` for whoever writes it. `value_range` is the
+    cfg's, for a video of 16 bits.
     """
 
-    def __init__(self, source: PathLike | int, retry: float = 30, keeps_sound: bool = False) -> None:
+    def __init__(
+        self, source: PathLike | int, retry: float = 30, keeps_sound: bool = False, value_range: str = ""
+    ) -> None:
         text = str(source) if isinstance(source, int) else os.fspath(source)
         is_on_disk = not isinstance(source, int) and is_file(Path(text))
         self._is_camera = not is_on_disk and (text.isdecimal() or text.startswith("/dev/video"))
+        if " ! " in text and not is_on_disk:
+            fix = "give the camera's number or device, or the stream's URL"
+            raise DarknetError(f"the source is a GStreamer pipeline, and those are not read; {fix}")
         is_url = "://" in text and not is_on_disk
         is_sequence = "%" in text and not is_url  # numbered pictures, as frame%03d.png
         if not (self._is_camera or is_on_disk or is_url or is_sequence or text.startswith("/dev/")):
             raise DarknetError("video not found; give a file, a camera's number or a URL", text)
         self._target = text if is_url or self._is_camera else Path(text)
-        self.name = f"camera {text}" if self._is_camera else without_password(text)
+        self.name = f"camera {text}" if self._is_camera else shown_name(text)
+        self.stem = "video" if is_url else Path(text).stem  # for the names of files
+        self._value_range = value_range
         self._input = self._connect()
         self.facts = self._input.facts
         self._on_web = text.lower().startswith(("http:", "https:"))  # where a file and a stream look alike
@@ -56,7 +60,7 @@ class VideoSource:
     def _connect(self) -> CameraInput | MediaInput:
         if self._is_camera:
             return CameraInput(int(text) if (text := str(self._target)).isdecimal() else text, self.name)
-        return MediaInput(self._target, self.name)
+        return MediaInput(self._target, self.name, self._value_range)
 
     def _frames_from(self, start: float) -> Iterator[Frame]:
         """The frames of the present connection, with `start` seconds added to their times."""
@@ -79,6 +83,8 @@ class VideoSource:
             return
         if not has_frames:
             raise DarknetError("no frame of this video can be decoded", self.name)
+        if isinstance(self._input, MediaInput) and (damage := self._input.damage):
+            warn(damage, self.name)
         stated, read = self.facts.seconds or 0, self._input.seconds_read
         if read < 0.99 * stated - 2 / self.facts.rate:  # a header's length may be an estimate
             warn(f"only {read:.1f} of its {stated:.1f} seconds could be decoded; it may be cut off", self.name)
@@ -105,7 +111,7 @@ class VideoSource:
                 first_pixels = first_pixels or frame.pixels.tobytes()
                 reached = frame.time + frame.duration
                 lost_at = None
-                yield frame
+                yield frame._replace(number=0)
             if self._closed.is_set():
                 return
             if lost_at is None:

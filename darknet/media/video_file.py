@@ -1,7 +1,6 @@
 """Writes a video that browsers play, with the time stamps and the sound of its source."""
 
 import math
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
@@ -12,7 +11,7 @@ import cv2
 
 from darknet.common.errors import DarknetError, import_dependency, warn
 from darknet.common.shape import Size
-from darknet.formats.files import name_for_partial, require_writable, scratch_beside
+from darknet.formats.output_file import OutputFile
 from darknet.media.pictures import Pixels, size_of_picture
 from darknet.media.video import VideoSource
 from darknet.media.video_input import Frame
@@ -23,6 +22,7 @@ _VP8 = "libvpx", {"deadline": "realtime", "cpu-used": "8", "crf": "10", "b": "8M
 _SOUND_CODECS = {"webm": "libopus", "avi": "libmp3lame"}  # and else AAC
 _TICKS = {"matroska": 1000, "webm": 1000, "mp4": 90_000, "mov": 90_000}  # in a second; AVI counts frames
 _SAMPLE_RATE = 48_000
+_FROM_A_FILE = "darknet-torch: drawn from a file"
 _BT601 = 6  # the matrix by which BGR becomes YUV
 
 
@@ -31,17 +31,25 @@ def require_video_name(path: Path) -> None:
         raise DarknetError(f"a video's name must end in one of {', '.join(_CONTAINERS)}", path)
 
 
+def is_drawn_from_a_file(path: Path) -> bool:
+    """Whether it is a video that we wrote, and can write again."""
+    av = import_dependency("av")
+    with suppress(av.FFmpegError), av.open(str(path.absolute()), metadata_errors="replace") as container:
+        return _FROM_A_FILE in container.metadata.values()
+    return False
+
+
 class VideoFile:
-    """A video being written. It has a scratch name until `close`, which makes it playable however early it comes."""
+    """A video being written. `close` makes it playable, however early it comes.
+
+    A live source's is playable at any moment, since a recording that a kill cuts short cannot be made again.
+    """
 
     def __init__(self, path: Path, source: VideoSource) -> None:
         require_video_name(path)
         self._av = import_dependency("av")
         self._path, self._source = path, source
-        self._target = Path(os.path.realpath(path))
-        require_writable(self._target.parent, "folder")
         self._format = _CONTAINERS[path.suffix.lower()]
-        self._scratch = scratch_beside(self._target)
         self._tick = 1 / Fraction(_TICKS.get(self._format, source.facts.peak_rate))
         self._container: Any = None
         self._audio: Any = None
@@ -56,6 +64,14 @@ class VideoFile:
             self._has_failed = True
             raise DarknetError(f"cannot write this video: {error.strerror}", self._path) from None
 
+    def _container_options(self) -> dict[str, str]:
+        is_mp4 = self._format in ("mp4", "mov")
+        if not self._source.live:
+            return {"movflags": "faststart"} if is_mp4 else {}
+        # An MP4 file is written in fragments of a second, and becomes an ordinary one when it is closed.
+        fragments = {"movflags": "hybrid_fragmented", "frag_duration": "1000000"} if is_mp4 else {}
+        return {"flush_packets": "1"} | fragments
+
     def _open(self, size: Size) -> None:
         av, facts = self._av, self._source.facts
         codec, options = _VP8 if self._format == "webm" else _H264
@@ -64,8 +80,11 @@ class VideoFile:
                 f"this build of PyAV has no {codec}; install its wheel, or try another suffix", self._path
             )
         self._size = size
-        flags = {"movflags": "faststart"} if self._format in ("mp4", "mov") else {}
-        self._container = av.open(str(self._scratch), "w", self._format, container_options=flags)
+        self._output = OutputFile(self._path, grows=self._source.live)
+        address, flags = str(Path(self._output.file.name).absolute()), self._container_options()
+        self._container = av.open(address, "w", self._format, container_options=flags)
+        if not self._source.live:
+            self._container.metadata["comment"] = _FROM_A_FILE
         video = self._video = self._container.add_stream(codec, facts.rate, options)
         video.width, video.height = (side + side % 2 for side in size)  # colour is stored for two by two pixels
         video.pix_fmt = "yuv420p"
@@ -122,8 +141,8 @@ class VideoFile:
                     for stream in filter(None, (self._video, self._audio)):
                         self._container.mux(stream.encode(None))
                     self._container.close()
-                    self._scratch.replace(self._target if is_whole else name_for_partial(self._target))
+                    self._output.close(is_whole)
         finally:
             with suppress(self._av.FFmpegError, OSError):
                 self._container.close()
-            self._scratch.unlink(missing_ok=True)
+            self._output.discard()

@@ -11,7 +11,9 @@ import cv2
 import numpy as np
 
 from darknet.common.errors import DarknetError, import_dependency
-from darknet.media.pictures import Pixels
+from darknet.media.frame_count import FrameCount
+from darknet.media.levels import as_bytes
+from darknet.media.pictures import Pixels, in_colour
 
 _TIMEOUT_SECONDS = 10
 _USUAL_RATE = Fraction(25)
@@ -23,6 +25,7 @@ class Frame(NamedTuple):
     pixels: Pixels  # upright
     time: float  # seconds from the start
     duration: float
+    number: int = 0  # in a file, counted from 1 with the frames that are lost; 0 for a live source
 
 
 class Sound(NamedTuple):
@@ -68,7 +71,7 @@ class CameraInput:
 class MediaInput:
     """A file or a network stream."""
 
-    def __init__(self, target: Path | str, name: str) -> None:
+    def __init__(self, target: Path | str, name: str, value_range: str = "") -> None:
         """`target` is a file, a pattern of numbered pictures, or as a string a URL."""
         av = self._av = import_dependency("av")
         is_file = isinstance(target, Path)
@@ -91,6 +94,17 @@ class MediaInput:
         self.facts = self._read_facts()
         self.pixel_aspect = self._video.sample_aspect_ratio or Fraction(1)
         self.seconds_read = 0.0
+        self._value_range = value_range
+        self._count = FrameCount(float(1 / self.facts.rate))
+
+    @property
+    def damage(self) -> str | None:
+        """What was wrong with the frames that have been read, if anything."""
+        if self._count.damaged_at is None:
+            return None
+        lost = f"{self._count.lost} frames are lost, and the others keep their numbers"
+        effect = lost if self._count.lost else "frames may be garbled"
+        return f"it is damaged near {self._count.damaged_at:.1f} seconds: {effect}"
 
     def _read_facts(self) -> VideoFacts:
         video, duration = self._video, self._container.duration
@@ -108,9 +122,14 @@ class MediaInput:
                 if packet.pts is not None:
                     end = float((packet.pts + (packet.duration or 0)) * packet.time_base) - start
                     self.seconds_read = max(self.seconds_read, end)
+                holds_frame = packet.stream is self._video and packet.pts is not None and not packet.is_discard
+                self._count.add_packet(packet, float(packet.pts * packet.time_base) - start if holds_frame else None)
                 if packet.stream is self._video or (with_sound and packet.stream is self._audio):
-                    with suppress(self._av.FFmpegError):
+                    try:
                         yield from packet.decode()
+                    except self._av.FFmpegError:
+                        if packet.stream is self._video:
+                            self._count.note_damage()
         except (self._av.FFmpegError, IndexError):  # the latter when a stream appears that the header lacks
             with suppress(self._av.FFmpegError):
                 yield from self._video.decode(None)
@@ -124,6 +143,9 @@ class MediaInput:
                 if take_sound and stamp is not None:
                     take_sound(Sound(frame, stamp))
                 continue
+            if frame.is_corrupt:
+                self._count.note_damage()
+            number = self._count.next_number(stamp)
             if not self._has_own_times:
                 stamp = time.monotonic() - opened
             if stamp is None or (latest is not None and stamp <= latest):
@@ -131,13 +153,25 @@ class MediaInput:
             duration = float(frame.duration * frame.time_base) if frame.duration and frame.time_base else 0
             latest = stamp
             self.seconds_read = max(self.seconds_read, stamp + interval)
-            yield Frame(self._upright(frame), stamp, duration if duration > 1 / _CLOCK_RATE else interval)
+            yield Frame(self._upright(frame), stamp, duration if duration > 1 / _CLOCK_RATE else interval, number)
 
     def _upright(self, frame: Any) -> Pixels:
         """A phone stores its frames as its sensor lies, with a note of how to turn them."""
         turns, aspect = round(frame.rotation / 90) % 4, self._video.sample_aspect_ratio or Fraction(1)
         self.pixel_aspect = 1 / aspect if turns % 2 else aspect
-        return np.ascontiguousarray(np.rot90(frame.to_ndarray(format="bgr24"), turns))
+        return np.ascontiguousarray(np.rot90(self._as_bgr(frame), turns))
+
+    def _as_bgr(self, frame: Any) -> Pixels:
+        """A thermal or scientific camera's frames are grey or RGB in 16 bits, and are scaled as such pictures are."""
+        components = frame.format.components
+        if components[0].bits < 16 or not (frame.format.is_rgb or len(components) == 1):
+            return frame.to_ndarray(format="bgr24")
+        values = (
+            frame.to_ndarray(format="rgb48le")[:, :, ::-1]
+            if frame.format.is_rgb
+            else frame.to_ndarray(format="gray16le")[:, :, None]
+        )
+        return in_colour(as_bytes(values, self._value_range))
 
     def close(self) -> None:
         self._container.close()

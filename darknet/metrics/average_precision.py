@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.common.boxes import edges_of, iou, overlapping_pairs
 from darknet.data.box_set import Boxes
 from darknet.infer.detections import Detections
 
@@ -14,22 +15,25 @@ Floats = NDArray[np.float64]
 THRESHOLDS = np.arange(1, 100) / 100
 
 
-def overlaps(boxes: NDArray[np.float32], truths: Boxes) -> NDArray[np.float32]:
-    """The IoU of each box with each truth: (boxes, truths)."""
-    a, b = boxes[:, None], truths[:, :4]
-    low = np.maximum(a[..., :2] - a[..., 2:] / 2, b[:, :2] - b[:, 2:] / 2)
-    high = np.minimum(a[..., :2] + a[..., 2:] / 2, b[:, :2] + b[:, 2:] / 2)
-    with np.errstate(all="ignore"):
-        shared = (high - low).clip(0).prod(2)
-        return np.nan_to_num(shared / (a[..., 2:].prod(2) + b[:, 2:].prod(1) - shared), posinf=0, neginf=0)
+def best_overlaps(
+    boxes: Boxes, others: Boxes, classes: tuple[NDArray[Any], NDArray[Any]] | None = None
+) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """For each box, its highest IoU with one of `others`, and that one's index. Rows start with cx, cy, w and h.
+
+    With the `classes` of both, only boxes of the same class count.
+    """
+    own, theirs = edges_of(boxes), edges_of(others)
+    first, second = overlapping_pairs(own, theirs)
+    overlaps = iou(own[first], theirs[second]) * (classes[0][first] == classes[1][second] if classes else 1)
+    order = np.lexsort((-overlaps, first))
+    leading = order[np.unique(first[order], return_index=True)[1]]
+    best, nearest = np.zeros(len(boxes), np.float32), np.zeros(len(boxes), np.int64)
+    best[first[leading]], nearest[first[leading]] = overlaps[leading], second[leading]
+    return best, nearest
 
 
 def _best_match(found: Detections, truths: Boxes) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """For each detection, its highest IoU with a truth of its class, and that truth's index."""
-    if not len(truths):
-        return np.zeros(len(found), np.float32), np.zeros(len(found), np.int64)
-    same_class = overlaps(found.xywh, truths) * (found.class_id[:, None] == truths[:, 4])
-    return same_class.max(1), same_class.argmax(1)
+    return best_overlaps(found.xywh, truths, (found.class_id, truths[:, 4]))
 
 
 class Matches(NamedTuple):

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.common.boxes import connected_groups, iou, overlapping_pairs
 from darknet.formats.coco import Annotation
 from darknet.infer.detections import Detections
 from darknet.metrics.submission import VALID_FLOOR, VALID_NMS, coco_boxes
 
 Rows = NDArray[np.float64]
 _MOST = 100  # detections of a class in a picture
+_PER_TRUTH = 4  # detections that count for each truth of their class, where the limit follows the truths
+_PART = 500  # boxes that the library compares with each other at a time
+_LEAST_IOU = 0.49  # below its lowest threshold
 FIGURES = ("AP50:95", "AP50", "AP75", "small", "medium", "large")
 
 
@@ -20,6 +24,7 @@ FIGURES = ("AP50:95", "AP50", "AP75", "small", "medium", "large")
 class CocoReport:
     by_class: NDArray[np.float64]  # (classes, FIGURES); NaN where there is no truth
     truth: str
+    is_capped: bool
 
     @property
     def means(self) -> dict[str, float]:
@@ -32,8 +37,9 @@ class CocoReport:
             return "-" if np.isnan(value) else f"{value:.4f}"
 
         rows = [(name, own) for name, own in zip(names, self.by_class, strict=True) if not np.isnan(own[0])]
+        limit = f"{_MOST} detections" + ("" if self.is_capped else f", or {_PER_TRUTH} for each labelled box")
         return [
-            f" COCO's evaluation, against {self.truth}: scores from {VALID_FLOOR}, NMS {VALID_NMS}, {_MOST} detections",
+            f" COCO's evaluation, against {self.truth}: scores from {VALID_FLOOR}, NMS {VALID_NMS}, {limit}",
             "".join(f"{title:>9}" for title in FIGURES) + "  class",
             *("".join(f"{shown(value):>9}" for value in own) + f"  {name}" for name, own in rows),
             " COCO " + ", ".join(f"{title} = {shown(value)}" for title, value in self.means.items()),
@@ -50,29 +56,49 @@ def _by_class(parts: list[Rows], classes: int) -> Iterator[Rows]:
     return (rows[own] for own in np.split(order, np.searchsorted(rows[order, 0], np.arange(1, classes))))
 
 
+def _independent_parts(truths: Rows, found: Rows) -> NDArray[np.int64]:
+    """For a crowded picture's truths and then its detections, numbers of parts between which no box can match."""
+    own, theirs = (np.concatenate([rows[:, 2:4], rows[:, 2:4] + rows[:, 4:6]], 1) for rows in (truths, found))
+    first, second = overlapping_pairs(own, theirs)
+    can_match = (iou(own[first], theirs[second]) > _LEAST_IOU) | (truths[first, 7] > 0)
+    can_match &= truths[first, 0] == found[second, 0]
+    groups = connected_groups((first[can_match], len(truths) + second[can_match]), len(truths) + len(found))
+    return (np.bincount(groups).cumsum() // _PART)[groups]
+
+
 class CocoTally:
     """Gathers pictures' detections, then reports. It raises ImportError where the library is missing.
 
     The library takes memory for each class in each picture. So it gets one class at a time, with that one's pictures.
     """
 
-    def __init__(self, classes: int, truth: str) -> None:
+    def __init__(self, classes: int, truth: str, is_capped: bool = True) -> None:
         import faster_coco_eval
 
         self._library, self._classes, self._truth = faster_coco_eval, classes, truth
+        self._is_capped, self._pictures = is_capped, 0
         # For each picture, rows of the class, the picture, the box and its area; and then crowd, or the score.
         self._truths: list[Rows] = []
         self._found: list[Rows] = []
 
     def add(self, found: Detections, truths: Sequence[Annotation]) -> None:
         """Adds one picture's detections, sorted best first, and its truths."""
-        picture = len(self._truths) + 1
+        truth_rows = _as_rows([(one.label, 0, *one.box, one.area, one.crowd) for one in truths])
         order = np.argsort(found.class_id, kind="stable")
         labels = found.class_id[order]
         rank_in_class = np.arange(len(order)) - np.searchsorted(labels, labels)
-        boxes = coco_boxes(found[order[rank_in_class < _MOST]])
-        self._found.append(_as_rows([(label, picture, *box, box[2] * box[3], score) for label, box, score in boxes]))
-        self._truths.append(_as_rows([(one.label, picture, *one.box, one.area, one.crowd) for one in truths]))
+        counts = np.bincount(truth_rows[:, 0].astype(int), minlength=self._classes)
+        limit = _MOST if self._is_capped else np.maximum(_PER_TRUTH * counts[labels], _MOST)
+        boxes = coco_boxes(found[order[rank_in_class < limit]])
+        found_rows = _as_rows([(label, 0, *box, box[2] * box[3], score) for label, box, score in boxes])
+
+        parts = np.zeros(len(truth_rows) + len(found_rows), np.int64)
+        if counts.max(initial=0) > _PART:  # to the library, each part is a picture
+            parts = _independent_parts(truth_rows, found_rows)
+        truth_rows[:, 1], found_rows[:, 1] = np.split(self._pictures + 1 + parts, [len(truth_rows)])
+        self._pictures += 1 + int(parts.max(initial=0))
+        self._truths.append(truth_rows)
+        self._found.append(found_rows)
 
     def _as_set(self, rows: Rows, pictures: list[int], last_key: str) -> Any:
         entries = [
@@ -88,6 +114,7 @@ class CocoTally:
         pictures = np.union1d(truths[:, 1], found[:, 1]).astype(int).tolist()
         sets = self._as_set(truths, pictures, "iscrowd"), self._as_set(found, pictures, "score")
         evaluator = self._library.COCOeval_faster(*sets, "bbox")
+        evaluator.params.maxDets = [max(len(found), _MOST)]  # `add` has applied the limit
         evaluator.evaluate()
         evaluator.accumulate()
         precision = np.asarray(evaluator.eval["precision"])[:, :, 0, :, -1].mean(1)  # by IoU and size
@@ -99,4 +126,4 @@ class CocoTally:
         for label, (truths, found) in enumerate(zip(*by_class, strict=True)):
             if len(truths):
                 table[label] = self._figures_of_class(truths, found)
-        return CocoReport(np.where(table < 0, np.nan, table), self._truth)
+        return CocoReport(np.where(table < 0, np.nan, table), self._truth, self._is_capped)

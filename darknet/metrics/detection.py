@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
+from darknet.common.boxes import edges_of, iou, overlapping_pairs, partners
 from darknet.common.errors import warn
 from darknet.common.shape import Size
 from darknet.common.sharding import ALONE, Shard
@@ -14,12 +15,13 @@ from darknet.formats.coco import Annotation
 from darknet.infer.detections import Detections, best_of_each_box
 from darknet.infer.detector import Detector
 from darknet.media.pictures import Pixels, size_of_picture
-from darknet.metrics.average_precision import Report, Tally, overlaps
+from darknet.metrics.average_precision import Report, Tally
 from darknet.metrics.coco import CocoReport, CocoTally
 from darknet.metrics.evaluation import processed
 from darknet.metrics.submission import VALID_FLOOR, VALID_NMS
 
 _MAP_FLOOR, _MAP_NMS = 0.005, 0.45
+_TILE_NMS = 0.5  # within a tile; between Darknet's threshold and COCO's, which share one pass
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,13 @@ def _confusions(found: Detections, truths: Boxes, iou_thresh: float, background:
     found = best_of_each_box(found)
     free = np.ones(len(truths), np.bool_)
     labels = truths[:, 4].astype(int)
-    for label, row in zip(found.class_id.tolist(), overlaps(found.xywh, truths), strict=True):
-        available = row * free
-        if available.max(initial=0) > iou_thresh:
-            match = available.argmax()
+    own, theirs = edges_of(found.xywh), edges_of(truths)
+    first, second = overlapping_pairs(own, theirs)
+    overlaps = iou(own[first], theirs[second])
+    order = np.lexsort((-overlaps, first))
+    order = order[overlaps[order] > iou_thresh]
+    for label, near in zip(found.class_id.tolist(), partners((first[order], second[order]), len(found)), strict=True):
+        if (match := next((truth for truth in near.tolist() if free[truth]), None)) is not None:
             free[match] = False
             yield int(labels[match]), label
         else:
@@ -71,9 +76,9 @@ def _confusions(found: Detections, truths: Boxes, iou_thresh: float, background:
     yield from ((label, background) for label in labels[free].tolist())
 
 
-def _coco_tally(classes: int, truth: ValidationSet) -> CocoTally | None:
+def _coco_tally(classes: int, truth: ValidationSet, caps_detections: bool) -> CocoTally | None:
     try:
-        return CocoTally(classes, str(truth.coco_path or "the label files"))
+        return CocoTally(classes, str(truth.coco_path or "the label files"), caps_detections)
     except ImportError:
         warn("COCO's figures are left out; they need: pip install faster-coco-eval")
         return None
@@ -94,19 +99,23 @@ def evaluate(
     iou_thresh: float = 0.5,
     points: int = 0,
     shard: Shard = ALONE,
+    caps_detections: bool = True,
 ) -> Evaluation:
-    """Runs the detector over the validation set and scores it. Of several processes, only rank 0 gets the scores."""
-    classes = 1 if truth.merged else len(detector.names)
+    """Runs the detector over the validation set and scores it. Of several processes, only rank 0 gets the scores.
+
+    Without `caps_detections`, COCO's limit of 100 detections rises for pictures with many objects.
+    """
+    classes = len(truth.names)
     tally = Tally(classes, iou_thresh)
-    coco = _coco_tally(classes, truth)
+    coco = _coco_tally(classes, truth, caps_detections)
     confusion: Counter[tuple[int, int]] = Counter()
     predictions = {}
 
     def detect(pixels: Pixels) -> tuple[Size, Detections, Detections | None]:
         """The picture's size, and the detections by Darknet's rules and by COCO's."""
-        candidates = detector.pipeline.candidates_in(pixels, VALID_FLOOR if coco else _MAP_FLOOR)
-        if truth.merged:
-            candidates = replace(candidates, class_id=np.zeros_like(candidates.class_id))
+        candidates = truth.renumbered(
+            detector.pipeline.candidates_in(pixels, VALID_FLOOR if coco else _MAP_FLOOR, _TILE_NMS)
+        )
         found = detector.pipeline.suppress(candidates[candidates.confidence > _MAP_FLOOR], _MAP_NMS)
         for_coco = detector.pipeline.suppress(candidates, VALID_NMS, in_pixels=True) if coco else None
         return size_of_picture(pixels), found, for_coco

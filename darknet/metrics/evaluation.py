@@ -18,7 +18,7 @@ from darknet.graph.stages import Nms, Resize
 from darknet.infer.classifier import Classifier, classify
 from darknet.infer.detector import Detector
 from darknet.media.pictures import Pixels, read_and_process
-from darknet.metrics.average_precision import overlaps
+from darknet.metrics.average_precision import best_overlaps
 
 _RECALL_FLOOR, _RECALL_NMS, _RECALL_IOU = 0.001, 0.4, 0.5
 
@@ -54,9 +54,9 @@ def running_recall(detector: Detector, samples: Sequence[Labelled]) -> Iterator[
     summed = 0.0
     pictures = [sample.picture for sample in samples]
     for count, (index, pixels) in enumerate(readable(pictures, "recall", detector.model.resize), 1):
-        boxes = detector.pipeline.candidates_in(pixels, _RECALL_FLOOR, lambda head: head.rows[:, 4:5])
+        boxes = detector.pipeline.candidates_in(pixels, _RECALL_FLOOR, _RECALL_NMS, lambda head: head.rows[:, 4:5])
         kept = detector.pipeline.backend.suppress(boxes.xywh, boxes.confidence, boxes.class_id, _RECALL_NMS, Nms())
-        best = overlaps(boxes.xywh[kept], samples[index].boxes).max(0, initial=0)
+        best, _ = best_overlaps(samples[index].boxes, boxes.xywh[kept])
         found += int((best > _RECALL_IOU).sum())
         total += len(best)
         proposals += len(kept)

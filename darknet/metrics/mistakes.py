@@ -8,7 +8,7 @@ import numpy as np
 from darknet.data.box_set import ValidationSet
 from darknet.formats.picture_list import Listed
 from darknet.infer.detections import Detections, truth_as_detections
-from darknet.metrics.average_precision import match, overlaps
+from darknet.metrics.average_precision import best_overlaps, match
 
 CONFIDENT = 0.5
 _UNLABELLED_IOU = 0.1
@@ -34,6 +34,6 @@ def outcomes(predictions: Mapping[int, Detections], truth: ValidationSet, iou_th
         false_alarms = found[matches.counts & ~matches.hit]
         labels = truth_as_detections(sample.boxes, found.size)
         missed = labels[np.setdiff1d(np.arange(len(labels)), matches.nearest[matches.hit])]
-        is_alone = overlaps(false_alarms.xywh, sample.boxes).max(1, initial=0) < _UNLABELLED_IOU
+        is_alone = best_overlaps(false_alarms.xywh, sample.boxes)[0] < _UNLABELLED_IOU
         unlabelled = false_alarms[is_alone & (false_alarms.confidence >= CONFIDENT)]
         yield Outcome(sample.picture, found[matches.hit], false_alarms, missed, unlabelled)

@@ -1,6 +1,5 @@
 """One self-contained HTML page of a detector's scores and mistakes, and a CSV of each picture's counts."""
 
-import base64
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,10 +12,11 @@ import numpy as np
 from darknet.common.errors import DarknetError, import_dependency
 from darknet.data.box_set import ValidationSet
 from darknet.formats.csv_table import write_csv
-from darknet.formats.files import reading, require_writable, write_text
+from darknet.formats.output_file import require_writable, write_text
+from darknet.formats.replacing import check_output, results
 from darknet.graph.stages import Resize
 from darknet.infer.detections import Detections
-from darknet.media.drawing import shrunk
+from darknet.media.drawing import as_data_url
 from darknet.media.pictures import Pixels, read_ahead
 from darknet.metrics.average_precision import THRESHOLDS
 from darknet.metrics.detection import Evaluation
@@ -24,25 +24,18 @@ from darknet.metrics.mistakes import CONFIDENT, Outcome, outcomes
 
 PAGE, TABLE = "report.html", "pictures.csv"
 _COLUMNS = ("file", "labels", "correct", "missed", "false_alarms", "likely_missing_labels")
-_FIRST_BYTES = {PAGE: b"<!doctype html><!-- darknet-torch -->", TABLE: ",".join(_COLUMNS).encode()}
+_FIRST_WORDS = {PAGE: "<!doctype html><!-- darknet-torch -->", TABLE: ",".join(_COLUMNS)}
 _MOST_PICTURES, _MOST_CROPS, _MOST_IN_MATRIX = 24, 48, 25
+_MOST_PAIRS = 100
+_ENOUGH_LABELS = 100  # with fewer, the best threshold is mostly chance
 _PICTURE_SIDE, _CROP_SIDE = 1400, 240
 
 
 def require_report_folder(folder: Path) -> None:
     """Raises DarknetError unless the folder can be written, and the files to be replaced are an earlier report's."""
     require_writable(folder, "folder")
-    for name, start in _FIRST_BYTES.items():
-        if (folder / name).exists():
-            with reading(folder / name, "file") as file:
-                if not file.read(256).removeprefix(b"\xef\xbb\xbf").startswith(start):
-                    raise DarknetError("the report would replace this file, which is no report of ours", folder / name)
-
-
-def _embedded(pixels: Pixels, longest: int) -> str:
-    """The picture as a JPEG data URL, with at most `longest` pixels a side."""
-    _, data = cv2.imencode(".jpg", shrunk(pixels, longest)[:, :, :3], [cv2.IMWRITE_JPEG_QUALITY, 80])
-    return f"data:image/jpeg;base64,{base64.b64encode(data.tobytes()).decode()}"
+    for name, start in _FIRST_WORDS.items():
+        check_output(folder / name, results("report", start))
 
 
 def _readable(chosen: Sequence[Outcome], resize: Resize) -> Iterator[tuple[Outcome, Pixels]]:
@@ -52,16 +45,19 @@ def _readable(chosen: Sequence[Outcome], resize: Resize) -> Iterator[tuple[Outco
 
 
 def _worst_pictures(ranked: Sequence[Outcome], names: Sequence[str], resize: Resize) -> list[dict[str, Any]]:
-    def boxes(outcome: Outcome) -> dict[str, list[dict[str, Any]]]:
+    def boxes(outcome: Outcome) -> list[dict[str, Any]]:
+        """The largest first, so that a small box lies on top, where the pointer finds it."""
         kinds = {"correct": outcome.correct, "false": outcome.false_alarms, "missed": outcome.missed}
-        return {kind: replace(found, names=names).to_dicts() for kind, found in kinds.items()}
+        rows = [row | {"kind": kind} for kind, found in kinds.items() for row in replace(found, names=names).to_dicts()]
+        return sorted(rows, key=lambda row: (row["left"] - row["right"]) * (row["bottom"] - row["top"]))
 
     return [
         {
             "name": own.picture.name,
             "size": own.correct.size,
-            "jpeg": _embedded(pixels, _PICTURE_SIDE),
+            "jpeg": as_data_url(pixels, _PICTURE_SIDE),
             "boxes": boxes(own),
+            "outcome": own,
         }
         for own, pixels in _readable([own for own in ranked[:_MOST_PICTURES] if own.mistakes], resize)
     ]
@@ -86,7 +82,7 @@ def _missing_labels(ranked: Sequence[Outcome], names: Sequence[str], resize: Res
         found = replace(outcome.unlabelled, names=names)[outcome.unlabelled.confidence >= scores[0]]
         for index, row in enumerate(found.to_dicts()):
             crop = _with_surroundings(found[index : index + 1], pixels)
-            cases.append(row | {"name": outcome.picture.name, "jpeg": _embedded(crop, _CROP_SIDE)})
+            cases.append(row | {"name": outcome.picture.name, "jpeg": as_data_url(crop, _CROP_SIDE)})
     return sorted(cases, key=lambda case: case["confidence"], reverse=True)[:_MOST_CROPS]
 
 
@@ -108,16 +104,30 @@ def _class_rows(result: Evaluation, names: Sequence[str]) -> list[dict[str, Any]
 
 
 def _matrix(pairs: Counter[tuple[int, int]], names: Sequence[str]) -> dict[str, Any]:
-    """The confusion matrix of the most frequent classes and the background, whose number is `len(names)`."""
+    """The confusion matrix of the most frequent classes. The others share a row and a column, so that rows add up.
+
+    The background's number is `len(names)`.
+    """
     frequency: Counter[int] = Counter()
     for pair, count in pairs.items():
         frequency.update(dict.fromkeys(set(pair) - {len(names)}, count))
-    shown = [*sorted(label for label, _ in frequency.most_common(_MOST_IN_MATRIX)), len(names)]
-    return {
-        "names": [*(names[label] for label in shown[:-1]), "background"],
-        "counts": [[pairs[truth, predicted] for predicted in shown] for truth in shown],
-        "left_out": len(frequency) + 1 - len(shown),
-    }
+    shown = sorted(label for label, _ in frequency.most_common(_MOST_IN_MATRIX))
+    joined = len(frequency) - len(shown)
+    titles = [*(names[label] for label in shown), *([f"{joined} other classes"] if joined else []), "background"]
+    places = {label: place for place, label in enumerate(shown)} | {len(names): len(titles) - 1}
+    counts = np.zeros((len(titles), len(titles)), int)
+    for (truth, predicted), count in pairs.items():
+        counts[places.get(truth, len(shown)), places.get(predicted, len(shown))] += count
+    return {"names": titles, "counts": counts.tolist(), "joined": joined}
+
+
+def _confused_pairs(result: Evaluation, names: Sequence[str]) -> list[dict[str, Any]]:
+    """Over all classes, each labelled class that was taken for another one, the most frequent first."""
+    return [
+        {"truth": names[truth], "predicted": names[predicted], "count": count, "labels": result.darknet.truths[truth]}
+        for (truth, predicted), count in result.confusion.most_common()
+        if truth != predicted and len(names) not in (truth, predicted)
+    ]
 
 
 def _table_row(outcome: Outcome) -> tuple[object, ...]:
@@ -126,11 +136,9 @@ def _table_row(outcome: Outcome) -> tuple[object, ...]:
     return outcome.picture.name, correct + missed, correct, missed, len(outcome.false_alarms), len(outcome.unlabelled)
 
 
-def write_report(
-    folder: Path, title: str, result: Evaluation, truth: ValidationSet, names: Sequence[str], resize: Resize
-) -> Path:
+def write_report(folder: Path, title: str, result: Evaluation, truth: ValidationSet, resize: Resize) -> Path:
     """Writes report.html and pictures.csv into the folder, and returns the page's path."""
-    report, jinja2 = result.darknet, import_dependency("jinja2")
+    report, names, jinja2 = result.darknet, truth.names, import_dependency("jinja2")
     ranked = sorted(outcomes(result.predictions, truth, report.iou_thresh), key=lambda own: -own.mistakes)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("darknet.metrics"), autoescape=True, undefined=jinja2.StrictUndefined
@@ -147,7 +155,10 @@ def write_report(
         with_mistakes=sum(own.mistakes > 0 for own in ranked),
         missing=_missing_labels(ranked, names, resize),
         missing_count=sum(len(own.unlabelled) for own in ranked),
-        confident=CONFIDENT,
+        confident=max(CONFIDENT, report.thresh),
+        pairs=_confused_pairs(result, names),
+        most_pairs=_MOST_PAIRS,
+        has_few_labels=report.truths.sum() < _ENOUGH_LABELS,
         table=TABLE,
     )
     write_csv(folder / TABLE, _COLUMNS, map(_table_row, ranked))

@@ -3,13 +3,15 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 
 from darknet.backends.protocol import HeadRows
+from darknet.common.terminal import one_line
 from darknet.formats.coco import CocoFile, usual_category_ids
-from darknet.formats.files import write_text, writing
+from darknet.formats.output_file import write_text, writing
 from darknet.formats.paths import file_stems
 from darknet.formats.picture_list import Listed
 from darknet.graph.values import Floats
@@ -31,13 +33,25 @@ def detect_all(
         return head.rows[:, 4:5] * head.rows[:, 5:][:, class_map]
 
     for index, pixels in readable(pictures, "valid", detector.model.resize):
-        found = detector.pipeline.candidates_in(pixels, VALID_FLOOR, mapped_scores if class_map else None)
+        found = detector.pipeline.candidates_in(pixels, VALID_FLOOR, VALID_NMS, mapped_scores if class_map else None)
         yield index, detector.pipeline.suppress(found, VALID_NMS, in_pixels=True)
+
+
+def _picture_ids(pictures: Sequence[Listed]) -> list[str]:
+    """The file names without their suffixes. Where different pictures share one, as much of the path as it takes."""
+    paths = [picture.path.absolute() for picture in pictures]
+    if len({path.stem for path in paths}) == len(set(paths)):
+        return [path.stem for path in paths]
+    shared_parts = len(
+        list(takewhile(lambda names: len(set(names)) == 1, zip(*(path.parent.parts for path in paths), strict=False)))
+    )
+    keeps_suffix = len({path.with_suffix("") for path in paths}) < len(set(paths))
+    return ["/".join((path if keeps_suffix else path.with_suffix("")).parts[shared_parts:]) for path in paths]
 
 
 def _image_ids(pictures: Sequence[Listed]) -> list[int | str]:
     """The numbers in the file names, as COCO has them, if each has its own; else the names."""
-    stems = [picture.path.stem for picture in pictures]
+    stems = _picture_ids(pictures)
     numbers = [int(match[1]) for stem in stems if (match := re.search(r"(?:^|_)([0-9]+)$", stem))]
     numbered = len(numbers) == len(stems) and len(set(numbers)) == len(set(stems))
     return [*numbers] if numbered else [*stems]
@@ -79,10 +93,11 @@ def voc_paths(folder: Path, prefix: str, names: Sequence[str]) -> list[Path]:
 
 def write_voc(paths: Sequence[Path], pictures: Sequence[Listed], results: Results) -> None:
     lines: list[list[str]] = [[] for _ in paths]
+    ids = _picture_ids(pictures)
     for index, found in results:
         boxes = (found.xyxy + 1).clip(1, found.size * 2)  # VOC counts pixels from 1
         for box, label, score in zip(boxes, found.class_id, found.confidence, strict=True):
             edges = " ".join(f"{edge:f}" for edge in box)
-            lines[label].append(f"{pictures[index].path.stem} {score:f} {edges}\n")
+            lines[label].append(f"{one_line(ids[index])} {score:f} {edges}\n")
     for path, own in zip(paths, lines, strict=True):
         write_text(path, "".join(own))

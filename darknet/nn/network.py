@@ -16,7 +16,7 @@ from darknet.common.errors import DarknetError, PathLike, warn
 from darknet.common.shape import Shape, Size, input_size
 from darknet.formats.cfg import SectionList, cfg_from_text
 from darknet.formats.net_options import NetOptions
-from darknet.formats.weights import Header
+from darknet.formats.weights import Header, read_header
 from darknet.graph.decoding import join_rows
 from darknet.nn import backprop, weights_io
 from darknet.nn.heads.base import Head
@@ -71,7 +71,6 @@ class Network(nn.Module):
         self.dialect_reason = reason  # why that dialect was taken; None if the cfg fits both
         self.header = Header(dialect.version)  # of the weights file that was loaded last
         self._time_steps = options.time_steps
-        self.untracked_updates = 0  # passes that may have moved batch norm's statistics, which torch does not count
         self._shapes = {options.shape: infer_shapes(layers, options.shape)}
         self._head_indices = [layer.index for layer in layers if isinstance(layer, Head)]
         self._last = max((layer.index for layer in layers if not isinstance(layer, Cost)), default=0)
@@ -159,9 +158,8 @@ class Network(nn.Module):
 
     def outputs_of(self, x: Tensor, wanted: Iterable[int]) -> list[Tensor]:
         """Runs a batch, and returns the outputs of the layers with these indices."""
-        if not torch.compiler.is_compiling():
-            self.shapes_for(Shape(*map(int, x.shape[1:])))  # while tracing, the sizes are tensors
-            self.untracked_updates += self.training
+        if not (torch.compiler.is_compiling() or torch.jit.is_tracing()):  # which would record the check as well
+            self.shapes_for(Shape(*x.shape[1:]))
         keep = list(wanted)
         values = backprop.walk(self.layers, x, backprop.call_layer, keep)
         return [values[index] for index in keep]
@@ -243,7 +241,6 @@ class Network(nn.Module):
                 f"the cfg cuts each batch into {options.subdivisions} mini-batches, which leaves batch norm few rows"
             )
             warn(f"{cause}; for your own batch size, set subdivisions=1", self.path)
-        self.untracked_updates += self.training
         loss = stepper.loss(list(self.layers), options, self.accelerator, x, truth, self.seen, self._time_steps)
         self.seen += len(x) if self.training and loss.requires_grad else 0
         return loss
@@ -257,7 +254,6 @@ class Network(nn.Module):
         x, truth = self._checked_batch(x, truth)
         if not self.training:
             self.train()
-        self.untracked_updates += 1
         stepper = stepper_of(self, self.options)
         rows, usual = len(x) * stepper.processes, self.options.update_batch * self._time_steps
         if rows != usual:
@@ -278,17 +274,25 @@ class Network(nn.Module):
         """The size in bytes of this network's .weights file, including the 20-byte header."""
         return weights_io.file_size(self.layers)
 
+    def _require_known_order(self, path: PathLike) -> None:
+        """Refuses a file that another dialect has written, if the cfg fits both and a mix-up would not show."""
+        is_guessed = self.dialect_reason is None and any(layer.kind in _LAID_OUT_BY_DIALECT for layer in self.layers)
+        if is_guessed and read_header(path, self.dialect_rules).version != self.dialect_rules.version:
+            other = next(name for name in DIALECTS if name != self.dialect)
+            cause = f"the dialects store gru and lstm in different orders, and this file looks like {other}'s"
+            raise DarknetError(f"{cause}; name its dialect, as with -dialect {other}", path)
+
     def load_weights(self, path: PathLike, *, partial: bool = False) -> int:
         """Read a .weights file and return how many layers it filled. `partial` accepts one that ends between layers."""
+        self._require_known_order(path)
         self.header, filled = weights_io.load(self.layers, path, partial)
         self.seen = self.header.seen
         self.reset_state()
-        unsure = self.dialect_reason is None and self.header.version != self.dialect_rules.version
-        if unsure and any(layer.kind in _LAID_OUT_BY_DIALECT for layer in self.layers):
-            other = next(name for name in DIALECTS if name != self.dialect)
-            cause = f"the dialects store gru and lstm in different orders, and this file looks like {other}'s"
-            warn(f"read as {self.dialect}, but {cause}; if so, ask for the dialect {other}", path)
         return filled
+
+    def weights_bytes(self, cutoff: int | None = None) -> bytes:
+        """The content of the .weights file that `save_weights` would write."""
+        return b"".join(weights_io.file_pieces(list(self.layers)[:cutoff], replace(self.header, seen=self.seen)))
 
     def save_weights(self, path: PathLike, *, cutoff: int | None = None) -> None:
         """Write a .weights file, of the first `cutoff` layers only if that is given."""

@@ -8,12 +8,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from darknet.common.errors import DarknetError, PathLike, warn
-from darknet.formats.files import writing
+from darknet.formats.output_file import writing
 from darknet.formats.weights import HEADER_BYTES, Header, read_weights, weights_pieces
 from darknet.nn.layers.affine import Affine
 from darknet.nn.layers.base import Layer
 
 Arrays = list[list[Tensor]]  # per layer
+
+_LARGEST = 1e30
+_LEAST_VARIANCE = -1e-5  # an export for C Darknet may store a little under 0, to make up for its epsilon
 
 
 def _count(arrays: Arrays) -> int:
@@ -60,19 +63,24 @@ def load(layers: Sequence[Layer], path: PathLike, partial: bool) -> tuple[Header
     pieces: list[tuple[Tensor, NDArray[np.float32]]] = []
     start = 0
     for layer, own in zip(layers[:filled], arrays, strict=False):
+        first = start
+        variances = {id(m.rolling_variance) for m in layer.modules() if isinstance(m, Affine) and m.normalize}
         for array in own:
             piece = values[start : start + array.numel()]
-            if not np.isfinite(piece).all():
+            if not -_LARGEST < piece.min(initial=0) <= piece.max(initial=0) < _LARGEST:
                 cause = "its training diverged or the file is damaged; use an earlier one"
-                raise DarknetError(f"{_name(layer)} holds NaN or infinite values: {cause}", path)
+                raise DarknetError(f"{_name(layer)} holds NaN or infinite values, or nearly so: {cause}", path)
+            if id(array) in variances and piece.min() < _LEAST_VARIANCE:
+                cause = "the file is damaged, or is for another cfg"
+                raise DarknetError(f"{_name(layer)} has a negative variance: {cause}", path)
             pieces.append((_as_filed(array, header), piece))
             start += array.numel()
+        if variances and start > first and not values[first:start].any():
+            cause = "the file is damaged, as by an unfinished copy; fetch it again"
+            raise DarknetError(f"{_name(layer)} holds only zeros, even as its scales and variances: {cause}", path)
+
     for array, piece in pieces:
         array.copy_(torch.from_numpy(piece).view(array.shape))
-    for layer in layers[:filled]:
-        if any(m.normalize and m.rolling_variance.min() < -1e-5 for m in layer.modules() if isinstance(m, Affine)):
-            warn(f"{_name(layer)} has a negative variance, so these weights are probably for another cfg", path)
-            break
     return header, filled
 
 

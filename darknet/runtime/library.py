@@ -93,7 +93,7 @@ class Kernels:
             "run": (c_int64, [c_void_p, c_int64, c_void_p, c_void_p, c_int64, c_int64, c_void_p]),
             "parallel": (None, [c_void_p, c_void_p, c_uint, c_uint]),
             "nms": (None, [c_void_p, c_void_p, c_void_p, c_int64, c_float, c_float]),
-            "fingerprint": (c_uint64, [c_void_p, c_int64]),
+            "hash_memory": (c_uint64, [c_void_p, c_int64]),
         }
         complete = all(hasattr(self._library, f"dk_{function}") for function in signatures)
         if not complete or self._library.dk_call_size() != ctypes.sizeof(KernelCall):
@@ -142,9 +142,9 @@ class Kernels:
         self._library.dk_nms(boxes.ctypes.data, classes.ctypes.data, keep.ctypes.data, len(boxes), thresh, beta)
         return keep
 
-    def fingerprint(self, spans: NDArray[np.int64]) -> int:
-        """A hash of the 32-bit words that (n, 3) rows of address, count and stride pick."""
-        return self._library.dk_fingerprint(spans.ctypes.data, len(spans))
+    def hash_memory(self, spans: NDArray[np.int64]) -> int:
+        """A hash of the bytes in (n, 2) rows of address and count."""
+        return self._library.dk_hash_memory(spans.ctypes.data, len(spans))
 
 
 @cache

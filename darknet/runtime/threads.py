@@ -5,17 +5,18 @@ they are the library's.
 """
 
 import ctypes
+import itertools
 import math
 import os
 import sys
 import threading
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-_CGROUP = Path("/sys/fs/cgroup")
-_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # of cgroups 2 and 1
+from darknet.common.cgroups import cgroup_folders
+
+_QUOTA_FILES = (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])  # of cgroups 2 and 1
 _of_this_thread = threading.local()
 
 
@@ -27,12 +28,13 @@ def _loaded_torch() -> Any:
 
 @cache
 def cpu_quota() -> int | None:
-    """The cores' worth of time that a container allows."""
-    for names in _QUOTA_FILES:
+    """The cores' worth of time that a container or a job allows."""
+    quotas = []
+    for folder, names in itertools.product(cgroup_folders("cpu"), _QUOTA_FILES):
         with suppress(OSError, ValueError):
-            allowed, period = map(int, " ".join((_CGROUP / name).read_text() for name in names).split())
-            return math.ceil(allowed / period) if allowed > 0 else None
-    return None
+            allowed, period = map(int, " ".join((folder / name).read_text() for name in names).split())
+            quotas += [math.ceil(allowed / period)] if allowed > 0 else []
+    return min(quotas, default=None)
 
 
 @cache

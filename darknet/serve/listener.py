@@ -4,23 +4,55 @@ import asyncio
 import ipaddress
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from darknet.common.errors import DarknetError
+from darknet.serve.hosts import LocalOnly
 
 _STALL_SECONDS = 5
+_IDLE_SECONDS, _MOST_IDLE = 10, 200
 
 
 class Connection(H11Protocol):
-    """Drops a client that has stopped reading. uvicorn would keep its unsent bytes for ever."""
+    """Drops a client that has stopped reading, or that does not finish a request's header.
+
+    uvicorn would keep both for ever. Of very many idle connections the oldest go at once, to leave room for others.
+    """
 
     _dropping: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._start_idling()
+        if len(self.connections) > _MOST_IDLE:
+            idle = [own for own in self.connections if isinstance(own, Connection) and own.is_idle]
+            for connection in sorted(idle, key=lambda own: own.idle_timer.when())[:-_MOST_IDLE]:
+                connection.transport.abort()
+
+    @property
+    def is_idle(self) -> bool:
+        return self.cycle is None or self.cycle.response_complete
+
+    def _start_idling(self) -> None:
+        self.idle_timer = self.loop.call_later(_IDLE_SECONDS, self._close_if_idle)
+
+    def _close_if_idle(self) -> None:
+        if self.is_idle:
+            self.transport.close()
+
+    def on_response_complete(self) -> None:
+        self.idle_timer.cancel()
+        self._start_idling()
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.idle_timer.cancel()
+        super().connection_lost(exc)
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -52,14 +84,18 @@ def is_open_to_network(listening: socket.socket) -> bool:
 
 @contextmanager
 def serving(
-    app: ASGIApp, listening: socket.socket, grace_seconds: int, connection: type[Connection] = Connection, **more: Any
+    app: ASGIApp,
+    listening: socket.socket,
+    names: Collection[str],
+    grace_seconds: int,
+    connection: type[Connection] = Connection,
 ) -> Iterator[None]:
     """Serves `app` while the `with` block runs. At its end, open requests get `grace_seconds` to finish.
 
-    `more` is passed on to uvicorn's Config.
+    On a loopback address, it answers only to this machine's own names and to `names`.
     """
     config = uvicorn.Config(
-        app,
+        app if is_open_to_network(listening) else LocalOnly(app, names),
         http=connection,
         ws="none",
         lifespan="off",
@@ -69,7 +105,6 @@ def serving(
         server_header=False,
         proxy_headers=False,
         timeout_graceful_shutdown=grace_seconds,
-        **more,
     )
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listening],), daemon=True)

@@ -2,11 +2,11 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import contextmanager, suppress
 
 import cv2
-from starlette.responses import StreamingResponse
+from starlette.responses import PlainTextResponse, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from darknet.media.pictures import Pixels
@@ -51,6 +51,9 @@ class _Stream:
         return int(number) if number.isdecimal() and len(number) < 5 else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if len(self._clients) >= _MOST_CLIENTS:
+            await PlainTextResponse("this stream has too many clients", 503, _HEADERS)(scope, receive, send)
+            return
         self._loop, inbox = asyncio.get_running_loop(), Inbox()
         self._clients[inbox] = self._source_at(scope["path"])
         if self._has_ended:
@@ -78,9 +81,9 @@ class _Stream:
             inbox.put_nowait(None)
 
     @contextmanager
-    def served_on(self, listening: socket.socket) -> Iterator[None]:
+    def served_on(self, listening: socket.socket, names: Collection[str] = ()) -> Iterator[None]:
         """Serves the stream while the `with` block runs, and then ends every client's response."""
-        with serving(self, listening, 1, _UnchunkedConnection, limit_concurrency=_MOST_CLIENTS):
+        with serving(self, listening, names, 1, _UnchunkedConnection):
             try:
                 yield
             finally:

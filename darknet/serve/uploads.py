@@ -2,7 +2,8 @@
 
 import asyncio
 import io
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 
 from PIL import Image
 from starlette.datastructures import UploadFile
@@ -15,7 +16,7 @@ from darknet.graph.stages import Resize
 from darknet.media.pictures import Pixels, decode_bytes
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")  # whose size can be read before they are decoded
-_UPLOAD_SECONDS = 30
+_UPLOAD_SECONDS, _SILENT_SECONDS = 30, 1
 _MOST_FIELDS = 20
 
 
@@ -25,7 +26,7 @@ class Limits:
 
     body_bytes: int
     pixels: int
-    waiting: int  # requests at a time, whether they are being received, queued or run
+    waiting: int  # requests that are queued or run at a time; as many more may be arriving
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,21 @@ class Upload:
     fields: dict[str, str]  # of the query and the form
 
 
-def _limited(request: Request, most_bytes: int) -> Request:
+@dataclass
+class _Arrival:
+    """A request whose body is being received."""
+
+    is_trusted: bool  # it has shown the key already, or needs none
+    heard_at: float = field(default_factory=time.monotonic)
+    turned_away: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+def busy(count: int) -> HTTPException:
+    fault = f"the server is busy: {count} requests are waiting (-max_waiting); try again"
+    return HTTPException(503, fault, {"Retry-After": "1"})
+
+
+def _limited(request: Request, most_bytes: int, arrival: _Arrival) -> Request:
     """The same request, but reading more than `most_bytes` of its body raises status 413."""
     fault = f"the request is too large: the limit is {most_bytes:,} bytes (-max_mb)"
     if int(request.headers.get("content-length", 0)) > most_bytes:
@@ -45,6 +60,7 @@ def _limited(request: Request, most_bytes: int) -> Request:
         nonlocal received
         message = await request.receive()
         received += len(message.get("body", b""))
+        arrival.heard_at = time.monotonic()
         if received > most_bytes:
             raise HTTPException(413, fault)
         return message
@@ -52,9 +68,13 @@ def _limited(request: Request, most_bytes: int) -> Request:
     return Request(request.scope, receive)
 
 
+def is_form(request: Request) -> bool:
+    return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
+
+
 async def _read(request: Request) -> Upload:
     query = dict(request.query_params)
-    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+    if not is_form(request):
         return Upload(await request.body(), query)
     async with request.form(max_files=1, max_fields=_MOST_FIELDS) as form:
         file = form.get("image")
@@ -62,14 +82,41 @@ async def _read(request: Request) -> Upload:
         return Upload(await file.read() if isinstance(file, UploadFile) else b"", query | fields)
 
 
-async def read_upload(request: Request, limits: Limits) -> Upload:
-    """Receives a request's picture and fields. The picture is a multipart form's file `image`, or else the body."""
-    try:
-        return await asyncio.wait_for(_read(_limited(request, limits.body_bytes)), _UPLOAD_SECONDS)
-    except asyncio.TimeoutError:
-        raise HTTPException(408, f"the request did not arrive within {_UPLOAD_SECONDS} seconds") from None
-    except ValueError as error:  # the multipart parser's
-        raise HTTPException(400, f"this form cannot be read: {error}") from None
+class Receiver:
+    """Receives a limited number of requests at a time. One that has stalled, or shown no key, yields to a new one."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._arrivals: dict[int, _Arrival] = {}
+
+    def _make_room(self) -> None:
+        if len(self._arrivals) < self._limits.waiting:
+            return
+        key, weakest = min(self._arrivals.items(), key=lambda item: (item[1].is_trusted, item[1].heard_at))
+        if weakest.is_trusted and time.monotonic() - weakest.heard_at < _SILENT_SECONDS:
+            raise busy(len(self._arrivals))
+        self._arrivals.pop(key).turned_away.set()
+
+    async def receive(self, request: Request, is_trusted: bool) -> Upload:
+        """A request's picture and fields. The picture is a multipart form's file `image`, or else the body."""
+        arrival = _Arrival(is_trusted)
+        limited = _limited(request, self._limits.body_bytes, arrival)
+        self._make_room()
+        self._arrivals[id(arrival)] = arrival
+        reading, waiting = asyncio.create_task(_read(limited)), asyncio.create_task(arrival.turned_away.wait())
+        try:
+            await asyncio.wait([reading, waiting], timeout=_UPLOAD_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            if reading.done():
+                return reading.result()
+            if waiting.done():
+                raise busy(self._limits.waiting)
+            raise HTTPException(408, f"the request did not arrive within {_UPLOAD_SECONDS} seconds")
+        except ValueError as error:  # the multipart parser's
+            raise HTTPException(400, f"this form cannot be read: {error}") from None
+        finally:
+            self._arrivals.pop(id(arrival), None)
+            reading.cancel()
+            waiting.cancel()
 
 
 def check_picture(data: bytes, limits: Limits) -> None:

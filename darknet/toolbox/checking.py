@@ -12,16 +12,17 @@ import numpy as np
 from darknet.common.errors import DarknetError, DarknetWarning
 from darknet.common.shape import Shape
 from darknet.data import findings
-from darknet.data.box_set import Labelled
+from darknet.data.box_set import Labelled, read_labels
 from darknet.data.class_set import Classed, ClassSet
 from darknet.data.findings import Finding
 from darknet.data.survey import Surveyed, survey
 from darknet.formats.cfg import read_cfg
-from darknet.formats.data_file import DataFile, one_name_per_class
+from darknet.formats.class_names import one_name_per_class
+from darknet.formats.data_file import DataFile
 from darknet.formats.data_folder import DataFolder, holds_boxes
 from darknet.formats.data_sets import open_data
 from darknet.formats.data_yaml import DataYaml
-from darknet.formats.labels import ORPHANS, LabelReader, find_labels, label_paths, orphan_labels
+from darknet.formats.labels import find_labels
 from darknet.formats.picture_list import Listed
 from darknet.graph.stages import Resize
 from darknet.infer.detections import truth_as_detections
@@ -197,26 +198,9 @@ class Check:
         return classes or own, names
 
     def _labelled(self, data: DataFile, key: str, classes: int | None) -> list[Labelled]:
-        pictures = self._readable(data.pictures(key))
-        reader = LabelReader(classes)
-        samples, unlabelled = [], []
-        for picture in pictures:
-            with self._collecting_findings():
-                if file := find_labels(picture.path):
-                    samples.append(Labelled(picture, reader.read(file)))
-                else:
-                    samples.append(Labelled(picture, np.zeros((0, 5), np.float32)))
-                    tried = " or ".join(map(str, label_paths(picture.path)))
-                    unlabelled.append(f"{picture.place}: no {tried}")
-        if unlabelled:
-            summary = "pictures have no label file, and count as background; an empty file says so on purpose"
-            self._merge_finding(Finding(summary, unlabelled))
-        if orphans := orphan_labels(picture.path for picture in pictures):
-            self._merge_finding(Finding(ORPHANS, orphans))
-        for summary, cases in reader.faults.items():
-            self._merge_finding(Finding(summary, cases))
-        if pictures and not reader.rows:
-            raise data.error(key, f"the {key} pictures have no usable box")
+        samples, found = read_labels(self._readable(data.pictures(key)), classes, data)
+        for finding in found:
+            self._merge_finding(finding._replace(summary=f"{key}: {finding.summary}") if finding.fatal else finding)
         return samples
 
     def _check_box_sizes(self, net: Network, samples: list[Labelled]) -> None:
@@ -234,7 +218,7 @@ class Check:
             fault = f"has {outputs} outputs, and the data {classes} classes; change its last layer, or train with -fit"
             self.findings.append(Finding(f"{self._net.path}: {fault}", fatal=True))
         sets = {}
-        for key in dict.fromkeys(("train", data.validation_key())):
+        for key in data.set_keys():
             with self._collecting_findings():
                 samples = data.samples(key, classes)
                 sets[key] = self._readable([sample.picture for sample in samples])

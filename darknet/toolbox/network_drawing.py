@@ -10,7 +10,7 @@ from pathlib import Path
 
 from darknet.common.errors import import_extra
 from darknet.common.terminal import printable
-from darknet.formats.files import write_text, writing
+from darknet.formats.output_file import write_text, writing
 from darknet.nn.layers.base import Layer
 from darknet.nn.layers.loss_layer import LossLayer
 from darknet.nn.network import Network

@@ -9,6 +9,7 @@ import torch
 
 from darknet.common.errors import DarknetError, DarknetWarning
 from darknet.formats.cfg import SectionList
+from darknet.formats.class_names import are_numbers, positions_in
 from darknet.nn.heads.anchor_free import AnchorFree
 from darknet.nn.heads.base import AnchorHead
 from darknet.nn.layers.base import Layer
@@ -56,8 +57,8 @@ def _known_classes(target: Network, old_names: Sequence[str], names: Sequence[st
     """From new numbers to old ones, for the classes whose rows are worth keeping."""
     if len(names) == 1 and any(getattr(head.opt, "loss", None) == "yolov5" for head in target.head_layers):
         return {}  # that loss would not keep a single class in tune
-    numbers = {name.lower(): index for index, name in enumerate(old_names) if not name.isdecimal()}
-    return {index: numbers[name.lower()] for index, name in enumerate(names) if name.lower() in numbers}
+    numbers = [] if are_numbers(old_names) else positions_in(names, old_names)
+    return {new: old for new, old in enumerate(numbers) if old is not None}
 
 
 def _copy_head_rows(source: Layer, target: Layer, head: AnchorHead, known: dict[int, int]) -> None:
@@ -98,12 +99,17 @@ def copy_what_fits(source: Pretrained, target: Network, old_names: Sequence[str]
     classes_by_layer = {index: head.opt.classes for head in anchor_free for index in head.class_layers}
     known = _known_classes(target, old_names, names)
     renumbered = any(new != old for new, old in known.items())
+    weighted = [layer for layer in target.layers if layer.stored() and not target.head_layers]
+    last_of_classifier = next((layer for layer in weighted[-1:] if len(layer.stored()[0]) == len(names)), None)
     whole = partly = 0
     for old, new in zip(source.layers, target.layers, strict=False):
         pairs = list(zip(old.stored(), new.stored(), strict=True))
         head = heads_by_feeder.get(new.index)
         gives_classes = head or new.index in classes_by_layer
-        if all(theirs.shape == ours.shape for theirs, ours in pairs) and not (gives_classes and renumbered):
+        if new is last_of_classifier and renumbered and len(known) == len(names):
+            _copy_class_rows(old, new, len(names), known)
+            partly += len(pairs)
+        elif all(theirs.shape == ours.shape for theirs, ours in pairs) and not (gives_classes and renumbered):
             for theirs, ours in pairs:
                 ours.copy_(theirs)
             whole += len(pairs)
@@ -118,7 +124,7 @@ def copy_what_fits(source: Pretrained, target: Network, old_names: Sequence[str]
 
     line = f"Copied {whole} of {sum(len(layer.stored()) for layer in target.layers)} tensors"
     if partly:
-        line += f", and {'a start from' if anchor_free else 'the box and objectness rows of'} {partly} more"
+        line += f", and {'the box and objectness rows of' if heads_by_feeder else 'a start from'} {partly} more"
         if known:
-            line += f", with {'the rows' if anchor_free else 'those'} of {len(known)} classes"
+            line += f", with {'those' if heads_by_feeder else 'the rows'} of {len(known)} classes"
     return line

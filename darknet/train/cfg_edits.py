@@ -6,7 +6,7 @@ from darknet.toolbox.transfer import Pretrained
 from darknet.train import recipe
 from darknet.train.devices import choose_devices
 from darknet.train.hyp import Hyperparameters
-from darknet.train.memory import free_bytes, rows_that_fit
+from darknet.train.memory import free_bytes, rows_that_fit, total_bytes
 from darknet.train.overrides import CfgEditor
 from darknet.train.settings import Settings, say
 from darknet.train.tasks.base import Task
@@ -21,7 +21,9 @@ def _auto_batch(cfg: CfgEditor, settings: Settings, epoch_size: int, processes: 
     """
     device = choose_devices(settings.device or cfg.options.device)[0]
     growth = max((largest_factor(head.multi_scale) for head in cfg.net.head_layers), default=1)
-    fitting = rows_that_fit(cfg.net, Shape(*cfg.options.shape), 0.7 * free_bytes(device)) / growth**2
+    repeats = cfg.options.deterministic or settings.keys.get("deterministic", "0") != "0"
+    room = 0.5 * total_bytes(device) if repeats else 0.7 * free_bytes(device)  # what is free varies from run to run
+    fitting = rows_that_fit(cfg.net, Shape(*cfg.options.shape), room) / growth**2
     most = min(fitting, _LARGEST_AUTO_BATCH, max(epoch_size / _MIN_STEPS_PER_EPOCH / processes, 2))
     exponent = max(int(most), 1).bit_length() - 1
     return processes * 2**exponent
@@ -83,3 +85,4 @@ def apply_settings(cfg: CfgEditor, settings: Settings, task: Task, processes: in
     _apply_users_keys(cfg, settings, hyp, batch, epoch_size)
     if asked_steps:
         cfg.set({"max_batches": asked_steps})
+    task.adapt_cfg(cfg)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet.common.errors import warn
-from darknet.formats.files import writing
+from darknet.formats.output_file import writing
 from darknet.media.text import legible
 
 _LABELS = {"lr": "learning rate"}

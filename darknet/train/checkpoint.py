@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 from darknet.common.errors import DarknetError
-from darknet.formats.files import reading, writing
+from darknet.formats.files import reading
+from darknet.formats.output_file import writing
 from darknet.formats.weights import Header
 from darknet.nn.network import Network
 from darknet.nn.train_step import Stepper

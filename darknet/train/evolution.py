@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from darknet.common.errors import DarknetError, PathLike, import_extra
-from darknet.formats.files import require_writable, write_text
+from darknet.formats.output_file import require_writable, write_text
 from darknet.nn.network import Network
 from darknet.nn.optim.lr_schedule import uses_adam
 from darknet.train.callbacks.rollback import DivergedError

@@ -6,7 +6,7 @@ from darknet.common.errors import DarknetError
 from darknet.data.box_set import Labelled
 from darknet.infer.detector import Detector
 from darknet.media.pictures import read_listed
-from darknet.metrics.average_precision import overlaps
+from darknet.metrics.average_precision import best_overlaps
 from darknet.toolbox.transfer import Pretrained
 
 _MAX_PICTURES, _ENOUGH_BOXES = 32, 200
@@ -26,7 +26,7 @@ def share_already_found(pretrained: Pretrained, samples: Sequence[Labelled], til
         pixels = read_listed(sample.picture, detector.model.resize)
         if isinstance(pixels, DarknetError):  # the training reports it
             continue
-        best_ious = overlaps(detector.detect(pixels, _MIN_SCORE).xywh, sample.boxes).max(0, initial=0)
+        best_ious, _ = best_overlaps(sample.boxes, detector.detect(pixels, _MIN_SCORE).xywh)
         found += int((best_ious > _MIN_IOU).sum())
         total += len(best_ious)
         if total >= _ENOUGH_BOXES:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from darknet.common.errors import DarknetError, warn
-from darknet.formats.files import read_lines, write_text
+from darknet.formats.files import read_lines
+from darknet.formats.output_file import write_text
 from darknet.train import charts
 from darknet.train.pacing import Pacer
 

@@ -53,6 +53,9 @@ class Loop:
         self._stepper.parts = fewest_subdivisions(self._rows, max_rows)
 
     def _shrink_mini_batch(self, most_rows: int, cause: str) -> None:
+        if self._net.options.deterministic:  # batch norm would see other mini-batches
+            fix = f"free some, or pass -subdivisions {fewest_subdivisions(self._rows, most_rows) * self._group.count}"
+            raise SharedError(f"{cause}, and a deterministic run must not change them by itself; {fix}", self._net.path)
         self._stepper.parts = fewest_subdivisions(self._rows, most_rows)
         self._stepper.most_rows = most_rows
         if self._group.rank == 0:
@@ -98,7 +101,10 @@ class Loop:
                     raise OutOfMemoryError("memory ran out") from None
             gc.collect()
             torch.cuda.empty_cache()
-            self._shrink_mini_batch(max(self._rows // self._stepper.parts // 2, 1), "memory ran out")
+            self._shrink_mini_batch(
+                max(self._rows // self._stepper.parts // 2, 1),
+                f"memory ran out for mini-batches of {self._rows // self._stepper.parts}",
+            )
 
     def run(self, before_first: Callable[[], bool], after_step: AfterStep) -> bool:
         """Trains until the last step, an early stop or a signal. Returns whether a signal stopped the run.

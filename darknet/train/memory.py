@@ -1,20 +1,19 @@
 """How much memory training takes, and how much there is."""
 
 import ctypes
+import itertools
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 import torch
 
+from darknet.common.cgroups import cgroup_folders
 from darknet.common.errors import MEMORY_SIGNS
 from darknet.common.shape import Shape
 from darknet.nn.network import Network
 
-_CGROUP_FILES = (
-    ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat"),
-    ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat"),
-)
+_LIMIT_FILES = ("memory.max", "memory.limit_in_bytes")  # of cgroups 2 and 1
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 _SIGNS = (*MEMORY_SIGNS, "unable to find an engine")
 _COPIES_OF_OUTPUTS = 3.0  # before and after the activation, and the gradients that are alive at one time
@@ -30,20 +29,31 @@ def keep_freed_memory() -> None:
             mallopt(_M_MMAP_MAX, 0)
 
 
+def _cgroup_memory() -> Iterator[tuple[int, int]]:
+    """The limit and the use of each control group that limits this process, in bytes."""
+    for folder, name in itertools.product(cgroup_folders("memory"), _LIMIT_FILES):
+        with suppress(OSError, ValueError):
+            limit = int((folder / name).read_text("ascii"))
+            statistics = dict(line.split() for line in (folder / "memory.stat").read_text("ascii").splitlines())
+            yield limit, int(statistics.get("anon", statistics.get("total_rss", 0)))
+
+
 def free_bytes(device: torch.device) -> int:
-    """The memory that is available on the device. On the CPU, a container's limit is respected."""
+    """The memory that is available on the device. On the CPU, a container's or a job's limit is respected."""
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
     import psutil
 
-    free = psutil.virtual_memory().available
-    for limit_file, statistics_file in _CGROUP_FILES:
-        with suppress(OSError, ValueError):
-            limit = int(Path(limit_file).read_text("ascii"))
-            statistics = dict(line.split() for line in Path(statistics_file).read_text("ascii").splitlines())
-            used = int(statistics.get("anon", statistics.get("total_rss", 0)))
-            free = min(free, limit - used)
-    return free
+    return min([psutil.virtual_memory().available, *(limit - used for limit, used in _cgroup_memory())])
+
+
+def total_bytes(device: torch.device) -> int:
+    """As `free_bytes`, if nothing else used any."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[1]
+    import psutil
+
+    return min([psutil.virtual_memory().total, *(limit for limit, _ in _cgroup_memory())])
 
 
 def rows_that_fit(net: Network, largest: Shape, free: float) -> int:

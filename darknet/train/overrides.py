@@ -30,7 +30,7 @@ class CfgEditor:
         self.sections, self.net = sections, net
         self.front, *layers = sections
         self.heads = [layers[head.index] for head in net.head_layers]
-        self._before = dict(self.front.options)
+        self.original_keys = dict(self.front.options)
 
     @property
     def options(self) -> NetOptions:
@@ -40,7 +40,7 @@ class CfgEditor:
     def changes(self) -> str:
         """The [net] keys that were edited, as `key=value, ...`."""
         options = self.front.options
-        return ", ".join(f"{key}={value}" for key, value in options.items() if self._before.get(key) != value)
+        return ", ".join(f"{key}={value}" for key, value in options.items() if self.original_keys.get(key) != value)
 
     def set(self, keys: Mapping[str, object]) -> None:
         self.front.options.update({key: as_cfg_text(value) for key, value in keys.items()})
@@ -52,7 +52,9 @@ class CfgEditor:
         """Validates and sets [net] keys that a user gave."""
         for key, value in keys.items():
             check_key(NetOptions, key, value, self.net.dialect_rules, f"the setting {key}")
-        self.set(keys)
+        # A dialect that always letterboxes lacks the key, which would make its cfg look like the other's.
+        is_implied = self.net.dialect_rules.letterboxes and keys.get("letter_box") == "1"
+        self.set({key: value for key, value in keys.items() if not (is_implied and key == "letter_box")})
 
     def set_in_heads(self, key: str, value: str) -> None:
         for head, section in zip(self.net.head_layers, self.heads, strict=True):

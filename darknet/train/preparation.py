@@ -8,9 +8,11 @@ import torch
 
 from darknet.common.errors import DarknetError, warn, with_cases
 from darknet.formats.cfg import SectionList, pin_files, read_cfg
+from darknet.formats.class_names import are_numbers, first_moved
 from darknet.formats.net_options import NetOptions
 from darknet.infer.load_network import dialect_line
-from darknet.infer.model import class_names
+from darknet.infer.model import class_names, names_of_weights
+from darknet.nn.lowering import class_count
 from darknet.nn.network import Network
 from darknet.nn.train_step import Stepper
 from darknet.parse_network_cfg import parse_network_cfg
@@ -49,24 +51,31 @@ def _kind_of(sections: SectionList) -> str:
     return "classifier" if "width" in net_section(sections) else "rnn"
 
 
-def _pretrained_names(net: Network, classes: int) -> list[str]:
-    """The class names of a pretrained detector, or an empty list if they cannot be found."""
+def _pretrained_names(net: Network, weights: str) -> list[str]:
+    """The class names of a pretrained network, or an empty list if they cannot be found."""
     try:
-        return class_names(None, classes, net) if classes else []
+        classes = class_count(net)
+        return names_of_weights(net.path, weights, classes) or (
+            class_names(None, classes, net) if net.head_layers else []
+        )
     except DarknetError:
         return []
 
 
 def _transfer_weights(net: Network, start: Pretrained, settings: Settings, task: Task) -> bool:
-    """Copies what fits from a network with other classes.
+    """Copies what fits from a network with other classes, or with the same ones in another order.
 
-    Returns whether training may resume at that network's step: only if it has one class, as -single_cls leaves it, and
-    -fit is not given.
+    Returns whether training may resume at that network's step: only without -fit, and if it has as many classes.
     """
-    classes = max((head.opt.classes for head in start.net.head_layers), default=0)
-    copied = copy_what_fits(start, net, _pretrained_names(start.net, classes), task.names)
+    copied = copy_what_fits(start, net, _pretrained_names(start.net, str(settings.weights)), task.names)
     say(settings, f"Loading weights from {settings.weights}...Done! {copied}")
-    return not settings.fit and classes == 1
+    return not settings.fit and class_count(start.net) == class_count(net)
+
+
+def _renumbers_classes(net: Network, weights: str, task: Task) -> bool:
+    """Whether the weights were saved with some of the data's classes under other numbers."""
+    own = names_of_weights(net.path, weights, class_count(net))
+    return not are_numbers(own) and first_moved(own, task.names) is not None
 
 
 def _settle_first_step(net: Network, filled_layers: int, settings: Settings) -> bool:
@@ -127,9 +136,9 @@ def prepare_run(settings: Settings, processes: int = 1) -> PreparedRun:
     cfg = CfgEditor(sections, parse_network_cfg(sections, settings.dialect))
     if cfg.net.dialect_reason:
         say(settings, dialect_line(cfg.net))
-    task.read(cfg.net)
+    task.read(cfg.net, separates_sets=task.validates(cfg.net) or settings.keys.get("patience", "0") != "0")
     start = None
-    if settings.weights and sections is not source:
+    if settings.weights and (sections is not source or _renumbers_classes(cfg.net, settings.weights, task)):
         start = load_pretrained(source, cfg.net.dialect, Path(settings.weights))
     apply_settings(cfg, settings, task, processes, start)
     pin_files(sections)
@@ -139,6 +148,8 @@ def prepare_run(settings: Settings, processes: int = 1) -> PreparedRun:
     torch.manual_seed(seed)
     net = parse_network_cfg(sections, settings.dialect)
     check_trainable(net)
+    if task.validates(net) and not task.has_separate_sets:  # the hyp file has asked for early stopping
+        task.read(net, separates_sets=True)
     task.configure(net, seed)
     for summary, cases, _ in task.doubts(net):
         warn(with_cases(summary, cases))

@@ -2,7 +2,9 @@
 
 import math
 import statistics
+from collections.abc import Mapping
 
+from darknet.formats.net_options import NetOptions
 from darknet.nn.heads.anchor_free import AnchorFree
 from darknet.nn.layers.base import Layer
 from darknet.nn.network import Network
@@ -13,6 +15,7 @@ SMALL_SET = 5000  # pictures
 _EPOCHS, _LEAST_STEPS = 100, 500
 _VALIDATIONS = 5
 _EPOCHS_WITHOUT_MOSAIC = 15
+_USUAL_COLOUR_CHANGE = {"hue": 0.02, "saturation": 0.3, "exposure": 0.3}  # the least among the stock cfgs
 _RELATIVE_RATE, _NEW_LAYER_RATE = 0.006, 0.004
 
 # AdamW's step does not depend on the loss's scale, so one rate serves every kind of loss.
@@ -45,6 +48,32 @@ TILED: dict[str, object] = {"flipud": 0.5, "zoom": 0.5}
 FAMILIAR_SHARE = 0.5
 FAMILIAR_OBJECTS: dict[str, object] = {"first_layer_rate": 0.1, "freeze_statistics": 1}
 UNFAMILIAR_OBJECTS: dict[str, object] = {"first_layer_rate": 1, "freeze_statistics": 0}
+
+
+def deliberate_limits(
+    original: Mapping[str, str], given: Mapping[str, str], head: Mapping[str, str], options: NetOptions
+) -> dict[str, object]:
+    """The keys that hold the recipe's augmentation within what a cfg has chosen, as where classes differ by colour.
+
+    `original` and `given` are [net]'s keys in the user's cfg and with the flags, and `head` is the last head's.
+    """
+    limits: dict[str, object] = {}
+    for key, darknets_key in (("hsv_h", "hue"), ("hsv_s", "saturation"), ("hsv_v", "exposure")):
+        value = getattr(options, darknets_key)
+        change = abs(value) if darknets_key == "hue" else max(value or 1, 1 / (value or 1)) - 1
+        if darknets_key in given and key not in original and change < _USUAL_COLOUR_CHANGE[darknets_key]:
+            limits[key] = round(min(change, getattr(options, key)), 4)
+    if "mosaic" in given and not options.mosaic and "mosaic_share" not in original:
+        limits["mosaic_share"] = 0
+    if _is_zero(head.get("jitter")) and options.augment != original.get("augment"):
+        limits |= {key: 0 for key in ("zoom", "translate") if key not in original}
+    if not options.flip or not options.fliplr:
+        limits["flipud"] = original.get("flipud", 0)
+    return limits | {key: 0 for key in ("zoom", "flipud") if _is_zero(original.get(key))}
+
+
+def _is_zero(text: str | None) -> bool:
+    return text is not None and not str(text).strip("0. ")
 
 
 def class_layer_factor(net: Network) -> int:

@@ -9,7 +9,8 @@ from typing import Any
 
 from darknet.common.errors import DarknetError, warn
 from darknet.formats.cfg import read_cfg
-from darknet.formats.files import write_text
+from darknet.formats.class_names import first_moved, read_names
+from darknet.formats.output_file import write_text
 from darknet.nn.network import Network
 from darknet.nn.train_step import Stepper
 from darknet.parse_network_cfg import parse_network_cfg
@@ -18,6 +19,7 @@ from darknet.train.overrides import CfgEditor
 from darknet.train.preparation import TASKS, PreparedRun, check_trainable, net_section
 from darknet.train.run_folder import CHECKPOINT, DEFAULT_PROJECT, RunRecord, pinned, read_record, run_folders, runs_in
 from darknet.train.settings import Settings, say
+from darknet.train.tasks.base import Task
 from darknet.train.weights_files import weights_base
 
 _FIXED = ("task", "dialect", "fit", "single_cls", "size", "batch", "time_steps", "seed", "tokenized", "hyp")
@@ -75,6 +77,21 @@ def _changed_in_source(record: RunRecord, asked: Settings) -> dict[str, str]:
     return {key: value for key, value in now.items() if record.source_net.get(key) != value}
 
 
+def _require_same_numbers(names_file: Path, task: Task) -> None:
+    if names_file.is_file() and (moved := first_moved(read_names(names_file), task.names)):
+        fault = f"the class {moved} has another number in the data than in this run; put it back, or {_START_ANEW}"
+        raise DarknetError(fault, names_file)
+
+
+def _start_validating(task: Task, net: Network, folder: Path) -> None:
+    """For a run that has not validated so far. It may start only if it has not trained on its validation pictures."""
+    before = task.epoch_size_with(net.options)
+    task.read(net, separates_sets=True)
+    if task.epoch_size_with(net.options) != before:
+        fix = "give the data other validation pictures, or resume without validating"
+        raise DarknetError(f"this run has trained on the pictures that it would validate on; {fix}", folder)
+
+
 def prepare_resumed_run(folder: Path, record: RunRecord, asked: Settings, checkpoint: Checkpoint) -> PreparedRun:
     settings = merged(record, asked, folder)
     path = folder / record.cfg_name
@@ -84,7 +101,8 @@ def prepare_resumed_run(folder: Path, record: RunRecord, asked: Settings, checkp
     task = TASKS[str(settings.task)](settings)
     cfg = CfgEditor(sections, parse_network_cfg(sections, settings.dialect))
     in_source = _changed_in_source(record, asked)
-    task.read(cfg.net)
+    task.read(cfg.net, record.has_separate_sets)
+    _require_same_numbers(path.with_suffix(".names"), task)
     if task.epoch_size != record.epoch_size:
         sizes = f"from {record.epoch_size} to {task.epoch_size}"
         warn(f"the data has changed in size, {sizes}, so its order changes", settings.data)
@@ -100,6 +118,8 @@ def prepare_resumed_run(folder: Path, record: RunRecord, asked: Settings, checkp
         say(settings, f"[net] changes: {cfg.changes}")
     net = parse_network_cfg(sections, settings.dialect) if cfg.changes else cfg.net
     check_trainable(net)
+    if task.validates(net) and not (task.has_separate_sets or record.settings.validate or cfg.net.options.patience):
+        _start_validating(task, net, folder)
     stepper = Stepper(net.options)
     checkpoint.restore(net, stepper)
     task.configure(net, checkpoint.seed)

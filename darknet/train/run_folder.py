@@ -16,12 +16,13 @@ from filelock import FileLock, Timeout
 
 import darknet
 from darknet.common.errors import DarknetError
-from darknet.formats.files import read_lines, require_writable, write_text
+from darknet.formats.files import read_lines
+from darknet.formats.output_file import require_writable, write_text
 from darknet.train.relocation import guess_earlier_folder, relocated
 from darknet.train.settings import Settings
 
 SETTINGS, CHECKPOINT, _LOCK = "settings.json", "checkpoint.pt", ".lock"
-VERSION = 2
+VERSION = 3
 DEFAULT_PROJECT = Path("runs", "train")
 _PATHS = ("data", "cfg", "weights", "hyp", "valid", "backup")
 
@@ -44,6 +45,7 @@ class RunRecord:
     source_net: dict[str, str]  # [net] as the user's cfg had it
     epoch_size: int
     threads: int
+    has_separate_sets: bool = False  # whether its validation pictures were taken out of its training set
     versions: dict[str, str] = field(default_factory=dict)
     folder: str = ""  # where the run lay when this was written
 
@@ -75,7 +77,7 @@ def _with_moved_paths(record: RunRecord, now: Path) -> RunRecord:
 
 
 def read_record(folder: Path) -> RunRecord:
-    """Reads a run's settings.json, of format 1 or 2."""
+    """Reads a run's settings.json, of format 1, 2 or 3."""
     path = folder / SETTINGS
     try:
         content = json.loads("\n".join(read_lines(path, "run's settings file")))

@@ -1,24 +1,22 @@
 """Opens a run's folder: a new one, or the one to resume."""
 
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
-from darknet.common.errors import DarknetError
-from darknet.formats.data_file import write_names
-from darknet.formats.files import require_writable
-from darknet.formats.weights import read_weights
+from darknet.common.errors import DarknetError, warn
+from darknet.formats.class_names import write_names
+from darknet.formats.output_file import require_writable
 from darknet.train.checkpoint import Checkpoint, load_checkpoint
-from darknet.train.claims import CLAIMS, Claims
 from darknet.train.devices import own_device
 from darknet.train.preparation import PreparedRun, prepare_run
 from darknet.train.resume import find_run, merged, prepare_resumed_run, run_behind, runs_sharing
 from darknet.train.run_folder import CHECKPOINT, DEFAULT_PROJECT, RunRecord, holding, new_run_folder, pinned
 from darknet.train.settings import Settings, say
 from darknet.train.tasks.detection import DetectionTask
-from darknet.train.weights_files import weights_base, weights_in
+from darknet.train.weights_files import weights_base
 
 
 @dataclass(frozen=True)
@@ -59,46 +57,43 @@ def _guard_own_weights(prepared: PreparedRun, backups: list[Path | None]) -> Non
         say(settings, f"These weights {done}, so training is starting at step 0.")
 
 
-def _announce_replacements(prepared: PreparedRun, backups: list[Path]) -> None:
-    name = f"{weights_base(prepared.net.path)}_last.weights"
-    for folder in backups:
-        if not prepared.net.iteration and (folder / name).exists():
-            kept = "a run's own folder keeps its best and final ones"
-            say(prepared.settings, f"This run will replace an earlier one's weights in {folder}; {kept}.")
+def _last_weights(prepared: PreparedRun, backup: Path) -> Path:
+    return backup / f"{weights_base(prepared.net.path)}_last.weights"
 
 
-def _refuse_to_start_over(prepared: PreparedRun, backups: list[Path], project: Path) -> None:
-    """When -resume has found no checkpoint, refuses to start beside `_last` weights that belong to no known run.
+def _leave_to_other_run(backup: Path) -> None:
+    warn("the weights here are another run's, so they stay; this run's go to its own folder", backup)
 
-    They may be all that is left of the run that the user meant.
+
+def _free_backups(prepared: PreparedRun, backups: list[Path | None], project: Path) -> list[Path | None]:
+    """When -resume has found no checkpoint: the backup folders that are no other run's, or else the run's own folder.
+
+    It refuses to start beside `_last` weights that belong to no known run, which may be all that is left of the run
+    that the user meant.
     """
-    for backup in backups:
-        last = backup / f"{weights_base(prepared.net.path)}_last.weights"
-        is_explained = any((run / CHECKPOINT).exists() for run in runs_sharing(backup, prepared.net.path, project))
-        if last.exists() and not is_explained and not _resumes_from(prepared, backup):
+    free = list(backups)
+    for backup in filter(None, backups):
+        last, weights = _last_weights(prepared, backup), prepared.settings.weights
+        if not last.exists() or (weights and prepared.net.iteration and last.samefile(weights)):
+            continue
+        if not any((run / CHECKPOINT).exists() for run in runs_sharing(backup, prepared.net.path, project)):
             fix = "pass them as WEIGHTS to go on from them, or leave -resume out to start anew"
             raise DarknetError(f"-resume found no {CHECKPOINT} for these weights in {project}; {fix}", last)
+        _leave_to_other_run(backup)
+        free.remove(backup)
+    return free or [None]
 
 
-def _resumes_from(prepared: PreparedRun, backup: Path) -> bool:
-    """Whether the run resumes from the `_last` weights in this folder."""
-    last, weights = backup / f"{weights_base(prepared.net.path)}_last.weights", prepared.settings.weights
-    return bool(weights and prepared.net.iteration and last.exists() and last.samefile(weights))
-
-
-def _claim_files_of_format_1(prepared: PreparedRun, folder: Path, backups: list[Path]) -> None:
-    """Writes the claims of a run of format 1, which kept none.
-
-    The backup files count as its own, unless a later run shares them or they are from a later step.
-    """
-    net, own = prepared.net, []
-    for backup in backups:
-        last = backup / f"{weights_base(net.path)}_last.weights"
-        with suppress(DarknetError):
-            is_further = last.exists() and read_weights(last, net.dialect_rules, most=0)[0].seen > net.seen
-            if not is_further and all(map(folder.samefile, runs_sharing(backup, net.path, folder.parent)[:1])):
-                own += weights_in(backup, net.path)
-    Claims(folder).start_with(own)
+def _kept_backups(record: RunRecord, folder: Path) -> list[str]:
+    """A resumed run's folders for weights, without those that a later run has taken over."""
+    kept = []
+    for own in record.weights_folders:
+        latest = runs_sharing(folder / own, record.cfg_name, folder.parent)[:1] if own != "." else []
+        if all(map(folder.samefile, latest)):
+            kept.append(own)
+        else:
+            _leave_to_other_run(folder / own)
+    return kept or ["."]
 
 
 def _project(settings: Settings, backups: list[Path | None]) -> Path:
@@ -117,7 +112,10 @@ def _write(prepared: PreparedRun, folder: Path, stored_folders: list[str], threa
     """Writes settings.json, the cfg as trained and the class names into the run's folder."""
     name = Path(prepared.sections.path).name
     settings = replace(pinned(prepared.settings), resume=False)
-    RunRecord(settings, name, stored_folders, prepared.source_net, prepared.task.epoch_size, threads).write(folder)
+    task = prepared.task
+    RunRecord(
+        settings, name, stored_folders, prepared.source_net, task.epoch_size, threads, task.has_separate_sets
+    ).write(folder)
     prepared.sections.write(folder / name)
     if prepared.task.names:
         write_names((folder / name).with_suffix(".names"), prepared.task.names)
@@ -131,11 +129,8 @@ def _start(settings: Settings, folder: Path | None, processes: int, stack: ExitS
         require_writable(backup, "backup folder")
     _guard_own_weights(prepared, backups)
     project = _project(settings, backups) if folder is None else folder.parent
-    started_over = list(filter(None, backups))
     if settings.resume:
-        _refuse_to_start_over(prepared, started_over, project)
-        started_over = [backup for backup in started_over if _resumes_from(prepared, backup)]
-    _announce_replacements(prepared, started_over)
+        backups = _free_backups(prepared, backups, project)
     earlier = run_behind(Path(str(settings.weights)), prepared.net, project) if prepared.net.iteration else None
     if folder is None:
         folder = new_run_folder(project, settings.name or "exp", reuse_empty=bool(settings.resume))
@@ -145,7 +140,6 @@ def _start(settings: Settings, folder: Path | None, processes: int, stack: ExitS
         earlier.restore(prepared.net, prepared.stepper)
         earlier.progress.finished = earlier.progress.stopped_early = False
         earlier.progress.best, earlier.progress.best_metrics = None, {}  # the data or the folder may be another
-    Claims(folder).start_with(path for backup in started_over for path in weights_in(backup, prepared.net.path))
     threads = torch.get_num_threads()
     _write(prepared, folder, [str(backup.resolve()) if backup else "." for backup in backups], threads)
     if settings.show_imgs and isinstance(prepared.task, DetectionTask):
@@ -162,13 +156,12 @@ def _resume(settings: Settings, folder: Path, record: RunRecord) -> OpenRun:
         progress.finished = progress.stopped_early = False
     # A sum's last bits depend on how it is shared among threads.
     threads = record.threads if options.deterministic else torch.get_num_threads()
-    run = OpenRun(prepared, folder, [folder / own for own in record.weights_folders], checkpoint, threads)
+    stored_folders = record.weights_folders if progress.finished else _kept_backups(record, folder)
+    run = OpenRun(prepared, folder, [folder / own for own in stored_folders], checkpoint, threads)
     if not run.finished:
         for own in run.weights_folders:
             require_writable(own, "backup folder")
-        if not record.folder and not (folder / CLAIMS).exists():
-            _claim_files_of_format_1(prepared, folder, run.weights_folders)
-        _write(prepared, folder, record.weights_folders, threads)
+        _write(prepared, folder, stored_folders, threads)
         say(settings, f"Resuming {folder} from step {step} of {options.max_batches}")
     return run
 

@@ -153,7 +153,7 @@ class Trainer:
     def _set_up_callbacks(self, prepared: PreparedRun, stack: ExitStack) -> None:
         opened, net = self._opened, prepared.net
         assert opened is not None
-        files = WeightsFiles(net, opened.weights_folders, opened.folder, spares_others=bool(self._settings.resume))
+        files = WeightsFiles(net, opened.weights_folders, opened.folder)
         progress = opened.checkpoint.progress if opened.checkpoint else Progress(settled=net.iteration)
         run = Run(prepared, opened.folder, files, progress, net.iteration, self._notify_user)
         bar = progress_bar("training", net.options.max_batches, done=net.iteration)

@@ -1,31 +1,18 @@
-"""A run's weights files, under Darknet's names."""
+"""A run's weights files, under Darknet's names. The run's folder owns them, and backup folders mirror it."""
 
 import filecmp
-import glob
-import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from darknet.common.errors import DarknetError, warn
-from darknet.formats.files import remove_leftovers, writing
+from darknet.formats.output_file import set_aside, writing
 from darknet.formats.weights import read_header
-from darknet.nn import weights_io
 from darknet.nn.network import Network
-from darknet.train.claims import Claims, fingerprint
-
-_DELIVERED = ("best", "final")
+from darknet.train.run_folder import run_folders
 
 
 def weights_base(cfg: str) -> str:
     return Path(cfg).name.split(".")[0] or "net"  # up to the first dot, as in Darknet
-
-
-def weights_in(folder: Path, cfg: str) -> list[Path]:
-    """The files there that a run of this cfg would write."""
-    base = weights_base(cfg)
-    found = folder.glob(f"{glob.escape(base)}_*.weights")
-    return [path for path in found if re.fullmatch(r"_(\d+|last|best|final|ema)", path.stem.removeprefix(base))]
 
 
 def stored_step(path: Path, net: Network) -> int | None:
@@ -36,55 +23,66 @@ def stored_step(path: Path, net: Network) -> int | None:
         return None
 
 
-class WeightsFiles:
-    """Writes a run's weights to `folders`.
+def _same_bytes(one: Path, other: Path) -> bool:
+    filecmp.clear_cache()  # which goes by the files' times, too coarse for weights that are saved in quick succession
+    return one.is_file() and other.is_file() and filecmp.cmp(one, other, shallow=False)
 
-    Other runs may write there too, so the best and final weights are also kept in the run's own folder, `home`. With
-    `spares_others`, a file that the run has no claim to stays, and the weights go to `home` instead.
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+class WeightsFiles:
+    """Writes a run's weights to its own folder, `home`, and to `folders`.
+
+    A file in those is replaced only if one of the project's runs holds a copy of it. Any other is set aside first.
     """
 
-    def __init__(self, net: Network, folders: Sequence[Path], home: Path, spares_others: bool = False) -> None:
+    def __init__(self, net: Network, folders: Sequence[Path], home: Path) -> None:
         self._net, self._folders, self._home = net, folders, home
-        self._spares_others = spares_others
         self._base = weights_base(net.path)
-        self._claims = Claims(home)
+        self._written: dict[Path, tuple[int, int]] = {}  # the stamps of the mirrored files
+        self._left_to_others: set[Path] = set()
 
-    def _usual_paths(self, tag: str | int) -> list[Path]:
-        return [folder / f"{self._base}_{tag}.weights" for folder in self._folders]
+    def own_path(self, tag: str | int) -> Path:
+        return self._home / f"{self._base}_{tag}.weights"
 
     def paths(self, tag: str | int) -> list[Path]:
-        """Every path that the weights with this tag are written to."""
-        usual = self._usual_paths(tag)
-        own = self._home / usual[0].name
-        free = [path for path in usual if path == own or not self._spares_others or self._claims.cover(path)]
-        for path in set(usual) - set(free):
-            warn(f"these weights are another run's, so they stay; this run's go to {self._home}", path)
-        needs_own_copy = tag in _DELIVERED or free != usual
-        return list(dict.fromkeys([*free, own] if needs_own_copy else free))
-
-    def path(self, tag: str | int) -> Path:
-        return self.paths(tag)[0]
+        """Every path that the weights with this tag are written to. The first is the one that users know."""
+        own = self.own_path(tag)
+        return list(dict.fromkeys([*(folder / own.name for folder in self._folders), own]))
 
     def delivered(self, tag: str) -> Path:
-        """The file to hand to the user: the usual one, or the copy in `home` if that has been replaced or removed."""
-        usual = self._usual_paths(tag)[0]
-        own = self._home / usual.name
-        if not own.exists():
-            return usual
-        is_unchanged = usual.exists() and filecmp.cmp(usual, own, shallow=False)
-        return usual if is_unchanged else own
+        """The file to hand to the user: the usual one, or the run's own if that has been replaced or removed."""
+        usual, own = self.paths(tag)[0], self.own_path(tag)
+        return usual if not own.exists() or _same_bytes(usual, own) else own
 
     def save(self, tag: str | int) -> None:
-        self.write(self.paths(tag))
+        """The mirrors are written first, while the run's own file still shows what they held."""
+        weights, own = self._net.weights_bytes(), self.own_path(tag)
+        for path in self.paths(tag):
+            if path.parent.resolve() != self._home.resolve() and self._make_room(path):
+                with writing(path) as file:
+                    file.write(weights)
+                self._written[path] = _stamp(path)
+        with writing(own) as file:
+            file.write(weights)
 
-    def write(self, paths: Sequence[Path]) -> None:
-        """Writes the weights to each path. They are claimed first, so that a kill leaves no unclaimed file."""
-        net = self._net
-        weights = b"".join(weights_io.file_pieces(list(net.layers), replace(net.header, seen=net.seen)))
-        if any(path.parent != self._home for path in paths):
-            self._claims.add([fingerprint(weights)])
-        owner = str(self._home.resolve())
-        for path in paths:
-            remove_leftovers(path, owner)
-            with writing(path, owner) as file:
-                file.write(weights)
+    def _make_room(self, path: Path) -> bool:
+        """Returns False for a file that another training has taken over in the meantime."""
+        if path in self._left_to_others:
+            return False
+        if not path.is_file() or self._written.get(path) == _stamp(path):
+            return True
+        if path in self._written and not _same_bytes(path, self._home / path.name):
+            self._left_to_others.add(path)
+            warn(f"these weights are another run's, so they stay; this run's go to {self._home}", path)
+            return False
+        if not self._has_copy(path) and path.stat().st_size:
+            warn(f"these weights have no other copy, so they are kept as {set_aside(path).name}", path)
+        return True
+
+    def _has_copy(self, path: Path) -> bool:
+        copies = (run / path.name for run in run_folders(self._home.parent))
+        return any(_same_bytes(path, copy) and path.resolve() != copy.resolve() for copy in copies)

@@ -86,7 +86,7 @@ def test_save_labels_keeps_a_users_labels_unless_told(cli):
     Path("d/b.txt").unlink()
     assert "-overwrite" in cli(f"{TEST} d -save_labels").err
     assert Path("d/a.txt").read_text() == before
-    assert re.fullmatch(r"([01]( -?\d\.\d{4}){4}\n)+", Path("d/b.txt").read_text())
+    assert re.fullmatch(r"([01]( -?\d\.\d{6}){4}\n)+", Path("d/b.txt").read_text())
     cli(f"{TEST} d -save_labels -overwrite")
     assert Path("d/a.txt").read_text() != before
 
@@ -167,7 +167,6 @@ def test_calc_anchors_finds_the_clusters(cli):
         ("detector tran", "did you mean train"),
         ("train obj.data", "did you mean detector train or classifier train"),
         ("detector demo m.cfg m.weights a.mp4 -out b.mp4", "did you mean -out_filename"),
-        ("import a.pt -overwrite", "did you mean -force"),
         ("detect yolov5n.pt d/a.png", "`darknet_cli import` makes a cfg"),
         ("detect yolov5n d/a.png", "`darknet_cli import` makes them"),
         (f"{TEST} d/a.png -out drawn.jpg", "these results are JSON"),
@@ -180,7 +179,7 @@ def test_calc_anchors_finds_the_clusters(cli):
         ("detector test obj.data m.cfg d/a.png", "no weights were given"),
         (f"detector map {FILES} extra", "unexpected argument extra"),
         (f"{TEST} d/a.png -out m.cfg", "m.cfg: the result would replace a file that it is made from"),
-        (f"{TEST} -out d/a.png", "d/a.png: the results would replace this file"),
+        (f"{TEST} -out d/a.png", "d/a.png: these results are JSON"),
         ("detect yolov4-tiny m.wieghts d/a.png", "m.wieghts: file not found"),
         ("average m.cfg m.weights a.weights b.weights", "pass -overwrite"),
         ("denormalize m.cfg m.weights .", "is a folder"),

@@ -150,7 +150,7 @@ def test_misuse_is_explained(cli):
     detector = darknet.Detector("m.dkengine")
     assert detector.device == torch.device("cpu")
     with pytest.raises(AttributeError, match="load the cfg"):
-        _ = detector.net
+        _ = detector.model.engine.net
 
 
 @pytest.mark.parametrize(("last", "user"), [("[softmax]", "Classifier"), ("[yolo] classes=80", "Detector")])

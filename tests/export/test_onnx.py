@@ -274,9 +274,9 @@ def test_the_real_detectors_in_opencv_5_and_openvino():
         detector = darknet.Detector(
             *model(name) if name in REAL else [darknet.import_model(SHARED / "models/yolov5n.pt")], device="cpu"
         )
-        darknet.export_onnx(detector.net, f"{name}.onnx")
+        darknet.export_onnx(detector.model.engine.net, f"{name}.onnx")
         np.save(f"{name}.npy", x := np.ascontiguousarray(detector.pipeline.inputs([picture])))
-        expected[name] = detector.engine(torch.from_numpy(x))
+        expected[name] = detector.model.engine(torch.from_numpy(x))
         if cv2.__version__ >= "5":
             (net := cv2.dnn.readNetFromONNX(f"{name}.onnx")).setInput(x)
             assert_near(net.forward(), expected[name], 1e-3, name)
@@ -289,7 +289,7 @@ def test_the_real_detectors_in_opencv_5_and_openvino():
 @pytest.mark.parametrize("name", ["yolo-fastest-1.1", "yolo-lite-voc", "yolov5n"])
 def test_nms_and_preprocessing_on_real_pictures(name):
     detector = darknet.Detector(*model(name) if name in REAL else [darknet.import_model(SHARED / "models/yolov5n.pt")])
-    darknet.export_onnx(detector.net, "m.onnx", nms=True, preprocess=name in REAL)
+    darknet.export_onnx(detector.model.engine.net, "m.onnx", nms=True, preprocess=name in REAL)
     for picture in (SHARED / "images").glob("[dkp]*.jpg"):
         assert_same_boxes(darknet.Detector("m.onnx").detect(picture), detector.detect(picture))
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import darknet
-from darknet.formats.data_file import DataFile, read_names
+from darknet.formats.class_names import read_names
+from darknet.formats.data_file import DataFile
 from darknet.formats.labels import LabelReader, find_labels
 
 cv2 = pytest.importorskip("cv2")

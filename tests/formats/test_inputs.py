@@ -19,8 +19,9 @@ from support import SHARED, cfg_text, needs_shared
 
 import darknet
 from darknet.common import limits
+from darknet.formats.class_names import read_names
 from darknet.formats.coco import CocoFile
-from darknet.formats.data_file import DataFile, read_names
+from darknet.formats.data_file import DataFile
 from darknet.formats.files import read_lines
 from darknet.formats.labels import find_labels
 from darknet.media import text as drawn_text

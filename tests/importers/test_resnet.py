@@ -55,7 +55,11 @@ class ResNet(nn.Module):
 
 
 def logits(name, x):
-    return darknet.Classifier(f"{name}.cfg", f"{name}.weights", device="cpu").net.layer_outputs(x)[-2].flatten(1)
+    return (
+        darknet.Classifier(f"{name}.cfg", f"{name}.weights", device="cpu")
+        .model.engine.net.layer_outputs(x)[-2]
+        .flatten(1)
+    )
 
 
 @pytest.mark.parametrize("groups", [0, 1, 4])

@@ -237,9 +237,9 @@ def test_a_lost_stream_keeps_both_its_own_results_and_the_earlier_ones(camera, c
     for name, text in earlier.items():
         Path(name).write_text(text)
     cli(f"{DEMO} {camera.url} -retry_sec 0 -out_filename o.mp4 -json_file_output o.json -jsonl o.jsonl", fails=True)
-    assert {name: Path(name).read_text() for name in earlier} == earlier
-    records = json.loads(Path("o.partial.json").read_text())
-    assert len(frames_of("o.partial.mp4")) == len(records) == len(Path("o.partial.jsonl").read_text().splitlines())
+    assert (Path("o.earlier.mp4").read_text(), Path("o.earlier.json").read_text()) == ("a video", "[]")
+    records = json.loads(Path("o.json").read_text())
+    assert len(frames_of("o.mp4")) == len(records) == len(Path("o.jsonl").read_text().splitlines())
 
 
 def test_a_stream_that_falls_silent_times_out(monkeypatch, cli):
@@ -255,7 +255,7 @@ def test_a_full_disk_is_an_error_and_replaces_nothing(out):
 
     write_video("noise.mp4", np.random.default_rng(0).integers(256, size=(30, 96, 96, 3), dtype=np.uint8), range(30))
     cli_line = [*COMMAND, "detector", "demo", "m.dkengine", "noise.mp4", "-out_filename", out]
-    darknet.export_engine(darknet.Detector("net.cfg", "net.weights").net, "m.dkengine")
+    darknet.export_engine(darknet.Detector("net.cfg", "net.weights").model.engine.net, "m.dkengine")
     Path(out).write_text("earlier")
     before, limit = sorted(Path().iterdir()), partial(resource.setrlimit, resource.RLIMIT_FSIZE, (20_000, 20_000))
     result = subprocess.run(cli_line, capture_output=True, text=True, preexec_fn=limit)

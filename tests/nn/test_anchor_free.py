@@ -108,7 +108,7 @@ def test_selecting_on_a_device_is_as_on_the_host(build, compact):
 
     net = randomise(build(compact)).eval()
     detector, head = darknet.Detector(net), net.head_layers[0]
-    maps = detector.engine.heads(torch.as_tensor(detector.pipeline.inputs([PICTURE])))
+    maps = detector.model.engine.heads(torch.as_tensor(detector.pipeline.inputs([PICTURE])))
     (table,) = nms.select([head.decoder] * 2, (32, 32), head.nms, Thresholds(0.25, 0.45), torch.ones(2), *maps)
     assert_near(table[table[:, nms.KEPT] > 0, nms.SCORE], detector.detect(PICTURE).confidence)
 
@@ -145,7 +145,7 @@ def test_fit_changes_the_classes_and_keeps_those_it_knows(cli, build, compact):
     Path("obj.names").write_text("green\nred\nother\n")
     Path("obj.data").write_text(Path("obj.data").read_text().replace("classes = 2", "classes = 3"))
     cli("detector new obj.data net.cfg net.weights -out new")
-    new = darknet.Detector("new.cfg", "new.weights").net
+    new = darknet.Detector("new.cfg", "new.weights").model.engine.net
     x = torch.rand(1, 3, 32, 32)
     assert_near(new(x)[..., :6], old.eval()(x)[..., [0, 1, 2, 3, 4, 6]])
     Path("hyp.yaml").write_text("box: 5\ndfl: 1\n")

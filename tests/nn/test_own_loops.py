@@ -132,7 +132,7 @@ def test_a_loader_augments_anew_and_repeats_with_the_seed(keys, items):
 
 def check_tools(net, x):
     """The tools come first, so that a constant which one of them leaves behind would spoil the rest."""
-    exported, traced = torch.export.export(net, (x,)).module(), torch.jit.trace(net, x[:1], check_trace=False)
+    exported, traced = torch.export.export(net, (x,)).module(), torch.jit.trace(net, x[:1])
     torch.compiler.reset()
     for made in (exported, traced, torch.compile(net, fullgraph=True, backend="eager")):
         assert_near(made(x), net(x))
@@ -183,7 +183,12 @@ def test_parse_network_cfg_refuses_further_arguments():
 @pytest.mark.usefixtures("project")
 def test_objects_print_what_they_are():
     detector = darknet.Detector("m.cfg", "m.weights")
-    others = darknet.Trainer("obj.data", "m.cfg"), darknet.read_cfg("m.cfg"), detector.engine, detector.net
+    others = (
+        darknet.Trainer("obj.data", "m.cfg"),
+        darknet.read_cfg("m.cfg"),
+        detector.model.engine,
+        detector.model.engine.net,
+    )
     assert all("m.cfg" in repr(own) and "0x" not in repr(own) for own in (detector, *others))
     assert (
         repr(darknet.DetectionDataset("obj.data", "m.cfg")) == "<DetectionDataset of obj.data: 4 items of 32x32 pixels>"

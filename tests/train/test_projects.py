@@ -17,7 +17,6 @@ from training_support import COMMAND, TRAIN, Interrupt, loaded, rows, settings, 
 
 import darknet
 from darknet.data.loader import load_batches
-from darknet.formats.files import scratch_beside
 
 RESUME = f"{TRAIN} -resume"
 RUN = Path("runs/train/exp")
@@ -43,7 +42,6 @@ def as_format_1():
     record = json.loads((RUN / "settings.json").read_text())
     del record["folder"]
     (RUN / "settings.json").write_text(json.dumps(record | {"version": 1}))
-    (RUN / "claims.json").unlink()
 
 
 def contents(folder):
@@ -115,14 +113,6 @@ def test_a_resumed_run_replaces_what_it_was_started_over(cli):
     stop_at(5, seed=2)
     cli("detector train -resume")
     assert earlier != Path("out/m_final.weights").read_bytes() == Path("runs/train/exp2/m_final.weights").read_bytes()
-
-
-def test_another_runs_half_written_file_is_left_alone(cli):
-    Path("out").mkdir()
-    (theirs := scratch_beside(Path("out/m_last.weights"), "another run")).touch()
-    (ours := scratch_beside(Path("out/m_last.weights"), str(RUN.resolve()))).touch()
-    cli(TRAIN)
-    assert (theirs.exists(), ours.exists()) == (True, False)
 
 
 def test_a_stored_run_of_format_2_goes_on_and_knows_its_weights(cli):

@@ -3,21 +3,21 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from darknet.backends import host
+from darknet.backends.onnx.model_bytes import CHECKSUM_KEY, changed_since_export, verify_checksum, without_nms
 from darknet.backends.onnx.session import Profile, has_cuda_provider, open_session
 from darknet.backends.onnx.stages import Stages, stages_from_json
 from darknet.backends.protocol import HeadRows, Outputs
 from darknet.common.devices import Device, gpu_number, is_mps
-from darknet.common.errors import DarknetError, ShapeError, warn
-from darknet.common.shape import Size
+from darknet.common.errors import DarknetError, ShapeError
 from darknet.formats.files import reading
 from darknet.formats.onnx_metadata import Form, Metadata, lacks_metadata, read_metadata
-from darknet.graph.decoding import Decode
 from darknet.graph.stages import Nms, Resize
 from darknet.graph.values import Floats, Indices, Pixels
 from darknet.media.pictures import size_of_picture
@@ -25,7 +25,6 @@ from darknet.media.preprocess import with_channels_for
 from darknet.runtime.library import active_kernels
 
 _LARGEST_PICTURE, _USUAL_PICTURE = (4320, 7680), (720, 1280)
-_USUAL_NMS = 0.45
 
 
 def _provider_and_gpu(provider: str | None, device: Device) -> tuple[str | None, int]:
@@ -77,14 +76,7 @@ def _fits_metadata(session: Any, form: Form, stages: Stages) -> bool:
 class _DecodedOutputs(Outputs):
     """The outputs of a model that decodes its own boxes. `maps` has one array of rows for each picture."""
 
-    def __init__(self, rows: Sequence[Floats], decoder: Decode, input_size: Size, floor: float, path: str) -> None:
-        super().__init__(rows, [decoder], input_size)
-        self._floor = floor
-        self._path = path
-
     def rows(self, thresh: float) -> list[list[HeadRows]]:
-        if thresh < self._floor:
-            warn(f"it holds its own NMS, which drops scores below {self._floor}", self._path)
         (op,) = self.decoders
         return [[HeadRows(op, rows[rows[:, 4] > thresh] if op.has_objectness_gate else rows)] for rows in self.maps]
 
@@ -102,13 +94,20 @@ class OnnxBackend:
         with reading(path, "ONNX file") as file:
             data = file.read()
         self._path = path
+        has_checksum = verify_checksum(data, path)
         # Another provider's options depend on the metadata, which only a session can read.
         self._session = open_session(data, "cpu", path, optimise=name in ("cpu", None))
         metadata = read_metadata(self._session.get_modelmeta().custom_metadata_map, path)
+        if CHECKSUM_KEY in metadata.entries and not has_checksum:
+            raise changed_since_export(path)
         self.form, self.names = metadata.form, metadata.names
         self.stages = _read_stages(metadata, self._session, path)
         if not _fits_metadata(self._session, self.form, self.stages):
             raise lacks_metadata(path)
+        if self.form.selection and isinstance(self.stages.result, Nms):
+            data = without_nms(data, self.stages.classes, len(self.stages.states), path)
+            self._session = open_session(data, "cpu", path, optimise=name in ("cpu", None))
+            self.stages = self.stages._replace(result=replace(self.stages.result, thresh=self.form.selection.nms))
         if name is None:
             with suppress(DarknetError):
                 self._session = open_session(data, "cuda", path)
@@ -145,39 +144,17 @@ class OnnxBackend:
         self._states = dict(zip(self._states, results[count:], strict=True))
         return [result[0] for result in results[:count]]
 
-    def _rows_of_selection(self, results: list[NDArray[Any]], unit: Size) -> Floats:
-        """The final boxes as rows, in the model's order and with an objectness of 1. A box with several classes is
-        one row."""
-        count = results[0]
-        xyxy, scores, labels = (result[:count] for result in results[1:])
-        low, high = xyxy[:, :2] / np.array(unit, np.float32), xyxy[:, 2:] / np.array(unit, np.float32)
-        rows = np.zeros((count, 5 + self.stages.classes), np.float32)
-        rows[:, :4], rows[:, 4] = np.concatenate([(low + high) / 2, high - low], 1), 1
-        first_row_of: dict[bytes, int] = {}
-        for index, (box, column) in enumerate(zip(xyxy, 5 + labels, strict=True)):
-            first = first_row_of.setdefault(box.tobytes(), index)
-            is_free = rows[first, column] == 0  # clipping can make two boxes of one class the same
-            rows[first if is_free else index, column] = scores[index]
-        return rows[rows[:, 5:].any(axis=1)]
-
     def _rows(self, given: NDArray[Any]) -> Floats:
-        results, resize = self._run(given), self.stages.resize
-        unit = size_of_picture(given) if self.form.preprocess else resize.size
-        rows = self._rows_of_selection(results, unit) if self.form.selection else results[0]
+        rows = self._run(given)[0]
         if self.form.preprocess:
-            rows[:, :4] = resize.boxes_in_input(rows[:, :4], unit)
+            rows[:, :4] = self.stages.resize.boxes_in_input(rows[:, :4], size_of_picture(given))
         return rows
 
     def forward(self, batch: Sequence[Pixels] | Floats) -> Outputs:
         decoders, size = self.stages.decoders, self.stages.resize.size
         if self.form.raw or not decoders:
             return Outputs([np.stack(maps) for maps in zip(*map(self._run, batch), strict=True)], decoders, size)
-        floor = self.form.selection.thresh if self.form.selection else 0
-        return _DecodedOutputs([self._rows(given) for given in batch], decoders[-1], size, floor, self._path)
+        return _DecodedOutputs([self._rows(given) for given in batch], decoders[-1:], size)
 
     def suppress(self, boxes: Floats, scores: Floats, classes: Indices, thresh: float, op: Nms) -> Indices:
-        if own := self.form.selection:
-            if thresh not in (own.nms, _USUAL_NMS):
-                warn(f"it holds its own NMS, whose threshold is {own.nms}", self._path)
-            thresh = 0
         return host.suppress(boxes, scores, classes, thresh, op, self._kernels)

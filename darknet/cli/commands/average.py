@@ -7,27 +7,24 @@ from pathlib import Path
 
 from darknet.cli import rewriting
 from darknet.cli.arguments import Args, Parser
-from darknet.cli.targets import require_new, require_weights_target
-from darknet.common.errors import DarknetError
+from darknet.formats.replacing import WEIGHTS, check_output
 
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("cfg", type=Path, metavar="CFG")
     parser.add_argument("out", type=Path, metavar="OUT", help="the file to write")
     parser.add_argument("weights", type=Path, nargs="+", metavar="WEIGHTS")
-    parser.flag("overwrite", "replace OUT if it exists")
+    parser.overwrite_flag("OUT if it exists")
     parser.dialect_flag()
 
 
 def run(args: Args) -> None:
     cfg, out = (args.out, args.cfg) if args.out.suffix == ".cfg" else (args.cfg, args.out)
-    require_new(out, cfg, *args.weights)
-    require_weights_target(out)
-    if out.exists() and not args.overwrite:  # with OUT forgotten, the first checkpoint stands in its place
-        raise DarknetError("the result would replace this file; give another name, or pass -overwrite", out)
+    check_output(out, WEIGHTS, [cfg, *args.weights], args.overwrite)  # with OUT forgotten, a checkpoint stands there
+
     from darknet.parse_network_cfg import parse_network_cfg
     from darknet.toolbox.surgery import load_average
 
     net = parse_network_cfg(cfg, args.dialect)
     load_average(net, args.weights)
-    rewriting.save(net, out)
+    rewriting.save(net, out, args.overwrite)

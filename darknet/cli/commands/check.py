@@ -9,16 +9,18 @@ from pathlib import Path
 
 from darknet.cli.arguments import Args, Parser
 from darknet.cli.files import Files, sort_files
-from darknet.cli.targets import require_new
 from darknet.common.errors import DarknetError, with_cases
+from darknet.formats.replacing import DRAWING, REPEATABLE, check_output
 
 _SHOWN = 10
+_SHEET = Path("runs/check/labels.jpg")
 
 
 def add_arguments(parser: Parser) -> None:
     parser.files("DATA [CFG] [WEIGHTS]")
     parser.flag("all", f"list every case, not the first {_SHOWN} of each kind")
-    parser.flag("sheet", "where the labelled pictures are drawn", Path, Path("runs/check/labels.jpg"), metavar="FILE")
+    parser.flag("sheet", "where the labelled pictures are drawn", Path, _SHEET, metavar="FILE")
+    parser.overwrite_flag("a picture at -sheet that is no drawing of ours")
     parser.dialect_flag()
 
 
@@ -50,7 +52,7 @@ def run(args: Args) -> int:
     check = Check(files["data"], files.get("cfg"), files.get("weights"), args.dialect)
     if files.get("cfg") and not check.has_errors and (fault := _training_fault(files, args.dialect)):
         check.findings.append(Finding(f"training would stop: {fault}", fatal=True))
-    require_new(args.sheet, *check.pictures)
+    check_output(args.sheet, REPEATABLE if args.sheet == _SHEET else DRAWING, check.pictures, args.overwrite)
     if check.counts:
         print_table(
             ["class", *(f"{key}>" for key in check.counts)], zip(check.names, *check.counts.values(), strict=True)
@@ -60,6 +62,6 @@ def run(args: Args) -> int:
     errors = sum(finding.fatal for finding in check.findings)
     print(f"{errors} errors, {len(check.findings) - errors} warnings")
     if (sheet := check.sheet()) is not None:
-        write_picture(args.sheet, sheet)
+        write_picture(args.sheet, sheet, is_drawing=True)
         print(f"Look at {args.sheet}, to see that the labels fit the pictures.")
     return int(errors > 0)

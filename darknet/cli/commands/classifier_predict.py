@@ -9,6 +9,8 @@ from pathlib import Path
 
 from darknet.cli.arguments import COUNT, Args, Parser
 from darknet.cli.files import Files, sort_files
+from darknet.common.terminal import one_line
+from darknet.formats.class_names import are_numbers, first_moved
 
 
 def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") -> None:
@@ -31,11 +33,17 @@ def predict(args: Args, files: Files) -> int:
     data = ClassSet(files["data"]) if files.get("data") else None
     names = args.names or (data.labels(shown=True) if data else None)
     classifier = open_classifier(args, files, names)
+    if (
+        not args.names
+        and first_moved(classifier.model.names, classifier.names)
+        and not are_numbers(classifier.model.names)
+    ):
+        classifier.names = list(classifier.model.names)
     top = args.t or (data.top(1) if data and data.data else 5)
     for picture, pixels in stream.read(classifier.model.resize):
         start = time.perf_counter()
         chances = classifier.predict(pixels)
-        print(f"{picture.name}: Predicted in {1000 * (time.perf_counter() - start):f} milli-seconds.")
+        print(f"{one_line(picture.name)}: Predicted in {1000 * (time.perf_counter() - start):f} milli-seconds.")
         best = (-chances).argsort(kind="stable")[:top]
         print("\n".join(f"{classifier.names[index]}: {chances[index]:f}" for index in best), flush=True)
     return stream.status

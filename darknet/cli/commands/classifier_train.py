@@ -13,8 +13,10 @@ def add_arguments(parser: Parser) -> None:
     parser.files("DATA CFG [WEIGHTS]")
     parser.flag("topk", "measure accuracy on the validation pictures now and then, and keep the best weights")
     parser.ignored("show_imgs")
+    parser.ignored("letter_box")  # as in Darknet: a classifier trains on crops
     add_training_flags(parser)
 
 
 def run(args: Args) -> int:
+    args.letter_box = False
     return train(args, "classifier", settings_of(args, "data cfg") | {"validate": args.topk})

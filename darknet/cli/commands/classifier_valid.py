@@ -3,6 +3,8 @@
 darknet_cli classifier valid cifar.data cifar-small backup/cifar-small_final.weights
 """
 
+from pathlib import Path
+
 from darknet.cli.arguments import COUNT, Args, Parser
 from darknet.cli.files import sort_files
 
@@ -10,6 +12,9 @@ from darknet.cli.files import sort_files
 def add_arguments(parser: Parser) -> None:
     parser.files("DATA CFG WEIGHTS")
     parser.flag("t", "the k of top-k; by default the .data file's `top`", COUNT, metavar="K")
+    parser.flag(
+        "names", "the model's class names, one per line, if they are not the ones saved with it", Path, metavar="FILE"
+    )
     parser.picture_flags()
 
 
@@ -20,7 +25,8 @@ def run(args: Args) -> None:
     from darknet.metrics.evaluation import running_accuracy
 
     data = ClassSet(files["data"])
-    classifier, top = open_classifier(args, files, names=()), args.t or data.top(1)
-    samples = data.samples(data.validation_key(), len(classifier.names))
+    classifier, top = open_classifier(args, files, args.names or ()), args.t or data.top(1)
+    own_names = classifier.names if args.names else classifier.model.names  # any beside the cfg may be another set's
+    samples = data.samples_for(own_names or list(map(str, range(classifier.model.classes))))
     for index, first, among in running_accuracy(classifier, samples, top):
         print(f"{index}: top 1: {first:f}, top {top}: {among:f}")

@@ -8,9 +8,9 @@ darknet_cli dataset convert obj.data -out coco
 from pathlib import Path
 
 from darknet.cli.arguments import FRACTION, WHOLE, Args, Parser
-from darknet.cli.targets import require_new
 from darknet.common.errors import DarknetError
-from darknet.formats.files import write_text
+from darknet.formats.output_file import write_text
+from darknet.formats.replacing import IRREPLACEABLE, check_output
 
 
 def add_arguments(parser: Parser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: Parser) -> None:
     parser.flag("names", "the classes, in the order that they should have", Path, metavar="FILE")
     parser.flag("split", "the share of the pictures that goes to validation", FRACTION, 0.2)
     parser.flag("seed", "of that split", WHOLE, 0, metavar="N")
-    parser.flag("overwrite", "replace labels and lists that are there")
+    parser.overwrite_flag("labels and lists that are there")
 
 
 def run(args: Args) -> None:
@@ -31,7 +31,7 @@ def run(args: Args) -> None:
         if not path.exists():
             raise DarknetError("not found; check the path", path)
     from darknet.data import conversion as datasets
-    from darknet.formats.data_file import read_names
+    from darknet.formats.class_names import read_names
     from darknet.formats.data_sets import open_data
 
     if source.is_dir() or source.suffix.lower() in (".xml", ".json"):
@@ -46,9 +46,7 @@ def run(args: Args) -> None:
     keys = data.set_keys()
     targets = {keys[-1]: out} if out.suffix.lower() == ".json" else {key: out / f"{key}.json" for key in keys}
     for path in targets.values():
-        require_new(path, *data.named_files())
-    if taken := [path for path in targets.values() if path.exists() and not args.overwrite]:
-        raise DarknetError("this file exists; choose another -out, or pass -overwrite", taken[0])
+        check_output(path, IRREPLACEABLE, data.named_files(), args.overwrite)
     for key, path in targets.items():
         write_text(path, datasets.as_coco(data, key))
         print(f"Wrote {path}, from the {key} set")

@@ -12,5 +12,4 @@ run = detector_test.run
 
 
 def add_arguments(parser: Parser) -> None:
-    detector_test.add_arguments(parser, "CFG [WEIGHTS] [SOURCE ...]")
-    parser.set_defaults(thresh=0.24)  # as in Darknet
+    detector_test.add_arguments(parser, "CFG [WEIGHTS] [SOURCE ...]", usual_score=0.24)  # as in Darknet

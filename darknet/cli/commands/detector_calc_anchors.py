@@ -49,13 +49,12 @@ def run(args: Args) -> None:
 
     from darknet.data.box_set import sizes_in_input, with_labels
     from darknet.formats.data_sets import open_data
-    from darknet.formats.files import write_text
+    from darknet.formats.output_file import write_text
     from darknet.toolbox.anchors import fit_anchors
 
     data, resize = open_data(files["data"]), _resize(args, files.get("cfg"))
-    source = data.sources("train")[0]
     classes = data.count("classes", 1) if "classes" in data else None
-    samples = with_labels(data.pictures("train"), classes, source)
+    samples = with_labels(data.pictures("train"), classes, data.source_of("train"), data)
     boxes = np.concatenate([sample.boxes for sample in samples]).astype(float)
     anchors, overlap = fit_anchors(sizes_in_input(samples, resize) * resize.size, args.num_of_clusters, args.seed)
     counts = np.bincount(boxes[:, 4].astype(int), minlength=classes or 0)

@@ -10,7 +10,7 @@ darknet_cli detector demo obj.data my.cfg my.weights rtsp://front/stream rtsp://
 import argparse
 from pathlib import Path
 
-from darknet.cli.arguments import FRACTION, WHOLE, Args, Parser, ranged
+from darknet.cli.arguments import WHOLE, Args, Parser, ranged
 from darknet.cli.files import sort_files
 from darknet.cli.ports import STREAM_PORT, add_host_flag
 
@@ -51,9 +51,7 @@ def _add_tracking_flags(parser: Parser) -> None:
 def add_arguments(parser: Parser) -> None:
     parser.files("[DATA] CFG WEIGHTS [SOURCE ...]")
     parser.flag("c", "the camera's number", WHOLE, 0, metavar="N")
-    parser.flag("thresh", "the lowest score that counts", FRACTION, 0.25)
-    parser.flag("nms", "the overlap above which the weaker box goes", FRACTION, 0.45)
-    parser.flag("hier", "how sure a step down a class tree must be", FRACTION, 0.5)
+    parser.threshold_flags()
     parser.drawing_flags()
     parser.flag("names", "the class names, one per line", Path, metavar="FILE")
     parser.flag("letter_box", "keep the picture's aspect and pad it")
@@ -65,6 +63,7 @@ def add_arguments(parser: Parser) -> None:
     )
     parser.flag("csv", "write a table with a row for each object in each frame", Path, metavar="FILE")
     parser.flag("prefix", "write each frame as PREFIX_00000001.jpg, ...", str)
+    parser.overwrite_flag("earlier recordings and other videos, which are otherwise set aside")
     _add_tracking_flags(parser)
     parser.flag("json_port", "serve the results as Darknet's JSON stream", STREAM_PORT, metavar="N")
     parser.flag("mjpeg_port", "serve the drawn frames, for a browser", STREAM_PORT, metavar="N")
@@ -79,7 +78,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Args) -> None:
-    live = [word for word in args.files if "://" in word or word.isdecimal()]
+    live = [word for word in args.files if "://" in word or " ! " in word or word.isdecimal()]
     paths = [word for word in args.files if word not in live]
     files = sort_files(paths, "cfg", "data weights", more=True, whole_model=True)
     sources = [word for word in args.files if word in live or word in files.rest]

@@ -16,6 +16,7 @@ def add_arguments(parser: Parser) -> None:
     parser.flag("trials", "trainings in all, those of earlier calls included", COUNT, 30, metavar="N")
     parser.flag("fit", "fit the cfg to the data, and search around that recipe")
     parser.flag("single_cls", "merge all classes into one")
+    parser.flag("letter_box", "keep each picture's aspect and pad it, in training and from then on")
     add_fitting_flags(parser)
     parser.flag("project", "where searches go (default runs/evolve)", Path, metavar="DIR")
     parser.flag("name", "of this search's folder (default exp)", str)

@@ -10,6 +10,7 @@ from pathlib import Path
 from darknet.cli.arguments import FRACTION, WHOLE, Args, Parser
 from darknet.cli.files import sort_files
 from darknet.cli.sharding import own_shard
+from darknet.common.errors import DarknetError
 
 
 def add_metric_flags(parser: Parser) -> None:
@@ -24,6 +25,9 @@ def add_metric_flags(parser: Parser) -> None:
 def add_evaluation_arguments(parser: Parser) -> None:
     parser.files("DATA CFG WEIGHTS")
     parser.flag("letter_box", "keep each picture's aspect and pad it")
+    parser.flag(
+        "names", "the model's class names, one per line, if they are not the ones saved with it", Path, metavar="FILE"
+    )
     parser.detection_flags()
 
 
@@ -38,7 +42,7 @@ def add_arguments(parser: Parser) -> None:
 def run(args: Args) -> None:
     files = sort_files(args.files, "data cfg", "weights", whole_model=True)
     from darknet.cli.load_model import open_detector
-    from darknet.data.box_set import MERGED_NAME, read_validation_set
+    from darknet.data.box_set import read_validation_set
     from darknet.formats.data_sets import open_data
     from darknet.metrics.detection import changes, evaluate
     from darknet.metrics.report_page import require_report_folder, write_report
@@ -47,7 +51,10 @@ def run(args: Args) -> None:
         require_report_folder(args.report)
     data = open_data(files["data"])
     with own_shard(args) as shard:
-        detector = open_detector(args, files, data)
+        detector = open_detector(args, files, data, renames=False)
+        if args.int8 and detector.model.came_as_int8:
+            fix = "leave -int8 out, or give the cfg and weights to see what INT8 costs"
+            raise DarknetError(f"this file is INT8 already, and has no float32 to compare with; {fix}", files["cfg"])
         truth = read_validation_set(data, detector.names, args.single_cls)
         scores = evaluate(detector, truth, args.thresh, args.iou_thresh, args.points, shard)
         if args.int8:
@@ -55,11 +62,10 @@ def run(args: Args) -> None:
             before = evaluate(exact, truth, args.thresh, args.iou_thresh, args.points, shard)
     if shard.rank > 0:
         return
-    names = [MERGED_NAME] if args.single_cls else detector.names
-    print("", *scores.lines(names), sep="\n")
+    print("", *scores.lines(truth.names), sep="\n")
     if args.report:
         title = f"{(files.get('weights') or files['cfg']).name} on {files['data'].absolute().name}"
-        page = write_report(args.report, title, scores, truth, names, detector.model.resize)
+        page = write_report(args.report, title, scores, truth, detector.model.resize)
         print(f"The report is {page}", file=sys.stderr)
     if args.int8:
         print("", "What INT8 changes:", *changes(before, scores, args.iou_thresh), sep="\n")

@@ -4,7 +4,7 @@ darknet_cli detector new obj.data yolov4-tiny -size 320 -epochs 40 -out my.cfg
 """
 
 from darknet.cli.arguments import Args, Parser
-from darknet.cli.outputs import add_output_flags, model_files, write_model
+from darknet.cli.rewriting import add_output_flags, model_files, write_model
 from darknet.cli.training import settings_of
 from darknet.cli.training_flags import add_fitting_flags
 
@@ -13,6 +13,7 @@ def add_arguments(parser: Parser) -> None:
     parser.files("DATA CFG [WEIGHTS]")
     add_output_flags(parser, "the data's and the cfg's")
     parser.flag("single_cls", "merge all classes into one")
+    parser.flag("letter_box", "keep each picture's aspect and pad it, in training and from then on")
     add_fitting_flags(parser)
     parser.set_defaults(fit=True)
     parser.dialect_flag()
@@ -24,7 +25,8 @@ def run(args: Args) -> None:
     from darknet.train.settings import Settings
 
     name = args.out or f"{given['data'].stem}-{given['cfg'].name.removesuffix('.cfg')}"
-    files = model_files(name, args.force, weights="weights" in given)
+    inputs = [given[role] for role in ("data", "weights") if role in given]
+    files = model_files(name, args.overwrite, inputs, weights="weights" in given)
     prepared = prepare_run(Settings.of(task="detector", single_cls=args.single_cls, **given))
     prepared.net.names = prepared.task.names
     write_model(files, prepared.net)

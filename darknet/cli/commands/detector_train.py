@@ -17,6 +17,7 @@ def add_arguments(parser: Parser) -> None:
     parser.flag("mAP_epochs", "passes between those measurements (default 4)", COUNT, metavar="N")
     add_metric_flags(parser)
     parser.flag("show_imgs", "write the first batch, with its boxes, into augmented/")
+    parser.flag("letter_box", "keep each picture's aspect and pad it, in training and from then on")
     add_training_flags(parser)
 
 

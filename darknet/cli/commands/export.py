@@ -13,11 +13,13 @@ from pathlib import Path
 
 from darknet.cli.arguments import COUNT, FRACTION, Args, Parser
 from darknet.cli.files import sort_files
-from darknet.cli.outputs import open_for_rewriting, write_model
+from darknet.cli.rewriting import open_for_rewriting, write_model
 from darknet.common.errors import DarknetError
 from darknet.formats.model_files import ENGINE_SUFFIX, ONNX_SUFFIX, model_suffix
+from darknet.formats.replacing import IRREPLACEABLE, OutputKind, check_output, starts_with
 
 _FORMATS = ["engine", "onnx", "darknet"]
+_EXPORT = OutputKind("export", is_repeatable=starts_with(r".{,32}(darknet-torch|darknet_engine)"))
 _SWITCHES = {
     "dynamic": "any batch, height and width",
     "raw": "the undecoded heads, as p3, p4, p5",
@@ -33,11 +35,13 @@ def add_arguments(parser: Parser) -> None:
     parser.files("[DATA] CFG WEIGHTS [SOURCE ...]")
     parser.flag("format", "what to write; by default the suffix of -out decides, or else onnx", str, choices=_FORMATS)
     parser.flag("out", "the file, or for darknet the files' name; by default after the cfg", Path, metavar="FILE")
-    parser.flag("force", "replace files, other than an engine or ONNX file that -out names")
+    parser.overwrite_flag("any file but an earlier export that -out names, which needs no flag")
     for name, about in _SWITCHES.items():
         parser.flag(name, about)
     parser.flag("thresh", "for -nms: the lowest score that counts", FRACTION, 0.25)
-    parser.flag("iou", "for -nms: the overlap above which the weaker box goes", FRACTION, 0.45)
+    parser.flag(
+        "iou", "for -nms: the overlap above which the weaker box goes (default: the model's own, or 0.45)", FRACTION
+    )
     parser.flag("max_boxes", "for -nms: the length of its outputs", COUNT, 300, metavar="N")
     parser.flag("size", "in place of the cfg's width and height", COUNT, metavar="N")
     parser.flag("names", "the class names, one per line", Path, metavar="FILE")
@@ -50,11 +54,11 @@ def _refuse(args: Args, flags: list[str], what: str) -> None:
 
 
 def _target(args: Args, cfg: Path, suffix: str) -> Path:
-    if args.out is not None and not args.out.is_dir():
-        return args.out if model_suffix(args.out) == suffix else Path(f"{args.out}{suffix}")
-    out = Path(args.out or "", cfg.name.removesuffix(".cfg") + suffix)
-    if out.exists() and not args.force:
-        raise DarknetError("this file exists; name the result with -out, or pass -force to replace it", out)
+    if args.out is None or args.out.is_dir():
+        out, kind = Path(args.out or "", cfg.name.removesuffix(".cfg") + suffix), IRREPLACEABLE
+    else:
+        out, kind = args.out if model_suffix(args.out) == suffix else Path(f"{args.out}{suffix}"), _EXPORT
+    check_output(out, kind, overwrite=args.overwrite)
     return out
 
 
@@ -70,7 +74,7 @@ def run(args: Args) -> None:
     if is_engine:
         _refuse(args, ["dynamic", "raw", "nms", "preprocess"], "an engine file")
     files = sort_files(args.files, "cfg", "weights data", more=args.int8)
-    if not args.nms and (args.thresh, args.iou, args.max_boxes) != (0.25, 0.45, 300):
+    if not args.nms and (args.thresh, args.iou, args.max_boxes) != (0.25, None, 300):
         raise DarknetError("-thresh, -iou and -max_boxes are for an ONNX export with -nms")
     out = _target(args, files["cfg"], ENGINE_SUFFIX if is_engine else ONNX_SUFFIX)
     from darknet.cli.exporting import write_engine, write_onnx

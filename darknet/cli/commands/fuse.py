@@ -4,7 +4,7 @@ darknet_cli fuse my.cfg my.weights -out fused
 """
 
 from darknet.cli.arguments import Args, Parser
-from darknet.cli.outputs import add_output_flags, open_for_rewriting, write_model
+from darknet.cli.rewriting import add_output_flags, open_for_rewriting, write_model
 
 
 def add_arguments(parser: Parser) -> None:

@@ -10,7 +10,7 @@ Nothing in the file is run.
 from pathlib import Path
 
 from darknet.cli.arguments import Args, Parser
-from darknet.cli.outputs import add_output_flags, model_files, write_model
+from darknet.cli.rewriting import add_output_flags, model_files, write_model
 
 
 def add_arguments(parser: Parser) -> None:
@@ -19,7 +19,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Args) -> None:
-    files = model_files(args.out or Path(args.source).stem, args.force)
+    files = model_files(args.out or Path(args.source).stem, args.overwrite, [Path(args.source)])
     from darknet.importers.dispatch import import_model
 
     write_model(files, import_model(args.source))

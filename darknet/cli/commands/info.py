@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import darknet
 from darknet.cli.arguments import Args, Parser
 from darknet.cli.files import sort_files
-from darknet.cli.targets import require_drawing_target
+from darknet.cli.targets import check_chart_output
 from darknet.formats.stock import stock_cfgs
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def run(args: Args) -> None:
     if args.plot and not files.get("cfg"):
         args.refuse("-plot needs a cfg to draw")
     if args.plot:
-        require_drawing_target(args.plot, (".svg", ".png", ".pdf", ".dot", ".gv"))
+        check_chart_output(args.plot, (".svg", ".png", ".pdf", ".dot", ".gv"))
     from darknet.cli.load_model import open_noise_engine
     from darknet.parse_network_cfg import parse_network_cfg
     from darknet.toolbox.network_drawing import draw_network

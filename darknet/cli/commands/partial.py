@@ -18,4 +18,4 @@ def run(args: Args) -> None:
     if args.layers > len(net.layers) or any(layer.stored() for layer in list(net.layers)[filled : args.layers]):
         raise DarknetError(f"cannot keep {args.layers} layers: the cfg and its weights have only {filled}", net.path)
     net.seen = 0
-    rewriting.save(net, args.out, args.layers)
+    rewriting.save(net, args.out, args.overwrite, args.layers)

@@ -5,7 +5,7 @@ darknet_cli prune my.cfg my.weights -amount 0.5 -out sparse
 """
 
 from darknet.cli.arguments import FRACTION, Args, Parser
-from darknet.cli.outputs import add_output_flags, open_for_rewriting, write_model
+from darknet.cli.rewriting import add_output_flags, open_for_rewriting, write_model
 
 
 def add_arguments(parser: Parser) -> None:

@@ -14,4 +14,4 @@ def run(args: Args) -> None:
     from darknet.toolbox.surgery import swap_red_and_blue
 
     swap_red_and_blue(net)
-    rewriting.save(net, args.out)
+    rewriting.save(net, args.out, args.overwrite)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from darknet.cli.arguments import COUNT, Args, Parser
 from darknet.cli.files import sort_files
-from darknet.cli.targets import require_drawing_target
+from darknet.cli.targets import check_chart_output
 from darknet.cli.training_flags import add_set_flag
 from darknet.common.dialect import dialect_named
 from darknet.common.errors import DarknetError
@@ -73,7 +73,7 @@ def _options(path: Path, policy: str | None, args: Args) -> tuple[str, NetOption
 
 def run(args: Args) -> None:
     paths = [sort_files([word], "cfg")["cfg"] for word in args.files] or [sort_files([], "cfg")["cfg"]]
-    require_drawing_target(args.out, (".png", ".svg", ".pdf"))
+    check_chart_output(args.out, (".png", ".svg", ".pdf"))
     from darknet.cli.tables import print_table
     from darknet.nn.optim.lr_schedule import learning_rate
     from darknet.train.charts import draw_schedules

@@ -4,7 +4,7 @@ darknet_cli serve my.dkengine -port 8080
 darknet_cli serve my.cfg my.weights -host 0.0.0.0 -api_key SECRET
 
 POST /detect                a picture as the body; `thresh`, `nms` and `classes` in the query
-POST /v1/vision/detection   DeepStack's route, which Frigate calls
+POST /v1/vision/detection   DeepStack's route, which Frigate calls; also /v1/vision/custom/NAME
 GET  /health                whether the server is up
 GET  /                      a page to drop a picture on
 """
@@ -12,7 +12,7 @@ GET  /                      a page to drop a picture on
 import os
 from pathlib import Path
 
-from darknet.cli.arguments import COUNT, FRACTION, Args, Parser, ranged
+from darknet.cli.arguments import COUNT, Args, Parser, ranged
 from darknet.cli.files import sort_files
 from darknet.cli.ports import add_host_flag, require_serving
 
@@ -27,9 +27,7 @@ def add_arguments(parser: Parser) -> None:
     parser.flag("max_mb", "the largest request, in megabytes", ranged(float, 0.001, 1000), 20, metavar="N")
     parser.flag("max_megapixels", "the largest picture", ranged(float, 0.001, 170), 50, metavar="N")
     parser.flag("max_waiting", "requests in hand; further ones get status 503", COUNT, 32, metavar="N")
-    parser.flag("thresh", "the lowest score that counts, unless a request says", FRACTION, 0.25)
-    parser.flag("nms", "the overlap above which the weaker box goes", FRACTION, 0.45)
-    parser.flag("hier", "how sure a step down a class tree must be", FRACTION, 0.5)
+    parser.threshold_flags()
     parser.flag("classes", "only these, by name or number, unless a request says", str, metavar="A,B")
     parser.flag("names", "the class names, one per line", Path, metavar="FILE")
     parser.flag("letter_box", "keep the picture's aspect and pad it")

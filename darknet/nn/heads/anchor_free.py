@@ -50,6 +50,7 @@ class AnchorFree(Head):
         dfl_gain: float = option(1.5, "The factor on the distances' loss: DFL, or with one bin L1.", least=0)
         best_class: bool = option(False, "Detecting: a box keeps only its best class.")
         clip_boxes: bool = option(False, "Boxes are clipped to the picture.")
+        nms_thresh: float = option(0.45, "The default of -nms.", least=0, most=1)
 
     opt: Options
     decoder: DecodeDistances
@@ -65,7 +66,7 @@ class AnchorFree(Head):
         named = [("layers", own) for own in opt.layers] + [("one_to_many", own) for own in opt.one_to_many]
         self.sources = tuple(ctx.resolve(key, reference) for key, reference in named)
         self.decoder = DecodeDistances(opt.classes, opt.bins)
-        self.nms = Nms(best_class=opt.best_class, clip=opt.clip_boxes, top_k=opt.top_k)
+        self.nms = Nms(best_class=opt.best_class, clip=opt.clip_boxes, top_k=opt.top_k, thresh=opt.nms_thresh)
         self.multi_scale = opt.random
         self._run_rows = ctx.net_options.max_batches * ctx.net_options.update_batch
         self.output_shape(*(ctx.layers[source].out_shape for source in self.sources))

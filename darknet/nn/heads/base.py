@@ -30,7 +30,12 @@ class HeadOptions(LayerOptions):
     num: int = option(1, "Anchors in all.", least=1, most=10_000)
     jitter: float = option(0.2, "Training: how far each edge of a picture may move, as a fraction.", least=0)
     resize: float = option(1.0, "Training: the largest zoom.", least=0.01, only=AB)
-    max: int = option(200, "Training: the most boxes per picture.", least=1, defaults={PJ: 90})
+    max: int = option(
+        200,
+        "The most boxes per picture in C Darknet's training. We use them all, and raise this to match.",
+        least=1,
+        defaults={PJ: 90},
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

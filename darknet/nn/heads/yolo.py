@@ -30,6 +30,7 @@ class Yolo(YoloHead):
         show_details: bool = option(True, "With an IoU loss, the printed cost counts 1 - IoU, not deltas.", only=AB)
         best_class: bool = own(False, "Detecting: a box keeps only its best class. The last layer's counts.")
         clip_boxes: bool = own(False, "Boxes are clipped to the picture. The last layer's counts.")
+        nms_thresh: float = own(0.45, "The default of -nms. The last layer's counts.", least=0, most=1)
         loss: str = own(
             "darknet", "yolov5 reads the keys below, and label_smooth_eps.", choices=choices("darknet", "yolov5")
         )
@@ -52,7 +53,7 @@ class Yolo(YoloHead):
 
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx)
-        self.nms = replace(self.nms, best_class=opt.best_class, clip=opt.clip_boxes)
+        self.nms = replace(self.nms, best_class=opt.best_class, clip=opt.clip_boxes, thresh=opt.nms_thresh)
         feeder = ctx.layers[-1] if ctx.layers else None
         if opt.loss == "yolov5" and isinstance(feeder, Convolutional) and not ctx.shape.flat:
             self.output_shape(ctx.shape)  # a wrong number of filters gets its own error before the view

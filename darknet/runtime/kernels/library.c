@@ -150,21 +150,23 @@ EXPORT void dk_nms(const float *boxes, const i64 *classes, uint8_t *keep, i64 co
 }
 
 typedef struct {
-    const uint32_t *words;
-    i64 count, stride;
+    const uint8_t *bytes;
+    i64 count;
 } Span;
 
-/* A hash that any change of one word alters. */
-EXPORT uint64_t dk_fingerprint(const Span *spans, i64 count) {
+/* A hash of every byte. Each word has an odd factor of its own, so any change of one word alters it. */
+EXPORT uint64_t dk_hash_memory(const Span *spans, i64 count) {
     uint64_t hash = 0;
     for (const Span *span = spans; span < spans + count; span++) {
-        uint32_t sum = 0;
-        uint32_t factor = 1;
-        for (i64 i = 0; i < span->count; i++) {
-            const uint32_t word = span->words[i * span->stride];
-            sum += (word ^ word >> 15) * factor;
-            factor += 0x9e3779b8;
+        uint64_t sum = 0;
+        uint32_t key = 0;
+        for (i64 i = 0; i < span->count / 4; i++) {
+            uint32_t word;
+            memcpy(&word, span->bytes + 4 * i, 4);
+            key += 0x9e3779b9;
+            sum += (uint64_t)word * ((key ^ key >> 15) | 1);
         }
+        for (i64 i = span->count / 4 * 4; i < span->count; i++) sum = sum * 257 + span->bytes[i];
         hash = hash * 0x100000001b3 + sum;
     }
     return hash;

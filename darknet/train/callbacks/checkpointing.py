@@ -4,7 +4,6 @@ A kill at any moment must lose nothing and change nothing. So a step's checkpoin
 files, and a resumed run does those again unless the checkpoint says that they are settled.
 """
 
-from darknet.formats.files import remove_leftovers
 from darknet.train.callbacks.base import Milestone, Run, RunCallback
 from darknet.train.callbacks.ema import Ema
 from darknet.train.callbacks.rollback import Rollback
@@ -25,9 +24,6 @@ class Checkpointer(RunCallback):
             self._rollback.require_finite_weights()
             cfg = str(run.prepared.sections)
             save_checkpoint(self._path, run.net, run.prepared.stepper, cfg, run.task.seed, average, run.progress)
-
-    def on_start(self) -> None:
-        remove_leftovers(self._path)
 
     def on_save(self, milestone: Milestone) -> None:
         if milestone.saves or self._pacer.is_due:

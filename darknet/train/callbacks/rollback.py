@@ -33,10 +33,10 @@ class Rollback(RunCallback):
         run, net = self._run, self._run.net
         restore_snapshot(net, self._good)
         kept = ""
-        for path in reversed(run.files.paths("last")):
-            if net.iteration > run.first_step or not path.exists():
-                run.files.write([path])
-                kept = f". The last good weights, from step {net.iteration}, are in {path}"
+        paths = run.files.paths("last")
+        if net.iteration > run.first_step or not any(path.exists() for path in paths):
+            run.files.save("last")
+            kept = f". The last good weights, from step {net.iteration}, are in {paths[0]}"
         return DarknetError(f"{cause} at step {step}; {fix}{kept}", net.path)
 
     def divergence(self, step: int) -> DivergedError:

@@ -18,10 +18,10 @@ class WeightsSaver(RunCallback):
         run = self._run
         self._rollback.require_finite_weights()
         if tag == "final":  # Darknet's line, which scripts wait for
-            say(run.prepared.settings, f"Saving weights to {run.files.path(tag)}")
+            say(run.prepared.settings, f"Saving weights to {run.files.paths(tag)[0]}")
         with other_weights(run.net, arrays):
             run.files.save(tag)
-        run.notify_user("on_save", run.files.path(tag))
+        run.notify_user("on_save", run.files.paths(tag)[0])
 
     def on_save(self, milestone: Milestone) -> None:
         if milestone.step % self._run.task.numbered_every == 0:

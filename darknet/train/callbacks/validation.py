@@ -48,7 +48,7 @@ class Validation(RunCallback):
 
     def on_finish(self) -> None:
         run = self._run
-        if run.progress.best_metrics and run.files.path("best").exists():
+        if run.progress.best_metrics and run.files.delivered("best").exists():
             try:
                 score = self._best_score or self._score_best_file()
                 if score.draw:

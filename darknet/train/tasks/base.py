@@ -64,6 +64,7 @@ class Task:
     sampler: Sampler[Any] | None = None  # of pictures
     epoch_size: int  # the data set, in pictures or sequences
     names: list[str]
+    has_separate_sets = False
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -72,9 +73,12 @@ class Task:
         """The number of classes in the data, for fitting a network to it."""
         raise DarknetError(f"fit and single_cls are for detectors and classifiers, not for an {self.kind}")
 
-    def read(self, net: Network) -> None:
-        """Reads the training data, and sets `epoch_size` and `names`."""
-        raise NotImplementedError
+    def read(self, net: Network, separates_sets: bool) -> None:
+        """Reads the training data, and sets `epoch_size` and `names`.
+
+        With `separates_sets`, no picture is both trained and validated on.
+        """
+        self.has_separate_sets = separates_sets
 
     def validates(self, net: Network) -> bool:
         return bool(self.settings.validate or self.settings.valid or net.options.patience)
@@ -82,6 +86,9 @@ class Task:
     def fit_further(self, cfg: CfgEditor, epoch_size: int, pretrained: Pretrained | None) -> str | None:
         """Edit the cfg, now at its final size, for this data. Returns a line about it."""
         return None
+
+    def adapt_cfg(self, cfg: CfgEditor) -> None:
+        """Edits the keys that follow the data in any new run."""
 
     def configure(self, net: Network, seed: int) -> None:
         """Prepares for the network as it will be trained. Subclasses also read the validation data, if it is needed."""

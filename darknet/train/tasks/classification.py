@@ -11,7 +11,7 @@ from darknet.data.class_augment import ClassAugmenter, Weights
 from darknet.data.class_set import Classed, ClassSet
 from darknet.data.loader import Batch
 from darknet.data.sampler import Sampler
-from darknet.formats.data_file import one_name_per_class
+from darknet.formats.class_names import one_name_per_class
 from darknet.infer.classifier import Classifier
 from darknet.media.drawing import SHEET_PICTURES, draw_sheet
 from darknet.media.pictures import Pixels, write_picture
@@ -43,9 +43,12 @@ class ClassificationTask(Task):
     def class_count(self) -> int:
         return len(self._set.labels())
 
-    def read(self, net: Network) -> None:
+    def read(self, net: Network, separates_sets: bool) -> None:
+        super().read(net, separates_sets)
         classes = classifier_classes(net)
-        self._samples = self._set.samples("train", classes)
+        self._samples, self._valid = self._set.samples("train", classes), list[Classed]()
+        if separates_sets:
+            self._samples, self._valid = self._set.separate_samples(self._samples, classes)
         self.names = one_name_per_class(self._set.labels(shown=True), classes)
         self.epoch_size = len(self._samples)
         self._top = self._set.top(min(5, classes))
@@ -71,7 +74,8 @@ class ClassificationTask(Task):
         warn_of_unused(
             net, "in training a classifier", f"gaussian_noise letter_box mosaic_bound tile augment {AFFINE_KEYS}"
         )
-        self._valid = self._set.samples(self._set.validation_key(), len(self.names)) if self.validates(net) else []
+        if self.validates(net) and not self._valid:
+            self._valid = self._set.samples(self._set.validation_key(), len(self.names))
         tree = probabilities_of(net).tree
         self._lineage = tree.lineage if tree else None
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from darknet.common.errors import DarknetError, warn
+from darknet.common.errors import DarknetError
 from darknet.common.shape import Shape, Size
 from darknet.data import findings
 from darknet.data.affine_augment import AFFINE_KEYS
-from darknet.data.box_rows import BoxRow, BoxRows
+from darknet.data.box_rows import BoxRow, BoxRows, most_joined
 from darknet.data.box_set import (
     MERGED_NAME,
     Boxes,
@@ -82,7 +82,11 @@ class DetectionTask(Task):
             return count
         return 1 + int(max(sample.boxes[:, 4].max(initial=0) for sample in read_box_set(self.data, "train", None)))
 
-    def read(self, net: Network) -> None:
+    def read(self, net: Network, separates_sets: bool) -> None:
+        super().read(net, separates_sets)
+        if separates_sets:
+            self.data.separate_sets()
+        vars(self).pop("_picture_sizes", None)
         classes = detector_classes(net)
         class_map = getattr(net.head_layers[-1], "class_map", None)
         if self.settings.single_cls:
@@ -109,13 +113,11 @@ class DetectionTask(Task):
     def fit_further(self, cfg: CfgEditor, epoch_size: int, pretrained: Pretrained | None) -> str | None:
         for section in cfg.heads:
             section.options.pop("random", None)
-        in_mosaic = 4 * self._most_boxes
-        if in_mosaic > cfg.net.head_layers[-1].opt.max:
-            cfg.set_in_heads("max", str(in_mosaic))
         epochs = cfg.options.max_batches * cfg.options.update_batch / epoch_size
         cfg.set({"close_mosaic": recipe.share_without_mosaic(epochs, is_tiled=bool(cfg.options.tile))})
         if cfg.options.tile:
             cfg.set(recipe.TILED)
+        cfg.set(recipe.deliberate_limits(cfg.original_keys, cfg.front.options, cfg.heads[-1].options, cfg.options))
         labelled = [sample for sample in self._samples if len(sample.boxes)]
         if pretrained:
             is_familiar = share_already_found(pretrained, labelled, cfg.options.tile) >= recipe.FAMILIAR_SHARE
@@ -130,9 +132,14 @@ class DetectionTask(Task):
         measured = labelled[:: len(labelled) // _MEASURED + 1]
         return refit_anchors(net, cfg.heads, sizes_in_input(measured, resize_of(net)))
 
+    def adapt_cfg(self, cfg: CfgEditor) -> None:
+        """We train on every box, whatever `max` says. It is raised so that C Darknet does too, with this cfg."""
+        if (most := most_joined(cfg.options) * self._most_boxes) > cfg.net.head_layers[-1].opt.max:
+            cfg.set_in_heads("max", str(most))
+
     def configure(self, net: Network, seed: int) -> None:
         super().configure(net, seed)
-        head, options = net.head_layers[-1], net.options
+        options = net.options
         if options.max_batches >= 10000:
             self.numbered_every = self.data.count("saveweights", 10000)
         self._box_rows = BoxRows(net, self._samples, self._picture_sizes if options.tile else (), seed)
@@ -144,9 +151,6 @@ class DetectionTask(Task):
         if options.augment != "yolov5":
             warn_of_unused(net, "without augment=yolov5", AFFINE_KEYS)
         warn_of_unused(net, "in training a detector, as in Darknet", _CLASSIFIER_KEYS)
-        if self._most_boxes > head.opt.max:
-            fault = f"a picture has {self._most_boxes} boxes, but only {head.opt.max} are used at a time; raise max="
-            warn(fault, net.path, head.line)
 
     def doubts(self, net: Network) -> list[Finding]:
         """The part of `darknet_cli check` that opens no picture."""
@@ -157,8 +161,6 @@ class DetectionTask(Task):
         found = list(findings.small_objects(samples, sizes))
         if getattr(net.head_layers[-1], "class_map", None) is None:
             found += findings.class_balance(findings.box_counts(samples, len(self.names)), self.names)
-        if self.validates(net) and "valid" in self.data:
-            found += findings.in_both_sets([s.picture for s in samples], [s.picture for s in self._valid.samples])
         if not self.settings.fit and (
             line := poor_anchors(net, sizes_in_input(samples, replace(resize, mode="stretch")))
         ):
@@ -187,7 +189,7 @@ class DetectionTask(Task):
     def show_pictures(self, iteration: int, folder: Path) -> None:
         for index, number in enumerate(self._rows(iteration)):
             row = self._row(number, iteration)
-            write_picture(folder / f"{index}.jpg", self._with_truths(as_bgr(row.pixels), row.boxes))
+            write_picture(folder / f"{index}.jpg", self._with_truths(as_bgr(row.pixels), row.boxes), is_drawing=True)
 
     def step_line(self, step: Step) -> str:
         figures = step_figures(step, "avg loss")
@@ -198,7 +200,7 @@ class DetectionTask(Task):
         if trial:
             valid = replace(valid, samples=valid.samples[:TRIAL_SAMPLES])
         detector = Detector(net, names=self.names)
-        result = evaluate(detector, valid, settings.thresh, settings.iou_thresh, settings.points)
+        result = evaluate(detector, valid, settings.thresh, settings.iou_thresh, settings.points, caps_detections=False)
         report = result.darknet
         metrics = {"precision": report.precision, "recall": report.recall, "mAP": report.mean_ap}
         if result.coco:
@@ -212,7 +214,7 @@ class DetectionTask(Task):
         samples, report = self._valid.samples, result.darknet
         charts.draw_precision_recall(folder / "PR_curve.png", report.curves, report.ap, report.truths, self.names)
         charts.draw_confusion(folder / "confusion_matrix.png", result.confusion, [*self.names, "background"])
-        write_report(folder, f"The best weights of {folder.name}", result, self._valid, self.names, self._resize)
+        write_report(folder, f"The best weights of {folder.name}", result, self._valid, self._resize)
         pictures = [sample.picture for sample in samples]
         write_coco(folder / "predictions.json", pictures, result.predictions.items(), len(self.names))
         labelled, predicted, captions = [], [], []

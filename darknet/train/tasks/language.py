@@ -22,7 +22,8 @@ class LanguageTask(Task):
     score_name = "perplexity"
     logs_to_stderr = True  # as in Darknet
 
-    def read(self, net: Network) -> None:
+    def read(self, net: Network, separates_sets: bool) -> None:
+        super().read(net, separates_sets)
         self.names = []
         self._alphabet = alphabet_of(net)
         self._text = self._symbols(str(self.settings.data))
@@ -44,6 +45,8 @@ class LanguageTask(Task):
             if not path:
                 raise DarknetError("there is nothing to score the network on; name a held-out text with -valid")
             self._valid = self._symbols(path)
+            if np.array_equal(self._valid, self._text):
+                raise DarknetError("this is the text that is trained on; give -valid a held-out one", path)
             if len(self._valid) < 2:
                 raise DarknetError("this text is too short to score", path)
 

@@ -1,0 +1,51 @@
+"""Notices where a video file is damaged, and counts the frames that are lost there."""
+
+import heapq
+from typing import Any
+
+_CONTAINER_BYTES = 1024  # that may lie between two packets; more were skipped as unreadable
+_MOST_ESTIMATED = 10**6  # lost frames in one gap
+
+
+class FrameCount:
+    """Numbers a file's frames as they would be in an undamaged copy."""
+
+    def __init__(self, interval: float) -> None:
+        self.number = self.lost = 0
+        self.damaged_at: float | None = None  # the second at which damage first showed
+        self._interval = interval
+        self._due: list[float] = []  # a heap of the times of frames that have yet to be decoded
+        self._latest_time, self._bytes_read, self._has_skipped = 0.0, 0, False
+
+    def note_damage(self) -> None:
+        self.damaged_at = self._latest_time if self.damaged_at is None else self.damaged_at
+
+    def add_packet(self, packet: Any, time: float | None) -> None:
+        """`time` is that of the frame that it holds, and None for any other packet."""
+        if packet.pos is not None and packet.pos >= 0:
+            unread = packet.pos - self._bytes_read
+            self._has_skipped |= self._bytes_read > 0 and unread > _CONTAINER_BYTES + packet.size // 8
+            self._bytes_read = max(self._bytes_read, packet.pos + packet.size + packet.size // 8)
+        if time is None:
+            return
+        missing = round((time - self._latest_time) / self._interval) - 1
+        if packet.is_corrupt or (self._has_skipped and missing > 0):
+            self.note_damage()
+        if self._has_skipped:  # the container has lost whole packets, so they are estimated
+            for step in range(1, min(missing, _MOST_ESTIMATED) + 1):
+                heapq.heappush(self._due, self._latest_time + step * self._interval)
+        self._has_skipped = False
+        self._latest_time = max(self._latest_time, time)
+        heapq.heappush(self._due, time)
+
+    def next_number(self, time: float | None) -> int:
+        passed = set()
+        while self._due and time is not None and self._due[0] <= time:
+            passed.add(round((time - heapq.heappop(self._due)) / self._interval))
+        lost = len(passed - {0})
+        if self.number and lost > 2:  # a sound file has single packets that give no frame
+            self.note_damage()
+        lost = 0 if self.damaged_at is None else lost
+        self.lost += lost
+        self.number += 1 + lost
+        return self.number
