@@ -19,14 +19,19 @@ os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, monkeypatch):
-    """A scratch working folder and cache, fixed seeds, true float32 on CUDA, and no download from outside."""
+    """A scratch working folder and cache, fixed seeds, and no download from outside."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OMP_NUM_THREADS", "")  # so that what -threads sets is undone afterwards
     monkeypatch.delenv("OMP_NUM_THREADS")
     monkeypatch.setenv("DARKNET_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("DARKNET_MIRROR", "file:///nonexistent")
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def exact_training(monkeypatch):
+    """Training on CUDA rounds to TF32, unless torch is told otherwise."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 
 
 @pytest.fixture

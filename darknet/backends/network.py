@@ -11,6 +11,7 @@ from darknet.backends.cpu import CpuBackend
 from darknet.backends.int8 import INT8_IS_SIMULATED, calibrated
 from darknet.backends.protocol import GraphFor, Outputs
 from darknet.backends.torch.backend import TorchBackend
+from darknet.backends.torch.devices import refuse_forked_cuda
 from darknet.backends.weight_watcher import WeightWatcher
 from darknet.common.devices import half_name, require_int8_options
 from darknet.common.errors import DarknetError, warn
@@ -103,6 +104,7 @@ class NetworkBackend:
 
     def forward(self, batch: Array) -> Outputs:
         """Runs a batch, which may also be a tensor on any device. If the weights have changed, it refreshes first."""
+        refuse_forked_cuda(self.device)
         with self._lock:
             if self._watcher and self._watcher.changed():
                 self.refresh()

@@ -16,6 +16,7 @@ from darknet.graph.values import Floats, Indices, Pixels
 GraphFor = Callable[[Shape], Graph]  # the network graph for an input of that shape; it may raise DarknetError
 T = TypeVar("T")
 _PROGRAMS_KEPT = 8
+WARM_UP_CALLS = 3  # after so many with one shape, a backend is at full speed: on CUDA, the last one captures a graph
 
 
 class HeadRows(NamedTuple):

@@ -32,9 +32,9 @@ def _has_gpu(model: Path | None) -> bool:
         return has_cuda_provider()
     if find_spec("torch") is None:
         return False
-    from darknet.backends.torch.devices import choose_device
+    import torch
 
-    return choose_device(None).type == "cuda"
+    return torch.cuda.is_available()
 
 
 def asked_device(args: Args, model: Path | None = None) -> str | int | None:

@@ -7,6 +7,7 @@ from contextlib import closing
 
 import numpy as np
 
+from darknet.backends.protocol import WARM_UP_CALLS
 from darknet.cli.arguments import Args
 from darknet.cli.detection_output import wanted_classes
 from darknet.cli.files import Files
@@ -33,7 +34,8 @@ def run_server(args: Args, files: Files, api_key: str) -> None:
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
     with closing(SharedNetwork(detector.pipeline)) as network, listen(args.host, args.port) as listening:
         blank = np.zeros((8, 8, detector.pipeline.resize.picture_channels), np.uint8)
-        network.submit(lambda: detector.detect(blank)).result()  # so that the first request is as quick as the rest
+        for _ in range(WARM_UP_CALLS):  # so that the first requests are as quick as the rest
+            network.submit(lambda: detector.pipeline.detect([blank], thresholds)).result()
         if is_open_to_network(listening) and not api_key:
             warn(f"anyone who can reach {args.host} can use this server; set -api_key")
         app = DetectionService(detector, network, thresholds, classes, limits, api_key).app()

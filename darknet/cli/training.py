@@ -43,18 +43,17 @@ def settings_of(args: Args, needed: str) -> dict[str, Any]:
 
 
 def device_setting(args: Args) -> str | None:
-    from darknet.cli.load_model import device_of
+    from darknet.cli.load_model import asked_device
 
     if args.gpus and not all(number.strip().isdecimal() for number in args.gpus.split(",")):
         raise DarknetError(f"-gpus {args.gpus} is not a list of GPUs' numbers")
     named = args.device or (args.gpus if args.gpus and "," in args.gpus else None)
     if args.gpus and not named:  # -gpus with one number acts as -i
         args.i = int(args.gpus)
-    args.device = None
-    device = device_of(args)
-    if args.nogpu:
-        return "cpu"
-    return named or (None if args.i is None else str(device))
+    if named and not args.nogpu:
+        return named
+    device = asked_device(args)
+    return None if device is None else str(device)
 
 
 def _live_chart(args: Args, stack: ExitStack) -> list[Any]:

@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import urllib.request
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -12,7 +13,7 @@ from typing import BinaryIO
 from darknet.common.errors import DarknetError, suggestion
 from darknet.common.progress import progress_bar
 from darknet.formats.cache import cache_folder
-from darknet.formats.output_file import writing
+from darknet.formats.output_file import write_text, writing
 from darknet.formats.stock import shipped
 
 _TIMEOUT_S = 30
@@ -34,6 +35,11 @@ class Pretrained:
     def path(self) -> Path:
         return cache_folder() / self.file
 
+    @property
+    def own_checksum(self) -> Path:
+        """For a file without a published checksum: where that of its first whole copy is kept."""
+        return cache_folder() / f"{self.file}.sha256"
+
 
 def catalogue() -> dict[str, Pretrained]:
     """The official pretrained files, by name."""
@@ -51,7 +57,10 @@ def look_up(name: str) -> Pretrained:
 
 def _fault(entry: Pretrained, source: BinaryIO, copy: BinaryIO | None, title: str) -> str | None:
     """Read to the end, copying on the way, and say what is wrong with the bytes."""
-    hashes = {name: hashlib.new(name) for name in {checksum.split(":")[0] for checksum in entry.checksums}}
+    checksums = entry.checksums
+    if not (checksums or copy) and entry.own_checksum.is_file():
+        checksums = [f"sha256:{entry.own_checksum.read_text('ascii', 'replace').strip()}"]
+    hashes = {name: hashlib.new(name) for name in {checksum.split(":")[0] for checksum in checksums} or {"sha256"}}
     size = 0
     with progress_bar(title, entry.size, in_bytes=True) as advance:
         while size <= entry.size and (chunk := source.read(1 << 20)):
@@ -64,8 +73,11 @@ def _fault(entry: Pretrained, source: BinaryIO, copy: BinaryIO | None, title: st
     if size not in (entry.size, entry.size - 4):
         return f"it has {'more than ' * (size > entry.size)}{min(size, entry.size):,} bytes, not {entry.size:,}"
     actual = {f"{name}:{digest.hexdigest()}" for name, digest in hashes.items()}
-    if entry.checksums and actual.isdisjoint(entry.checksums):
-        return "its checksum is not the published one"
+    if not checksums:
+        with suppress(DarknetError, OSError):  # a cache may be read-only
+            write_text(entry.own_checksum, hashes["sha256"].hexdigest() + "\n")
+    elif actual.isdisjoint(checksums):
+        return f"its checksum is not the {'published one' if entry.checksums else 'one that it had at first'}"
     return None
 
 

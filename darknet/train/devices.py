@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from darknet.backends.torch.devices import choose_device
+from darknet.backends.torch.devices import choose_device, named_device
 from darknet.common.errors import DarknetError
 from darknet.train.parallel import launched_processes, require_distributed
 
@@ -21,7 +21,7 @@ def choose_devices(wanted: str | None) -> list[torch.device]:
     """Parses `cpu`, `0` or `0,1` into a device for each process on this machine. `cpu,cpu` is two CPU processes."""
     if wanted is None:
         return [choose_device(None)]
-    devices = [choose_device(name.strip()) for name in wanted.strip(", ").split(",")]
+    devices = [named_device(name.strip()) for name in wanted.strip(", ").split(",")]
     gpus = {device for device in devices if device.type != "cpu"}
     if gpus and len(gpus) != len(devices):
         raise DarknetError(f"device {wanted}: name each GPU once, and no CPU beside them")
@@ -30,21 +30,23 @@ def choose_devices(wanted: str | None) -> list[torch.device]:
 
 def own_device(wanted: str | None) -> torch.device:
     """The device that this process trains on. Under torchrun, a GPU also becomes the current CUDA device."""
-    devices = choose_devices(wanted)
-    local = int(os.environ.get("LOCAL_RANK", 0))
-    if launched_processes() == 1:
-        if len(devices) > 1:
+    local, is_alone = int(os.environ.get("LOCAL_RANK", 0)), launched_processes() == 1
+    if wanted is None:
+        device = choose_device(local if torch.cuda.is_available() and not is_alone else None)
+    else:
+        devices = choose_devices(wanted)
+        if is_alone and len(devices) > 1:
             require_distributed()
             raise SeveralDevicesError(len(devices))
-        return devices[0]
-    if devices[0].type == "cpu":
-        return devices[0]
-    if devices[0].type == "mps":
-        raise DarknetError("the device mps serves one process only; start it without torchrun")
-    if wanted is not None and local >= len(devices):
-        raise DarknetError(f"device {wanted} names fewer GPUs than this machine has processes")
-    device = choose_device(local) if wanted is None else devices[local]
-    torch.cuda.set_device(device)
+        if not is_alone and devices[0].type == "mps":
+            raise DarknetError("the device mps serves one process only; start it without torchrun")
+        if is_alone or devices[0].type == "cpu":
+            local = 0
+        if local >= len(devices):
+            raise DarknetError(f"device {wanted} names fewer GPUs than this machine has processes")
+        device = choose_device(devices[local]) if devices[local].type == "cuda" else devices[local]
+    if device.type == "cuda" and not is_alone:
+        torch.cuda.set_device(device)
     return device
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -78,9 +79,18 @@ class ProcessGroup:
         return -self.max(-value)
 
 
+def _failure_in_words(message: str) -> str:
+    """What went wrong between the processes. Only a broken connection means that another one has ended."""
+    if re.search("by peer|Broken pipe|ncclRemoteError|Connection was likely closed", message):
+        return "another process of this run has ended"
+    fix = "give /dev/shm more room, as with docker's --shm-size=8g" if "/dev/shm" in message else ""
+    fix = fix or ("NCCL_DEBUG=INFO shows more" if "NCCL" in message else "check the network between them")
+    return f"the processes cannot communicate ({' '.join(message.split())}): {fix}"
+
+
 @contextmanager
 def joined(advice: str = "-resume continues from the last checkpoint") -> Iterator[ProcessGroup]:
-    """Joins torchrun's process group, if there is one. `advice` is shown if another process ends early."""
+    """Joins torchrun's process group, if there is one. `advice` is shown if the group breaks up."""
     if launched_processes() == 1:
         yield ProcessGroup()
         return
@@ -95,9 +105,9 @@ def joined(advice: str = "-resume continues from the last checkpoint") -> Iterat
         group = distributed.new_group(backend="gloo", timeout=_PATIENCE)
         yield ProcessGroup(distributed.get_rank(), distributed.get_world_size(), group)
     except RuntimeError as error:
-        if not isinstance(error, distributed.DistError) and "gloo" not in str(error):
+        if not isinstance(error, distributed.DistError) and not re.search("gloo|NCCL", str(error)):
             raise
-        raise DarknetError(f"another process of this run has ended; {advice}") from None
+        raise DarknetError(f"{_failure_in_words(str(error))}; {advice}") from None
     finally:
         if ours and torch.__version__ >= "2.8":  # before that, this can hang; the process's end does the same
             distributed.destroy_process_group()

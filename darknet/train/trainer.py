@@ -96,7 +96,8 @@ class Trainer:
 
     def run(self) -> TrainResult:
         """Trains, and returns the result. After Ctrl-C, SIGTERM or SIGHUP it saves, and raises KeyboardInterrupt."""
-        own_device(self._settings.device)  # one that is not there should be refused before the data is read
+        if self._settings.device is not None:  # one that is not there should be refused before the data is read
+            own_device(self._settings.device)
         self._opened = self._runner = None
         with joined() as group, ExitStack() as stack:
             stack.enter_context(torch.random.fork_rng([]))

@@ -1,6 +1,5 @@
 """-plugin, through whole commands."""
 
-import multiprocessing
 import signal
 import subprocess
 import sys
@@ -53,7 +52,7 @@ def _plugin(monkeypatch):
 
 
 def test_a_plugins_layer_trains_resumes_detects_and_exports(cli, monkeypatch):
-    monkeypatch.setattr("darknet.data.loader.multiprocessing", multiprocessing.get_context("spawn"))
+    monkeypatch.setattr("darknet.data.loader._start_method", lambda: "spawn")
     assert steps(cli(f"{TRAIN} -workers 1 -max_batches 2 {OWN}")) == [1, 2]
     assert steps(cli(f"detector train -resume -workers 0 -max_batches 4 {OWN}")) == [3, 4]
     model = "g.cfg out/g_final.weights"

@@ -35,8 +35,9 @@ def test_the_nms_kernel_equals_torch(op):
     assert host.suppress(*arguments, built_variants()["base"]).tolist() == expected.tolist()
 
 
-@pytest.mark.parametrize("kernels", [None, built_variants()["base"]], ids=["torch", "C"])
+@pytest.mark.parametrize("kernels", [None, "base"], ids=["torch", "C"])
 def test_nms_follows_a_long_chain_of_overlaps(kernels):
+    kernels = kernels and built_variants()[kernels]
     boxes = np.array([[0.1 * n, 0, 0.4, 1] for n in range(600)], "f")  # each overlaps only its neighbours by over half
     kept = host.suppress(boxes, -np.arange(600, dtype="f"), np.zeros(600, int), 0.5, Nms(), kernels)
     assert kept.tolist() == list(range(0, 600, 2))

@@ -1,14 +1,32 @@
 """Replays a function of tensors as one CUDA graph, so that a call costs one launch instead of hundreds."""
 
+import gc
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-_WARM_UPS = 2  # plain runs, in which kernels are chosen and loaded; a shape that is seen once is never captured
-_CAPTURE_LOCK = threading.Lock()  # a capture starts by waiting for the whole device, which would break another one
+from darknet.backends.protocol import WARM_UP_CALLS
+from darknet.common.errors import warn
+
+# Held by a capture, and by whatever might wait for the whole device, which would break a capture in another thread.
+_CAPTURE_LOCK = threading.Lock()
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """An old graph that is collected during a capture breaks it."""
+    was_enabled = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _Recording(NamedTuple):
@@ -31,24 +49,35 @@ class Replay:
         self._done = torch.cuda.Event()
 
     def _capture(self, inputs: tuple[Tensor, ...]) -> _Recording:
-        with _CAPTURE_LOCK, torch.inference_mode(False), torch.no_grad():
-            staged = [x.clone(memory_format=torch.channels_last if x.dim() == 4 else None) for x in inputs]
-            side = torch.cuda.Stream()
-            side.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side):  # this thread's cuDNN handle must exist before the capture
-                self._function(*staged)
-            torch.cuda.current_stream().wait_stream(side)
+        staged = [x.clone(memory_format=torch.channels_last if x.dim() == 4 else None) for x in inputs]
+        own, side = torch.cuda.current_stream(), torch.cuda.Stream()
+        side.wait_stream(own)
+        with torch.cuda.stream(side):  # restores the stream, which torch.cuda.graph does not after a failure
+            self._function(*staged)  # this thread's cuDNN handle must exist before the capture
+            own.wait_stream(side)
             graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+            with _no_garbage_collection(), torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
                 outputs = self._function(*staged)
         return _Recording(graph, staged, outputs)
 
+    def _try_to_capture(self, inputs: tuple[Tensor, ...]) -> None:
+        try:
+            with _CAPTURE_LOCK, torch.inference_mode(False), torch.no_grad():
+                self._recording = self._capture(inputs)
+        except RuntimeError as error:
+            cause = str(error).strip().partition("\n")[0]
+            warn(f"no CUDA graph could be captured ({cause}), so the network runs more slowly, with the same results")
+
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         with self._lock, torch.cuda.device(inputs[0].device):
-            self._calls += 1
-            if self._calls <= _WARM_UPS or torch.cuda.is_current_stream_capturing():
+            if torch.cuda.is_current_stream_capturing():
                 return self._function(*inputs)
-            recording = self._recording = self._recording or self._capture(inputs)
+            self._calls += 1
+            if self._calls == WARM_UP_CALLS:
+                self._try_to_capture(inputs)
+            if (recording := self._recording) is None:
+                with _CAPTURE_LOCK:
+                    return self._function(*inputs)
             stream = torch.cuda.current_stream()
             self._done.wait(stream)  # the last caller may have been on another stream
             for staged, x in zip(recording.inputs, inputs, strict=True):

@@ -11,6 +11,7 @@ from darknet.backends.cuda.choice import program_type
 from darknet.backends.cuda.replay import Replay
 from darknet.backends.protocol import GraphFor, HeadRows, Outputs, ProgramCache, Selected, Thresholds
 from darknet.backends.torch import nms as torch_nms
+from darknet.backends.torch.devices import refuse_forked_cuda
 from darknet.backends.torch.program import PreparedWeights, RunLayer
 from darknet.backends.torch.resize import resize_pictures
 from darknet.common.devices import half_name
@@ -121,6 +122,7 @@ class TorchBackend:
         return (Replay(program) if self.device.type == "cuda" and not calls_a_layer else program), decoders
 
     def resize(self, pictures: Sequence[Pixels], op: Resize) -> Tensor:
+        refuse_forked_cuda(self.device)
         return resize_pictures(pictures, op, self.device)
 
     def to_host(self, batch: Tensor) -> Floats:
@@ -128,6 +130,7 @@ class TorchBackend:
 
     @torch.no_grad()
     def forward(self, batch: Tensor | Floats) -> TorchOutputs:
+        refuse_forked_cuda(self.device)
         x = torch.as_tensor(batch).to(self.device, self._dtype)
         program, decoders = self.programs.get(x.shape, lambda: self._compile(Shape(*x.shape[1:])))
         return TorchOutputs(program(x), decoders, input_size(x.shape), self._selectors)

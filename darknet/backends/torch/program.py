@@ -12,6 +12,7 @@ from darknet.graph.composites import Composite
 from darknet.graph.ir import Graph, Node
 from darknet.nn.ops.activations import activate
 from darknet.nn.ops.arrays import TORCH
+from darknet.nn.ops.convolution import convolve
 from darknet.nn.ops.pooling import average_pool, max_pool
 
 Values = dict[Node, Tensor]
@@ -20,18 +21,11 @@ RunLayer = Callable[[int, Sequence[Tensor]], Tensor]  # from a layer's index and
 
 
 def _convolve(op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
-    padding, dilation = (op.padding,) * 2, (op.dilation,) * 2
-    if not x.is_cuda:
-        window = (kernel.shape[2] - 1) * op.dilation + 1
-        if op.padding >= window or x.shape[3] < window + op.stride[1]:
-            # oneDNN's channels-last kernels crash, or miscount, on a wide padding or a very narrow map.
-            x, kernel = (one.clone(memory_format=torch.contiguous_format) for one in (x, kernel))
-        return F.conv2d(x, kernel, bias, op.stride, padding, dilation, op.groups)
-    # The form that takes cuDNN's flags per call: try its algorithms, and keep float32 from being rounded to TF32.
-    exact = torch.are_deterministic_algorithms_enabled()
-    return torch._convolution(
-        x, kernel, bias, op.stride, padding, dilation, False, (0, 0), op.groups, not exact, exact, True, False
-    )
+    window = (kernel.shape[2] - 1) * op.dilation + 1
+    if not x.is_cuda and (op.padding >= window or x.shape[3] < window + op.stride[1]):
+        # oneDNN's channels-last kernels crash, or miscount, on a wide padding or a very narrow map.
+        x, kernel = (one.clone(memory_format=torch.contiguous_format) for one in (x, kernel))
+    return convolve(x, kernel, bias, op.stride, op.padding, op.dilation, op.groups)
 
 
 class TorchProgram:
@@ -75,8 +69,8 @@ class TorchProgram:
                 y = activate(op.activation, _convolve(op, x, *self._weights[node]))
                 return activate(op.final, y.add_(inputs[1])) if len(inputs) > 1 else y
             case ops.ConvTranspose():
-                stride = [op.stride if side > 1 else 1 for side in x.shape[2:]]  # a long, unused one crashes oneDNN
-                return F.conv_transpose2d(x, TORCH.constant(op.kernel, x), None, stride, op.padding)
+                down, across = (op.stride if side > 1 else 1 for side in x.shape[2:])  # an unused one crashes oneDNN
+                return convolve(x, TORCH.constant(op.kernel, x), None, (down, across), op.padding, transposed=True)
             case ops.Affine():
                 dims = (-1, *[1] * (x.dim() - 2))
                 bias = TORCH.constant(op.bias, x).view(dims)

@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from darknet.common.dialect import AB
 from darknet.common.shape import Shape, slide
 from darknet.formats.options import option
 from darknet.graph.ir import Node
 from darknet.nn.graph_builder import GraphBuilder
+from darknet.nn.ops.convolution import convolve
 
 
 def antialiasing_option() -> Any:
@@ -31,7 +31,7 @@ class Blur(nn.Module):
         return slide(x, x.c, self.kernel.shape[2], self.stride, 2 * self.padding)
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.conv2d(x, self.kernel, None, self.stride, self.padding, groups=len(self.kernel))
+        return convolve(x, self.kernel, None, self.stride, self.padding, 1, len(self.kernel), training=self.training)
 
     def lower(self, g: GraphBuilder, x: Node) -> Node:
         return g.conv(x, self.kernel, self.stride, self.padding, groups=len(self.kernel))

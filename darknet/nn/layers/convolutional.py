@@ -17,6 +17,7 @@ from darknet.nn.layers.base import Context, Layer, LayerOptions, activation_opti
 from darknet.nn.layers.blur import Blur, antialiasing_option
 from darknet.nn.layers.registry import register_layer
 from darknet.nn.ops.activations import activate
+from darknet.nn.ops.convolution import convolve
 from darknet.nn.optim.optimizer import Slot
 
 _NOT_BUILT = "this GPU training trick is not implemented"
@@ -169,7 +170,8 @@ class Convolutional(Layer):
         if self.opt.xnor:
             x = _straight_through(_signs(x), F.hardtanh(x))
         bias = None if self.affine.normalize else self.affine.biases
-        y = F.conv2d(x, self.effective_kernel(), bias, self.stride, self.padding, self.dilation, self.groups)
+        geometry = self.stride, self.padding, self.dilation, self.groups
+        y = convolve(x, self.effective_kernel(), bias, *geometry, training=self.training)
         if self.opt.activation == "logistic" and y.dtype != self.weights.dtype:  # halves round to 1 far too soon
             y = y.to(self.weights.dtype)
         y = activate(self.opt.activation, self.affine(y) if bias is None else y)

@@ -1,5 +1,4 @@
 from torch import Tensor
-from torch.nn import functional as F
 
 from darknet.common.dialect import PJ
 from darknet.common.errors import ShapeError
@@ -12,6 +11,7 @@ from darknet.nn.layers.base import Context, Layer
 from darknet.nn.layers.convolutional import KernelOptions, new_kernel
 from darknet.nn.layers.registry import register_layer
 from darknet.nn.ops.activations import activate
+from darknet.nn.ops.convolution import convolve
 
 
 @register_layer("deconvolutional", "deconv", only=PJ)
@@ -43,7 +43,7 @@ class Deconvolutional(Layer):
         return [self.affine.biases, *self.affine.statistics(), self.weights]
 
     def forward(self, x: Tensor) -> Tensor:
-        y = F.conv_transpose2d(x, self.weights, None, self.opt.stride, self.opt.margin)
+        y = convolve(x, self.weights, None, self.opt.stride, self.opt.margin, transposed=True, training=self.training)
         return activate(self.opt.activation, self.affine(y))
 
     def lower(self, g: GraphBuilder, *inputs: Node) -> Node:
