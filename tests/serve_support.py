@@ -47,6 +47,6 @@ def next_port(process):
 def request_stream(port, path="/"):
     """The bare socket as a file, and the response's header."""
     with socket.create_connection(("127.0.0.1", port), timeout=60) as client:
-        client.sendall(f"GET {path} HTTP/1.1\r\nHost: x\r\n\r\n".encode())
+        client.sendall(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
         file = client.makefile("rb")
     return file, b"".join(iter(file.readline, b"\r\n")).decode().lower()

@@ -75,7 +75,7 @@ def manuals_files(project, build):
     Path("my.names").write_text("person\nred\n")
     Path("obj.data").write_text(Path("obj.data").read_text("utf-8").replace("= out", "= backup"))
     for name in ("book.txt", "other.txt"):
-        Path(name).write_text("ROMEO: abc\n" * 40)
+        Path(name).write_text(f"ROMEO: {name}\n" * 40)
     rnn = "[net] inputs=128 batch=2 time_steps=4 [gru] output=4 [connected] output=128 [softmax]"
     Path("char-rnn").write_text(cfg_text(rnn))
     classifier = build("[net] width=8 height=8 channels=3 [conv] filters=4 [avgpool] [connected] output=9 [softmax]")
@@ -96,6 +96,7 @@ def test_the_commands_run(cli, monkeypatch, page):
             words += ["-max_batches", "2"] + ([] if words[0] == "rnn" else ["-workers", "0"])
         if words[0] == "partial":
             words[-1] = "1"
+            Path(words[-2]).unlink()  # which is there for the pages that start from it
         with monkeypatch.context() as patch:
             if re.search(OUT_OF_REACH, line):
                 module = {"import": "import_", "detect": "detect", "serve": "serve"}.get(words[0], "_".join(words[:2]))

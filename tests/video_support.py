@@ -12,14 +12,14 @@ import darknet
 _MILLISECOND = Fraction(1, 1000)
 
 
-def write_video(name, pictures, times, codec="libx264", rotation=0, tone_from=None, **options):
+def write_video(name, pictures, times, codec="libx264", rotation=0, tone_from=None, gop=250, **options):
     """`tone_from` is the second at which a tone starts, after silence. The sound lasts as long as the pictures."""
     import av
 
     with av.open(str(Path(name).absolute()), "w", container_options=options) as container:
-        video = container.add_stream(codec, 25, {"bf": "0"})
+        video = container.add_stream(codec, 25, {"bf": "0", "g": str(gop)})
         video.height, video.width = pictures[0].shape[:2]
-        video.time_base = video.codec_context.time_base = _MILLISECOND
+        video.time_base = video.codec_context.time_base = Fraction(1, 25) if codec == "mpeg4" else _MILLISECOND
         video.pix_fmt = "yuv420p"
         if rotation:
             video.set_display_rotation(rotation)

@@ -66,9 +66,11 @@ def _cfg(path: Path) -> None:
 def _data(path: Path) -> None:
     data = open_data(path)
     for ask in (data.sources, data.file, lambda key: data.count(key, 1), lambda key: data.folder(key, "")):
-        for key in ("train", data.validation_key(), "top"):
+        for key in ("train", "valid", "top"):
             with suppress(DarknetError):
                 ask(key)
+    with suppress(DarknetError):
+        data.validation_key()
     one_name_per_class([], data.class_count() or 1)
 
 

@@ -10,7 +10,7 @@ from darknet.cli.demo_targets import CSV_COLUMNS, DemoTargets
 from darknet.cli.detection_output import rounded_rows
 from darknet.common.errors import warn
 from darknet.formats.csv_table import csv_text
-from darknet.formats.output_file import OutputFile, set_aside
+from darknet.formats.output_file import OutputFile, keep_earlier, set_aside
 from darknet.formats.replacing import IRREPLACEABLE, OutputKind, is_irreplaceable
 from darknet.infer.detections import Detections
 from darknet.media.pictures import write_picture
@@ -39,38 +39,28 @@ class DemoFiles:
         self._targets, self._source, self._overwrite = targets, source, overwrite
         self._texts: dict[Path, OutputFile] = {}
         self._video: VideoFile | None = None
-        self._earlier = [path for path in targets.files if path.exists()]
         self._is_open = False
 
-    def _make_room(self, path: Path, kind: OutputKind) -> Path | None:
-        """Returns the new name of a file that had to be set aside."""
-        if not self._overwrite and is_irreplaceable(path, IRREPLACEABLE if self._source.live else kind):
-            return set_aside(path)
-        return None
-
-    def _set_aside_earlier_files(self) -> None:
-        for path, kind in self._targets.kinds.items():
-            if path in self._earlier and (name := self._make_room(path, kind)):
-                warn(f"the earlier file is kept as {name.name}; -overwrite would replace it", path)
+    def _must_keep(self, path: Path, kind: OutputKind) -> bool:
+        return not self._overwrite and is_irreplaceable(path, IRREPLACEABLE if self._source.live else kind)
 
     def _open(self) -> None:
         self._is_open, is_live = True, self._source.live
-        if is_live:
-            self._set_aside_earlier_files()
-        for path in self._targets.files:
-            if is_live and path.is_file():
+        for path, kind in self._targets.kinds.items():
+            keeps_earlier = self._must_keep(path, kind)
+            if is_live and keeps_earlier:
+                keep_earlier(path)
+            elif is_live and path.is_file():
                 path.resolve().unlink()
             if path == self._targets.video:
-                self._video = VideoFile(path, self._source)
+                self._video = VideoFile(path, self._source, keeps_earlier)
             else:
-                self._texts[path] = OutputFile(path, grows=is_live or path != self._targets.json_array)
+                self._texts[path] = OutputFile(path, is_live or path != self._targets.json_array, keeps_earlier)
 
     def close(self, is_whole: bool) -> None:
         with ExitStack() as stack:  # each is closed, whatever becomes of the others
             for file in filter(None, (self._video, *self._texts.values())):
                 stack.callback(file.close, is_whole)
-            if is_whole and self._is_open and not self._source.live:
-                self._set_aside_earlier_files()
             if self._targets.json_array in self._texts:
                 self._write(self._targets.json_array, "\n]\n")
 
@@ -95,7 +85,8 @@ class DemoFiles:
             self._write(targets.mot, mot_lines(frame_id, found))
         if targets.prefix:
             path = Path(f"{targets.prefix}_{frame_id:08}.jpg")
-            if self._source.live and self._make_room(path, IRREPLACEABLE):
+            if self._source.live and self._must_keep(path, IRREPLACEABLE):
+                set_aside(path)
                 warn(
                     "earlier frames are kept, with .earlier in their names; -overwrite would replace them", path.parent
                 )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from darknet.common.errors import DarknetError
+from darknet.common.errors import DarknetError, warn
 from darknet.data.box_set import listed_pictures
 from darknet.formats.class_names import are_numbers, positions_in, read_names
 from darknet.formats.data_file import DataFile
@@ -125,7 +125,10 @@ class ClassSet:
             return self.data.validation_key()
         if "valid" in self._folders:
             return "valid"
-        return "train"  # the whole folder, as for a set that is only for testing
+        warn(
+            "it has no valid/ folder, so all its pictures are scored, as for a set that is only for testing", self.path
+        )
+        return "train"
 
     def separate_samples(self, train: list[Classed], classes: int) -> tuple[list[Classed], list[Classed]]:
         """The samples to train on and those to validate on, with no picture in both."""
@@ -138,15 +141,20 @@ class ClassSet:
         trained, validated = map(set, sets)
         return [one for one in train if one.picture in trained], [one for one in valid if one.picture in validated]
 
+    def _scored(self, classes: int) -> list[Classed]:
+        """The validation set. Where there is only a train/ folder, that is the fifth which a run holds out of it."""
+        if self.data is None and self._folders == {"train": self.path / "train"}:
+            return self.separate_samples(self.samples("train", classes), classes)[1]
+        return self.samples(self.validation_key(), classes)
+
     def samples_for(self, names: Sequence[str]) -> list[Classed]:
         """The validation pictures, with their classes numbered as in a model that has these `names`."""
-        key = self.validation_key()
         for own in (self.labels(shown=True), self.labels()):
             numbers = [number for number in positions_in(own, names) if number is not None]
             if len(numbers) == len(own) and not are_numbers(names):
-                return [Classed(one.picture, numbers[one.label]) for one in self.samples(key, len(own))]
+                return [Classed(one.picture, numbers[one.label]) for one in self._scored(len(own))]
         if are_numbers(names) or are_numbers(own):
-            return self.samples(key, len(names))
+            return self._scored(len(names))
         unknown = own[positions_in(own, names).index(None)]
         fix = "if it has that class under another name, pass the set's names as -names, in the model's order"
         raise DarknetError(f"the model has no class {unknown}; {fix}", self.path)

@@ -9,6 +9,7 @@ from darknet.backends.onnx.model_bytes import with_checksum
 from darknet.backends.onnx.session import load_runtime, open_session
 from darknet.backends.onnx.stages import Stages
 from darknet.common.errors import DarknetError, PathLike, import_extra, warn
+from darknet.common.thresholds import USUAL_OVERLAP, UsualThreshold
 from darknet.export.source import inference_copy, names_to_store
 from darknet.formats.onnx_metadata import Form, Selection, as_metadata
 from darknet.formats.output_file import writing
@@ -65,7 +66,7 @@ def export_onnx(
     int8: Int8Source = (),
     letter_box: bool | None = None,
     thresh: float = 0.25,
-    iou: float | None = None,
+    iou: float = USUAL_OVERLAP,
     max_boxes: int = 300,
 ) -> dict[str, float]:
     """Write `net` as ONNX, and return how far each stage is from the source. See docs/deployment.md.
@@ -82,7 +83,9 @@ def export_onnx(
         preprocess=preprocess,
         half=half,
         int8=is_given(int8),
-        selection=Selection(thresh, _own_nms_thresh(net) if iou is None else iou, max_boxes) if nms else None,
+        selection=Selection(thresh, _own_nms_thresh(net) if isinstance(iou, UsualThreshold) else iou, max_boxes)
+        if nms
+        else None,
     )
     _check_form(net, form)
     net = inference_copy(net)

@@ -70,7 +70,7 @@ def _foreign_labels(files: Sequence[Path]) -> Path | None:
 
 
 def _conversion_advice(labels: Path) -> str:
-    if labels.suffix.lower() == ".xml" or b'"categories"' in labels.read_bytes():
+    if labels.suffix.lower() == ".xml" or ".coco." in labels.name or b'"categories"' in labels.read_bytes():
         return f"`darknet_cli dataset convert` makes them of {labels}"
     return f"{labels} holds the JSON labels of labelme or another tool; export them from there as YOLO, COCO or VOC"
 

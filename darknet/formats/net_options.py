@@ -79,7 +79,7 @@ class NetOptions:
     value_range: str = own(
         "",
         "The values of 16-bit and float pictures that become black and white: `LOW,HIGH`, or `auto` for each "
-        "picture's own. If absent, the type's whole range, or 0 to 1.",
+        "picture's own. If absent, the type's whole range, or 0 to 1; but `auto` for a picture that uses little of it.",
     )
     tile: int = own(
         0,

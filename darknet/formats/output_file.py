@@ -40,6 +40,10 @@ def set_aside(path: Path) -> Path:
         return file.rename(free_name(file, "earlier"))
 
 
+def keep_earlier(path: Path) -> None:
+    warn(f"the earlier file is kept as {set_aside(path).name}; -overwrite would replace it", path)
+
+
 def _lock(file: BinaryIO, wait: bool) -> None:
     """Marks a scratch file as in use, until it is closed or its process ends. Windows does that for any open file."""
     if sys.platform != "win32":
@@ -99,9 +103,11 @@ class OutputFile:
     """A file being written. It has a hidden scratch name until `close`, and then takes the place of `path`.
 
     If it `grows` and there is no earlier file, it has its own name from the start, so that others can read along.
+    With `keeps_earlier`, the file that it would replace is set aside.
     """
 
-    def __init__(self, path: PathLike, grows: bool = False) -> None:
+    def __init__(self, path: PathLike, grows: bool = False, keeps_earlier: bool = False) -> None:
+        self._keeps_earlier = keeps_earlier
         self._path, self._target = path, Path(os.path.realpath(path))
         self._scratch: Path | None = None
         self.file: BinaryIO
@@ -141,6 +147,8 @@ class OutputFile:
             if not is_whole:
                 target = free_name(target, "partial")
                 warn(f"this is kept as it was, and the results so far are in {target.name}", self._path)
+            elif self._keeps_earlier:
+                keep_earlier(Path(self._path))
         scratch.replace(target)
         self._scratch = None
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from darknet.backends.int8 import CalibrationPictures
@@ -14,12 +13,12 @@ from darknet.formats.data_sets import open_data
 from darknet.formats.data_yaml import DATA_SUFFIXES
 from darknet.formats.picture_list import expand_source, require_present
 from darknet.graph.stages import Resize
+from darknet.media.levels import is_blank
 from darknet.media.pictures import Pixels, looks_readable
 from darknet.media.sources import as_pixels
 
 Int8Source = PathLike | Sequence[PathLike | Pixels]  # folders, lists, patterns, .data files, pictures and BGR arrays
 _MOST_PICTURES, _SPARE_PICTURES = 100, 4
-_LEAST_CONTRAST = 24  # grey levels
 
 
 def is_given(int8: object) -> bool:
@@ -37,11 +36,6 @@ def _files_of(source: PathLike) -> list[Path]:
         listed = expand_source(os.fspath(source))
     require_present(listed)
     return [picture.path for picture in listed]
-
-
-def _is_blank(pixels: Pixels) -> bool:
-    """As a camera's first or overexposed frame is. Blurring takes a sensor's noise away, and leaves small objects."""
-    return bool(np.ptp(cv2.blur(pixels[:, :, :3], (3, 3)), axis=(0, 1)).max() < _LEAST_CONTRAST)
 
 
 def calibration_pictures(int8: Int8Source, resize: Resize) -> CalibrationPictures:
@@ -67,7 +61,7 @@ def calibration_pictures(int8: Int8Source, resize: Resize) -> CalibrationPicture
 
     if not (pictures := readable(chosen)):
         raise DarknetError("int8 needs readable pictures to calibrate on; name a .data file, a folder or a list")
-    if all(_is_blank(as_pixels(one, resize)) for one in pictures):
+    if all(is_blank(as_pixels(one, resize)) for one in pictures):
         fix = "give it pictures like those that the model will see, with objects in them"
         raise DarknetError(f"the pictures for int8 are blank, or nearly so, and it would find nothing in others; {fix}")
     return CalibrationPictures(pictures, resize, readable(others[:: len(others) // _SPARE_PICTURES + 1]))

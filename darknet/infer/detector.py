@@ -11,6 +11,7 @@ from darknet.backends.protocol import Thresholds
 from darknet.common.devices import Device
 from darknet.common.errors import DarknetError, PathLike
 from darknet.common.shape import Size
+from darknet.common.thresholds import USUAL_OVERLAP, USUAL_SCORE, UsualThreshold
 from darknet.formats.model_files import ONNX_SUFFIX, model_suffix
 from darknet.formats.picture_list import expand_source
 from darknet.infer.calibration import Int8Source
@@ -78,12 +79,12 @@ class Detector(ModelUser):
         super().__init__(model, names)
         self.pipeline = DetectionPipeline(model, augment)
 
-    def thresholds(self, thresh: float | None = None, nms: float | None = None, hier_thresh: float = 0.5) -> Thresholds:
-        """The thresholds that `detect` uses when it is given these."""
+    def _thresholds(self, thresh: float, nms: float, hier_thresh: float = 0.5) -> Thresholds:
         for name, value in (("thresh", thresh), ("nms", nms), ("hier_thresh", hier_thresh)):
-            if value is not None and not (hasattr(value, "__float__") and 0 <= value <= 1):
+            if not (hasattr(value, "__float__") and 0 <= value <= 1):
                 raise DarknetError(f"{name} is a fraction from 0 to 1, such as 0.25, not {value!r}")
-        return self.pipeline.thresholds(thresh, nms, hier_thresh)
+        score, overlap = (None if isinstance(value, UsualThreshold) else value for value in (thresh, nms))
+        return self.pipeline.thresholds(score, overlap, hier_thresh)
 
     def _finisher(self, classes: Classes) -> Callable[[Detections], Detections]:
         """A function that gives a result this detector's class names, and keeps only these classes."""
@@ -93,26 +94,26 @@ class Detector(ModelUser):
     def detect(
         self,
         picture: PictureSource,
-        thresh: float | None = None,
+        thresh: float = USUAL_SCORE,
         *,
-        nms: float | None = None,
+        nms: float = USUAL_OVERLAP,
         hier_thresh: float = 0.5,
         classes: Classes = None,
     ) -> Detections:
         """The objects in a picture: a path, a BGR array, a PIL image, a file's bytes, or a (3, h, w) RGB tensor.
 
-        `thresh` is the lowest score, and `nms` the overlap above which the weaker box goes: by default 0.25 and 0.45,
-        unless the model has its own. `classes` keeps only those, by name or number.
+        `thresh` is the lowest score, and `nms` the overlap above which the weaker box goes. If left out, they are the
+        model's own, where it has any. `classes` keeps only those, by name or number.
         """
-        thresholds, finish = self.thresholds(thresh, nms, hier_thresh), self._finisher(classes)
+        thresholds, finish = self._thresholds(thresh, nms, hier_thresh), self._finisher(classes)
         return finish(self.pipeline.detect([as_pixels(picture, self.model.resize)], thresholds)[0])
 
     def detect_many(
         self,
         sources: Iterable[PictureSource] | PathLike,
-        thresh: float | None = None,
+        thresh: float = USUAL_SCORE,
         *,
-        nms: float | None = None,
+        nms: float = USUAL_OVERLAP,
         hier_thresh: float = 0.5,
         classes: Classes = None,
     ) -> Iterator[Detections]:
@@ -120,7 +121,7 @@ class Detector(ModelUser):
 
         It reads a few pictures ahead, and copies them, so a generator may refill one array.
         """
-        thresholds, finish = self.thresholds(thresh, nms, hier_thresh), self._finisher(classes)
+        thresholds, finish = self._thresholds(thresh, nms, hier_thresh), self._finisher(classes)
         if isinstance(sources, str | os.PathLike):
             sources = [picture.path for picture in expand_source(os.fspath(sources))]
         is_one_array = getattr(sources, "ndim", 4) != 4
@@ -134,9 +135,9 @@ class Detector(ModelUser):
     def stream(
         self,
         source: PathLike | int,
-        thresh: float | None = None,
+        thresh: float = USUAL_SCORE,
         *,
-        nms: float | None = None,
+        nms: float = USUAL_OVERLAP,
         retry: float = 30,
         classes: Classes = None,
     ) -> Iterator[tuple[Pixels, Detections]]:
@@ -144,16 +145,16 @@ class Detector(ModelUser):
 
         A file gives every frame. A live source gives its latest, and if it is lost is retried for `retry` seconds.
         """
-        thresholds, finish = self.thresholds(thresh, nms), self._finisher(classes)
+        thresholds, finish = self._thresholds(thresh, nms), self._finisher(classes)
         results = detect_in_video(self.pipeline, self._video(source, retry), thresholds, finish)
         return ((frame.pixels, found) for frame, found in results)
 
     def track(
         self,
         source: PathLike | int,
-        thresh: float | None = None,
+        thresh: float = USUAL_SCORE,
         *,
-        nms: float | None = None,
+        nms: float = USUAL_OVERLAP,
         retry: float = 30,
         classes: Classes = None,
     ) -> Iterator[tuple[Pixels, Detections]]:
@@ -164,6 +165,6 @@ class Detector(ModelUser):
 
         An object gets a track once it has scored above `thresh` in three frames, and keeps it down to a score of 0.1.
         """
-        thresholds, finish = self.thresholds(thresh, nms), self._finisher(classes)
+        thresholds, finish = self._thresholds(thresh, nms), self._finisher(classes)
         results = track_in_video(self.pipeline, self._video(source, retry), thresholds, finish)
         return ((frame.pixels, found) for frame, found in results)

@@ -21,9 +21,12 @@ _LOW_SCORE = 0.1  # a box down to this score can continue a track, though not st
 _SIGHTINGS_TO_CONFIRM, _SECONDS_TO_CONFIRM = 3, 0.5  # either is enough
 _SAME_OBJECT_IOU = 0.7  # boxes of different classes that overlap this much show one object
 _LEAST_IOU, _LEAST_WEAK_IOU = 0.2, 0.5  # between a track's predicted box and the one that continues it
+_LEAST_HIDDEN_IOU = 0.45  # the same, where an object's height jumps because a part of it is hidden, or shows again
 _FIRST_STEP_SIZES, _FIRST_STEP_SHARE = 4, 0.3  # how far a new object may move: in its sizes, or as a share of the frame
-_MOST_GROWTH = 1.5  # of a box's sides, for a match by distance
+_MOST_GROWTH = 1.5  # of a box's side, from one sighting to the next
 _POSITION_NOISE, _SPEED_NOISE = 1 / 20, 1 / 160  # in box sizes, for each frame
+_FAST = 0.25  # box sizes in a frame
+_LEAST_SIDE = 1e-6
 _LONGEST_STEP = 30  # frames
 
 
@@ -37,6 +40,7 @@ class _Track:
 
     def __init__(self, box: Values, time: float) -> None:
         self.box, self.speed = box, np.zeros(4)
+        self._start = box[:2]
         self.number = 0  # until it is confirmed
         self.first_seen = self.last_seen = time
         self.sightings, self.strong_sightings, self.frames_unseen = 1, 0, 0
@@ -53,10 +57,13 @@ class _Track:
     def class_id(self) -> int:
         return max(self.votes, key=self.votes.__getitem__)
 
+    @property
+    def is_fast(self) -> bool:
+        return bool((abs(self.box[:2] - self._start) > _FAST * self.box[2:] * (self.sightings - 1)).any())
+
     def predict(self, steps: float) -> None:
-        if self.frames_unseen:  # a hidden object keeps its size
-            self.speed[2:] = 0
         self.box = self.box + steps * self.speed
+        self.box[2:] = self.box[2:].clip(_LEAST_SIDE)
         self._variance += steps * (2 * self._covariance + steps * self._speed_variance + _POSITION_NOISE**2)
         self._covariance += steps * self._speed_variance
         self._speed_variance += steps * _SPEED_NOISE**2
@@ -82,11 +89,11 @@ class _Track:
         """How far from its predicted centre the object may be, across and down, if their boxes do not overlap."""
         if self.sightings == 1:
             return np.maximum(_FIRST_STEP_SIZES * self.box[2:], _FIRST_STEP_SHARE)
-        return self.box[2:] * (1 + np.hypot(*self.speed[:2] / self.box[2:].clip(1e-9)) * self._steps_unseen)
+        return self.box[2:] * (1 + np.hypot(*self.speed[:2] / self.box[2:]) * self._steps_unseen)
 
     def is_lost(self, time: float) -> bool:
         if not self.number:
-            return self.frames_unseen > 1
+            return self.frames_unseen > 0
         return time - self.last_seen > _LOST_SECONDS and self.frames_unseen > _LOST_FRAMES
 
 
@@ -96,12 +103,18 @@ class Sightings:
 
     found: Detections
     tracks: Sequence[_Track]
+    were_confirmed: NDArray[np.bool_]
 
     def confirmed(self) -> Detections:
-        """The boxes whose tracks are confirmed by now, with their numbers and their leading classes."""
+        """The boxes of confirmed tracks, with their numbers and their leading classes.
+
+        A track that was confirmed later counts if it is fast, since it may have crossed a line in the meantime.
+        """
         numbers = np.array([track.number for track in self.tracks], int)
         classes = np.array([track.class_id for track in self.tracks], self.found.class_id.dtype)
-        return replace(self.found, class_id=classes, tracker_id=numbers)[numbers > 0]
+        is_fast = np.array([track.is_fast for track in self.tracks], np.bool_)
+        is_shown = self.were_confirmed | (is_fast & (numbers > 0))
+        return replace(self.found, class_id=classes, tracker_id=numbers)[is_shown]
 
 
 def _one_box_per_object(found: Detections) -> Detections:
@@ -112,6 +125,10 @@ def _one_box_per_object(found: Detections) -> Detections:
     is_repeat = (better < worse) & (found.class_id[better] != found.class_id[worse])
     is_repeat &= iou(edges[better], edges[worse]) > _SAME_OBJECT_IOU
     return found[np.setdiff1d(np.arange(len(found)), worse[is_repeat])]
+
+
+def _are_alike(sides: Values, others: NDArray[np.floating]) -> NDArray[np.bool_]:
+    return np.maximum(sides, others) < _MOST_GROWTH * np.minimum(sides, others)
 
 
 class _Matching:
@@ -135,11 +152,15 @@ class _Matching:
                 taken.append(box)
         return taken
 
-    def by_overlap(self, of_tracks: NDArray[np.bool_], of_boxes: NDArray[np.bool_], least: float) -> None:
+    def by_overlap(
+        self, of_tracks: NDArray[np.bool_], of_boxes: NDArray[np.bool_], least: float, of_like_height: bool = True
+    ) -> None:
         """A box of another class continues a track only where it lies in nearly the same place."""
         tracks, boxes = self._pairs
         needed = np.where(self._classes[tracks] == self._found.class_id[boxes], least, _SAME_OBJECT_IOU)
         is_pair = of_tracks[tracks] & of_boxes[boxes] & (self._overlaps > needed)
+        if of_like_height:  # one that is much taller or shorter is usually nearer or farther
+            is_pair &= _are_alike(self._predicted[tracks, 3], self._found.xywh[boxes, 3])
         self._take(tracks[is_pair], boxes[is_pair], -self._overlaps[is_pair])
 
     def by_distance(self, of_tracks: NDArray[np.bool_], of_boxes: NDArray[np.bool_]) -> list[int]:
@@ -149,8 +170,7 @@ class _Matching:
         areas = edges_of(np.concatenate([self._predicted[chosen, :2], 2 * reach], 1))
         first, second = overlapping_pairs(areas, np.tile(self._found.xywh[free, :2], 2))
         own, theirs = self._predicted[chosen[first]], self._found.xywh[free[second]]
-        growth = theirs[:, 2:] / own[:, 2:].clip(1e-9)
-        is_alike = ((growth > 1 / _MOST_GROWTH) & (growth < _MOST_GROWTH)).all(1)
+        is_alike = _are_alike(own[:, 2:], theirs[:, 2:]).all(1)
         is_alike &= self._classes[chosen[first]] == self._found.class_id[free[second]]
         distances = np.hypot(*((theirs[:, :2] - own[:, :2]) / theirs[:, 2:]).T)
         return self._take(chosen[first[is_alike]], free[second[is_alike]], distances[is_alike])
@@ -179,6 +199,7 @@ class Tracker:
         matching.by_overlap(is_confirmed, is_strong, _LEAST_IOU)
         matching.by_overlap(~is_confirmed, is_strong, _LEAST_IOU)
         matching.by_overlap(was_just_seen, ~is_strong, _LEAST_WEAK_IOU)
+        matching.by_overlap(was_just_seen & is_confirmed, is_strong, _LEAST_HIDDEN_IOU, of_like_height=False)
         jumped = matching.by_distance(was_just_seen & has_speed, is_strong)
         jumped += matching.by_distance(was_just_seen & ~has_speed, is_strong)
         return matching.track_of_box, set(jumped)
@@ -210,4 +231,4 @@ class Tracker:
                 track.number = self._count
             tracks.append(track)
         self._tracks = [track for track in self._tracks if not track.is_lost(time)]
-        return Sightings(found[kept], tracks)
+        return Sightings(found[kept], tracks, np.array([track.number > 0 for track in tracks], np.bool_))

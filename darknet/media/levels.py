@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +12,7 @@ from darknet.graph.values import Pixels
 Span = tuple[float, float]  # the lowest and the highest value
 _OUTLIERS = 0.05  # per cent at each end, such as a sensor's dead pixels
 _SAMPLES = 100_000
+_LEAST_CONTRAST = 24  # grey levels
 _DULL_LEVELS = 64  # of the 256, which a 14-bit camera's pictures would just miss
 
 
@@ -70,3 +72,8 @@ def as_bytes(values: NDArray[Any], value_range: str) -> Pixels:
     if values.dtype == np.uint16 and not value_range:
         return (values >> 8).astype(np.uint8)  # as OpenCV and Darknet read it
     return _scaled(values, fixed_range(value_range) or _whole_span(values))
+
+
+def is_blank(pixels: Pixels) -> bool:
+    """As a camera's first or overexposed frame is. Blurring takes a sensor's noise away, and leaves small objects."""
+    return bool(np.ptp(cv2.blur(pixels[:, :, :3], (3, 3)), axis=(0, 1)).max() < _LEAST_CONTRAST)

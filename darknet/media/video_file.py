@@ -45,7 +45,8 @@ class VideoFile:
     A live source's is playable at any moment, since a recording that a kill cuts short cannot be made again.
     """
 
-    def __init__(self, path: Path, source: VideoSource) -> None:
+    def __init__(self, path: Path, source: VideoSource, keeps_earlier: bool = False) -> None:
+        self._keeps_earlier = keeps_earlier
         require_video_name(path)
         self._av = import_dependency("av")
         self._path, self._source = path, source
@@ -80,7 +81,7 @@ class VideoFile:
                 f"this build of PyAV has no {codec}; install its wheel, or try another suffix", self._path
             )
         self._size = size
-        self._output = OutputFile(self._path, grows=self._source.live)
+        self._output = OutputFile(self._path, self._source.live, self._keeps_earlier)
         address, flags = str(Path(self._output.file.name).absolute()), self._container_options()
         self._container = av.open(address, "w", self._format, container_options=flags)
         if not self._source.live:

@@ -64,13 +64,13 @@ def load(layers: Sequence[Layer], path: PathLike, partial: bool) -> tuple[Header
     start = 0
     for layer, own in zip(layers[:filled], arrays, strict=False):
         first = start
-        variances = {id(m.rolling_variance) for m in layer.modules() if isinstance(m, Affine) and m.normalize}
+        variances = {m.rolling_variance.data_ptr() for m in layer.modules() if isinstance(m, Affine) and m.normalize}
         for array in own:
             piece = values[start : start + array.numel()]
             if not -_LARGEST < piece.min(initial=0) <= piece.max(initial=0) < _LARGEST:
                 cause = "its training diverged or the file is damaged; use an earlier one"
                 raise DarknetError(f"{_name(layer)} holds NaN or infinite values, or nearly so: {cause}", path)
-            if id(array) in variances and piece.min() < _LEAST_VARIANCE:
+            if array.data_ptr() in variances and piece.min(initial=0) < _LEAST_VARIANCE:
                 cause = "the file is damaged, or is for another cfg"
                 raise DarknetError(f"{_name(layer)} has a negative variance: {cause}", path)
             pieces.append((_as_filed(array, header), piece))

@@ -61,7 +61,7 @@ def test_each_detection_and_label_has_its_outcome():
     )
     scores = np.array([0.905, 0.805, 0.705, 0.605, 0.305], "f")
     found = darknet.Detections(xywh, scores, np.zeros(5, int), np.arange(5), (9, 9))
-    (outcome,) = outcomes({0: found}, ValidationSet([Labelled(Listed(Path("a"), "a"), labels)]), 0.5)
+    (outcome,) = outcomes({0: found}, ValidationSet([Labelled(Listed(Path("a"), "a"), labels)], ["a", "b"]), 0.5)
     kinds = outcome.correct, outcome.false_alarms, outcome.unlabelled, outcome.missed
     assert [kind.box_id.tolist() for kind in kinds] == [[0], [1, 2, 3, 4], [3], [1]]
     (tally := Tally(2, 0.5)).add(found, labels)

@@ -116,7 +116,7 @@ def test_map_reports_bad_pictures_and_labels(cli):
     Path("d/a.png").write_bytes(b"")
     Path("d/b.txt").unlink()
     result = cli(f"detector map {FILES}")
-    assert re.search(r"damaged.*\n  list.txt:1: d/a.png\n.*no label file.*\n  d/b.png", result.err)
+    assert re.search(r"damaged.*\n  list.txt:1: d/a.png\n.*no label file.*\n  list.txt:2.*d/b.txt", result.err)
     assert "unique_truth_count = 2" in result.out
     for name in "cd":
         Path(f"d/{name}.txt").write_text("0 48 32 48 32\n")

@@ -24,8 +24,8 @@ def marked():
     return pixels, np.array([[0.25, 0.4, 0.3, 0.3, 2]], np.float32)
 
 
-def augmenter(dialect=ALEXEYAB, jitter=0.3, resize=1.0, random=0.0, most=200, **net):
-    return BoxAugmenter(replace(NET, **net), dialect, jitter, resize, random, most)
+def augmenter(dialect=ALEXEYAB, jitter=0.3, resize=1.0, random=0.0, **net):
+    return BoxAugmenter(replace(NET, **net), dialect, jitter, resize, random)
 
 
 def samples(augment, count=60):
@@ -71,7 +71,6 @@ def test_flip_letterbox_and_the_placing_of_a_whole_picture():
 
 def test_mixup_keeps_both_lists_up_to_the_limit():
     assert {len(boxes) for _, boxes in samples(augmenter(jitter=0, mixup=True))} == {1, 2}
-    assert {len(boxes) for _, boxes in samples(augmenter(jitter=0, mixup=True, most=1))} == {1}
 
 
 def test_blur_spares_the_boxes_and_noise_only_brightens():

@@ -79,7 +79,9 @@ def test_the_quick_part_runs_before_a_training(cli):
         Path(f"d/{name}.txt").write_text("0 .5 .5 .02 .02\n")
     said = cli(f"{TRAIN} -map").err
     assert [
-        text for text in ("also trained on", "nothing to train on", "under 3 pixels", "match only") if text not in said
+        text
+        for text in ("in the training set too", "nothing to train on", "under 3 pixels", "match only")
+        if text not in said
     ] == []
 
 
@@ -89,7 +91,7 @@ def test_a_classifiers_folders(cli, build):
     Path("pets/train/dog/z.jpg").write_bytes(b"")
     build("[net] width=4 height=4 channels=3 [avgpool] [softmax]")
     out = cli("check pets net.cfg", fails=True).out
-    assert [text for text in ("z.jpg", "has 3 outputs", "also trained on") if text not in out] == []
+    assert [text for text in ("z.jpg", "has 3 outputs", "in the training set too") if text not in out] == []
 
 
 @pytest.mark.parametrize("keys", ["labels = obj.names\nnames = obj.names", "labels = obj.names", ""])

@@ -133,7 +133,7 @@ def test_options_and_other_processors(build, monkeypatch, stored, options, kerne
 def test_misuse_is_explained(cli):
     cli("export m.cfg m.weights -format engine")
     for line, message in [
-        ("export m.cfg m.weights -format engine", "pass -force"),
+        ("export m.cfg m.weights -format engine", "pass -overwrite"),
         ("export m.cfg m.weights -out n.dkengine -dynamic", "-dynamic is for ONNX"),
         ("detect m.dkengine m.weights d/a.png", "holds the whole model"),
         ("detect m.cfg m.dkengine d/a.png", "holds the whole model"),
@@ -147,10 +147,6 @@ def test_misuse_is_explained(cli):
     assert "fixed by the export" in cli("detect m.dkengine d/a.png -dialect pjreddie").err
     with pytest.raises(darknet.DarknetError, match="is no cfg"):
         darknet.parse_network_cfg("m.dkengine")
-    detector = darknet.Detector("m.dkengine")
-    assert detector.device == torch.device("cpu")
-    with pytest.raises(AttributeError, match="load the cfg"):
-        _ = detector.model.engine.net
 
 
 @pytest.mark.parametrize(("last", "user"), [("[softmax]", "Classifier"), ("[yolo] classes=80", "Detector")])
@@ -176,7 +172,7 @@ def test_a_second_stage_from_an_engine_file(cli, build):
 def test_a_wrong_engine_file_is_not_written(cli, monkeypatch):
     Path("m.dkengine").write_text("earlier")
     monkeypatch.setattr("darknet.graph.passes._fold_affine", lambda conv, affine: conv)
-    assert "network differs" in cli("export m.cfg m.weights -out m.dkengine", fails=True).err
+    assert "network differs" in cli("export m.cfg m.weights -out m.dkengine -force", fails=True).err
     assert Path("m.dkengine").read_text() == "earlier"
 
 

@@ -102,7 +102,9 @@ def test_raw_heads_and_the_metadata(cli):
     randomise(darknet.parse_network_cfg("yolov5n")).save_weights("v.weights")
     cli("export yolov5n v.weights -raw -size 64 -out m")
     facts = {
-        key: json.loads(text) for key, text in session().get_modelmeta().custom_metadata_map.items() if key != "cfg"
+        key: json.loads(text)
+        for key, text in session().get_modelmeta().custom_metadata_map.items()
+        if key not in ("cfg", "checksum")
     }
     assert [(y.name, y.shape) for y in session().get_outputs()] == [
         (f"p{n}", [1, 255, 64 >> n, 64 >> n]) for n in (3, 4, 5)
@@ -210,7 +212,7 @@ def test_the_commands_take_an_onnx_file(cli):
     ):
         assert message in cli(f"detect m.onnx d/a.png {flags}", fails=True).err
     assert "runs .onnx files" in cli("detect m.cfg m.weights d/a.png -backend cpu", fails=True).err
-    assert "pass -force" in cli("export m.cfg m.weights -out .", fails=True).err
+    assert "pass -overwrite" in cli("export m.cfg m.weights -out .", fails=True).err
     assert "mAP@0.50: " in cli("export obj.data m.cfg m.weights -out n -nms -half").out
     assert "exclude each other" in cli("export m.cfg m.weights -raw -nms -force", fails=True).err
     assert "needs readable pictures" in cli("export m.cfg m.weights -int8 -force", fails=True).err

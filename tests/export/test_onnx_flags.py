@@ -57,7 +57,7 @@ def test_the_manuals_line_on_a_real_model(cli):
 def test_metadata_that_does_not_fit_is_refused(build):
     darknet.export_onnx(randomise(build(f"{BODY} {HEADS['greedy']}")), "m.onnx")
     exported = onnx.load("m.onnx")
-    entries = {entry.key: entry.value for entry in exported.metadata_props}
+    entries = {entry.key: entry.value for entry in exported.metadata_props if entry.key != "checksum"}
     changes = [("darknet_torch", {"raw": True}), ("darknet_torch", {"selection": {"thresh": 0, "nms": 0, "most": 1}})]
     changes += [
         ("stages", change) for change in ({"classes": 9}, {"classes": -1}, {"states": {"s": [1]}}, {"states": 3})

@@ -82,7 +82,7 @@ def test_a_quoted_path_may_hold_a_hash():
         ("m.cfg", "key{}=1"),
         ("m.cfg", "num={}"),
         ("obj.data", "key{} = 1"),
-        ("d/a.txt", "0 {}5 32 48 32"),
+        ("d/a.txt", "0 0.5 0.5 0.5 0.5 0.{}"),
     ],
 )
 def test_a_thousand_like_warnings_become_one(cli, file, line):

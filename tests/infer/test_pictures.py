@@ -46,22 +46,21 @@ def test_a_jpeg_that_lacks_its_last_bytes_is_read(progressive):
         ("signed.tiff", GREY.astype(np.int16) - 100),
     ],
 )
-def test_a_narrow_range_is_reported_and_the_advice_keeps_the_contrast(cli, build, name, values):
+def test_a_narrow_range_keeps_its_contrast_by_default_and_with_the_advice(cli, build, name, values):
     Path("set").mkdir()
     cv2.imwrite(path := f"set/{name}", values)
     Path(path).with_suffix(".txt").write_text("0 0.5 0.5 0.5 0.5\n")
     expected = detector_of(build).detect(GREY, 0.05).confidence
-    with pytest.warns(darknet.DarknetWarning, match="16-bit or float pictures .* nearly flat"):
-        detector_of(build).detect(path)
-    fixed, auto = re.findall(r"value_range=\S+", cli("check set").out)
-    for advice in (fixed, auto):
+    (fixed,) = re.findall(r"value_range=\S+", cli("check set").out)
+    for advice in ("", fixed, "value_range=auto"):
         detector = detector_of(build, advice)
         darknet.export_engine(detector.model.engine.net, "m.dkengine")
         darknet.export_onnx(detector.model.engine.net, "m.onnx", preprocess=True)
         for own in (detector, darknet.Detector("m.dkengine"), darknet.Detector("m.onnx")):
-            for picture in (path, values):
+            for picture in (path, values) if advice or values.dtype == np.uint16 else (path,):
                 assert_near(own.detect(picture, 0.05).confidence, expected)
-        assert "nearly flat" not in cli("check set net.cfg").out + cli("detector train set net.cfg -map -cache").err
+        said = cli("check set net.cfg").out + cli("detector train set net.cfg -cache").err
+        assert ("stretched" in said) == (not advice)
     with pytest.raises(darknet.DarknetError, match="must be auto, or LOW,HIGH"):
         detector_of(build, "value_range=9,1")
 

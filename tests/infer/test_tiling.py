@@ -9,9 +9,9 @@ import pytest
 from support import SHARED, model, needs_shared
 
 import darknet
+from darknet.common.boxes import edges_of, iou
 from darknet.infer.tiling import merge_tiles
 from darknet.media.tiles import tile_edges
-from darknet.metrics.average_precision import overlaps
 
 SIZE, TILE = (1500, 1000), (400, 400)
 
@@ -47,7 +47,7 @@ def seen_in(view, objects):
 def test_each_object_is_one_box(objects, whole_pass_finds_them):
     tiles = tile_edges(SIZE, TILE)
     whole = seen_in(np.array([0, 0, *SIZE]), objects if whole_pass_finds_them else [])
-    merged = merge_tiles([seen_in(tile, objects) for tile in tiles], tiles, whole, TILE)
+    merged = merge_tiles([seen_in(tile, objects) for tile in tiles], tiles, whole, TILE, 0.45)
     assert {tuple(box) for box in merged.xyxy.round().astype(int).tolist()} == set(objects)  # NMS removes equal ones
 
 
@@ -80,7 +80,9 @@ def mosaic_scores(cell, tile, order):
     times = []
     for place, single in enumerate(darknet.Detector(*model("yolov4-tiny")).detect_many(pictures)):
         boxes = (single.xywh + np.array([place % 3, place // 3, 0, 0], "f")) / 3
-        agree = (overlaps(boxes, found.xywh) > 0.5) & (single.class_id[:, None] == found.class_id)
+        agree = (iou(edges_of(boxes)[:, None], edges_of(found.xywh)) > 0.5) & (
+            single.class_id[:, None] == found.class_id
+        )
         times += agree.sum(1).tolist()
     return len(times), np.count_nonzero(times), sum(count > 1 for count in times)
 

@@ -13,9 +13,11 @@ from support import SHARED, needs_shared
 from video_support import read_video, with_spots, write_spot_finder, write_video
 
 import darknet
+from darknet.infer import video
 from darknet.infer.counting import LineCounter, ZoneCounter
 from darknet.infer.detections import Detections
 from darknet.infer.tracking import Tracker
+from darknet.media.video_input import Frame
 
 DEMO = "detector demo spots.cfg spots.weights -dont_show"
 
@@ -30,7 +32,7 @@ def boxes(*rows):
 def tracked(frames):
     """Each frame's tracks, with their classes."""
     tracker = Tracker(0.25, 25)
-    results = [tracker.update(boxes(*rows), index / 25) for index, rows in enumerate(frames)]
+    results = [tracker.update(boxes(*rows), index / 25).confirmed() for index, rows in enumerate(frames)]
     return [dict(zip(found.tracker_id.tolist(), found.class_name.tolist(), strict=True)) for found in results]
 
 
@@ -74,11 +76,11 @@ def counted(counter, path):
     ids=["right", "left", "down", "up", "and back", "jitter", "born on it", "beyond its end", "around its end"],
 )
 def test_a_line_counts_by_the_direction_on_the_screen(line, path, expected, order):
-    assert counted(LineCounter("a", np.array(line, float)[::order], 25), path) == expected
+    assert counted(LineCounter("a", np.array(line)[::order] / 400, (400, 400)), path) == expected
 
 
 def test_a_zone_counts_an_object_once_however_often_it_enters():
-    triangle = np.array([(0, 0), (200, 0), (0, 200)], float)
+    triangle = np.array([(0, 0), (200, 0), (0, 200)]) / 400
     assert counted(ZoneCounter("a", triangle), [(50, 50), (150, 150), (50, 50)]) == {"inside": 1, "total": 1}
     assert counted(ZoneCounter("a", triangle), [(50, 50), (150, 150)]) == {"total": 1}
     assert counted(ZoneCounter("a", triangle), [(150, 150)]) == {}
@@ -153,8 +155,8 @@ def test_mistakes_in_the_tracking_flags(cli, monkeypatch):
     for flags, message in faults.items():
         assert message in cli(f"{DEMO} clip.mp4 {flags}", fails=True).err
     assert "reaches outside the frame, which has 96 x 64" in cli(f"{DEMO} clip.mp4 -line 500,0,500,300").err
-    monkeypatch.setitem(sys.modules, "trackers", None)
-    assert "[track]" in cli(f"{DEMO} clip.mp4 -track", fails=True).err
+    monkeypatch.setitem(sys.modules, "supervision", None)
+    cli(f"{DEMO} clip.mp4 -track")
     cli(f"{DEMO} clip.mp4 -csv plain.csv")
     assert Path("plain.csv").read_text().splitlines()[1].startswith("1,0.0,,,")
 
@@ -178,3 +180,65 @@ def test_the_written_clip_plays_in_a_browser(cli, tmp_path):
         page.wait_for_function("document.querySelector('video').ended")
         facts = page.eval_on_selector("video", "v => [v.videoWidth, v.getVideoPlaybackQuality().totalVideoFrames]")
     assert facts == [96, 18]
+
+
+def crossings(step, rate, thresh=0.25, score=0.9):
+    """One object goes from left to right, by `step` pixels a frame."""
+    frames = [[], *([(x, 100, 0, score)] for x in range(20, 400, step)), []]
+    results = [(Frame(None, index / rate, 1 / rate), boxes(*rows)) for index, rows in enumerate(frames)]
+    line, numbers = LineCounter("a", np.array([(0.2, 0), (0.2, 1)]), (400, 400)), set()
+    for frame, found in video.tracked(results, Tracker(thresh, rate)):
+        line.update(found, frame.time)
+        numbers.update(found.tracker_id.tolist())
+    return line.counts()["right"], numbers
+
+
+@pytest.mark.parametrize("rate", [0.2, 1, 5, 30, 240])
+@pytest.mark.parametrize("step", [2, 25, 50, 110])
+def test_an_object_is_counted_once_at_any_speed_and_frame_rate(step, rate):
+    assert crossings(step, rate) == ({"car": 1}, {1})
+
+
+@pytest.mark.parametrize(("thresh", "score"), [(0.01, 0.02), (0.05, 0.08), (0.1, 0.11), (0.9, 0.95)])
+def test_whatever_passes_the_threshold_is_tracked(thresh, score):
+    assert crossings(5, 25, thresh, score) == ({"car": 1}, {1})
+
+
+def test_an_object_that_is_half_hidden_keeps_its_track():
+    tracker, whole = Tracker(0.25, 25), boxes((100, 100, 0, 0.9))
+    top_half = replace(whole, xywh=np.array([[100, 90, 40, 20]], "f") / 400)
+    frames = [whole] * 9 + [top_half] * 9 + [whole] * 9
+    assert [tracker.update(own, n / 25).confirmed().tracker_id.tolist() for n, own in enumerate(frames)] == [[1]] * 27
+
+
+def test_an_object_that_jumps_across_a_zone_has_entered_it():
+    strip = np.array([(190, 0), (210, 0), (210, 400), (190, 400)]) / 400
+    assert counted(ZoneCounter("a", strip), [(150, 50), (250, 50)]) == {"total": 1}
+
+
+def test_tracks_and_lines_outlast_a_change_of_resolution(cli):
+    write_spot_finder()
+    for part, scale in enumerate((1, 3)):
+        cells = range(8 * part, 8 * part + 8)
+        frames = [with_spots([(3 + n, 3)]).repeat(scale, 0).repeat(scale, 1) for n in cells]
+        write_video(f"{part}.ts", frames, np.array(cells) / 10)
+    Path("both.ts").write_bytes(Path("0.ts").read_bytes() + Path("1.ts").read_bytes())
+    assert "line 1: right 1 (1 green)" in cli(f"{DEMO} both.ts -line 56,0,56,64 -csv o.csv").out
+    assert {row["track_id"] for row in csv.DictReader(Path("o.csv").read_text().splitlines())} == {"1"}
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [(f"o.{end}", "libx264") for end in ("mp4", "mkv", "ts")] + [("o.avi", "mpeg4")]
+)
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_damaged_video_keeps_its_frame_numbers_and_says_so(cli, name, codec, is_damaged):
+    write_spot_finder()
+    noise = np.random.default_rng(0).integers(60, size=(100, 64, 96, 3), dtype=np.uint8)
+    write_video(name, noise, np.arange(100) / 25, codec, gop=10)
+    data = bytearray(Path(name).read_bytes())
+    if is_damaged:
+        data[len(data) * 4 // 10 : len(data) // 2] = bytes(len(data) // 2 - len(data) * 4 // 10)
+    Path(name).write_bytes(data)
+    said = cli(f"{DEMO} {name} -jsonl o.jsonl").err
+    records = [json.loads(line) for line in Path("o.jsonl").read_text().splitlines()]
+    assert ("damaged" in said, len(records) < 100, records[-1]["frame_id"]) == (is_damaged, is_damaged, 100)

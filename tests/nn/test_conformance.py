@@ -79,6 +79,7 @@ def test_nothing_stays_on_the_host_in_inference(folder):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("by_layer", [False, True], ids=["fused", "hooks"])
 @pytest.mark.parametrize("folder", cases("train"))
+@pytest.mark.usefixtures("exact_training")
 def test_training(folder, by_layer, device):
     net, case, data = load_case(folder, device)
     steps = zip(torch.from_numpy(data["inputs"]), torch.from_numpy(data["truths"]), strict=True)

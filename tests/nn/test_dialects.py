@@ -37,10 +37,11 @@ def test_a_dialect_can_be_asked_for_and_names_the_keys_it_ignores(build):
         build(DETECTOR, "hank")
 
 
-def test_a_doubtful_gru_order_is_pointed_out(build):
+def test_a_doubtful_gru_order_is_refused(build):
     build("[net] inputs=2 [gru]", "pjreddie").save_weights("a.weights")
-    with pytest.warns(darknet.DarknetWarning, match="looks like pjreddie's"):
+    with pytest.raises(darknet.DarknetError, match="looks like pjreddie's"):
         build("[net] inputs=2 [gru]").load_weights("a.weights")
+    assert build("[net] inputs=2 [gru]", "pjreddie").load_weights("a.weights") == 1
 
 
 def results(folder):

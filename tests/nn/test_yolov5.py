@@ -4,6 +4,8 @@ import copy
 import json
 import os
 import re
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +46,7 @@ def real():
 
 @needs_shared
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.usefixtures("exact_training")
 def test_the_published_model_gives_the_recorded_heads_rows_loss_and_gradient(real, device):
     data, net = np.load(RECORDED / "yolov5n.npz"), copy.deepcopy(real).to(device)
     x, engine = torch.from_numpy(data["rgb_uint8"]).to(device) / 255, darknet.Engine(net)
@@ -102,7 +105,15 @@ def test_checkpoints_of_both_generations_with_other_sizes_classes_and_anchors(cl
         ["a b", "c"],
         [559.5, 489],
     )
-    assert "pass -force" in cli("import best.pt", fails=True).err
+    assert "pass -overwrite" in cli("import best.pt", fails=True).err
+
+
+@pytest.mark.parametrize("pickler", ["pickle", "dill"])
+def test_an_import_keeps_its_training_size_however_it_was_pickled(cli, monkeypatch, pickler):
+    monkeypatch.setattr(torch, "save", partial(torch.save, pickle_module=import_module(pickler)))
+    upstream.save({"model": upstream.lively(upstream.Model(False, ["a"])), "opt": {"imgsz": 400}}, "best.pt")
+    cli("import best.pt")
+    assert darknet.parse_network_cfg("best.cfg").input_shape == (3, 416, 416)
 
 
 class Planted:
@@ -214,6 +225,8 @@ def test_heads_start_at_upstreams_priors_and_a_single_class_as_certain(cli):
     net.save_weights("v5.weights")
     Path("obj.data").write_text("train = list.txt\nnames = one.names\n")
     Path("one.names").write_text("person\n")
+    for name in "bd":
+        Path(f"d/{name}.txt").write_text("0 0.5 0.5 0.5 0.5\n")
     cli("detector new obj.data yolov5n v5.weights -size 64 -out fitted")
     fitted = darknet.Detector("fitted.cfg", "fitted.weights", device="cpu").model.engine.net
     assert (bool(fitted(torch.rand(1, 3, 64, 64))[..., 5].min() > 0.999), fitted.options.freeze) == (True, 10)

@@ -33,7 +33,8 @@ def container(monkeypatch, tmp_path):
     """Writes its cgroup files. The machine has 8 cores, and nothing about threads is set."""
     monkeypatch.setattr(os, "environ", {})
     monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
-    monkeypatch.setattr(threads, "_CGROUP", tmp_path)
+    monkeypatch.setattr("darknet.common.cgroups.ROOT", tmp_path)
+    monkeypatch.setattr("darknet.common.cgroups.OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(threads, "cpu_quota", threads.cpu_quota.__wrapped__)
     (tmp_path / "cpu").mkdir()
     return lambda files: [(tmp_path / name).write_text(text) for name, text in files.items()]

@@ -63,12 +63,12 @@ def serve(detector):
 
     with ExitStack() as stack:
 
-        def serve(api_key="", waiting=32):
+        def serve(api_key="", waiting=32, names=()):
             network = stack.enter_context(closing(SharedNetwork(detector.pipeline)))
             limits = Limits(body_bytes=100_000, pixels=1_000_000, waiting=waiting)
             app = DetectionService(detector, network, Thresholds(0.25, 0.45), None, limits, api_key).app()
             listening = stack.enter_context(listen("127.0.0.1", 0))
-            stack.enter_context(serving(app, listening, 5))
+            stack.enter_context(serving(app, listening, names, 5))
             return listening.getsockname()[1]
 
         yield serve
@@ -154,7 +154,9 @@ def test_a_full_server_says_so_at_once_and_recovers(serve, detector, monkeypatch
 
 def begin_request(port):
     client = socket.create_connection(("127.0.0.1", port), timeout=60)
-    client.sendall(b"POST /detect HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % len(PICTURE) + PICTURE[:9])
+    client.sendall(
+        b"POST /detect HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(PICTURE) + PICTURE[:9]
+    )
     return client
 
 
@@ -174,7 +176,7 @@ def test_sigterm_finishes_the_request_in_hand(cli, detector, model):
     with running(f"serve {model} -port 0 -classes red") as process:
         port = next_port(process)
         with begin_request(port) as client:
-            wait_until(lambda: ask(port, "/health")[1]["waiting"])
+            ask(port, "/health")  # by whose answer the server has begun on the earlier request
             process.send_signal(signal.SIGTERM)
             wait_until(lambda: not accepts(port))
             client.sendall(PICTURE[9:])

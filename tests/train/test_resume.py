@@ -87,6 +87,7 @@ def test_ten_kills_at_random_moments_change_no_byte():
 
 def test_a_classifier_and_an_rnn_resume_too(cli):
     Path("t.txt").write_text("abcab" * 30)
+    Path("v.txt").write_text("cabab" * 30)
     for name in "ab":
         shutil.copytree("d", f"pets/{name}")
     Path("r.cfg").write_text(
@@ -101,7 +102,7 @@ def test_a_classifier_and_an_rnn_resume_too(cli):
         )
     )
     for kind, data, cfg, more in (
-        ("rnn", "t.txt", "r.cfg", {"valid": "t.txt"}),
+        ("rnn", "t.txt", "r.cfg", {"valid": "v.txt"}),
         ("classifier", "pets", "c.cfg", {"validate": True}),
     ):
         more |= {"seed": 1, "project": kind, "quiet": True, "device": "cpu"}

@@ -57,6 +57,8 @@ def test_a_tiled_run_stores_its_tile_and_repeats_itself(cli, flags):
     write_large_pictures(1)
     with Path("list.txt").open("a") as file:
         file.write("d/a.png\n")  # which is as high as a tile, and has a large object
+    Path("valid.txt").write_text("d/b.png\n")
+    Path("obj.data").write_text(Path("obj.data").read_text().replace("valid = list", "valid = valid"))
     result = cli(f"{TRAIN} -tile 64 -epochs 1 -map -workers 0 {flags}")
     assert "up to step 7," in result.err  # 24 + 2 windows and one whole picture, in batches of 4
     assert re.search(r"The best weights by (mAP@0.50|fitness).* date from step [1-7]: precision", result.err)

@@ -33,6 +33,7 @@ def linear(build, keys):
     )
 
 
+@pytest.mark.usefixtures("exact_training")
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("keys", "kind", "options", "decay", "rows_summed"),
@@ -74,6 +75,7 @@ def test_the_new_schedules_and_the_warm_up(build):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("half", ["bf16", "fp16"])
+@pytest.mark.usefixtures("exact_training")
 def test_mixed_precision_stays_near_float32_and_skips_an_overflow(monkeypatch, device, half):
     plain = loaded("m.weights").to(device)
     settings(f"amp={half}")
@@ -112,7 +114,7 @@ def test_the_run_folder(cli):
     assert all(read_picture(folder / name).std() > 5 for name in pictures)
     assert [bool(row["metrics/AP50:95"]) for row in rows(folder)] == [False, False, True] * 2
     assert json.loads((folder / "settings.json").read_text())["versions"]["torch"] == torch.__version__
-    assert {entry["image_id"] for entry in json.loads((folder / "predictions.json").read_text())} == set("abcd")
+    assert {entry["image_id"] for entry in json.loads((folder / "predictions.json").read_text())} == {"d"}  # held out
     assert darknet.Detector(folder / "m.cfg", "out/m_best.weights").names[1] == "_red, <b>"
     (events,) = folder.glob("events.out.tfevents.*")
     assert events.read_bytes().count(b"train/loss") == 6
@@ -121,9 +123,9 @@ def test_the_run_folder(cli):
 
 
 def test_a_later_run_in_the_same_backup_folder_leaves_an_earlier_ones_model(cli):
-    assert "will replace" not in cli(f"{TRAIN} -map -seed 1").err
+    cli(f"{TRAIN} -map -seed 1")
     first = {tag: Path(f"out/m_{tag}.weights").read_bytes() for tag in ("best", "final")}
-    assert "will replace an earlier one's weights in out" in cli(f"{TRAIN} -map -seed 2").err
+    assert "earlier" not in cli(f"{TRAIN} -map -seed 2").err + "".join(saved())
     for tag, content in first.items():
         assert Path(f"runs/train/exp/m_{tag}.weights").read_bytes() == content
         assert Path(f"out/m_{tag}.weights").read_bytes() != content
@@ -215,7 +217,7 @@ def test_flags_beat_the_hyp_file_and_that_beats_the_cfg(cli):
         ("lrf: .1\nmomentum: fast\n", "", "h.yaml:2: [net] momentum=fast is not a number"),
         ("lr0: !!python/object/apply:os.getcwd []\n", "", "h.yaml:1: lr0 needs a number"),
         ("lr0: [1\n", "", "not valid YAML"),
-        ("lr0=1\n", "", "has no `key: value` lines"),
+        ("lr0=1\n", "", "write a colon in place of ="),
         ("lrf: .1\n", "-optimizer adamm", "optimizer=adamm is unknown; did you mean adam"),
         ("lrf: .1\n", "-set emadecay=1", "did you mean ema_decay"),
         ("lrf: .1\n", "-device 0,99", "there is no CUDA device"),

@@ -15,6 +15,7 @@ from darknet.cli.arguments import COUNT, FRACTION, Args, Parser
 from darknet.cli.files import sort_files
 from darknet.cli.rewriting import open_for_rewriting, write_model
 from darknet.common.errors import DarknetError
+from darknet.common.thresholds import USUAL_OVERLAP
 from darknet.formats.model_files import ENGINE_SUFFIX, ONNX_SUFFIX, model_suffix
 from darknet.formats.replacing import IRREPLACEABLE, OutputKind, check_output, starts_with
 
@@ -40,7 +41,10 @@ def add_arguments(parser: Parser) -> None:
         parser.flag(name, about)
     parser.flag("thresh", "for -nms: the lowest score that counts", FRACTION, 0.25)
     parser.flag(
-        "iou", "for -nms: the overlap above which the weaker box goes (default: the model's own, or 0.45)", FRACTION
+        "iou",
+        "for -nms: the overlap above which the weaker box goes, unless the model has its own",
+        FRACTION,
+        USUAL_OVERLAP,
     )
     parser.flag("max_boxes", "for -nms: the length of its outputs", COUNT, 300, metavar="N")
     parser.flag("size", "in place of the cfg's width and height", COUNT, metavar="N")
@@ -74,7 +78,7 @@ def run(args: Args) -> None:
     if is_engine:
         _refuse(args, ["dynamic", "raw", "nms", "preprocess"], "an engine file")
     files = sort_files(args.files, "cfg", "weights data", more=args.int8)
-    if not args.nms and (args.thresh, args.iou, args.max_boxes) != (0.25, None, 300):
+    if not args.nms and (args.thresh, args.iou, args.max_boxes) != (0.25, 0.45, 300):
         raise DarknetError("-thresh, -iou and -max_boxes are for an ONNX export with -nms")
     out = _target(args, files["cfg"], ENGINE_SUFFIX if is_engine else ONNX_SUFFIX)
     from darknet.cli.exporting import write_engine, write_onnx
