@@ -44,9 +44,9 @@ def next_port(process):
     raise AssertionError("".join(seen))
 
 
-def request_stream(port, path="/"):
+def request_stream(port, path="/", host="localhost"):
     """The bare socket as a file, and the response's header."""
     with socket.create_connection(("127.0.0.1", port), timeout=60) as client:
-        client.sendall(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+        client.sendall(f"GET {path} HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())
         file = client.makefile("rb")
     return file, b"".join(iter(file.readline, b"\r\n")).decode().lower()

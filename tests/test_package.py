@@ -1,5 +1,6 @@
 import ast
 import re
+import shutil
 import subprocess
 import sys
 from graphlib import TopologicalSorter
@@ -72,16 +73,24 @@ def test_the_engine_needs_no_opencv():
     assert python(f"{code}; print(darknet.Engine(net)(torch.rand(1, 3, 32, 32)).dim())") == "3\n"
 
 
-def test_gpu_check_needs_no_more_than_the_makefile_says():
-    absent = (
-        "anyascii faster_coco_eval huggingface_hub matplotlib onnxruntime optuna platformdirs psutil rich tensorboardX"
-    )
+def test_gpu_check_collects_its_tests_in_a_bare_clone():
+    """With no install, no built kernels, no ../shared, and only the packages that the Makefile names."""
+    left_out = shutil.ignore_patterns("_kernels_*", "__pycache__")
+    for name in ("darknet", "tests", "tools", "benchmarks", "cfg", "weights"):
+        shutil.copytree(ROOT / name, f"clone/{name}", ignore=left_out)
+    shutil.copy(ROOT / "pyproject.toml", "clone")
+    absent = "anyascii av dill faster_coco_eval huggingface_hub matplotlib onnxruntime optuna platformdirs playwright"
+    absent += " psutil pycocotools rich starlette supervision tensorboardX trackers uvicorn"
     code = f"""
-import sys, pytest
+import os, sys, pytest
+os.chdir("clone")
+sys.path.insert(0, os.getcwd())
 sys.modules.update(dict.fromkeys({absent!r}.split()))
-sys.exit(pytest.main(["-q", "--collect-only", "-m", "cuda", "--disable-plugin-autoload", {str(ROOT)!r}]))
+import benchmarks.gpu, darknet.runtime.library
+assert not darknet.runtime.library.built_variants()
+sys.exit(pytest.main(["-q", "--collect-only", "-m", "cuda", "--disable-plugin-autoload"]))
 """
-    assert "test_cuda.py" in python(code)
+    assert python(code).count("test_cuda.py") > 100
 
 
 def test_importing_help_and_reading_a_cfg_load_neither_torch_nor_cv2():

@@ -43,7 +43,8 @@ def locate(message: str, path: PathLike | None, line: int | None = None) -> str:
 
 
 def _as_message(text: str) -> str:
-    """The only line ends that stay are those of `with_cases`."""
+    """The only line ends that stay are those of `with_cases`. Bytes that were not UTF-8 are spelled out."""
+    text = text.encode("utf-8", "backslashreplace").decode()
     return _NEXT_CASE.join(map(one_line, text.split(_NEXT_CASE)))
 
 

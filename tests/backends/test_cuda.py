@@ -1,9 +1,11 @@
 """The CUDA path. What needs no GPU runs without one, our kernels in Triton's interpreter."""
 
 import copy
+import gc
 import random
 import sys
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from unittest.mock import MagicMock
@@ -14,8 +16,9 @@ import torch
 from support import DETECTOR, ROOT, assert_near, cases, cfg_text, in_peers, load_case, needs_cuda, randomise
 
 import darknet
-from darknet.backends.cuda import choice
+from darknet.backends.cuda import choice, replay
 from darknet.backends.cuda.replay import Replay
+from darknet.backends.torch.program import TorchProgram
 from darknet.formats.cfg import cfg_from_text
 from darknet.nn.lowering import lower_network
 from darknet.nn.ops.activations import activate
@@ -93,6 +96,55 @@ def test_cuda_graphs_are_captured_one_at_a_time(monkeypatch):
     assert crowds == [1, 1]
 
 
+def test_a_warm_up_never_overlaps_another_threads_capture(monkeypatch):
+    monkeypatch.setattr(torch, "cuda", MagicMock(is_current_stream_capturing=lambda: False))
+    plan = Replay(lambda _: [replay._CAPTURE_LOCK.locked()])  # noqa: SLF001
+    assert [plan(X), plan(X)] == [[True], [True]]
+
+
+def test_a_capture_collects_garbage_before_it_and_survives_its_own_failure(monkeypatch):
+    class OldGraph:
+        pass
+
+    streams, seen = [], []
+
+    @contextmanager
+    def stream(own):
+        streams.append(own)
+        try:
+            yield
+        finally:
+            streams.clear()
+
+    def capture(*_, **__):
+        seen.append((gc.isenabled(), old()))
+        streams.append("left behind by torch")
+        raise RuntimeError("operation failed during capture")
+
+    monkeypatch.setattr(torch, "cuda", MagicMock(graph=capture, stream=stream, is_current_stream_capturing=bool))
+    plan = Replay(lambda x: [x + 1])
+    cycle = OldGraph()
+    cycle.own, old = cycle, weakref.ref(cycle)
+    del cycle
+    with pytest.warns(darknet.DarknetWarning, match="no CUDA graph"):
+        assert all(torch.equal(plan(X)[0], X + 1) for _ in range(5))
+    assert (seen, streams, gc.isenabled()) == ([(False, None)], [], True)
+
+
+@pytest.mark.parametrize("searches", [False, True])
+def test_inference_asks_cudnn_for_true_float32_and_no_search(build, monkeypatch, searches):
+    layers = "[conv] filters=4 size=3 stride=2 antialiasing=1 [deconvolutional] filters=2 size=2 stride=2"
+    net, calls, convolution = randomise(build(f"[net] width=32 height=32 channels=3 {layers}")), [], torch._convolution
+    expected, program = net.eval()(X), TorchProgram(lower_network(net, net.input_shape), X.device, X.dtype, {})
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", searches)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
+    monkeypatch.setattr(torch, "_convolution", lambda *given: calls.append(given) or convolution(*given))
+    for y in (net(X), *program(X)):
+        assert_near(y, expected)
+    transposed, search, tf32 = ([call[place] for call in calls] for place in (6, 9, 12))
+    assert (transposed, set(search), set(tf32)) == ([False, False, True] * 2, {searches}, {False})
+
+
 @pytest.mark.usefixtures("on_gpu")
 @pytest.mark.parametrize("seed", range(60))
 def test_random_networks(seed):
@@ -129,7 +181,6 @@ def test_activations_hold_from_tiny_to_huge(build, name):
 @pytest.mark.usefixtures("on_gpu")
 @pytest.mark.parametrize(("name", "batch"), [("yolov4", 1), ("yolov4-tiny", 24)])
 def test_float32_is_not_rounded_to_tf32(monkeypatch, name, batch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     net, x = randomise(darknet.parse_network_cfg(name)).cuda().eval(), torch.rand(batch, 3, 416, 416, device="cuda")
     exact = darknet.Engine(copy.deepcopy(net).double()).heads(x.double())
     for y, expected in zip(darknet.Engine(net).heads(x), exact, strict=True):

@@ -12,8 +12,12 @@ from darknet.formats.engine_file import read_engine
 from darknet.graph.serialization import STORABLE
 
 PICTURE = (np.arange(4500) ** 2 % 251).astype(np.uint8).reshape(30, 50, 3)
-ONNX_DETECTORS = [f"export-{name}.onnx" for name in ("1-gaussian", "1-tree", "1-grid", "1-recurrent", "2")]
-ENGINE_DETECTORS = [f"engine-1-{name}.dkengine" for name in ("detector", "implicit", "anchor-free")]
+ONNX_DETECTORS = [
+    f"export-{name}.onnx" for name in ("1-gaussian", "1-tree", "1-grid", "1-recurrent", "2", "2-nms", "3")
+]
+ENGINE_DETECTORS = [f"engine-1-{name}.dkengine" for name in ("detector", "implicit", "anchor-free")] + [
+    "engine-2.dkengine"
+]
 
 
 def test_the_plain_export_of_format_1_still_runs():
@@ -47,7 +51,7 @@ def test_the_stored_engine_files_hold_every_operation():
     assert [name for name in STORABLE if f'"type": "{name}"' not in text] == []
 
 
-def test_onnx_files_of_both_formats_run_without_torch():
+def test_onnx_files_of_every_format_run_without_torch():
     np.save("picture.npy", PICTURE)
     script = "import numpy, darknet\nfor name in sys.argv[1:]:\n"
     script += "    print(len(darknet.Detector(name).detect(numpy.load('picture.npy'), 0.05)))"

@@ -50,6 +50,7 @@ def container(monkeypatch, tmp_path):
         ({"cpu.max": "1600000 100000\n"}, 8),
         ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
         ({"cpu/cpu.cfs_quota_us": "100000\n", "cpu/cpu.cfs_period_us": "50000\n"}, 2),
+        ({"own": "0::/cpu/step\n", "cpu/cpu.max": "300000 100000\n"}, 3),  # a job's, above the process's own group
     ],
 )
 def test_the_default_count_follows_the_quota(container, files, count):

@@ -11,17 +11,13 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import cv2
 import numpy as np
 import pytest
-from browser_support import browser_page, needs_browser
 from serve_support import next_port, running, wait_until
-from video_support import with_spots, write_spot_finder
-
-import darknet
-from darknet.backends.protocol import Thresholds
-from darknet.infer.shared_network import SharedNetwork
+from video_support import with_spots
 
 PIXELS = with_spots([(0, 0)], [(12, 8)])
 PICTURE = cv2.imencode(".png", PIXELS)[1].tobytes()
@@ -46,32 +42,6 @@ def claiming(width, height):
     """A PNG whose header states this size."""
     header = b"IHDR" + struct.pack(">II", width, height) + PICTURE[24:29]
     return PICTURE[:12] + header + struct.pack(">I", zlib.crc32(header)) + PICTURE[33:]
-
-
-@pytest.fixture
-def detector():
-    write_spot_finder()
-    return darknet.Detector("spots.cfg", "spots.weights", ["<b>green</b>", "r\udce9d"])
-
-
-@pytest.fixture
-def serve(detector):
-    """Starts the application in this process, and returns its port."""
-    from darknet.serve.app import DetectionService
-    from darknet.serve.listener import listen, serving
-    from darknet.serve.uploads import Limits
-
-    with ExitStack() as stack:
-
-        def serve(api_key="", waiting=32, names=()):
-            network = stack.enter_context(closing(SharedNetwork(detector.pipeline)))
-            limits = Limits(body_bytes=100_000, pixels=1_000_000, waiting=waiting)
-            app = DetectionService(detector, network, Thresholds(0.25, 0.45), None, limits, api_key).app()
-            listening = stack.enter_context(listen("127.0.0.1", 0))
-            stack.enter_context(serving(app, listening, names, 5))
-            return listening.getsockname()[1]
-
-        yield serve
 
 
 def test_both_routes_give_what_detect_gives(serve, detector):
@@ -205,24 +175,51 @@ def test_an_open_server_without_a_key_is_warned_of(cli, detector, monkeypatch, f
     assert ("set -api_key" in cli(f"serve spots.cfg spots.weights -port 0 {flags}", fails=True).err) == warns
 
 
-@needs_browser
-def test_the_page_in_a_browser(serve):
-    Path("spots.png").write_bytes(PICTURE)
-    origin, requested = f"http://127.0.0.1:{serve(api_key='sesame')}/", []
-    drop = """bytes => {
-      const dataTransfer = new DataTransfer();
-      dataTransfer.items.add(new File([new Uint8Array(bytes)], "dropped.png"));
-      document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
-    }"""
-    with browser_page() as page:
-        page.on("request", lambda request: requested.append(request.url))
-        page.goto(origin)
-        page.set_input_files("#file", "spots.png")
-        page.get_by_text("the API key is missing").wait_for()
-        page.fill("#key", "sesame")
-        page.evaluate(drop, list(PICTURE))
-        page.get_by_text("dropped.png: 2 found").wait_for()
-        assert page.inner_text("tbody tr").split() == ["<b>green</b>", "100%", "-10", "-10", "14", "14"]
-        colours = page.eval_on_selector("canvas", "c => [...c.getContext('2d').getImageData(38, 34, 13, 1).data]")
-    assert (max(colours[:3]) > 200, colours[-4:]) == (True, [255, 0, 0, 255])  # a box's edge, and the red spot
-    assert all(url.startswith(origin) for url in requested)
+@pytest.mark.parametrize("path", ["/", "/health", "/detect"])
+def test_a_foreign_host_or_origin_gets_nothing(serve, path):
+    port, body = serve(names=["proxy.test"]), PICTURE if path == "/detect" else None
+    foreign = ["site.test", "127.0.0.1.site.test", "localhost.site.test:80"]
+    for headers in (
+        *({"Host": name} for name in foreign),
+        *({key: f"http://{name}"} for name in foreign for key in ("Origin", "Referer")),
+        {"Origin": "null"},
+    ):
+        assert ask(port, path, body, headers)[0] == 403, headers
+    for name in ("localhost", f"[::1]:{port}", "proxy.test:443"):
+        assert ask(port, "/detect", PICTURE, {"Host": name, "Origin": f"https://{name}"})[0] == 200
+
+
+@pytest.mark.parametrize("sent", [b"", b"POST /detect HTTP/1.1\r\nHo"])
+def test_an_idle_connection_is_closed(serve, monkeypatch, sent):
+    monkeypatch.setattr("darknet.serve.listener._IDLE_SECONDS", 0.2)
+    with socket.create_connection(("127.0.0.1", serve()), timeout=60) as client:
+        client.sendall(sent)
+        assert client.recv(1) == b""
+
+
+def test_stalled_requests_without_the_key_shut_no_one_out(serve):
+    port = serve(api_key="sesame", waiting=2)
+    start = f"POST /detect HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999\r\nContent-Type: {FORM['Content-Type']}"
+    with ExitStack() as stack:
+        for _ in range(6):
+            stack.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(f"{start}\r\n\r\n".encode())
+        ask(port, "/health")
+        assert ask(port, DEEPSTACK, form(api_key="sesame"), FORM)[0] == 200
+
+
+def test_frigate_gets_at_most_20_objects_in_cocos_spellings(serve, detector):
+    detector.names = ["tvmonitor", "sofa", "motorbike", "aeroplane", "pottedplant", "diningtable"]
+    crowd = cv2.imencode(".png", with_spots([(x, y) for x in range(1, 24, 4) for y in range(1, 16, 4)]))[1].tobytes()
+    port = serve()
+    for path, fields, count in ((DEEPSTACK, {}, 20), ("/v1/vision/custom/x", {"min_confidence": 0.4}, 24)):
+        assert [own["label"] for own in ask(port, path, form(crowd, **fields), FORM)[1]["predictions"]] == [
+            "tv"
+        ] * count
+
+
+def test_the_server_warms_up_until_a_cuda_graph_would_be_captured(cli, detector, monkeypatch):
+    calls = []
+    monkeypatch.setattr(type(detector.pipeline), "detect", lambda _, pictures, thresholds: calls.append(thresholds))
+    monkeypatch.setattr("darknet.cli.server.serving", MagicMock(side_effect=KeyboardInterrupt))
+    cli("serve spots.cfg spots.weights -port 0 -thresh 0.4", fails=True)
+    assert [own.score for own in calls] == [0.4] * 3

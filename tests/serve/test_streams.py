@@ -1,6 +1,7 @@
 """-json_port and -mjpeg_port, and several sources in one demo."""
 
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from training_support import TRAIN
 from video_support import read_video, with_spots, write_spot_finder, write_video
 
 import darknet
+from darknet.media.pictures import write_picture
 from darknet.media.sources import as_pixels
 
 DEMO = "detector demo spots.cfg spots.weights -dont_show"
@@ -177,3 +180,39 @@ def test_an_rtsp_camera_that_restarts_is_picked_up_again():
         with rtsp_camera(port, with_spots(red=[(15, 10)])):
             assert watch_for("red")
             frames.close()
+
+
+def test_the_streams_refuse_a_foreign_page():
+    from darknet.serve.listener import listen
+    from darknet.serve.streams import JsonStream, MjpegStream
+
+    for stream in (JsonStream(), MjpegStream()):
+        with listen("127.0.0.1", 0) as listening, stream.served_on(listening):
+            file, header = request_stream(listening.getsockname()[1], host="site.test")
+            file.close()
+        assert header.startswith("http/1.1 403")
+
+
+def test_opendatacam_finds_the_resolution_in_the_output(cli):
+    assert "Video stream: 96 x 64 \n" in cli(f"{DEMO} a.mp4").out
+
+
+@pytest.mark.parametrize(
+    "address", ["admin:hunter2@{}/x", "{}/user=admin_password=hunter2", "{}?token=hunter2", "admin:hun/hunter2@{}/x"]
+)
+def test_a_secret_in_a_url_reaches_no_message_and_no_file_name(cli, address):
+    url = "http://" + address.format(f"127.0.0.1:{free_port()}")
+    with pytest.MonkeyPatch.context() as patch:
+        if "hun/" in address:  # which a URL parser would take for the host `admin`
+            patch.setattr("av.open", MagicMock(side_effect=OSError(111, "Connection refused")))
+        result = cli(f"{DEMO} a.mp4 {url} -track -save_crops -jsonl o.jsonl -retry_sec 0", fails=True)
+    assert "hunter2" not in f"{result} {list(Path().rglob('*'))} {Path('o-1.jsonl').read_text()}"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="has no such file names")
+def test_a_line_end_in_a_name_forges_no_line(cli):
+    write_picture(Path("p/a\nred: 99%.png"), with_spots([(3, 3)]))
+    Path("p/b\nerror: forged.png").touch()
+    result = cli("detect spots.cfg spots.weights p -save_crops", fails=True)
+    assert not re.search("(?m)^(red|error: forged)", result.out + result.err)
+    assert not any("\n" in path.name for path in Path("predictions").rglob("*"))

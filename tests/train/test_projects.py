@@ -115,10 +115,11 @@ def test_a_resumed_run_replaces_what_it_was_started_over(cli):
     assert earlier != Path("out/m_final.weights").read_bytes() == Path("runs/train/exp2/m_final.weights").read_bytes()
 
 
-def test_a_stored_run_of_format_2_goes_on_and_knows_its_weights(cli):
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_stored_run_goes_on_and_knows_its_weights(cli, version):
     """The sample was cut off at step 5 of 8, in another place."""
-    shutil.copytree(SAMPLES / "run-2", ".", dirs_exist_ok=True)
-    assert json.loads((RUN / "settings.json").read_text())["version"] == 2
+    shutil.copytree(SAMPLES / f"run-{version}", ".", dirs_exist_ok=True)
+    assert json.loads((RUN / "settings.json").read_text())["version"] == version
     assert steps(cli(RESUME)) == [5, 6, 7, 8]
     assert loaded("out/m_last.weights").iteration == 8
 
