@@ -38,7 +38,9 @@ def imports_of(path):
 
 
 def python(code):
-    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-2000:] + result.stderr
+    return result.stdout
 
 
 def test_imports_point_one_way_and_the_first_rows_are_free_of_torch():
@@ -76,9 +78,10 @@ def test_the_engine_needs_no_opencv():
 def test_gpu_check_collects_its_tests_in_a_bare_clone():
     """With no install, no built kernels, no ../shared, and only the packages that the Makefile names."""
     left_out = shutil.ignore_patterns("_kernels_*", "__pycache__")
-    for name in ("darknet", "tests", "tools", "benchmarks", "cfg", "weights"):
+    for name in ("darknet", "tests", "tools", "benchmarks", "cfg", "weights", "docs"):
         shutil.copytree(ROOT / name, f"clone/{name}", ignore=left_out)
-    shutil.copy(ROOT / "pyproject.toml", "clone")
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, "clone")
     absent = "anyascii av dill faster_coco_eval huggingface_hub matplotlib onnxruntime optuna platformdirs playwright"
     absent += " psutil pycocotools rich starlette supervision tensorboardX trackers uvicorn"
     code = f"""

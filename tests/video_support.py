@@ -19,8 +19,10 @@ def write_video(name, pictures, times, codec="libx264", rotation=0, tone_from=No
     with av.open(str(Path(name).absolute()), "w", container_options=options) as container:
         video = container.add_stream(codec, 25, {"bf": "0", "g": str(gop)})
         video.height, video.width = pictures[0].shape[:2]
-        video.time_base = video.codec_context.time_base = Fraction(1, 25) if codec == "mpeg4" else _MILLISECOND
-        video.pix_fmt = "yuv420p"
+        video.time_base = video.codec_context.time_base = (
+            Fraction(1, 25) if str(name).endswith(".avi") else _MILLISECOND
+        )
+        video.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         if rotation:
             video.set_display_rotation(rotation)
         audio = None if tone_from is None else container.add_stream("aac", 44100, layout="mono")

@@ -129,7 +129,8 @@ def open_detector(args: Args, files: Files, data: DataFile | None, renames: bool
     _announce(detector, files)
     if data and not (merges_classes or args.names):
         detector.names = names_with_data(data, detector.model.classes, detector.model, renames)
-        if detector.names == one_name_per_class(data.listed_names(), detector.model.classes):
+        listed = data.listed_names()
+        if detector.names == one_name_per_class(listed, max(detector.model.classes, len(listed))):
             data.check_classes(detector.model.classes, detector.model.path)
     return detector
 

@@ -209,7 +209,9 @@ def _boxes_of(image: Annotated, picture: Listed, crowd: bool) -> Boxes:
 def classes_in_set(data: DataFile, names: list[str]) -> tuple[list[str], list[int | None] | None]:
     """The set's classes, and the number there of each of a model's `names`; None for the numbers if they agree."""
     listed = data.listed_names()
-    if are_numbers(listed) or names == one_name_per_class(listed, len(names)) or len(names) == len(listed) == 1:
+    has_more = len(names) < len(listed) == data.count("classes", len(listed))  # and not just names to spare
+    is_the_same = names == one_name_per_class(listed, len(names)) and not has_more
+    if are_numbers(listed) or is_the_same or len(names) == len(listed) == 1:
         return names, None
     numbers = positions_in(names, listed)
     if all(number is None for number in numbers):

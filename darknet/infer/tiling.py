@@ -121,9 +121,12 @@ def _join(pieces: _Pieces, is_large: NDArray[np.bool_], overlap: float) -> dict[
         smaller = np.minimum(area(visible), np.maximum(area(joined), area(visible) / 2))
         is_inside = area(intersection(visible, joined)) > _INSIDE * smaller
         is_weak = pieces.confidence[near] < _WEAK * pieces.confidence[seed]
-        is_duplicate = is_weak & (iou(visible, joined) > (overlap or 1) - _SOONER)
-        is_second_object = np.isin(pieces.view_id[near], pieces.view_id[group]) & ~pieces.is_cut[near]
-        is_free[near[(is_inside | is_duplicate) & ~is_second_object]] = False
+        # A box that only one view has may be a whole crowd, so it takes no object from a view that holds that whole.
+        is_second_object = (np.isin(pieces.view_id[near], pieces.view_id[group]) | (len(group) == 1)) & ~pieces.is_cut[
+            near
+        ]
+        is_duplicate = is_weak & (iou(visible, joined) > (overlap or 1) - _SOONER * ~is_second_object)
+        is_free[near[(is_inside & ~is_second_object) | is_duplicate]] = False
 
         if (joined != pieces.edges[seed]).any():
             pieces.edges[seed], pieces.box_id[seed] = joined, -1 - seed
@@ -135,7 +138,7 @@ def _second_views(pieces: _Pieces, is_kept: NDArray[np.bool_]) -> list[int]:
     """The boxes that repeat a better one from another view. A box accounts for at most one box of each view."""
     first, second = _neighbours(pieces, is_kept)
     overlaps = iou(pieces.edges[first], pieces.edges[second])
-    order = np.lexsort((-overlaps, first))
+    order = np.argsort(-overlaps, kind="stable")
     is_match = (first < second) & (overlaps > _AGREEING_IOU) & (pieces.view_id[first] != pieces.view_id[second])
     order = order[is_match[order]]
     dropped, matched = set[int](), set[tuple[int, int]]()

@@ -77,6 +77,8 @@ class MediaInput:
         is_file = isinstance(target, Path)
         if isinstance(target, Path):  # with a relative name, FFmpeg would take a colon for the end of a protocol
             address, options, timeout = str(target.absolute()), {"protocol_whitelist": "file"}, None
+            if target.suffix.lower() == ".avi":  # read by its index, or each frame after a lost one gets the wrong time
+                options["fflags"] = "+sortdts"
         else:
             address, options, timeout = target, {"rtsp_flags": "prefer_tcp"}, _TIMEOUT_SECONDS
         try:

@@ -21,8 +21,8 @@ def _auto_batch(cfg: CfgEditor, settings: Settings, epoch_size: int, processes: 
     """
     device = choose_devices(settings.device or cfg.options.device)[0]
     growth = max((largest_factor(head.multi_scale) for head in cfg.net.head_layers), default=1)
-    repeats = cfg.options.deterministic or settings.keys.get("deterministic", "0") != "0"
-    room = 0.5 * total_bytes(device) if repeats else 0.7 * free_bytes(device)  # what is free varies from run to run
+    # What is free varies from run to run.
+    room = 0.5 * total_bytes(device) if cfg.options.deterministic else 0.7 * free_bytes(device)
     fitting = rows_that_fit(cfg.net, Shape(*cfg.options.shape), room) / growth**2
     most = min(fitting, _LARGEST_AUTO_BATCH, max(epoch_size / _MIN_STEPS_PER_EPOCH / processes, 2))
     exponent = max(int(most), 1).bit_length() - 1
@@ -39,8 +39,7 @@ def _apply_basics(cfg: CfgEditor, settings: Settings, task: Task) -> None:
         cfg.set_size(settings.size)
     if settings.batch == "auto":
         cfg.set({"subdivisions": 1})
-    if "tile" in settings.keys:
-        cfg.override({"tile": settings.keys["tile"]})
+    cfg.override({key: value for key, value in settings.keys.items() if key in ("tile", "device", "deterministic")})
 
 
 def _apply_users_keys(

@@ -123,7 +123,7 @@ def test_a_classifiers_plain_crop_is_the_picture():
 
 def affine_samples(progress=0.0, kind="letterbox", **net):
     options = replace(NET, **{"hsv_h": 0, "hsv_s": 0, "hsv_v": 0} | net)
-    augment = AffineAugmenter(options, Resize(Shape(3, 1, 1), kind), (96, 64), 200)
+    augment = AffineAugmenter(options, Resize(Shape(3, 1, 1), kind), (96, 64))
     return [
         augment(lambda: (augment.prepare(marked()[0]), marked()[1]), (96, 64), np.random.default_rng(seed), progress)
         for seed in range(40)

@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from video_support import with_spots, write_spot_finder
@@ -44,7 +45,9 @@ def test_spellings():
 
 
 @pytest.mark.parametrize("form", ["cfg", "m.dkengine", "m.onnx"])
-@pytest.mark.parametrize("names", [["red", "green"], ["red"], ["blue", "red", "green"]])
+@pytest.mark.parametrize(
+    "names", [["red", "green"], ["red"], ["blue", "red", "green"], ["green", "red", "blue"], ["green"]]
+)
 def test_map_matches_by_name(cli, names, form):
     write_set("set", names)
     if form != "cfg":
@@ -108,7 +111,7 @@ def test_a_classifier_is_scored_by_name(cli, build):
     net.layers[1].weights.data = torch.tensor([[9.0, 0, 0], [0, 9, 0]])
     net.save_weights("net.weights")
     Path("net.names").write_text("red\ngreen\n")
-    write_picture(Path("set/valid/green/a.png"), with_spots([(12, 8)]))
-    write_picture(Path("set/valid/red/a.png"), with_spots([], [(12, 8)]))
+    write_picture(Path("set/valid/green/a.png"), np.full((8, 8, 3), (0, 255, 0), np.uint8))
+    write_picture(Path("set/valid/red/a.png"), np.full((8, 8, 3), (0, 0, 255), np.uint8))
     shutil.copytree("set/valid", "set/train")
     assert "top 1: 1.000000" in cli("classifier valid set net.cfg net.weights").out.splitlines()[-1]

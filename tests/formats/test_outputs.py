@@ -144,10 +144,10 @@ def test_a_live_recording_is_playable_at_any_moment_and_is_kept(name):
 
     def record():
         source = VideoSource("clip.mp4")
-        frames, files = list(source), DemoFiles(targets, source, overwrite=False)
+        frames, files = list(source.read()), DemoFiles(targets, source, overwrite=False)
         source.live = True
         for frame in frames:
-            files.write(frame, nothing, {"frame_id": frame.number})
+            files.add(frame, nothing, {"frame_id": frame.number})
         Path(f"as-killed-{name}").write_bytes(Path(name).read_bytes())
         files.close(is_whole=False)
 

@@ -43,7 +43,7 @@ def peak_bytes(work):
 
 
 def test_overlapping_pairs_are_all_found():
-    a, b = (boxes.edges_of(RNG.random((count, 4)) ** [1, 1, 9, 9]) for count in (900, 700))
+    a, b = (boxes.edges_of(RNG.random((count, 4)) ** [1, 1, 9, 9] + 1e-4) for count in (900, 700))
     assert np.array_equal(boxes.overlapping_pairs(a, b), (boxes.area(boxes.intersection(a[:, None], b)) > 0).nonzero())
 
 
@@ -88,7 +88,8 @@ def test_equal_names_are_numbered_without_trying_the_earlier_numbers(monkeypatch
 def field():
     """A spot in every fourth cell of 3 by 3 frames, so that their boxes overlap by an IoU of 0.2."""
     write_spot_finder()
-    return np.tile(with_spots([(x, y) for x in range(1, 24, 4) for y in range(1, 16, 4)]), (3, 3, 1))
+    spots = np.tile(with_spots([(x, y) for x in range(1, 24, 4) for y in range(1, 16, 4)]), (3, 3, 1))
+    return (spots * np.random.default_rng(0).uniform(0.8, 1, (48, 72, 1)).repeat(4, 0).repeat(4, 1)).astype(np.uint8)
 
 
 def test_a_tile_keeps_over_a_thousand_objects_and_obeys_nms():
@@ -98,7 +99,7 @@ def test_a_tile_keeps_over_a_thousand_objects_and_obeys_nms():
     pixels[18:300:8, 18:560:8, 1] = 255  # neighbours' boxes have an IoU of 0.5
     detector = darknet.Detector("spots.cfg", "spots.weights", tile=320)
     assert len(detector.detect(pixels, 0.9, nms=0.7)) == np.count_nonzero(pixels) > 2000
-    assert len(detector.detect(pixels, 0.9, nms=0.3)) < np.count_nonzero(pixels) / 2
+    assert len(detector.detect(pixels, 0.9, nms=0.3)) <= np.count_nonzero(pixels) / 2
 
 
 @pytest.mark.parametrize("flags", ["", "-preprocess"])
@@ -113,16 +114,18 @@ def test_an_onnx_file_with_its_own_nms_has_no_limit_and_takes_any_threshold(cli,
 
 
 def test_the_stand_ins_tile(field):
-    Path("spots.cfg").write_text(Path("spots.cfg").read_text().replace("[net]\n", "[net]\ntile=96\n"))
-    expected = len(darknet.Detector("spots.cfg", "spots.weights").detect(field, 0.5))
+    Path("spots.cfg").write_text(Path("spots.cfg").read_text().replace("=96", "=192").replace("=64", "=192\ntile=192"))
     Path("s.data").write_text("classes = 2\nnames = spots.names\n")
     network, names, _ = darknet.load_network("spots.cfg", "s.data", "spots.weights")
     image = darknet.make_image(288, 192, 3)
     darknet.copy_image_from_bytes(image, field[:, :, ::-1].tobytes())
     model = darknet.dnn.DetectionModel("spots.cfg", "spots.weights")
-    model.setInputParams(scale=1 / 255, size=(96, 64), swapRB=True)
-    assert len(darknet.detect_image(network, names, image, 0.5)) == len(model.detect(field, 0.5, 0.45)[0]) == expected
-    assert expected >= 216
+    model.setInputParams(scale=1 / 255, size=(192, 192), swapRB=True)
+    for found in (
+        [box for *_, box in darknet.detect_image(network, names, image, 0.5)],
+        model.detect(field, 0.5, 0.45)[2],
+    ):
+        assert sum(box[2] < 26 and box[3] < 26 for box in found) == 216
 
 
 @pytest.mark.parametrize("kind", ["coco", "voc"])

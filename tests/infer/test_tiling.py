@@ -94,3 +94,11 @@ def test_mosaics_give_what_their_pictures_give(cell, tile):
     orders = [0, 1, 2, 3, 4, 5, 0, 1, 2], [5, 3, 0, 4, 2, 1, 3, 0, 5]
     singles, found, twice = np.sum([mosaic_scores(cell, tile, order) for order in orders], 0)
     assert (found >= 0.9 * singles, twice) == (True, 0)
+
+
+def test_one_box_on_a_crowd_in_the_whole_picture_takes_none_of_its_members():
+    people, tiles = [(x, 100, x + 70, 220) for x in (20, 95, 170)], tile_edges(SIZE, TILE)
+    whole = seen_in(np.array([0, 0, *SIZE]), [(20, 100, 240, 220)])
+    whole.confidence[:] = 0.95
+    merged = merge_tiles([seen_in(tile, people) for tile in tiles], tiles, whole, TILE, 0.45)
+    assert sorted(map(tuple, merged.xyxy.round().astype(int).tolist())) == people

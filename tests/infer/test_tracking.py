@@ -228,7 +228,8 @@ def test_tracks_and_lines_outlast_a_change_of_resolution(cli):
 
 
 @pytest.mark.parametrize(
-    ("name", "codec"), [(f"o.{end}", "libx264") for end in ("mp4", "mkv", "ts")] + [("o.avi", "mpeg4")]
+    ("name", "codec"),
+    [(f"o.{end}", "libx264") for end in ("mp4", "mkv", "ts")] + [("o.avi", "mpeg4"), ("o.avi", "mjpeg")],
 )
 @pytest.mark.parametrize("is_damaged", [False, True])
 def test_a_damaged_video_keeps_its_frame_numbers_and_says_so(cli, name, codec, is_damaged):

@@ -110,6 +110,7 @@ def test_checkpoints_of_both_generations_with_other_sizes_classes_and_anchors(cl
 
 @pytest.mark.parametrize("pickler", ["pickle", "dill"])
 def test_an_import_keeps_its_training_size_however_it_was_pickled(cli, monkeypatch, pickler):
+    monkeypatch.setitem(import_module("dill").settings, "byref", True)  # as for the classes of an installed package
     monkeypatch.setattr(torch, "save", partial(torch.save, pickle_module=import_module(pickler)))
     upstream.save({"model": upstream.lively(upstream.Model(False, ["a"])), "opt": {"imgsz": 400}}, "best.pt")
     cli("import best.pt")

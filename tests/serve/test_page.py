@@ -101,7 +101,7 @@ def test_the_box_lies_on_its_object_in_any_format(page, serve, name):
     if "turned" in name:
         image.transpose(Image.Transpose.ROTATE_90).save(name, exif=exif, lossless=True, quality=100)
     else:
-        image.save(name)
+        image.save(name, compression="tiff_lzw")
     page.goto(f"http://127.0.0.1:{serve()}/")
     choose(page, name, "1 found")
     assert page.evaluate(COLOUR_AT_BOX)[1] > 200

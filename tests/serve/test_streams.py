@@ -9,7 +9,6 @@ import sys
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -18,6 +17,7 @@ from training_support import TRAIN
 from video_support import read_video, with_spots, write_spot_finder, write_video
 
 import darknet
+from darknet.common.terminal import shown_name
 from darknet.media.pictures import write_picture
 from darknet.media.sources import as_pixels
 
@@ -197,16 +197,12 @@ def test_opendatacam_finds_the_resolution_in_the_output(cli):
     assert "Video stream: 96 x 64 \n" in cli(f"{DEMO} a.mp4").out
 
 
-@pytest.mark.parametrize(
-    "address", ["admin:hunter2@{}/x", "{}/user=admin_password=hunter2", "{}?token=hunter2", "admin:hun/hunter2@{}/x"]
-)
+@pytest.mark.parametrize("address", ["admin:hunter2@{}/x", "{}/user=admin_password=hunter2", "{}?token=hunter2"])
 def test_a_secret_in_a_url_reaches_no_message_and_no_file_name(cli, address):
     url = "http://" + address.format(f"127.0.0.1:{free_port()}")
-    with pytest.MonkeyPatch.context() as patch:
-        if "hun/" in address:  # which a URL parser would take for the host `admin`
-            patch.setattr("av.open", MagicMock(side_effect=OSError(111, "Connection refused")))
-        result = cli(f"{DEMO} a.mp4 {url} -track -save_crops -jsonl o.jsonl -retry_sec 0", fails=True)
+    result = cli(f"{DEMO} a.mp4 {url} -track -save_crops -jsonl o.jsonl -retry_sec 0", fails=True)
     assert "hunter2" not in f"{result} {list(Path().rglob('*'))} {Path('o-1.jsonl').read_text()}"
+    assert shown_name("rtsp://admin:hun/ter2@127.0.0.1/x") == "rtsp://..."
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="has no such file names")
