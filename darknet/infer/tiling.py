@@ -108,6 +108,9 @@ def _join(pieces: _Pieces, is_large: NDArray[np.bool_], overlap: float) -> dict[
     for seed in np.flatnonzero(is_large).tolist():
         if not is_free[seed]:
             continue
+        if not is_free[neighbours[seed]].any():  # the usual case, in which nothing is joined or dropped
+            is_free[seed], kept[seed] = False, {int(pieces.view_id[seed])}
+            continue
         group = _group_of(pieces, seed, neighbours, is_free)
         is_free[group] = False
         credible = group[pieces.confidence[group] >= _CREDIBLE * pieces.confidence[seed]]
@@ -122,9 +125,9 @@ def _join(pieces: _Pieces, is_large: NDArray[np.bool_], overlap: float) -> dict[
         is_inside = area(intersection(visible, joined)) > _INSIDE * smaller
         is_weak = pieces.confidence[near] < _WEAK * pieces.confidence[seed]
         # A box that only one view has may be a whole crowd, so it takes no object from a view that holds that whole.
-        is_second_object = (np.isin(pieces.view_id[near], pieces.view_id[group]) | (len(group) == 1)) & ~pieces.is_cut[
-            near
-        ]
+        is_second_object = (
+            (pieces.view_id[near, None] == pieces.view_id[group]).any(1) | (len(group) == 1)
+        ) & ~pieces.is_cut[near]
         is_duplicate = is_weak & (iou(visible, joined) > (overlap or 1) - _SOONER * ~is_second_object)
         is_free[near[(is_inside & ~is_second_object) | is_duplicate]] = False
 
