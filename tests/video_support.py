@@ -12,12 +12,14 @@ import darknet
 _MILLISECOND = Fraction(1, 1000)
 
 
-def write_video(name, pictures, times, codec="libx264", rotation=0, tone_from=None, gop=250, **options):
+def write_video(
+    name, pictures, times, codec="libx264", rotation=0, tone_from=None, gop=250, reorders=0, hertz=44100, **options
+):
     """`tone_from` is the second at which a tone starts, after silence. The sound lasts as long as the pictures."""
     import av
 
     with av.open(str(Path(name).absolute()), "w", container_options=options) as container:
-        video = container.add_stream(codec, 25, {"bf": "0", "g": str(gop)})
+        video = container.add_stream(codec, 25, {"bf": str(reorders), "g": str(gop)})
         video.height, video.width = pictures[0].shape[:2]
         video.time_base = video.codec_context.time_base = (
             Fraction(1, 25) if str(name).endswith(".avi") else _MILLISECOND
@@ -25,17 +27,17 @@ def write_video(name, pictures, times, codec="libx264", rotation=0, tone_from=No
         video.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         if rotation:
             video.set_display_rotation(rotation)
-        audio = None if tone_from is None else container.add_stream("aac", 44100, layout="mono")
+        audio = None if tone_from is None else container.add_stream("aac", hertz, layout="mono")
         for pixels, time in zip(pictures, times, strict=True):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "bgr24")
             frame.pts, frame.time_base = round(1000 * time), _MILLISECOND
             container.mux(video.encode(frame))
         container.mux(video.encode(None))
         if audio:
-            seconds = np.arange(round(44100 * times[-1])) / 44100
+            seconds = np.arange(round(hertz * times[-1])) / hertz
             wave = (np.sin(2000 * seconds) * (seconds >= tone_from) / 2).astype(np.float32)
             sound = av.AudioFrame.from_ndarray(wave[None], "fltp", "mono")
-            sound.sample_rate, sound.pts = 44100, 0
+            sound.sample_rate, sound.pts = hertz, 0
             container.mux(audio.encode(sound) + audio.encode(None))
 
 

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from darknet.common.dialect import DIALECTS
 from darknet.common.errors import suggestion, warn
 from darknet.common.limits import MAX_LINE_WIDTH
+from darknet.common.terminal import shown_name
 from darknet.formats.model_files import model_suffix
 
 Args = argparse.Namespace
@@ -193,4 +194,5 @@ class Parser(argparse.ArgumentParser):
         return args
 
     def error(self, message: str) -> NoReturn:
+        message = re.sub(r"\w+://[^\s']+", lambda url: shown_name(url[0]), message)
         self.exit(2, f"error: {message}\n{self.format_usage()}")

@@ -18,7 +18,7 @@ from darknet.cli.crops import BestViews, CropFolder
 from darknet.cli.demo_files import DemoFiles
 from darknet.cli.demo_targets import DemoTargets
 from darknet.cli.load_model import thresholds_of
-from darknet.common.errors import warn
+from darknet.common.errors import DarknetError, warn
 from darknet.common.shape import Size
 from darknet.formats.paths import file_stems
 from darknet.infer.class_choice import of_classes
@@ -89,8 +89,11 @@ class DemoSource:
     def _as_fractions(self, name: str, points: list[tuple[float, float]], size: Size) -> Points:
         """A line's or zone's points. Unless no value is above 1, they were given in the first frame's pixels."""
         corners = np.array(points)
-        if (corners > np.array(size)).any():
-            warn(f"{self._line_prefix}{name} reaches outside the frame, which has {size[0]} x {size[1]} pixels")
+        frame = f"the frame, which has {size[0]} x {size[1]} pixels"
+        if (corners.min(0) > size).any():
+            raise DarknetError(f"{self._line_prefix}{name} lies outside {frame}, so it would count nothing")
+        if (corners > size).any():
+            warn(f"{self._line_prefix}{name} reaches outside {frame}")
         return corners if corners.max() <= 1 else corners / size
 
     def _add_counters(self, size: Size) -> None:

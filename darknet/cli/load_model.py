@@ -14,6 +14,7 @@ from darknet.common.errors import DarknetError, require_torch, warn
 from darknet.formats.class_names import one_name_per_class
 from darknet.formats.data_file import DataFile
 from darknet.formats.model_files import ONNX_SUFFIX, model_suffix
+from darknet.formats.own_outputs import kept_sets_apart, run_of_weights
 from darknet.infer.classifier import Classifier
 from darknet.infer.detector import Detector
 from darknet.infer.model import Names, names_with_data
@@ -111,7 +112,7 @@ def _announce(opened: Detector | Classifier, files: Files) -> None:
 
 
 def open_detector(args: Args, files: Files, data: DataFile | None, renames: bool = True) -> Detector:
-    """`renames` lets the data's names, if they are wholly other ones, stand for the model's own."""
+    """`renames` lets the data's names, if they are in the same order, stand for the model's own."""
     merges_classes = getattr(args, "single_cls", False)
     names = args.names or (() if data or merges_classes else None)
     device = asked_device(args, files["cfg"])
@@ -133,6 +134,13 @@ def open_detector(args: Args, files: Files, data: DataFile | None, renames: bool
         if detector.names == one_name_per_class(listed, max(detector.model.classes, len(listed))):
             data.check_classes(detector.model.classes, detector.model.path)
     return detector
+
+
+def open_for_scoring(args: Args, files: Files, data: DataFile) -> Detector:
+    """Without a validation set, a model is scored on the pictures that its run has held out, if it did."""
+    if "weights" in files.roles and (run := run_of_weights(files["weights"])) and kept_sets_apart(run):
+        data.hold_out_valid()
+    return open_detector(args, files, data, renames=False)
 
 
 def open_classifier(args: Args, files: Files, names: Names) -> Classifier:

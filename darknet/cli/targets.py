@@ -7,7 +7,8 @@ from darknet.cli.arguments import Args
 from darknet.cli.files import Files
 from darknet.common.errors import DarknetError
 from darknet.formats.data_file import DataFile
-from darknet.formats.replacing import REPEATABLE, check_output
+from darknet.formats.own_outputs import DRAWING_MARK
+from darknet.formats.replacing import OutputKind, check_output
 
 
 def input_files(args: Args, files: Files, data: DataFile | None) -> list[Path]:
@@ -20,7 +21,13 @@ def input_files(args: Args, files: Files, data: DataFile | None) -> list[Path]:
     ]
 
 
-def check_chart_output(path: Path, suffixes: Sequence[str]) -> None:
+def _is_chart(path: Path) -> bool:
+    """By the marks of the libraries that draw ours."""
+    content = path.read_bytes()
+    return any(mark in content for mark in (b"Matplotlib", b"graphviz", b"cairo", b"digraph network", DRAWING_MARK))
+
+
+def check_chart_output(path: Path, suffixes: Sequence[str], overwrite: bool) -> None:
     if path.suffix.lower() not in suffixes:
         raise DarknetError(f"a drawing's name must end in one of {', '.join(suffixes)}", path)
-    check_output(path, REPEATABLE)
+    check_output(path, OutputKind("chart", is_repeatable=_is_chart), overwrite=overwrite)

@@ -12,3 +12,10 @@ MAX_CLASSES = 1_000_000
 MAX_VALUES = 2**31 - 1  # in all of a network's weights, and in one row of a layer's output
 MAX_LINE_WIDTH = 1000  # of a drawn box, in pixels
 MIN_TILE = 16  # pixels
+
+_MOST_LOST = 0.1
+
+
+def is_much_lost(lost: int, kept: int) -> bool:
+    """Whether so much of a data set is lost that the result would not be the set's. One slip never is."""
+    return lost > max(_MOST_LOST * (lost + kept), 1)

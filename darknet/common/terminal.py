@@ -23,7 +23,7 @@ def one_line(text: str) -> str:
 def shown_name(name: str) -> str:
     """A file's or a source's name for a message. Of a URL, only the host stays: any other part may hold a password."""
     if not (url := re.search(r"(?:^|[\s=])([A-Za-z][A-Za-z0-9+]+):/+(.*)", name, re.DOTALL)):
-        return one_line(name)
+        return re.sub(r"^[^/\\\s:]+:[^/\\\s]*@([\w.:-]+).*", r"...@\1", one_line(name))  # a URL without its scheme
     authority, rest = re.findall(r"([^/?#]*)(.*)", url[2], re.DOTALL)[0]
     host = authority.rpartition("@")[2]
     is_plain = "@" not in rest and re.fullmatch(r"([\w.-]+|\[[\w:.]+\])(:\d+)?", host)  # a password may hold a slash

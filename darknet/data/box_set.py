@@ -1,5 +1,6 @@
 """A detector's data set: pictures with their boxes, checked before any work starts."""
 
+import itertools
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,12 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet.common.errors import DarknetError, warn_once_for, with_cases
+from darknet.common.limits import is_much_lost
 from darknet.common.shape import Size
-from darknet.formats.class_names import are_numbers, one_name_per_class, positions_in
+from darknet.formats.class_names import are_numbers, first_moved, one_name_per_class, positions_in, read_names
 from darknet.formats.coco import Annotated, CocoFile
 from darknet.formats.data_file import DataFile
 from darknet.formats.data_folder import holds_objects
-from darknet.formats.labels import ORPHANS, LabelReader, find_labels, label_files, label_paths, orphan_labels
+from darknet.formats.labels import (
+    ORPHANS,
+    LabelReader,
+    find_labels,
+    has_box_rows,
+    label_files,
+    label_paths,
+    orphan_labels,
+)
 from darknet.formats.paths import is_file
 from darknet.formats.picture_list import UNREAD_SUFFIXES, Listed, read_picture_list, require_present
 from darknet.graph.stages import Resize
@@ -27,7 +37,6 @@ from darknet.media.pictures import looks_readable, read_listed, read_picture, si
 
 Boxes = NDArray[np.float32]  # (n, 5): cx, cy, w, h, class
 MERGED_NAME = "item"  # of all classes as one
-_MOST_LOST = 0.1
 
 
 @dataclass(frozen=True)
@@ -42,11 +51,6 @@ class Finding(NamedTuple):
     fatal: bool = False
 
 
-def _is_much(lost: int, kept: int) -> bool:
-    """Whether so much of the labelling is lost that the result would not be the set's. One slip never is."""
-    return lost > max(_MOST_LOST * (lost + kept), 1)
-
-
 def listed_pictures(data: DataFile, key: str) -> list[Listed]:
     """The pictures of one of the .data file's lists. A missing one is an error; a few unreadable ones are left out."""
     pictures = data.pictures(key)
@@ -55,7 +59,7 @@ def listed_pictures(data: DataFile, key: str) -> list[Listed]:
     cases = [picture.place for picture in pictures if picture in bad]
     if len(bad) == len(pictures):
         raise DarknetError(f"no picture can be read: {cases[0]} is empty, damaged or not a picture")
-    if _is_much(len(bad), len(pictures) - len(bad)):
+    if is_much_lost(len(bad), len(pictures) - len(bad)):
         fault = f"of {len(pictures)} pictures, too many are empty, damaged or not pictures; replace or remove them"
         raise DarknetError(with_cases(fault, cases))
     warn_once_for("skipped pictures that are empty, damaged or not pictures", cases)
@@ -84,11 +88,22 @@ def _losses(reader: LabelReader, labelled: int, unread: Sequence[str]) -> Iterat
     causes = "".join(f"; {summary}, such as {cases[0]}" for summary, cases in skipped.items())
     if not reader.rows:
         yield Finding(f"the label files of these pictures hold no usable box{causes}", fatal=True)
-    elif _is_much(reader.skipped_rows, reader.rows):
+    elif is_much_lost(reader.skipped_rows, reader.rows):
         share = f"{reader.skipped_rows} of {reader.skipped_rows + reader.rows} label rows cannot be used"
         yield Finding(f"{share}, so their objects would count as background; mend or delete them{causes}", fatal=True)
-    if _is_much(len(unread), labelled):
+    if is_much_lost(len(unread), labelled):
         yield Finding("the labels of too many pictures would be left out; convert or rename them", unread, fatal=True)
+
+
+def _conflicting_parts(label_folders: set[Path]) -> Iterator[Finding]:
+    """Labelling tools leave their class names beside the labels. Two that disagree show sets that were just merged."""
+    files = [folder / name for folder in sorted(label_folders) for name in ("classes.txt", "_darknet.labels")]
+    lists = {tuple(read_names(path)): path for path in files if is_file(path) and not has_box_rows(path)}
+    for one, other in itertools.combinations(lists, 2):
+        if moved := first_moved(one, other):
+            fix = "name the folder that holds both as DATA, which joins them by name; or delete the outdated file"
+            yield Finding(f"{lists[one]} and {lists[other]} number the class {moved} differently; {fix}", fatal=True)
+            return
 
 
 def read_labels(
@@ -118,6 +133,8 @@ def read_labels(
         )
     elif pictures:
         findings += _losses(reader, len(found), _unread_labels(unlabelled, orphans, pictures))
+    if not (data and any(data.class_numbers(one.path, own[0]) for one, own in itertools.islice(found.items(), 1))):
+        findings += _conflicting_parts({own[0].parent for own in found.values()})
     several = [own for own in found.values() if len(own) > 1 and len({path.read_bytes() for path in own}) > 1]
     doubts = {
         "pictures have two different label files, and the first is used": [

@@ -178,9 +178,11 @@ def _plain_stem(picture: Path) -> str:
 
 def _split(lines: list[str], valid_share: float, seed: int) -> dict[str, list[str]]:
     """Splits the lines at random into "train" and "valid". A set that would be empty is left out."""
-    chosen = set(random.Random(seed).sample(lines, round(valid_share * len(lines))))
-    train = [line for line in lines if line not in chosen]
-    valid = [line for line in lines if line in chosen]
+    photo_of = {line: line.partition(".rf.")[0] for line in lines}  # Roboflow's variants of one photo stay together
+    photos = list(dict.fromkeys(photo_of.values()))
+    chosen = set(random.Random(seed).sample(photos, round(valid_share * len(photos))))
+    train = [line for line in lines if photo_of[line] not in chosen]
+    valid = [line for line in lines if photo_of[line] in chosen]
     return {key: own for key, own in (("train", train), ("valid", valid)) if own}
 
 

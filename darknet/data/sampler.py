@@ -8,7 +8,8 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.common.errors import DarknetError, warn
+from darknet.common.errors import DarknetError, warn, with_cases
+from darknet.common.limits import is_much_lost
 from darknet.common.progress import progress_bar
 from darknet.formats.picture_list import Listed
 from darknet.graph.stages import Resize
@@ -51,6 +52,7 @@ class Sampler(Generic[S]):
         self._samples, self._seed, self._shuffle, self._prepare = samples, seed, shuffle, prepare
         self._resize = resize
         self._cached: list[Pixels | DarknetError] = []
+        self._damaged: dict[int, str] = {}
 
     @property
     def picture_count(self) -> int:
@@ -89,10 +91,17 @@ class Sampler(Generic[S]):
         first = int(_order(self.epoch_size, self._seed, epoch)[place]) if self._shuffle else None
         return self.starting_with(first, rng), rng
 
+    def _skip(self, index: int, error: DarknetError) -> None:
+        self._damaged[index] = str(error)
+        if is_much_lost(len(self._damaged), len(self._samples) - len(self._damaged)):
+            fault = f"too many of {len(self._samples)} pictures are damaged; replace or remove them"
+            raise DarknetError(with_cases(fault, list(self._damaged.values())))
+        warn(f"skipped: {error}")
+
     def starting_with(self, first: int | None, rng: np.random.Generator) -> DrawSample[S]:
         """Returns a function that draws the item `first`, if given, and then others at random.
 
-        A picture that fails to decode is skipped with a warning, so that it does not end a long run.
+        A few pictures that fail to decode are skipped with a warning, so that they do not end a long run.
         """
         due = [] if first is None else [first]
         count = len(self._samples)
@@ -103,7 +112,7 @@ class Sampler(Generic[S]):
                 pixels = self._load(index)
                 if not isinstance(pixels, DarknetError):
                     return pixels, self._samples[index]
-                warn(f"skipped: {pixels}")
+                self._skip(index, pixels)
             raise DarknetError(f"{self.tries} pictures in a row could not be read; the last was {pixels}")
 
         return draw

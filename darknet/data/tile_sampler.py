@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.common.errors import DarknetError, warn
+from darknet.common.errors import DarknetError
 from darknet.common.shape import Size
 from darknet.data.box_set import Boxes, Labelled
 from darknet.data.sampler import DrawSample, Sampler
@@ -137,7 +137,7 @@ class TileSampler(Sampler[Labelled]):
                 pixels = self._picture(index)
                 if not isinstance(pixels, DarknetError):
                     return self._window(pixels, index, centre, rng)
-                warn(f"skipped: {pixels}")
+                self._skip(index, pixels)
             raise DarknetError(f"{self.tries} pictures in a row could not be read; the last was {pixels}")
 
         return draw

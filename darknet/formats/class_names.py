@@ -79,6 +79,12 @@ def first_moved(names: Sequence[str], others: Sequence[str]) -> str | None:
     return next((name for i, name in enumerate(names) if positions[i] not in (None, i)), None)
 
 
+def is_respelt(names: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether they are one list, in which at most a tenth of the names are written otherwise, as COCO's often are."""
+    is_in_order = len(names) == len(others) and not first_moved(names, others)
+    return is_in_order and 10 * positions_in(names, others).count(None) <= len(names)
+
+
 def joined_names(lists: Iterable[Sequence[str]]) -> list[str]:
     """The first list's classes, and then the new ones of each other list."""
     joined: list[str] = []

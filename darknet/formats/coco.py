@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from darknet.common.errors import DarknetError, warn_once_for
 from darknet.common.limits import MAX_LIST_BYTES
-from darknet.formats.class_names import first_moved, positions_in
+from darknet.formats.class_names import are_numbers, is_respelt, positions_in
 from darknet.formats.files import read_lines
 from darknet.formats.picture_list import Listed
 
@@ -48,9 +48,7 @@ def _category_ids(categories: dict[Any, str], names: Sequence[str], path: Path) 
         return [ids[position] for position in positions if position is not None]
     if len(names) == len(COCO_IDS) and set(categories) <= set(COCO_IDS):
         return COCO_IDS
-    if len(categories) == len(names):
-        if moved := first_moved(names, own_names):
-            raise DarknetError(f"only some categories have the classes' names, and {moved} is out of order", path)
+    if is_respelt(names, own_names) or (len(ids) == len(names) and (are_numbers(names) or set(positions) == {None})):
         return ids
     missing = names[positions.index(None)]
     counts = f"has {len(categories)} categories for {len(names)} classes"

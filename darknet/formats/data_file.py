@@ -153,19 +153,23 @@ class DataFile:
         return self.count("classes", 1) if "classes" in self else None
 
     def validation_key(self) -> str:
-        """The set to score a model on. Without a `valid` one, that is the fifth that a validating run holds out."""
         if "valid" in self or "valid" in self._split or "train" not in self:
             return "valid"
-        pictures = self.pictures("train")
-        if not (chosen := hold_out(pictures, self.path)):
-            return "train"
-        self._split["train"] = [picture for picture in pictures if picture not in chosen]
-        self._split["valid"] = [picture for picture in pictures if picture in chosen]
-        return "valid"
+        warn(f"it has no {self._line_for('valid')}, so these are the scores of the training pictures", self.path)
+        return "train"
+
+    def hold_out_valid(self) -> bool:
+        """If there is no validation set, makes one of a fifth of the pictures. Returns whether there is one now."""
+        if "valid" not in self and "valid" not in self._split and "train" in self:
+            pictures = self.pictures("train")
+            if chosen := hold_out(pictures, self.path):
+                self._split["train"] = [picture for picture in pictures if picture not in chosen]
+                self._split["valid"] = [picture for picture in pictures if picture in chosen]
+        return "valid" in self or "valid" in self._split
 
     def separate_sets(self) -> None:
         """For a run that validates: from now on, no picture is in both sets."""
-        valid = self.pictures(self.validation_key())
+        valid = self.pictures("valid" if self.hold_out_valid() else "train")
         self._split["train"], self._split["valid"] = separated(self.pictures("train"), valid, self.path)
 
     def check_classes(self, classes: int, cfg: str) -> None:

@@ -90,6 +90,15 @@ def _set_folders(folder: Path) -> dict[str, Path]:
     return {"train": folder}
 
 
+def _set_folders_of_parts(root: Path) -> dict[str, list[Path]]:
+    """As `_set_folders`. Several exports in one folder each keep their own validation set."""
+    parts = [_set_folders(root)]
+    if parts == [{"train": root}] and not any(path.suffix.lower() in PICTURE_SUFFIXES for path in _visible(root, "*")):
+        inner = [_set_folders(folder) for folder in subfolders(root) if folder.name.lower() != "labels"]
+        parts = inner if any("valid" in own for own in inner) else parts
+    return {key: folders for key in ("train", "valid") if (folders := [own[key] for own in parts if key in own])}
+
+
 def _names_in(path: Path) -> list[str]:
     """The class names that a file gives, if it is of a kind that holds some."""
     if any(map(path.match, _DATA_PATTERNS)):
@@ -154,7 +163,7 @@ class DataFolder(DataFile):
         else:
             self._find_sets(root)
         self._entries |= {key: (str(sources[0]), 0) for key, sources in self._sources.items()}
-        if "valid" not in self and self.validation_key() == "valid":
+        if "valid" not in self and self.hold_out_valid():
             self._sources["valid"], self._entries["valid"] = self._sources["train"], self._entries["train"]
 
     def _find_sets(self, root: Path) -> None:
@@ -163,7 +172,7 @@ class DataFolder(DataFile):
             fix = _conversion_advice(foreign) if foreign else "name a .data file"
             raise DarknetError(f"this folder has no pictures with Darknet's label files; {fix}", self.path)
         self.folders = [root]
-        self._sources = {key: [folder] for key, folder in _set_folders(root).items()}
+        self._sources = _set_folders_of_parts(root)
         self._join_names(_names_files(files))
 
     def _join_names(self, names_files: dict[Path, list[str]]) -> None:

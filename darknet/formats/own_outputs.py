@@ -1,9 +1,14 @@
 """Recognises what our commands write, which often lies among a user's pictures and must not be taken for them."""
 
+import filecmp
+import glob
+import itertools
+import json
 from contextlib import suppress
 from pathlib import Path
 
 DRAWING_MARK = b"darknet-torch drawing"  # among a picture file's first bytes
+_PICTURES_TRIED = 20
 _MARKED_SUFFIXES = (".jpg", ".jpeg", ".png")
 
 
@@ -18,12 +23,38 @@ def is_drawing(path: Path) -> bool:
         return False
 
 
+def _has_drawings(folder: Path) -> bool:
+    return any(map(is_drawing, itertools.islice(folder.glob("*.jpg"), _PICTURES_TRIED)))
+
+
 def is_output_folder(folder: Path) -> bool:
-    """Whether it is runs/, a run's folder under any name, predictions/, or backup/ with only weights in it."""
+    """Whether it is runs/, a run's folder under any name, backup/ with only weights, or our drawings or their crops."""
     with suppress(OSError):
         if folder.name == "runs":
             return any((folder / name).is_dir() for name in ("train", "check", "evolve"))
         if folder.name == "backup":
             return all(path.suffix in (".weights", ".part") for path in folder.iterdir())
-        return folder.name == "predictions" or ((folder / "settings.json").exists() and any(folder.glob("*.cfg")))
+        if folder.name == "crops":
+            is_by_class = all(path.is_dir() for path in folder.iterdir())
+            return is_by_class and (folder.parent.name == "predictions" or _has_drawings(folder.parent))
+        return (folder / "settings.json").exists() and any(folder.glob("*.cfg"))
+    return False
+
+
+def run_of_weights(weights: Path) -> Path | None:
+    """The run folder that holds these weights, or the copy of them that a backup folder mirrors."""
+    if weights.with_name("settings.json").is_file():
+        return weights.parent
+    for project in dict.fromkeys([weights.absolute().parent.parent, Path.cwd()]):
+        for copy in project.glob(f"runs/*/*/{glob.escape(weights.name)}"):
+            with suppress(OSError):
+                if filecmp.cmp(weights, copy, shallow=False):
+                    return copy.parent
+    return None
+
+
+def kept_sets_apart(run: Path) -> bool:
+    """Whether the run took its validation pictures out of its training set."""
+    with suppress(OSError, ValueError, AttributeError):
+        return json.loads((run / "settings.json").read_bytes()).get("has_separate_sets") is True
     return False

@@ -95,22 +95,21 @@ def subfolders(folder: Path) -> list[Path]:
 def files_under(folder: Path) -> list[Path]:
     """At any depth, in order, but for hidden ones and those in hidden folders or among our own results.
 
-    A link to a folder is followed, unless it leads into or around a folder that is walked anyway.
+    A link to a folder is followed, unless it leads into or around `folder` itself. No folder is walked twice.
     """
-    found, walked = [], [Path(os.path.realpath(folder))]
+    found, root = [], Path(os.path.realpath(folder))
+    walked = set[Path]()
 
-    def leads_elsewhere(link: Path) -> bool:
-        target = Path(os.path.realpath(link))
-        if any(target.is_relative_to(known) or known.is_relative_to(target) for known in walked):
+    def is_new(inner: Path) -> bool:
+        real = Path(os.path.realpath(inner))
+        if real in walked or (inner.is_symlink() and (real.is_relative_to(root) or root.is_relative_to(real))):
             return False
-        walked.append(target)
+        walked.add(real)
         return True
 
     for parent, folders, files in os.walk(folder, followlinks=True):
         inner = (Path(parent, name) for name in sorted(folders) if not is_hidden(name))
-        folders[:] = [
-            own.name for own in inner if not is_output_folder(own) and (not own.is_symlink() or leads_elsewhere(own))
-        ]
+        folders[:] = [own.name for own in inner if not is_output_folder(own) and is_new(own)]
         found += [Path(parent, name) for name in files if not is_hidden(name)]
     return sorted(found)
 

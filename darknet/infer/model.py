@@ -11,9 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 from darknet.backends.protocol import Backend
 from darknet.common.errors import DarknetError, PathLike
-from darknet.formats.class_names import are_numbers, first_moved, one_name_per_class, positions_in, read_names
+from darknet.formats.class_names import (
+    are_numbers,
+    first_moved,
+    is_respelt,
+    one_name_per_class,
+    positions_in,
+    read_names,
+)
 from darknet.formats.data_file import DataFile
 from darknet.formats.model_files import model_suffix
+from darknet.formats.own_outputs import run_of_weights
 from darknet.formats.paths import is_file
 from darknet.formats.stock import shipped
 from darknet.graph.sections import Result
@@ -63,16 +71,28 @@ def names_beside(path: str) -> Path | None:
     return beside if beside.is_file() else None
 
 
+def _are_official(weights: Path) -> bool:
+    from darknet.formats.catalogue import catalogue
+
+    entry = catalogue().get(weights.name.removesuffix(".weights"))
+    return entry is not None and is_file(weights) and entry.size - weights.stat().st_size in (0, 4)
+
+
 def names_of_weights(cfg: PathLike, weights: PathLike, classes: int) -> list[str]:
-    """The names that were saved with these weights: NAME.names beside NAME.weights or NAME_best.weights, or a run's.
+    """The weights' own names: NAME.names beside NAME.weights or NAME_best.weights, their run's, or COCO's.
 
     Names beside another cfg say nothing certain about them, since one cfg may have been trained on many sets.
     """
-    stem, is_a_runs = Path(weights).stem, Path(cfg).with_name("settings.json").is_file()
-    files = [
-        Path(weights).with_name(f"{own}.names") for own in (stem, re.sub(r"_(\d+|last|best|final|ema)$", "", stem))
-    ]
-    for path in [*files, Path(cfg).with_suffix(".names")] if is_a_runs else files:
+    cfg, weights = Path(cfg), Path(weights)
+    base = re.sub(r"_(\d+|last|best|final|ema)$", "", weights.stem)
+    files = [weights.with_name(f"{own}.names") for own in (weights.stem, base)]
+    if base != weights.stem and (run := run_of_weights(weights)):
+        files += run.glob("*.names")
+    if cfg.with_name("settings.json").is_file():
+        files.append(cfg.with_suffix(".names"))
+    if classes == _COCO_CLASSES and not names_beside(str(cfg)) and _are_official(weights):
+        files.append(shipped("cfg") / "coco.names")
+    for path in files:
         with suppress(DarknetError):
             if is_file(path) and len(names := read_names(path)) == classes:
                 return names
@@ -82,7 +102,7 @@ def names_of_weights(cfg: PathLike, weights: PathLike, classes: int) -> list[str
 def names_with_data(data: DataFile, classes: int, owner: Model | Network, renames: bool = True) -> list[str]:
     """The names of a model's classes, where a data set is given with it. A model that knows its own keeps them.
 
-    With `renames`, a list of the same length that shares no name with them, such as a translation, takes their place.
+    With `renames`, a list of the same length that moves none of them, such as a translation, takes their place.
     """
     listed = data.listed_names()
     if not listed:
@@ -95,9 +115,8 @@ def names_with_data(data: DataFile, classes: int, owner: Model | Network, rename
     if not own and classes == _COCO_CLASSES and len(listed) < classes and not (beside or are_numbers(listed)):
         own = class_names(None, classes, owner)
         own = own if any(number is not None for number in positions_in(listed, own)) else []
-    numbers = positions_in(own, listed)
-    is_renamed = (renames or classes == 1) and len(listed) == classes and numbers == [None] * classes
-    if are_numbers(own) or is_renamed or (len(listed) == classes and numbers == list(range(classes))):
+    is_renamed = (renames or classes == 1) and len(listed) == classes and not first_moved(own, listed)
+    if are_numbers(own) or is_renamed or is_respelt(own, listed):
         return class_names(data.names(), classes, owner)
     return one_name_per_class(own, classes)
 

@@ -18,12 +18,15 @@ Values = NDArray[np.float64]
 
 _LOST_SECONDS, _LOST_FRAMES = 1, 3  # a track ends once its object has been unseen for both
 _LOW_SCORE = 0.1  # a box down to this score can continue a track, though not start one
-_SIGHTINGS_TO_CONFIRM, _SECONDS_TO_CONFIRM = 3, 0.5  # either is enough
+_SIGHTINGS_TO_CONFIRM, _SECONDS_TO_CONFIRM = 3, 0.39  # either is enough
 _SAME_OBJECT_IOU = 0.7  # boxes of different classes that overlap this much show one object
 _LEAST_IOU, _LEAST_WEAK_IOU = 0.2, 0.5  # between a track's predicted box and the one that continues it
 _LEAST_HIDDEN_IOU = 0.45  # the same, where an object's height jumps because a part of it is hidden, or shows again
 _FIRST_STEP_SIZES, _FIRST_STEP_SHARE = 4, 0.3  # how far a new object may move: in its sizes, or as a share of the frame
-_MOST_GROWTH = 1.5  # of a box's side, from one sighting to the next
+_MOST_GROWTH = 1.5  # of a box's side, from one frame to the next; and as much again in each second between them
+_SIZES_A_SECOND = 2  # that an object may move unforeseen, as when it starts to walk
+_LONGEST_INTERVAL = 2  # seconds; a longer one allows no more of those two
+_NEIGHBOURS_ACROSS = 3  # in a crowd, an object is looked for among so many on each side
 _POSITION_NOISE, _SPEED_NOISE = 1 / 20, 1 / 160  # in box sizes, for each frame
 _FAST = 0.25  # box sizes in a frame
 _LEAST_SIDE = 1e-6
@@ -45,7 +48,7 @@ class _Track:
         self.first_seen = self.last_seen = time
         self.sightings, self.strong_sightings, self.frames_unseen = 1, 0, 0
         self.votes = Counter[int]()  # each class's scores so far, in thousandths
-        self._steps_unseen = 0.0
+        self.was_missed, self._steps_unseen = False, 0.0
         self._reset_variances()
 
     def _reset_variances(self) -> None:
@@ -83,6 +86,7 @@ class _Track:
             self._speed_variance -= speed_gain * self._covariance
             self._variance, self._covariance = (1 - gain) * self._variance, (1 - gain) * self._covariance
         self.sightings += 1
+        self.was_missed |= self.frames_unseen > 1
         self.last_seen, self.frames_unseen, self._steps_unseen = time, 0, 0.0
 
     def reach(self) -> Values:
@@ -93,7 +97,7 @@ class _Track:
 
     def is_lost(self, time: float) -> bool:
         if not self.number:
-            return self.frames_unseen > 0
+            return self.frames_unseen > 1
         return time - self.last_seen > _LOST_SECONDS and self.frames_unseen > _LOST_FRAMES
 
 
@@ -105,15 +109,15 @@ class Sightings:
     tracks: Sequence[_Track]
     were_confirmed: NDArray[np.bool_]
 
-    def confirmed(self) -> Detections:
+    def confirmed(self, from_start: bool = False) -> Detections:
         """The boxes of confirmed tracks, with their numbers and their leading classes.
 
-        A track that was confirmed later counts if it is fast, since it may have crossed a line in the meantime.
+        A track that was confirmed later counts if it is fast, and so soon gone; with `from_start`, in any case.
         """
         numbers = np.array([track.number for track in self.tracks], int)
         classes = np.array([track.class_id for track in self.tracks], self.found.class_id.dtype)
         is_fast = np.array([track.is_fast for track in self.tracks], np.bool_)
-        is_shown = self.were_confirmed | (is_fast & (numbers > 0))
+        is_shown = self.were_confirmed | ((is_fast | from_start) & (numbers > 0))
         return replace(self.found, class_id=classes, tracker_id=numbers)[is_shown]
 
 
@@ -127,15 +131,11 @@ def _one_box_per_object(found: Detections) -> Detections:
     return found[np.setdiff1d(np.arange(len(found)), worse[is_repeat])]
 
 
-def _are_alike(sides: Values, others: NDArray[np.floating]) -> NDArray[np.bool_]:
-    return np.maximum(sides, others) < _MOST_GROWTH * np.minimum(sides, others)
-
-
 class _Matching:
     """Pairs one frame's boxes with tracks, in rounds. In each round, the closest pairs come first."""
 
-    def __init__(self, tracks: Sequence[_Track], found: Detections) -> None:
-        self._tracks, self._found = tracks, found
+    def __init__(self, tracks: Sequence[_Track], found: Detections, interval: float) -> None:
+        self._tracks, self._found, self._interval = tracks, found, min(interval, _LONGEST_INTERVAL)
         self._predicted = np.array([track.box for track in tracks]).reshape(-1, 4)
         self._classes = np.array([track.class_id for track in tracks], int)
         self.track_of_box = np.full(len(found), -1)
@@ -143,6 +143,9 @@ class _Matching:
         own, theirs = edges_of(self._predicted), edges_of(found.xywh)
         self._pairs = overlapping_pairs(own, theirs)
         self._overlaps = iou(own[self._pairs[0]], theirs[self._pairs[1]])
+
+    def _are_alike(self, sides: Values, others: NDArray[np.floating]) -> NDArray[np.bool_]:
+        return np.maximum(sides, others) < _MOST_GROWTH ** (1 + self._interval) * np.minimum(sides, others)
 
     def _take(self, tracks: Indices, boxes: Indices, costs: Values) -> list[int]:
         taken = []
@@ -160,17 +163,19 @@ class _Matching:
         needed = np.where(self._classes[tracks] == self._found.class_id[boxes], least, _SAME_OBJECT_IOU)
         is_pair = of_tracks[tracks] & of_boxes[boxes] & (self._overlaps > needed)
         if of_like_height:  # one that is much taller or shorter is usually nearer or farther
-            is_pair &= _are_alike(self._predicted[tracks, 3], self._found.xywh[boxes, 3])
+            is_pair &= self._are_alike(self._predicted[tracks, 3], self._found.xywh[boxes, 3])
         self._take(tracks[is_pair], boxes[is_pair], -self._overlaps[is_pair])
 
     def by_distance(self, of_tracks: NDArray[np.bool_], of_boxes: NDArray[np.bool_]) -> list[int]:
         """For objects that move by more than their own size. Returns the boxes that it has matched."""
         chosen, free = np.flatnonzero(of_tracks & self._is_free), np.flatnonzero(of_boxes & (self.track_of_box < 0))
         reach = np.array([self._tracks[index].reach() for index in chosen.tolist()]).reshape(-1, 2)
+        reach += _SIZES_A_SECOND * self._interval * self._predicted[chosen, 2:]
+        reach = reach.clip(max=_NEIGHBOURS_ACROSS / np.sqrt(len(free) or 1))
         areas = edges_of(np.concatenate([self._predicted[chosen, :2], 2 * reach], 1))
         first, second = overlapping_pairs(areas, np.tile(self._found.xywh[free, :2], 2))
         own, theirs = self._predicted[chosen[first]], self._found.xywh[free[second]]
-        is_alike = _are_alike(own[:, 2:], theirs[:, 2:]).all(1)
+        is_alike = self._are_alike(own[:, 2:], theirs[:, 2:]).all(1)
         is_alike &= self._classes[chosen[first]] == self._found.class_id[free[second]]
         distances = np.hypot(*((theirs[:, :2] - own[:, :2]) / theirs[:, 2:]).T)
         return self._take(chosen[first[is_alike]], free[second[is_alike]], distances[is_alike])
@@ -179,8 +184,8 @@ class _Matching:
 class Tracker:
     """For one video. A box that scores above `thresh` starts a track, which is confirmed at its third such box.
 
-    Where frames are far apart, fewer boxes confirm it. A track's class is the one that has scored most, so a car that
-    looks like a truck for a frame keeps its number.
+    After a miss it needs a fourth; where frames are far apart, fewer. A track's class is the one that has scored
+    most, so a car that looks like a truck for a frame keeps its number.
     """
 
     def __init__(self, thresh: float, frame_rate: float) -> None:
@@ -190,17 +195,19 @@ class Tracker:
         self._count = 0
         self._time: float | None = None
 
-    def _match(self, found: Detections, is_strong: NDArray[np.bool_]) -> tuple[Indices, set[int]]:
+    def _match(self, found: Detections, is_strong: NDArray[np.bool_], interval: float) -> tuple[Indices, set[int]]:
         """Each box's track or -1, and the boxes that lie far from where their tracks were expected."""
         is_confirmed = np.array([track.number > 0 for track in self._tracks], np.bool_)
         was_just_seen = np.array([track.frames_unseen == 1 for track in self._tracks], np.bool_)
+        was_missed_once = np.array([track.frames_unseen == 2 for track in self._tracks], np.bool_)
         has_speed = np.array([track.sightings > 1 for track in self._tracks], np.bool_)
-        matching = _Matching(self._tracks, found)
+        matching = _Matching(self._tracks, found, interval)
         matching.by_overlap(is_confirmed, is_strong, _LEAST_IOU)
         matching.by_overlap(~is_confirmed, is_strong, _LEAST_IOU)
         matching.by_overlap(was_just_seen, ~is_strong, _LEAST_WEAK_IOU)
         matching.by_overlap(was_just_seen & is_confirmed, is_strong, _LEAST_HIDDEN_IOU, of_like_height=False)
         jumped = matching.by_distance(was_just_seen & has_speed, is_strong)
+        jumped += matching.by_distance(was_missed_once & has_speed, is_strong)
         jumped += matching.by_distance(was_just_seen & ~has_speed, is_strong)
         return matching.track_of_box, set(jumped)
 
@@ -212,7 +219,7 @@ class Tracker:
             track.predict(min(max(interval * self._frame_rate, 0.1), _LONGEST_STEP))
         found = _one_box_per_object(found)
         is_strong = found.confidence > self._thresh
-        matches, jumped = self._match(found, is_strong)
+        matches, jumped = self._match(found, is_strong, interval)
 
         kept, tracks = np.flatnonzero(is_strong | (matches >= 0)), []
         for index in kept.tolist():
@@ -225,7 +232,9 @@ class Tracker:
             track.strong_sightings += int(is_strong[index])
             is_lasting = min(interval, 1 / self._frame_rate) + time - track.first_seen >= _SECONDS_TO_CONFIRM
             if not track.number and (
-                is_first or track.strong_sightings >= _SIGHTINGS_TO_CONFIRM or (is_lasting and is_strong[index])
+                is_first
+                or track.strong_sightings >= _SIGHTINGS_TO_CONFIRM + track.was_missed
+                or (is_lasting and is_strong[index])
             ):
                 self._count += 1
                 track.number = self._count

@@ -18,7 +18,7 @@ from darknet.media.video_input import Frame
 Frames = Generator[tuple[Frame, Detections], None, None]
 Choose = Callable[[Detections], Detections]  # keeps the wanted classes
 
-_LOOK_AHEAD = 3  # frames
+_LOOK_AHEAD = 5  # frames
 
 
 def detect_in_video(
@@ -46,7 +46,9 @@ def detect_in_video(
             yield from ((frame, detect(frame)) for frame in frames)
 
 
-def tracked(results: Iterable[tuple[Frame, Detections]], tracker: Tracker, delay: int = _LOOK_AHEAD) -> Frames:
+def tracked(
+    results: Iterable[tuple[Frame, Detections]], tracker: Tracker, delay: int = _LOOK_AHEAD, from_start: bool = False
+) -> Frames:
     """Each frame with the objects whose tracks are confirmed `delay` frames later."""
     waiting, failure = deque[tuple[Frame, Sightings]](), None
     try:
@@ -54,10 +56,10 @@ def tracked(results: Iterable[tuple[Frame, Detections]], tracker: Tracker, delay
             waiting.append((frame, tracker.update(found, frame.time)))
             if len(waiting) > delay:
                 frame, sightings = waiting.popleft()
-                yield frame, sightings.confirmed()
+                yield frame, sightings.confirmed(from_start)
     except DarknetError as error:  # a lost stream's last frames still count
         failure = error
-    yield from ((frame, sightings.confirmed()) for frame, sightings in waiting)
+    yield from ((frame, sightings.confirmed(from_start)) for frame, sightings in waiting)
     if failure:
         raise failure
 
@@ -78,4 +80,4 @@ def track_in_video(
     tracker = Tracker(thresholds.score, float(video.facts.rate))
     low = thresholds._replace(score=tracker.low_thresh)
     with closing(detect_in_video(pipeline, video, low, choose, shared)) as results:
-        yield from tracked(results, tracker, _LOOK_AHEAD if counts or not video.live else 0)
+        yield from tracked(results, tracker, _LOOK_AHEAD if counts or not video.live else 0, from_start=counts)

@@ -11,14 +11,15 @@ from darknet.graph.values import Pixels
 
 Span = tuple[float, float]  # the lowest and the highest value
 _OUTLIERS = 0.05  # per cent at each end, such as a sensor's dead pixels
+_MOST_BLANK = 0.02  # the share of zeros that may be a sensor's unused rows
 _SAMPLES = 100_000
 _LEAST_CONTRAST = 24  # grey levels
 _DULL_LEVELS = 64  # of the 256, which a 14-bit camera's pictures would just miss
 
 
-def _own_span(values: NDArray[Any]) -> Span:
+def _own_span(values: NDArray[Any], within: Span = (-np.inf, np.inf)) -> Span:
     rows = values[:: max(values.size // _SAMPLES, 1)]
-    finite = rows[np.isfinite(rows)].astype(np.float64)
+    finite = rows[(rows > within[0]) & (rows < within[1])].astype(np.float64)
     if not finite.size:
         return 0, 0
     low, high = np.percentile(finite, [_OUTLIERS, 100 - _OUTLIERS])
@@ -41,13 +42,26 @@ def _levels_kept(span: Span, black_and_white: Span) -> float:
     return 255 * (min(high, white) - max(low, black)) / (white - black)
 
 
+def _span_of_objects(values: NDArray[Any]) -> Span:
+    """The lowest and highest values of any patch, however small. Stuck pixels, lines and blank rows do not count."""
+    usable = values if values.dtype == np.uint16 else np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
+    smooth = cv2.medianBlur(np.ascontiguousarray(usable), 3)
+    if np.count_nonzero(smooth) > (1 - _MOST_BLANK) * smooth.size:
+        smooth = smooth[smooth != 0]
+    return float(smooth.min()), float(smooth.max())
+
+
 def stretched_span(values: NDArray[Any], value_range: str) -> Span | None:
     """The picture's own span, if there is no `value_range` and its type's would leave it dull or mostly white."""
     if values.dtype == np.uint8 or value_range:
         return None
-    (low, high), whole = _own_span(values[..., :3]), _whole_span(values)
-    is_mostly_white = high > 2 * whole[1]  # floats that count to 255, or in degrees
-    return (low, high) if high > low and (_levels_kept((low, high), whole) < _DULL_LEVELS or is_mostly_white) else None
+    (low, high), whole = _span_of_objects(values[..., :3]), _whole_span(values)
+    if _levels_kept((low, high), whole) >= _DULL_LEVELS and high <= 2 * whole[1]:  # floats may count to 255
+        return None
+    low, high = _own_span(values[..., :3], (2 * low - high, 2 * high - low))
+    return (
+        (low, high) if high > low and (_levels_kept((low, high), whole) < _DULL_LEVELS or high > 2 * whole[1]) else None
+    )
 
 
 def misses_range(values: NDArray[Any], value_range: str) -> bool:
@@ -66,9 +80,9 @@ def as_bytes(values: NDArray[Any], value_range: str) -> Pixels:
     """
     if values.dtype == np.uint8:
         return values
-    if value_range == AUTO or stretched_span(values, value_range):
-        parts = (values[..., :3], values[..., 3:]) if values.shape[2] > 3 else (values,)
-        return np.concatenate([_scaled(part, _own_span(part)) for part in parts], 2)
+    if span := _own_span(values[..., :3]) if value_range == AUTO else stretched_span(values, value_range):
+        colour, fourth = values[..., :3], values[..., 3:]
+        return np.concatenate([_scaled(colour, span), _scaled(fourth, _own_span(fourth))], 2)
     if values.dtype == np.uint16 and not value_range:
         return (values >> 8).astype(np.uint8)  # as OpenCV and Darknet read it
     return _scaled(values, fixed_range(value_range) or _whole_span(values))

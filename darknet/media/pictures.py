@@ -133,7 +133,7 @@ def looks_readable(path: Path) -> bool:
         return False
 
 
-def _with_drawing_mark(data: bytes) -> bytes:
+def with_drawing_mark(data: bytes) -> bytes:
     """The mark is a JPEG's comment or a PNG's text, and follows the file's first segment."""
     if data.startswith(_JPEG_START):
         place = 4 + int.from_bytes(data[4:6], "big")
@@ -153,7 +153,7 @@ def write_picture(path: Path, pixels: Pixels, is_drawing: bool = False) -> None:
     if not is_encoded:
         raise DarknetError(f"a {path.suffix} file cannot hold {pixels.shape[1]} x {pixels.shape[0]} pixels", path)
     with writing(path) as file:
-        file.write(_with_drawing_mark(data.tobytes()) if is_drawing else data.tobytes())
+        file.write(with_drawing_mark(data.tobytes()) if is_drawing else data.tobytes())
 
 
 def read_listed(picture: Listed, resize: Resize | None = None) -> Pixels | DarknetError:

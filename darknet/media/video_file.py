@@ -9,7 +9,7 @@ from typing import Any
 
 import cv2
 
-from darknet.common.errors import DarknetError, import_dependency, warn
+from darknet.common.errors import DarknetError, import_dependency
 from darknet.common.shape import Size
 from darknet.formats.output_file import OutputFile
 from darknet.media.pictures import Pixels, size_of_picture
@@ -54,6 +54,8 @@ class VideoFile:
         self._tick = 1 / Fraction(_TICKS.get(self._format, source.facts.peak_rate))
         self._container: Any = None
         self._audio: Any = None
+        self._sound_format: tuple[str, str, int] | None = None
+        self._resamplers: dict[tuple[str, str, int], Any] = {}
         self._latest_tick, self._next_sample, self._end = -1, 0, 0.0
         self._has_failed = False
 
@@ -102,22 +104,27 @@ class VideoFile:
         even = cv2.copyMakeBorder(pixels, 0, len(pixels) % 2, 0, pixels.shape[1] % 2, cv2.BORDER_REPLICATE)
         return self._av.VideoFrame.from_ndarray(cv2.cvtColor(even, cv2.COLOR_BGR2YUV_I420), "yuv420p")
 
+    def _in_first_format(self, samples: Any) -> list[Any]:
+        """The encoder takes one format of sound, and a broadcast may change it, as from stereo to surround."""
+        own = samples.format.name, samples.layout.name, samples.sample_rate
+        self._sound_format = self._sound_format or own
+        if own == self._sound_format:
+            return [samples]
+        if own not in self._resamplers:
+            self._resamplers[own] = self._av.AudioResampler(*self._sound_format)
+        samples.pts = None
+        return self._resamplers[own].resample(samples)
+
     def _write_sound(self, until: float) -> None:
         waiting = self._source.sound
         while waiting and waiting[0].time < until:
-            samples, time = waiting.popleft()
-            rate = samples.sample_rate
-            if self._audio is None or time * rate < self._next_sample - samples.samples:  # it overlaps earlier sound
-                continue
-            samples.pts, samples.time_base = max(round(time * rate), self._next_sample), Fraction(1, rate)
-            self._next_sample = samples.pts + samples.samples
-            try:
-                packets = self._audio.encode(samples)
-            except ValueError:
-                warn(f"the sound changes its format at {time:.0f} seconds, and is left out from there", self._path)
-                self._audio = None
-            else:
-                self._container.mux(packets)
+            sound, time = waiting.popleft()
+            for samples in self._in_first_format(sound) if self._audio else ():
+                rate = samples.sample_rate
+                if time * rate >= self._next_sample - samples.samples:  # or else it overlaps earlier sound
+                    samples.pts, samples.time_base = max(round(time * rate), self._next_sample), Fraction(1, rate)
+                    self._next_sample = samples.pts + samples.samples
+                    self._container.mux(self._audio.encode(samples))
 
     def write(self, frame: Frame) -> None:
         with self._reporting():

@@ -97,7 +97,8 @@ class MediaInput:
         self.pixel_aspect = self._video.sample_aspect_ratio or Fraction(1)
         self.seconds_read = 0.0
         self._value_range = value_range
-        self._count = FrameCount(float(1 / self.facts.rate))
+        file = target if isinstance(target, Path) and target.is_file() else None
+        self._count = FrameCount(float(1 / self.facts.rate), self._container.format.name, file)
 
     @property
     def damage(self) -> str | None:
@@ -164,15 +165,14 @@ class MediaInput:
         return np.ascontiguousarray(np.rot90(self._as_bgr(frame), turns))
 
     def _as_bgr(self, frame: Any) -> Pixels:
-        """A thermal or scientific camera's frames are grey or RGB in 16 bits, and are scaled as such pictures are."""
-        components = frame.format.components
-        if components[0].bits < 16 or not (frame.format.is_rgb or len(components) == 1):
+        """A thermal or scientific camera's deep frames are scaled as 16-bit pictures are. Ordinary HDR video is not."""
+        bits, is_grey = frame.format.components[0].bits, len(frame.format.components) == 1
+        if bits <= 8 or not (is_grey or bits >= 16):
             return frame.to_ndarray(format="bgr24")
-        values = (
-            frame.to_ndarray(format="rgb48le")[:, :, ::-1]
-            if frame.format.is_rgb
-            else frame.to_ndarray(format="gray16le")[:, :, None]
-        )
+        if is_grey:
+            values = frame.to_ndarray(format="gray16le")[:, :, None]
+        else:
+            values = frame.to_ndarray(format="rgb48le")[:, :, ::-1]
         return in_colour(as_bytes(values, self._value_range))
 
     def close(self) -> None:

@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.common.errors import DarknetError, warn_once_for
+from darknet.common.errors import DarknetError, warn_once_for, with_cases
+from darknet.common.limits import is_much_lost
 from darknet.common.progress import progress_bar
 from darknet.common.sharding import ALONE, Result, Shard
 from darknet.data.box_set import Labelled
@@ -38,6 +39,10 @@ def processed(
             advance()
     if len(failures) == len(pictures):
         raise DarknetError(f"no picture can be read: {failures[0]}")
+    if is_much_lost(len(failures), len(pictures) - len(failures)):
+        raise DarknetError(
+            with_cases(f"too many of {len(pictures)} pictures are damaged; replace or remove them", failures)
+        )
     warn_once_for("skipped unreadable pictures", failures)
 
 

@@ -40,8 +40,17 @@ class _Arrival:
     """A request whose body is being received."""
 
     is_trusted: bool  # it has shown the key already, or needs none
+    received: int = 0  # bytes
     heard_at: float = field(default_factory=time.monotonic)
     turned_away: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def has_stalled(self) -> bool:
+        return time.monotonic() - self.heard_at > _SILENT_SECONDS
+
+    def claim(self) -> tuple[bool, bool, int]:
+        """To keep its place. A form's key is known only at its end, so there it counts how much has been sent."""
+        return self.is_trusted, not self.has_stalled, self.received
 
 
 def busy(count: int) -> HTTPException:
@@ -60,7 +69,7 @@ def _limited(request: Request, most_bytes: int, arrival: _Arrival) -> Request:
         nonlocal received
         message = await request.receive()
         received += len(message.get("body", b""))
-        arrival.heard_at = time.monotonic()
+        arrival.received, arrival.heard_at = received, time.monotonic()
         if received > most_bytes:
             raise HTTPException(413, fault)
         return message
@@ -92,8 +101,8 @@ class Receiver:
     def _make_room(self) -> None:
         if len(self._arrivals) < self._limits.waiting:
             return
-        key, weakest = min(self._arrivals.items(), key=lambda item: (item[1].is_trusted, item[1].heard_at))
-        if weakest.is_trusted and time.monotonic() - weakest.heard_at < _SILENT_SECONDS:
+        key, weakest = min(self._arrivals.items(), key=lambda item: item[1].claim())
+        if weakest.is_trusted and not weakest.has_stalled:
             raise busy(len(self._arrivals))
         self._arrivals.pop(key).turned_away.set()
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from darknet.common.errors import import_extra
 from darknet.common.terminal import printable
 from darknet.formats.output_file import write_text, writing
+from darknet.media.pictures import with_drawing_mark
 from darknet.nn.layers.base import Layer
 from darknet.nn.layers.loss_layer import LossLayer
 from darknet.nn.network import Network
@@ -90,4 +91,4 @@ def draw_network(net: Network, path: Path) -> None:
         return
     drawing = import_extra("pygraphviz", "plot").AGraph(string=as_dot(net)).draw(format=kind, prog="dot")
     with writing(path) as file:
-        file.write(drawing)
+        file.write(with_drawing_mark(drawing) if kind == "png" else drawing)

@@ -140,6 +140,8 @@ def prepare_run(settings: Settings, processes: int = 1) -> PreparedRun:
     start = None
     if settings.weights and (sections is not source or _renumbers_classes(cfg.net, settings.weights, task)):
         start = load_pretrained(source, cfg.net.dialect, Path(settings.weights))
+    if cfg.options.freeze and not settings.weights:  # a fitted cfg's, which was meant for its pretrained weights
+        cfg.set({"freeze": 0})
     apply_settings(cfg, settings, task, processes, start)
     pin_files(sections)
     seed = _seed(settings, cfg.options)

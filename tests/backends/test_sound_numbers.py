@@ -13,6 +13,7 @@ import darknet
 from darknet.export import checks
 from darknet.graph.stages import Resize
 from darknet.infer.calibration import calibration_pictures
+from darknet.media.levels import as_bytes
 
 RNG = np.random.default_rng(0)
 PICTURE = RNG.integers(256, size=(32, 32, 3), dtype=np.uint8)
@@ -102,6 +103,15 @@ def test_a_narrow_16_bit_picture_keeps_its_contrast_by_every_way_in(build):
     for source in ("a.png", Path("a.png").read_bytes(), values, Image.open("a.png")):
         assert detector.detect(source, 0.01) == expected
     assert [found for _, found in detector.stream("a.mkv", 0.01)] == [expected]
+
+
+def test_stuck_pixels_keep_no_picture_flat_and_small_bright_objects_are_none():
+    scene = RNG.integers(20_000, 20_100, (600, 600, 1)).astype(np.uint16)
+    stuck, sparse = scene.copy(), scene.copy()
+    stuck[:, 7], stuck[:3] = 65535, 0
+    sparse[100:105, 100:105] = 60_000
+    assert np.array_equal(as_bytes(stuck, "")[3:, 8:], as_bytes(scene, "")[3:, 8:])
+    assert (as_bytes(scene, "").std() > 50, np.array_equal(as_bytes(sparse, ""), sparse >> 8)) == (True, True)
 
 
 @pytest.mark.parametrize("lend", [lambda array: array, lambda array: torch.from_numpy(array).permute(2, 0, 1)])

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from support import ROOT, SHARED, model, needs_shared
 from video_support import with_spots, write_spot_finder
 
 import darknet
@@ -115,3 +116,39 @@ def test_a_classifier_is_scored_by_name(cli, build):
     write_picture(Path("set/valid/red/a.png"), np.full((8, 8, 3), (0, 0, 255), np.uint8))
     shutil.copytree("set/valid", "set/train")
     assert "top 1: 1.000000" in cli("classifier valid set net.cfg net.weights").out.splitlines()[-1]
+
+
+def test_weights_in_a_backup_folder_and_their_average_keep_their_runs_names(cli):
+    write_set("set", ["red", "green"], 5)
+    cli(f"detector train set.data {MODEL} -max_batches 1 -lr 1e-9 -workers 0")
+    Path("spots.names").unlink()
+    cli("average spots.cfg mean.weights backup/spots_final.weights backup/spots_final.weights")
+    write_set("other", ["green", "red"])
+    for weights in ("backup/spots_final.weights", "mean.weights"):
+        assert scores(cli(f"detector map other.data spots.cfg {weights}").out) == {"green": 100, "red": 100}
+
+
+@needs_shared
+def test_official_weights_have_cocos_names_in_cocos_order(cli):
+    names = (ROOT / "cfg/coco.names").read_text().splitlines()
+    shutil.copy(SHARED / "images/dog.jpg", "dog.jpg")
+    Path("x.data").write_text("names = x.names\n")
+    for listed, expected in ((sorted(names), "dog"), ([name.replace("dog", "Hund") for name in names], "Hund")):
+        Path("x.names").write_text("\n".join(listed))
+        assert f"\n{expected}: " in cli("detector test x.data yolov4-tiny dog.jpg", model("yolov4-tiny")[1]).out
+
+
+def test_merged_sets_that_disagree_are_refused_in_a_data_file(cli):
+    write_set("all/a", ["green", "red"])
+    write_set("all/bb", ["red", "green"])
+    Path("x.data").write_text("valid = all\nnames = spots.names\n")
+    assert "number the class green differently" in cli(f"detector map x.data {MODEL}", fails=True).err
+
+
+def test_several_exports_in_one_folder_keep_their_validation_sets():
+    for folder in ("a/train", "a/valid", "bb/train", "bb/valid"):
+        write_set(f"all/{folder}", ["green", "red"], 1)
+    assert [picture.path.parts[1:3] for picture in open_data("all").pictures("valid")] == [
+        ("a", "valid"),
+        ("bb", "valid"),
+    ]

@@ -157,3 +157,10 @@ def test_a_live_recording_is_playable_at_any_moment_and_is_kept(name):
         record()
     assert [len(read_video(path)[1]) for path in Path().glob(f"o*{name[1:]}")] == [120, 120]
     assert [len(path.read_text().splitlines()) for path in Path().glob("o*.jsonl")] == [120, 120]
+
+
+@pytest.mark.parametrize("line", ["schedule m.cfg -out", "info m.cfg -plot"])
+def test_a_chart_replaces_only_a_chart(cli, line):
+    assert "-overwrite" in cli(f"{line} d/a.png", fails=True).err
+    for name in ("o.png", "o.svg", "o.pdf") * 2:
+        cli(f"{line} {name}")

@@ -64,6 +64,13 @@ def track(found):
     assert [len(tracker.update(found, time).confirmed()) for time in (0, 0.04)] == [len(found)] * 2
 
 
+def track_strangers(found):
+    """No box overlaps one of the frame before, so all are looked for by distance."""
+    tracker, small = Tracker(0.25, 25), replace(found, xywh=found.xywh * np.array([1, 1, 0.1, 0.1], "f"))
+    tracker.update(small, 0)
+    tracker.update(replace(small, xywh=small.xywh + found.xywh[0] * np.array([1, 1, 0, 0], "f")), 0.04)
+
+
 def merge(found):
     tiles = tile_edges((720, 400), (400, 400))
     assert len(merge_tiles([found] * 2, tiles, replace(found[:0], size=(720, 400)), (400, 400), 0.45)) > 1.7 * len(
@@ -71,7 +78,7 @@ def merge(found):
     )
 
 
-@pytest.mark.parametrize("work", [score, track, merge])
+@pytest.mark.parametrize("work", [score, track, track_strangers, merge])
 def test_memory_follows_the_boxes(work):
     few, many = (peak_bytes(lambda side=side: work(grid(side))) for side in (30, 60))
     assert many < 6 * few

@@ -148,13 +148,14 @@ def test_mistakes_in_the_tracking_flags(cli, monkeypatch):
         "-line 1,2,1,2": "two different points",
         "-line 1,2,nan,4": "nan is not a number",
         "-zone 1,2,1,9": "neither a polygon",
+        "-line 500,0,500,300": "would count nothing",
         "-mot gt.txt": "holds something else",
         "-csv gt.txt": "holds something else",
         "-csv o -mot o": "the same file",
     }
     for flags, message in faults.items():
         assert message in cli(f"{DEMO} clip.mp4 {flags}", fails=True).err
-    assert "reaches outside the frame, which has 96 x 64" in cli(f"{DEMO} clip.mp4 -line 500,0,500,300").err
+    assert "reaches outside the frame, which has 96 x 64" in cli(f"{DEMO} clip.mp4 -line 50,0,50,300").err
     monkeypatch.setitem(sys.modules, "supervision", None)
     cli(f"{DEMO} clip.mp4 -track")
     cli(f"{DEMO} clip.mp4 -csv plain.csv")
@@ -243,3 +244,38 @@ def test_a_damaged_video_keeps_its_frame_numbers_and_says_so(cli, name, codec, i
     said = cli(f"{DEMO} {name} -jsonl o.jsonl").err
     records = [json.loads(line) for line in Path("o.jsonl").read_text().splitlines()]
     assert ("damaged" in said, len(records) < 100, records[-1]["frame_id"]) == (is_damaged, is_damaged, 100)
+
+
+@pytest.mark.parametrize(
+    ("rate", "path"),
+    [
+        (25, [(20 + 2 * n, 40) if n % 3 else None for n in range(60)]),
+        (10, [(20, 40), (70, 40), None, (170, 40), (220, 40)]),
+        (25, [(76 + 6 * n, 40) for n in range(9)]),
+        (1, [(40, 40)] * 5 + [(140, 70), (260, 80)]),
+    ],
+    ids=["flickering", "fast and missed once", "crossing at once", "standing, and then walking nearer"],
+)
+def test_a_hard_object_is_counted_once(rate, path):
+    frames = [boxes(), *(boxes((own[0], 100, 0, 0.9)) if own else boxes() for own in path)]
+    for found, own in zip(frames[1:], path, strict=True):
+        found.xywh[:, 2:] = own[1] / 400 if own else 0
+    results = [(Frame(None, index / rate, 1 / rate), found) for index, found in enumerate(frames)]
+    line, numbers = LineCounter("a", np.array([(0.2, 0), (0.2, 1)]), (400, 400)), set()
+    for frame, found in video.tracked(results, Tracker(0.25, rate), from_start=True):
+        line.update(found, frame.time)
+        numbers.update(found.tracker_id.tolist())
+    assert (line.counts()["right"], numbers) == ({"car": 1}, {1})
+
+
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_a_transport_streams_padding_is_no_damage_and_a_lost_stretch_is(cli, is_cut):
+    write_spot_finder()
+    times = [index / 25 for index in range(120) if is_cut or index % 40 < 30]
+    noise = np.random.default_rng(0).integers(60, size=(len(times), 64, 96, 3), dtype=np.uint8)
+    write_video("o.ts", noise, times, gop=10, reorders=2, muxrate="2000000")
+    data = Path("o.ts").read_bytes()
+    Path("o.ts").write_bytes(data[: 188 * 2000] + data[188 * (2500 if is_cut else 2000) :])
+    said = cli(f"{DEMO} o.ts -jsonl o.jsonl").err
+    last = json.loads(Path("o.jsonl").read_text().splitlines()[-1])
+    assert ("damaged" in said, last["frame_id"]) == (is_cut, len(times))

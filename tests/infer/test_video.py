@@ -261,3 +261,13 @@ def test_a_full_disk_is_an_error_and_replaces_nothing(out):
     result = subprocess.run(cli_line, capture_output=True, text=True, preexec_fn=limit)
     assert (result.returncode, "cannot write this video" in result.stderr) == (1, True)
     assert (Path(out).read_text(), sorted(Path().iterdir())) == ("earlier", before)
+
+
+def test_sound_that_changes_its_format_is_kept(cli):
+    for part, hertz in enumerate((44100, 16000)):
+        write_video(
+            f"{part}.ts", np.zeros((20, 64, 96, 3), np.uint8), 2 * part + np.arange(20) / 10, tone_from=0, hertz=hertz
+        )
+    Path("both.ts").write_bytes(Path("0.ts").read_bytes() + Path("1.ts").read_bytes())
+    cli("detector demo net.cfg net.weights both.ts -dont_show -out_filename o.mp4")
+    assert max(times_of_tone("o.mp4")) == pytest.approx(3.9, abs=0.4)

@@ -41,6 +41,8 @@ def test_every_confusion_among_80_classes_is_listed_and_the_rows_add_up(monkeypa
         pairs, matrix = (page.eval_on_selector_all(f"#{own} tbody tr", ROWS) for own in ("pairs", "confusion"))
         targets = page.eval_on_selector_all("nav a", "all => all.map(own => !!document.querySelector(own.hash))")
         summary, width = page.inner_text("#summary"), page.evaluate("document.documentElement.scrollWidth")
+        page.set_viewport_size({"width": 1000, "height": 800})
+        assert page.eval_on_selector("#confusion .wide", "own => own.scrollWidth <= own.clientWidth")
     assert pairs == [[f"class {n}", f"class {n + 1}", "1", "2"] for n in range(57)]
     assert [sum(int(cell or 0) for cell in row[1:-1]) for row in matrix] == [2] * 25 + [110, 0]
     assert ("103 of the 160" in summary, "rough" in summary, targets, width) == (True, False, [True] * 6, 390)

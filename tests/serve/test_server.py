@@ -223,3 +223,16 @@ def test_the_server_warms_up_until_a_cuda_graph_would_be_captured(cli, detector,
     monkeypatch.setattr("darknet.cli.server.serving", MagicMock(side_effect=KeyboardInterrupt))
     cli("serve spots.cfg spots.weights -port 0 -thresh 0.4", fails=True)
     assert [own.score for own in calls] == [0.4] * 3
+
+
+def test_a_form_that_is_arriving_outlasts_a_flood_of_keyless_ones(serve, monkeypatch):
+    monkeypatch.setattr("darknet.serve.uploads._SILENT_SECONDS", 60)
+    port, body = serve(api_key="sesame", waiting=2), form(api_key="sesame")
+    start = f"POST /detect HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\nContent-Type: "
+    with ExitStack() as stack:
+        clients = [stack.enter_context(socket.create_connection(("127.0.0.1", port), timeout=60)) for _ in range(6)]
+        for client in clients:
+            client.sendall(f"{start}{FORM['Content-Type']}\r\n\r\n".encode() + body[:-30] * (client is clients[0]))
+            ask(port, "/health")
+        clients[0].sendall(body[-30:])
+        assert clients[0].recv(12) == b"HTTP/1.1 200"

@@ -212,3 +212,8 @@ def test_a_line_end_in_a_name_forges_no_line(cli):
     result = cli("detect spots.cfg spots.weights p -save_crops", fails=True)
     assert not re.search("(?m)^(red|error: forged)", result.out + result.err)
     assert not any("\n" in path.name for path in Path("predictions").rglob("*"))
+
+
+@pytest.mark.parametrize("words", ["bob:hunter2@127.0.0.1:9/a", "-c {}", "-source={}"])
+def test_a_slip_in_the_command_shows_no_secret(cli, words):
+    assert "hunter2" not in cli(f"{DEMO} {words.format('http://bob:hunter2@127.0.0.1:9/a')}", fails=True).err

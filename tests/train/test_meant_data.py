@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from training_support import TRAIN, as_trained, settings
+from training_support import TRAIN, as_trained, loaded, settings
 
 import darknet
 from darknet.data.box_set import read_box_set
@@ -15,6 +15,7 @@ from darknet.formats.data_sets import open_data
 from darknet.formats.picture_list import read_picture_list
 from darknet.media.pictures import write_picture
 from darknet.metrics.coco import CocoTally
+from darknet.train.tasks.base import Score
 from darknet.train.tasks.detection import DetectionTask
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -130,7 +131,7 @@ def test_a_folder_has_its_linked_pictures_and_none_of_our_results(cli, monkeypat
     monkeypatch.chdir("set")
     cli("detector train . ../m.cfg -workers 0")
     cli("detect ../m.cfg ../m.weights linked -save_crops")
-    cli("detect ../m.cfg ../m.weights linked -save_dir drawn")
+    cli("detect ../m.cfg ../m.weights linked -save_dir drawn -save_crops")
     assert [picture.path.name for picture in read_picture_list(Path())] == [f"{name}.png" for name in "abcd"]
 
 
@@ -164,3 +165,45 @@ def test_a_labelme_folder_is_no_classifiers(cli, build):
 def test_the_real_cause_of_a_bad_data_file_is_named(cli, name, content, cause):
     Path(name).write_bytes(content)
     assert cause in cli(f"detector train {name} m.cfg", fails=True).err
+
+
+@pytest.mark.parametrize("line", [TRAIN, f"{TRAIN} -tile 64", "detector map obj.data m.cfg m.weights"])
+def test_many_pictures_that_fail_only_in_decoding_are_an_error(cli, line):
+    for name in "ab":
+        data = Path(f"d/{name}.png").read_bytes()
+        Path(f"d/{name}.png").write_bytes(data[:60] + bytes(len(data) - 72) + data[-12:])
+    assert "too many" in cli(line, fails=True).err
+
+
+def test_a_cfgs_freeze_keeps_no_random_weights(cli):
+    settings("freeze=1")
+    cli(TRAIN)
+    cli(f"{TRAIN} m.weights")
+    assert [as_trained(f"runs/train/{name}").options.freeze for name in ("exp", "exp2")] == [0, 1]
+
+
+def test_a_damaged_best_file_is_set_aside_and_the_run_saves_its_own(cli, monkeypatch):
+    monkeypatch.setattr(DetectionTask, "score", lambda *_: Score(0.5, {"mAP": 0.5}, []))
+    cli(f"{TRAIN} -map")
+    shutil.rmtree("runs")
+    Path("out/m_best.weights").write_bytes(b"damaged")
+    cli(f"{TRAIN} -map out/m_last.weights -max_batches 8")
+    assert (loaded("out/m_best.weights").iteration, Path("out/m_best.earlier.weights").read_bytes()) == (8, b"damaged")
+
+
+@pytest.mark.parametrize(("flag", "said", "truths"), [("-map", "held out", 1), ("", "of the training pictures", 4)])
+def test_map_holds_out_only_what_the_run_did(cli, flag, said, truths):
+    Path("obj.data").write_text("train = list.txt\n")
+    cli(f"{TRAIN} {flag}")
+    result = cli("detector map obj.data m.cfg backup/m_final.weights")
+    assert (said in result.err, f"unique_truth_count = {truths}" in result.out) == (True, True)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs links")
+def test_no_picture_is_lost_to_a_folders_name_or_the_order_of_links():
+    shutil.copytree("d", "store/day")
+    shutil.copytree("d", "store/night")
+    shutil.copytree("d", "set/predictions")
+    for name, target in (("a", "store/day"), ("b", "store")):
+        Path("set", name).symlink_to(Path(target).absolute())
+    assert len(read_picture_list(Path("set"))) == 12

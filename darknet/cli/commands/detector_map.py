@@ -41,7 +41,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: Args) -> None:
     files = sort_files(args.files, "data cfg", "weights", whole_model=True)
-    from darknet.cli.load_model import open_detector
+    from darknet.cli.load_model import open_for_scoring
     from darknet.data.box_set import read_validation_set
     from darknet.formats.data_sets import open_data
     from darknet.metrics.detection import changes, evaluate
@@ -51,14 +51,14 @@ def run(args: Args) -> None:
         require_report_folder(args.report)
     data = open_data(files["data"])
     with own_shard(args) as shard:
-        detector = open_detector(args, files, data, renames=False)
+        detector = open_for_scoring(args, files, data)
         if args.int8 and detector.model.came_as_int8:
             fix = "leave -int8 out, or give the cfg and weights to see what INT8 costs"
             raise DarknetError(f"this file is INT8 already, and has no float32 to compare with; {fix}", files["cfg"])
         truth = read_validation_set(data, detector.names, args.single_cls)
         scores = evaluate(detector, truth, args.thresh, args.iou_thresh, args.points, shard)
         if args.int8:
-            exact = open_detector(Args(**vars(args) | {"int8": False, "calibrate": None}), files, data)
+            exact = open_for_scoring(Args(**vars(args) | {"int8": False, "calibrate": None}), files, data)
             before = evaluate(exact, truth, args.thresh, args.iou_thresh, args.points, shard)
     if shard.rank > 0:
         return

@@ -22,7 +22,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: Args) -> None:
     files = sort_files(args.files, "data cfg", "weights", whole_model=True)
-    from darknet.cli.load_model import open_detector
+    from darknet.cli.load_model import open_for_scoring
     from darknet.data.box_set import classes_in_set, listed_pictures
     from darknet.formats.coco import CocoFile
     from darknet.formats.data_sets import open_data
@@ -34,7 +34,7 @@ def run(args: Args) -> None:
     data = open_data(files["data"])
     if (kind := data.text("eval", "coco" if "annotations" in data else "voc").lower()) not in ("voc", "coco"):
         raise data.error("eval", f"eval = {kind} is not supported; use voc or coco")
-    detector, folder = open_detector(args, files, data, renames=False), data.folder("results", "results")
+    detector, folder = open_for_scoring(args, files, data), data.folder("results", "results")
     require_writable(folder, "results folder")
     class_map = read_class_map(data.file("map"), len(detector.names)) if "map" in data else None
     names = [detector.names[index] for index in class_map] if class_map else detector.names

@@ -16,6 +16,7 @@ from darknet.cli.files import sort_files
 from darknet.cli.rewriting import open_for_rewriting, write_model
 from darknet.common.errors import DarknetError
 from darknet.common.thresholds import USUAL_OVERLAP
+from darknet.formats.class_names import read_names
 from darknet.formats.model_files import ENGINE_SUFFIX, ONNX_SUFFIX, model_suffix
 from darknet.formats.replacing import IRREPLACEABLE, OutputKind, check_output, starts_with
 
@@ -72,6 +73,7 @@ def run(args: Args) -> None:
         net, written = open_for_rewriting(args, "darknet")
         from darknet.export.c_darknet import for_c_darknet
 
+        net.names = read_names(args.names) if args.names else net.names
         write_model(written, for_c_darknet(net))
         return
     is_engine = args.format == "engine" or (args.format is None and model_suffix(args.out) == ENGINE_SUFFIX)

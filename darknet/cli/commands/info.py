@@ -74,6 +74,7 @@ def add_arguments(parser: Parser) -> None:
     parser.flag("verbose", "also each layer's gradients, and its weights' statistics and sparsity")
     parser.flag("plot", "draw the network, as .svg, .png or .pdf; or as Graphviz's .dot", Path, metavar="FILE")
     parser.inference_flags()
+    parser.overwrite_flag("a file that is no earlier chart")
 
 
 def run(args: Args) -> None:
@@ -81,7 +82,7 @@ def run(args: Args) -> None:
     if args.plot and not files.get("cfg"):
         args.refuse("-plot needs a cfg to draw")
     if args.plot:
-        check_chart_output(args.plot, (".svg", ".png", ".pdf", ".dot", ".gv"))
+        check_chart_output(args.plot, (".svg", ".png", ".pdf", ".dot", ".gv"), args.overwrite)
     from darknet.cli.load_model import open_noise_engine
     from darknet.parse_network_cfg import parse_network_cfg
     from darknet.toolbox.network_drawing import draw_network

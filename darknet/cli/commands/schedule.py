@@ -32,6 +32,7 @@ def add_arguments(parser: Parser) -> None:
     parser.flag("log", "a logarithmic scale")
     parser.flag("out", "a .png, .svg or .pdf", Path, Path("schedule.png"), metavar="FILE")
     parser.dialect_flag()
+    parser.overwrite_flag("a file that is no earlier chart")
 
 
 def _switch_policy(keys: dict[str, str], policy: str, length: int, asked: Collection[str]) -> None:
@@ -73,7 +74,7 @@ def _options(path: Path, policy: str | None, args: Args) -> tuple[str, NetOption
 
 def run(args: Args) -> None:
     paths = [sort_files([word], "cfg")["cfg"] for word in args.files] or [sort_files([], "cfg")["cfg"]]
-    check_chart_output(args.out, (".png", ".svg", ".pdf"))
+    check_chart_output(args.out, (".png", ".svg", ".pdf"), args.overwrite)
     from darknet.cli.tables import print_table
     from darknet.nn.optim.lr_schedule import learning_rate
     from darknet.train.charts import draw_schedules

@@ -106,7 +106,9 @@ class Validation(RunCallback):
                     run.files.save("best")
             self._best_score = score = self._score_best_file()
         except DarknetError as error:
-            warn(f"{error}; it is left as it is, so this run saves no best weights")
-            score = Score(math.inf, {}, [])
+            warn(
+                f"{error}; so this run finds its best weights anew"
+            )  # and the file is set aside if it is the only copy
+            return
         run.progress.best, run.progress.best_metrics = score.value, score.metrics
         run.progress.best_step = run.first_step

@@ -59,7 +59,9 @@ class ClassificationTask(Task):
         The crops are mild because validation sees the whole short side, and a short run cannot learn all scales.
         """
         side = max(cfg.options.width, cfg.options.height)
-        cfg.set({"min_crop": side, "max_crop": side * 5 // 4})
+        own = cfg.original_keys
+        never_crops = "max_crop" in own and own["max_crop"] == own.get("min_crop", own.get("width")) == own.get("width")
+        cfg.set({"min_crop": side, "max_crop": side if never_crops else side * 5 // 4})
         if pretrained and (last := last_weighted(cfg.sections)):
             rate, factor = recipe.classifier_rates(pretrained.layers)
             cfg.set({"learning_rate": rate})
