@@ -22,7 +22,7 @@ MODEL = "spots.cfg spots.weights"
 def write_set(folder, names, count=2):
     """Pictures with a green spot and a red one, labelled as far as `names` has those."""
     for index in range(count):
-        spots = {"green": (5 + index, 5), "red": (15 + len(folder), 10)}
+        spots = {"green": (5 + index, 5), "red": (15 + len(folder) % 5, 10)}
         write_picture(Path(f"{folder}/{index}.png"), with_spots([spots["green"]], [spots["red"]]))
         known = {names.index(name): cell for name, cell in spots.items() if name in names}
         rows = (f"{label} {(x + 0.5) / 24} {(y + 0.5) / 16} 0.25 0.375\n" for label, (x, y) in known.items())

@@ -219,7 +219,7 @@ def test_anchors_follow_the_letterbox(cli):
 
 def test_check_fails_where_training_would(cli):
     label_img()
-    for cfg in (DETECTOR.replace("channels=3", "channels=2"), DETECTOR.replace("[net]", "[net] freeze=9")):
+    for cfg in (DETECTOR.replace("channels=3", "channels=2"), DETECTOR.replace(" max_batches=6", "")):
         put("m.cfg", cfg_text(cfg))
         with pytest.raises(darknet.DarknetError) as refusal, pytest.warns(darknet.DarknetWarning):
             darknet.Trainer("set", "m.cfg", quiet=True).run()

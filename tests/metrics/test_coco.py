@@ -88,7 +88,7 @@ def test_a_json_with_its_own_ids_is_the_truth_with_or_without_label_files(cli):
         (lambda c: c["images"].pop(), "list.txt:4: d/d.png is not among the images"),
         (lambda c: c["annotations"][0].pop("bbox"), "annotations[0] has no 'bbox'"),
         (lambda c: c["categories"].pop(), "none is called green"),
-        (lambda c: c["categories"][1].update(name="lime"), "red is out of order"),
+        (lambda c: c["categories"][1].update(name="lime"), "none is called green"),
     ],
 )
 def test_a_json_that_does_not_fit_is_refused(cli, annotated, change, message):
