@@ -226,6 +226,8 @@ def _boxes_of(image: Annotated, picture: Listed, crowd: bool) -> Boxes:
 def classes_in_set(data: DataFile, names: list[str]) -> tuple[list[str], list[int | None] | None]:
     """The set's classes, and the number there of each of a model's `names`; None for the numbers if they agree."""
     listed = data.listed_names()
+    if not listed and isinstance(file := data.names(), Path) and not are_numbers(names):
+        raise DarknetError("this names file is empty, so the set's classes cannot be matched with the model's", file)
     has_more = len(names) < len(listed) == data.count("classes", len(listed))  # and not just names to spare
     is_the_same = names == one_name_per_class(listed, len(names)) and not has_more
     if are_numbers(listed) or is_the_same or len(names) == len(listed) == 1:

@@ -63,6 +63,8 @@ def test_a_set_with_wholly_other_names_needs_them_spelled_out(cli):
     assert "no class name in common" in cli(f"detector map set.data {MODEL}", fails=True).err
     Path("own.names").write_text("gruen\nrot\n")
     assert scores(cli(f"detector map set.data {MODEL} -names own.names").out) == {"rot": 100, "gruen": 100}
+    Path("set/classes.txt").write_text("")
+    assert "names file is empty" in cli(f"detector map set.data {MODEL}", fails=True).err
 
 
 def test_detections_keep_their_names_and_saved_labels_get_the_sets_numbers(cli):
