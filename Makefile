@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/installed
 PEERS := $(VENV)/peers
 KERNELS := $(wildcard darknet/runtime/kernels/*)
 
-.PHONY: install demo test lint format docs bench bench-files wheels windows neon multinode asan rtsp fuzz installs gpu-check clean
+.PHONY: install demo test test-all lint format docs bench bench-files wheels windows neon multinode asan rtsp fuzz installs gpu-check clean
 
 install: $(INSTALLED)
 
@@ -20,11 +20,10 @@ $(INSTALLED): pyproject.toml setup.py constraints.txt $(KERNELS)
 	$(BIN)/python -m compileall -q darknet
 	touch $@
 
-# Other programs that the tests compare with, and Triton for its interpreter.
-# They lie apart, since OpenCV 4 cannot live beside 5.
+# Other programs that the tests compare with; they lie apart, since OpenCV 4 cannot live beside 5.
 $(PEERS): $(INSTALLED)
 	rm -rf $@
-	$(PIP) install --no-deps --target $@.new --upgrade opencv-python-headless==4.14.0.94 openvino "triton; sys_platform == 'linux'"
+	$(PIP) install --no-deps --target $@.new --upgrade opencv-python-headless==4.14.0.94 openvino
 	mv $@.new $@
 
 demo: $(INSTALLED)
@@ -38,6 +37,10 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(MAKE) --jobs 2 lint $(PEERS)
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n 2 --dist worksteal
+
+# Also every case of the sweeps over seeds, stock networks and real files.
+test-all:
+	DARKNET_TESTS=all $(MAKE) test
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

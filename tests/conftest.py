@@ -2,19 +2,33 @@ import io
 import os
 import sys
 import warnings
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import DETECTOR, cfg_text, randomise
+from support import DETECTOR, IS_EXHAUSTIVE, cfg_text, randomise
 
 import darknet
 from darknet.cli import main
 from darknet.nn.layers.registry import REGISTRY
 
 os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+
+def pytest_collection_modifyitems(config, items):
+    """Thins out the tests that are marked `sweep`. Those for a GPU all stay, since a GPU is seldom at hand."""
+    seen, left_out = Counter(), []
+    for item in items:
+        if (sweep := item.get_closest_marker("sweep")) and not IS_EXHAUSTIVE and not item.get_closest_marker("cuda"):
+            is_named = any(item.name.endswith(f"[{case}]") for case in sweep.args)
+            is_due = "every" in sweep.kwargs and seen[item.function] % sweep.kwargs["every"] == 0
+            seen[item.function] += 1
+            left_out += [] if is_named or is_due else [item]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(autouse=True)

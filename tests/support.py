@@ -18,12 +18,18 @@ SAMPLES = ROOT / "tests" / "formats"  # of each version of our own formats
 SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="other people's files, in ../shared, are absent")
 needs_cuda = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
+IS_EXHAUSTIVE = os.environ.get("DARKNET_TESTS") == "all"  # as under `make test-all`
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 
 DETECTOR = """[net] batch=4 width=32 height=32 channels=3 learning_rate=0.001 max_batches=6
 [convolutional] batch_normalize=1 filters=4 size=3 stride=8 pad=1 activation=leaky
 [convolutional] filters=7 size=1 activation=linear
 [yolo] mask=0 anchors=16,16 classes=2 num=1"""
+
+
+def seeds(count):
+    """All of them under `make test-all`, and otherwise the first fifth."""
+    return range(count if IS_EXHAUSTIVE else count // 5)
 
 
 def cfg_text(compact):
@@ -87,10 +93,10 @@ def without_torch(script, *arguments):
 
 
 def in_peers(script, *arguments):
-    """Runs a script with the OpenCV 4, OpenVINO (without its telemetry) and Triton that `make test` installs."""
+    """Runs a script with the OpenCV 4 and the OpenVINO (without its telemetry) that `make test` installs."""
     peers = Path(sys.prefix, "peers")
     if not peers.is_dir():
-        pytest.skip("OpenCV 4, OpenVINO and Triton are absent; `make test` installs them")
+        pytest.skip("OpenCV 4 and OpenVINO are absent; `make test` installs them")
     command, environment = [sys.executable, "-c", script, *map(str, arguments)], os.environ | {"PYTHONPATH": str(peers)}
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -41,6 +41,7 @@ def test_the_examples_run(page):
     exec("\n".join(blocks), {"__name__": __name__})
 
 
+@pytest.mark.sweep
 def test_the_manuals_own_loop_learns_the_shapes():
     from darknet.data.box_set import read_validation_set
     from darknet.formats.data_sets import open_data

@@ -116,6 +116,7 @@ print({"torch", "cv2", "numpy"} & set(sys.modules))
         "from darknet import parse_network_cfg as make; import darknet.parse_network_cfg",
     ],
 )
+@pytest.mark.sweep(every=2)
 def test_parse_network_cfg_is_callable_in_any_order_and_needs_no_opencv(start):
     code = f"import sys; {start}; print(len(make('yolo-demo').layers), 'cv2' in sys.modules)"
     assert python(code) == "12 False\n"

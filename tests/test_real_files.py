@@ -31,6 +31,7 @@ def outline(path, dialect=None):
 
 @needs_shared
 @pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.sweep(every=5)
 def test_cfgs_give_the_shapes_of_the_c_parsers(name):
     path, entry = SHARED / "cfgs" / name, EXPECTED[name]
     readings = [(entry["parser"], entry), ("pjreddie", entry.get("pjreddie", {}))]

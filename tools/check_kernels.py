@@ -45,6 +45,7 @@ def asan(folder: Path) -> int:
         subprocess.run([*build, cpu / "kernels/library.c", "-o", cpu / f"_kernels_{name}.so"], check=True)
     libraries = [subprocess.check_output(["gcc", f"-print-file-name=lib{n}.so"], text=True) for n in ("asan", "stdc++")]
     environment = os.environ | {"LD_PRELOAD": " ".join(map(str.strip, libraries)), "ASAN_OPTIONS": "detect_leaks=0"}
+    environment["DARKNET_TESTS"] = "all"
     environment["PYTHONPATH"] = str(folder)  # for the processes that the tests start
     tests = ["tests/backends", "tests/runtime", "tests/graph", "tests/infer/test_detector.py"]
     return subprocess.run([sys.executable, "-m", "pytest", "-qs", *tests], cwd=folder, env=environment).returncode

@@ -37,6 +37,7 @@ def test_the_kernels_are_built_and_in_use(build):
 
 
 @pytest.mark.parametrize("seed", range(150))
+@pytest.mark.sweep(every=3)
 def test_random_networks_on_every_path(build, monkeypatch, threads, seed):
     rng = random.Random(seed)
     net = randomise(build(random_cfg(rng)), seed)

@@ -51,6 +51,7 @@ def test_from_pixels_to_boxes(fake, name, op):
 
 @pytest.mark.usefixtures("quiet")
 @pytest.mark.parametrize("folder", cases("train"))
+@pytest.mark.sweep(every=4)
 def test_a_training_step(fake, monkeypatch, folder):
     net, _, data = load_case(folder)
     x, truth = (torch.from_numpy(data[name][0]) for name in ("inputs", "truths"))

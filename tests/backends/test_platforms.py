@@ -82,6 +82,7 @@ def test_a_process_touches_only_its_own_gpu(gpus, monkeypatch):
 
 @pytest.mark.usefixtures("project")
 @pytest.mark.parametrize("choice", ["-device cpu", "-nogpu", "-set device=cpu"])
+@pytest.mark.sweep(every=2)
 def test_training_on_the_cpu_touches_no_gpu(cli, gpus, choice):
     cli(f"{TRAIN} -batch auto -map {choice}")
     assert gpus.touched == []

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 import torch
-from support import DETECTOR, assert_near, randomise
+from support import DETECTOR, assert_near, randomise, seeds
 from torch.nn import functional as F
 
 from darknet.backends.training import pooling
@@ -64,7 +64,7 @@ def threads(request, monkeypatch):
 @each_build
 @pytest.mark.usefixtures("threads")
 def test_convolutions_of_any_shape(kernels):
-    for seed in range(120):
+    for seed in seeds(120):
         rng = random.Random(seed)
         c, size = rng.choice([1, 3, 8, 12, 16, 33, 128]), rng.choice([1, 1, 2, 3, 3, 3, 5, 6, 7])
         groups, filters = (c, c) if rng.random() < 0.3 else (1, rng.choice([1, 4, 8, 24, 40, 255]))
@@ -84,6 +84,7 @@ def test_convolutions_of_any_shape(kernels):
 
 @each_build
 @pytest.mark.usefixtures("threads")
+@pytest.mark.sweep(every=5)
 def test_a_kernel_too_large_for_a_copy_per_thread(kernels):
     x, kernel = torch.randn(4, 400, 26, 26), torch.randn(350, 400, 3, 3)
     assert_same_as_torch(

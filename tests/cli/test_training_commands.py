@@ -127,6 +127,7 @@ def test_a_resumed_run_must_beat_the_best_file(cli, monkeypatch):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.sweep(every=2)
 def test_a_signal_to_the_whole_group_saves_and_exits(number):
     settings("max_batches=1000000")
     command = [sys.executable, "-m", "darknet", "detector", "train", "obj.data", "m.cfg"]

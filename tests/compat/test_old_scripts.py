@@ -173,6 +173,7 @@ def test_classify(build):
 
 
 @pytest.mark.parametrize("start", ["from darknet import darknet as d", "import darknet.darknet as d"])
+@pytest.mark.sweep(every=2)
 def test_scripts_that_lay_beside_a_clone(start):
     code = f"{start}; import darknet; from darknet.darknet import BOX; assert d is darknet and BOX is d.BOX"
     subprocess.run([sys.executable, "-c", code], check=True)

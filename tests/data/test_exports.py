@@ -76,6 +76,7 @@ LAYOUTS += [cvat_darknet, cvat_ultralytics]
 
 @pytest.mark.parametrize(("layout", "data"), [*((layout, "set") for layout in LAYOUTS), (cvat_darknet, "set/obj.data")])
 @pytest.mark.usefixtures("quiet")
+@pytest.mark.sweep(every=2)
 def test_an_export_is_a_data_set_as_it_is_unpacked(cli, layout, data):
     layout()
     put("m.cfg", cfg_text(DETECTOR))

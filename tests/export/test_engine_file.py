@@ -41,6 +41,7 @@ def assert_the_same_without_torch(net, picture, thresh):
 
 
 @pytest.mark.parametrize("name", [name for name in stock_cfgs() if "rnn" not in name])
+@pytest.mark.sweep("yolov4-tiny", "yolo-fastest-1.1", "yolov5n", "yolo26n", "cifar-small")
 def test_every_stock_detector_and_classifier(name):
     sections = darknet.read_cfg(name)
     if int(sections.front.options["width"]) > 96:
@@ -50,6 +51,7 @@ def test_every_stock_detector_and_classifier(name):
 
 @needs_shared
 @pytest.mark.parametrize("cfg", sorted(SHARED.glob("models/*/*.cfg")), ids=lambda path: path.stem)
+@pytest.mark.sweep(every=4)
 def test_every_real_model(cfg):
     net = darknet.parse_network_cfg(cfg)
     net.load_weights(cfg.with_suffix(".weights"))

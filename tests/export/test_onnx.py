@@ -46,6 +46,7 @@ def exported(net, **options):
 
 
 @pytest.mark.parametrize("folder", cases("forward"))
+@pytest.mark.sweep(every=2)
 def test_every_recorded_case_statically_and_dynamically(folder):
     net, _, data = load_case(folder)
     x = data["input"]
@@ -71,6 +72,7 @@ def test_every_recorded_case_statically_and_dynamically(folder):
 
 @pytest.mark.parametrize("name", stock_cfgs())
 @pytest.mark.fault(25)
+@pytest.mark.sweep("yolov4-tiny", "yolo-fastest-1.1", "yolov5n", "yolo26n", "char-rnn")
 def test_every_stock_cfg(name):
     sections = darknet.read_cfg(name)
     if int(sections.front.options.get("width", 0)) > 96:

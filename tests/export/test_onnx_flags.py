@@ -33,6 +33,7 @@ PICTURE = np.random.default_rng(0).integers(256, size=(50, 41, 3), dtype=np.uint
 
 
 @pytest.mark.parametrize("head", HEADS)
+@pytest.mark.sweep(every=3)
 def test_the_flags_in_pairs_and_all_together(build, head):
     net = randomise(build(f"{BODY} {HEADS[head]}"))
     for flags in (*PAIRS, *SETS):

@@ -5,6 +5,7 @@ import random
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from support import seeds
 
 from darknet.formats.cfg import cfg_from_text
 from darknet.formats.net_options import NetOptions
@@ -20,7 +21,13 @@ SAMPLES = {kind: reader.samples() for kind, reader in READERS.items()}
 
 
 @pytest.mark.parametrize("kind", READERS)
-@settings(max_examples=250, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(
+    max_examples=len(seeds(250)),
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
 @given(choice=st.integers(0, 999), edits=EDITS)
 def test_damaged_files_raise_nothing_but_darknet_errors(kind, choice, edits):
     data = bytearray(SAMPLES[kind][choice % len(SAMPLES[kind])])

@@ -51,6 +51,7 @@ def test_a_copy_of_a_detector_finds_the_same(cli, model):
 @pytest.mark.parametrize(
     ("model", "kernels"), [("m.cfg m.weights", ""), ("m.cfg m.weights", "torch"), ("m.dkengine", ""), ("m.onnx", "")]
 )
+@pytest.mark.sweep(every=2)
 def test_a_fork_does_not_hang_while_another_thread_detects(cli, model, kernels):
     Path("m.cfg").write_text(
         Path("m.cfg").read_text().replace("=32", "=256").replace("[net]", "[net]\ninterpolation=opencv")

@@ -89,6 +89,7 @@ def mosaic_scores(cell, tile, order):
 
 @needs_shared
 @pytest.mark.parametrize(("cell", "tile"), [((416, 416), 416), ((640, 480), 640), ((768, 576), 640)])
+@pytest.mark.sweep(every=3)
 def test_mosaics_give_what_their_pictures_give(cell, tile):
     """Two orders count together, since a single picture gives the eagle twice, and a mosaic rightly does not."""
     orders = [0, 1, 2, 3, 4, 5, 0, 1, 2], [5, 3, 0, 4, 2, 1, 3, 0, 5]

@@ -153,6 +153,7 @@ def test_a_live_source_drops_stale_frames_and_is_retried(camera):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize("number", ["SIGINT", "SIGTERM", "SIGHUP"])
+@pytest.mark.sweep(every=3)
 def test_a_signal_leaves_a_playable_file(camera, number):
     number = getattr(signal, number)
     camera.length = 10**6

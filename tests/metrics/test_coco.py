@@ -32,6 +32,7 @@ def by_pycocotools(cli, files, truth):
 
 @needs_shared
 @pytest.mark.fault(14)
+@pytest.mark.sweep
 def test_real_pictures_with_crowds_and_areas(cli):
     folder = SHARED / "datasets/coco-val"
     Path("c.data").write_text(

@@ -156,6 +156,7 @@ def test_fit_changes_the_classes_and_keeps_those_it_knows(cli, build, compact):
 
 
 @both_kinds
+@pytest.mark.sweep(every=2)
 def test_it_learns_its_boxes_from_scratch(build, compact):
     net, x = build(compact.replace("max_batches=6", "max_batches=150")), torch.rand(2, 3, 32, 32)
     optimizer = torch.optim.Adam(net.parameters(), 0.01)

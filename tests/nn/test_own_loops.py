@@ -140,10 +140,12 @@ def check_tools(net, x):
 
 @pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
 @pytest.mark.parametrize("head", HEADS)
+@pytest.mark.sweep(every=3)
 def test_trace_export_and_compile_take_each_kind_of_head(build, head):
     check_tools(randomise(build(f"{NET} {STEM} {HEADS[head]}")).eval(), torch.rand(2, 3, 32, 32))
 
 
+@pytest.mark.sweep
 def test_the_tools_take_yolov4_tiny():
     from torch.utils.tensorboard import SummaryWriter
 

@@ -82,6 +82,7 @@ def test_the_published_model_gives_the_recorded_detections(real, device):
 
 
 @needs_shared
+@pytest.mark.sweep
 def test_the_published_model_scores_as_upstream(cli):
     cli("import -out v5", SHARED / "models/yolov5n.pt")
     out = cli("detector map v5.cfg v5.weights", SHARED / "datasets/coco-val/coco.data").out

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from kernel_support import chain, in_float64, normal, run_after_other_values
+from support import seeds
 
 from darknet.common.shape import Shape
 from darknet.graph import operations as ops
@@ -35,7 +36,7 @@ def small_whole_numbers(*dims, seed=0):
 
 
 def test_convolutions_of_any_shape_are_exact_on_small_whole_numbers(kernels, monkeypatch):
-    for seed in range(250):
+    for seed in seeds(250):
         rng = random.Random(seed)
         monkeypatch.setattr("darknet.runtime.schedule._AMX_BLOCK_BYTES", rng.choice([2000, 400_000]))
         groups, size, dilation = rng.choice([1, 1, 1, 3]), rng.choice([1, 1, 2, 3, 3, 5]), rng.choice([1, 1, 1, 2])
@@ -54,7 +55,7 @@ def test_convolutions_of_any_shape_are_exact_on_small_whole_numbers(kernels, mon
 def test_int8_convolutions_of_any_shape(kernels):
     """Rounding may tip a result to the next byte, but no further, and rarely."""
     on_amx = 0
-    for seed in range(250):
+    for seed in seeds(250):
         rng = random.Random(seed)
         graph = random_int8_conv_graph(rng)
         x = (8 * normal(rng.choice([1, 3]), *graph.input.shape, seed=seed)).round() / 8
@@ -78,7 +79,7 @@ def test_activations_over_their_whole_range(kernels, activation):
 @pytest.mark.parametrize("is_rounded", [False, True])
 def test_random_graphs(kernels, is_rounded):
     tipped_bytes = 0.05 * is_rounded
-    for seed in range(250):
+    for seed in seeds(250):
         rng = random.Random(seed)
         graph = with_random_rounding(random_graph(rng), rng) if is_rounded else random_graph(rng)
         x = normal(2, *graph.input.shape.dims)
@@ -105,7 +106,7 @@ def test_bands_change_no_bit(kernels, monkeypatch):
     monkeypatch.setattr(bands, "_LEAST_ROWS", 0)
     monkeypatch.setattr(bands, "_waits_for_memory", lambda _: True)
     monkeypatch.setattr(bands, "_BAND_FLOATS", 1)
-    for seed in range(200):
+    for seed in seeds(200):
         whole, results = random_graph(random.Random(seed)), []
         graph = optimise(Graph(whole.nodes, whole.nodes[-1:]))
         for least in (10**9, 0):

@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+from support import seeds
 
 import darknet
 from darknet.graph.ir import Graph
@@ -26,7 +27,7 @@ def test_bands_change_no_bit(build, monkeypatch, variant):
     monkeypatch.setattr(bands, "_LEAST_ROWS", 0)
     monkeypatch.setattr(bands, "_waits_for_memory", lambda _: True)
     monkeypatch.setattr("darknet.runtime.schedule._int16_pays", lambda *_: True)
-    for seed in range(300):
+    for seed in seeds(300):
         rng = random.Random(seed)
         if seed % 3:
             whole = random_graph(rng)

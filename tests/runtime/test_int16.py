@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from kernel_support import normal
-from support import DETECTOR, SHARED, model, needs_shared, randomise, without_torch
+from support import DETECTOR, SHARED, model, needs_shared, randomise, seeds, without_torch
 
 import darknet
 from darknet.backends.torch.program import TorchProgram
@@ -45,7 +45,7 @@ def relative_error(graph, x, kernels, threads=2):
 
 
 def test_convolutions_of_any_shape(kernels):
-    for seed in range(150):
+    for seed in seeds(150):
         rng = random.Random(seed)
         groups, size, stride = rng.choice([1, 1, 1, 3]), rng.choice([1, 3, 3, 5]), rng.choice([1, 1, 2])
         inputs, filters = rng.choices([2, 3, 15, 16, 17, 31, 32, 33, 65, 130], k=2)
@@ -60,7 +60,7 @@ def test_convolutions_of_any_shape(kernels):
 
 
 def test_random_graphs(kernels):
-    for seed in range(150):
+    for seed in seeds(150):
         graph = random_graph(random.Random(seed))
         x = normal(2, *graph.input.shape.dims)
         exact, half = (Program(graph, 2, 2, kernels, {}, half=half) for half in (False, True))
@@ -114,6 +114,7 @@ def test_the_engine_says_which_arithmetic_runs(build, monkeypatch, variant):
 
 
 @needs_shared
+@pytest.mark.sweep(every=3)
 def test_a_real_model_finds_the_same_from_its_engine_file(cli, monkeypatch, variant):
     monkeypatch.setenv("DARKNET_KERNELS", variant)
     files, picture = model("yolo-fastest-1.1"), SHARED / "images/dog.jpg"

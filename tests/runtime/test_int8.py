@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from kernel_support import chain, in_float64, normal, run_after_other_values
+from support import seeds
 
 from darknet.common.shape import Shape
 from darknet.graph import operations as ops
@@ -37,7 +38,7 @@ def method(request, monkeypatch):
 def test_convolutions_of_any_shape(kernels, method):
     """Rounding may tip a result to the next byte, but no further, and rarely."""
     methods = set()
-    for seed in range(250):
+    for seed in seeds(250):
         rng = random.Random(seed)
         graph = random_int8_conv_graph(rng)
         x = (8 * normal(rng.choice([1, 3]), *graph.input.shape, seed=seed)).round() / 8
@@ -53,7 +54,7 @@ def test_convolutions_of_any_shape(kernels, method):
 @pytest.mark.parametrize("multiplies_bytes", ["int8", None])
 def test_random_graphs(kernels, monkeypatch, multiplies_bytes):
     monkeypatch.setattr(kernels, "int8_arithmetic", multiplies_bytes)
-    for seed in range(250):
+    for seed in seeds(250):
         rng = random.Random(seed)
         graph = with_random_rounding(random_graph(rng), rng)
         x = normal(2, *graph.input.shape.dims)

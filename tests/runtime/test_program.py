@@ -18,6 +18,7 @@ from tools.random_graphs import random_graph
 
 
 @pytest.mark.parametrize("first_seed", range(0, 400, 50))
+@pytest.mark.sweep(every=4)
 def test_every_graph_that_can_be_built_runs_as_in_float64(first_seed):
     for seed in range(first_seed, first_seed + 50):
         rng = random.Random(seed)

@@ -51,6 +51,7 @@ def _loopback(monkeypatch):
         pytest.param(COMMAND.copy, "-subdivisions 2", "-gpus 0,1", marks=two_gpus),
     ],
 )
+@pytest.mark.sweep(every=4)
 def test_two_processes_make_the_update_of_one(cli, launcher, alone, together):
     settings("learning_rate=.01 batch=8 max_batches=4 ema_decay=.5")
     cli(f"{TRAIN} m.weights -map -device cpu -project one {alone}")

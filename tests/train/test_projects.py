@@ -52,6 +52,7 @@ def contents(folder):
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("backup_is_absolute", [False, True])
 @pytest.mark.parametrize("carry", [shutil.copytree, shutil.move])
+@pytest.mark.sweep(every=5)
 def test_a_run_goes_with_its_project(cli, carry, backup_is_absolute, version, line):
     if backup_is_absolute:
         Path("obj.data").write_text(Path("obj.data").read_text().replace("= out", f"= {Path('out').absolute()}"))

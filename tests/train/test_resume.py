@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import ROOT, cfg_text
+from support import ROOT, cfg_text, seeds
 from training_support import COMMAND, TRAIN, Interrupt, loaded, rows, saved, settings, steps
 
 import darknet
@@ -48,6 +48,7 @@ def results_of(folder):
         ("max_batches=12 policy=random ema_alpha=.5 mosaic=1", 11, "on_step"),
     ],
 )
+@pytest.mark.sweep(every=2)
 def test_a_resumed_run_equals_an_unbroken_one(cli, keys, step, event):
     with_dropout(keys)
     cli(f"{TRAIN} -map -device cpu -name whole")
@@ -64,12 +65,12 @@ def test_a_resumed_run_equals_an_unbroken_one(cli, keys, step, event):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
-def test_ten_kills_at_random_moments_change_no_byte():
+def test_kills_at_random_moments_change_no_byte():
     with_dropout(f"{BUSY.replace('=24', '=200').replace('val_every=5', 'val_every=9')}")
     command = [*COMMAND, "detector", "train", "obj.data", "m.cfg", "-map", "-deterministic", "-workers", "1", "-resume"]
     subprocess.run([*command, "-name", "whole"], check=True, capture_output=True)
-    rng, kills = random.Random(0), 0
-    while kills < 10:
+    rng = random.Random(0)
+    for _kill in seeds(10):
         with subprocess.Popen(
             [*command, "-name", "killed"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         ) as process:
@@ -78,7 +79,6 @@ def test_ten_kills_at_random_moments_change_no_byte():
             time.sleep(rng.uniform(0, 0.03))
             process.kill()
             process.stdout.read()  # this ends only when the loader's process has ended too
-        kills += 1
         assert process.returncode < 0
     subprocess.run([*command, "-name", "killed"], check=True, capture_output=True)
     assert results_of("runs/train/killed") == results_of("runs/train/whole")

@@ -53,6 +53,7 @@ def test_an_epoch_decodes_each_picture_once_and_the_boxes_fit(monkeypatch):
 
 
 @pytest.mark.parametrize("flags", ["", "-set letter_box=1 -set mosaic=1", "-fit -batch 4"])
+@pytest.mark.sweep(every=2)
 def test_a_tiled_run_stores_its_tile_and_repeats_itself(cli, flags):
     write_large_pictures(1)
     with Path("list.txt").open("a") as file:

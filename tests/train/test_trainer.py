@@ -291,6 +291,7 @@ def spawning():
     ["detector train obj.data m.cfg -map -set augment=yolov5", "classifier train pets net.cfg -topk"],
     ids=["detector", "classifier"],
 )
+@pytest.mark.sweep(every=2)
 def test_spawned_workers_make_the_same_batches(cli, build, command):
     build("[net] batch=2 max_batches=3 width=8 height=8 channels=3 [conv] filters=2 [avgpool] [softmax]")
     for name in ("cat", "dog"):
