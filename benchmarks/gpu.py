@@ -6,10 +6,8 @@ Times are the host's, from the call until the GPU is done. Float32 is true float
 """
 
 import argparse
-import os
 from collections.abc import Callable
 from functools import partial
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -35,9 +33,6 @@ def report(name: str, batch: int) -> None:
         "Engine": partial(darknet.Engine(net, frozen=True).heads, x),
         "fp16": partial(darknet.Engine(net, frozen=True, half="fp16").heads, x),
     }
-    with patch.dict(os.environ, DARKNET_KERNELS="triton"):
-        runs["on Triton"] = partial(darknet.Engine(net, frozen=True).heads, x)
-        runs["fp16 on Triton"] = partial(darknet.Engine(net, frozen=True, half="fp16").heads, x)
     if batch == 1:
         frame = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)
         runs["frame to boxes"] = partial(darknet.Detector(net, device="cuda").detect, frame, 0.9)

@@ -22,27 +22,14 @@ from darknet.runtime.threads import make_forks_safe
 __all__ = ["parse_network_cfg"]
 
 
-def _weights_error(fault: str, weights: object) -> DarknetError:
-    fix = f"write `net = darknet.parse_network_cfg(cfg)`, and then `net.load_weights({str(weights)!r})`"
-    return DarknetError(f"{fault}; {fix}. `Detector(cfg, weights)` takes both")
-
-
-def parse_network_cfg(
-    path: PathLike | SectionList | None = None, dialect: str | None = None, *refused: object, **refused_keywords: object
-) -> Network:
+def parse_network_cfg(path: PathLike | SectionList, dialect: str | None = None) -> Network:
     """The network of a cfg file, a stock name or edited sections, with fresh weights and in training mode.
 
     `dialect` is "alexeyab" or "pjreddie". Without it the cfg decides, and alexeyab is taken if both would do.
-    A missing `path`, or any other argument such as the weights, gets an error that says what to write.
     """
     if dialect is not None and str(dialect).lower() not in DIALECTS and Path(str(dialect)).suffix:
-        raise _weights_error("the second argument is a dialect, not weights", dialect)
-    if "weights" in refused_keywords:
-        raise _weights_error("parse_network_cfg takes no weights", refused_keywords["weights"])
-    if extra := [*map(repr, refused), *(f"{name}=" for name in refused_keywords)]:
-        raise TypeError(f"parse_network_cfg takes only `path` and `dialect`, but also got {', '.join(extra)}")
-    if path is None:
-        raise TypeError('parse_network_cfg needs a cfg file or a stock name, as in parse_network_cfg("yolov4-tiny")')
+        fix = f"write `net = darknet.parse_network_cfg(cfg)`, and then `net.load_weights({str(dialect)!r})`"
+        raise DarknetError(f"the second argument is a dialect, not weights; {fix}. `Detector(cfg, weights)` takes both")
     net = build_network(path if isinstance(path, SectionList) else read_cfg(path), dialect)
     net.accelerator = CpuKernels()
     make_forks_safe()

@@ -6,7 +6,7 @@ from darknet.backends import host
 from darknet.backends.protocol import GraphFor, Outputs, ProgramCache
 from darknet.common.shape import Shape, input_size
 from darknet.graph.decoding import Decode
-from darknet.graph.sections import split_off_decoders
+from darknet.graph.model_graph import split_off_decoders
 from darknet.graph.stages import Nms, Resize
 from darknet.graph.values import Floats, Indices, Pixels
 from darknet.runtime.convolution import PackedWeights

@@ -20,7 +20,7 @@ from darknet.common.shape import Shape
 from darknet.graph.arrays import Array
 from darknet.graph.ir import Graph
 from darknet.graph.mixed_precision import has_int8
-from darknet.graph.sections import graph_for_shape
+from darknet.graph.model_graph import graph_for_shape
 from darknet.graph.stages import Nms, Resize
 from darknet.graph.values import Floats, Indices, Pixels
 from darknet.nn.layers.recurrent import Recurrent

@@ -26,7 +26,7 @@ _HALF_LIMIT, _INT8_LIMIT = 0.05, 0.5
 _CHECKED_PICTURES = 4
 
 
-class Finding(NamedTuple):
+class Difference(NamedTuple):
     """How far one stage of an export is from the source, and how far it may be."""
 
     stage: str
@@ -49,9 +49,9 @@ def difference(actual: NDArray[Any], expected: NDArray[Any], mean: bool = False)
     return float(error.max(initial=0) / values.max(initial=1e-12))
 
 
-def network_finding(actual: Floats, expected: Floats, half: bool, int8: bool) -> Finding:
+def network_finding(actual: Floats, expected: Floats, half: bool, int8: bool) -> Difference:
     limit = _INT8_LIMIT if int8 else _HALF_LIMIT if half else LIMIT
-    return Finding("network", difference(actual, expected, mean=int8), limit)
+    return Difference("network", difference(actual, expected, mean=int8), limit)
 
 
 def noise_pictures(shape: Shape, batch: int) -> list[Pixels]:
@@ -95,12 +95,12 @@ def reference_rows(net: Network, maps: Sequence[Floats], size: Size) -> Floats:
     return net.decode_heads(list(map(torch.from_numpy, maps)), size).numpy()
 
 
-def decoding_findings(actual: Floats, expected: Floats) -> Iterator[Finding]:
+def decoding_findings(actual: Floats, expected: Floats) -> Iterator[Difference]:
     for columns in (slice(2), slice(2, 4), slice(4, None)):  # centres, sizes and scores each have their own scale
-        yield Finding("decoding", difference(actual[..., columns], expected[..., columns]))
+        yield Difference("decoding", difference(actual[..., columns], expected[..., columns]))
 
 
-def largest_differences(findings: Iterable[Finding], net: Network, advice: str = "") -> dict[str, float]:
+def largest_differences(findings: Iterable[Difference], net: Network, advice: str = "") -> dict[str, float]:
     """Each stage's largest difference. Raises DarknetError at the first finding that is past its limit."""
     largest: dict[str, float] = {}
     for stage, found, limit in findings:

@@ -11,14 +11,14 @@ from darknet.common.errors import DarknetError, PathLike
 from darknet.common.limits import MAX_CLASSES
 from darknet.common.shape import Shape
 from darknet.export import checks
-from darknet.export.checks import Finding, difference
+from darknet.export.checks import Difference, difference
 from darknet.export.source import inference_copy, names_to_store
 from darknet.formats.model_files import ENGINE_SUFFIX, model_suffix
 from darknet.formats.output_file import writing
 from darknet.graph.arrays import NUMPY
 from darknet.graph.decoding import join_rows
 from darknet.graph.engine_file import StoredEngine, engine_bytes
-from darknet.graph.sections import model_graph
+from darknet.graph.model_graph import model_graph
 from darknet.graph.stages import Nms
 from darknet.graph.values import Floats, Pixels
 from darknet.infer.calibration import Int8Source, calibration_pictures, is_given
@@ -44,11 +44,11 @@ def _answer(model: Model, picture: Pixels) -> Floats:
     return np.column_stack([found.xywh, found.confidence, found.class_id])
 
 
-def _findings(net: Network, source: Model, stored: Model, half: bool, typical: list[Pixels]) -> Iterator[Finding]:
+def _findings(net: Network, source: Model, stored: Model, half: bool, typical: list[Pixels]) -> Iterator[Difference]:
     """`typical` are the pictures that INT8 is tried on. Any other file has none, and is tried on noise."""
     for picture in typical or [batch[0] for batch in checks.noise_pictures(net.input_shape, batch=1)]:
         x = stored.backend.to_host(stored.backend.resize([picture], stored.resize))
-        yield Finding("preprocessing", checks.preprocessing_difference(x, [picture], source.resize))
+        yield Difference("preprocessing", checks.preprocessing_difference(x, [picture], source.resize))
         outputs = stored.backend.forward(x)
         maps = outputs.arrays()
         for actual, expected in zip(maps, checks.reference_maps(net, x), strict=True):
@@ -61,7 +61,7 @@ def _findings(net: Network, source: Model, stored: Model, half: bool, typical: l
             yield from checks.decoding_findings(rows, checks.reference_rows(net, maps, size))
         if not (half or typical):  # their rounding may tip a box
             stage = "NMS" if decoders else "probabilities"
-            yield Finding(stage, difference(_answer(stored, picture), _answer(source, picture)))
+            yield Difference(stage, difference(_answer(stored, picture), _answer(source, picture)))
 
 
 @torch.no_grad()

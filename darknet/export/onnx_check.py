@@ -14,9 +14,9 @@ from darknet.backends.protocol import HeadRows
 from darknet.backends.torch.resize import resize_pictures
 from darknet.common.shape import Shape, Size, input_size
 from darknet.export import checks
-from darknet.export.checks import LIMIT, Finding
+from darknet.export.checks import LIMIT, Difference
 from darknet.export.onnx_model import Assembled
-from darknet.formats.onnx_metadata import Form, Selection
+from darknet.formats.onnx_metadata import ExportOptions, Selection
 from darknet.graph.stages import Resize
 from darknet.infer.detections import best_of_each_box
 from darknet.infer.detector import Detector
@@ -69,7 +69,7 @@ def _keep_float16(model: onnx.ModelProto) -> None:
 
 
 class _Check:
-    def __init__(self, net: Network, built: Assembled, form: Form, resize: Resize) -> None:
+    def __init__(self, net: Network, built: Assembled, form: ExportOptions, resize: Resize) -> None:
         self._net, self._built, self._form, self._resize = net, built, form, resize
         probed = onnx.ModelProto()
         probed.CopyFrom(built.model)
@@ -79,7 +79,7 @@ class _Check:
             _keep_float16(probed)
         self._session = open_session(probed.SerializeToString(), "cpu", optimise=not form.half)
 
-    def steps(self, given: Array, shape: Shape) -> Iterator[Finding]:
+    def steps(self, given: Array, shape: Shape) -> Iterator[Difference]:
         """Runs the export on one input and compares each stage. A recurrent network runs for three steps."""
         names, shapes = [output.name for output in self._session.get_outputs()], self._net.shapes_for(shape)
         states = {state.name: np.zeros(state.dims(len(given), shapes), np.float32) for state in self._built.states}
@@ -90,7 +90,7 @@ class _Check:
             yield from self._stages(got | {key: got[info.name] for key, info in self._built.probes.items()})
         self._net.reset_state()
 
-    def _stages(self, got: dict[str, Array]) -> Iterator[Finding]:
+    def _stages(self, got: dict[str, Array]) -> Iterator[Difference]:
         size = unit = input_size(got["x"].shape)  # the rows are fractions of `unit`
         if self._form.preprocess:
             unit = size_of_picture(got["input"][0])
@@ -107,24 +107,24 @@ class _Check:
         if self._form.selection:
             yield from self._nms(got, unit, self._form.selection)
 
-    def _preprocessing(self, pictures: Array, x: Array) -> Finding:
+    def _preprocessing(self, pictures: Array, x: Array) -> Difference:
         limit = LIMIT
         if self._resize.shape.c == 1:  # the grey is rounded to bytes as well
             limit += 2 * _BYTE
         elif self._resize.as_opencv:
             limit += _BYTE
-        return Finding("preprocessing", checks.preprocessing_difference(x, list(pictures), self._resize), limit)
+        return Difference("preprocessing", checks.preprocessing_difference(x, list(pictures), self._resize), limit)
 
-    def _nms(self, got: dict[str, Array], unit: Size, selection: Selection) -> Iterator[Finding]:
+    def _nms(self, got: dict[str, Array], unit: Size, selection: Selection) -> Iterator[Difference]:
         pipeline = Detector(self._net, names=(), letter_box=False).pipeline  # which leaves the boxes where they are
         decoder = self._built.decoders[-1]
         for n, rows in enumerate(got["rows"]):
             head = HeadRows(decoder, rows[rows[:, 4] > selection.thresh] if decoder.has_objectness_gate else rows)
             chosen = {name: got[name][n] for name in ("count", "boxes", "scores", "classes")}
-            yield Finding("NMS", _selection_difference(pipeline, head, chosen, unit, selection))
+            yield Difference("NMS", _selection_difference(pipeline, head, chosen, unit, selection))
 
 
-def _trials(form: Form, resize: Resize, picture: Pixels | None) -> Iterator[tuple[Array, Shape]]:
+def _trials(form: ExportOptions, resize: Resize, picture: Pixels | None) -> Iterator[tuple[Array, Shape]]:
     """Inputs, each with the shape that the network gets. They are noise unless there is a picture."""
     rng, shape = np.random.default_rng(0), resize.shape
     if form.preprocess:
@@ -146,7 +146,9 @@ def _trials(form: Form, resize: Resize, picture: Pixels | None) -> Iterator[tupl
         yield np.concatenate([x, x[..., ::-1]]), other
 
 
-def verify(net: Network, built: Assembled, form: Form, resize: Resize, pictures: Sequence[Pixels]) -> dict[str, float]:
+def verify(
+    net: Network, built: Assembled, form: ExportOptions, resize: Resize, pictures: Sequence[Pixels]
+) -> dict[str, float]:
     """Runs the export against `net`, which is on the CPU and in eval mode. Returns each stage's largest difference."""
     check = _Check(net, built, form, resize)
     trials = (trial for picture in list[Pixels | None](pictures) or [None] for trial in _trials(form, resize, picture))

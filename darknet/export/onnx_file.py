@@ -11,7 +11,7 @@ from darknet.backends.onnx.stages import Stages
 from darknet.common.errors import DarknetError, PathLike, import_extra, warn
 from darknet.common.thresholds import USUAL_OVERLAP, UsualThreshold
 from darknet.export.source import inference_copy, names_to_store
-from darknet.formats.onnx_metadata import Form, Selection, as_metadata
+from darknet.formats.onnx_metadata import ExportOptions, Selection, as_metadata
 from darknet.formats.output_file import writing
 from darknet.infer.calibration import Int8Source, calibration_pictures, is_given
 from darknet.infer.model import Names
@@ -21,7 +21,7 @@ from darknet.nn.network import Network
 _MOST_BYTES = 2**31 - 2**24  # of one protocol buffer
 
 
-def _check_form(net: Network, form: Form) -> None:
+def _check_form(net: Network, form: ExportOptions) -> None:
     if form.raw and form.selection:
         raise DarknetError("raw heads and NMS exclude each other; choose one")
     if form.half and form.int8:
@@ -45,7 +45,7 @@ def _takes_other_sizes(net: Network) -> bool:
     if net.input_shape.flat:
         return False
     try:
-        net.shapes_for(Form(free_size=True).other_size(net.input_shape))
+        net.shapes_for(ExportOptions(free_size=True).other_size(net.input_shape))
     except DarknetError:
         warn("this network takes one size only, so only the batch is free", net.path)
         return False
@@ -77,7 +77,7 @@ def export_onnx(
     load_runtime()
     from darknet.export import checks, onnx_check, onnx_model
 
-    form = Form(
+    form = ExportOptions(
         free_batch=dynamic,
         raw=raw,
         preprocess=preprocess,

@@ -15,10 +15,10 @@ from darknet.backends.onnx.resize import rows_in_picture, write_resize
 from darknet.backends.onnx.writer import Value, Writer
 from darknet.common.shape import Shape, Size
 from darknet.export.onnx_recurrent import State, write_step
-from darknet.formats.onnx_metadata import Form
+from darknet.formats.onnx_metadata import ExportOptions
 from darknet.graph.decoding import Decode, join_rows
 from darknet.graph.ir import Graph, Node
-from darknet.graph.sections import split_off_decoders
+from darknet.graph.model_graph import split_off_decoders
 from darknet.graph.stages import Resize
 from darknet.graph.values import Rows
 from darknet.nn.heads.base import AnchorHead, Head
@@ -92,7 +92,7 @@ def described(net: Network, resize: Resize) -> dict[str, object]:
 
 
 class _Assembly:
-    def __init__(self, net: Network, form: Form) -> None:
+    def __init__(self, net: Network, form: ExportOptions) -> None:
         self._net, self._form = net, form
         self._batch: int | str = "batch" if form.free_batch else 1
         self._w = Writer()
@@ -169,6 +169,6 @@ class _Assembly:
         return Assembled(model, decoders, self._states, declared_probes)
 
 
-def assemble(net: Network, graph: Graph, form: Form, resize: Resize) -> Assembled:
+def assemble(net: Network, graph: Graph, form: ExportOptions, resize: Resize) -> Assembled:
     """Builds the ONNX model, with the stages that `form` asks for. `graph` is the network's, at the cfg's size."""
     return _Assembly(net, form).run(graph, resize)

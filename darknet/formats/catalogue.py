@@ -20,7 +20,7 @@ _TIMEOUT_S = 30
 
 
 @dataclass(frozen=True)
-class Pretrained:
+class CatalogueEntry:
     file: str
     urls: list[str]
     size: int  # with the 20-byte header; the old header is 4 bytes shorter
@@ -41,13 +41,13 @@ class Pretrained:
         return cache_folder() / f"{self.file}.sha256"
 
 
-def catalogue() -> dict[str, Pretrained]:
+def catalogue() -> dict[str, CatalogueEntry]:
     """The official pretrained files, by name."""
-    entries = [Pretrained(**entry) for entry in json.loads((shipped("weights") / "catalogue.json").read_bytes())]
+    entries = [CatalogueEntry(**entry) for entry in json.loads((shipped("weights") / "catalogue.json").read_bytes())]
     return {entry.name: entry for entry in entries}
 
 
-def look_up(name: str) -> Pretrained:
+def look_up(name: str) -> CatalogueEntry:
     known = catalogue()
     if (key := name.lower().removesuffix(".weights")) not in known:
         hint = suggestion(key, known) or "; see `darknet_cli weights list`"
@@ -55,7 +55,7 @@ def look_up(name: str) -> Pretrained:
     return known[key]
 
 
-def _fault(entry: Pretrained, source: BinaryIO, copy: BinaryIO | None, title: str) -> str | None:
+def _fault(entry: CatalogueEntry, source: BinaryIO, copy: BinaryIO | None, title: str) -> str | None:
     """Read to the end, copying on the way, and say what is wrong with the bytes."""
     checksums = entry.checksums
     if not (checksums or copy) and entry.own_checksum.is_file():
@@ -85,7 +85,7 @@ class _BadDownloadError(Exception):
     pass
 
 
-def _download(entry: Pretrained, url: str) -> None:
+def _download(entry: CatalogueEntry, url: str) -> None:
     request = urllib.request.Request(url, headers={"User-Agent": "darknet-torch"})
     with writing(entry.path) as file:
         try:
@@ -97,7 +97,7 @@ def _download(entry: Pretrained, url: str) -> None:
             raise _BadDownloadError(f"{url} ({fault})")
 
 
-def fetch(entry: Pretrained) -> Path:
+def fetch(entry: CatalogueEntry) -> Path:
     """The checked file in the cache, downloaded if it is not there."""
     if entry.path.is_file():
         with entry.path.open("rb") as file:

@@ -50,7 +50,9 @@ class NetOptions:
     sgdr_cycle: int | None = option(None, "sgdr: the first cycle's length; max_batches if absent.", least=1, only=AB)
     sgdr_mult: int = option(2, "sgdr: how much longer each cycle is.", least=1, only=AB)
     ema_alpha: float = option(0.0, "Average the weights over the second half of the run.", least=0, most=1, only=AB)
-    clip: float = option(0.0, "Clamp kernels to this size after each update.", least=0, only=PJ, telling=False)
+    clip: float = option(
+        0.0, "Clamp kernels to this size after each update.", least=0, only=PJ, identifies_dialect=False
+    )
 
     letter_box: bool = option(False, "Keep a picture's aspect and pad it, rather than stretch it.", only=AB)
     flip: bool = option(True, "Mirror half of the training pictures.", only=AB)
@@ -68,9 +70,13 @@ class NetOptions:
     aspect: float = option(1.0, "Classifier: largest change of aspect.", least=0)
     min_crop: int | None = option(None, "Classifier: least size of the short side; width if absent.", least=1)
     max_crop: int | None = option(None, "Classifier: its greatest size; twice the width if absent.", least=1)
-    min_ratio: float | None = option(None, "min_crop as a multiple of width.", least=0, only=PJ, telling=False)
-    max_ratio: float | None = option(None, "max_crop as a multiple of width.", least=0, only=PJ, telling=False)
-    center: bool = option(False, "Classifier: train on centre crops.", only=PJ, telling=False)
+    min_ratio: float | None = option(
+        None, "min_crop as a multiple of width.", least=0, only=PJ, identifies_dialect=False
+    )
+    max_ratio: float | None = option(
+        None, "max_crop as a multiple of width.", least=0, only=PJ, identifies_dialect=False
+    )
+    center: bool = option(False, "Classifier: train on centre crops.", only=PJ, identifies_dialect=False)
     label_smooth_eps: float = option(0.0, "Classifier: label smoothing.", least=0, most=1, only=AB)
 
     bn_eps: float | None = own(None, "Batch norm's epsilon, under the root; 1e-5 if absent.", least=1e-12)
@@ -144,8 +150,10 @@ class NetOptions:
     fliplr: float = own(0.5, "The share that is mirrored, unless flip=0.", least=0, most=1)
     flipud: float = own(0.0, "The share that is turned upside down.", least=0, most=1)
 
-    random: str = inert("multi-scale training is set by random= in the last detection layer", PJ, telling=False)
-    notruth: str = inert(_NOT_BUILT, PJ, telling=False)
+    random: str = inert(
+        "multi-scale training is set by random= in the last detection layer", PJ, identifies_dialect=False
+    )
+    notruth: str = inert(_NOT_BUILT, PJ, identifies_dialect=False)
     adversarial_lr: str = inert(_NOT_BUILT, AB)
     attention: str = inert(_NOT_BUILT, AB)
     contrastive: str = inert(_NOT_BUILT, AB)

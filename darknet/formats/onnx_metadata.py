@@ -28,7 +28,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Form:
+class ExportOptions:
     """Which of the export's options were taken."""
 
     free_batch: bool = False
@@ -46,7 +46,7 @@ class Form:
 
 class Metadata(NamedTuple):
     version: int
-    form: Form
+    form: ExportOptions
     names: list[str]
     entries: Mapping[str, str]  # all of them, as text
 
@@ -59,7 +59,7 @@ def lacks_metadata(path: PathLike) -> DarknetError:
 
 
 def as_metadata(
-    sections: SectionList, dialect: str, form: Form, resize_mode: str, facts: Mapping[str, object]
+    sections: SectionList, dialect: str, form: ExportOptions, resize_mode: str, facts: Mapping[str, object]
 ) -> dict[str, str]:
     pin_files(sections)
     trees: dict[str, str] = {}
@@ -78,8 +78,8 @@ def read_metadata(entries: Mapping[str, str], path: PathLike) -> Metadata:
         own: dict[str, Any] = json.loads(entries[OWN_KEY])
         if (version := own["version"]) > VERSION:
             raise DarknetError(f"this export has format {version}, from a later release; upgrade darknet-torch", path)
-        switches = {field.name: own[field.name] for field in fields(Form) if field.name != "selection"}
-        form = Form(**switches, selection=own["selection"] and Selection(**own["selection"]))
+        switches = {field.name: own[field.name] for field in fields(ExportOptions) if field.name != "selection"}
+        form = ExportOptions(**switches, selection=own["selection"] and Selection(**own["selection"]))
         return Metadata(version, form, [str(name) for name in json.loads(entries["names"])], entries)
     except (KeyError, ValueError, TypeError, RecursionError):
         raise lacks_metadata(path) from None

@@ -32,7 +32,7 @@ class Rules:
     most: float | None = None
     choices: Mapping[str, str | None] | None = None  # each with the one dialect that knows it, or None
     only: str | None = None  # the one dialect that reads the key
-    telling: bool = True  # whether the key's presence shows that dialect
+    identifies_dialect: bool = True  # whether the key's presence shows that dialect
     defaults: Mapping[str, Any] = field(default_factory=dict)  # by dialect
     inert: bool = False  # read but not acted on; `doc` says why
     own: bool = False  # no C Darknet reads the key
@@ -48,9 +48,9 @@ def own(default: Any, doc: str, **rules: Any) -> Any:
     return option(default, doc, own=True, **rules)
 
 
-def inert(why: str, only: str | None = None, default: str = "0", telling: bool = True) -> Any:
+def inert(why: str, only: str | None = None, default: str = "0", identifies_dialect: bool = True) -> Any:
     """A key that Darknet knows and we do not act on. Any value but the default gives a warning."""
-    return option(default, why, only=only, inert=True, telling=telling)
+    return option(default, why, only=only, inert=True, identifies_dialect=identifies_dialect)
 
 
 def choices(*names: str) -> dict[str, str | None]:
@@ -158,7 +158,9 @@ def dialect_signs(options: type, section: Section) -> list[tuple[str, str]]:
     signs = []
     for name, value in section.options.items():
         if key := keys_of(options).get(name):
-            dialect = (key.rules.choices or {}).get(str(value).lower()) or (key.rules.telling and key.rules.only)
+            dialect = (key.rules.choices or {}).get(str(value).lower()) or (
+                key.rules.identifies_dialect and key.rules.only
+            )
             if dialect:
                 signs.append((dialect, f"{name}={value} on line {section.line_of(name)}"))
     return signs

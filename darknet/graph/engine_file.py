@@ -10,8 +10,8 @@ from darknet.common.errors import PathLike, ShapeError
 from darknet.common.limits import MAX_CLASSES
 from darknet.formats.engine_file import damaged, pack_engine, read_engine
 from darknet.graph.ir import Graph
+from darknet.graph.model_graph import class_count, split_model
 from darknet.graph.operations import Int8Conv, neighbour_sums, require
-from darknet.graph.sections import class_count, split_model
 from darknet.graph.serialization import graph_from_json, graph_to_json
 
 

@@ -9,10 +9,10 @@ from darknet.common.errors import DarknetError, warn
 from darknet.graph.calibration import Compile, collect_statistics
 from darknet.graph.composites import Flatten, Softmax
 from darknet.graph.ir import Graph, Node
+from darknet.graph.model_graph import split_off_decoders
 from darknet.graph.operations import Conv, Int8Conv
 from darknet.graph.passes import prune, split_convs
 from darknet.graph.quantization import Quantizer, maps_to_round, rounded_groups
-from darknet.graph.sections import split_off_decoders
 from darknet.graph.values import Floats
 
 ERROR_BUDGET = 0.05  # of each head's norm. Published detectors at 0.02 to 0.04 lose no more than 0.003 AP50.

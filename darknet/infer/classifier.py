@@ -14,7 +14,7 @@ from darknet.graph.stages import Probabilities, Resize
 from darknet.graph.values import Floats
 from darknet.infer.calibration import Int8Source
 from darknet.infer.load_model import load_model
-from darknet.infer.model import Model, ModelUser, Names
+from darknet.infer.model import Model, Names, Predictor
 from darknet.media.pictures import Pixels, crops_of
 from darknet.media.sources import PictureSource, as_pixels
 
@@ -31,7 +31,7 @@ def classify(model: Model, pictures: Sequence[Pixels], resize: Resize) -> Floats
     return model.result.compute(output)
 
 
-class Classifier(ModelUser):
+class Classifier(Predictor):
     """A classification network with Darknet's preprocessing. The arguments are those of `Detector`.
 
     probabilities = darknet.Classifier("my.cfg", "my.weights").predict("photo.jpg")

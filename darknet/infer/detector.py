@@ -19,9 +19,9 @@ from darknet.infer.class_choice import Classes, class_numbers, of_classes
 from darknet.infer.detections import Detections
 from darknet.infer.input_size import with_input_size, with_tile
 from darknet.infer.load_model import load_model
-from darknet.infer.model import ModelUser, Names
-from darknet.infer.overlapping import detect_in_many
+from darknet.infer.model import Names, Predictor
 from darknet.infer.pipeline import DetectionPipeline
+from darknet.infer.prefetch import detect_in_many
 from darknet.infer.video import detect_in_video, track_in_video
 from darknet.media.pictures import Pixels
 from darknet.media.sources import PictureSource, as_pixels
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from darknet.nn.network import Network
 
 
-class Detector(ModelUser):
+class Detector(Predictor):
     """A detection network with Darknet's preprocessing and NMS.
 
         found = darknet.Detector("my.cfg", "my.weights").detect("photo.jpg")

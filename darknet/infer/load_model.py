@@ -18,7 +18,7 @@ from darknet.common.errors import DarknetError, PathLike, require_torch, warn
 from darknet.formats.model_files import ENGINE_SUFFIX, ONNX_SUFFIX, model_suffix
 from darknet.graph.ir import Graph
 from darknet.graph.mixed_precision import has_int8
-from darknet.graph.sections import class_count, graph_for_shape, split_model
+from darknet.graph.model_graph import class_count, graph_for_shape, split_model
 from darknet.graph.stages import Nms, Resize
 from darknet.infer.calibration import Int8Source, calibration_pictures, is_given
 from darknet.infer.model import Model

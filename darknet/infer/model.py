@@ -24,7 +24,7 @@ from darknet.formats.model_files import model_suffix
 from darknet.formats.own_outputs import run_of_weights
 from darknet.formats.paths import is_file
 from darknet.formats.stock import shipped
-from darknet.graph.sections import Result
+from darknet.graph.model_graph import Result
 from darknet.graph.stages import Resize
 
 if TYPE_CHECKING:
@@ -134,7 +134,7 @@ def class_names(names: Names, classes: int, owner: Model | Network) -> list[str]
     return one_name_per_class(read_names(names), classes, names)
 
 
-class ModelUser:
+class Predictor:
     """What `Detector` and `Classifier` share."""
 
     def __init__(self, model: Model, names: Names) -> None:

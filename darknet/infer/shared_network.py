@@ -5,8 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from darknet.infer.overlapping import can_work_in_pairs
 from darknet.infer.pipeline import DetectionPipeline
+from darknet.infer.prefetch import can_work_in_pairs
 from darknet.runtime.threads import limit_this_thread, thread_count
 
 R = TypeVar("R")

@@ -15,13 +15,13 @@ from darknet.graph.arrays import Array
 from darknet.graph.values import Floats
 
 
-class View(NamedTuple):
+class TtaView(NamedTuple):
     scale: float
     mirrored: bool
     left_out: int | None  # the head whose boxes are not used, counted from the coarsest; only with three or more
 
 
-VIEWS = (View(1.0, False, 0), View(0.83, True, None), View(0.67, False, -1))
+VIEWS = (TtaView(1.0, False, 0), TtaView(0.83, True, None), TtaView(0.67, False, -1))
 _FILL = 0.447
 
 
@@ -40,7 +40,7 @@ def _shrunk(batch: Floats, size: Size, unit: int) -> Floats:
     return canvas.transpose(0, 3, 1, 2)
 
 
-def _run_view(backend: Backend, batch: Floats, view: View, unit: int) -> tuple[Outputs, Size] | None:
+def _run_view(backend: Backend, batch: Floats, view: TtaView, unit: int) -> tuple[Outputs, Size] | None:
     """The outputs, and the view's size without its padding. A network of one fixed size is only mirrored."""
     x, whole = batch[..., ::-1].copy() if view.mirrored else batch, input_size(batch.shape)
     smaller = max(int(whole[0] * view.scale), 1), max(int(whole[1] * view.scale), 1)

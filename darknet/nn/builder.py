@@ -80,7 +80,7 @@ def _layers(first: Section, rest: list[Section], reader: Reader) -> tuple[NetOpt
     start = Context(0, options.shape, layers, reader.dialect, options, first, reader)
     for index, section in enumerate(rest):
         entry = entry_for(section)
-        ctx = replace(start, index=index, shape=shapes[index - 1], _section=section)
+        ctx = replace(start, index=index, shape=shapes[index - 1], section=section)
         try:
             layer = entry.layer(reader.read(entry.layer.Options, section), ctx)
             layer.kind = entry.names[0]

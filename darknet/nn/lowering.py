@@ -5,9 +5,9 @@ import torch
 from darknet.common.errors import DarknetError, ShapeError
 from darknet.common.shape import Shape
 from darknet.graph.ir import Graph, Node
+from darknet.graph.model_graph import Result
 from darknet.graph.operations import LayerCall
 from darknet.graph.passes import optimise
-from darknet.graph.sections import Result
 from darknet.graph.stages import PICTURE_CHANNELS, Probabilities, Resize, ResizeMode
 from darknet.nn.graph_builder import GraphBuilder, HostCopies
 from darknet.nn.heads.detection import Detection

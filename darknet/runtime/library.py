@@ -168,7 +168,7 @@ def built_variants() -> dict[str, Kernels]:
 def active_kernels() -> Kernels | None:
     """The fastest build, or the one that DARKNET_KERNELS names. None means that the torch path runs."""
     variants, wanted = built_variants(), os.environ.get("DARKNET_KERNELS")
-    if not wanted or wanted == "triton":  # which is for the GPU
+    if not wanted:
         return next(reversed(variants.values()), None)
     if wanted != "torch" and wanted not in variants:
         usable = ", ".join([*variants, "torch"])

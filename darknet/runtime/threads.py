@@ -90,7 +90,7 @@ def torch_thread_pool() -> int | None:
 
 
 def make_forks_safe() -> None:
-    """For a process that uses torch's threads through torch alone. Looking for them sees to that."""
+    """For a process that uses torch's threads through torch alone. The lookup registers the fork handler."""
     torch_thread_pool()
 
 

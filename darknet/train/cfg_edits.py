@@ -59,7 +59,7 @@ def _apply_schedule(cfg: CfgEditor, settings: Settings, task: Task, steps: int, 
     if settings.fit:
         batch, epoch_size = cfg.options.update_batch, task.epoch_size_with(cfg.options)
         cfg.set(recipe.schedule(steps or recipe.default_steps(epoch_size, batch), epoch_size, batch))
-        say(settings, task.fit_further(cfg, epoch_size, start))
+        say(settings, task.adapt_cfg_to_data(cfg, epoch_size, start))
     elif settings.epochs:
         cfg.set_length(steps)
 

@@ -17,7 +17,7 @@ from darknet.nn.optim.lr_schedule import uses_adam
 from darknet.train.callbacks.rollback import DivergedError
 from darknet.train.hyp import Hyperparameters
 from darknet.train.preparation import prepare_run
-from darknet.train.run_folder import CHECKPOINT, holding, pinned
+from darknet.train.run_folder import CHECKPOINT, lock_run_folder, with_absolute_paths
 from darknet.train.settings import Settings
 from darknet.train.tasks.detection import fitness
 from darknet.train.trainer import Trainer
@@ -92,7 +92,9 @@ class _Search:
     def _require_same_settings(self) -> None:
         """Trials can only be compared if they had the same settings."""
         given = {
-            name: value for name, value in pinned(self._settings).given().items() if name not in _MAY_DIFFER_ON_RESUME
+            name: value
+            for name, value in with_absolute_paths(self._settings).given().items()
+            if name not in _MAY_DIFFER_ON_RESUME
         }
         mark = {"version": VERSION, **given}
         known = self.study.user_attrs.get("search", mark)
@@ -175,7 +177,7 @@ def evolve(
         uses_backup=False,
     )
     require_writable(folder, "search's folder")
-    with holding(folder), closing(_Search(own, folder)) as search:
+    with lock_run_folder(folder), closing(_Search(own, folder)) as search:
         while (count := len(search.done)) < trials:
             line = search.try_one()
             search.write()

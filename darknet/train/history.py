@@ -16,7 +16,7 @@ _RESULTS = "results.csv"
 
 
 @contextmanager
-def not_worth_a_stop() -> Iterator[None]:
+def warn_on_error() -> Iterator[None]:
     """Turns a DarknetError into a warning, so that failing to write a log or a chart does not end training.
 
     On Windows, a file that is open in Excel or a viewer is locked.
@@ -64,7 +64,7 @@ class History:
         return ",".join([str(int(row["step"])), *cells]) + "\n"
 
     def _write_all(self) -> None:
-        with not_worth_a_stop():
+        with warn_on_error():
             lines = [",".join(self._columns) + "\n", *map(self._line, self._rows)]
             write_text(self._folder / _RESULTS, "".join(lines))
             self._is_written = True
@@ -90,7 +90,7 @@ class History:
             self.draw()
 
     def draw(self) -> None:
-        with self._chart_pacer.timing(), not_worth_a_stop():
+        with self._chart_pacer.timing(), warn_on_error():
             charts.draw_results(self._folder / "results.png", self._rows, self._last_step)
 
     def close(self) -> None:

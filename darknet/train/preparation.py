@@ -153,7 +153,7 @@ def prepare_run(settings: Settings, processes: int = 1) -> PreparedRun:
     if task.validates(net) and not task.has_separate_sets:  # the hyp file has asked for early stopping
         task.read(net, separates_sets=True)
     task.configure(net, seed)
-    for summary, cases, _ in task.doubts(net):
+    for summary, cases, _ in task.data_warnings(net):
         warn(with_cases(summary, cases))
     if net.options.freeze and not settings.weights:
         warn(f"freeze={net.options.freeze} keeps random weights, since none were given; pass -freeze 0", net.path)

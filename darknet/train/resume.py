@@ -17,7 +17,15 @@ from darknet.parse_network_cfg import parse_network_cfg
 from darknet.train.checkpoint import Checkpoint, load_checkpoint
 from darknet.train.overrides import CfgEditor
 from darknet.train.preparation import TASKS, PreparedRun, check_trainable, net_section
-from darknet.train.run_folder import CHECKPOINT, DEFAULT_PROJECT, RunRecord, pinned, read_record, run_folders, runs_in
+from darknet.train.run_folder import (
+    CHECKPOINT,
+    DEFAULT_PROJECT,
+    RunRecord,
+    read_record,
+    run_folders,
+    runs_in,
+    with_absolute_paths,
+)
 from darknet.train.settings import Settings, say
 from darknet.train.tasks.base import Task
 from darknet.train.weights_files import weights_base
@@ -40,7 +48,7 @@ def find_run(settings: Settings) -> tuple[Path, RunRecord] | None:
         path = Path(settings.resume)
         folder = path if path.is_dir() or not path.exists() else path.parent
         return folder, read_record(folder)
-    wanted, project = pinned(settings), Path(settings.project or DEFAULT_PROJECT)
+    wanted, project = with_absolute_paths(settings), Path(settings.project or DEFAULT_PROJECT)
     for folder in run_folders(project):
         try:
             record = read_record(folder)
@@ -60,7 +68,7 @@ def find_run(settings: Settings) -> tuple[Path, RunRecord] | None:
 
 def merged(record: RunRecord, asked: Settings, folder: Path) -> Settings:
     """The run's stored settings, updated with `asked`. Raises DarknetError if a fixed setting would change."""
-    given, old = pinned(asked).given(), record.settings
+    given, old = with_absolute_paths(asked).given(), record.settings
     for name in _FIXED:
         was = getattr(old, name)
         if given.get(name, was) != was:
@@ -71,7 +79,7 @@ def merged(record: RunRecord, asked: Settings, folder: Path) -> Settings:
 
 def _changed_in_source(record: RunRecord, asked: Settings) -> dict[str, str]:
     """The [net] keys that were edited in the user's own cfg, if that is named again."""
-    if not asked.cfg or pinned(asked).cfg != record.settings.cfg:
+    if not asked.cfg or with_absolute_paths(asked).cfg != record.settings.cfg:
         return {}
     now = net_section(read_cfg(asked.cfg))
     return {key: value for key, value in now.items() if record.source_net.get(key) != value}
@@ -138,7 +146,7 @@ def runs_sharing(backup: Path, cfg: str, project: Path) -> list[Path]:
     ]
 
 
-def run_behind(weights: Path, net: Network, project: Path) -> Checkpoint | None:
+def checkpoint_for_weights(weights: Path, net: Network, project: Path) -> Checkpoint | None:
     """The checkpoint that was saved with these weights, which `net` holds, if the project still has it."""
     for folder in runs_sharing(weights.resolve().parent, weights.name.rpartition("_")[0], project):
         with suppress(DarknetError):

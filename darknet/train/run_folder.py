@@ -27,7 +27,7 @@ DEFAULT_PROJECT = Path("runs", "train")
 _PATHS = ("data", "cfg", "weights", "hyp", "valid", "backup")
 
 
-def pinned(settings: Settings) -> Settings:
+def with_absolute_paths(settings: Settings) -> Settings:
     """The settings with absolute paths. A stock network's name stays as it is."""
     paths: dict[str, Any] = {}
     for name in _PATHS:
@@ -104,7 +104,7 @@ def runs_in(project: Path) -> Iterator[tuple[Path, RunRecord]]:
 
 
 @contextmanager
-def holding(folder: Path) -> Iterator[None]:
+def lock_run_folder(folder: Path) -> Iterator[None]:
     """Locks the folder against other runs. The lock ends with this process, even if it is killed."""
     lock = FileLock(folder / _LOCK, timeout=0)
     try:

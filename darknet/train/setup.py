@@ -12,8 +12,15 @@ from darknet.formats.output_file import require_writable
 from darknet.train.checkpoint import Checkpoint, load_checkpoint
 from darknet.train.devices import own_device
 from darknet.train.preparation import PreparedRun, prepare_run
-from darknet.train.resume import find_run, merged, prepare_resumed_run, run_behind, runs_sharing
-from darknet.train.run_folder import CHECKPOINT, DEFAULT_PROJECT, RunRecord, holding, new_run_folder, pinned
+from darknet.train.resume import checkpoint_for_weights, find_run, merged, prepare_resumed_run, runs_sharing
+from darknet.train.run_folder import (
+    CHECKPOINT,
+    DEFAULT_PROJECT,
+    RunRecord,
+    lock_run_folder,
+    new_run_folder,
+    with_absolute_paths,
+)
 from darknet.train.settings import Settings, say
 from darknet.train.tasks.detection import DetectionTask
 from darknet.train.weights_files import weights_base
@@ -111,7 +118,7 @@ def _project(settings: Settings, backups: list[Path | None]) -> Path:
 def _write(prepared: PreparedRun, folder: Path, stored_folders: list[str], threads: int) -> None:
     """Writes settings.json, the cfg as trained and the class names into the run's folder."""
     name = Path(prepared.sections.path).name
-    settings = replace(pinned(prepared.settings), resume=False)
+    settings = replace(with_absolute_paths(prepared.settings), resume=False)
     task = prepared.task
     RunRecord(
         settings, name, stored_folders, prepared.source_net, task.epoch_size, threads, task.has_separate_sets
@@ -131,10 +138,12 @@ def _start(settings: Settings, folder: Path | None, processes: int, stack: ExitS
     project = _project(settings, backups) if folder is None else folder.parent
     if settings.resume:
         backups = _free_backups(prepared, backups, project)
-    earlier = run_behind(Path(str(settings.weights)), prepared.net, project) if prepared.net.iteration else None
+    earlier = (
+        checkpoint_for_weights(Path(str(settings.weights)), prepared.net, project) if prepared.net.iteration else None
+    )
     if folder is None:
         folder = new_run_folder(project, settings.name or "exp", reuse_empty=bool(settings.resume))
-        stack.enter_context(holding(folder))
+        stack.enter_context(lock_run_folder(folder))
     if earlier:
         say(settings, f"The optimiser's state and the history come from {earlier.path}")
         earlier.restore(prepared.net, prepared.stepper)
@@ -176,7 +185,7 @@ def open_run(settings: Settings, processes: int, stack: ExitStack) -> OpenRun:
         say(settings, "There is no run of this data and cfg to resume, so a new one starts.")
         return run
     folder, record = found
-    stack.enter_context(holding(folder))
+    stack.enter_context(lock_run_folder(folder))
     if (folder / CHECKPOINT).exists():
         return _resume(settings, folder, record)
     if any(folder.glob("*.weights")):

@@ -1,9 +1,8 @@
-"""The CUDA path. What needs no GPU runs without one, our kernels in Triton's interpreter."""
+"""The CUDA path. What needs no GPU runs without one."""
 
 import copy
 import gc
 import random
-import sys
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -13,11 +12,11 @@ from unittest.mock import MagicMock
 import numpy as np
 import pytest
 import torch
-from support import DETECTOR, ROOT, assert_near, cases, cfg_text, in_peers, load_case, needs_cuda, randomise
+from support import DETECTOR, assert_near, cases, cfg_text, load_case, needs_cuda, randomise
 
 import darknet
-from darknet.backends.cuda import choice, replay
-from darknet.backends.cuda.replay import Replay
+from darknet.backends.torch import cuda_graph
+from darknet.backends.torch.cuda_graph import Replay
 from darknet.backends.torch.program import TorchProgram
 from darknet.formats.cfg import cfg_from_text
 from darknet.nn.lowering import lower_network
@@ -33,9 +32,9 @@ JOINED = """[net] width=5 height=4 channels=96 [conv] filters=96 size=3 pad=1 ac
 [conv] filters=7 activation=logistic [route] layers=-1,2 [conv] filters=9 size=3 pad=1 stride=2 activation=relie"""
 
 
-@pytest.fixture(params=[pytest.param(name, marks=needs_cuda) for name in ("torch", "triton")])
-def on_gpu(request, monkeypatch):
-    monkeypatch.setenv("DARKNET_KERNELS", request.param)
+@pytest.fixture(params=[pytest.param("cuda", marks=needs_cuda)])
+def on_gpu():
+    pass
 
 
 def seeded_case(seed, largest_side):
@@ -43,39 +42,6 @@ def seeded_case(seed, largest_side):
     text = cfg_text(random_cfg(rng, largest_side) if seed else JOINED)
     net = randomise(darknet.parse_network_cfg(cfg_from_text(text, "net.cfg")), seed).eval().requires_grad_(False)
     return net, torch.randn(rng.choice([1, 1, 2, 5]), *net.input_shape.dims)
-
-
-def interpret():
-    from darknet.backends.cuda.program import TritonProgram
-
-    torch.manual_seed(0)
-    for seed, dtype, tolerance in [(0, torch.float16, 0.01), *((seed, torch.float32, 1e-5) for seed in range(25))]:
-        net, x = seeded_case(seed, 9)
-        (y,) = TritonProgram(lower_network(net, net.input_shape), x.device, dtype, {})(x)
-        assert_near(y, net(x), tolerance, f"seed {seed}", typical=net(x).std(correction=0))
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="Triton is made for Linux")
-def test_the_triton_kernels_in_the_interpreter(monkeypatch):
-    monkeypatch.setenv("TRITON_INTERPRET", "1")
-    in_peers(
-        "import sys; sys.path += sys.argv[1:]; import test_cuda; test_cuda.interpret()",
-        ROOT,
-        ROOT / "tests",
-        ROOT / "tests/backends",
-    )
-
-
-def test_a_broken_triton_is_explained(monkeypatch):
-    broken = MagicMock(TritonProgram=MagicMock(side_effect=RuntimeError("Failed to find C compiler.\nMore")))
-    monkeypatch.setitem(sys.modules, "darknet.backends.cuda.program", broken)
-    with pytest.raises(darknet.DarknetError, match=r"\(Failed to find C compiler.\); unset DARKNET_KERNELS"):
-        choice.tried_triton(torch.device("cpu"))
-
-
-def test_asking_for_triton_leaves_the_cpu_alone(build, monkeypatch):
-    monkeypatch.setenv("DARKNET_KERNELS", "triton")
-    assert darknet.Engine(build(DETECTOR)).backend.startswith("C kernels")
 
 
 def test_cuda_graphs_are_captured_one_at_a_time(monkeypatch):
@@ -98,7 +64,7 @@ def test_cuda_graphs_are_captured_one_at_a_time(monkeypatch):
 
 def test_a_warm_up_never_overlaps_another_threads_capture(monkeypatch):
     monkeypatch.setattr(torch, "cuda", MagicMock(is_current_stream_capturing=lambda: False))
-    plan = Replay(lambda _: [replay._CAPTURE_LOCK.locked()])  # noqa: SLF001
+    plan = Replay(lambda _: [cuda_graph._CAPTURE_LOCK.locked()])  # noqa: SLF001
     assert [plan(X), plan(X)] == [[True], [True]]
 
 

@@ -10,7 +10,7 @@ import torch
 from support import DETECTOR, DEVICES, assert_near, randomise
 
 import darknet
-from darknet.graph.sections import split_off_decoders
+from darknet.graph.model_graph import split_off_decoders
 from darknet.nn.lowering import lower_network
 from darknet.nn.ops.activations import ACTIVATIONS, ELEMENTWISE, activate
 from darknet.runtime import library

@@ -18,7 +18,7 @@ from darknet.backends.torch import nms
 from darknet.backends.torch.program import TorchProgram
 from darknet.backends.torch.resize import resize_planes
 from darknet.common.shape import Shape
-from darknet.graph.sections import split_off_decoders
+from darknet.graph.model_graph import split_off_decoders
 from darknet.graph.stages import Nms, Resize
 from darknet.nn.lowering import lower_network
 from darknet.nn.train_step import Stepper

@@ -16,7 +16,7 @@ import darknet
 from darknet.backends.torch.devices import choose_device
 from darknet.cli.load_model import device_of
 from darknet.cli.training import device_setting
-from darknet.formats.catalogue import Pretrained, catalogue, fetch
+from darknet.formats.catalogue import CatalogueEntry, catalogue, fetch
 from darknet.nn.half_precision import half_type
 from darknet.runtime import library
 from darknet.train import parallel
@@ -128,7 +128,7 @@ def test_a_download_without_a_published_checksum_is_held_to_its_first(monkeypatc
     assert [name for name, entry in catalogue().items() if not entry.checksums] == ["yolov4-csp", "darknet19"]
     monkeypatch.setenv("DARKNET_MIRROR", tmp_path.as_uri())
     Path("x.weights").write_bytes(b"0123456789")
-    path = fetch(entry := Pretrained("x.weights", [], 10, [], ""))
+    path = fetch(entry := CatalogueEntry("x.weights", [], 10, [], ""))
     path.write_bytes(b"0123456780")
     with pytest.raises(darknet.DarknetError, match="checksum is not the one that it had at first"):
         fetch(entry)

@@ -32,7 +32,9 @@ def server(monkeypatch):
     server.body, server.claimed, server.requests = Path("official").read_bytes(), None, 0
     base = f"http://127.0.0.1:{server.server_port}"
     checksums = ["sha1:" + "0" * 40, f"sha384:{hashlib.sha384(server.body).hexdigest()}"]
-    entry = catalogue.Pretrained("yolo-demo.weights", [f"{base}/gone", f"{base}/w"], len(server.body), checksums, "")
+    entry = catalogue.CatalogueEntry(
+        "yolo-demo.weights", [f"{base}/gone", f"{base}/w"], len(server.body), checksums, ""
+    )
     server.entries = {entry.name: entry}
     for module in ("darknet.formats.catalogue", "darknet.infer.load_network"):
         monkeypatch.setattr(f"{module}.catalogue", lambda: server.entries)

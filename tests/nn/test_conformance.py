@@ -14,7 +14,7 @@ from darknet.backends.torch.program import TorchProgram
 from darknet.backends.torch.resize import resize_planes
 from darknet.common.shape import input_size
 from darknet.graph.decoding import join_rows
-from darknet.graph.sections import split_off_decoders
+from darknet.graph.model_graph import split_off_decoders
 from darknet.graph.stages import Resize
 from darknet.infer.pipeline import usual_scoring
 from darknet.nn.layers.loss_layer import LossLayer, Target

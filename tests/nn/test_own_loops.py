@@ -175,11 +175,9 @@ def test_every_public_name_explains_itself():
     assert ("Detector  " in page[:600], "ctypes" in page) == (True, False)
 
 
-def test_parse_network_cfg_refuses_further_arguments():
+def test_weights_in_place_of_a_dialect_are_explained():
     with pytest.raises(darknet.DarknetError, match=r"net.load_weights\('a.weights'\)"):
-        darknet.parse_network_cfg("yolo-demo", weights="a.weights")
-    with pytest.raises(TypeError, match="also got 1, device="):
-        darknet.parse_network_cfg("yolo-demo", None, 1, device="cpu")
+        darknet.parse_network_cfg("yolo-demo", "a.weights")
 
 
 @pytest.mark.usefixtures("project")
@@ -195,8 +193,3 @@ def test_objects_print_what_they_are():
     assert (
         repr(darknet.DetectionDataset("obj.data", "m.cfg")) == "<DetectionDataset of obj.data: 4 items of 32x32 pixels>"
     )
-
-
-def test_parse_network_cfg_asks_for_a_missing_cfg():
-    with pytest.raises(TypeError, match="needs a cfg file or a stock name"):
-        darknet.parse_network_cfg()

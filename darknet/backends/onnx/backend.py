@@ -17,7 +17,7 @@ from darknet.backends.protocol import HeadRows, Outputs
 from darknet.common.devices import Device, gpu_number, is_mps
 from darknet.common.errors import DarknetError, ShapeError
 from darknet.formats.files import reading
-from darknet.formats.onnx_metadata import Form, Metadata, lacks_metadata, read_metadata
+from darknet.formats.onnx_metadata import ExportOptions, Metadata, lacks_metadata, read_metadata
 from darknet.graph.stages import Nms, Resize
 from darknet.graph.values import Floats, Indices, Pixels
 from darknet.media.pictures import size_of_picture
@@ -54,7 +54,7 @@ def _read_stages(metadata: Metadata, session: Any, path: str) -> Stages:
         raise lacks_metadata(path) from None
 
 
-def _fits_metadata(session: Any, form: Form, stages: Stages) -> bool:
+def _fits_metadata(session: Any, form: ExportOptions, stages: Stages) -> bool:
     """Whether the model has the outputs and the states that the metadata speaks of."""
     shapes = [output.shape for output in session.get_outputs()]
     if stages.states:  # the last outputs are the new states

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from darknet.common.limits import MAX_VALUES
 from darknet.graph.decoding import Decode
+from darknet.graph.model_graph import Result
 from darknet.graph.operations import Operation, require
-from darknet.graph.sections import Result
 from darknet.graph.serialization import from_json, to_json
 from darknet.graph.stages import Resize
 from darknet.graph.values import Picture

@@ -7,19 +7,18 @@ import torch
 from torch import Tensor
 
 from darknet.backends import host
-from darknet.backends.cuda.choice import program_type
-from darknet.backends.cuda.replay import Replay
 from darknet.backends.protocol import GraphFor, HeadRows, Outputs, ProgramCache, Selected, Thresholds
 from darknet.backends.torch import nms as torch_nms
+from darknet.backends.torch.cuda_graph import Replay
 from darknet.backends.torch.devices import refuse_forked_cuda
-from darknet.backends.torch.program import PreparedWeights, RunLayer
+from darknet.backends.torch.program import PreparedWeights, RunLayer, TorchProgram
 from darknet.backends.torch.resize import resize_pictures
 from darknet.common.devices import half_name
 from darknet.common.errors import warn
 from darknet.common.shape import Shape, Size, input_size
 from darknet.graph.decoding import Decode, DecodeRegion
+from darknet.graph.model_graph import split_off_decoders
 from darknet.graph.operations import LayerCall
-from darknet.graph.sections import split_off_decoders
 from darknet.graph.stages import Nms, Resize
 from darknet.graph.values import Floats, Indices, Pixels
 from darknet.nn.half_precision import has_sound_fp16
@@ -109,15 +108,14 @@ class TorchBackend:
         self._dtype = dtype
         self._working_dtype = _HALVES[name] if name else dtype
         self._run_layer = run_layer
-        self._program_type = program_type(device, self._working_dtype)
         self._prepared: PreparedWeights = {}
         self._selectors = ProgramCache[TensorFunction]()
         self._kernels = active_kernels()  # for NMS on the host
-        self.description = f"{self._program_type.name} on {device}" + (f", {name}" if name else "")
+        self.description = f"torch on {device}" + (f", {name}" if name else "")
 
     def _compile(self, shape: Shape) -> tuple[TensorFunction, list[Decode]]:
         graph, decoders = split_off_decoders(self._graph_for(shape))
-        program = self._program_type(graph, self.device, self._working_dtype, self._prepared, self._run_layer)
+        program = TorchProgram(graph, self.device, self._working_dtype, self._prepared, self._run_layer)
         calls_a_layer = any(isinstance(node.op, LayerCall) for node in graph.nodes)  # which may keep state, or wait
         return (Replay(program) if self.device.type == "cuda" and not calls_a_layer else program), decoders
 

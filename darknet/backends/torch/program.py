@@ -15,7 +15,6 @@ from darknet.nn.ops.arrays import TORCH
 from darknet.nn.ops.convolution import convolve
 from darknet.nn.ops.pooling import average_pool, max_pool
 
-Values = dict[Node, Tensor]
 PreparedWeights = dict[Hashable, Any]  # shared between the programs of one network
 RunLayer = Callable[[int, Sequence[Tensor]], Tensor]  # from a layer's index and its inputs, for a LayerCall
 
@@ -30,8 +29,6 @@ def _convolve(op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tensor | None) -> T
 
 class TorchProgram:
     """Runs a graph channels-last, in `dtype`. Composites, called layers and the results keep the input's type."""
-
-    name = "torch"
 
     def __init__(
         self,
@@ -55,14 +52,13 @@ class TorchProgram:
             source: node for node in graph.nodes for source in node.inputs if source not in graph.outputs
         }
 
-    def _prepare(self, op: ops.Conv) -> Any:
-        """What `_evaluate` needs of a convolution's weights."""
+    def _prepare(self, op: ops.Conv) -> tuple[Tensor, Tensor | None]:
         with torch.inference_mode(False):
             kernel = torch.tensor(op.scaled_kernel(), dtype=self._dtype, device=self._device)
             bias = None if op.bias is None else torch.tensor(op.bias, dtype=self._dtype, device=self._device)
             return kernel.contiguous(memory_format=torch.channels_last), bias
 
-    def _evaluate(self, node: Node, inputs: list[Tensor], values: Values) -> Tensor:
+    def _evaluate(self, node: Node, inputs: list[Tensor]) -> Tensor:
         x = inputs[0]
         match op := node.op:
             case ops.Conv():
@@ -106,7 +102,7 @@ class TorchProgram:
         values = {self.graph.input: x.to(self._dtype, memory_format=layout)}
         for node in self.graph.nodes[1:]:
             dtype = x.dtype if isinstance(node.op, Composite | ops.LayerCall | ops.Quantize) else self._dtype
-            values[node] = self._evaluate(node, [values[source].to(dtype) for source in node.inputs], values)
+            values[node] = self._evaluate(node, [values[source].to(dtype) for source in node.inputs])
             for source in node.inputs:
                 if self._last_reader.get(source) is node:
                     values.pop(source, None)

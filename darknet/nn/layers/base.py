@@ -59,27 +59,17 @@ class Context:
     shape: Shape  # the previous layer's output
     layers: Sequence[Layer]  # the earlier ones
     dialect: Dialect
-    _net: NetOptions
-    _section: Section
+    net_options: NetOptions  # what [net] says
+    section: Section  # that the layer is built from
     _reader: Reader
-
-    @property
-    def net_options(self) -> NetOptions:
-        """What [net] says."""
-        return self._net
-
-    @property
-    def section(self) -> Section:
-        """The cfg section that the layer is built from."""
-        return self._section
 
     def error(self, message: str, key: str | None = None) -> DarknetError:
         """An error that points at the key's line, or at the section's."""
-        return section_error(self._section, key, message)
+        return section_error(self.section, key, message)
 
     def warn(self, message: str, key: str | None = None) -> None:
         """A warning that points at the key's line, or at the section's."""
-        self._reader.note(self._section, key, message)
+        self._reader.note(self.section, key, message)
 
     def resolve(self, key: str, reference: int) -> int:
         """The index of the earlier layer that a cfg means: negative counts back from this one."""
@@ -92,7 +82,7 @@ class Context:
 
     def file(self, key: str, name: str) -> Path:
         """A file that the cfg names: in the working folder, the cfg's folder, or that one's parent."""
-        folder = Path(self._section.path).absolute().parent
+        folder = Path(self.section.path).absolute().parent
         path = find(name, [folder, folder.parent], any_case=True)
         if not is_file(path):
             raise self.error(f"{key}={name} is not in the working folder, the cfg's folder or its parent", key)

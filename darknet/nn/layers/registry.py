@@ -19,13 +19,13 @@ UNSUPPORTED = {
 
 
 @dataclass(frozen=True)
-class Entry:
+class RegisteredLayer:
     names: tuple[str, ...]  # the name, then its aliases
     layer: type[Layer]
     only: str | None  # the one dialect that has this section
 
 
-REGISTRY: dict[str, Entry] = {}
+REGISTRY: dict[str, RegisteredLayer] = {}
 
 
 def register_layer(name: str, *aliases: str, only: str | None = None, replace: bool = False) -> Callable[[L], L]:
@@ -38,13 +38,13 @@ def register_layer(name: str, *aliases: str, only: str | None = None, replace: b
             # The same class defined again, as in a notebook, is no clash.
             if not replace and (old.__module__, old.__qualname__) != (layer.__module__, layer.__qualname__):
                 raise DarknetError(f"[{one}] is already built by {old.__name__}; pass replace=True to take it over")
-        REGISTRY.update(dict.fromkeys(names, Entry(names, layer, only)))
+        REGISTRY.update(dict.fromkeys(names, RegisteredLayer(names, layer, only)))
         return layer
 
     return register
 
 
-def entry_for(section: Section) -> Entry:
+def entry_for(section: Section) -> RegisteredLayer:
     if section.type in REGISTRY:
         return REGISTRY[section.type]
     if section.type in UNSUPPORTED:

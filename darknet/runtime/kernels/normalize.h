@@ -12,7 +12,7 @@
 #include <math.h>
 #include "store.h"
 
-enum { CENTRE, GAIN, SHIFT, INVERSE_DEVIATION, TILT, LIFT };
+enum { CENTRE, GAIN, SHIFT, INVERSE_DEVIATION, GRAD_SLOPE, GRAD_OFFSET };
 enum { AHEAD = 512 };                             /* floats; the processor's own fetching stops at each page */
 enum { SCALES, BIASES, MEANS, VARIANCES, TABLE }; /* the run's first buffers */
 
@@ -67,7 +67,7 @@ INLINE void normalize_pixels(i64 pass, i64 kind, i64 stretch, const Job *job, fl
                     v = load(gradient + pixel * call.other.pitch + c) * slope_at(kind, z, slope);
                 }
                 if (pass == NORMALIZE_BACK)
-                    v = gain * v + load(table + TILT * row + c) * d + load(table + LIFT * row + c);
+                    v = gain * v + load(table + GRAD_SLOPE * row + c) * d + load(table + GRAD_OFFSET * row + c);
                 if (sums) {
                     first += v;
                     second += v * d;
@@ -172,8 +172,8 @@ static void settle_back(const Job *job) {
         job->bases[BIASES][c] = (float)first;
         job->bases[SCALES][c] = (float)(second * inverse);
         if (call->eps) {
-            table[TILT * row + c] = (float)(gain * inverse * inverse * second / (1 - n));
-            table[LIFT * row + c] = (float)(-gain * first / n);
+            table[GRAD_SLOPE * row + c] = (float)(gain * inverse * inverse * second / (1 - n));
+            table[GRAD_OFFSET * row + c] = (float)(-gain * first / n);
         }
     }
 }

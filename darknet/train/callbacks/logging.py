@@ -6,7 +6,7 @@ from pathlib import Path
 
 from darknet.train.callbacks.base import Milestone, Run, RunCallback
 from darknet.train.events import Step
-from darknet.train.history import History, not_worth_a_stop
+from darknet.train.history import History, warn_on_error
 
 _SAMPLE_BATCHES = 3
 _MAX_STEPS_PER_ROW, _MAX_ROWS = 100, 5000
@@ -32,7 +32,7 @@ class SampleSheets(RunCallback):
 
     def on_step(self, step: Step) -> None:
         if (number := step.iteration - 1) < _SAMPLE_BATCHES:
-            with not_worth_a_stop():
+            with warn_on_error():
                 self._run.task.draw_batch(number, self._run.folder / f"train_batch{number}.jpg")
 
 

@@ -83,7 +83,7 @@ class Task:
     def validates(self, net: Network) -> bool:
         return bool(self.settings.validate or self.settings.valid or net.options.patience)
 
-    def fit_further(self, cfg: CfgEditor, epoch_size: int, pretrained: Pretrained | None) -> str | None:
+    def adapt_cfg_to_data(self, cfg: CfgEditor, epoch_size: int, pretrained: Pretrained | None) -> str | None:
         """Edit the cfg, now at its final size, for this data. Returns a line about it."""
         return None
 
@@ -97,7 +97,7 @@ class Task:
         self.numbered_every = self.data.count("saveweights", 1000) if self.data else 1000
         self.last_every = self.data.count("savelast", 100) if self.data else 100
 
-    def doubts(self, net: Network) -> list[Finding]:
+    def data_warnings(self, net: Network) -> list[Finding]:
         """Likely problems with the data, for the configured network. Each becomes a warning."""
         return []
 

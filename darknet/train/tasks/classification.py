@@ -53,7 +53,7 @@ class ClassificationTask(Task):
         self.epoch_size = len(self._samples)
         self._top = self._set.top(min(5, classes))
 
-    def fit_further(self, cfg: CfgEditor, epoch_size: int, pretrained: Pretrained | None) -> str | None:
+    def adapt_cfg_to_data(self, cfg: CfgEditor, epoch_size: int, pretrained: Pretrained | None) -> str | None:
         """Sets mild crops and, with pretrained weights, the learning rates for fine-tuning.
 
         The crops are mild because validation sees the whole short side, and a short run cannot learn all scales.

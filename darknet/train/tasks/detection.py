@@ -110,7 +110,7 @@ class DetectionTask(Task):
         pairs = zip(self._samples, self._picture_sizes, strict=True)
         return sum(len(window_centres(sample, size, resize)) for sample, size in pairs)
 
-    def fit_further(self, cfg: CfgEditor, epoch_size: int, pretrained: Pretrained | None) -> str | None:
+    def adapt_cfg_to_data(self, cfg: CfgEditor, epoch_size: int, pretrained: Pretrained | None) -> str | None:
         for section in cfg.heads:
             section.options.pop("random", None)
         epochs = cfg.options.max_batches * cfg.options.update_batch / epoch_size
@@ -152,7 +152,7 @@ class DetectionTask(Task):
             warn_of_unused(net, "without augment=yolov5", AFFINE_KEYS)
         warn_of_unused(net, "in training a detector, as in Darknet", _CLASSIFIER_KEYS)
 
-    def doubts(self, net: Network) -> list[Finding]:
+    def data_warnings(self, net: Network) -> list[Finding]:
         """The part of `darknet_cli check` that opens no picture."""
         samples, resize = self._samples, self._resize
         sizes = (
