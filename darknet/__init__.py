@@ -5,7 +5,9 @@
 
 Start with these:
 
-    Detector             finds objects in pictures and videos, and gives Detections
+    Detector             finds objects in pictures and videos, and gives Detections; also evaluates and exports
+    Counter, VideoWriter count tracked objects, and write a video
+    check                finds the faults of a data set
     Classifier           gives a picture's class probabilities
     Trainer              trains as the `train` commands do
     parse_network_cfg    builds a Network, which is a torch.nn.Module
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from darknet.backends.engine import Engine
     from darknet.common.shape import Shape
     from darknet.data.detection_dataset import DetectionDataset
+    from darknet.detector import Detector
     from darknet.export.c_darknet import for_c_darknet
     from darknet.export.engine_file import export_engine
     from darknet.export.onnx_file import export_onnx
@@ -36,8 +39,10 @@ if TYPE_CHECKING:
     from darknet.formats.options import option
     from darknet.importers.dispatch import import_model
     from darknet.infer.classifier import Classifier
+    from darknet.infer.counting import Counter
     from darknet.infer.detections import Detections
-    from darknet.infer.detector import Detector
+    from darknet.media.video_file import VideoWriter
+    from darknet.metrics.detection import Scores
     from darknet.nn.layers.base import Context, Layer, LayerOptions
     from darknet.nn.layers.registry import register_layer
     from darknet.nn.network import Network
@@ -47,6 +52,7 @@ if TYPE_CHECKING:
     from darknet.toolbox.pruning import prune
     from darknet.toolbox.summary import sparsity, summarise
     from darknet.toolbox.surgery import fuse
+    from darknet.train.checking import check
     from darknet.train.events import TrainResult
     from darknet.train.evolution import evolve
     from darknet.train.trainer import Callback, Trainer
@@ -56,6 +62,7 @@ __all__ = [
     "Callback",
     "Classifier",
     "Context",
+    "Counter",
     "DarknetError",
     "DarknetWarning",
     "DetectionDataset",
@@ -65,12 +72,15 @@ __all__ = [
     "Layer",
     "LayerOptions",
     "Network",
+    "Scores",
     "Section",
     "SectionList",
     "Shape",
     "TrainResult",
     "Trainer",
     "UpdateArgs",
+    "VideoWriter",
+    "check",
     "evolve",
     "export_engine",
     "export_onnx",
@@ -92,19 +102,23 @@ _HOMES = {
     "Callback": "train.trainer",
     "Classifier": "infer.classifier",
     "Context": "nn.layers.base",
+    "Counter": "infer.counting",
     "DetectionDataset": "data.detection_dataset",
     "Detections": "infer.detections",
-    "Detector": "infer.detector",
+    "Detector": "detector",
     "Engine": "backends.engine",
     "Layer": "nn.layers.base",
     "LayerOptions": "nn.layers.base",
     "Network": "nn.network",
+    "Scores": "metrics.detection",
     "Section": "formats.cfg",
     "SectionList": "formats.cfg",
     "Shape": "common.shape",
     "TrainResult": "train.events",
     "Trainer": "train.trainer",
     "UpdateArgs": "nn.optim.optimizer",
+    "VideoWriter": "media.video_file",
+    "check": "train.checking",
     "evolve": "train.evolution",
     "export_engine": "export.engine_file",
     "export_onnx": "export.onnx_file",

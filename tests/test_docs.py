@@ -43,15 +43,12 @@ def test_the_examples_run(page):
 
 @pytest.mark.sweep
 def test_the_manuals_own_loop_learns_the_shapes():
-    from darknet.data.box_set import read_validation_set
-    from darknet.formats.data_sets import open_data
-    from darknet.metrics.detection import evaluate
     from tools.draw_shapes import draw_data_set
 
     data, names = draw_data_set(Path(), {"train": 480, "valid": 40}), {}
     exec("\n".join(python_blocks("pytorch.md")), names)
     detector = names["detector"]
-    assert evaluate(detector, read_validation_set(open_data(data), detector.names)).darknet.mean_ap > 0.7
+    assert detector.evaluate(data).map50 > 0.7
 
 
 @pytest.fixture

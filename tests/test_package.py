@@ -20,6 +20,7 @@ ROWS = [
     "infer",
     "data metrics importers toolbox export",
     "train",
+    "detector",
     "compat dnn darknet serve",
     "cli __main__",
 ]

@@ -14,6 +14,7 @@ import torch
 
 from darknet.common.errors import DarknetError, DarknetWarning
 from darknet.common.shape import Shape
+from darknet.detector import Detector
 from darknet.formats.cfg import cfg_from_text, read_cfg
 from darknet.formats.class_names import one_name_per_class
 from darknet.formats.data_sets import open_data
@@ -26,7 +27,6 @@ from darknet.graph.engine_file import load_engine
 from darknet.graph.serialization import STORABLE
 from darknet.graph.stages import Nms
 from darknet.infer.classifier import Classifier
-from darknet.infer.detector import Detector
 from darknet.nn.layers.registry import REGISTRY
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg

@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import textwrap
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NoReturn
@@ -40,7 +39,7 @@ def _size(text: str) -> tuple[int, int]:
     return COUNT(width), COUNT(height if cross else width)
 
 
-_RELATED = {"-out": "-out_filename"}
+_RELATED = {"-out": "-out_filename", "-iou": "-nms", "-conf": "-thresh", "-imgsz": "-size"}
 
 
 # The spellings of hank-ai's Darknet.
@@ -119,10 +118,13 @@ class Parser(argparse.ArgumentParser):
         about = "for -int8: a folder, a list or a .data file of typical pictures; by default DATA's training pictures"
         self.flag("calibrate", about, str, metavar="SOURCE")
 
+    def size_flag(self) -> None:
+        self.flag("size", "the input's side, or WIDTHxHEIGHT, in place of the model's", _size, metavar="N")
+
     def detection_flags(self) -> None:
         self.flag("augment", "also look at each picture smaller and mirrored: slower, and often better")
         backends = ["tensorrt", "cuda", "cpu"]
-        self.flag("size", "the input's side, or WIDTHxHEIGHT, in place of the model's", _size, metavar="N")
+        self.size_flag()
         self.flag("tile", "cut larger pictures into tiles of N pixels a side; 0 turns that off", WHOLE, metavar="N")
         self.flag("backend", "what runs an .onnx file; by default CUDA if it is there", str, choices=backends)
         self.picture_flags()
@@ -136,6 +138,8 @@ class Parser(argparse.ArgumentParser):
 
     def drawing_flags(self) -> None:
         self.flag("classes", "only these, by name or number", str, metavar="A,B")
+        self.flag("blur", "blur the objects, in place of drawing their boxes")
+        self.flag("quiet", "print only the totals, and no line for each object")
         self.flag("hide_labels", "draw the boxes without their names and scores")
         about = "of the drawn boxes; by default it suits the picture"
         self.flag("line_width", about, ranged(int, 1, MAX_LINE_WIDTH), metavar="N")
@@ -153,11 +157,6 @@ class Parser(argparse.ArgumentParser):
                 self.flag(name, argparse.SUPPRESS)
             else:
                 self.ignored(name, takes_value=name in _IDLE_VALUES.split())
-        idle = " ".join(f"-{name}" for name in (*_TRUE_ANYWAY, *self._ignored) if self._is_hidden(name))
-        self.epilog = textwrap.fill(f"Accepted from Darknet's scripts, with no effect here: {idle}", 100)
-
-    def _is_hidden(self, name: str) -> bool:
-        return self._option_string_actions[f"-{name}"].help == argparse.SUPPRESS
 
     def read(self, words: list[str]) -> Args:
         """Parses the command's words. `--flag` means `-flag`, and underscores may be left out.

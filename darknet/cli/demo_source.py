@@ -10,24 +10,20 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from darknet.cli import detection_output as output
 from darknet.cli.arguments import Args
 from darknet.cli.crops import BestViews, CropFolder
 from darknet.cli.demo_files import DemoFiles
 from darknet.cli.demo_targets import DemoTargets
 from darknet.cli.load_model import thresholds_of
-from darknet.common.errors import DarknetError, warn
-from darknet.common.shape import Size
+from darknet.detector import Detector
 from darknet.formats.paths import file_stems
 from darknet.infer.class_choice import of_classes
-from darknet.infer.counting import LineCounter, Points, ZoneCounter
+from darknet.infer.counting import Counter
 from darknet.infer.detections import Detections
-from darknet.infer.detector import Detector
 from darknet.infer.shared_network import SharedNetwork
 from darknet.infer.video import Frames, detect_in_video, track_in_video
-from darknet.media.drawing import draw_caption, draw_outline
+from darknet.media.drawing import draw_caption
 from darknet.media.pictures import Pixels
 from darknet.media.video import VideoSource
 from darknet.media.video_input import Frame
@@ -65,7 +61,9 @@ class DemoSource:
         self.to_show = deque[Pixels](maxlen=1)
         self.error: BaseException | None = None
         self._is_stopped = False
-        self._counters: list[LineCounter | ZoneCounter] = []
+        lines, zones = self._args.line or (), self._args.zone or ()
+        self._counter = Counter(lines, zones) if lines or zones else None
+        self._totals = output.Totals()
         self._best_views: BestViews | None = None
         self._frames, self._opened_at = 0, 0.0
         self._times = deque[float](maxlen=_RATE_FRAMES)
@@ -83,26 +81,8 @@ class DemoSource:
 
         arguments = demo.detector.pipeline, video, thresholds, choose, demo.shared_network
         if self._args.track:
-            return track_in_video(*arguments, counts=bool(self._args.line or self._args.zone))
+            return track_in_video(*arguments, counts=bool(self._counter))
         return detect_in_video(*arguments)
-
-    def _as_fractions(self, name: str, points: list[tuple[float, float]], size: Size) -> Points:
-        """A line's or zone's points. Unless no value is above 1, they were given in the first frame's pixels."""
-        corners = np.array(points)
-        frame = f"the frame, which has {size[0]} x {size[1]} pixels"
-        if (corners.min(0) > size).any():
-            raise DarknetError(f"{self._line_prefix}{name} lies outside {frame}, so it would count nothing")
-        if (corners > size).any():
-            warn(f"{self._line_prefix}{name} reaches outside {frame}")
-        return corners if corners.max() <= 1 else corners / size
-
-    def _add_counters(self, size: Size) -> None:
-        for number, points in enumerate(self._args.line or (), 1):
-            name = f"line {number}"
-            self._counters.append(LineCounter(name, self._as_fractions(name, points, size), size))
-        for number, points in enumerate(self._args.zone or (), 1):
-            name = f"zone {number}"
-            self._counters.append(ZoneCounter(name, self._as_fractions(name, points, size)))
 
     def _open_best_views(self, video: VideoSource) -> BestViews:
         (stem,) = file_stems(["live" if video.live else video.stem.lstrip(".") or "video"])
@@ -115,17 +95,17 @@ class DemoSource:
             record["source"] = self.number
         if self._args.track:
             record["seconds"] = round(frame.time, 3)
-        if self._counters:
-            record["counts"] = {counter.name: counter.counts() for counter in self._counters}
+        if self._counter:
+            record["counts"] = self._counter.counts()
         return record
 
     def _drawn(self, pixels: Pixels, found: Detections, rate: float) -> Pixels:
         args = self._args
         if args.dontdraw_bbox or args.benchmark:
-            return pixels
+            return found.plot(pixels, blur=True) if args.blur else pixels
         pixels = output.drawn(args, pixels, found)
-        for counter in self._counters:
-            draw_outline(pixels, counter.points * found.size, counter.caption(), args.line_width)
+        if self._counter:
+            self._counter.draw(pixels, args.line_width)
         return pixels if args.dontdraw_fps else draw_caption(pixels, f"{rate:.1f} FPS")
 
     def _write(self, files: DemoFiles, frame: Frame, found: Detections, record: dict[str, Any]) -> None:
@@ -142,17 +122,18 @@ class DemoSource:
         self._times.append(now)
         if self._frames == 1:
             self.first_frame_at = now
-            self._add_counters(found.size)
             print(f"{self._line_prefix}Video stream: {found.size[0]} x {found.size[1]} ", flush=True)
-        for counter in self._counters:
-            counter.update(found, frame.time)
+        self._totals.add(found)
+        if self._counter:
+            self._counter.update(found)
         if self._best_views:
             self._best_views.update(frame.pixels, found, frame.time)
         rate = (len(self._times) - 1) / (now - self._times[0])
         lines = output.detection_lines(found, found.names, self._args.ext_output, after=" ")
         rates = f"FPS:{rate:.1f} \t AVG_FPS:{self._frames / (now - self._opened_at):.1f}"
         text = "\n".join([f"{self._line_prefix}Objects:", "", *lines, "", rates, ""])
-        print(text, end="", flush=video.live)  # one write, so that the lines of several sources do not mix
+        if not self._args.quiet:
+            print(text, end="", flush=video.live)  # one write, so that the lines of several sources do not mix
         return frame._replace(pixels=self._drawn(frame.pixels, found, rate))
 
     def _run(self, video: VideoSource) -> None:
@@ -190,8 +171,9 @@ class DemoSource:
     def print_summary(self) -> None:
         if not self._frames:
             return
-        for counter in self._counters:
-            print(f"{self._line_prefix}{counter.summary()}")
+        for summary in self._counter.summaries() if self._counter else ():
+            print(f"{self._line_prefix}{summary}")
+        print(f"{self._line_prefix}{self._totals}", file=sys.stderr)
         rate = self._frames / (self._times[-1] - self._opened_at)
         print(f"{self._line_prefix}{self._frames} frames, {rate:.1f} a second", file=sys.stderr)
         if self._best_views and (crops := self._best_views.folder).count:

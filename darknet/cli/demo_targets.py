@@ -10,14 +10,14 @@ from darknet.common.errors import DarknetError
 from darknet.formats.output_file import require_writable
 from darknet.formats.replacing import OutputKind, check_json_name, check_output, json_results, results, starts_with
 from darknet.infer.detections import COLUMNS
-from darknet.media.video_file import is_drawn_from_a_file, require_video_name
+from darknet.media.video_file import VIDEO, require_video_name
 
 CSV_COLUMNS = ("frame", "seconds", "clock", "track_id", *COLUMNS)
 
 _HEADER = ",".join(CSV_COLUMNS)
 _JSON = json_results("frame_id")
 _KINDS = {
-    "video": OutputKind("video", is_repeatable=is_drawn_from_a_file),
+    "video": VIDEO,
     "json_array": _JSON,
     "json_lines": _JSON,
     # A live source's rows have a clock in the third column.

@@ -1,5 +1,6 @@
 """What `detector test` prints and writes for each picture."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,26 @@ def wanted_classes(text: str | None, names: Sequence[str]) -> list[int] | None:
 
 def drawn(args: Args, pixels: Pixels, found: Detections, second: Sequence[Opinion] = ()) -> Pixels:
     notes = [name for _, name, _ in second]
-    return found.plot(pixels, labels=not args.hide_labels, line_width=args.line_width, notes=notes)
+    return found.plot(pixels, labels=not args.hide_labels, line_width=args.line_width, notes=notes, blur=args.blur)
+
+
+class Totals:
+    """The objects of each class in all pictures or frames. A tracked object counts once."""
+
+    def __init__(self) -> None:
+        self._detections = Counter[str]()
+        self._tracks: dict[int, str] = {}
+
+    def add(self, found: Detections) -> None:
+        if found.tracker_id is None:
+            self._detections.update(found.class_name.tolist())
+        else:
+            self._tracks.update(zip(found.tracker_id.tolist(), found.class_name.tolist(), strict=True))
+
+    def __str__(self) -> str:
+        counts = (self._detections + Counter(self._tracks.values())).most_common()
+        listed = ", ".join(f"{count} {name}" for name, count in counts) or "none"
+        return f"{'Tracks' if self._tracks else 'Detections'} in all: {listed}"
 
 
 def second_opinions(classifier: Classifier, pixels: Pixels, found: Detections) -> list[Opinion]:

@@ -8,15 +8,15 @@ from darknet.cli.files import Files
 from darknet.common.errors import DarknetError, warn
 from darknet.data.box_set import ValidationSet, listed_pictures, read_validation_set, with_labels
 from darknet.data.class_set import ClassSet
-from darknet.export.engine_file import export_engine
-from darknet.export.onnx_file import export_onnx
-from darknet.formats.cfg import read_cfg
+from darknet.detector import Detector
+from darknet.export.model_file import export_model, with_keys
 from darknet.formats.class_names import are_numbers, first_moved
 from darknet.formats.data_file import DataFile
 from darknet.formats.data_sets import open_data
 from darknet.formats.labels import find_labels
+from darknet.formats.model_files import ONNX_SUFFIX, is_checkpoint, model_suffix
 from darknet.formats.picture_list import expand_source
-from darknet.infer.detector import Detector
+from darknet.importers.dispatch import import_model
 from darknet.infer.load_network import official_weights
 from darknet.infer.model import names_of_weights, names_with_data
 from darknet.media.pictures import looks_readable
@@ -25,7 +25,7 @@ from darknet.nn.lowering import class_count
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 
-_PASSED_ON = ("dynamic", "raw", "nms", "preprocess", "half", "thresh", "iou", "max_boxes")
+_FOR_ONNX = ("dynamic", "raw", "nms", "preprocess", "thresh", "iou", "max_boxes")
 
 
 def _names(net: Network, data: DataFile | None) -> Path | list[str] | None:
@@ -60,41 +60,29 @@ def _truth(files: Files, data: DataFile | None, names: list[str]) -> ValidationS
 def _report_map(source: Detector, exported: Detector, files: Files, data: DataFile | None) -> None:
     try:
         if truth := _truth(files, data, source.names):
-            print(*changes(evaluate(source, truth), evaluate(exported, truth)), sep="\n")
+            print(*changes(evaluate(source.pipeline, truth), evaluate(exported.pipeline, truth)), sep="\n")
     except DarknetError as error:
         warn(f"{error}; so mAP is not compared")
 
 
-def _open_source(args: Args, files: Files) -> tuple[Network, DataFile | None]:
-    sections = read_cfg(files["cfg"])
+def _open_source(args: Args, files: Files) -> Network:
+    if is_checkpoint(files["cfg"]):
+        net = import_model(files["cfg"])
+    else:
+        net = parse_network_cfg(files["cfg"], args.dialect).eval()
+        net.load_weights(weights := files.get("weights") or official_weights(files["cfg"]))
+        net.names = names_of_weights(net.path, weights, class_count(net))
+    return with_keys(net, width=args.size[0], height=args.size[1]) if args.size else net
+
+
+def write_export(args: Args, files: Files, out: Path) -> None:
     data = open_data(files["data"]) if files.get("data") else None
-    if args.size and sections.front:
-        sections.front.options.update(width=str(args.size), height=str(args.size))
-    net = parse_network_cfg(sections, args.dialect).eval()
-    net.load_weights(weights := files.get("weights") or official_weights(files["cfg"]))
-    net.names = names_of_weights(net.path, weights, class_count(net))
-    return net, data
-
-
-def _report(differences: dict[str, float], runtime: str, out: Path) -> None:
-    print(f"Difference from the source, in {runtime}: {', '.join(f'{k} {v:.1e}' for k, v in differences.items())}")
+    net, is_onnx = _open_source(args, files), model_suffix(out) == ONNX_SUFFIX
+    shared: dict[str, Any] = {"names": args.names or _names(net, data), "letter_box": args.letter_box or None}
+    options = {name: getattr(args, name) for name in (_FOR_ONNX if is_onnx else ())} | shared
+    differences = export_model(net, out, True, half=args.half, int8=_calibration_sources(args, files), **options)
+    figures = ", ".join(f"{stage} {value:.1e}" for stage, value in differences.items())
+    print(f"Difference from the source, in {'ONNX Runtime' if is_onnx else 'the engine file'}: {figures}")
     print(f"Wrote {out}, {out.stat().st_size / 1e6:.1f} MB", flush=True)
-
-
-def write_engine(args: Args, files: Files, out: Path) -> None:
-    net, data = _open_source(args, files)
-    shared: dict[str, Any] = {"names": args.names or _names(net, data), "letter_box": args.letter_box or None}
-    differences = export_engine(net, out, half=args.half, int8=_calibration_sources(args, files), **shared)
-    _report(differences, "the engine file", out)
     if net.head_layers and (args.int8 or (args.half and data)):
-        _report_map(Detector(net, **shared), Detector(out), files, data)
-
-
-def write_onnx(args: Args, files: Files, out: Path) -> None:
-    net, data = _open_source(args, files)
-    shared: dict[str, Any] = {"names": args.names or _names(net, data), "letter_box": args.letter_box or None}
-    options: dict[str, Any] = shared | {name: getattr(args, name) for name in _PASSED_ON}
-    options["int8"] = _calibration_sources(args, files)
-    _report(export_onnx(net, out, **options), "ONNX Runtime", out)
-    if net.head_layers and (args.int8 or (args.half and data)):
-        _report_map(Detector(net, **shared), Detector(out, backend="cpu"), files, data)
+        _report_map(Detector(net, **shared), Detector(out, backend="cpu" if is_onnx else None), files, data)

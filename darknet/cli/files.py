@@ -8,7 +8,8 @@ from pathlib import Path
 from darknet.common.errors import DarknetError
 from darknet.common.terminal import shown_name
 from darknet.formats.data_yaml import DATA_SUFFIXES
-from darknet.formats.model_files import ENGINE_SUFFIX, model_suffix
+from darknet.formats.model_files import ENGINE_SUFFIX, is_checkpoint, model_suffix
+from darknet.formats.own_outputs import model_of_run
 from darknet.formats.paths import exists, find, is_file
 from darknet.formats.picture_list import LIST_SUFFIXES, PICTURE_SUFFIXES
 from darknet.formats.stock import stock_name
@@ -54,24 +55,37 @@ class Files:
 
 
 def sort_files(
-    words: list[str], needed: str, optional: str = "", more: bool = False, whole_model: bool = False
+    words: list[str],
+    needed: str,
+    optional: str = "",
+    more: bool = False,
+    whole_model: bool = False,
+    imports: bool = False,
 ) -> Files:
     """Assigns a command's positional arguments to the roles "data", "cfg" and "weights".
 
     `needed` and `optional` list roles in Darknet's order. With `more`, other arguments are kept in `rest`. With
-    `whole_model`, an engine file or an ONNX file may take the role of the cfg, and then there are no weights.
+    `whole_model`, an engine file or an ONNX file may take the role of the cfg, and then there are no weights. So
+    may a .pt checkpoint, and that also with `imports`. A run's folder stands for its cfg and weights.
     """
     wanted, roles, rest = [*needed.split(), *optional.split()], dict[str, Path](), []
-    exported = whole_model and any(map(model_suffix, words))
+    if "cfg" in wanted:
+        words = [str(own) for word in words for own in (word and model_of_run(word)) or [word]]
+    takes_checkpoint = (whole_model or imports) and any(map(is_checkpoint, words)) and "cfg" not in map(_role, words)
+
+    def is_whole(word: str) -> bool:
+        return (whole_model and bool(model_suffix(word))) or (takes_checkpoint and is_checkpoint(word))
+
+    exported = any(map(is_whole, words))
     wanted = [role for role in wanted if role != "weights" or not exported]
     for word in words:
         if not word:
             raise DarknetError("an argument is empty, as an unset variable or a failed command leaves it")
-        role = "cfg" if exported and model_suffix(word) else _role(word)
+        role = "cfg" if is_whole(word) else _role(word)
         if role is None:
             rest.append(word)
         elif exported and (role == "weights" or (role == "cfg" and role in roles)):
-            model = next(filter(model_suffix, words))
+            model = next(filter(is_whole, words))
             raise DarknetError("this file holds the whole model, so give no cfg, weights or other model with it", model)
         elif role in roles:
             raise DarknetError(f"both {roles[role]} and {word} are {_WHAT[role]}; give one")
@@ -92,3 +106,19 @@ def sort_files(
     if rest and not more:
         raise DarknetError(f"unexpected argument {shown_name(rest[0])}; -h shows the command's arguments")
     return Files(roles, rest)
+
+
+def sort_models(words: list[str]) -> list[Files]:
+    """For a command that takes DATA and one or more models: whole ones, or cfgs that each precede their weights."""
+    is_whole = {
+        word: bool(word and (model_suffix(word) or is_checkpoint(word) or model_of_run(word))) for word in words
+    }
+    roles = {word: "model" if is_whole[word] else word and _role(word) for word in words}
+    cfgs, weights = ([word for word in words if roles[word] == role] for role in ("cfg", "weights"))
+    if sum(is_whole[word] for word in words) + len(weights) < 2 or len(weights) < len(cfgs) or (weights and not cfgs):
+        return [sort_files(words, "data cfg", "weights", whole_model=True)]
+    data, models, cfg = [word for word in words if roles[word] in (None, "data")], [], cfgs[:1]
+    for word in words:
+        cfg = [word] if roles[word] == "cfg" else cfg
+        models += [[word]] if is_whole[word] else [[*cfg, word]] if roles[word] == "weights" else []
+    return [sort_files([*data, *model], "data cfg", "weights", whole_model=True) for model in models]

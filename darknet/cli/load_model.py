@@ -11,13 +11,12 @@ from darknet.backends.protocol import Thresholds
 from darknet.cli.arguments import Args
 from darknet.cli.files import Files, sort_files
 from darknet.common.errors import DarknetError, require_torch, warn
-from darknet.formats.class_names import one_name_per_class
+from darknet.detector import Detector
 from darknet.formats.data_file import DataFile
-from darknet.formats.model_files import ONNX_SUFFIX, model_suffix
-from darknet.formats.own_outputs import kept_sets_apart, run_of_weights
+from darknet.formats.model_files import ONNX_SUFFIX, is_checkpoint, model_suffix
+from darknet.formats.own_outputs import kept_sets_apart
 from darknet.infer.classifier import Classifier
-from darknet.infer.detector import Detector
-from darknet.infer.model import Names, names_with_data
+from darknet.infer.model import Names, names_for_data
 
 if TYPE_CHECKING:
     import torch
@@ -60,8 +59,9 @@ def device_of(args: Args) -> torch.device:
 def _announce_network(net: Network, files: Files) -> None:
     from darknet.infer.load_network import dialect_line
 
-    loaded = f"Loading weights from {files.get('weights') or 'the cache'}...Done!"
-    if net.dialect_reason:
+    source = files.get("weights") or (files["cfg"] if is_checkpoint(files["cfg"]) else "the cache")
+    loaded = f"Loading weights from {source}...Done!"
+    if net.dialect_reason and net.dialect != "alexeyab":  # which is also the default
         print(dialect_line(net), file=sys.stderr)
     print(f"{loaded} Loaded {len(net.layers)} layers from weights-file ", file=sys.stderr)
 
@@ -111,10 +111,20 @@ def _announce(opened: Detector | Classifier, files: Files) -> None:
         print(f"Running {opened.model.path} on {opened.backend}", file=sys.stderr)
 
 
-def open_detector(args: Args, files: Files, data: DataFile | None, renames: bool = True) -> Detector:
-    """`renames` lets the data's names, if they are in the same order, stand for the model's own."""
+def open_detector(
+    args: Args,
+    files: Files,
+    data: DataFile | None,
+    renames: bool = True,
+    is_scored: bool = False,
+    takes_int8: bool = True,
+) -> Detector:
+    """`renames` lets the data's names, if they are in the same order, stand for the model's own.
+
+    A detector that `is_scored` gets its names later, with the data.
+    """
     merges_classes = getattr(args, "single_cls", False)
-    names = args.names or (() if data or merges_classes else None)
+    names = args.names or (() if data or merges_classes or is_scored else None)
     device = asked_device(args, files["cfg"])
     options: dict[str, Any] = {
         "letter_box": args.letter_box or None,
@@ -123,22 +133,19 @@ def open_detector(args: Args, files: Files, data: DataFile | None, renames: bool
         "size": args.size,
         "tile": args.tile,
     }
-    options["int8"] = _calibration_source(args, files)
+    options["int8"] = _calibration_source(args, files) if takes_int8 else None
     detector = Detector(
         files["cfg"], files.get("weights"), names, device, backend=args.backend, dialect=args.dialect, **options
     )
     _announce(detector, files)
     if data and not (merges_classes or args.names):
-        detector.names = names_with_data(data, detector.model.classes, detector.model, renames)
-        listed = data.listed_names()
-        if detector.names == one_name_per_class(listed, max(detector.model.classes, len(listed))):
-            data.check_classes(detector.model.classes, detector.model.path)
+        detector.names = names_for_data(data, detector.model, renames)
     return detector
 
 
 def open_for_scoring(args: Args, files: Files, data: DataFile) -> Detector:
     """Without a validation set, a model is scored on the pictures that its run has held out, if it did."""
-    if "weights" in files.roles and (run := run_of_weights(files["weights"])) and kept_sets_apart(run):
+    if "weights" in files.roles and kept_sets_apart(files["weights"]):
         data.hold_out_valid()
     return open_detector(args, files, data, renames=False)
 

@@ -212,6 +212,29 @@ class ValidationSet:
     coco_path: Path | None = None
     class_numbers: list[int | None] | None = None  # for each of the model's classes, the set's; None if they agree
 
+    def only(self, classes: Sequence[int], model_classes: int) -> "ValidationSet":
+        """The set without its other classes. `model_classes` is the count of the model's own."""
+        new = {old: index for index, old in enumerate(classes)}
+
+        def kept(boxes: Boxes) -> Boxes:
+            boxes = boxes[np.isin(boxes[:, 4], classes)]
+            boxes[:, 4] = [new[int(label)] for label in boxes[:, 4]]
+            return boxes
+
+        def kept_annotations(image: Annotated) -> Annotated:
+            return image._replace(
+                annotations=[own._replace(label=new[own.label]) for own in image.annotations if own.label in new]
+            )
+
+        return ValidationSet(
+            [Labelled(sample.picture, kept(sample.boxes)) for sample in self.samples],
+            [self.names[number] for number in classes],
+            {index: kept(boxes) for index, boxes in self.difficult.items()},
+            self.annotated and [kept_annotations(image) for image in self.annotated],
+            self.coco_path,
+            [None if number is None else new.get(number) for number in self.class_numbers or range(model_classes)],
+        )
+
     def renumbered(self, found: Detections) -> Detections:
         """A model's detections in the set's classes, without those of classes that the set lacks."""
         return found if self.class_numbers is None else in_other_classes(found, self.class_numbers, self.names)
@@ -242,7 +265,9 @@ def classes_in_set(data: DataFile, names: list[str]) -> tuple[list[str], list[in
     return listed, numbers
 
 
-def read_validation_set(data: DataFile, names: list[str], single_class: bool = False) -> ValidationSet:
+def read_validation_set(
+    data: DataFile, names: list[str], single_class: bool = False, split: str = "valid"
+) -> ValidationSet:
     """Reads the validation pictures and their truths, for a model whose classes have these `names`.
 
     A COCO JSON is the truth for COCO's figures, and for Darknet's too where there are no label files.
@@ -250,9 +275,11 @@ def read_validation_set(data: DataFile, names: list[str], single_class: bool = F
     names, numbers = (
         ([MERGED_NAME], list[int | None]([0] * len(names))) if single_class else classes_in_set(data, names)
     )
-    key, classes = data.validation_key(), None if single_class else len(names)
+    if split not in ("train", "valid"):
+        raise DarknetError(f"split is train or valid, not {split!r}")
+    key, classes = data.validation_key() if split == "valid" else split, None if single_class else len(names)
     pictures, annotated, path = listed_pictures(data, key), None, None
-    if "annotations" in data and "valid" in data:
+    if "annotations" in data and key == "valid" and "valid" in data:
         path = data.file("annotations")
         coco = CocoFile(path, None if single_class else names)
         annotated = [coco.of(picture) for picture in pictures]
@@ -262,7 +289,7 @@ def read_validation_set(data: DataFile, names: list[str], single_class: bool = F
         difficult = {index: _boxes_of(*pair, crowd=True) for index, pair in enumerate(pairs)}
     else:
         samples = with_labels(pictures, classes, data.source_of(key), data)
-        by_line = _read_difficult(data, classes)
+        by_line = _read_difficult(data, classes) if split == "valid" else {}
         difficult = {index: by_line[picture.line] for index, picture in enumerate(pictures) if picture.line in by_line}
     if single_class:
         samples = [Labelled(sample.picture, merged(sample.boxes)) for sample in samples]

@@ -19,7 +19,7 @@ from darknet.export.onnx_model import Assembled
 from darknet.formats.onnx_metadata import ExportOptions, Selection
 from darknet.graph.stages import Resize
 from darknet.infer.detections import best_of_each_box
-from darknet.infer.detector import Detector
+from darknet.infer.load_network import pipeline_of
 from darknet.infer.pipeline import DetectionPipeline, usual_scoring
 from darknet.media.pictures import Pixels, size_of_picture
 from darknet.media.preprocess import with_channels_for
@@ -116,7 +116,7 @@ class _Check:
         return Difference("preprocessing", checks.preprocessing_difference(x, list(pictures), self._resize), limit)
 
     def _nms(self, got: dict[str, Array], unit: Size, selection: Selection) -> Iterator[Difference]:
-        pipeline = Detector(self._net, names=(), letter_box=False).pipeline  # which leaves the boxes where they are
+        pipeline = pipeline_of(self._net, letter_box=False)  # which leaves the boxes where they are
         decoder = self._built.decoders[-1]
         for n, rows in enumerate(got["rows"]):
             head = HeadRows(decoder, rows[rows[:, 4] > selection.thresh] if decoder.has_objectness_gate else rows)

@@ -7,6 +7,8 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+from darknet.common.errors import DarknetError, PathLike
+
 DRAWING_MARK = b"darknet-torch drawing"  # among a picture file's first bytes
 _PICTURES_TRIED = 20
 _MARKED_SUFFIXES = (".jpg", ".jpeg", ".png")
@@ -41,6 +43,10 @@ def is_output_folder(folder: Path) -> bool:
     return False
 
 
+def weights_base(cfg: PathLike) -> str:
+    return Path(cfg).name.split(".")[0] or "net"  # up to the first dot, as in Darknet
+
+
 def run_of_weights(weights: Path) -> Path | None:
     """The run folder that holds these weights, or the copy of them that a backup folder mirrors."""
     if weights.with_name("settings.json").is_file():
@@ -53,8 +59,24 @@ def run_of_weights(weights: Path) -> Path | None:
     return None
 
 
-def kept_sets_apart(run: Path) -> bool:
-    """Whether the run took its validation pictures out of its training set."""
-    with suppress(OSError, ValueError, AttributeError):
-        return json.loads((run / "settings.json").read_bytes()).get("has_separate_sets") is True
-    return False
+def _settings(run: Path) -> dict[str, object]:
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((run / "settings.json").read_bytes()))
+    return {}
+
+
+def kept_sets_apart(weights: Path) -> bool:
+    """Whether the run that made these weights took its validation pictures out of its training set."""
+    return (run := run_of_weights(weights)) is not None and _settings(run).get("has_separate_sets") is True
+
+
+def model_of_run(folder: PathLike) -> tuple[Path, Path] | None:
+    """The cfg of a run's folder, and its best weights, or else its final or last ones. None for any other path."""
+    folder = Path(folder)
+    if not ((folder / "settings.json").is_file() and (cfgs := sorted(folder.glob("*.cfg")))):
+        return None
+    cfg = next((path for path in cfgs if path.name == _settings(folder).get("cfg_name")), cfgs[0])
+    for tag in ("best", "final", "last"):
+        if (weights := folder / f"{weights_base(cfg)}_{tag}.weights").is_file():
+            return cfg, weights
+    raise DarknetError("this run's folder holds no weights yet; name its cfg and a weights file", folder)

@@ -67,6 +67,7 @@ def _holds_weights(path: Path) -> bool:
 
 
 WEIGHTS = OutputKind("weights", _holds_weights)
+EXPORT = OutputKind("export", is_repeatable=starts_with(r".{,32}(darknet-torch|darknet_engine)"))
 DRAWING = OutputKind("drawing", is_repeatable=is_drawing)
 IRREPLACEABLE = OutputKind("file")
 REPEATABLE = OutputKind("file", is_repeatable=lambda _: True)

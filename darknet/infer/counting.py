@@ -4,23 +4,31 @@ Lines and zones are in fractions of the frame, so they stay on the scene if a st
 is taken to move straight from one sighting to the next, so it is counted however far it gets between two frames.
 """
 
-from collections import Counter
+import collections
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.common.errors import DarknetError, warn
 from darknet.common.shape import Size
+from darknet.common.table import Row, Table
 from darknet.infer.detections import Detections
 from darknet.infer.tracking import has_ended
+from darknet.media.drawing import draw_outline
+from darknet.media.pictures import Pixels, size_of_picture
 
+Tally = collections.Counter[str]  # objects by class
+Shape = Sequence[float] | Sequence[Sequence[float]]  # of a line or a zone
 Points = NDArray[np.float64]  # (..., 2)
 
 _CORE = 0.2  # the share of a box's sides, around its centre, that must pass a line; so jitter does not count
 
 
-def _listed(counts: Counter[str]) -> str:
+def _listed(counts: Tally) -> str:
     """As `3 (2 car, 1 person)`."""
     by_class = ", ".join(f"{count} {name}" for name, count in counts.most_common())
     return f"{counts.total()} ({by_class})" if counts else "0"
@@ -83,7 +91,7 @@ class LineCounter:
         is_in_order = y1 > y0 if is_upright else x1 < x0  # it is made to point down, or else left
         self._start, self._end = points if is_in_order else points[::-1]
         self._ways = {1: "right", -1: "left"} if is_upright else {1: "down", -1: "up"}
-        self._counts = {way: Counter[str]() for way in self._ways.values()}
+        self._counts = {way: Tally() for way in self._ways.values()}
         self._paths = _Paths()
 
     def update(self, found: Detections, time: float) -> None:
@@ -117,11 +125,11 @@ class ZoneCounter:
     def __init__(self, name: str, points: Points) -> None:
         self.name, self.points = name, points
         self._corners, self._next_corners = points.astype(np.float32), np.roll(points, 1, 0)
-        self._inside, self._total, self._most = Counter[str](), Counter[str](), 0
+        self._inside, self._total, self._most = Tally(), Tally(), 0
         self._paths = _Paths()
 
     def update(self, found: Detections, time: float) -> None:
-        self._inside = Counter[str]()
+        self._inside = Tally()
         for path, name in zip(self._paths.advance(found, time), found.class_name.tolist(), strict=True):
             if is_inside := cv2.pointPolygonTest(self._corners, path.now.tolist(), False) >= 0:
                 self._inside[name] += 1
@@ -140,3 +148,89 @@ class ZoneCounter:
 
     def summary(self) -> str:
         return f"{self.name}: in all {_listed(self._total)}; at most {self._most} at once"
+
+
+def _points(values: Shape) -> Points:
+    """From x0, y0, x1, y1 and so on, or from pairs. There are none if the values are anything else."""
+    with suppress(TypeError, ValueError):
+        if np.isfinite(points := np.array(values, float).reshape(-1, 2)).all() and (points >= 0).all():
+            return points
+    return np.zeros((0, 2))
+
+
+def line_points(values: Shape) -> Points:
+    if len(points := _points(values)) != 2 or (points[0] == points[1]).all():
+        raise DarknetError(f"the line {values} is not two different points, as X0,Y0,X1,Y1")
+    return points
+
+
+def zone_points(values: Shape) -> Points:
+    if len(points := _points(values)) == 2:
+        points = points[[[0, 0], [1, 0], [1, 1], [0, 1]], [0, 1]]
+    if len(np.unique(points, axis=0)) < 3:
+        raise DarknetError(f"the zone {values} is neither a polygon, as X0,Y0,X1,Y1,X2,Y2, nor a box's two corners")
+    return points
+
+
+def _as_fractions(name: str, points: Points, size: Size) -> Points:
+    frame = f"the frame, which has {size[0]} x {size[1]} pixels"
+    if (points.min(0) > size).any():
+        raise DarknetError(f"{name} lies outside {frame}, so it would count nothing")
+    if (points > size).any():
+        warn(f"{name} reaches outside {frame}")
+    return points if points.max() <= 1 else points / size
+
+
+class Counter(Table):
+    """Counts one video's tracked objects as they cross lines or enter zones.
+
+        counter = darknet.Counter(lines=[(0.5, 0, 0.5, 1)])
+        for frame, found in detector.track("clip.mp4"):
+            counter.update(found)
+        print(counter.to_dicts())
+
+    A line is x0, y0, x1, y1. A zone is a polygon's corners, or two opposite corners of a box. They are in the first
+    frame's pixels or, if no value is above 1, in fractions of the frame.
+    """
+
+    def __init__(self, lines: Sequence[Shape] = (), zones: Sequence[Shape] = ()) -> None:
+        self._lines = {f"line {number}": line_points(own) for number, own in enumerate(lines, 1)}
+        self._zones = {f"zone {number}": zone_points(own) for number, own in enumerate(zones, 1)}
+        self._counters: list[LineCounter | ZoneCounter] = []  # from the first frame on
+
+    def update(self, found: Detections) -> None:
+        """Takes the next frame's objects, from `Detector.track`."""
+        if getattr(found, "tracker_id", None) is None:
+            raise DarknetError("a Counter needs track ids; give it the Detections of `Detector.track`")
+        if not self._counters:
+            size = found.size
+            self._counters += [
+                LineCounter(name, _as_fractions(name, own, size), size) for name, own in self._lines.items()
+            ]
+            self._counters += [ZoneCounter(name, _as_fractions(name, own, size)) for name, own in self._zones.items()]
+        for counter in self._counters:
+            counter.update(found, found.seconds or 0)
+
+    def counts(self) -> dict[str, dict[str, dict[str, int]]]:
+        """By line or zone, direction and class. A zone's directions are `inside`, at present, and `total`."""
+        return {counter.name: counter.counts() for counter in self._counters}
+
+    def to_dicts(self) -> list[Row]:
+        return [
+            {"name": name, "direction": direction, "class_name": class_name, "count": count}
+            for name, by_direction in self.counts().items()
+            for direction, by_class in by_direction.items()
+            for class_name, count in by_class.items()
+        ]
+
+    def summaries(self) -> list[str]:
+        return [counter.summary() for counter in self._counters]
+
+    def __repr__(self) -> str:
+        return f"<Counter: {' | '.join(self.summaries()) or 'nothing counted yet'}>"
+
+    def draw(self, frame: Pixels, line_width: int | None = None) -> Pixels:
+        """Draws the lines and zones with their counts, in place, and returns the frame."""
+        for counter in self._counters:
+            draw_outline(frame, counter.points * size_of_picture(frame), counter.caption(), line_width)
+        return frame

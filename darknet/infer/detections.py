@@ -5,24 +5,28 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.common.boxes import edges_of
 from darknet.common.errors import DarknetError, import_dependency
 from darknet.common.limits import MAX_LINE_WIDTH
 from darknet.common.shape import Size
+from darknet.common.table import Row, Table
 from darknet.graph.values import Floats, Indices
-from darknet.media.drawing import draw_boxes
+from darknet.media.drawing import blur_boxes, draw_boxes
 from darknet.media.pictures import Pixels, crops_of, size_of_picture
 from darknet.media.sources import PictureSource, as_pixels
 
+_PER_ENTRY = ("xywh", "confidence", "class_id", "box_id", "tracker_id")  # the fields with a row for each entry
 _MOST_SHOWN = 8  # classes in a repr
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Detections:
+class Detections(Table):
     """One entry per box and class, best first. As in Darknet, boxes may reach outside the picture."""
 
     xywh: Floats  # (n, 4): centre x, centre y, width, height, as fractions of the picture
@@ -32,6 +36,9 @@ class Detections:
     size: Size  # the picture's width and height
     names: Sequence[str] = ()  # of all the model's classes
     tracker_id: Indices | None = None  # from `Detector.track`: an object keeps its number from frame to frame
+    path: Path | None = None  # the picture's file
+    seconds: float | None = None  # from the start of a video
+    untracked: Floats | None = None  # `xywh` of the frame's other objects, which have no track yet
 
     @property
     def xyxy(self) -> Floats:
@@ -52,15 +59,8 @@ class Detections:
         """The entries that a mask, an array of indices or a slice picks."""
         if isinstance(chosen, int | np.integer):
             chosen = np.array([chosen])
-        return Detections(
-            self.xywh[chosen],
-            self.confidence[chosen],
-            self.class_id[chosen],
-            self.box_id[chosen],
-            self.size,
-            self.names,
-            None if self.tracker_id is None else self.tracker_id[chosen],
-        )
+        entries = {name: own[chosen] for name in _PER_ENTRY if (own := getattr(self, name)) is not None}
+        return Detections(**vars(self) | entries)
 
     def __eq__(self, other: object) -> bool:
         """The same boxes, scores, classes and tracks in the same order, in a picture of the same size."""
@@ -74,10 +74,12 @@ class Detections:
         shown = counts if len(counts) <= _MOST_SHOWN else [*counts[:_MOST_SHOWN], "..."]
         return f"<Detections in {self.size[0]}x{self.size[1]} pixels: {', '.join(shown) or 'none'}>"
 
-    def to_dicts(self) -> list[dict[str, Any]]:
+    def to_dicts(self) -> list[Row]:
         """A flat row of plain values for each entry, as `json.dumps` and `pandas.DataFrame` take. Edges are pixels."""
         columns = self.class_id.tolist(), self.class_name.tolist(), self.confidence.tolist(), *self.xyxy.T.tolist()
         rows = [dict(zip(COLUMNS, row, strict=True)) for row in zip(*columns, strict=True)]
+        if self.path is not None:
+            rows = [{"file": str(self.path)} | row for row in rows]
         if self.tracker_id is None:
             return rows
         return [row | {"track_id": track} for row, track in zip(rows, self.tracker_id.tolist(), strict=True)]
@@ -109,11 +111,18 @@ class Detections:
         scores: bool = True,
         line_width: int | None = None,
         notes: Sequence[str] = (),
+        blur: bool = False,
     ) -> Pixels:
-        """A BGR copy of the picture with the boxes drawn. `notes` has a remark for each entry's label."""
+        """A BGR copy of the picture with the boxes drawn. `notes` has a remark for each entry's label.
+
+        With `blur`, the objects are blurred instead, and so are those in a video's frame that have no track yet.
+        """
         if line_width is not None and not 1 <= line_width <= MAX_LINE_WIDTH:
             raise DarknetError(f"line_width is in pixels, from 1 to {MAX_LINE_WIDTH}, not {line_width}")
         pixels, edges = self._on(source)
+        if blur:
+            others = edges[:0] if self.untracked is None else edges_of(self.untracked) * (size_of_picture(pixels) * 2)
+            return blur_boxes(pixels, np.concatenate([edges, others]))
         pairs = zip(self.class_name.tolist(), self.confidence.tolist(), strict=True)
         texts = [f"{name} {score:.0%}" if scores else name for name, score in pairs]
         boxes = []

@@ -16,6 +16,7 @@ from darknet.backends.protocol import Backend
 from darknet.common.devices import Device, gpu_number, half_name, require_int8_options
 from darknet.common.errors import DarknetError, PathLike, require_torch, warn
 from darknet.formats.model_files import ENGINE_SUFFIX, ONNX_SUFFIX, model_suffix
+from darknet.formats.own_outputs import model_of_run
 from darknet.graph.ir import Graph
 from darknet.graph.mixed_precision import has_int8
 from darknet.graph.model_graph import class_count, graph_for_shape, split_model
@@ -100,17 +101,21 @@ def load_model(
     weights: PathLike | None,
     device: Device,
     *,
-    as_detector: bool,
+    as_detector: bool | None,
     dialect: str | None = None,
     letter_box: bool | None = None,
     half: bool | str = False,
     int8: Int8Source | None = None,
     provider: str | None = None,
+    owns_network: bool = False,
 ) -> Model:
-    """Loads a cfg with its weights, a Network, an engine file or an ONNX file.
+    """Loads a cfg with its weights, a run's folder, a Network, an engine file or an ONNX file.
 
-    The arguments are those of `Detector`, whose `backend` is ONNX Runtime's `provider` here.
+    The arguments are those of `Detector`, whose `backend` is ONNX Runtime's `provider` here. With `as_detector`
+    None, a file may hold either kind.
     """
+    if isinstance(source, str | os.PathLike) and (trained := model_of_run(source)):
+        source, weights = trained[0], weights or trained[1]
     suffix = model_suffix(source)
     if provider and suffix != ONNX_SUFFIX:
         raise DarknetError(f"the backend {provider} runs .onnx files; make one with `darknet_cli export`")
@@ -127,7 +132,8 @@ def load_model(
         from darknet.infer.load_network import model_of, ready_network
 
         net = ready_network(source, weights, dialect, device)
-        return model_of(net, as_detector, letter_box, half, int8, owns_network=net is not source)
+        model = model_of(net, bool(as_detector), letter_box, half, int8, owns_network or net is not source)
+        return replace(model, weights=Path(weights).absolute() if weights else None)
     path = os.fspath(cast("PathLike", source))
     if weights is not None:
         raise DarknetError(f"an {'engine' if suffix == ENGINE_SUFFIX else 'ONNX'} file takes no weights", path)
@@ -138,7 +144,7 @@ def load_model(
     else:
         options: dict[str, Any] = {"provider": provider, "device": device, "letter_box": letter_box, "half": bool(half)}
         model = _reopenable(partial(_open_onnx_file, **options), path)
-    if isinstance(model.result, Nms) and not as_detector:
+    if isinstance(model.result, Nms) and as_detector is False:
         raise DarknetError("this is a detector, not a classifier; use `darknet_cli detector`", path)
     if as_detector and not isinstance(model.result, Nms):
         raise DarknetError("this is a classifier, not a detector; use `darknet_cli classify`", path)

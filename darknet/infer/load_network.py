@@ -1,5 +1,6 @@
 """From a cfg and its weights to a network that is ready to run. This is the part of inference that needs torch."""
 
+import os
 from pathlib import Path
 
 from darknet.backends.engine import Engine
@@ -7,9 +8,12 @@ from darknet.backends.torch.devices import choose_device
 from darknet.common.devices import Device
 from darknet.common.errors import DarknetError, PathLike
 from darknet.formats.catalogue import catalogue, fetch
+from darknet.formats.cfg import SectionList
 from darknet.formats.stock import stock_name
 from darknet.infer.calibration import Int8Source, calibration_pictures
+from darknet.infer.input_size import with_tile
 from darknet.infer.model import Model, names_of_weights
+from darknet.infer.pipeline import DetectionPipeline
 from darknet.nn.lowering import (
     class_count,
     classifier_classes,
@@ -41,6 +45,8 @@ def ready_network(cfg: PathLike | Network, weights: PathLike | None, dialect: st
         if weights is not None:
             cfg.load_weights(weights)
         return cfg if device is None else cfg.to(choose_device(device))
+    if not isinstance(cfg, str | os.PathLike | SectionList):
+        raise DarknetError(f"a model is a path, a stock name or a Network, not {type(cfg).__name__}")
     target = choose_device(device)  # first, so that a wrong one is told before a download
     net = parse_network_cfg(cfg, dialect)
     net.load_weights(weights := official_weights(cfg) if weights is None else weights)
@@ -64,3 +70,8 @@ def model_of(
     make_engine = Engine.owning if owns_network else Engine
     engine = make_engine(net, half=half, int8=None if int8 is None else calibration_pictures(int8, resize))
     return Model(net.path, resize, engine.network_backend, result_of(net), classes, net.names, engine)
+
+
+def pipeline_of(net: Network, letter_box: bool | None = None, tile: int | None = None) -> DetectionPipeline:
+    """For a detector whose weights stay as they are while it is used."""
+    return DetectionPipeline(with_tile(model_of(net, True, letter_box, half=False, owns_network=True), tile))

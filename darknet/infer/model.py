@@ -48,6 +48,7 @@ class Model:
     engine: Engine | None = None  # if it is a Network
     reopen: Callable[[], Model] | None = None  # if it is a file
     came_as_int8: bool = False
+    weights: Path | None = None  # the file that they came from
     own_score: float | None = None  # the threshold that an export's NMS was given
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -119,6 +120,14 @@ def names_with_data(data: DataFile, classes: int, owner: Model | Network, rename
     if are_numbers(own) or is_renamed or is_respelt(own, listed):
         return class_names(data.names(), classes, owner)
     return one_name_per_class(own, classes)
+
+
+def names_for_data(data: DataFile, model: Model, renames: bool = True) -> list[str]:
+    """As `names_with_data`, with a warning if the data's count of these same classes is another."""
+    names, listed = names_with_data(data, model.classes, model, renames), data.listed_names()
+    if names == one_name_per_class(listed, max(model.classes, len(listed))):
+        data.check_classes(model.classes, model.path)
+    return names
 
 
 def class_names(names: Names, classes: int, owner: Model | Network) -> list[str]:

@@ -108,6 +108,7 @@ class Sightings:
     found: Detections
     tracks: Sequence[_Track]
     were_confirmed: NDArray[np.bool_]
+    above_thresh: Detections  # also those that were dropped as repeats of another class's box
 
     def confirmed(self, from_start: bool = False) -> Detections:
         """The boxes of confirmed tracks, with their numbers and their leading classes.
@@ -118,7 +119,8 @@ class Sightings:
         classes = np.array([track.class_id for track in self.tracks], self.found.class_id.dtype)
         is_fast = np.array([track.is_fast for track in self.tracks], np.bool_)
         is_shown = self.were_confirmed | ((is_fast | from_start) & (numbers > 0))
-        return replace(self.found, class_id=classes, tracker_id=numbers)[is_shown]
+        untracked = self.above_thresh.xywh[~np.isin(self.above_thresh.box_id, self.found.box_id[is_shown])]
+        return replace(self.found, class_id=classes, tracker_id=numbers, untracked=untracked)[is_shown]
 
 
 def _one_box_per_object(found: Detections) -> Detections:
@@ -217,7 +219,7 @@ class Tracker:
         self._time = time
         for track in self._tracks:
             track.predict(min(max(interval * self._frame_rate, 0.1), _LONGEST_STEP))
-        found = _one_box_per_object(found)
+        above_thresh, found = found[found.confidence > self._thresh], _one_box_per_object(found)
         is_strong = found.confidence > self._thresh
         matches, jumped = self._match(found, is_strong, interval)
 
@@ -240,4 +242,4 @@ class Tracker:
                 track.number = self._count
             tracks.append(track)
         self._tracks = [track for track in self._tracks if not track.is_lost(time)]
-        return Sightings(found[kept], tracks, np.array([track.number > 0 for track in tracks], np.bool_))
+        return Sightings(found[kept], tracks, np.array([track.number > 0 for track in tracks], np.bool_), above_thresh)

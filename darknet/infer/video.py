@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from darknet.backends.protocol import Thresholds
@@ -35,7 +36,7 @@ def detect_in_video(
     """
 
     def detect(frame: Frame) -> Detections:
-        return choose(pipeline.detect([frame.pixels], thresholds)[0])
+        return choose(replace(pipeline.detect([frame.pixels], thresholds)[0], seconds=frame.time))
 
     with closing(video.read()) as frames:
         if shared:

@@ -15,6 +15,7 @@ from darknet.media.text import draw_text, render_text
 SHEET_PICTURES = 16
 SHEET_SIDE = 640  # about the largest of a picture on a sheet
 _OUTLINE_COLOUR = 0, 255, 255
+_BLUR_PATCHES = 4  # along a box's side
 _MOST_ASPECT = 8
 _MOST_LABELS = 1000
 _COVERABLE_AREA = 4  # a label may cover part of an object that has this many times its area
@@ -66,6 +67,17 @@ def draw_boxes(pixels: Pixels, boxes: Sequence[LabelledBox], line_width: int | N
         cv2.rectangle(canvas, (left, top), (right, bottom), _colour(class_id), line)
     scale = max(min(max(width, height) / 1500, typical_side / 100), 0.35)
     _draw_labels(canvas, edges, boxes[:_MOST_LABELS], round(scale * 20) / 20)
+    return canvas
+
+
+def blur_boxes(pixels: Pixels, edges: NDArray[np.floating]) -> Pixels:
+    """A copy of the picture, in which each box keeps only a few patches of colour, too few to read or recognise."""
+    canvas = pixels[:, :, :3].copy()
+    outer = np.concatenate([np.floor(edges[:, :2]), np.ceil(edges[:, 2:])], 1).clip(0, size_of_picture(pixels) * 2)
+    for left, top, right, bottom in outer.astype(int).tolist():
+        if (part := canvas[top:bottom, left:right]).size:
+            patches = [min(max(side // _BLUR_PATCHES, 1), _BLUR_PATCHES) for side in size_of_picture(part)]
+            part[:] = cv2.resize(cv2.resize(part, patches, interpolation=cv2.INTER_AREA), size_of_picture(part))
     return canvas
 
 

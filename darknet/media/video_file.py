@@ -1,20 +1,24 @@
 """Writes a video that browsers play, with the time stamps and the sound of its source."""
 
 import math
+import numbers
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import cv2
 
-from darknet.common.errors import DarknetError, import_dependency
+from darknet.common.errors import DarknetError, PathLike, import_dependency
 from darknet.common.shape import Size
 from darknet.formats.output_file import OutputFile
+from darknet.formats.replacing import IRREPLACEABLE, OutputKind, check_output, is_irreplaceable
 from darknet.media.pictures import Pixels, size_of_picture
+from darknet.media.sources import PictureSource, as_pixels
 from darknet.media.video import VideoSource
-from darknet.media.video_input import Frame
+from darknet.media.video_input import Frame, Sound, VideoFacts
 
 _CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".avi": "avi", ".webm": "webm"}
 _H264 = "libx264", {"preset": "superfast", "crf": "22", "bf": "0"}  # B-frames would blur the length of a sparse clip
@@ -22,6 +26,7 @@ _VP8 = "libvpx", {"deadline": "realtime", "cpu-used": "8", "crf": "10", "b": "8M
 _SOUND_CODECS = {"webm": "libopus", "avi": "libmp3lame"}  # and else AAC
 _TICKS = {"matroska": 1000, "webm": 1000, "mp4": 90_000, "mov": 90_000}  # in a second; AVI counts frames
 _SAMPLE_RATE = 48_000
+_USUAL_RATE = 25
 _FROM_A_FILE = "darknet-torch: drawn from a file"
 _BT601 = 6  # the matrix by which BGR becomes YUV
 
@@ -39,13 +44,25 @@ def is_drawn_from_a_file(path: Path) -> bool:
     return False
 
 
+VIDEO = OutputKind("video", is_repeatable=is_drawn_from_a_file)
+
+
+class _Steady:
+    """What a `VideoFile` needs to know of frames that come at one rate, from nowhere that could give them again."""
+
+    live, has_ended, pixel_aspect = True, True, Fraction(1)
+
+    def __init__(self, rate: Fraction) -> None:
+        self.facts, self.sound = VideoFacts(rate, rate, None, has_sound=False), deque[Sound]()
+
+
 class VideoFile:
     """A video being written. `close` makes it playable, however early it comes.
 
     A live source's is playable at any moment, since a recording that a kill cuts short cannot be made again.
     """
 
-    def __init__(self, path: Path, source: VideoSource, keeps_earlier: bool = False) -> None:
+    def __init__(self, path: Path, source: VideoSource | _Steady, keeps_earlier: bool = False) -> None:
         self._keeps_earlier = keeps_earlier
         require_video_name(path)
         self._av = import_dependency("av")
@@ -154,3 +171,54 @@ class VideoFile:
             with suppress(self._av.FFmpegError, OSError):
                 self._container.close()
             self._output.discard()
+
+
+class VideoWriter:
+    """Writes BGR frames to an .mp4, .mkv, .mov, .webm or .avi file.
+
+        with darknet.VideoWriter("out.mp4", like="clip.mp4") as video:
+            for frame, found in detector.stream("clip.mp4"):
+                video.write(found.plot(frame))
+
+    `like` is a video file whose frames these stand for, one by one. The result has its timing and its sound. Without
+    it, they come at `fps` frames a second. An earlier video that cannot be made again is set aside, unless `overwrite`.
+    """
+
+    def __init__(
+        self, path: PathLike, like: PathLike | None = None, *, fps: float | None = None, overwrite: bool = False
+    ) -> None:
+        path = Path(path)
+        require_video_name(path)
+        if like is not None and (fps is not None or not Path(like).is_file()):
+            raise DarknetError(
+                "`like` is a video file, which sets the frame rate; for a stream, give `fps` alone", like
+            )
+        if not (fps is None or (isinstance(fps, numbers.Real) and 0.01 <= float(fps) <= 1000)):
+            raise DarknetError(f"fps is a number from 0.01 to 1000, not {fps!r}")
+        kind = IRREPLACEABLE if like is None else VIDEO
+        check_output(path, kind, [] if like is None else [Path(like)], overwrite=True)
+        source = (
+            _Steady(Fraction(fps or _USUAL_RATE).limit_denominator(1001))
+            if like is None
+            else VideoSource(like, keeps_sound=True)
+        )
+        self._models = source.read() if isinstance(source, VideoSource) else (frame for frame in list[Frame]())
+        self._file = VideoFile(path, source, not overwrite and is_irreplaceable(path, kind))
+        self._time, self._interval = 0.0, float(1 / source.facts.rate)
+
+    def write(self, frame: PictureSource) -> None:
+        pixels = as_pixels(frame)
+        model = next(self._models, None) or Frame(pixels, self._time, self._interval)
+        self._file.write(model._replace(pixels=pixels))
+        self._time = model.time + model.duration
+
+    def close(self, is_whole: bool = True) -> None:
+        with closing(self._models):
+            next(self._models, None)  # at the end of `like`, this reads its last sound
+            self._file.close(is_whole)
+
+    def __enter__(self) -> "VideoWriter":
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        self.close(is_whole=error is None)

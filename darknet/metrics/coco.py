@@ -25,6 +25,7 @@ class CocoReport:
     by_class: NDArray[np.float64]  # (classes, FIGURES); NaN where there is no truth
     truth: str
     is_capped: bool
+    nms: float
 
     @property
     def means(self) -> dict[str, float]:
@@ -39,7 +40,7 @@ class CocoReport:
         rows = [(name, own) for name, own in zip(names, self.by_class, strict=True) if not np.isnan(own[0])]
         limit = f"{_MOST} detections" + ("" if self.is_capped else f", or {_PER_TRUTH} for each labelled box")
         return [
-            f" COCO's evaluation, against {self.truth}: scores from {VALID_FLOOR}, NMS {VALID_NMS}, {limit}",
+            f" COCO's evaluation, against {self.truth}: scores from {VALID_FLOOR}, NMS {self.nms}, {limit}",
             "".join(f"{title:>9}" for title in FIGURES) + "  class",
             *("".join(f"{shown(value):>9}" for value in own) + f"  {name}" for name, own in rows),
             " COCO " + ", ".join(f"{title} = {shown(value)}" for title, value in self.means.items()),
@@ -120,10 +121,10 @@ class CocoTally:
         precision = np.asarray(evaluator.eval["precision"])[:, :, 0, :, -1].mean(1)  # by IoU and size
         return [precision[:, 0].mean(), precision[0, 0], precision[5, 0], *precision[:, 1:].mean(0)]
 
-    def report(self) -> CocoReport:
+    def report(self, nms: float = VALID_NMS) -> CocoReport:
         table = np.full((self._classes, len(FIGURES)), -1.0)
         by_class = (_by_class(parts, self._classes) for parts in (self._truths, self._found))
         for label, (truths, found) in enumerate(zip(*by_class, strict=True)):
             if len(truths):
                 table[label] = self._figures_of_class(truths, found)
-        return CocoReport(np.where(table < 0, np.nan, table), self._truth, self._is_capped)
+        return CocoReport(np.where(table < 0, np.nan, table), self._truth, self._is_capped, nms)

@@ -10,10 +10,11 @@ from darknet.common.boxes import edges_of, iou, overlapping_pairs, partners
 from darknet.common.errors import warn
 from darknet.common.shape import Size
 from darknet.common.sharding import ALONE, Shard
+from darknet.common.table import Row, Table
 from darknet.data.box_set import Boxes, ValidationSet
 from darknet.formats.coco import Annotation
 from darknet.infer.detections import Detections, best_of_each_box
-from darknet.infer.detector import Detector
+from darknet.infer.pipeline import DetectionPipeline
 from darknet.media.pictures import Pixels, size_of_picture
 from darknet.metrics.average_precision import Report, Tally
 from darknet.metrics.coco import CocoReport, CocoTally
@@ -24,18 +25,85 @@ _MAP_FLOOR, _MAP_NMS = 0.005, 0.45
 _TILE_NMS = 0.5  # within a tile; between Darknet's threshold and COCO's, which share one pass
 
 
-@dataclass(frozen=True)
-class Evaluation:
+@dataclass(frozen=True, repr=False)
+class Scores(Table):
+    """A detector's scores on a data set, as `Detector.evaluate` gives them. `to_dicts` has a row for each class."""
+
     darknet: Report
     coco: CocoReport | None
     confusion: Counter[tuple[int, int]]  # by true class and predicted class; the background follows the last
     predictions: dict[int, Detections]  # those above the threshold, by the sample's index
+    names: list[str]
 
-    def lines(self, names: list[str]) -> list[str]:
-        lines = self.darknet.lines(names)
-        if self.coco:
-            lines += ["", *self.coco.lines(names)]
-        return lines
+    def _coco_mean(self, figure: str) -> float | None:
+        return _number(self.coco.means[figure]) if self.coco else None
+
+    @property
+    def map(self) -> float:
+        """Darknet's mAP, at the IoU that was asked for."""
+        return self.darknet.mean_ap
+
+    @property
+    def map50(self) -> float | None:
+        """Darknet's mAP at an IoU of 0.5; None if another was asked for."""
+        return self.map if self.darknet.iou_thresh == 0.5 else None
+
+    @property
+    def ap50(self) -> float | None:
+        """COCO's AP at an IoU of 0.5."""
+        return self._coco_mean("AP50")
+
+    @property
+    def ap(self) -> float | None:
+        """COCO's AP, over the IoUs from 0.5 to 0.95."""
+        return self._coco_mean("AP50:95")
+
+    @property
+    def precision(self) -> float:
+        return self.darknet.precision
+
+    @property
+    def recall(self) -> float:
+        return self.darknet.recall
+
+    @property
+    def best_thresh(self) -> float:
+        """The score threshold with the highest F1."""
+        return self.darknet.best_threshold.thresh
+
+    def summary(self) -> Row:
+        return {name: getattr(self, name) for name in ("map", "ap50", "ap", "precision", "recall", "best_thresh")}
+
+    def to_dicts(self) -> list[Row]:
+        report = self.darknet
+        counts = zip(self.names, report.truths.tolist(), report.true.tolist(), report.false.tolist(), strict=True)
+        return [
+            {
+                "class_id": index,
+                "class_name": name,
+                "labels": labels,
+                "correct": correct,
+                "missed": labels - correct,
+                "false_alarms": false,
+                "precision": correct / (correct + false) if correct + false else None,
+                "recall": correct / labels if labels else None,
+                "darknet_ap": float(report.ap[index]),
+                "ap50": _number(self.coco.by_class[index, 1]) if self.coco else None,
+                "ap": _number(self.coco.by_class[index, 0]) if self.coco else None,
+            }
+            for index, (name, labels, correct, false) in enumerate(counts)
+        ]
+
+    def __repr__(self) -> str:
+        figures = ", ".join(f"{name} {value:.3f}" for name, value in self.summary().items() if value is not None)
+        return f"<Scores on {len(self.predictions)} pictures: {figures}>"
+
+    def lines(self) -> list[str]:
+        return [*self.darknet.lines(self.names), *(["", *self.coco.lines(self.names)] if self.coco else [])]
+
+
+def _number(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)
 
 
 def _annotations(boxes: Boxes, size: Size, crowd: bool = False) -> list[Annotation]:
@@ -84,7 +152,7 @@ def _coco_tally(classes: int, truth: ValidationSet, caps_detections: bool) -> Co
         return None
 
 
-def changes(before: Evaluation, after: Evaluation, iou_thresh: float = 0.5) -> list[str]:
+def changes(before: Scores, after: Scores, iou_thresh: float = 0.5) -> list[str]:
     """Lines that say what a narrower precision has cost."""
     pairs = {f"mAP@{iou_thresh:.2f}": (before.darknet.mean_ap, after.darknet.mean_ap)}
     if before.coco and after.coco:
@@ -93,39 +161,42 @@ def changes(before: Evaluation, after: Evaluation, iou_thresh: float = 0.5) -> l
 
 
 def evaluate(
-    detector: Detector,
+    pipeline: DetectionPipeline,
     truth: ValidationSet,
     thresh: float = 0.25,
     iou_thresh: float = 0.5,
     points: int = 0,
     shard: Shard = ALONE,
     caps_detections: bool = True,
-) -> Evaluation:
+    nms: float | None = None,
+) -> Scores:
     """Runs the detector over the validation set and scores it. Of several processes, only rank 0 gets the scores.
 
     Without `caps_detections`, COCO's limit of 100 detections rises for pictures with many objects.
+    `nms` takes the place of both Darknet's and COCO's thresholds.
     """
     classes = len(truth.names)
     tally = Tally(classes, iou_thresh)
     coco = _coco_tally(classes, truth, caps_detections)
     confusion: Counter[tuple[int, int]] = Counter()
     predictions = {}
+    in_tiles, darknets, cocos = (_TILE_NMS, _MAP_NMS, VALID_NMS) if nms is None else (nms,) * 3
 
     def detect(pixels: Pixels) -> tuple[Size, Detections, Detections | None]:
         """The picture's size, and the detections by Darknet's rules and by COCO's."""
-        candidates = truth.renumbered(
-            detector.pipeline.candidates_in(pixels, VALID_FLOOR if coco else _MAP_FLOOR, _TILE_NMS)
-        )
-        found = detector.pipeline.suppress(candidates[candidates.confidence > _MAP_FLOOR], _MAP_NMS)
-        for_coco = detector.pipeline.suppress(candidates, VALID_NMS, in_pixels=True) if coco else None
+        candidates = truth.renumbered(pipeline.candidates_in(pixels, VALID_FLOOR if coco else _MAP_FLOOR, in_tiles))
+        found = pipeline.suppress(candidates[candidates.confidence > _MAP_FLOOR], darknets)
+        for_coco = pipeline.suppress(candidates, cocos, in_pixels=True) if coco else None
         return size_of_picture(pixels), found, for_coco
 
     pictures = [sample.picture for sample in truth.samples]
-    for index, (size, found, for_coco) in processed(detect, pictures, "mAP", detector.model.resize, shard):
+    for index, (size, found, for_coco) in processed(detect, pictures, "mAP", pipeline.resize, shard):
         boxes = truth.samples[index].boxes
         tally.add(found, boxes, truth.difficult.get(index))
         predictions[index] = found[found.confidence > thresh]
         confusion.update(_confusions(predictions[index], boxes, iou_thresh, background=classes))
         if coco and for_coco is not None:
             coco.add(for_coco, _coco_truths(truth, index, size))
-    return Evaluation(tally.report(thresh, points), coco.report() if coco else None, confusion, predictions)
+    return Scores(
+        tally.report(thresh, points), coco.report(cocos) if coco else None, confusion, predictions, truth.names
+    )

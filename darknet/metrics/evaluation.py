@@ -17,7 +17,7 @@ from darknet.data.class_set import Classed
 from darknet.formats.picture_list import Listed
 from darknet.graph.stages import Nms, Resize
 from darknet.infer.classifier import Classifier, classify
-from darknet.infer.detector import Detector
+from darknet.infer.pipeline import DetectionPipeline
 from darknet.media.pictures import Pixels, read_and_process
 from darknet.metrics.average_precision import best_overlaps
 
@@ -50,7 +50,9 @@ def readable(pictures: Sequence[Listed], title: str, resize: Resize) -> Iterator
     return processed(lambda pixels: pixels, pictures, title, resize)
 
 
-def running_recall(detector: Detector, samples: Sequence[Labelled]) -> Iterator[tuple[int, int, int, float, float]]:
+def running_recall(
+    pipeline: DetectionPipeline, samples: Sequence[Labelled]
+) -> Iterator[tuple[int, int, int, float, float]]:
     """After each picture, yields its index and the figures so far, ignoring classes.
 
     They are the truths found, all truths, the proposals per picture, and the mean of each truth's best IoU.
@@ -58,9 +60,9 @@ def running_recall(detector: Detector, samples: Sequence[Labelled]) -> Iterator[
     found = total = proposals = 0
     summed = 0.0
     pictures = [sample.picture for sample in samples]
-    for count, (index, pixels) in enumerate(readable(pictures, "recall", detector.model.resize), 1):
-        boxes = detector.pipeline.candidates_in(pixels, _RECALL_FLOOR, _RECALL_NMS, lambda head: head.rows[:, 4:5])
-        kept = detector.pipeline.backend.suppress(boxes.xywh, boxes.confidence, boxes.class_id, _RECALL_NMS, Nms())
+    for count, (index, pixels) in enumerate(readable(pictures, "recall", pipeline.resize), 1):
+        boxes = pipeline.candidates_in(pixels, _RECALL_FLOOR, _RECALL_NMS, lambda head: head.rows[:, 4:5])
+        kept = pipeline.backend.suppress(boxes.xywh, boxes.confidence, boxes.class_id, _RECALL_NMS, Nms())
         best, _ = best_overlaps(samples[index].boxes, boxes.xywh[kept])
         found += int((best > _RECALL_IOU).sum())
         total += len(best)

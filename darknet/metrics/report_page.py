@@ -19,7 +19,7 @@ from darknet.infer.detections import Detections
 from darknet.media.drawing import as_data_url
 from darknet.media.pictures import Pixels, read_ahead
 from darknet.metrics.average_precision import THRESHOLDS
-from darknet.metrics.detection import Evaluation
+from darknet.metrics.detection import Scores
 from darknet.metrics.mistakes import CONFIDENT, Outcome, outcomes
 
 PAGE, TABLE = "report.html", "pictures.csv"
@@ -86,7 +86,7 @@ def _missing_labels(ranked: Sequence[Outcome], names: Sequence[str], resize: Res
     return sorted(cases, key=lambda case: case["confidence"], reverse=True)[:_MOST_CROPS]
 
 
-def _class_rows(result: Evaluation, names: Sequence[str]) -> list[dict[str, Any]]:
+def _class_rows(result: Scores, names: Sequence[str]) -> list[dict[str, Any]]:
     """A row for each class, by rising AP. Classes that have false alarms but no labels come last."""
     report = result.darknet
     rows = [
@@ -121,7 +121,7 @@ def _matrix(pairs: Counter[tuple[int, int]], names: Sequence[str]) -> dict[str, 
     return {"names": titles, "counts": counts.tolist(), "joined": joined}
 
 
-def _confused_pairs(result: Evaluation, names: Sequence[str]) -> list[dict[str, Any]]:
+def _confused_pairs(result: Scores, names: Sequence[str]) -> list[dict[str, Any]]:
     """Over all classes, each labelled class that was taken for another one, the most frequent first."""
     return [
         {"truth": names[truth], "predicted": names[predicted], "count": count, "labels": result.darknet.truths[truth]}
@@ -136,7 +136,7 @@ def _table_row(outcome: Outcome) -> tuple[object, ...]:
     return outcome.picture.name, correct + missed, correct, missed, len(outcome.false_alarms), len(outcome.unlabelled)
 
 
-def write_report(folder: Path, title: str, result: Evaluation, truth: ValidationSet, resize: Resize) -> Path:
+def write_report(folder: Path, title: str, result: Scores, truth: ValidationSet, resize: Resize) -> Path:
     """Writes report.html and pictures.csv into the folder, and returns the page's path."""
     report, names, jinja2 = result.darknet, truth.names, import_dependency("jinja2")
     ranked = sorted(outcomes(result.predictions, truth, report.iou_thresh), key=lambda own: -own.mistakes)

@@ -16,7 +16,7 @@ from darknet.formats.paths import file_stems
 from darknet.formats.picture_list import Listed
 from darknet.graph.values import Floats
 from darknet.infer.detections import Detections
-from darknet.infer.detector import Detector
+from darknet.infer.pipeline import DetectionPipeline
 from darknet.metrics.evaluation import readable
 
 VALID_FLOOR, VALID_NMS = 0.001, 0.6
@@ -25,16 +25,16 @@ Results = Iterable[tuple[int, Detections]]  # by the picture's index
 
 
 def detect_all(
-    detector: Detector, pictures: Sequence[Listed], class_map: list[int] | None
+    pipeline: DetectionPipeline, pictures: Sequence[Listed], class_map: list[int] | None
 ) -> Iterator[tuple[int, Detections]]:
     """Yields each picture's index and detections. `class_map` gives the network's class for each result class."""
 
     def mapped_scores(head: HeadRows) -> Floats:
         return head.rows[:, 4:5] * head.rows[:, 5:][:, class_map]
 
-    for index, pixels in readable(pictures, "valid", detector.model.resize):
-        found = detector.pipeline.candidates_in(pixels, VALID_FLOOR, VALID_NMS, mapped_scores if class_map else None)
-        yield index, detector.pipeline.suppress(found, VALID_NMS, in_pixels=True)
+    for index, pixels in readable(pictures, "valid", pipeline.resize):
+        found = pipeline.candidates_in(pixels, VALID_FLOOR, VALID_NMS, mapped_scores if class_map else None)
+        yield index, pipeline.suppress(found, VALID_NMS, in_pixels=True)
 
 
 def _picture_ids(pictures: Sequence[Listed]) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from darknet.common.errors import DarknetError
 from darknet.data.box_set import Labelled
-from darknet.infer.detector import Detector
+from darknet.infer.load_network import pipeline_of
 from darknet.media.pictures import read_listed
 from darknet.metrics.average_precision import best_overlaps
 from darknet.toolbox.transfer import Pretrained
@@ -20,13 +20,14 @@ def share_already_found(pretrained: Pretrained, samples: Sequence[Labelled], til
     """
     if any(layer.stored() for layer in pretrained.net.layers[pretrained.filled :]):
         return 0
-    detector = Detector(pretrained.net, device="cpu", tile=tile)
+    pipeline = pipeline_of(pretrained.net, tile=tile)
     found = total = 0
     for sample in samples[:: len(samples) // _MAX_PICTURES + 1]:
-        pixels = read_listed(sample.picture, detector.model.resize)
+        pixels = read_listed(sample.picture, pipeline.resize)
         if isinstance(pixels, DarknetError):  # the training reports it
             continue
-        best_ious, _ = best_overlaps(sample.boxes, detector.detect(pixels, _MIN_SCORE).xywh)
+        (boxes,) = pipeline.detect([pixels], pipeline.thresholds(_MIN_SCORE, None, 0.5))
+        best_ious, _ = best_overlaps(sample.boxes, boxes.xywh)
         found += int((best_ious > _MIN_IOU).sum())
         total += len(best_ious)
         if total >= _ENOUGH_BOXES:

@@ -134,7 +134,7 @@ def prepare_run(settings: Settings, processes: int = 1) -> PreparedRun:
     sections = with_classes(source, task.class_count()) if settings.fit or settings.single_cls else source
     source_net = net_section(source)
     cfg = CfgEditor(sections, parse_network_cfg(sections, settings.dialect))
-    if cfg.net.dialect_reason:
+    if cfg.net.dialect_reason and cfg.net.dialect != "alexeyab":  # which is also the default
         say(settings, dialect_line(cfg.net))
     task.read(cfg.net, separates_sets=task.validates(cfg.net) or settings.keys.get("patience", "0") != "0")
     start = None

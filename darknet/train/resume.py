@@ -11,6 +11,7 @@ from darknet.common.errors import DarknetError, warn
 from darknet.formats.cfg import read_cfg
 from darknet.formats.class_names import first_moved, read_names
 from darknet.formats.output_file import write_text
+from darknet.formats.own_outputs import weights_base
 from darknet.nn.network import Network
 from darknet.nn.train_step import Stepper
 from darknet.parse_network_cfg import parse_network_cfg
@@ -28,7 +29,6 @@ from darknet.train.run_folder import (
 )
 from darknet.train.settings import Settings, say
 from darknet.train.tasks.base import Task
-from darknet.train.weights_files import weights_base
 
 _FIXED = ("task", "dialect", "fit", "single_cls", "size", "batch", "time_steps", "seed", "tokenized", "hyp")
 _FIXED_KEYS = ("width", "height", "channels", "inputs", "update_batch", "time_steps")

@@ -6,13 +6,10 @@ from pathlib import Path
 
 from darknet.common.errors import DarknetError, warn
 from darknet.formats.output_file import set_aside, writing
+from darknet.formats.own_outputs import weights_base
 from darknet.formats.weights import read_header
 from darknet.nn.network import Network
 from darknet.train.run_folder import run_folders
-
-
-def weights_base(cfg: str) -> str:
-    return Path(cfg).name.split(".")[0] or "net"  # up to the first dot, as in Darknet
 
 
 def stored_step(path: Path, net: Network) -> int | None:

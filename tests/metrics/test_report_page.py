@@ -29,7 +29,7 @@ def report(monkeypatch, labels, found, thresh=0.25):
     )
     monkeypatch.setattr(detector.pipeline, "candidates_in", lambda *_: given)
     truth = read_validation_set(open_data(Path("s.data")), names)
-    result = evaluate(detector, truth, thresh, 0.5, 0)
+    result = evaluate(detector.pipeline, truth, thresh, 0.5, 0)
     return write_report(Path("r"), "title", result, truth, detector.model.resize).absolute().as_uri()
 
 

@@ -4,11 +4,10 @@ there is an error, and 0 if there are only warnings.
   darknet_cli check obj.data my.cfg backbone.conv.29
 """
 
-import warnings
 from pathlib import Path
 
 from darknet.cli.arguments import Args, Parser
-from darknet.cli.files import Files, sort_files
+from darknet.cli.files import sort_files
 from darknet.common.errors import DarknetError, with_cases
 from darknet.formats.replacing import DRAWING, REPEATABLE, check_output
 
@@ -24,34 +23,15 @@ def add_arguments(parser: Parser) -> None:
     parser.dialect_flag()
 
 
-def _training_fault(files: Files, dialect: str | None) -> str | None:
-    """What `train` would refuse, with these files and no flags."""
-    from darknet.train.preparation import prepare_run
-    from darknet.train.settings import Settings
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            prepare_run(Settings.of(**files.roles, dialect=dialect, quiet=True))
-        except DarknetError as error:
-            return str(error)
-    return None
-
-
 def run(args: Args) -> int:
     files = sort_files(args.files, "data", "cfg weights")
-    if files.get("weights") and not files.get("cfg"):
-        raise DarknetError("weights can only be checked against their cfg; name that too", files["weights"])
     if args.sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise DarknetError("the sheet's name must end in .jpg or .png", args.sheet)
     from darknet.cli.tables import print_table
-    from darknet.data.findings import Finding
     from darknet.media.pictures import write_picture
-    from darknet.toolbox.checking import Check
+    from darknet.train import checking
 
-    check = Check(files["data"], files.get("cfg"), files.get("weights"), args.dialect)
-    if files.get("cfg") and not check.has_errors and (fault := _training_fault(files, args.dialect)):
-        check.findings.append(Finding(f"training would stop: {fault}", fatal=True))
+    check = checking.check(files["data"], files.get("cfg"), files.get("weights"), dialect=args.dialect)
     check_output(args.sheet, REPEATABLE if args.sheet == _SHEET else DRAWING, check.pictures, args.overwrite)
     if check.counts:
         print_table(
@@ -59,9 +39,8 @@ def run(args: Args) -> int:
         )
     for summary, cases, fatal in sorted(check.findings, key=lambda finding: finding.fatal):
         print(f"{'error' if fatal else 'warning'}: {with_cases(summary, cases, len(cases) if args.all else _SHOWN)}")
-    errors = sum(finding.fatal for finding in check.findings)
-    print(f"{errors} errors, {len(check.findings) - errors} warnings")
+    print(f"{len(check.errors)} errors, {len(check.warnings)} warnings")
     if (sheet := check.sheet()) is not None:
         write_picture(args.sheet, sheet, is_drawing=True)
         print(f"Look at {args.sheet}, to see that the labels fit the pictures.")
-    return int(errors > 0)
+    return int(check.has_errors)

@@ -7,42 +7,26 @@ darknet_cli detector demo yolov4-tiny clip.mp4 -track -line 400,0,400,430 -csv t
 darknet_cli detector demo obj.data my.cfg my.weights rtsp://front/stream rtsp://back/stream -mjpeg_port 8090
 """
 
-import argparse
 from pathlib import Path
 
 from darknet.cli.arguments import WHOLE, Args, Parser, ranged
 from darknet.cli.files import sort_files
 from darknet.cli.ports import STREAM_PORT, add_host_flag
+from darknet.common.errors import DarknetError
 
 _COORDINATE = ranged(float, 0, 16384)
 
 
-def _points(text: str) -> list[tuple[float, float]]:
-    values = [_COORDINATE(word) for word in text.replace(",", " ").split()]
-    return [] if len(values) % 2 else list(zip(values[::2], values[1::2], strict=True))
-
-
-def _line(text: str) -> list[tuple[float, float]]:
-    if len(points := _points(text)) != 2 or points[0] == points[1]:
-        raise argparse.ArgumentTypeError(f"{text} is not two different points, as X0,Y0,X1,Y1")
-    return points
-
-
-def _zone(text: str) -> list[tuple[float, float]]:
-    if len(points := _points(text)) == 2:
-        (left, top), (right, bottom) = points
-        points = [(left, top), (right, top), (right, bottom), (left, bottom)]
-    if len(set(points)) < 3:
-        raise argparse.ArgumentTypeError(f"{text} is neither a polygon, as X0,Y0,X1,Y1,X2,Y2, nor a box's two corners")
-    return points
+def _coordinates(text: str) -> list[float]:
+    return [_COORDINATE(word) for word in text.replace(",", " ").split()]
 
 
 def _add_tracking_flags(parser: Parser) -> None:
     parser.flag("track", "give each object a lasting number; the next four flags imply it")
     about = "count what crosses this line, in pixels or in fractions of the frame; may be repeated"
-    parser.flag("line", about, _line, action="append", metavar="X0,Y0,X1,Y1")
+    parser.flag("line", about, _coordinates, action="append", metavar="X0,Y0,X1,Y1")
     about = "count what is inside this polygon, or the box with these two corners; may be repeated"
-    parser.flag("zone", about, _zone, action="append", metavar="X0,Y0,X1,Y1,...")
+    parser.flag("zone", about, _coordinates, action="append", metavar="X0,Y0,X1,Y1,...")
     parser.flag("mot", "write the tracks as MOTChallenge's text", Path, metavar="FILE")
     parser.flag("save_crops", "write each track's best view, into crops/CLASS/ in -save_dir")
     parser.flag("save_dir", "the folder for -save_crops", Path, Path("predictions"), metavar="DIR")
@@ -84,5 +68,10 @@ def run(args: Args) -> None:
     sources = [word for word in args.files if word in live or word in files.rest]
     args.track = any((args.track, args.line, args.zone, args.mot, args.save_crops))
     from darknet.cli.demo_loop import run_demo
+    from darknet.infer.counting import Counter
 
+    try:
+        Counter(args.line or (), args.zone or ())
+    except DarknetError as error:
+        args.refuse(str(error))
     run_demo(args, files, sources or [args.c])

@@ -1,16 +1,29 @@
 """Mean average precision on the .data file's `valid` list, as Darknet and as COCO compute it.
 With -int8 it is measured without that too, and the change is printed. Under torchrun, the processes share the pictures.
+Several models, or several weights of one cfg, are compared in one table.
 
   darknet_cli detector map obj.data yolo-obj.cfg backup/yolo-obj_best.weights -iou_thresh 0.75
+  darknet_cli detector map obj.data runs/train/exp runs/train/exp2 fast.dkengine -csv scores.csv
 """
 
+from __future__ import annotations
+
+import json
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from darknet.cli.arguments import FRACTION, WHOLE, Args, Parser
-from darknet.cli.files import sort_files
+from darknet.cli.files import Files, sort_models
 from darknet.cli.sharding import own_shard
 from darknet.common.errors import DarknetError
+from darknet.common.sharding import Shard
+from darknet.formats.csv_table import write_csv
+from darknet.formats.output_file import write_text
+from darknet.formats.replacing import check_json_name, check_output, json_results, results
+
+if TYPE_CHECKING:
+    from darknet.metrics.detection import Scores
 
 
 def add_metric_flags(parser: Parser) -> None:
@@ -36,36 +49,75 @@ def add_arguments(parser: Parser) -> None:
     parser.flag(
         "report", "write a page of scores and mistakes, and a CSV of each picture's counts", Path, metavar="DIR"
     )
+    parser.flag("out", "write the scores as JSON", Path, metavar="FILE")
+    parser.flag("csv", "write a table with a row for each model and class", Path, metavar="FILE")
+    parser.flag("split", "the pictures to score on", str, "valid", choices=["valid", "train"])
+    parser.flag("classes", "only these, by name or number", str, metavar="A,B")
+    parser.flag(
+        "nms", "the overlap above which the weaker box goes (default: Darknet's 0.45, and 0.6 for COCO)", FRACTION
+    )
     add_evaluation_arguments(parser)
 
 
-def run(args: Args) -> None:
-    files = sort_files(args.files, "data cfg", "weights", whole_model=True)
-    from darknet.cli.load_model import open_for_scoring
-    from darknet.data.box_set import read_validation_set
-    from darknet.formats.data_sets import open_data
-    from darknet.metrics.detection import changes, evaluate
-    from darknet.metrics.report_page import require_report_folder, write_report
+def _scores(args: Args, files: Files, shard: Shard, report: Path | None, int8: bool = True) -> Scores:
+    from darknet.cli.load_model import open_detector
 
-    if args.report:
-        require_report_folder(args.report)
-    data = open_data(files["data"])
+    detector = open_detector(args, files, None, is_scored=True, takes_int8=int8)
+    if args.int8 and detector.model.came_as_int8:
+        fix = "leave -int8 out, or give the cfg and weights to see what INT8 costs"
+        raise DarknetError(f"this file is INT8 already, and has no float32 to compare with; {fix}", files["cfg"])
+    classes = args.classes and [name.strip() for name in args.classes.split(",") if name.strip()]
+    options = {name: getattr(args, name) for name in ("thresh", "iou_thresh", "nms", "points", "single_cls")}
+    return detector.evaluate(files["data"], args.split, classes=classes, report=report, shard=shard, **options)
+
+
+def _write(args: Args, by_model: dict[str, Scores]) -> None:
+    if args.out:
+        records = [{"model": name, **own.summary(), "classes": own.to_dicts()} for name, own in by_model.items()]
+        write_text(args.out, json.dumps(records, indent=1) + "\n")
+    if args.csv:
+        rows = [{"model": name} | row for name, own in by_model.items() for row in own.to_dicts()]
+        write_csv(args.csv, list(rows[0]), (row.values() for row in rows))
+
+
+def _print_comparison(by_model: dict[str, Scores]) -> None:
+    from darknet.cli.tables import print_table
+
+    summaries = {name: scores.summary() for name, scores in by_model.items()}
+    rows = (
+        [name, *("-" if value is None else f"{value:.4f}" for value in own.values())] for name, own in summaries.items()
+    )
+    print_table(["model", "mAP>", "COCO AP50>", "COCO AP50:95>", "precision>", "recall>", "best -thresh>"], rows)
+
+
+def run(args: Args) -> None:
+    models = {str(files.get("weights") or files["cfg"]): files for files in sort_models(args.files)}
+    first = next(iter(models.values()))
+    if args.report and len(models) > 1:
+        args.refuse("-report is of one model; name only that")
+    inputs = [path for files in models.values() for path in files.roles.values()]
+    if args.out:
+        check_json_name(args.out)
+        check_output(args.out, json_results("model"), inputs)
+    if args.csv:
+        check_output(args.csv, results("table", "model,class_id,"), inputs)
+        if args.out and args.out.resolve() == args.csv.resolve():
+            raise DarknetError("-out and -csv name the same file", args.csv)
     with own_shard(args) as shard:
-        detector = open_for_scoring(args, files, data)
-        if args.int8 and detector.model.came_as_int8:
-            fix = "leave -int8 out, or give the cfg and weights to see what INT8 costs"
-            raise DarknetError(f"this file is INT8 already, and has no float32 to compare with; {fix}", files["cfg"])
-        truth = read_validation_set(data, detector.names, args.single_cls)
-        scores = evaluate(detector, truth, args.thresh, args.iou_thresh, args.points, shard)
-        if args.int8:
-            exact = open_for_scoring(Args(**vars(args) | {"int8": False, "calibrate": None}), files, data)
-            before = evaluate(exact, truth, args.thresh, args.iou_thresh, args.points, shard)
+        by_model = {name: _scores(args, files, shard, args.report) for name, files in models.items()}
+        exact = _scores(args, first, shard, None, int8=False) if args.int8 and len(models) == 1 else None
     if shard.rank > 0:
         return
-    print("", *scores.lines(truth.names), sep="\n")
+    from darknet.metrics.detection import changes
+    from darknet.metrics.report_page import PAGE
+
+    _write(args, by_model)
+    scores = next(iter(by_model.values()))
+    if len(models) > 1:
+        _print_comparison(by_model)
+    else:
+        print("", *scores.lines(), sep="\n")
     if args.report:
-        title = f"{(files.get('weights') or files['cfg']).name} on {files['data'].absolute().name}"
-        page = write_report(args.report, title, scores, truth, detector.model.resize)
-        print(f"The report is {page}", file=sys.stderr)
-    if args.int8:
-        print("", "What INT8 changes:", *changes(before, scores, args.iou_thresh), sep="\n")
+        print(f"The report is {args.report / PAGE}", file=sys.stderr)
+    if exact:
+        print("", "What INT8 changes:", *changes(exact, scores, args.iou_thresh), sep="\n")

@@ -22,7 +22,7 @@ def run(args: Args) -> None:
     data = open_data(files["data"])
     detector, line = open_for_scoring(args, files, data), ""
     samples = read_box_set(data, data.validation_key(), None)
-    for index, found, total, proposals, overlap in running_recall(detector, samples):
+    for index, found, total, proposals, overlap in running_recall(detector.pipeline, samples):
         shares = f"IOU: {100 * overlap:.2f}%\tRecall:{100 * found / max(total, 1):.2f}%"
         line = f"{index:5} {found:5} {total:5}\tRPs/Img: {proposals:.2f}\t{shares}"
         print(line, file=sys.stderr)  # where Darknet prints them

@@ -97,7 +97,7 @@ def _detect_all(args: Args, files: Files, shard: Shard) -> int:
     crops = CropFolder((args.save_dir or output.DEFAULT_FOLDER) / "crops", detector.names)
     crop_stems = DistinctStems()
     labels = output.LabelWriter(args.overwrite)
-    records, rows, done = [], [], 0
+    records, rows, done, totals = [], [], 0, output.Totals()
     try:
         for frame, (picture, (found, second, milliseconds), pixels) in enumerate(answers, 1):
             heading = f"{one_line(picture.name)}: Predicted in {milliseconds:f} milli-seconds."
@@ -115,7 +115,9 @@ def _detect_all(args: Args, files: Files, shard: Shard) -> int:
             if not args.dont_save and pixels is not None:
                 gallery.add(picture, output.drawn(args, pixels, found, second))
             lines = output.detection_lines(found, detector.names, args.ext_output, second)
-            print(heading, *lines, sep="\n", flush=True)
+            totals.add(found)
+            if not args.quiet:
+                print(heading, *lines, sep="\n", flush=True)
     finally:
         kept = [f"{path}: kept this label file; pass -overwrite to replace it" for path in labels.kept]
         warn_of_each("label files are kept", kept)
@@ -126,6 +128,8 @@ def _detect_all(args: Args, files: Files, shard: Shard) -> int:
             if args.csv:
                 output.write_results(args.csv, csv_text([output.CSV_COLUMNS, *rows]), is_whole=not ending)
 
+    if done > 1 or args.quiet:
+        print(totals, file=sys.stderr)
     places = {
         "The drawn pictures are in": folder if done and not args.dont_save else None,
         "The drawn picture is": None if folder else gallery.latest_path,

@@ -42,7 +42,7 @@ def run(args: Args) -> None:
     if class_map is None:
         names, numbers = classes_in_set(data, names)
     pictures = listed_pictures(data, data.validation_key())
-    found = detect_all(detector, pictures, class_map)
+    found = detect_all(detector.pipeline, pictures, class_map)
     if numbers:
         found = ((index, in_other_classes(own, numbers, names)) for index, own in found)
     inputs = input_files(args, files, data)

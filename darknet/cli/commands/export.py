@@ -9,6 +9,7 @@ DATA gives the names. -int8 calibrates on its pictures, or on the SOURCEs.
   darknet_cli export v5.cfg v5.weights -format darknet -out v5-c
 """
 
+import re
 from pathlib import Path
 
 from darknet.cli.arguments import COUNT, FRACTION, Args, Parser
@@ -18,10 +19,9 @@ from darknet.common.errors import DarknetError
 from darknet.common.thresholds import USUAL_OVERLAP
 from darknet.formats.class_names import read_names
 from darknet.formats.model_files import ENGINE_SUFFIX, ONNX_SUFFIX, model_suffix
-from darknet.formats.replacing import IRREPLACEABLE, OutputKind, check_output, starts_with
+from darknet.formats.replacing import EXPORT, IRREPLACEABLE, check_output
 
 _FORMATS = ["engine", "onnx", "darknet"]
-_EXPORT = OutputKind("export", is_repeatable=starts_with(r".{,32}(darknet-torch|darknet_engine)"))
 _SWITCHES = {
     "dynamic": "any batch, height and width",
     "raw": "the undecoded heads, as p3, p4, p5",
@@ -48,7 +48,7 @@ def add_arguments(parser: Parser) -> None:
         USUAL_OVERLAP,
     )
     parser.flag("max_boxes", "for -nms: the length of its outputs", COUNT, 300, metavar="N")
-    parser.flag("size", "in place of the cfg's width and height", COUNT, metavar="N")
+    parser.size_flag()
     parser.flag("names", "the class names, one per line", Path, metavar="FILE")
     parser.dialect_flag()
 
@@ -59,10 +59,17 @@ def _refuse(args: Args, flags: list[str], what: str) -> None:
 
 
 def _target(args: Args, cfg: Path, suffix: str) -> Path:
+    if (
+        args.out
+        and not args.out.is_dir()
+        and re.fullmatch(r"\.[A-Za-z]\w*", args.out.suffix)
+        and not model_suffix(args.out)
+    ):
+        raise DarknetError(f"this format is not written; end the name in {ENGINE_SUFFIX} or {ONNX_SUFFIX}", args.out)
     if args.out is None or args.out.is_dir():
-        out, kind = Path(args.out or "", cfg.name.removesuffix(".cfg") + suffix), IRREPLACEABLE
+        out, kind = Path(args.out or "", cfg.name.removesuffix(".cfg").removesuffix(".pt") + suffix), IRREPLACEABLE
     else:
-        out, kind = args.out if model_suffix(args.out) == suffix else Path(f"{args.out}{suffix}"), _EXPORT
+        out, kind = args.out if model_suffix(args.out) == suffix else Path(f"{args.out}{suffix}"), EXPORT
     check_output(out, kind, overwrite=args.overwrite)
     return out
 
@@ -79,10 +86,10 @@ def run(args: Args) -> None:
     is_engine = args.format == "engine" or (args.format is None and model_suffix(args.out) == ENGINE_SUFFIX)
     if is_engine:
         _refuse(args, ["dynamic", "raw", "nms", "preprocess"], "an engine file")
-    files = sort_files(args.files, "cfg", "weights data", more=args.int8)
+    files = sort_files(args.files, "cfg", "weights data", more=args.int8, imports=True)
     if not args.nms and (args.thresh, args.iou, args.max_boxes) != (0.25, 0.45, 300):
         raise DarknetError("-thresh, -iou and -max_boxes are for an ONNX export with -nms")
     out = _target(args, files["cfg"], ENGINE_SUFFIX if is_engine else ONNX_SUFFIX)
-    from darknet.cli.exporting import write_engine, write_onnx
+    from darknet.cli.exporting import write_export
 
-    (write_engine if is_engine else write_onnx)(args, files, out)
+    write_export(args, files, out)

@@ -13,6 +13,9 @@ import darknet
 from darknet.cli.arguments import Args, Parser
 from darknet.cli.files import sort_files
 from darknet.cli.targets import check_chart_output
+from darknet.common.errors import DarknetError
+from darknet.common.terminal import one_line
+from darknet.formats.model_files import model_suffix
 from darknet.formats.stock import stock_cfgs
 
 if TYPE_CHECKING:
@@ -69,8 +72,22 @@ def _missing_kernels_note() -> str:
     return f" (the C kernels are not built; {fix})"
 
 
+def _describe_export(path: Path) -> None:
+    from darknet.graph.stages import Nms
+    from darknet.infer.load_model import load_model
+
+    model = load_model(path, None, "cpu", as_detector=None)
+    resize, kind = model.resize, "detector" if isinstance(model.result, Nms) else "classifier"
+    print(f"A {kind}, in {path.stat().st_size:,} bytes")
+    print(
+        f"Input: {resize.size[0]} x {resize.size[1]}, {resize.mode}{f', in tiles of {resize.tile}' * bool(resize.tile)}"
+    )
+    print(f"{model.classes} classes{': ' * bool(model.names)}{', '.join(map(one_line, model.names))}")
+    print(f"Active path: {model.backend.description}")
+
+
 def add_arguments(parser: Parser) -> None:
-    parser.files("[CFG] [WEIGHTS]")
+    parser.files("[CFG [WEIGHTS] | MODEL]")
     parser.flag("verbose", "also each layer's gradients, and its weights' statistics and sparsity")
     parser.flag("plot", "draw the network, as .svg, .png or .pdf; or as Graphviz's .dot", Path, metavar="FILE")
     parser.inference_flags()
@@ -78,7 +95,14 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Args) -> None:
-    files = sort_files(args.files, "", "cfg weights")
+    files = sort_files(args.files, "", "cfg weights", whole_model=any(map(model_suffix, args.files)))
+    if model_suffix(files.get("cfg")):
+        if args.plot:
+            args.refuse("-plot needs a cfg to draw")
+        _describe_export(files["cfg"])
+        return
+    if files.get("weights") and not files.get("cfg"):
+        raise DarknetError("weights do not say what network they are for; name their cfg too", files["weights"])
     if args.plot and not files.get("cfg"):
         args.refuse("-plot needs a cfg to draw")
     if args.plot:

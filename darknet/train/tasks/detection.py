@@ -30,12 +30,12 @@ from darknet.formats.data_sets import open_data
 from darknet.formats.net_options import NetOptions
 from darknet.graph.stages import Resize
 from darknet.infer.detections import truth_as_detections
-from darknet.infer.detector import Detector
+from darknet.infer.load_network import pipeline_of
 from darknet.infer.model import class_names
 from darknet.media.drawing import SHEET_PICTURES, draw_sheet, shrunk
 from darknet.media.pictures import Pixels, read_listed, size_of_picture, write_picture
 from darknet.media.preprocess import as_bgr
-from darknet.metrics.detection import Evaluation, evaluate
+from darknet.metrics.detection import Scores, evaluate
 from darknet.metrics.report_page import write_report
 from darknet.metrics.submission import write_coco
 from darknet.nn.lowering import detector_classes, resize_of
@@ -199,8 +199,9 @@ class DetectionTask(Task):
         settings, valid = self.settings, self._valid
         if trial:
             valid = replace(valid, samples=valid.samples[:TRIAL_SAMPLES])
-        detector = Detector(net, names=self.names)
-        result = evaluate(detector, valid, settings.thresh, settings.iou_thresh, settings.points, caps_detections=False)
+        result = evaluate(
+            pipeline_of(net), valid, settings.thresh, settings.iou_thresh, settings.points, caps_detections=False
+        )
         report = result.darknet
         metrics = {"precision": report.precision, "recall": report.recall, "mAP": report.mean_ap}
         if result.coco:
@@ -208,9 +209,9 @@ class DetectionTask(Task):
             metrics |= {name: means[name] for name in ("AP50", "AP50:95") if not np.isnan(means[name])}
         value = fitness(metrics) if net.options.best_by == "fitness" else report.mean_ap
         last = f" mean_average_precision (mAP@{settings.iou_thresh:.2f}) = {report.mean_ap:f} "
-        return Score(value, metrics, ["", *result.lines(self.names), "", last], partial(self._draw_results, result))
+        return Score(value, metrics, ["", *result.lines(), "", last], partial(self._draw_results, result))
 
-    def _draw_results(self, result: Evaluation, folder: Path) -> None:
+    def _draw_results(self, result: Scores, folder: Path) -> None:
         samples, report = self._valid.samples, result.darknet
         charts.draw_precision_recall(folder / "PR_curve.png", report.curves, report.ap, report.truths, self.names)
         charts.draw_confusion(folder / "confusion_matrix.png", result.confusion, [*self.names, "background"])

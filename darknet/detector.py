@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 from darknet.backends.protocol import Thresholds
 from darknet.common.devices import Device
-from darknet.common.errors import DarknetError, PathLike
+from darknet.common.errors import DarknetError, PathLike, require_torch
 from darknet.common.shape import Size
+from darknet.common.sharding import ALONE, Shard
 from darknet.common.thresholds import USUAL_OVERLAP, USUAL_SCORE, UsualThreshold
-from darknet.formats.model_files import ONNX_SUFFIX, model_suffix
+from darknet.formats.model_files import ONNX_SUFFIX, is_checkpoint, model_suffix
+from darknet.formats.own_outputs import kept_sets_apart
 from darknet.formats.picture_list import expand_source
-from darknet.infer.calibration import Int8Source
+from darknet.infer.calibration import Int8Source, is_given
 from darknet.infer.class_choice import Classes, class_numbers, of_classes
 from darknet.infer.detections import Detections
 from darknet.infer.input_size import with_input_size, with_tile
 from darknet.infer.load_model import load_model
-from darknet.infer.model import Names, Predictor
+from darknet.infer.model import Names, Predictor, names_for_data
 from darknet.infer.pipeline import DetectionPipeline
 from darknet.infer.prefetch import detect_in_many
 from darknet.infer.video import detect_in_video, track_in_video
@@ -28,7 +32,29 @@ from darknet.media.sources import PictureSource, as_pixels
 from darknet.media.video import VideoSource
 
 if TYPE_CHECKING:
+    from darknet.data.box_set import ValidationSet
+    from darknet.metrics.detection import Scores
     from darknet.nn.network import Network
+
+
+def _imported(path: PathLike, weights: PathLike | None, device: Device) -> Network:
+    if weights is not None:
+        raise DarknetError("a checkpoint holds its own weights, so give no others", path)
+    require_torch("a checkpoint needs it")
+    from darknet.backends.torch.devices import choose_device
+    from darknet.importers.dispatch import import_model
+
+    return import_model(path).to(choose_device(device))
+
+
+def _require_fractions(**values: float) -> None:
+    for name, value in values.items():
+        if not (hasattr(value, "__float__") and 0 <= value <= 1):
+            raise DarknetError(f"{name} is a fraction from 0 to 1, such as 0.25, not {value!r}")
+
+
+def _path_of(source: PictureSource) -> Path | None:
+    return Path(source) if isinstance(source, str | os.PathLike) else None
 
 
 class Detector(Predictor):
@@ -36,7 +62,8 @@ class Detector(Predictor):
 
         found = darknet.Detector("my.cfg", "my.weights").detect("photo.jpg")
 
-    `cfg` is a file, a stock name, a Network, an engine file, or one of our .onnx files, which runs on `backend`.
+    `cfg` is a file, a stock name, a run's folder or its TrainResult, a YOLO .pt checkpoint, a Network, an engine file,
+    or one of our .onnx files, which runs on `backend`.
     Without `weights`, a stock network's official ones are downloaded.
     `names` is a file or a list. `device` is "cpu" or a GPU's number: by default a cfg takes the first GPU if there is
     one, and an engine file the CPU. `letter_box` overrides how the cfg and its dialect resize a picture.
@@ -64,6 +91,8 @@ class Detector(Predictor):
     ) -> None:
         if augment and model_suffix(cfg) == ONNX_SUFFIX:
             raise DarknetError("an ONNX file takes no augmentation", str(cfg))
+        if is_imported := is_checkpoint(cfg):
+            cfg = _imported(cast("PathLike", cfg), weights, "cpu" if is_given(int8) else device)
         model = load_model(
             cfg,
             weights,
@@ -74,15 +103,15 @@ class Detector(Predictor):
             half=half,
             int8=int8,
             provider=backend,
+            owns_network=is_imported,
         )
         model = with_tile(with_input_size(model, size), tile)
         super().__init__(model, names)
         self.pipeline = DetectionPipeline(model, augment)
+        self._letter_box, self._was_given_names, self._first_names = letter_box, bool(names), list(self.names)
 
     def _thresholds(self, thresh: float, nms: float, hier_thresh: float = 0.5) -> Thresholds:
-        for name, value in (("thresh", thresh), ("nms", nms), ("hier_thresh", hier_thresh)):
-            if not (hasattr(value, "__float__") and 0 <= value <= 1):
-                raise DarknetError(f"{name} is a fraction from 0 to 1, such as 0.25, not {value!r}")
+        _require_fractions(thresh=thresh, nms=nms, hier_thresh=hier_thresh)
         score, overlap = (None if isinstance(value, UsualThreshold) else value for value in (thresh, nms))
         return self.pipeline.thresholds(score, overlap, hier_thresh)
 
@@ -106,7 +135,8 @@ class Detector(Predictor):
         model's own, where it has any. `classes` keeps only those, by name or number.
         """
         thresholds, finish = self._thresholds(thresh, nms, hier_thresh), self._finisher(classes)
-        return finish(self.pipeline.detect([as_pixels(picture, self.model.resize)], thresholds)[0])
+        (found,) = self.pipeline.detect([as_pixels(picture, self.model.resize)], thresholds)
+        return finish(replace(found, path=_path_of(picture)))
 
     def detect_many(
         self,
@@ -127,7 +157,14 @@ class Detector(Predictor):
         is_one_array = getattr(sources, "ndim", 4) != 4
         if is_one_array or isinstance(sources, bytes | bytearray) or not isinstance(sources, Iterable):
             raise DarknetError("detect_many takes several pictures, as in a list; `detect` takes one")
-        return (finish(found) for found in detect_in_many(self.pipeline, sources, thresholds))
+        paths = deque[Path | None]()  # of the pictures that have been read ahead
+
+        def noted(source: PictureSource) -> PictureSource:
+            paths.append(_path_of(source))
+            return source
+
+        results = detect_in_many(self.pipeline, map(noted, sources), thresholds)
+        return (finish(replace(found, path=paths.popleft())) for found in results)
 
     def _video(self, source: PathLike | int, retry: float) -> VideoSource:
         return VideoSource(source, retry, value_range=self.model.resize.value_range)
@@ -166,5 +203,74 @@ class Detector(Predictor):
         An object gets a track once it has scored above `thresh` in three frames, and keeps it down to a score of 0.1.
         """
         thresholds, finish = self._thresholds(thresh, nms), self._finisher(classes)
-        results = track_in_video(self.pipeline, self._video(source, retry), thresholds, finish)
+        video = self._video(source, retry)
+        results = track_in_video(self.pipeline, video, thresholds, finish, counts=not video.live)
         return ((frame.pixels, found) for frame, found in results)
+
+    def _truth(self, source: PathLike, split: str, classes: Classes, single_cls: bool) -> ValidationSet:
+        from darknet.data.box_set import read_validation_set
+        from darknet.formats.data_sets import open_data
+
+        data, model = open_data(source), self.model
+        if model.weights and kept_sets_apart(model.weights):
+            data.hold_out_valid()
+        is_named_by_user = self._was_given_names or self.names != self._first_names
+        names = self.names if is_named_by_user or single_cls else names_for_data(data, model, renames=False)
+        truth = read_validation_set(data, names, single_cls, split)
+        numbers = class_numbers(classes, truth.names)
+        return truth if numbers is None else truth.only(sorted(set(numbers)), model.classes)
+
+    def evaluate(
+        self,
+        data: PathLike,
+        split: str = "valid",
+        *,
+        thresh: float = 0.25,
+        iou_thresh: float = 0.5,
+        nms: float | None = None,
+        points: int = 0,
+        classes: Classes = None,
+        single_cls: bool = False,
+        report: PathLike | None = None,
+        shard: Shard = ALONE,
+    ) -> Scores:
+        """Scores the detector on a data set: a folder, a .data file or a data.yaml. Classes are matched by name.
+
+            scores = detector.evaluate("obj.data")
+            print(scores.map50, scores.ap, scores.best_thresh, scores.to_dicts())
+
+        `split` is "valid" or "train". `classes` scores only those. `report` is a folder for a page of the mistakes.
+        The others are `detector map`'s flags; `shard` is its share of the pictures under torchrun.
+        """
+        from darknet.metrics.detection import evaluate
+        from darknet.metrics.report_page import require_report_folder, write_report
+
+        if not isinstance(data, str | os.PathLike):
+            raise DarknetError(f"data is the path of a folder, a .data file or a data.yaml, not {type(data).__name__}")
+        _require_fractions(thresh=thresh, iou_thresh=iou_thresh, nms=nms or 0)
+        if report is not None:
+            require_report_folder(Path(report))
+        truth = self._truth(data, split, classes, single_cls)
+        scores = evaluate(self.pipeline, truth, thresh, iou_thresh, points, shard, nms=nms)
+        if report is not None and shard.rank == 0:
+            title = f"{Path(self.model.weights or self.model.path).name} on {Path(data).absolute().name}"
+            write_report(Path(report), title, scores, truth, self.model.resize)
+        return scores
+
+    def export(self, path: PathLike, *, overwrite: bool = False, **options: Any) -> Path:
+        """Writes the detector, with its names, size, tile and resizing, as a .dkengine or an .onnx file.
+
+            detector.export("fast.dkengine", int8="obj.data")
+
+        The options are those of `export_engine` or `export_onnx`, and `size`. Returns the path.
+        """
+        if self.model.engine is None:
+            raise DarknetError("this is an export already; export from its cfg and weights", self.model.path)
+        from darknet.export.model_file import export_model, with_keys
+
+        net, resize = self.model.engine.net, with_input_size(self.model, options.pop("size", None)).resize
+        keys = {"width": resize.size[0], "height": resize.size[1], "tile": resize.tile}
+        if changed := {key: value for key, value in keys.items() if getattr(net.options, key) != value}:
+            net = with_keys(net, **changed)
+        export_model(net, path, overwrite, **{"names": self.names, "letter_box": self._letter_box} | options)
+        return Path(path)

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+import torch
 
-from darknet.common.errors import DarknetError, DarknetWarning
+from darknet.common.errors import DarknetError, DarknetWarning, PathLike, with_cases
 from darknet.common.shape import Shape
+from darknet.common.table import Row, Table
 from darknet.data import findings
 from darknet.data.box_set import Labelled, read_labels
 from darknet.data.class_set import Classed, ClassSet
@@ -33,6 +35,8 @@ from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 from darknet.toolbox.anchors import poor_anchors
 from darknet.toolbox.refit import with_classes
+from darknet.train.preparation import prepare_run
+from darknet.train.settings import Settings
 
 T = TypeVar("T")
 _USUAL_INPUT = Resize(Shape(3, 416, 416), "letterbox")  # where no cfg is given
@@ -67,10 +71,11 @@ def _for_sheet(samples: list[T]) -> list[T]:
     return samples[::stride][:SHEET_PICTURES]
 
 
-class Check:
+class Check(Table):
     """Checks a data set, and optionally a cfg and weights, and changes no file.
 
-    `findings` has the faults. `counts` has each set's boxes by class, or for a classifier its pictures.
+    `errors` and `warnings` have the faults as text, and `to_dicts` as rows.
+    `counts` has each set's boxes by class, or for a classifier its pictures.
     """
 
     def __init__(self, data: Path, cfg: Path | None, weights: Path | None, dialect: str | None) -> None:
@@ -97,6 +102,39 @@ class Check:
                 self._check_classifier(ClassSet(data))
             else:
                 self._check_detector(file)
+        if cfg and not self.has_errors:
+            self._try_training(data, cfg, weights, dialect)
+
+    def _try_training(self, data: Path, cfg: Path, weights: Path | None, dialect: str | None) -> None:
+        """Adds what `train` would refuse, with these files and no flags."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            try:
+                prepare_run(Settings.of(data=data, cfg=cfg, weights=weights, dialect=dialect, quiet=True))
+            except DarknetError as error:
+                self.findings.append(Finding(f"training would stop: {error}", fatal=True))
+
+    @property
+    def errors(self) -> list[str]:
+        return [with_cases(summary, cases) for summary, cases, fatal in self.findings if fatal]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [with_cases(summary, cases) for summary, cases, fatal in self.findings if not fatal]
+
+    def to_dicts(self) -> list[Row]:
+        return [
+            {
+                "kind": "error" if fatal else "warning",
+                "finding": summary,
+                "cases": len(cases),
+                "first": next(iter(cases), None),
+            }
+            for summary, cases, fatal in sorted(self.findings, key=lambda finding: not finding.fatal)
+        ]
+
+    def __repr__(self) -> str:
+        return f"<Check of {len(self._surveyed)} pictures: {len(self.errors)} errors, {len(self.warnings)} warnings>"
 
     @property
     def has_errors(self) -> bool:
@@ -239,3 +277,21 @@ class Check:
                 captions.append(f"{self.names[sample.label]}: {sample.picture.path.name}")
             pictures.append(pixels)
         return draw_sheet(pictures, captions) if pictures else None
+
+
+def check(
+    data: PathLike, cfg: PathLike | None = None, weights: PathLike | None = None, *, dialect: str | None = None
+) -> Check:
+    """Finds everything that would go wrong in a training on this data set, with this cfg and these weights.
+
+    findings = darknet.check("obj.data")
+    print(findings.errors, findings.warnings)
+    """
+    if wrong := [
+        type(own).__name__ for own in (data, cfg or "", weights or "") if not isinstance(own, str | os.PathLike)
+    ]:
+        raise DarknetError(f"check takes paths, not {wrong[0]}")
+    if weights and not cfg:
+        raise DarknetError("weights can only be checked against their cfg; name that too", weights)
+    with torch.random.fork_rng([]):  # preparing a training seeds torch
+        return Check(Path(data), Path(cfg) if cfg else None, Path(weights) if weights else None, dialect)

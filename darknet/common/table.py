@@ -1,0 +1,31 @@
+"""Results that have rows: in a notebook, as a DataFrame, and as plain values."""
+
+from html import escape
+from typing import Any
+
+from darknet.common.errors import import_dependency
+
+Row = dict[str, Any]
+_MOST_SHOWN = 100  # rows
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else escape(str(value))
+
+
+class Table:
+    def to_dicts(self) -> list[Row]:
+        """Flat rows of plain values, as `json.dumps` and `pandas.DataFrame` take."""
+        raise NotImplementedError
+
+    def to_dataframe(self) -> Any:
+        """The rows as a pandas DataFrame. It needs pandas."""
+        return import_dependency("pandas").DataFrame(self.to_dicts())
+
+    def _repr_html_(self) -> str:
+        rows = self.to_dicts()
+        header = "".join(f"<th>{escape(name)}</th>" for name in (rows[0] if rows else ()))
+        body = ("".join(f"<td>{_cell(value)}</td>" for value in row.values()) for row in rows[:_MOST_SHOWN])
+        table = "".join(f"<tr>{cells}</tr>" for cells in (header, *body))
+        more = f"<p>and {len(rows) - _MOST_SHOWN} more</p>" if len(rows) > _MOST_SHOWN else ""
+        return f"<p>{escape(repr(self).removeprefix('<').removesuffix('>'))}</p><table>{table}</table>{more}"

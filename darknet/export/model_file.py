@@ -1,0 +1,38 @@
+"""An export in whichever format its name asks for."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from darknet.common.errors import DarknetError, PathLike, suggestion
+from darknet.export.engine_file import export_engine
+from darknet.export.onnx_file import export_onnx
+from darknet.formats.model_files import ENGINE_SUFFIX, ONNX_SUFFIX, model_suffix
+from darknet.formats.replacing import EXPORT, check_output
+from darknet.nn.network import Network
+from darknet.parse_network_cfg import parse_network_cfg
+
+_WRITERS = {ENGINE_SUFFIX: export_engine, ONNX_SUFFIX: export_onnx}
+
+
+def with_keys(net: Network, **keys: object) -> Network:
+    """A copy of the network with other keys in [net], such as its size."""
+    sections = net.sections()
+    assert sections.front is not None
+    sections.front.options.update({key: str(value) for key, value in keys.items()})
+    copy = parse_network_cfg(sections, net.dialect).eval()
+    copy.load_state_dict(net.state_dict())
+    copy.names = net.names
+    return copy
+
+
+def export_model(net: Network, path: PathLike, overwrite: bool = False, **options: Any) -> dict[str, float]:
+    """Calls `export_engine` or `export_onnx`. Only `overwrite` replaces a file that is no earlier export."""
+    writer: Any = _WRITERS.get(model_suffix(path) or "")
+    if writer is None:
+        raise DarknetError(f"an export's name ends in {' or '.join(_WRITERS)}", path)
+    known = list(inspect.signature(writer).parameters)[2:]
+    if unknown := next((name for name in options if name not in known), None):
+        raise DarknetError(f"this format has no option {unknown}{suggestion(unknown, known)}", path)
+    check_output(Path(path), EXPORT, overwrite=overwrite)
+    return writer(net, path, **options)
