@@ -89,7 +89,7 @@ def manuals_files(project, build):
 def test_the_commands_run(cli, monkeypatch, page):
     """Trainings are cut short. Commands that need a download or hardware have their flags checked."""
     for line in COMMAND.findall(page.read_text("utf-8")):
-        words = shlex.split(line.replace('"$(darknet_cli weights get yolov4-tiny)"', "m.weights"), comments=True)
+        words = shlex.split(line, comments=True)
         if words[1:2] == ["train"] and "-resume" not in words:
             words += ["-max_batches", "2"] + ([] if words[0] == "rnn" else ["-workers", "0"])
         if words[0] == "partial":

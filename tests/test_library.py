@@ -47,7 +47,7 @@ def test_the_notebook_runs_with_public_names_only():
 
 
 def test_evaluate(detector):
-    scores = detector.evaluate("set", report="r")
+    scores = detector.evaluate("set", nms=0.45, report="r")
     assert (scores.map50, scores.recall, scores.ap50) == pytest.approx((0.75, 4 / 6, 0.75), abs=0.01)
     assert [(row["class_name"], row["labels"], row["missed"]) for row in scores.to_dicts()] == [
         ("red", 4, 2),

@@ -13,7 +13,7 @@ from darknet.cli.training_flags import KEY_FLAGS, SWITCHES
 from darknet.common.errors import DarknetError, warn
 
 LAUNCHER_MARK = "DARKNET_LAUNCHER"  # in the environment of each process that we launch: the launcher's own id
-_PASSED_ON = "fit clear epochs size batch time_steps seed hyp project name workers dialect"
+_PASSED_ON = "fit scratch clear epochs size batch time_steps seed hyp project name workers dialect"
 
 
 def settings_of(args: Args, needed: str) -> dict[str, Any]:

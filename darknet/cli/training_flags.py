@@ -64,6 +64,7 @@ def add_fitting_flags(parser: Parser, pictures: bool = True) -> None:
         tile=None,
         time_steps=None,
         fit=False,
+        scratch=False,
         clear=False,
         project=None,
         name=None,
@@ -75,6 +76,7 @@ def add_fitting_flags(parser: Parser, pictures: bool = True) -> None:
 def add_training_flags(parser: Parser, pictures: bool = True) -> None:
     if pictures:
         parser.flag("fit", "fit the cfg to the data, copy the weights that fit, and fine-tune by a proven recipe")
+        parser.flag("scratch", "with -fit and a stock name, start from random weights and not from its official ones")
     parser.flag("resume", "go on with the run whose folder is named, or else with the latest one")
     parser.flag("clear", "start at step 0, whatever step the weights were saved at")
     add_fitting_flags(parser, pictures)

@@ -131,8 +131,8 @@ class Report:
     def recall(self) -> float:
         return float(self.true.sum() / max(self.truths.sum(), 1))
 
-    def lines(self, names: Sequence[str]) -> list[str]:
-        """The lines of Darknet's report, with exactly its spacing."""
+    def lines(self, names: Sequence[str], all_classes: bool = True) -> list[str]:
+        """The lines of Darknet's report, with exactly its spacing. Without `all_classes`, only those with truths."""
         true, false, truths = int(self.true.sum()), int(self.false.sum()), int(self.truths.sum())
         precision, recall = self.precision, self.recall
         f1 = 2 * true / max(true + false + truths, 1)
@@ -145,6 +145,7 @@ class Report:
                 f"class_id = {i}, name = {name}, ap = {100 * self.ap[i]:.2f}%   \t"
                 f" (TP = {self.true[i]}, FP = {self.false[i]}) "
                 for i, name in enumerate(names)
+                if all_classes or self.truths[i]
             ),
             "",
             f"{start} precision = {precision:.2f}, recall = {recall:.2f}, F1-score = {f1:.2f} ",

@@ -98,8 +98,11 @@ class Scores(Table):
         figures = ", ".join(f"{name} {value:.3f}" for name, value in self.summary().items() if value is not None)
         return f"<Scores on {len(self.predictions)} pictures: {figures}>"
 
-    def lines(self) -> list[str]:
-        return [*self.darknet.lines(self.names), *(["", *self.coco.lines(self.names)] if self.coco else [])]
+    def lines(self, all_classes: bool = True) -> list[str]:
+        return [
+            *self.darknet.lines(self.names, all_classes),
+            *(["", *self.coco.lines(self.names)] if self.coco else []),
+        ]
 
 
 def _number(value: float) -> float | None:

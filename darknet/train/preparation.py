@@ -7,9 +7,11 @@ from pathlib import Path
 import torch
 
 from darknet.common.errors import DarknetError, warn, with_cases
+from darknet.formats.catalogue import catalogue, fetch
 from darknet.formats.cfg import SectionList, pin_files, read_cfg
 from darknet.formats.class_names import are_numbers, first_moved
 from darknet.formats.net_options import NetOptions
+from darknet.formats.stock import stock_name
 from darknet.infer.load_network import dialect_line
 from darknet.infer.model import class_names, names_of_weights
 from darknet.nn.lowering import class_count
@@ -129,7 +131,9 @@ def _seed(settings: Settings, options: NetOptions) -> int:
 def prepare_run(settings: Settings, processes: int = 1) -> PreparedRun:
     if not settings.data or not settings.cfg:
         raise DarknetError("training needs data and a cfg, or a run to resume")
-    source = read_cfg(settings.cfg)
+    if settings.scratch and settings.weights:
+        raise DarknetError("scratch means random weights, so give no others", settings.weights)
+    source, official = read_cfg(settings.cfg), catalogue().get(stock_name(Path(settings.cfg)) or "")
     task = TASKS[settings.task or _kind_of(source)](settings)
     sections = with_classes(source, task.class_count()) if settings.fit or settings.single_cls else source
     source_net = net_section(source)
@@ -137,6 +141,9 @@ def prepare_run(settings: Settings, processes: int = 1) -> PreparedRun:
     if cfg.net.dialect_reason and cfg.net.dialect != "alexeyab":  # which is also the default
         say(settings, dialect_line(cfg.net))
     task.read(cfg.net, separates_sets=task.validates(cfg.net) or settings.keys.get("patience", "0") != "0")
+    if official and settings.fit and not (settings.weights or settings.scratch):
+        say(settings, f"Starting from the official weights of {official.name}; -scratch starts from random ones.")
+        settings = replace(settings, weights=str(fetch(official)))
     start = None
     if settings.weights and (sections is not source or _renumbers_classes(cfg.net, settings.weights, task)):
         start = load_pretrained(source, cfg.net.dialect, Path(settings.weights))
@@ -157,7 +164,10 @@ def prepare_run(settings: Settings, processes: int = 1) -> PreparedRun:
         warn(with_cases(summary, cases))
     if net.options.freeze and not settings.weights:
         warn(f"freeze={net.options.freeze} keeps random weights, since none were given; pass -freeze 0", net.path)
-    if settings.fit and not settings.weights:
+    if net.options.burn_in >= net.options.max_batches:
+        fix = "lower burn_in, or pass -epochs, which scales it"
+        warn(f"the run ends within its warm-up of {net.options.burn_in} steps, before the full rate; {fix}", net.path)
+    if not settings.weights:
         say(settings, "No weights were given, so training starts from random ones; pretrained ones learn far sooner.")
     restarts = _load_weights(net, start, settings, task) if settings.weights else False
     return PreparedRun(settings, sections, net, task, Stepper(net.options), source_net, restarts)

@@ -26,6 +26,7 @@ class Settings:
     hyp: str | None = None
 
     fit: bool = False
+    scratch: bool = False  # with `fit`, a stock network does not start from its official weights
     single_cls: bool = False
     clear: bool = False
     epochs: int | None = None

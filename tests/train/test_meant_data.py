@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import SHARED, needs_shared
 from training_support import TRAIN, as_trained, loaded, settings
 
 import darknet
@@ -207,3 +208,20 @@ def test_no_picture_is_lost_to_a_folders_name_or_the_order_of_links():
     for name, target in (("a", "store/day"), ("b", "store")):
         Path("set", name).symlink_to(Path(target).absolute())
     assert len(read_picture_list(Path("set"))) == 12
+
+
+@needs_shared
+def test_fit_starts_a_stock_network_from_its_official_weights(cli, monkeypatch):
+    monkeypatch.setenv("DARKNET_MIRROR", (SHARED / "models/yolo-fastest-1.1").as_uri())
+    line = "detector train obj.data yolo-fastest-1.1 -fit -size 64 -max_batches 1 -batch 2 -workers 0"
+    assert "starts from random ones; pretrained" in cli(f"{line} -scratch").err
+    assert not Path("cache").exists()
+    assert "yolo-fastest-1.1.weights...Done!" in cli(line).err
+
+
+def test_a_run_says_what_is_worth_knowing_and_no_more(cli):
+    settings("burn_in=1000 best_by=fitness")
+    write_labels("0 0.5 0.5 0.5 0.5\n")
+    result = cli(f"{TRAIN} -map")
+    assert ("within its warm-up" in result.err, "starts from random" in result.err) == (True, True)
+    assert [text in result.out for text in ("name = green", "name = red", "New best mAP")] == [True, False, False]

@@ -27,6 +27,7 @@ def run(args: Args) -> None:
     name = args.out or f"{given['data'].stem}-{given['cfg'].name.removesuffix('.cfg')}"
     inputs = [given[role] for role in ("data", "weights") if role in given]
     files = model_files(name, args.overwrite, inputs, weights="weights" in given)
+    given["scratch"] = "weights" not in given  # then only a cfg is written
     prepared = prepare_run(Settings.of(task="detector", single_cls=args.single_cls, **given))
     prepared.net.names = prepared.task.names
     write_model(files, prepared.net)

@@ -209,7 +209,9 @@ class DetectionTask(Task):
             metrics |= {name: means[name] for name in ("AP50", "AP50:95") if not np.isnan(means[name])}
         value = fitness(metrics) if net.options.best_by == "fitness" else report.mean_ap
         last = f" mean_average_precision (mAP@{settings.iou_thresh:.2f}) = {report.mean_ap:f} "
-        return Score(value, metrics, ["", *result.lines(), "", last], partial(self._draw_results, result))
+        return Score(
+            value, metrics, ["", *result.lines(all_classes=False), "", last], partial(self._draw_results, result)
+        )
 
     def _draw_results(self, result: Scores, folder: Path) -> None:
         samples, report = self._valid.samples, result.darknet
@@ -242,5 +244,5 @@ class DetectionTask(Task):
                 f" Last fitness = {score.value:.4f}, best = {fitness(best) if best else 0:.4f}; it picks _best"
             )
         if is_best:
-            lines.append("New best mAP!")
+            lines.append("New best fitness!" if self.options.best_by == "fitness" else "New best mAP!")
         return lines
