@@ -224,6 +224,7 @@ class Counter(Table):
         ]
 
     def summaries(self) -> list[str]:
+        """A line of text for each line or zone."""
         return [counter.summary() for counter in self._counters]
 
     def __repr__(self) -> str:

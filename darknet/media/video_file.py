@@ -207,12 +207,14 @@ class VideoWriter:
         self._time, self._interval = 0.0, float(1 / source.facts.rate)
 
     def write(self, frame: PictureSource) -> None:
+        """Adds a frame. One of another size than the first is resized."""
         pixels = as_pixels(frame)
         model = next(self._models, None) or Frame(pixels, self._time, self._interval)
         self._file.write(model._replace(pixels=pixels))
         self._time = model.time + model.duration
 
     def close(self, is_whole: bool = True) -> None:
+        """Finishes the file. Unless it `is_whole`, it replaces no earlier one."""
         with closing(self._models):
             next(self._models, None)  # at the end of `like`, this reads its last sound
             self._file.close(is_whole)

@@ -72,6 +72,7 @@ class Scores(Table):
         return self.darknet.best_threshold.thresh
 
     def summary(self) -> Row:
+        """The figures over all classes, by name."""
         return {name: getattr(self, name) for name in ("map", "ap50", "ap", "precision", "recall", "best_thresh")}
 
     def to_dicts(self) -> list[Row]:
@@ -99,6 +100,7 @@ class Scores(Table):
         return f"<Scores on {len(self.predictions)} pictures: {figures}>"
 
     def lines(self, all_classes: bool = True) -> list[str]:
+        """What `detector map` prints. Without `all_classes`, those that have no labels are left out."""
         return [
             *self.darknet.lines(self.names, all_classes),
             *(["", *self.coco.lines(self.names)] if self.coco else []),

@@ -167,7 +167,7 @@ def test_calc_anchors_finds_the_clusters(cli):
         ("detector tran", "did you mean train"),
         ("train obj.data", "did you mean detector train or classifier train"),
         ("detector demo m.cfg m.weights a.mp4 -out b.mp4", "did you mean -out_filename"),
-        ("detect yolov5n.pt d/a.png", "`darknet_cli import` makes a cfg"),
+        ("detector train obj.data yolov5n.pt", "`darknet_cli import` makes a cfg"),
         ("detect yolov5n d/a.png", "`darknet_cli import` makes them"),
         (f"{TEST} d/a.png -out drawn.jpg", "these results are JSON"),
         ("detector", "detector calc_anchors"),

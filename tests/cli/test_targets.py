@@ -108,7 +108,7 @@ def test_the_flags_of_old_scripts(cli):
     assert "-json_port has no effect" in cli(f"detector {flags} train obj.data m.cfg -threads 1").err
     assert cli(f"detector map {MODEL} -map -iouthresh 0.75 -gpus 0").out.count("mAP@0.75") == 1
     assert "anchors = " in cli("detector calcanchors obj.data -numofclusters 1 -width 32 -height 32").out
-    assert "unknown flag -out" in cli(f"detector map {MODEL} -out x", fails=True).err
+    assert "unknown flag -out" in cli(f"detector recall {MODEL} -out x", fails=True).err
 
 
 def test_threads_applies_to_an_export(cli, monkeypatch):

@@ -65,7 +65,7 @@ def test_int8_convolutions_of_any_shape(kernels):
         errors = np.abs(actual - expected)
         assert errors.max() < 1e-3 + getattr(graph.outputs[0].op, "step", 0), seed
         assert (errors > 1e-3).sum() <= 1 + errors.size / 200, seed
-    assert on_amx > 200
+    assert on_amx > 0.8 * len(seeds(250))
 
 
 @pytest.mark.parametrize("activation", ops.ACTIVATIONS)

@@ -4,7 +4,6 @@ import random
 
 import numpy as np
 import pytest
-from support import seeds
 
 import darknet
 from darknet.graph.ir import Graph
@@ -21,13 +20,14 @@ def chains_in(program):
     return [call.span for call in program.calls if call.kind == Kind.BANDS]
 
 
-@pytest.mark.parametrize("variant", built_variants())
+@pytest.mark.parametrize("variant", list(built_variants())[::-1])
+@pytest.mark.sweep(every=3)
 def test_bands_change_no_bit(build, monkeypatch, variant):
     kernels, chains = built_variants()[variant], []
     monkeypatch.setattr(bands, "_LEAST_ROWS", 0)
     monkeypatch.setattr(bands, "_waits_for_memory", lambda _: True)
     monkeypatch.setattr("darknet.runtime.schedule._int16_pays", lambda *_: True)
-    for seed in seeds(300):
+    for seed in range(300):
         rng = random.Random(seed)
         if seed % 3:
             whole = random_graph(rng)

@@ -148,7 +148,7 @@ def test_each_augmented_view_finds_the_car_in_the_same_place(name, monkeypatch):
     detector = darknet.Detector(*model(name), augment=True)
     plain = darknet.Detector(*model(name)).detect(SHARED / "images/dog.jpg")
     car = plain.class_id == detector.names.index("car")
-    for view in tta.VIEWS[1:] * (name != "yolo-lite-voc") or [tta.View(1.0, True, None)]:
+    for view in tta.VIEWS[1:] * (name != "yolo-lite-voc") or [tta.TtaView(1.0, True, None)]:
         monkeypatch.setattr(tta, "VIEWS", [view])
         found = detector.detect(SHARED / "images/dog.jpg", 0.05)
         assert np.abs(found[found.class_id == plain.class_id[car][0]].xywh - plain[car].xywh[0]).max(1).min() < 0.06

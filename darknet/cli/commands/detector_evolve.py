@@ -15,6 +15,7 @@ def add_arguments(parser: Parser) -> None:
     parser.files("DATA CFG [WEIGHTS]")
     parser.flag("trials", "trainings in all, those of earlier calls included", COUNT, 30, metavar="N")
     parser.flag("fit", "fit the cfg to the data, and search around that recipe")
+    parser.flag("scratch", "with -fit and a stock name, start from random weights and not from its official ones")
     parser.flag("single_cls", "merge all classes into one")
     parser.flag("letter_box", "keep each picture's aspect and pad it, in training and from then on")
     add_fitting_flags(parser)

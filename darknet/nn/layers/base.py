@@ -51,7 +51,7 @@ class LayerOptions:
     train_only_bn: bool = option(False, "This layer and earlier ones only update batch-norm statistics.", only=AB)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Context:
     """What a layer may ask about while it is built."""
 
