@@ -62,7 +62,6 @@ def _detect_all(args: Args, files: Files, shard: Shard) -> int:
     from darknet.cli.crops import CropFolder
     from darknet.cli.load_model import open_detector, open_second_stage, thresholds_of
     from darknet.cli.picture_stream import PictureStream
-    from darknet.data.box_set import classes_in_set
     from darknet.formats.csv_table import csv_text
     from darknet.formats.data_sets import open_data
     from darknet.infer.class_choice import in_other_classes, of_classes
@@ -77,7 +76,11 @@ def _detect_all(args: Args, files: Files, shard: Shard) -> int:
     classifier = open_second_stage(args) if args.classify else None
     wanted = output.wanted_classes(args.classes, detector.names)
     thresholds = thresholds_of(args, detector)
-    set_names, numbers = classes_in_set(data, detector.names) if data and args.save_labels else ([], None)
+    set_names, numbers = detector.names, None
+    if data and args.save_labels:
+        from darknet.data.box_set import classes_in_set  # which would slow every start
+
+        set_names, numbers = classes_in_set(data, detector.names)
 
     def detect(pixels: Pixels) -> tuple[Detections, list[output.Opinion], float]:
         """All classes' objects, the classifier's opinions on the wanted ones, and the milliseconds."""
