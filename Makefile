@@ -131,7 +131,7 @@ installs: $(INSTALLED)
 	$(BIN)/python -m tools.check_installs
 
 # Uses the machine's own Python, and installs nothing. It needs torch, numpy, OpenCV, pyparsing, PyYAML, filelock,
-# safetensors, pytest and hypothesis.
+# Pillow, safetensors, pytest and hypothesis.
 gpu-check:
 	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no CUDA device")'
 	$(PYTHON) -m pytest -q -m cuda

@@ -84,7 +84,7 @@ def test_gpu_check_collects_its_tests_in_a_bare_clone():
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, "clone")
     absent = "anyascii av dill faster_coco_eval huggingface_hub matplotlib onnxruntime optuna platformdirs playwright"
-    absent += " psutil pycocotools rich starlette supervision tensorboardX trackers uvicorn"
+    absent += " jinja2 onnx pandas psutil pycocotools rich starlette supervision tensorboardX trackers uvicorn"
     code = f"""
 import os, sys, pytest
 os.chdir("clone")
