@@ -16,8 +16,8 @@ from darknet.common.shape import Size
 from darknet.common.sharding import ALONE, Shard
 from darknet.common.thresholds import USUAL_OVERLAP, USUAL_SCORE, UsualThreshold
 from darknet.formats.model_files import ONNX_SUFFIX, is_checkpoint, model_suffix
-from darknet.formats.own_outputs import kept_sets_apart
 from darknet.formats.picture_list import expand_source
+from darknet.formats.runs import kept_sets_apart
 from darknet.infer.calibration import Int8Source, is_given
 from darknet.infer.class_choice import Classes, class_numbers, of_classes
 from darknet.infer.detections import Detections

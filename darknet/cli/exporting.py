@@ -10,7 +10,7 @@ from darknet.data.box_set import ValidationSet, listed_pictures, read_validation
 from darknet.data.class_set import ClassSet
 from darknet.detector import Detector
 from darknet.export.model_file import export_model, with_keys
-from darknet.formats.class_names import are_numbers, first_moved
+from darknet.formats.class_names import is_renumbered
 from darknet.formats.data_file import DataFile
 from darknet.formats.data_sets import open_data
 from darknet.formats.labels import find_labels
@@ -34,7 +34,7 @@ def _names(net: Network, data: DataFile | None) -> Path | list[str] | None:
     if net.head_layers:
         return names_with_data(data, class_count(net), net) if data.listed_names() else None
     labels = ClassSet(data.path).labels(shown=True)
-    return None if first_moved(net.names, labels) and not are_numbers(net.names) else labels or None
+    return None if is_renumbered(net.names, labels) else labels or None
 
 
 def _calibration_sources(args: Args, files: Files) -> list[str | Path]:

@@ -9,9 +9,9 @@ from darknet.common.errors import DarknetError
 from darknet.common.terminal import shown_name
 from darknet.formats.data_yaml import DATA_SUFFIXES
 from darknet.formats.model_files import ENGINE_SUFFIX, is_checkpoint, model_suffix
-from darknet.formats.own_outputs import model_of_run
 from darknet.formats.paths import exists, find, is_file
 from darknet.formats.picture_list import LIST_SUFFIXES, PICTURE_SUFFIXES
+from darknet.formats.runs import model_of_run
 from darknet.formats.stock import stock_name
 
 _BY_SUFFIX = dict.fromkeys(DATA_SUFFIXES, "data")
@@ -108,17 +108,25 @@ def sort_files(
     return Files(roles, rest)
 
 
+def _is_whole_model(word: str) -> bool:
+    return bool(model_suffix(word) or is_checkpoint(word) or model_of_run(word))
+
+
 def sort_models(words: list[str]) -> list[Files]:
     """For a command that takes DATA and one or more models: whole ones, or cfgs that each precede their weights."""
-    is_whole = {
-        word: bool(word and (model_suffix(word) or is_checkpoint(word) or model_of_run(word))) for word in words
-    }
-    roles = {word: "model" if is_whole[word] else word and _role(word) for word in words}
-    cfgs, weights = ([word for word in words if roles[word] == role] for role in ("cfg", "weights"))
-    if sum(is_whole[word] for word in words) + len(weights) < 2 or len(weights) < len(cfgs) or (weights and not cfgs):
+    roles = {word: "model" if _is_whole_model(word) else _role(word) for word in words if word}
+    whole, cfgs, weights = ([word for word in words if roles.get(word) == own] for own in ("model", "cfg", "weights"))
+    if len(whole) + len(weights) < 2 or len(weights) < len(cfgs) or (weights and not cfgs):
         return [sort_files(words, "data cfg", "weights", whole_model=True)]
-    data, models, cfg = [word for word in words if roles[word] in (None, "data")], [], cfgs[:1]
+    data, models, cfg = [], [], cfgs[:1]
     for word in words:
-        cfg = [word] if roles[word] == "cfg" else cfg
-        models += [[word]] if is_whole[word] else [[*cfg, word]] if roles[word] == "weights" else []
+        match roles.get(word):
+            case "model":
+                models.append([word])
+            case "cfg":
+                cfg = [word]
+            case "weights":
+                models.append([*cfg, word])
+            case _:
+                data.append(word)
     return [sort_files([*data, *model], "data cfg", "weights", whole_model=True) for model in models]

@@ -14,7 +14,7 @@ from darknet.common.errors import DarknetError, require_torch, warn
 from darknet.detector import Detector
 from darknet.formats.data_file import DataFile
 from darknet.formats.model_files import ONNX_SUFFIX, is_checkpoint, model_suffix
-from darknet.formats.own_outputs import kept_sets_apart
+from darknet.formats.runs import kept_sets_apart
 from darknet.infer.classifier import Classifier
 from darknet.infer.model import Names, names_for_data
 
@@ -57,12 +57,12 @@ def device_of(args: Args) -> torch.device:
 
 
 def _announce_network(net: Network, files: Files) -> None:
-    from darknet.infer.load_network import dialect_line
+    from darknet.infer.load_network import unusual_dialect_line
 
     source = files.get("weights") or (files["cfg"] if is_checkpoint(files["cfg"]) else "the cache")
     loaded = f"Loading weights from {source}...Done!"
-    if net.dialect_reason and net.dialect != "alexeyab":  # which is also the default
-        print(dialect_line(net), file=sys.stderr)
+    if line := unusual_dialect_line(net):
+        print(line, file=sys.stderr)
     print(f"{loaded} Loaded {len(net.layers)} layers from weights-file ", file=sys.stderr)
 
 
@@ -97,7 +97,7 @@ def open_noise_engine(args: Args, net: Network) -> Engine:
     from darknet.backends.engine import Engine
 
     noise = torch.rand(2, *net.input_shape.dims, generator=torch.Generator().manual_seed(0)) if args.int8 else None
-    return Engine(net.to(device_of(args)), half=args.half or False, int8=noise, frozen=True)
+    return Engine.owning(net.to(device_of(args)), half=args.half or False, int8=noise)
 
 
 def thresholds_of(args: Args, detector: Detector) -> Thresholds:

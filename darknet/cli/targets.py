@@ -1,4 +1,4 @@
-"""The files that a command reads, which none of its outputs may replace; and the check on a chart's name."""
+"""The files that a command reads, which none of its outputs may replace; and the checks on those outputs."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ from darknet.cli.files import Files
 from darknet.common.errors import DarknetError
 from darknet.formats.data_file import DataFile
 from darknet.formats.own_outputs import DRAWING_MARK
-from darknet.formats.replacing import OutputKind, check_output
+from darknet.formats.replacing import OutputKind, check_json_name, check_output, json_results, results
 
 
 def input_files(args: Args, files: Files, data: DataFile | None) -> list[Path]:
@@ -31,3 +31,19 @@ def check_chart_output(path: Path, suffixes: Sequence[str], overwrite: bool) -> 
     if path.suffix.lower() not in suffixes:
         raise DarknetError(f"a drawing's name must end in one of {', '.join(suffixes)}", path)
     check_output(path, OutputKind("chart", is_repeatable=_is_chart), overwrite=overwrite)
+
+
+def check_result_files(
+    out: Path | None, first_key: str, csv: Path | None, header: str, inputs: list[Path], overwrite: bool = False
+) -> None:
+    """Raises DarknetError if -out or -csv would replace an input, each other, or a file of another kind.
+
+    Earlier results are known by the JSON's `first_key`, and by the start of the table's `header`.
+    """
+    if out:
+        check_json_name(out)
+        check_output(out, json_results(first_key), inputs, overwrite)
+    if csv:
+        check_output(csv, results("table", header), inputs)
+        if out and out.resolve() == csv.resolve():
+            raise DarknetError("-out and -csv name the same file", csv)

@@ -73,6 +73,10 @@ def add_fitting_flags(parser: Parser, pictures: bool = True) -> None:
     )
 
 
+def add_letter_box_flag(parser: Parser) -> None:
+    parser.flag("letter_box", "keep each picture's aspect and pad it, in training and from then on")
+
+
 def add_training_flags(parser: Parser, pictures: bool = True) -> None:
     if pictures:
         parser.flag("fit", "fit the cfg to the data, copy the weights that fit, and fine-tune by a proven recipe")

@@ -79,6 +79,11 @@ def first_moved(names: Sequence[str], others: Sequence[str]) -> str | None:
     return next((name for i, name in enumerate(names) if positions[i] not in (None, i)), None)
 
 
+def is_renumbered(own: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether a model knows its `own` names, and `others` gives one of those classes another number."""
+    return not are_numbers(own) and first_moved(own, others) is not None
+
+
 def is_respelt(names: Sequence[str], others: Sequence[str]) -> bool:
     """Whether they are one list, in which at most a tenth of the names are written otherwise, as COCO's often are."""
     is_in_order = len(names) == len(others) and not first_moved(names, others)

@@ -31,6 +31,11 @@ def dialect_line(net: Network) -> str:
     return f"Dialect: {net.dialect} ({reason})"
 
 
+def unusual_dialect_line(net: Network) -> str | None:
+    """The line for a cfg that is read in another dialect than the default."""
+    return dialect_line(net) if net.dialect_reason and net.dialect != "alexeyab" else None
+
+
 def official_weights(cfg: PathLike) -> Path:
     """The pretrained file of a stock network, downloaded on first use."""
     if (entry := catalogue().get(stock_name(Path(cfg)) or "")) is None:

@@ -51,17 +51,17 @@ def _span_of_objects(values: NDArray[Any]) -> Span:
     return float(smooth.min()), float(smooth.max())
 
 
-def stretched_span(values: NDArray[Any], value_range: str) -> Span | None:
-    """The picture's own span, if there is no `value_range` and its type's would leave it dull or mostly white."""
-    if values.dtype == np.uint8 or value_range:
+def _needs_stretching(span: Span, whole: Span) -> bool:
+    """Whether the type's whole range would leave these values dull or, as floats that count to 255, mostly white."""
+    return _levels_kept(span, whole) < _DULL_LEVELS or span[1] > 2 * whole[1]
+
+
+def _stretched_span(colour: NDArray[Any]) -> Span | None:
+    (low, high), whole = _span_of_objects(colour), _whole_span(colour)
+    if not _needs_stretching((low, high), whole):
         return None
-    (low, high), whole = _span_of_objects(values[..., :3]), _whole_span(values)
-    if _levels_kept((low, high), whole) >= _DULL_LEVELS and high <= 2 * whole[1]:  # floats may count to 255
-        return None
-    low, high = _own_span(values[..., :3], (2 * low - high, 2 * high - low))
-    return (
-        (low, high) if high > low and (_levels_kept((low, high), whole) < _DULL_LEVELS or high > 2 * whole[1]) else None
-    )
+    low, high = _own_span(colour, (2 * low - high, 2 * high - low))
+    return (low, high) if high > low and _needs_stretching((low, high), whole) else None
 
 
 def misses_range(values: NDArray[Any], value_range: str) -> bool:
@@ -73,19 +73,25 @@ def misses_range(values: NDArray[Any], value_range: str) -> bool:
 
 
 def as_bytes(values: NDArray[Any], value_range: str) -> Pixels:
+    """As `bytes_and_stretch`, for a caller that needs only the picture."""
+    return bytes_and_stretch(values, value_range)[0]
+
+
+def bytes_and_stretch(values: NDArray[Any], value_range: str) -> tuple[Pixels, Span | None]:
     """Scales (h, w, channels) values to uint8, by the cfg's `value_range`.
 
     With `auto`, the picture's own range is used, and a fourth channel, such as depth, is scaled separately. The same
-    holds without one, for a picture that uses little of its type's range.
+    holds without one for a picture that uses little of its type's range, and then its span is returned too.
     """
     if values.dtype == np.uint8:
-        return values
-    if span := _own_span(values[..., :3]) if value_range == AUTO else stretched_span(values, value_range):
-        colour, fourth = values[..., :3], values[..., 3:]
-        return np.concatenate([_scaled(colour, span), _scaled(fourth, _own_span(fourth))], 2)
+        return values, None
+    colour, fourth = values[..., :3], values[..., 3:]
+    stretch = None if value_range else _stretched_span(colour)
+    if span := _own_span(colour) if value_range == AUTO else stretch:
+        return np.concatenate([_scaled(colour, span), _scaled(fourth, _own_span(fourth))], 2), stretch
     if values.dtype == np.uint16 and not value_range:
-        return (values >> 8).astype(np.uint8)  # as OpenCV and Darknet read it
-    return _scaled(values, fixed_range(value_range) or _whole_span(values))
+        return (values >> 8).astype(np.uint8), None  # as OpenCV and Darknet read it
+    return _scaled(values, fixed_range(value_range) or _whole_span(values)), None
 
 
 def is_blank(pixels: Pixels) -> bool:

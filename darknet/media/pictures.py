@@ -23,7 +23,7 @@ from darknet.formats.paths import is_file
 from darknet.formats.picture_list import UNREAD_SUFFIXES, VIDEO_SUFFIXES, Listed
 from darknet.graph.stages import Resize
 from darknet.graph.values import Pixels as Pixels
-from darknet.media.levels import Span, as_bytes, misses_range, stretched_span
+from darknet.media.levels import Span, bytes_and_stretch, misses_range
 
 _JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
 _PNG_HEADER_BYTES = 33
@@ -104,12 +104,8 @@ def decode_bytes(data: bytes, path: PathLike, resize: Resize | None) -> Decoded:
         raise _undecodable(path)
     if is_cut_off and _share_of_lost_rows(values) > _MOST_LOST_ROWS:
         raise DarknetError("this JPEG is damaged: it is cut off, and much of it is missing; fetch it again", path)
-    return Decoded(
-        in_colour(as_bytes(values, value_range)),
-        is_cut_off,
-        stretched_span(values, value_range),
-        misses_range(values, value_range),
-    )
+    pixels, stretch = bytes_and_stretch(values, value_range)
+    return Decoded(in_colour(pixels), is_cut_off, stretch, misses_range(values, value_range))
 
 
 def with_warnings(decoded: Decoded, path: PathLike) -> Pixels:

@@ -9,10 +9,10 @@ import torch
 from darknet.common.errors import DarknetError, warn, with_cases
 from darknet.formats.catalogue import catalogue, fetch
 from darknet.formats.cfg import SectionList, pin_files, read_cfg
-from darknet.formats.class_names import are_numbers, first_moved
+from darknet.formats.class_names import is_renumbered
 from darknet.formats.net_options import NetOptions
 from darknet.formats.stock import stock_name
-from darknet.infer.load_network import dialect_line
+from darknet.infer.load_network import unusual_dialect_line
 from darknet.infer.model import class_names, names_of_weights
 from darknet.nn.lowering import class_count
 from darknet.nn.network import Network
@@ -76,8 +76,7 @@ def _transfer_weights(net: Network, start: Pretrained, settings: Settings, task:
 
 def _renumbers_classes(net: Network, weights: str, task: Task) -> bool:
     """Whether the weights were saved with some of the data's classes under other numbers."""
-    own = names_of_weights(net.path, weights, class_count(net))
-    return not are_numbers(own) and first_moved(own, task.names) is not None
+    return is_renumbered(names_of_weights(net.path, weights, class_count(net)), task.names)
 
 
 def _settle_first_step(net: Network, filled_layers: int, settings: Settings) -> bool:
@@ -138,8 +137,7 @@ def prepare_run(settings: Settings, processes: int = 1) -> PreparedRun:
     sections = with_classes(source, task.class_count()) if settings.fit or settings.single_cls else source
     source_net = net_section(source)
     cfg = CfgEditor(sections, parse_network_cfg(sections, settings.dialect))
-    if cfg.net.dialect_reason and cfg.net.dialect != "alexeyab":  # which is also the default
-        say(settings, dialect_line(cfg.net))
+    say(settings, unusual_dialect_line(cfg.net))
     task.read(cfg.net, separates_sets=task.validates(cfg.net) or settings.keys.get("patience", "0") != "0")
     if official and settings.fit and not (settings.weights or settings.scratch):
         say(settings, f"Starting from the official weights of {official.name}; -scratch starts from random ones.")

@@ -11,7 +11,7 @@ from darknet.common.errors import DarknetError, warn
 from darknet.formats.cfg import read_cfg
 from darknet.formats.class_names import first_moved, read_names
 from darknet.formats.output_file import write_text
-from darknet.formats.own_outputs import weights_base
+from darknet.formats.runs import weights_base
 from darknet.nn.network import Network
 from darknet.nn.train_step import Stepper
 from darknet.parse_network_cfg import parse_network_cfg

@@ -9,7 +9,7 @@ import torch
 from darknet.common.errors import DarknetError, warn
 from darknet.formats.class_names import write_names
 from darknet.formats.output_file import require_writable
-from darknet.formats.own_outputs import weights_base
+from darknet.formats.runs import weights_base
 from darknet.train.checkpoint import Checkpoint, load_checkpoint
 from darknet.train.devices import own_device
 from darknet.train.preparation import PreparedRun, prepare_run

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from darknet.common.errors import DarknetError, warn
 from darknet.formats.output_file import set_aside, writing
-from darknet.formats.own_outputs import weights_base
+from darknet.formats.runs import weights_base
 from darknet.formats.weights import read_header
 from darknet.nn.network import Network
 from darknet.train.run_folder import run_folders

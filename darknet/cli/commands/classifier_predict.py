@@ -10,7 +10,7 @@ from pathlib import Path
 from darknet.cli.arguments import COUNT, Args, Parser
 from darknet.cli.files import Files, sort_files
 from darknet.common.terminal import one_line
-from darknet.formats.class_names import are_numbers, first_moved
+from darknet.formats.class_names import is_renumbered
 
 
 def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") -> None:
@@ -33,11 +33,7 @@ def predict(args: Args, files: Files) -> int:
     data = ClassSet(files["data"]) if files.get("data") else None
     names = args.names or (data.labels(shown=True) if data else None)
     classifier = open_classifier(args, files, names)
-    if (
-        not args.names
-        and first_moved(classifier.model.names, classifier.names)
-        and not are_numbers(classifier.model.names)
-    ):
+    if not args.names and is_renumbered(classifier.model.names, classifier.names):
         classifier.names = list(classifier.model.names)
     top = args.t or (data.top(1) if data and data.data else 5)
     for picture, pixels in stream.read(classifier.model.resize):

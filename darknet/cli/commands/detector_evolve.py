@@ -8,7 +8,7 @@ from pathlib import Path
 
 from darknet.cli.arguments import COUNT, WHOLE, Args, Parser
 from darknet.cli.training import device_setting, settings_of
-from darknet.cli.training_flags import add_fitting_flags
+from darknet.cli.training_flags import add_fitting_flags, add_letter_box_flag
 
 
 def add_arguments(parser: Parser) -> None:
@@ -17,7 +17,7 @@ def add_arguments(parser: Parser) -> None:
     parser.flag("fit", "fit the cfg to the data, and search around that recipe")
     parser.flag("scratch", "with -fit and a stock name, start from random weights and not from its official ones")
     parser.flag("single_cls", "merge all classes into one")
-    parser.flag("letter_box", "keep each picture's aspect and pad it, in training and from then on")
+    add_letter_box_flag(parser)
     add_fitting_flags(parser)
     parser.flag("project", "where searches go (default runs/evolve)", Path, metavar="DIR")
     parser.flag("name", "of this search's folder (default exp)", str)

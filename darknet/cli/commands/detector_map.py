@@ -16,11 +16,11 @@ from typing import TYPE_CHECKING
 from darknet.cli.arguments import FRACTION, WHOLE, Args, Parser
 from darknet.cli.files import Files, sort_models
 from darknet.cli.sharding import own_shard
+from darknet.cli.targets import check_result_files
 from darknet.common.errors import DarknetError
 from darknet.common.sharding import Shard
 from darknet.formats.csv_table import write_csv
 from darknet.formats.output_file import write_text
-from darknet.formats.replacing import check_json_name, check_output, json_results, results
 
 if TYPE_CHECKING:
     from darknet.metrics.detection import Scores
@@ -96,13 +96,7 @@ def run(args: Args) -> None:
     if args.report and len(models) > 1:
         args.refuse("-report is of one model; name only that")
     inputs = [path for files in models.values() for path in files.roles.values()]
-    if args.out:
-        check_json_name(args.out)
-        check_output(args.out, json_results("model"), inputs)
-    if args.csv:
-        check_output(args.csv, results("table", "model,class_id,"), inputs)
-        if args.out and args.out.resolve() == args.csv.resolve():
-            raise DarknetError("-out and -csv name the same file", args.csv)
+    check_result_files(args.out, "model", args.csv, "model,class_id,", inputs)
     with own_shard(args) as shard:
         by_model = {name: _scores(args, files, shard, args.report) for name, files in models.items()}
         exact = _scores(args, first, shard, None, int8=False) if args.int8 and len(models) == 1 else None

@@ -6,14 +6,14 @@ darknet_cli detector new obj.data yolov4-tiny -size 320 -epochs 40 -out my.cfg
 from darknet.cli.arguments import Args, Parser
 from darknet.cli.rewriting import add_output_flags, model_files, write_model
 from darknet.cli.training import settings_of
-from darknet.cli.training_flags import add_fitting_flags
+from darknet.cli.training_flags import add_fitting_flags, add_letter_box_flag
 
 
 def add_arguments(parser: Parser) -> None:
     parser.files("DATA CFG [WEIGHTS]")
     add_output_flags(parser, "the data's and the cfg's")
     parser.flag("single_cls", "merge all classes into one")
-    parser.flag("letter_box", "keep each picture's aspect and pad it, in training and from then on")
+    add_letter_box_flag(parser)
     add_fitting_flags(parser)
     parser.set_defaults(fit=True)
     parser.dialect_flag()

@@ -14,12 +14,11 @@ from pathlib import Path
 from darknet.cli.arguments import Args, Parser
 from darknet.cli.files import Files, sort_files
 from darknet.cli.sharding import own_shard
-from darknet.cli.targets import input_files
-from darknet.common.errors import DarknetError, warn_of_each
+from darknet.cli.targets import check_result_files, input_files
+from darknet.common.errors import warn_of_each
 from darknet.common.sharding import Shard
 from darknet.common.terminal import one_line
 from darknet.formats.paths import DistinctStems
-from darknet.formats.replacing import check_json_name, check_output, json_results, results
 
 
 def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]", usual_score: float = 0.25) -> None:
@@ -46,17 +45,6 @@ def run(args: Args) -> int:
         return _detect_all(args, files, shard)
 
 
-def _check_result_files(args: Args, inputs: list[Path], csv_columns: tuple[str, ...]) -> None:
-    """Raises DarknetError if -out or -csv would replace an input, each other, or a file of another kind."""
-    if args.out:
-        check_json_name(args.out)
-        check_output(args.out, json_results("frame_id"), inputs, args.overwrite)
-    if args.csv:
-        check_output(args.csv, results("table", ",".join(csv_columns)), inputs)
-        if args.out and args.out.resolve() == args.csv.resolve():
-            raise DarknetError("-out and -csv name the same file", args.csv)
-
-
 def _detect_all(args: Args, files: Files, shard: Shard) -> int:
     from darknet.cli import detection_output as output
     from darknet.cli.crops import CropFolder
@@ -71,7 +59,8 @@ def _detect_all(args: Args, files: Files, shard: Shard) -> int:
     stream = PictureStream(files.rest)
     data = open_data(files["data"]) if files.get("data") else None
     if args.out or args.csv:
-        _check_result_files(args, input_files(args, files, data), output.CSV_COLUMNS)
+        header, inputs = ",".join(output.CSV_COLUMNS), input_files(args, files, data)
+        check_result_files(args.out, "frame_id", args.csv, header, inputs, args.overwrite)
     detector = open_detector(args, files, data)
     classifier = open_second_stage(args) if args.classify else None
     wanted = output.wanted_classes(args.classes, detector.names)

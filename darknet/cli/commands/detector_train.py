@@ -8,7 +8,7 @@ darknet_cli detector train -resume
 from darknet.cli.arguments import COUNT, Args, Parser
 from darknet.cli.commands.detector_map import add_metric_flags
 from darknet.cli.training import settings_of, train
-from darknet.cli.training_flags import add_training_flags
+from darknet.cli.training_flags import add_letter_box_flag, add_training_flags
 
 
 def add_arguments(parser: Parser) -> None:
@@ -17,7 +17,7 @@ def add_arguments(parser: Parser) -> None:
     parser.flag("mAP_epochs", "passes between those measurements (default 4)", COUNT, metavar="N")
     add_metric_flags(parser)
     parser.flag("show_imgs", "write the first batch, with its boxes, into augmented/")
-    parser.flag("letter_box", "keep each picture's aspect and pad it, in training and from then on")
+    add_letter_box_flag(parser)
     add_training_flags(parser)
 
 

@@ -59,15 +59,10 @@ def _refuse(args: Args, flags: list[str], what: str) -> None:
 
 
 def _target(args: Args, cfg: Path, suffix: str) -> Path:
-    if (
-        args.out
-        and not args.out.is_dir()
-        and re.fullmatch(r"\.[A-Za-z]\w*", args.out.suffix)
-        and not model_suffix(args.out)
-    ):
-        raise DarknetError(f"this format is not written; end the name in {ENGINE_SUFFIX} or {ONNX_SUFFIX}", args.out)
     if args.out is None or args.out.is_dir():
         out, kind = Path(args.out or "", cfg.name.removesuffix(".cfg").removesuffix(".pt") + suffix), IRREPLACEABLE
+    elif re.fullmatch(r"\.[A-Za-z]\w*", args.out.suffix) and not model_suffix(args.out):
+        raise DarknetError(f"this format is not written; end the name in {ENGINE_SUFFIX} or {ONNX_SUFFIX}", args.out)
     else:
         out, kind = args.out if model_suffix(args.out) == suffix else Path(f"{args.out}{suffix}"), EXPORT
     check_output(out, kind, overwrite=args.overwrite)

@@ -79,10 +79,10 @@ def _describe_export(path: Path) -> None:
     model = load_model(path, None, "cpu", as_detector=None)
     resize, kind = model.resize, "detector" if isinstance(model.result, Nms) else "classifier"
     print(f"A {kind}, in {path.stat().st_size:,} bytes")
-    print(
-        f"Input: {resize.size[0]} x {resize.size[1]}, {resize.mode}{f', in tiles of {resize.tile}' * bool(resize.tile)}"
-    )
-    print(f"{model.classes} classes{': ' * bool(model.names)}{', '.join(map(one_line, model.names))}")
+    tiles = f", in tiles of {resize.tile}" if resize.tile else ""
+    print(f"Input: {resize.size[0]} x {resize.size[1]}, {resize.mode}{tiles}")
+    names = f": {', '.join(map(one_line, model.names))}" if model.names else ""
+    print(f"{model.classes} classes{names}")
     print(f"Active path: {model.backend.description}")
 
 
@@ -96,15 +96,14 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: Args) -> None:
     files = sort_files(args.files, "", "cfg weights", whole_model=any(map(model_suffix, args.files)))
-    if model_suffix(files.get("cfg")):
-        if args.plot:
-            args.refuse("-plot needs a cfg to draw")
+    cfg, is_export = files.get("cfg"), model_suffix(files.get("cfg")) is not None
+    if files.get("weights") and not cfg:
+        raise DarknetError("weights do not say what network they are for; name their cfg too", files["weights"])
+    if args.plot and (is_export or not cfg):
+        args.refuse("-plot needs a cfg to draw")
+    if is_export:
         _describe_export(files["cfg"])
         return
-    if files.get("weights") and not files.get("cfg"):
-        raise DarknetError("weights do not say what network they are for; name their cfg too", files["weights"])
-    if args.plot and not files.get("cfg"):
-        args.refuse("-plot needs a cfg to draw")
     if args.plot:
         check_chart_output(args.plot, (".svg", ".png", ".pdf", ".dot", ".gv"), args.overwrite)
     from darknet.cli.load_model import open_noise_engine
