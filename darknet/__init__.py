@@ -53,9 +53,8 @@ if TYPE_CHECKING:
     from darknet.toolbox.summary import sparsity, summarise
     from darknet.toolbox.surgery import fuse
     from darknet.train.checking import check
-    from darknet.train.events import TrainResult
     from darknet.train.evolution import evolve
-    from darknet.train.trainer import Callback, Trainer
+    from darknet.train.trainer import Callback, Trainer, TrainResult
 
 __version__ = "0.1.0"
 __all__ = [
@@ -114,7 +113,7 @@ _HOMES = {
     "Section": "formats.cfg",
     "SectionList": "formats.cfg",
     "Shape": "common.shape",
-    "TrainResult": "train.events",
+    "TrainResult": "train.trainer",
     "Trainer": "train.trainer",
     "UpdateArgs": "nn.optim.optimizer",
     "VideoWriter": "media.video_file",

@@ -88,7 +88,7 @@ def train(args: Args, task: str, settings: dict[str, Any]) -> int:
             callbacks = _live_chart(args, stack)
             Trainer(task=task, device=device_setting(args), backup=backup, callbacks=callbacks, **settings).run()
     except SeveralDevicesError as error:
-        from darknet.cli.launcher import launch
+        from darknet.train.launcher import launch
 
         return launch([sys.executable, "-m", "darknet", *args.command_line], error.count, LAUNCHER_MARK)
     except SharedError:

@@ -6,6 +6,7 @@ import re
 import types
 import typing
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, TypeVar
@@ -171,3 +172,11 @@ def _same_number(text: str, default: str) -> bool:
         return float(text) == float(default)
     except ValueError:
         return text.lower() == default
+
+
+def number_in(section: Section, key: str, default: float) -> float:
+    """A key's value before the section is parsed. One that is no number is left for the parser to report."""
+    with suppress(ValueError):
+        if math.isfinite(number := float(section.options.get(key, default))):
+            return number
+    return default

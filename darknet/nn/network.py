@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any, cast
 
@@ -28,7 +29,7 @@ from darknet.nn.layers.recurrent import Recurrent
 from darknet.nn.ops.arrays import TORCH
 from darknet.nn.optim.lr_schedule import learning_rate
 from darknet.nn.shape_inference import infer_shapes
-from darknet.nn.train_step import stepper_of
+from darknet.nn.train_step import Stepper
 
 _LAID_OUT_BY_DIALECT = ("gru", "lstm")  # equal sizes in both, so a mix-up would not show
 
@@ -196,6 +197,11 @@ class Network(nn.Module):
 
     # Training
 
+    @cached_property
+    def stepper(self) -> Stepper:
+        """Makes the updates of `train_step`, and holds the state between them."""
+        return Stepper(self.options)
+
     def train(self, mode: bool = True) -> "Network":
         if not mode:
             self.accelerator.release_memory()
@@ -235,13 +241,13 @@ class Network(nn.Module):
         updates by: the batch's mean, or with `sum_gradients=1` its sum. In eval mode it gives a validation loss.
         """
         x, truth = self._checked_batch(x, truth)
-        stepper, options = stepper_of(self, self.options), self.options
+        options = self.options
         if self.training and options.subdivisions > 1 and 2 * len(x) <= options.batch * self._time_steps:
             cause = (
                 f"the cfg cuts each batch into {options.subdivisions} mini-batches, which leaves batch norm few rows"
             )
             warn(f"{cause}; for your own batch size, set subdivisions=1", self.path)
-        loss = stepper.loss(list(self.layers), options, self.accelerator, x, truth, self.seen, self._time_steps)
+        loss = self.stepper.loss(list(self.layers), options, self.accelerator, x, truth, self.seen, self._time_steps)
         self.seen += len(x) if self.training and loss.requires_grad else 0
         return loss
 
@@ -254,13 +260,12 @@ class Network(nn.Module):
         x, truth = self._checked_batch(x, truth)
         if not self.training:
             self.train()
-        stepper = stepper_of(self, self.options)
-        rows, usual = len(x) * stepper.processes, self.options.update_batch * self._time_steps
+        rows, usual = len(x) * self.stepper.processes, self.options.update_batch * self._time_steps
         if rows != usual:
             effect = f"the learning rate's schedule and `iteration` count {usual} rows as one update, not each call"
             warn(f"train_step got {rows} rows, but {effect}; set the cfg's batch to match", self.path)
         layers = list(self.layers)
-        loss = stepper(layers, self.options, self.accelerator, x, truth, self.seen, self._time_steps, by_layer)
+        loss = self.stepper(layers, self.options, self.accelerator, x, truth, self.seen, self._time_steps, by_layer)
         self.seen += rows if math.isfinite(loss) else 0
         return loss
 

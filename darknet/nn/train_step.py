@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +13,7 @@ from darknet.formats.net_options import NetOptions
 from darknet.nn import backprop
 from darknet.nn.backprop import Accelerator
 from darknet.nn.half_precision import half_type
+from darknet.nn.heads.base import Head
 from darknet.nn.layers.affine import Affine
 from darknet.nn.layers.base import Layer
 from darknet.nn.layers.loss_layer import Target
@@ -37,6 +37,7 @@ class Stepper:
         self.loss_scale, self.clean_steps = _FIRST_SCALE, 0
         self.most_rows = 0  # of a mini-batch, once memory has been short
         self.rate = 0.0  # of the last update
+        self.loss_parts: dict[str, Tensor] = {}  # of the last update, in proportion to each other
 
     def state_dict(self) -> dict[str, float]:
         return {
@@ -151,6 +152,7 @@ class Stepper:
     ) -> Tensor:
         """Runs every mini-batch forward and backward, summing the gradients. Returns the summed cost."""
         cost, rows = like.new_zeros(()), self._mini_batch_rows(len(x), steps)
+        parts = self.loss_parts = dict[str, Tensor]()
         for part, target, is_last in self._mini_batches(x, whole, rows, like):
             with self._summing(is_last), accelerator.mini_batch(layers, like, (rows, x.shape[1:])) as accelerated:
                 fast_forward = None if half else accelerated
@@ -161,6 +163,9 @@ class Stepper:
                 else:
                     backprop.backward_fused(outputs)
             cost = cost + own
+            for head in (layer for layer in layers if isinstance(layer, Head)):
+                for name, value in zip(head.loss_part_names, head.loss_parts, strict=False):
+                    parts[name] = value + parts.get(name, 0)
         return cost
 
     def _unscale_and_clip(
@@ -199,23 +204,3 @@ class Stepper:
 
         `before` and `counts` are the statistics and the counts of batches from before this update.
         """
-
-
-_steppers: WeakKeyDictionary[nn.Module, Stepper] = WeakKeyDictionary()
-
-
-def stepper_of(net: nn.Module, options: NetOptions) -> Stepper:
-    """The stepper that `net.train_step` uses. It is made on first use."""
-    if net not in _steppers:
-        _steppers[net] = Stepper(options)
-    return _steppers[net]
-
-
-@contextmanager
-def stepping_with(net: nn.Module, stepper: Stepper) -> Iterator[None]:
-    """Within the block, `net.train_step` uses this stepper, which is a training run's own."""
-    _steppers[net] = stepper
-    try:
-        yield
-    finally:
-        del _steppers[net]

@@ -6,8 +6,8 @@ import time
 from darknet.media.sources import as_pixels
 from darknet.serve.streams import MjpegStream
 from darknet.train import charts
-from darknet.train.events import Step
 from darknet.train.history import read_rows
+from darknet.train.tasks.base import Step
 from darknet.train.trainer import Callback, Trainer
 
 _SECONDS_BETWEEN = 5

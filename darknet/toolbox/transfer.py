@@ -55,8 +55,8 @@ def load_pretrained(sections: SectionList, dialect: str, weights: Path) -> Pretr
 
 def _known_classes(target: Network, old_names: Sequence[str], names: Sequence[str]) -> dict[int, int]:
     """From new numbers to old ones, for the classes whose rows are worth keeping."""
-    if len(names) == 1 and any(getattr(head.opt, "loss", None) == "yolov5" for head in target.head_layers):
-        return {}  # that loss would not keep a single class in tune
+    if len(names) == 1 and not all(head.trains_lone_class for head in target.head_layers):
+        return {}
     numbers = [] if are_numbers(old_names) else positions_in(names, old_names)
     return {new: old for new, old in enumerate(numbers) if old is not None}
 

@@ -8,10 +8,11 @@ from darknet.train.devices import choose_devices
 from darknet.train.hyp import Hyperparameters
 from darknet.train.memory import free_bytes, rows_that_fit, total_bytes
 from darknet.train.overrides import CfgEditor
-from darknet.train.settings import Settings, say
+from darknet.train.settings import Settings
 from darknet.train.tasks.base import Task
 
 _LARGEST_AUTO_BATCH, _MIN_STEPS_PER_EPOCH = 128, 8
+_EARLY_KEYS = ("tile", "device", "deterministic")
 
 
 def _auto_batch(cfg: CfgEditor, settings: Settings, epoch_size: int, processes: int) -> int:
@@ -39,49 +40,28 @@ def _apply_basics(cfg: CfgEditor, settings: Settings, task: Task) -> None:
         cfg.set_size(settings.size)
     if settings.batch == "auto":
         cfg.set({"subdivisions": 1})
-    cfg.override({key: value for key, value in settings.keys.items() if key in ("tile", "device", "deterministic")})
-
-
-def _apply_users_keys(
-    cfg: CfgEditor, settings: Settings, hyp: Hyperparameters | None, batch: int, epoch_size: int
-) -> None:
-    if hyp:
-        cfg.set(hyp.net_keys(cfg, epoch_size))
-    if settings.size:
-        cfg.set_size(settings.size)
-    if batch:
-        cfg.set_batch(batch)
-    cfg.override(settings.keys)
-
-
-def _apply_schedule(cfg: CfgEditor, settings: Settings, task: Task, steps: int, start: Pretrained | None) -> None:
-    """Sets the learning-rate schedule for `-fit` or `-epochs`. `steps` is the length that the user asked for, or 0."""
-    if settings.fit:
-        batch, epoch_size = cfg.options.update_batch, task.epoch_size_with(cfg.options)
-        cfg.set(recipe.schedule(steps or recipe.default_steps(epoch_size, batch), epoch_size, batch))
-        say(settings, task.adapt_cfg_to_data(cfg, epoch_size, start))
-    elif settings.epochs:
-        cfg.set_length(steps)
+    cfg.override({key: value for key, value in settings.keys.items() if key in _EARLY_KEYS})
 
 
 def apply_settings(cfg: CfgEditor, settings: Settings, task: Task, processes: int, start: Pretrained | None) -> None:
     hyp = Hyperparameters(settings.hyp) if settings.hyp else None
     _apply_basics(cfg, settings, task)
-    epoch_size = task.epoch_size_with(cfg.options)
-    is_auto = settings.batch == "auto"
-    batch = _auto_batch(cfg, settings, epoch_size, processes) if is_auto else int(settings.batch or 0)
-
-    # The schedule depends on the user's keys. The cfg's own length is set aside meanwhile, to see if they give one.
-    cfgs_length = cfg.front.options.pop("max_batches", None)
-    _apply_users_keys(cfg, settings, hyp, batch, epoch_size)
-    epoch_size = task.epoch_size_with(cfg.options)
-    asked_steps = cfg.steps_of(settings.epochs, epoch_size) if settings.epochs else cfg.options.max_batches
-    if cfgs_length is not None:
-        cfg.set({"max_batches": cfgs_length})
-    _apply_schedule(cfg, settings, task, asked_steps, start)
-
-    # The user's keys also override the schedule, so they are applied again.
-    _apply_users_keys(cfg, settings, hyp, batch, epoch_size)
-    if asked_steps:
-        cfg.set({"max_batches": asked_steps})
+    if hyp:
+        hyp.choose_net_keys(cfg)
+    if settings.batch == "auto":
+        cfg.set_batch(_auto_batch(cfg, settings, task.epoch_size_with(cfg.options), processes))
+    elif settings.batch:
+        cfg.set_batch(int(settings.batch))
+    cfg.override({key: value for key, value in settings.keys.items() if key not in _EARLY_KEYS})
+    epoch_size, batch = task.epoch_size_with(cfg.options), cfg.options.update_batch
+    if hyp:
+        hyp.choose_scaled_keys(cfg, epoch_size)
+    if settings.epochs:
+        cfg.choose({"max_batches": cfg.steps_of(settings.epochs, epoch_size)})
+    if settings.fit:
+        steps = cfg.options.max_batches if "max_batches" in cfg.chosen else recipe.default_steps(epoch_size, batch)
+        cfg.set(recipe.schedule(steps, epoch_size, batch))
+        settings.say(task.adapt_cfg_to_data(cfg, epoch_size, start))
+    elif settings.epochs:
+        cfg.set_length(cfg.options.max_batches)
     task.adapt_cfg(cfg)

@@ -45,16 +45,17 @@ def can_draw() -> bool:
 
 
 def draw_results(target: Path | BinaryIO, rows: Sequence[Mapping[str, float]], last_step: int) -> None:
-    """Plots the loss, the validation metrics if there are any, and the learning rate against the step."""
+    """Plots the loss with its parts, the validation metrics if there are any, and the learning rate."""
     if not can_draw():
         return
-    scored = list(dict.fromkeys(name for row in rows for name in row if name.startswith("metrics/")))
-    panels = [["train/loss"], scored, ["lr"]] if scored else [["train/loss"], ["lr"]]
+    columns = dict.fromkeys(["train/loss", *(name for row in rows for name in row), "lr"])
+    groups = ([name for name in columns if name.startswith(start)] for start in ("train/", "metrics/", "lr"))
+    panels = [names for names in groups if names]
     with _figure(target, 4.5 * len(panels), 4) as figure:
         for axes, names in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
             for name in names:
                 points = np.array([(row["step"], row[name]) for row in rows if name in row]).reshape(-1, 2)
-                label = _LABELS.get(name, name.partition("/")[2])
+                label = _LABELS.get(name, name.partition("/")[2].replace("_", " "))
                 axes.plot(*points.T, marker="." if len(points) < 50 else "", label=label)
             axes.set(xlabel="step", xlim=(0, last_step))
             axes.grid(alpha=0.3)

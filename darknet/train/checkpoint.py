@@ -18,9 +18,8 @@ from darknet.formats.files import reading
 from darknet.formats.output_file import writing
 from darknet.formats.weights import Header
 from darknet.nn.network import Network
-from darknet.nn.train_step import Stepper
 
-FORMAT, VERSION = "darknet-torch checkpoint", 1
+FORMAT, VERSION = "darknet-torch checkpoint", 2
 
 
 @dataclass
@@ -28,6 +27,7 @@ class Progress:
     settled: int = 0  # the last step whose validation, row and files are all done
     average_loss: float | None = None
     loss_sum: float = 0.0  # since the last row of the results
+    part_sums: dict[str, float] = field(default_factory=dict)  # the same by its parts; format 1 lacks them
     losses: int = 0
     best: float | None = None
     best_step: int = 0  # the first step that reached the best score
@@ -54,20 +54,20 @@ class Checkpoint:
         same = self.header.seen == net.seen and own.keys() == self.weights.keys()
         return same and all(tensor.cpu().equal(self.weights[name]) for name, tensor in own.items())
 
-    def restore(self, net: Network, stepper: Stepper) -> None:
+    def restore(self, net: Network) -> None:
         try:
             net.load_state_dict(self.weights)
         except RuntimeError:
             fault = f"these weights do not fit {net.path}; undo the changes to its layers"
             raise DarknetError(fault, self.path) from None
         net.seen, net.header = self.header.seen, self.header
-        stepper.load_state_dict(self.stepper)
+        net.stepper.load_state_dict(self.stepper)
         for layer, state in zip(net.layers, self.optimiser, strict=False):
             layer.optimizer_state = state
 
 
 def save_checkpoint(
-    path: Path, net: Network, stepper: Stepper, cfg: str, seed: int, average: list[Tensor] | None, progress: Progress
+    path: Path, net: Network, cfg: str, seed: int, average: list[Tensor] | None, progress: Progress
 ) -> None:
     content = {
         "format": FORMAT,
@@ -77,7 +77,7 @@ def save_checkpoint(
         "header": asdict(net.header) | {"seen": net.seen},
         "weights": dict(net.state_dict()),
         "optimiser": [layer.optimizer_state for layer in net.layers],
-        "stepper": stepper.state_dict(),
+        "stepper": net.stepper.state_dict(),
         "average": average,
         "progress": asdict(progress),
     }
@@ -108,7 +108,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
             file.seek(0)
             content = torch.load(file, "cpu", weights_only=True) if whole else {}
             version = content["version"] if content.get("format") == FORMAT else None
-            if version == VERSION:
+            if version in (1, VERSION):
                 return _unpacked(path, content)
         except Exception:  # a damaged file can raise nearly anything
             version = None

@@ -14,11 +14,11 @@ from darknet.common.errors import DarknetError, PathLike, import_extra
 from darknet.formats.output_file import require_writable, write_text
 from darknet.nn.network import Network
 from darknet.nn.optim.lr_schedule import uses_adam
-from darknet.train.callbacks.rollback import DivergedError
 from darknet.train.hyp import Hyperparameters
 from darknet.train.preparation import prepare_run
-from darknet.train.run_folder import CHECKPOINT, lock_run_folder, with_absolute_paths
-from darknet.train.settings import Settings
+from darknet.train.run_folder import CHECKPOINT, lock_run_folder
+from darknet.train.saving import DivergedError
+from darknet.train.settings import RULES, Settings
 from darknet.train.tasks.detection import fitness
 from darknet.train.trainer import Trainer
 
@@ -33,7 +33,6 @@ _AFFINE_LIMITS = {
     "mosaic_share": (0, 1),
 }
 _DARKNET_LIMITS = {"hue": (0, 0.2), "saturation": (1, 2), "exposure": (1, 2)}
-_MAY_DIFFER_ON_RESUME = ("device", "workers", "quiet", "project", "name", "resume", "backup")
 
 
 class _Range(NamedTuple):
@@ -45,14 +44,11 @@ class _Range(NamedTuple):
 
 def _space(net: Network) -> dict[str, _Range]:
     """The range to search for each hyperparameter. Each contains the value that the run would have anyway."""
-    options, head = net.options, net.head_layers[-1].opt
+    options, head = net.options, net.head_layers[-1]
     around = {"learning_rate": (options.learning_rate, 8.0), "decay": (options.decay, 10.0)}  # a value, and a factor
     if options.policy in ("linear", "onecycle"):
         around["lrf"] = options.lrf, 10.0
-    if getattr(head, "loss", None) == "yolov5":
-        around |= {key: (getattr(head, key), 3.0) for key in ("box_gain", "obj_gain", "cls_gain")}
-    if hasattr(head, "dfl_gain"):
-        around |= {key: (getattr(head, key), 3.0) for key in ("box_gain", "cls_gain", "dfl_gain")}
+    around |= {key: (value, 3.0) for key, value in head.gains.items()}
     space = {}
     for key, (value, factor) in around.items():
         if value:
@@ -91,11 +87,8 @@ class _Search:
 
     def _require_same_settings(self) -> None:
         """Trials can only be compared if they had the same settings."""
-        given = {
-            name: value
-            for name, value in with_absolute_paths(self._settings).given().items()
-            if name not in _MAY_DIFFER_ON_RESUME
-        }
+        given = self._settings.with_absolute_paths().given()
+        given = {name: value for name, value in given.items() if RULES[name].role != "incidental"}
         mark = {"version": VERSION, **given}
         known = self.study.user_attrs.get("search", mark)
         if known != mark:

@@ -1,18 +1,22 @@
-"""A run's history: results.csv, and the TensorBoard events and the chart that are made from the same rows."""
+"""A run's history: its first batches as pictures, results.csv, and the TensorBoard events and chart of those rows."""
 
 import csv
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from darknet.common.errors import DarknetError, warn
+from darknet.common.progress import Pacer
 from darknet.formats.files import read_lines
 from darknet.formats.output_file import write_text
 from darknet.train import charts
-from darknet.train.pacing import Pacer
+from darknet.train.run import Run
 
 _RESULTS = "results.csv"
+_SAMPLE_BATCHES = 3
+_MAX_STEPS_PER_ROW, _MAX_ROWS = 100, 5000
 
 
 @contextmanager
@@ -42,12 +46,16 @@ def read_rows(folder: Path, last_step: int) -> list[dict[str, float]]:
 
 
 class History:
-    """Records a run's rows. It starts with those up to `step` from the folder `earlier`, if the run resumes."""
+    """Records a row about once an epoch, and after each validation. A resumed run starts with its earlier rows."""
 
-    def __init__(self, folder: Path, metrics: Sequence[str], last_step: int, earlier: Path, step: int) -> None:
-        self._folder, self._last_step = folder, last_step
-        self._columns = ["step", "epoch", "train/loss", "lr", *(f"metrics/{name}" for name in metrics)]
-        self._rows = read_rows(earlier, step)
+    def __init__(self, run: Run) -> None:
+        self._run, self._folder = run, run.folder
+        folder, step = run.folder, run.progress.settled
+        parts = dict.fromkeys(name for head in run.net.head_layers for name in head.loss_part_names)
+        self._columns = ["step", "epoch", "train/loss", "lr", *(f"metrics/{name}" for name in run.task.metric_names)]
+        self._columns += [f"train/{name}_loss" for name in parts]
+        self._steps_per_row = max(min(math.ceil(run.steps_per_epoch), _MAX_STEPS_PER_ROW), run.last_step // _MAX_ROWS)
+        self._rows = read_rows(run.earlier_folder or folder, step)
         self._is_written = False  # whether the file has all the rows
         self._write_all()
         self._chart_pacer = Pacer(min_seconds_apart=30)
@@ -78,9 +86,32 @@ class History:
         self._is_written = False
         self._write_all()
 
-    def add(self, step: int, epoch: float, loss: float, rate: float, metrics: Mapping[str, float]) -> None:
-        figures = {"train/loss": loss, "lr": rate} | {f"metrics/{name}": value for name, value in metrics.items()}
-        row = {"step": step, "epoch": epoch, **figures}
+    def add_step(self, loss: float) -> None:
+        run, progress = self._run, self._run.progress
+        progress.loss_sum += loss
+        progress.losses += 1
+        parts = {name: float(cost) for name, cost in run.net.stepper.loss_parts.items()}
+        for name, cost in parts.items():
+            share = cost / (sum(parts.values()) or 1)
+            progress.part_sums[name] = progress.part_sums.get(name, 0) + share * loss
+        if (number := run.net.iteration - 1) < _SAMPLE_BATCHES:
+            with warn_on_error():
+                run.task.draw_batch(number, run.folder / f"train_batch{number}.jpg")
+
+    @property
+    def is_row_due(self) -> bool:
+        return self._run.net.iteration % self._steps_per_row == 0
+
+    def add_row(self, metrics: Mapping[str, float]) -> None:
+        """With the mean losses of the steps since the last row."""
+        run, progress, step = self._run, self._run.progress, self._run.net.iteration
+        if not progress.losses:
+            return
+        figures = {"train/loss": progress.loss_sum / progress.losses, "lr": run.net.stepper.rate}
+        figures |= {f"metrics/{name}": value for name, value in metrics.items()}
+        figures |= {f"train/{name}_loss": total / progress.losses for name, total in progress.part_sums.items()}
+        progress.loss_sum, progress.losses, progress.part_sums = 0.0, 0, {}
+        row = {"step": step, "epoch": step / run.steps_per_epoch, **figures}
         self._rows.append(row)
         self._append(row)
         if self._events:
@@ -91,7 +122,7 @@ class History:
 
     def draw(self) -> None:
         with self._chart_pacer.timing(), warn_on_error():
-            charts.draw_results(self._folder / "results.png", self._rows, self._last_step)
+            charts.draw_results(self._folder / "results.png", self._rows, self._run.last_step)
 
     def close(self) -> None:
         if not self._is_written:

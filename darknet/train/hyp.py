@@ -10,8 +10,7 @@ _RENAMED = {"lr0": "learning_rate", "weight_decay": "decay", "lr": "learning_rat
 _AFFINE_NAMES = {"scale": "zoom", "mosaic": "mosaic_share", "mixup": "mixup_share"}
 _AFFINE_SIGNS = {"hsv_h", "hsv_s", "hsv_v", "degrees", "translate", "zoom", "shear", "perspective", "flipud", "fliplr"}
 _MAX_KEYS = 300
-_GAINS = ("box", "obj", "cls")
-_V5_LOSS_KEYS = {*_GAINS, "cls_pw", "obj_pw", "anchor_t", "fl_gamma"}
+_V5_LOSS_KEYS = {"box", "obj", "cls", "cls_pw", "obj_pw", "anchor_t", "fl_gamma"}
 _SWITCHES = {"true": "1", "yes": "1", "on": "1", "false": "0", "no": "0", "off": "0"}
 
 
@@ -19,6 +18,7 @@ class Hyperparameters:
     def __init__(self, path: PathLike) -> None:
         self._path = path
         self._entries: dict[str, tuple[str, int]] = {}  # each key's text and line
+        self._for_heads: dict[str, tuple[str, int]] = {}
         entries = read_yaml(path, "hyp file")
         if len(entries) > _MAX_KEYS:
             raise DarknetError(f"it has {len(entries):,} keys, far more than there are; is it the right file?", path)
@@ -44,7 +44,7 @@ class Hyperparameters:
     def _text(self, key: str, default: str) -> str:
         return self._entries[key][0] if key in self._entries else default
 
-    def _implied_keys(self, cfg: CfgEditor, epoch_size: int) -> dict[str, str]:
+    def _implied_keys(self, cfg: CfgEditor) -> dict[str, str]:
         """The [net] keys that a hyp file written for YOLOv5 takes for granted, such as its augmentation."""
         given, net = self._entries, cfg.options
         keys = {}
@@ -59,13 +59,13 @@ class Hyperparameters:
         if "lrf" in given and net.policy not in ("linear", "onecycle"):
             keys["policy"] = "linear"
         if "warmup_epochs" in given:
-            keys |= {"burn_in": str(cfg.steps_of(self._number("warmup_epochs"), epoch_size)), "power": "1"}
+            keys["power"] = "1"
         return keys
 
-    def net_keys(self, cfg: CfgEditor, epoch_size: int) -> dict[str, str]:
-        """Returns the [net] keys to set, given the cfg as it is now. Also writes the heads' keys into `cfg`."""
+    def choose_net_keys(self, cfg: CfgEditor) -> None:
+        """Sets the keys of [net], but for those that flags have chosen already."""
         net, known = cfg.options, keys_of(NetOptions)
-        keys = self._implied_keys(cfg, epoch_size)
+        keys = self._implied_keys(cfg)
         renamed = dict(_AFFINE_NAMES) if keys.get("augment", net.augment) == "yolov5" else {}
         if self._text("policy", net.policy) == "step":  # which has a `scale` of its own
             renamed.pop("scale", None)
@@ -75,8 +75,15 @@ class Hyperparameters:
                 check_key(NetOptions, key, text, cfg.net.dialect_rules, str(self._path), line)
                 keys[key] = text
             elif key != "warmup_epochs":
-                self._set_in_heads(cfg, key, text, line)
-        return keys
+                self._for_heads[key] = text, line
+        cfg.choose({key: text for key, text in keys.items() if key not in cfg.chosen})
+
+    def choose_scaled_keys(self, cfg: CfgEditor, epoch_size: int) -> None:
+        """Sets the warm-up and the heads' keys, which depend on the final batch and size."""
+        if "warmup_epochs" in self._entries and "burn_in" not in cfg.chosen:
+            cfg.choose({"burn_in": cfg.steps_of(self._number("warmup_epochs"), epoch_size)})
+        for key, (text, line) in self._for_heads.items():
+            self._set_in_heads(cfg, key, text, line)
 
     def _set_in_heads(self, cfg: CfgEditor, key: str, text: str, line: int) -> None:
         heads, net = cfg.net.head_layers, cfg.options
@@ -86,16 +93,15 @@ class Hyperparameters:
         if key == "copy_paste" or (key == "anchors" and "," not in text):
             if self._number(key):
                 warn(f"{key} has no effect here", self._path, line)
-        elif "dfl_gain" in keys_of(options) and (gain := f"{key.removesuffix('_gain')}_gain") in keys_of(options):
-            cfg.set_in_heads(gain, f"{self._number(key):.6g}")  # an anchor-free head's need no scaling
-        elif key in _V5_LOSS_KEYS and not any(getattr(head.opt, "loss", None) == "yolov5" for head in heads):
+        elif trained := [head for head in heads if f"{key}_gain" in head.gains]:
+            scale = trained[-1].gain_scale(f"{key}_gain", (net.width, net.height), len(heads))
+            cfg.set_in_heads(f"{key}_gain", f"{self._number(key) * scale:.6g}")
+        elif key in _V5_LOSS_KEYS and not any("obj_gain" in head.gains for head in heads):
             warn(f"{', '.join(sorted(_V5_LOSS_KEYS & set(self._entries)))}: no effect without loss=yolov5", self._path)
-        elif key in _GAINS:  # these are stated for three levels, 80 classes and 640 x 640
-            factor = {"box": 1, "obj": net.width * net.height / 640**2, "cls": heads[-1].opt.classes / 80}[key]
-            cfg.set_in_heads(f"{key}_gain", f"{self._number(key) * factor * 3 / len(heads):.6g}")
         elif key in keys_of(options) and key not in ("classes", "num", "mask"):
             check_key(options, key, text, cfg.net.dialect_rules, str(self._path), line)
             cfg.set_in_heads(key, text)
+            cfg.chosen.add(key)
         else:
             hint = suggestion(key, [*keys_of(NetOptions), *keys_of(options), *_RENAMED])
             raise DarknetError(f"{key} is not a hyperparameter of this network{hint}", self._path, line)

@@ -13,11 +13,10 @@ import torch
 from darknet.common.errors import DarknetError, warn
 from darknet.common.signals import stop_requests
 from darknet.data.loader import Batch, copies_in_memory, load_batches
-from darknet.nn.train_step import stepping_with
 from darknet.train.memory import free_bytes, ran_out, rows_that_fit
 from darknet.train.overrides import fewest_subdivisions
 from darknet.train.parallel import ParallelStepper, ProcessGroup, SharedError
-from darknet.train.preparation import PreparedRun
+from darknet.train.run import Run
 
 # Takes a step's loss and whether a signal has come, and returns whether to continue.
 AfterStep = Callable[[float, bool], bool]
@@ -35,10 +34,8 @@ def _default_workers(device: torch.device, neighbours: int) -> int:
 
 
 class Loop:
-    def __init__(self, prepared: PreparedRun, group: ProcessGroup) -> None:
-        net, task, workers = prepared.net, prepared.task, prepared.settings.workers
-        self._stepper = prepared.stepper
-        self._prepared = prepared
+    def __init__(self, run: Run, group: ProcessGroup) -> None:
+        net, task, workers = run.net, run.task, run.settings.workers
         self._net, self._task, self._group = net.train(), task, group
         self._device = net.weights_device
         self._local_processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # the processes on this machine
@@ -49,19 +46,18 @@ class Loop:
         if extra:
             fault = f"batch={net.options.update_batch} cannot be shared equally among {group.count} processes"
             raise SharedError(f"{fault}; make it a multiple of that", net.path)
-        max_rows = min(net.options.mini_batch, prepared.stepper.most_rows or self._rows)
-        self._stepper.parts = fewest_subdivisions(self._rows, max_rows)
+        max_rows = min(net.options.mini_batch, net.stepper.most_rows or self._rows)
+        self._net.stepper.parts = fewest_subdivisions(self._rows, max_rows)
 
     def _shrink_mini_batch(self, most_rows: int, cause: str) -> None:
         if self._net.options.deterministic:  # batch norm would see other mini-batches
             fix = f"free some, or pass -subdivisions {fewest_subdivisions(self._rows, most_rows) * self._group.count}"
             raise SharedError(f"{cause}, and a deterministic run must not change them by itself; {fix}", self._net.path)
-        self._stepper.parts = fewest_subdivisions(self._rows, most_rows)
-        self._stepper.most_rows = most_rows
+        self._net.stepper.parts = fewest_subdivisions(self._rows, most_rows)
+        self._net.stepper.most_rows = most_rows
         if self._group.rank == 0:
-            warn(
-                f"{cause}, so each batch now goes in {self._stepper.parts} subdivisions; the update stays the same size"
-            )
+            parts = self._net.stepper.parts
+            warn(f"{cause}, so each batch now goes in {parts} subdivisions; the update stays the same size")
 
     def _fit_mini_batch_to_memory(self, free: float) -> None:
         """Raises the subdivisions before the first step, if the memory estimate calls for it.
@@ -75,7 +71,7 @@ class Loop:
         room = free if on_cpu else 0.9 * free_bytes(self._device)
         largest = self._task.largest
         fitting = self._group.min(rows_that_fit(self._net, largest, room))
-        mini_batch = self._rows // self._stepper.parts
+        mini_batch = self._rows // self._net.stepper.parts
         if fitting < mini_batch:
             self._shrink_mini_batch(fitting, f"memory is short for mini-batches of {mini_batch} at {largest}")
 
@@ -93,17 +89,17 @@ class Loop:
             seed = np.random.SeedSequence([self._task.seed, net.iteration, self._group.rank]).generate_state(1)
             torch.manual_seed(int(seed[0]))
             try:
-                return net.train_step(*self._task.tensors(batch, self._device, self._stepper.parts))
+                return net.train_step(*self._task.tensors(batch, self._device, self._net.stepper.parts))
             except (RuntimeError, MemoryError) as error:
                 if not ran_out(error):
                     raise
-                if self._stepper.parts == self._rows or self._group.count > 1:
+                if self._net.stepper.parts == self._rows or self._group.count > 1:
                     raise OutOfMemoryError("memory ran out") from None
             gc.collect()
             torch.cuda.empty_cache()
             self._shrink_mini_batch(
-                max(self._rows // self._stepper.parts // 2, 1),
-                f"memory ran out for mini-batches of {self._rows // self._stepper.parts}",
+                max(self._rows // self._net.stepper.parts // 2, 1),
+                f"memory ran out for mini-batches of {self._rows // self._net.stepper.parts}",
             )
 
     def run(self, before_first: Callable[[], bool], after_step: AfterStep) -> bool:
@@ -116,10 +112,10 @@ class Loop:
         self._fit_mini_batch_to_memory(free)
         self._fill_cache(free)
         if group.count > 1:
-            self._stepper = self._prepared.stepper = ParallelStepper(net, self._stepper, group)
+            net.stepper = ParallelStepper(net, group)
         make = partial(self._task.batch, share=(group.rank, group.count))
         # A signal lets the update finish. A second does not wait, unless a launcher may be passing the first one on.
-        with stepping_with(net, self._stepper), stop_requests(twice=group.count == 1) as stop:
+        with stop_requests(twice=group.count == 1) as stop:
             end = net.options.max_batches if group.rank_zero(before_first) else 0
             with closing(load_batches(make, range(net.iteration, end), self._workers)) as batches:
                 for batch in batches:

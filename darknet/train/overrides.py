@@ -1,5 +1,6 @@
 """Edits a cfg as a run's settings ask."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import cast
@@ -31,6 +32,7 @@ class CfgEditor:
         self.front, *layers = sections
         self.heads = [layers[head.index] for head in net.head_layers]
         self.original_keys = dict(self.front.options)
+        self.chosen: set[str] = set()  # the keys that the user gave, which `set` leaves as they are
 
     @property
     def options(self) -> NetOptions:
@@ -43,10 +45,21 @@ class CfgEditor:
         return ", ".join(f"{key}={value}" for key, value in options.items() if self.original_keys.get(key) != value)
 
     def set(self, keys: Mapping[str, object]) -> None:
+        keys = {key: value for key, value in keys.items() if key not in self.chosen}
         self.front.options.update({key: as_cfg_text(value) for key, value in keys.items()})
         if keys.get("policy", "steps") != "steps":
-            for unread in ("steps", "scales"):
-                self.front.options.pop(unread, None)
+            self.remove("steps", "scales")
+
+    def remove(self, *keys: str) -> None:
+        """From [net] and the heads."""
+        for section, key in itertools.product([self.front, *self.heads], {*keys} - self.chosen):
+            section.options.pop(key, None)
+
+    def choose(self, keys: Mapping[str, object]) -> None:
+        """Sets keys for the user, whatever was chosen before."""
+        self.chosen -= keys.keys()
+        self.set(keys)
+        self.chosen |= keys.keys()
 
     def override(self, keys: Mapping[str, str]) -> None:
         """Validates and sets [net] keys that a user gave."""
@@ -54,7 +67,7 @@ class CfgEditor:
             check_key(NetOptions, key, value, self.net.dialect_rules, f"the setting {key}")
         # A dialect that always letterboxes lacks the key, which would make its cfg look like the other's.
         is_implied = self.net.dialect_rules.letterboxes and keys.get("letter_box") == "1"
-        self.set({key: value for key, value in keys.items() if not (is_implied and key == "letter_box")})
+        self.choose({key: value for key, value in keys.items() if not (is_implied and key == "letter_box")})
 
     def set_in_heads(self, key: str, value: str) -> None:
         for head, section in zip(self.net.head_layers, self.heads, strict=True):
@@ -62,21 +75,22 @@ class CfgEditor:
                 section.options[key] = value
 
     def set_size(self, side: int) -> None:
-        """Makes the input square, and rescales the crop sizes and YOLOv5's objectness gain to match."""
+        """Makes the input square, and rescales the crop sizes and the heads' gains to match."""
         net = self.options
         crops = {"min_crop": net.min_crop, "max_crop": net.max_crop}
-        self.set({"width": side, "height": side})
+        self.choose({"width": side, "height": side})
         self.set({key: crop * side // max(net.width, 1) for key, crop in crops.items() if crop})
         for head, section in zip(self.net.head_layers, self.heads, strict=True):
-            if getattr(head.opt, "loss", None) == "yolov5":  # whose objectness loss is a mean over the cells
-                gain = float(section.options.get("obj_gain", head.opt.obj_gain))
-                section.options["obj_gain"] = f"{gain * side**2 / (net.width * net.height):.6g}"
+            for key, gain in head.gains.items():
+                factor = head.gain_scale(key, (side, side)) / head.gain_scale(key, (net.width, net.height))
+                if factor != 1:
+                    section.options[key] = f"{float(section.options.get(key, gain)) * factor:.6g}"
 
     def set_batch(self, batch: int) -> None:
         """Sets batch and subdivisions. If the cfg subdivides, its mini-batch was chosen to fit, and never grows."""
         net = self.options
         most_rows = net.mini_batch if net.subdivisions > 1 else batch
-        self.set({"batch": batch, "subdivisions": fewest_subdivisions(batch, most_rows)})
+        self.choose({"batch": batch, "subdivisions": fewest_subdivisions(batch, most_rows)})
 
     def steps_of(self, epochs: float, epoch_size: int) -> int:
         return math.ceil(epochs * epoch_size / self.options.update_batch)
@@ -84,7 +98,7 @@ class CfgEditor:
     def set_length(self, steps: int) -> None:
         """Sets max_batches, and stretches the learning-rate schedule to match. Burn-in takes at most a tenth."""
         net = self.options
-        share = steps / (net.max_batches or steps)
+        share = steps / (self.net.options.max_batches or steps)
         keys: dict[str, object] = {"max_batches": steps, "burn_in": min(net.burn_in, steps // 10)}
         if net.policy == "steps":
             keys["steps"] = [round(step * share) for step in net.steps]

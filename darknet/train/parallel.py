@@ -138,10 +138,11 @@ def _sum_gradients(ddp: DistributedDataParallel) -> None:
 class ParallelStepper(Stepper):
     """Gives the update that one process would make from all the rows, with a subdivision for each process."""
 
-    def __init__(self, net: Network, alone: Stepper, group: ProcessGroup) -> None:
+    def __init__(self, net: Network, group: ProcessGroup) -> None:
         super().__init__(net.options)
-        self.load_state_dict(alone.state_dict())
-        self.parts = alone.parts
+        self.load_state_dict(net.stepper.state_dict())
+        self.parts = net.stepper.parts
+        self._options = net.options
         self.processes, self.rank = group.count, group.rank
         needed = {*backprop.loss_layers(net.layers), *(source for layer in net.layers for source in layer.sources)}
         has_unused = not all(backprop.passes_gradient(net.layers, net.options, 0)) or len(needed) <= len(net.layers)
@@ -154,6 +155,10 @@ class ParallelStepper(Stepper):
         for module in net.modules():
             if isinstance(module, Affine):
                 module.synchronised = net.options.sync_bn and module.normalize
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of the network, as for an export, is no part of the run."""
+        return Stepper, (self._options,)
 
     def _forward(self, *arguments: Any) -> Any:
         return self._ddp(lambda: backprop.forward_with_losses(*arguments))

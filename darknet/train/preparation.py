@@ -1,7 +1,7 @@
 """Builds a new run's network, task and optimiser from its settings."""
 
 import secrets
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -16,31 +16,19 @@ from darknet.infer.load_network import unusual_dialect_line
 from darknet.infer.model import class_names, names_of_weights
 from darknet.nn.lowering import class_count
 from darknet.nn.network import Network
-from darknet.nn.train_step import Stepper
 from darknet.parse_network_cfg import parse_network_cfg
 from darknet.toolbox.refit import head_sections, with_classes
 from darknet.toolbox.transfer import Pretrained, copy_what_fits, load_pretrained
 from darknet.train.cfg_edits import apply_settings
 from darknet.train.overrides import CfgEditor
-from darknet.train.settings import Settings, say
+from darknet.train.run import Run
+from darknet.train.settings import Settings
 from darknet.train.tasks.base import Task
 from darknet.train.tasks.classification import ClassificationTask
 from darknet.train.tasks.detection import DetectionTask
 from darknet.train.tasks.language import LanguageTask
 
 TASKS = {task.kind: task for task in (DetectionTask, ClassificationTask, LanguageTask)}
-
-
-@dataclass
-class PreparedRun:
-    settings: Settings  # with the task, the dialect and the seed settled
-    sections: SectionList  # as trained
-    net: Network
-    task: Task
-    stepper: Stepper
-    source_net: dict[str, str] = field(default_factory=dict)  # [net] as the user's cfg has it
-    restarts: bool = False  # the weights had reached max_batches, and start again unasked
-    edited: bool = False  # a resumed run's cfg is not its checkpoint's
 
 
 def net_section(sections: SectionList) -> dict[str, str]:
@@ -70,7 +58,7 @@ def _transfer_weights(net: Network, start: Pretrained, settings: Settings, task:
     Returns whether training may resume at that network's step: only without -fit, and if it has as many classes.
     """
     copied = copy_what_fits(start, net, _pretrained_names(start.net, str(settings.weights)), task.names)
-    say(settings, f"Loading weights from {settings.weights}...Done! {copied}")
+    settings.say(f"Loading weights from {settings.weights}...Done! {copied}")
     return not settings.fit and class_count(start.net) == class_count(net)
 
 
@@ -90,7 +78,7 @@ def _settle_first_step(net: Network, filled_layers: int, settings: Settings) -> 
     if settings.clear or is_finished or is_backbone:
         net.seen = 0
     if net.iteration:
-        say(settings, f"Resuming from step {net.iteration} of {end}; -clear would start at step 0.")
+        settings.say(f"Resuming from step {net.iteration} of {end}; -clear would start at step 0.")
     return is_finished
 
 
@@ -98,7 +86,7 @@ def _load_weights(net: Network, start: Pretrained | None, settings: Settings, ta
     """Loads the starting weights. Returns whether they had reached `max_batches`, so that training starts again."""
     if start is None:
         filled = net.load_weights(str(settings.weights), partial=True)
-        say(settings, f"Loading weights from {settings.weights}...Done! Loaded {filled} layers from weights-file ")
+        settings.say(f"Loading weights from {settings.weights}...Done! Loaded {filled} layers from weights-file ")
         return _settle_first_step(net, filled, settings)
     if not _transfer_weights(net, start, settings, task):
         return False
@@ -127,7 +115,7 @@ def _seed(settings: Settings, options: NetOptions) -> int:
     return 0 if options.deterministic else secrets.randbits(31)
 
 
-def prepare_run(settings: Settings, processes: int = 1) -> PreparedRun:
+def prepare_run(settings: Settings, processes: int = 1) -> Run:
     if not settings.data or not settings.cfg:
         raise DarknetError("training needs data and a cfg, or a run to resume")
     if settings.scratch and settings.weights:
@@ -137,10 +125,10 @@ def prepare_run(settings: Settings, processes: int = 1) -> PreparedRun:
     sections = with_classes(source, task.class_count()) if settings.fit or settings.single_cls else source
     source_net = net_section(source)
     cfg = CfgEditor(sections, parse_network_cfg(sections, settings.dialect))
-    say(settings, unusual_dialect_line(cfg.net))
+    settings.say(unusual_dialect_line(cfg.net))
     task.read(cfg.net, separates_sets=task.validates(cfg.net) or settings.keys.get("patience", "0") != "0")
     if official and settings.fit and not (settings.weights or settings.scratch):
-        say(settings, f"Starting from the official weights of {official.name}; -scratch starts from random ones.")
+        settings.say(f"Starting from the official weights of {official.name}; -scratch starts from random ones.")
         settings = replace(settings, weights=str(fetch(official)))
     start = None
     if settings.weights and (sections is not source or _renumbers_classes(cfg.net, settings.weights, task)):
@@ -166,6 +154,6 @@ def prepare_run(settings: Settings, processes: int = 1) -> PreparedRun:
         fix = "lower burn_in, or pass -epochs, which scales it"
         warn(f"the run ends within its warm-up of {net.options.burn_in} steps, before the full rate; {fix}", net.path)
     if not settings.weights:
-        say(settings, "No weights were given, so training starts from random ones; pretrained ones learn far sooner.")
+        settings.say("No weights were given, so training starts from random ones; pretrained ones learn far sooner.")
     restarts = _load_weights(net, start, settings, task) if settings.weights else False
-    return PreparedRun(settings, sections, net, task, Stepper(net.options), source_net, restarts)
+    return Run(settings, sections, net, task, source_net, restarts)

@@ -2,18 +2,25 @@
 
 import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from darknet.common.errors import DarknetError
+from darknet.data.box_set import Labelled
 from darknet.formats.net_options import NetOptions
-from darknet.nn.heads.anchor_free import AnchorFree
+from darknet.infer.load_network import pipeline_of
+from darknet.media.pictures import read_listed
+from darknet.metrics.average_precision import best_overlaps
 from darknet.nn.layers.base import Layer
 from darknet.nn.network import Network
 from darknet.toolbox.summary import kernels_of
+from darknet.toolbox.transfer import Pretrained
 
 BATCH = 16
 SMALL_SET = 5000  # pictures
 _EPOCHS, _LEAST_STEPS = 100, 500
 _VALIDATIONS = 5
+_MAX_PICTURES, _ENOUGH_BOXES = 32, 200  # on which a pretrained detector is tried
+_MIN_SCORE, _MIN_IOU = 0.1, 0.5
 _EPOCHS_WITHOUT_MOSAIC = 15
 _USUAL_COLOUR_CHANGE = {"hue": 0.02, "saturation": 0.3, "exposure": 0.3}  # the least among the stock cfgs
 _RELATIVE_RATE, _NEW_LAYER_RATE = 0.006, 0.004
@@ -72,16 +79,30 @@ def deliberate_limits(
     return limits | {key: 0 for key in ("zoom", "flipud") if _is_zero(original.get(key))}
 
 
+def share_already_found(pretrained: Pretrained, samples: Sequence[Labelled], tile: int) -> float:
+    """The share of the labelled boxes that the pretrained network finds, as objects of any class.
+
+    It looks at a few of the pictures, in tiles unless `tile` is 0. A backbone finds nothing.
+    """
+    if any(layer.stored() for layer in pretrained.net.layers[pretrained.filled :]):
+        return 0
+    pipeline = pipeline_of(pretrained.net, tile=tile)
+    found = total = 0
+    for sample in samples[:: len(samples) // _MAX_PICTURES + 1]:
+        pixels = read_listed(sample.picture, pipeline.resize)
+        if isinstance(pixels, DarknetError):  # the training reports it
+            continue
+        (boxes,) = pipeline.detect([pixels], pipeline.thresholds(_MIN_SCORE, None, 0.5))
+        best_ious, _ = best_overlaps(sample.boxes, boxes.xywh)
+        found += int((best_ious > _MIN_IOU).sum())
+        total += len(best_ious)
+        if total >= _ENOUGH_BOXES:
+            break
+    return found / max(total, 1)
+
+
 def _is_zero(text: str | None) -> bool:
     return text is not None and not str(text).strip("0. ")
-
-
-def class_layer_factor(net: Network) -> int:
-    """The factor on the rate of the layers that score classes.
-
-    An anchor-free head has no objectness to inherit, so those layers must also learn what an object is.
-    """
-    return 10 if isinstance(net.head_layers[-1], AnchorFree) else 2
 
 
 def share_without_mosaic(epochs: float, is_tiled: bool) -> float:

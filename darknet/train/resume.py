@@ -13,11 +13,11 @@ from darknet.formats.class_names import first_moved, read_names
 from darknet.formats.output_file import write_text
 from darknet.formats.runs import weights_base
 from darknet.nn.network import Network
-from darknet.nn.train_step import Stepper
 from darknet.parse_network_cfg import parse_network_cfg
 from darknet.train.checkpoint import Checkpoint, load_checkpoint
 from darknet.train.overrides import CfgEditor
-from darknet.train.preparation import TASKS, PreparedRun, check_trainable, net_section
+from darknet.train.preparation import TASKS, check_trainable, net_section
+from darknet.train.run import Run
 from darknet.train.run_folder import (
     CHECKPOINT,
     DEFAULT_PROJECT,
@@ -25,12 +25,10 @@ from darknet.train.run_folder import (
     read_record,
     run_folders,
     runs_in,
-    with_absolute_paths,
 )
-from darknet.train.settings import Settings, say
+from darknet.train.settings import RULES, Settings
 from darknet.train.tasks.base import Task
 
-_FIXED = ("task", "dialect", "fit", "single_cls", "size", "batch", "time_steps", "seed", "tokenized", "hyp")
 _FIXED_KEYS = ("width", "height", "channels", "inputs", "update_batch", "time_steps")
 _START_ANEW = "start a new one from its _last.weights"
 
@@ -48,7 +46,7 @@ def find_run(settings: Settings) -> tuple[Path, RunRecord] | None:
         path = Path(settings.resume)
         folder = path if path.is_dir() or not path.exists() else path.parent
         return folder, read_record(folder)
-    wanted, project = with_absolute_paths(settings), Path(settings.project or DEFAULT_PROJECT)
+    wanted, project = settings.with_absolute_paths(), Path(settings.project or DEFAULT_PROJECT)
     for folder in run_folders(project):
         try:
             record = read_record(folder)
@@ -68,10 +66,9 @@ def find_run(settings: Settings) -> tuple[Path, RunRecord] | None:
 
 def merged(record: RunRecord, asked: Settings, folder: Path) -> Settings:
     """The run's stored settings, updated with `asked`. Raises DarknetError if a fixed setting would change."""
-    given, old = with_absolute_paths(asked).given(), record.settings
-    for name in _FIXED:
-        was = getattr(old, name)
-        if given.get(name, was) != was:
+    given, old = asked.with_absolute_paths().given(), record.settings
+    for name, was in vars(old).items():
+        if RULES[name].role == "fixed" and given.get(name, was) != was:
             raise DarknetError(f"this run has {name}={was}, which cannot change; {_START_ANEW}", folder)
     kept: dict[str, Any] = {"cfg": old.cfg, "weights": old.weights, "keys": old.keys | asked.keys, "quiet": asked.quiet}
     return replace(old, **given | kept)
@@ -79,7 +76,7 @@ def merged(record: RunRecord, asked: Settings, folder: Path) -> Settings:
 
 def _changed_in_source(record: RunRecord, asked: Settings) -> dict[str, str]:
     """The [net] keys that were edited in the user's own cfg, if that is named again."""
-    if not asked.cfg or with_absolute_paths(asked).cfg != record.settings.cfg:
+    if not asked.cfg or asked.with_absolute_paths().cfg != record.settings.cfg:
         return {}
     now = net_section(read_cfg(asked.cfg))
     return {key: value for key, value in now.items() if record.source_net.get(key) != value}
@@ -100,7 +97,7 @@ def _start_validating(task: Task, net: Network, folder: Path) -> None:
         raise DarknetError(f"this run has trained on the pictures that it would validate on; {fix}", folder)
 
 
-def prepare_resumed_run(folder: Path, record: RunRecord, asked: Settings, checkpoint: Checkpoint) -> PreparedRun:
+def prepare_resumed_run(folder: Path, record: RunRecord, asked: Settings, checkpoint: Checkpoint) -> Run:
     settings = merged(record, asked, folder)
     path = folder / record.cfg_name
     if not path.exists():
@@ -123,17 +120,19 @@ def prepare_resumed_run(folder: Path, record: RunRecord, asked: Settings, checkp
         if getattr(options, key) != getattr(cfg.net.options, key):
             raise DarknetError(f"{key.removeprefix('update_')} cannot change in a run; {_START_ANEW}", path)
     if cfg.changes:
-        say(settings, f"[net] changes: {cfg.changes}")
+        settings.say(f"[net] changes: {cfg.changes}")
     net = parse_network_cfg(sections, settings.dialect) if cfg.changes else cfg.net
     check_trainable(net)
     if task.validates(net) and not (task.has_separate_sets or record.settings.validate or cfg.net.options.patience):
         _start_validating(task, net, folder)
-    stepper = Stepper(net.options)
-    checkpoint.restore(net, stepper)
+    run = Run(settings, sections, net, task, record.source_net | in_source, folder=folder)
+    run.restore(checkpoint)
     task.configure(net, checkpoint.seed)
-    return PreparedRun(
-        settings, sections, net, task, stepper, record.source_net | in_source, edited=str(sections) != checkpoint.cfg
-    )
+    if str(sections) != checkpoint.cfg and run.progress.finished and net.iteration < run.last_step:
+        run.progress.finished = run.progress.stopped_early = False
+    if options.deterministic:  # a sum's last bits depend on how it is shared among threads
+        run.threads = record.threads
+    return run
 
 
 def runs_sharing(backup: Path, cfg: str, project: Path) -> list[Path]:

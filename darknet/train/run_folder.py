@@ -24,17 +24,6 @@ from darknet.train.settings import Settings
 SETTINGS, CHECKPOINT, _LOCK = "settings.json", "checkpoint.pt", ".lock"
 VERSION = 3
 DEFAULT_PROJECT = Path("runs", "train")
-_PATHS = ("data", "cfg", "weights", "hyp", "valid", "backup")
-
-
-def with_absolute_paths(settings: Settings) -> Settings:
-    """The settings with absolute paths. A stock network's name stays as it is."""
-    paths: dict[str, Any] = {}
-    for name in _PATHS:
-        value = getattr(settings, name)
-        if value and (name != "cfg" or Path(value).exists()):
-            paths[name] = str(Path(value).resolve())
-    return replace(settings, **paths)
 
 
 @dataclass(frozen=True)
@@ -59,8 +48,7 @@ class RunRecord:
 
 def _with_moved_paths(record: RunRecord, now: Path) -> RunRecord:
     """Updates the record's paths if its project was moved or copied. A copy never writes to the original's folders."""
-    stored = {name: Path(value) for name in _PATHS if (value := getattr(record.settings, name))}
-    paths = {name: path for name, path in stored.items() if path.is_absolute()}
+    paths = {name: path for name, path in record.settings.paths().items() if path.is_absolute()}
     project = Path(record.settings.project or DEFAULT_PROJECT)
     known = [*paths.values(), *(Path(own) for own in record.weights_folders if own != ".")]
     then = Path(record.folder) if record.folder else guess_earlier_folder(now, project, known)

@@ -1,5 +1,6 @@
-"""Copies of a network's weights, to go back to."""
+"""Copies of a network's weights, to go back to, and their moving average."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -46,3 +47,20 @@ def other_weights(net: Network, arrays: list[Tensor] | None = None) -> Iterator[
         yield
     finally:
         restore_snapshot(net, own)
+
+
+def updated_average(net: Network, average: list[Tensor] | None) -> list[Tensor] | None:
+    """The exponential moving average of the weights, after another step. It is None until it starts.
+
+    With `ema_decay` it starts at the first step, and with Darknet's `ema_alpha` half way through the run.
+    """
+    options = net.options
+    if options.ema_decay:
+        keep = options.ema_decay * (1 - math.exp(-net.iteration / options.ema_ramp))
+    elif options.ema_alpha and 2 * net.iteration >= options.max_batches:
+        keep = options.ema_alpha
+    else:
+        return average
+    average = average or take_snapshot(net).arrays
+    torch._foreach_lerp_(average, stored_arrays(net), 1 - keep)
+    return average

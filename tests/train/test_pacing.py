@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from darknet.train.pacing import Pacer
+from darknet.common.progress import Pacer
 
 
 @pytest.mark.parametrize(("job_seconds", "seconds_apart"), [(0.01, 10), (2, 200)])

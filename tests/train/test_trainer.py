@@ -17,7 +17,6 @@ from darknet.common.shape import Shape
 from darknet.data.sampler import Sampler
 from darknet.graph.stages import Resize
 from darknet.media.pictures import read_picture
-from darknet.nn.train_step import stepper_of
 from darknet.train.memory import ran_out
 from darknet.train.tasks.base import Score
 from darknet.train.tasks.detection import DetectionTask
@@ -92,9 +91,9 @@ def test_mixed_precision_stays_near_float32_and_skips_an_overflow(monkeypatch, d
     assert expected != mixed.train_step(x, truth) == pytest.approx(expected, rel=0.02)
     assert_near(mixed.layers[1].weights - start, plain.layers[1].weights - start, 0.05)
     if half == "fp16":
-        stepper_of(mixed, mixed.options).loss_scale, before = 2.0**30, mixed.layers[1].weights.detach().clone()
+        mixed.stepper.loss_scale, before = 2.0**30, mixed.layers[1].weights.detach().clone()
         mixed.train_step(x, truth)
-        assert (mixed.layers[1].weights.equal(before), stepper_of(mixed, mixed.options).loss_scale) == (True, 2.0**29)
+        assert (mixed.layers[1].weights.equal(before), mixed.stepper.loss_scale) == (True, 2.0**29)
 
 
 @pytest.mark.parametrize("device", [pytest.param("0", marks=needs_cuda)])

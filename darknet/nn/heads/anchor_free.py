@@ -7,7 +7,8 @@ from torch import Tensor
 
 from darknet.common.errors import ShapeError
 from darknet.common.shape import Shape, Size
-from darknet.formats.options import option
+from darknet.formats.cfg import Section
+from darknet.formats.options import number_in, option
 from darknet.graph.anchor_free import MAX_BINS, DecodeDistances
 from darknet.graph.ir import Node
 from darknet.graph.stages import Nms
@@ -56,6 +57,9 @@ class AnchorFree(Head):
     decoder: DecodeDistances
     in_c_darknet = False
     passes_deltas_on = False
+    source_keys = ("layers", "one_to_many")
+    class_rate_factor = 10  # with no objectness to inherit, those layers must also learn what an object is
+    loss_part_names = ("box", "class", "distance")
 
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx)
@@ -96,6 +100,14 @@ class AnchorFree(Head):
     def cost_adds_up(self) -> bool:
         return True
 
+    @property
+    def gains(self) -> dict[str, float]:
+        return {key: getattr(self.opt, key) for key in ("box_gain", "cls_gain", "dfl_gain")}
+
+    @classmethod
+    def input_channels(cls, section: Section, classes: int) -> int:
+        return 4 * int(number_in(section, "bins", cls.Options.bins)) + classes
+
     def describe(self) -> str:
         kind = ", one to one" if self.opt.top_k else ""
         return f"{super().describe()}, {' '.join(map(str, self.decoded_sources))}{kind}"
@@ -133,11 +145,14 @@ class AnchorFree(Head):
         truths = Truths(boxes * pair(target.size, y).repeat(2), label, is_real)
         with torch.enable_grad():
             entries = y.reshape(rows, -1, shapes[0].c).requires_grad_()
-            cost = y.new_zeros(())
+            terms = y.new_zeros(len(self.gains))
             branches = zip(entries.split(len(cells.places), 1), self._shares(target.seen - rows), strict=True)
             for index, (branch, share) in enumerate(branches):
-                box, classes, sides = loss_terms(self.decoder, branch, cells, truths, bool(opt.top_k) and index == 0)
-                cost = cost + rows * share * (opt.box_gain * box + opt.cls_gain * classes + opt.dfl_gain * sides)
+                own = loss_terms(self.decoder, branch, cells, truths, bool(opt.top_k) and index == 0)
+                terms = terms + rows * share * own
+            weighted = [gain * term for gain, term in zip(self.gains.values(), terms, strict=True)]
+            cost = torch.stack(weighted).sum()
             (delta,) = torch.autograd.grad(-cost, entries)
+        self.loss_parts = [term.detach() for term in weighted]
         parts = zip(delta.split([x.h * x.w for x in shapes], 1), shapes, strict=True)
         return tuple(part.unflatten(1, (x.h, x.w)).permute(0, 3, 1, 2) for part, x in parts), cost.detach()

@@ -12,7 +12,8 @@ from torch import Tensor
 from darknet.common.dialect import AB, PJ
 from darknet.common.errors import ShapeError
 from darknet.common.shape import Shape, Size
-from darknet.formats.options import option
+from darknet.formats.cfg import Section
+from darknet.formats.options import number_in, option
 from darknet.formats.tree import read_class_map
 from darknet.graph.decoding import Decode, DecodeAnchors, HeadOutput, Places
 from darknet.graph.ir import Node
@@ -55,6 +56,12 @@ class Head(LossLayer):
     decoder: Decode
     nms = Nms()
     multi_scale = 0.0
+    source_keys: ClassVar[tuple[str, ...]] = ()  # that name its inputs; without any, it reads the layer before it
+    class_rate_factor: ClassVar[int] = 2  # on the rate of the layers that score new classes, in fine-tuning
+    trains_lone_class = True  # whether its loss has a class term when there is only one class
+    box_values: ClassVar[int] = 4  # for each anchor
+    loss_part_names: ClassVar[tuple[str, ...]] = ()
+    loss_parts: Sequence[Tensor] = ()  # of the latest cost
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -63,6 +70,29 @@ class Head(LossLayer):
 
     def describe(self) -> str:
         return f"{self.opt.classes} classes"
+
+    @property
+    def gains(self) -> dict[str, float]:
+        """The keys that weigh the parts of its loss, with their values."""
+        return {}
+
+    def gain_scale(self, key: str, size: Size, heads: int = 3) -> float:
+        """The factor on a gain that is stated as in a hyp file: for 80 classes, 640 x 640 pixels and three heads."""
+        return 1
+
+    @classmethod
+    def input_channels(cls, section: Section, classes: int) -> int:
+        """What an input must have, for a section of this kind with that many classes."""
+        anchors = len(section.options.get("mask", "").replace(",", " ").split()) or int(number_in(section, "num", 1))
+        return anchors * (cls.box_values + 1 + classes)
+
+    @classmethod
+    def set_classes(cls, section: Section, classes: int) -> None:
+        """Edits a section of this kind for another count of classes."""
+        if number_in(section, "classes", HeadOptions.classes) != classes:
+            for key in ("tree", "map", "counters_per_class"):
+                section.options.pop(key, None)
+        section.options["classes"] = str(classes)
 
     def output_shape(self, *inputs: Shape) -> Shape:
         self.decoder.row_count(inputs[0])

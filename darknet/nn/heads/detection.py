@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from darknet.common.shape import Shape, Size
-from darknet.formats.options import option
+from darknet.formats.cfg import Section
+from darknet.formats.options import number_in, option
 from darknet.graph.decoding import DecodeGrid, HeadOutput
 from darknet.graph.ir import Node
 from darknet.nn.graph_builder import GraphBuilder
@@ -41,6 +42,10 @@ class Detection(Head):
 
     opt: Options
     decoder: DecodeGrid
+
+    @classmethod
+    def input_channels(cls, section: Section, classes: int) -> int:
+        return int(number_in(section, "side", 7)) ** 2 * (classes + 5 * int(number_in(section, "num", 1)))
 
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx)

@@ -29,6 +29,7 @@ class GaussianYolo(YoloHead):
     opt: Options
     smooth_trains_classes = True
     always_shares_boxes = True
+    box_values = 8
 
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx)

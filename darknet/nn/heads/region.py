@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from darknet.common.dialect import AB, PJ
-from darknet.formats.options import inert, option
+from darknet.formats.cfg import Section
+from darknet.formats.options import inert, number_in, option
 from darknet.graph.class_tree import ClassTree
 from darknet.graph.decoding import DecodeRegion
 from darknet.graph.values import Floats
@@ -53,6 +54,10 @@ class Region(AnchorHead):
     opt: Options
     decoder: DecodeRegion
     count_key = "num"
+
+    @classmethod
+    def input_channels(cls, section: Section, classes: int) -> int:
+        return int(number_in(section, "num", 1)) * (int(number_in(section, "coords", 4)) + 1 + classes)
 
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx, tuple(range(opt.num)))

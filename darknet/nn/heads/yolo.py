@@ -5,7 +5,9 @@ import torch
 from torch import Tensor
 
 from darknet.common.dialect import AB
-from darknet.formats.options import choices, inert, option, own
+from darknet.common.shape import Size
+from darknet.formats.cfg import Section
+from darknet.formats.options import choices, inert, number_in, option, own
 from darknet.graph.decoding import DecodeYolo, Places
 from darknet.graph.values import Floats
 from darknet.nn.heads.yolo_base import YoloHead, YoloOptions
@@ -54,6 +56,7 @@ class Yolo(YoloHead):
     def __init__(self, opt: Options, ctx: Context) -> None:
         super().__init__(opt, ctx)
         self.nms = replace(self.nms, best_class=opt.best_class, clip=opt.clip_boxes, thresh=opt.nms_thresh)
+        self.trains_lone_class = opt.loss != "yolov5"
         feeder = ctx.layers[-1] if ctx.layers else None
         if opt.loss == "yolov5" and isinstance(feeder, Convolutional) and not ctx.shape.flat:
             self.output_shape(ctx.shape)  # a wrong number of filters gets its own error before the view
@@ -66,6 +69,25 @@ class Yolo(YoloHead):
     def class_prior(self) -> float:
         """The logit at which a new class starts. YOLOv5's loss never trains a lone class, so that starts as certain."""
         return math.log(0.6 / (self.opt.classes - 0.99999)) if self.opt.loss == "yolov5" else super().class_prior
+
+    @property
+    def gains(self) -> dict[str, float]:
+        keys = ("box_gain", "obj_gain", "cls_gain") if self.opt.loss == "yolov5" else ()
+        return {key: getattr(self.opt, key) for key in keys}
+
+    def gain_scale(self, key: str, size: Size, heads: int = 3) -> float:
+        """YOLOv5's objectness loss is a mean over the cells, and its class loss one over the classes."""
+        return (
+            {"box_gain": 1, "obj_gain": size[0] * size[1] / 640**2, "cls_gain": self.opt.classes / 80}[key] * 3 / heads
+        )
+
+    @classmethod
+    def set_classes(cls, section: Section, classes: int) -> None:
+        before = number_in(section, "classes", cls.Options.classes)
+        if before != classes and section.options.get("loss") == "yolov5":
+            gain = number_in(section, "cls_gain", cls.Options.cls_gain)
+            section.options["cls_gain"] = f"{gain * classes / max(before, 1):.6g}"
+        super().set_classes(section, classes)
 
     @property
     def focal(self) -> bool:

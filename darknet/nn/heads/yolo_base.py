@@ -50,6 +50,7 @@ class YoloHead(AnchorHead):
     corner = 0.0  # from the predicted point to the centre, in box sizes
     smooth_trains_classes: ClassVar[bool] = False  # objectness_smooth treats an ignored prediction as a weak match
     always_shares_boxes: ClassVar[bool] = False  # box deltas are averaged over their classes even without iou_thresh
+    loss_part_names = ("box", "objectness", "class")
     class_weights: Tensor
 
     def __init__(self, opt: Any, ctx: Context) -> None:
@@ -115,10 +116,11 @@ class _Loss:
             sharers = delta.sign().clamp_min_(0)[:, obj + 1 :].sum(1)  # torch sums booleans slowly
             sharers *= (delta[:, obj] != 0) | self.head.always_shares_boxes
             delta[:, :obj] /= sharers.clamp_min(1)[:, None]
+        squares = delta.square().sum(0)
+        parts = [squares[:obj].sum(), squares[obj], squares[obj + 1 :].sum()]
         if self.head.costs_overlap:
-            cost = opt.obj_normalizer * delta[:, obj:].square().sum() + opt.iou_normalizer * overlap_cost
-        else:
-            cost = delta.square().sum()
+            parts = [opt.iou_normalizer * overlap_cost, *(opt.obj_normalizer * part for part in parts[1:])]
+        self.head.loss_parts, cost = parts, torch.stack(parts).sum()
         return self.head.channels(delta.mul_(opt.delta_normalizer).view(self.entries.shape)), cost
 
     def _write_objectness(self) -> None:

@@ -67,20 +67,20 @@ def yolov5_loss(head: YoloHead, y: Tensor, target: Target) -> tuple[Tensor, Tens
         values = matched[:, :4].clone().requires_grad_()
         cells = places.grid.repeat(2)
         overlap = complete_iou(head.boxes(values, places) * cells, truth * cells)
-        cost = opt.box_gain * (share * (1 - overlap)).sum()
-        (of_boxes,) = torch.autograd.grad(cost, values)
-    of_classes = torch.zeros_like(matched[:, 5:])
+        box_cost = opt.box_gain * (share * (1 - overlap)).sum()
+        (of_boxes,) = torch.autograd.grad(box_cost, values)
+    of_classes, class_cost = torch.zeros_like(matched[:, 5:]), out.new_zeros(())
     if opt.classes > 1:
         aim = one_hot(label, opt.classes, out) * (1 - opt.label_smooth_eps) + opt.label_smooth_eps / 2
         losses, of_classes = _cross_entropy(matched[:, 5:], aim, opt.cls_pw, opt.fl_gamma)
         weight = share[:, None] * (opt.cls_gain / opt.classes)
-        cost = cost + (weight * losses).sum()
+        class_cost = (weight * losses).sum()
         of_classes = weight * of_classes
     aim = out.new_zeros(len(out) + 1)
     aim[winners(torch.where(counts, index, len(out)), len(out), last=True)] = overlap.detach().clamp_min(0)
     losses, of_objectness = _cross_entropy(out[:, 4], aim[:-1], opt.obj_pw, opt.fl_gamma)
     weight = opt.obj_gain * opt.balance * rows / len(out)
-    cost = cost + weight * losses.sum()
+    head.loss_parts = box_cost.detach(), weight * losses.sum(), class_cost
     of_objectness = weight * of_objectness
 
     of_boxes[:, :2] *= opt.scale_x_y
@@ -91,7 +91,7 @@ def yolov5_loss(head: YoloHead, y: Tensor, target: Target) -> tuple[Tensor, Tens
         of_boxes[:, :2] *= _slope((matched[:, :2] + (opt.scale_x_y - 1) / 2) / opt.scale_x_y)
     delta = torch.zeros_like(out).index_add_(0, index, torch.cat([of_boxes, of_boxes[:, :1], of_classes], 1), alpha=-1)
     delta[:, 4] = -of_objectness
-    return head.channels(delta.view(entries.shape)), cost.detach()
+    return head.channels(delta.view(entries.shape)), torch.stack(head.loss_parts).sum()
 
 
 def _slope(p: Tensor) -> Tensor:

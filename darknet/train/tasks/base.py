@@ -17,11 +17,24 @@ from darknet.formats.data_file import DataFile
 from darknet.formats.net_options import NetOptions
 from darknet.nn.network import Network
 from darknet.toolbox.transfer import Pretrained
-from darknet.train.events import Step
 from darknet.train.overrides import CfgEditor
 from darknet.train.settings import Settings
 
 TRIAL_SAMPLES = 4
+
+
+@dataclass(frozen=True)
+class Step:
+    """The figures of one update."""
+
+    iteration: int  # counted from 1
+    loss: float
+    average_loss: float
+    rate: float
+    seconds: float
+    seen: int
+    hours_left: float
+    epoch: float
 
 
 def warn_of_unused(net: Network, when: str, keys: str) -> None:

@@ -22,10 +22,9 @@ from darknet.nn.network import Network
 from darknet.toolbox.refit import last_weighted
 from darknet.toolbox.transfer import Pretrained
 from darknet.train import charts, recipe
-from darknet.train.events import Step
 from darknet.train.overrides import CfgEditor
 from darknet.train.settings import Settings
-from darknet.train.tasks.base import TRIAL_SAMPLES, Score, Task, files_caption, step_figures, warn_of_unused
+from darknet.train.tasks.base import TRIAL_SAMPLES, Score, Step, Task, files_caption, step_figures, warn_of_unused
 
 
 class ClassificationTask(Task):

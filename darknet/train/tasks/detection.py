@@ -45,11 +45,9 @@ from darknet.toolbox.anchors import poor_anchors, refit_anchors
 from darknet.toolbox.refit import class_sections
 from darknet.toolbox.transfer import Pretrained
 from darknet.train import charts, recipe
-from darknet.train.events import Step
-from darknet.train.familiarity import share_already_found
 from darknet.train.overrides import CfgEditor
 from darknet.train.settings import Settings
-from darknet.train.tasks.base import TRIAL_SAMPLES, Score, Task, files_caption, step_figures, warn_of_unused
+from darknet.train.tasks.base import TRIAL_SAMPLES, Score, Step, Task, files_caption, step_figures, warn_of_unused
 
 _MEASURED = 1000  # pictures whose boxes judge the anchors
 _CLASSIFIER_KEYS = "angle aspect cutmix label_smooth_eps min_crop max_crop center"
@@ -111,8 +109,7 @@ class DetectionTask(Task):
         return sum(len(window_centres(sample, size, resize)) for sample, size in pairs)
 
     def adapt_cfg_to_data(self, cfg: CfgEditor, epoch_size: int, pretrained: Pretrained | None) -> str | None:
-        for section in cfg.heads:
-            section.options.pop("random", None)
+        cfg.remove("random")
         epochs = cfg.options.max_batches * cfg.options.update_batch / epoch_size
         cfg.set({"close_mosaic": recipe.share_without_mosaic(epochs, is_tiled=bool(cfg.options.tile))})
         if cfg.options.tile:
@@ -120,15 +117,17 @@ class DetectionTask(Task):
         cfg.set(recipe.deliberate_limits(cfg.original_keys, cfg.front.options, cfg.heads[-1].options, cfg.options))
         labelled = [sample for sample in self._samples if len(sample.boxes)]
         if pretrained:
-            is_familiar = share_already_found(pretrained, labelled, cfg.options.tile) >= recipe.FAMILIAR_SHARE
+            is_familiar = recipe.share_already_found(pretrained, labelled, cfg.options.tile) >= recipe.FAMILIAR_SHARE
             cfg.set(recipe.FAMILIAR_OBJECTS if is_familiar else recipe.UNFAMILIAR_OBJECTS)
             for section in class_sections(cfg.sections):
-                section.options.setdefault("learning_rate", str(recipe.class_layer_factor(cfg.net)))
+                section.options.setdefault("learning_rate", str(cfg.net.head_layers[-1].class_rate_factor))
         net = parse_network_cfg(cfg.sections, cfg.net.dialect)
         if cfg.front.options.get("freeze") != "0":  # which asks for all layers to train
-            cfg.front.options.pop("freeze", None)
+            cfg.remove("freeze")
             if pretrained and epoch_size <= recipe.SMALL_SET and (count := recipe.early_layers(net)):
                 cfg.set({"freeze": count})
+        if "anchors" in cfg.chosen:
+            return None
         measured = labelled[:: len(labelled) // _MEASURED + 1]
         return refit_anchors(net, cfg.heads, sizes_in_input(measured, resize_of(net)))
 

@@ -12,8 +12,7 @@ from darknet.data.loader import Batch
 from darknet.data.text import Symbols, read_symbols
 from darknet.infer.language import alphabet_of, nats_per_symbol
 from darknet.nn.network import Network
-from darknet.train.events import Step
-from darknet.train.tasks.base import TRIAL_SAMPLES, Score, Task, step_figures
+from darknet.train.tasks.base import TRIAL_SAMPLES, Score, Step, Task, step_figures
 
 
 class LanguageTask(Task):
