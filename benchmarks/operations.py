@@ -18,7 +18,7 @@ import torch
 
 import darknet
 from benchmarks.timing import race, seeded_network
-from darknet.cli.tables import print_table
+from darknet.common.table import print_table
 from darknet.runtime.library import KernelCall, Kind
 
 
@@ -69,7 +69,7 @@ def main() -> None:
     net = seeded_network(args.cfg, args.side)
     noise = torch.rand(2, *net.input_shape.dims)
     engine, x = darknet.Engine(net, frozen=True, half=args.half, int8=noise if args.int8 else None), noise[:1].numpy()
-    program, _ = engine.network_backend.current.program_for(x.shape)
+    program, _ = engine.current.program_for(x.shape)
     workspace = program.new_workspace()
     buffers = program.buffers_for(x, workspace)
     (whole,) = race([lambda: program(x)], args.seconds / 3)

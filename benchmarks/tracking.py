@@ -14,11 +14,11 @@ import numpy as np
 import darknet
 from benchmarks.figures import report
 from benchmarks.timing import race
-from darknet.cli.demo_files import mot_lines
 from darknet.infer.detections import Detections
 from darknet.infer.tracking import Tracker
 from darknet.infer.video import tracked
 from darknet.media.video_input import Frame
+from darknet.outputs.results import mot_lines
 
 _SIZE, _RATE = (640, 480), 25  # of the TUD sequences
 _FRAMES = 300
@@ -33,7 +33,9 @@ def mot_scores(folder: Path) -> dict[str, float]:
     for frame in range(1, int(truth[:, 0].max()) + 1):
         rows = given[given[:, 0] == frame].astype(np.float32)
         xywh = np.concatenate([rows[:, 2:4] + rows[:, 4:6] / 2, rows[:, 4:6]], 1) / np.float32(_SIZE * 2)
-        found = Detections(xywh, rows[:, 6], np.zeros(len(rows), int), np.arange(len(rows)), _SIZE)
+        found = Detections(
+            xywh, np.zeros(len(rows), int), confidence=rows[:, 6], box_id=np.arange(len(rows)), size=_SIZE
+        )
         frames.append((Frame(np.zeros((0, 0, 3), np.uint8), frame / _RATE, 1 / _RATE, frame), found))
     lines = [mot_lines(frame.number, found) for frame, found in tracked(frames, Tracker(0.25, _RATE))]
     truth[:, 7:] = 1  # MOT15 has no classes, and the evaluator scores only class 1

@@ -19,9 +19,8 @@ from darknet.formats.model_files import ONNX_SUFFIX, is_checkpoint, model_suffix
 from darknet.formats.picture_list import expand_source
 from darknet.formats.runs import kept_sets_apart
 from darknet.infer.calibration import Int8Source, is_given
-from darknet.infer.class_choice import Classes, class_numbers, of_classes
+from darknet.infer.class_choice import Classes, class_numbers, classes_in_text, of_classes
 from darknet.infer.detections import Detections
-from darknet.infer.input_size import with_input_size, with_tile
 from darknet.infer.load_model import load_model
 from darknet.infer.model import Names, Predictor, names_for_data
 from darknet.infer.pipeline import DetectionPipeline
@@ -32,7 +31,7 @@ from darknet.media.sources import PictureSource, as_pixels
 from darknet.media.video import VideoSource
 
 if TYPE_CHECKING:
-    from darknet.data.box_set import ValidationSet
+    from darknet.formats.data_file import DataFile
     from darknet.metrics.detection import Scores
     from darknet.nn.network import Network
 
@@ -105,7 +104,7 @@ class Detector(Predictor):
             provider=backend,
             owns_network=is_imported,
         )
-        model = with_tile(with_input_size(model, size), tile)
+        model = model.with_input_size(size).with_tile(tile)
         super().__init__(model, names)
         self.pipeline = DetectionPipeline(model, augment)
         self._letter_box, self._was_given_names, self._first_names = letter_box, bool(names), list(self.names)
@@ -207,18 +206,22 @@ class Detector(Predictor):
         results = track_in_video(self.pipeline, video, thresholds, finish, counts=not video.live)
         return ((frame.pixels, found) for frame, found in results)
 
-    def _truth(self, source: PathLike, split: str, classes: Classes, single_cls: bool) -> ValidationSet:
-        from darknet.data.box_set import read_validation_set
+    def _scored_data(self, source: PathLike, keeps_names: bool = False) -> tuple[DataFile, list[str]]:
+        """The data, and this detector's names to match with its classes.
+
+        Data without a validation set gets the pictures that the model's run has held out, if it did.
+        """
         from darknet.formats.data_sets import open_data
 
+        if not isinstance(source, str | os.PathLike):
+            raise DarknetError(
+                f"data is the path of a folder, a .data file or a data.yaml, not {type(source).__name__}"
+            )
         data, model = open_data(source), self.model
         if model.weights and kept_sets_apart(model.weights):
             data.hold_out_valid()
         is_named_by_user = self._was_given_names or self.names != self._first_names
-        names = self.names if is_named_by_user or single_cls else names_for_data(data, model, renames=False)
-        truth = read_validation_set(data, names, single_cls, split)
-        numbers = class_numbers(classes, truth.names)
-        return truth if numbers is None else truth.only(sorted(set(numbers)), model.classes)
+        return data, self.names if is_named_by_user or keeps_names else names_for_data(data, model, renames=False)
 
     def evaluate(
         self,
@@ -242,20 +245,44 @@ class Detector(Predictor):
         `split` is "valid" or "train". `classes` scores only those. `report` is a folder for a page of the mistakes.
         The others are `detector map`'s flags; `shard` is its share of the pictures under torchrun.
         """
+        from darknet.data.box_set import read_validation_set
         from darknet.metrics.detection import evaluate
         from darknet.metrics.report_page import require_report_folder, write_report
 
-        if not isinstance(data, str | os.PathLike):
-            raise DarknetError(f"data is the path of a folder, a .data file or a data.yaml, not {type(data).__name__}")
         _require_fractions(thresh=thresh, iou_thresh=iou_thresh, nms=nms or 0)
         if report is not None:
             require_report_folder(Path(report))
-        truth = self._truth(data, split, classes, single_cls)
+        truth = read_validation_set(*self._scored_data(data, keeps_names=single_cls), single_cls, split)
+        numbers = (
+            classes_in_text(classes, truth.names) if isinstance(classes, str) else class_numbers(classes, truth.names)
+        )
+        truth = truth if numbers is None else truth.only(sorted(set(numbers)), self.model.classes)
         scores = evaluate(self.pipeline, truth, thresh, iou_thresh, points, shard, nms=nms)
         if report is not None and shard.rank == 0:
             title = f"{Path(self.model.weights or self.model.path).name} on {Path(data).absolute().name}"
             write_report(Path(report), title, scores, truth, self.model.resize)
         return scores
+
+    def write_results(self, data: PathLike, name: str | None = None) -> Path:
+        """Writes the validation pictures' objects for the COCO or the VOC evaluator, as `detector valid` does.
+
+        `name` takes the place of coco_results or comp4_det_test_. Returns the files' folder.
+        """
+        from darknet.metrics.submission import write_results
+
+        opened, names = self._scored_data(data)
+        return write_results(self.pipeline, names, opened, name)
+
+    def running_recall(self, data: PathLike) -> Iterator[tuple[int, int, int, float, float]]:
+        """The class-blind figures of `detector recall`, after each validation picture.
+
+        They are its index, the labels found, all labels, the proposals per picture, and the mean best IoU.
+        """
+        from darknet.data.box_set import read_box_set
+        from darknet.metrics.evaluation import running_recall
+
+        opened, _ = self._scored_data(data, keeps_names=True)
+        return running_recall(self.pipeline, read_box_set(opened, opened.validation_key(), None))
 
     def export(self, path: PathLike, *, overwrite: bool = False, **options: Any) -> Path:
         """Writes the detector, with its names, size, tile and resizing, as a .dkengine or an .onnx file.
@@ -268,7 +295,7 @@ class Detector(Predictor):
             raise DarknetError("this is an export already; export from its cfg and weights", self.model.path)
         from darknet.export.model_file import export_model, with_keys
 
-        net, resize = self.model.engine.net, with_input_size(self.model, options.pop("size", None)).resize
+        net, resize = self.model.engine.net, self.model.with_input_size(options.pop("size", None)).resize
         keys = {"width": resize.size[0], "height": resize.size[1], "tile": resize.tile}
         if changed := {key: value for key, value in keys.items() if getattr(net.options, key) != value}:
             net = with_keys(net, **changed)

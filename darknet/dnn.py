@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from darknet.common.errors import DarknetError
 from darknet.compat.opencv_net import Net, as_indices
+from darknet.graph.values import BOX, CLASSES
 from darknet.infer.detections import best_of_each_box
 from darknet.media.sources import as_pixels
 
@@ -118,8 +119,8 @@ class DetectionModel:
             found = best_of_each_box(pipeline.candidates_in(pixels, thresh, nms))
             return found.xywh, found.class_id.astype(np.int32), found.confidence
         rows = np.concatenate(self.predict(frame))
-        rows = rows[rows[:, 5:].max(1) >= thresh]
-        return rows[:, :4], rows[:, 5:].argmax(1).astype(np.int32), rows[:, 5:].max(1)
+        rows = rows[rows[:, CLASSES].max(1) >= thresh]
+        return rows[:, BOX], rows[:, CLASSES].argmax(1).astype(np.int32), rows[:, CLASSES].max(1)
 
     def detect(
         self, frame: NDArray[Any], confThreshold: float = 0.5, nmsThreshold: float = 0.0

@@ -18,10 +18,10 @@ ROWS = [
     "backends",
     "parse_network_cfg",
     "infer",
-    "data metrics importers toolbox export",
+    "data metrics importers toolbox export outputs",
     "train",
     "detector",
-    "compat dnn darknet serve",
+    "compat dnn darknet serve video",
     "cli __main__",
 ]
 MODULES = {

@@ -83,7 +83,7 @@ def _list(path: Path) -> None:
 
 def _labels(path: Path) -> None:
     for classes in (None, 3):
-        boxes = LabelReader(classes).read(path)
+        boxes = LabelReader(classes).read(path).to_rows()
         if not (np.isfinite(boxes).all() and (boxes >= 0).all() and (boxes[:, 2:4] > 0).all()):
             raise AssertionError(f"kept a bad box: {boxes}")
 

@@ -59,6 +59,11 @@ def _flag_hint(name: str, known: Collection[str]) -> str:
     return suggestion(_RELATED[name] if _RELATED.get(name, "") in known else name, known)
 
 
+def drawing_style(args: Args) -> dict[str, Any]:
+    """The keywords of `Detections.plot` that the drawing flags ask for."""
+    return {"labels": not args.hide_labels, "line_width": args.line_width, "blur": args.blur}
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str | None) -> None:
         formatter = argparse.RawDescriptionHelpFormatter
@@ -78,7 +83,7 @@ class Parser(argparse.ArgumentParser):
     ) -> None:
         """Adds a switch or, with `type`, a flag that takes a value."""
         if type is None:
-            self.add_argument(f"-{name}", action="store_true", help=help)
+            self.add_argument(f"-{name}", action="store_true", help=help, **more)
         else:
             shown = help if default is None else f"{help} (default %(default)s)"
             self.add_argument(f"-{name}", type=type, default=default, help=shown, **more)
@@ -190,6 +195,7 @@ class Parser(argparse.ArgumentParser):
         for name in self._ignored:
             if getattr(args, name) and (name, getattr(args, name)) != ("device", "cpu"):
                 warn(f"-{name} has no effect here")
+            setattr(args, name, None)
         return args
 
     def error(self, message: str) -> NoReturn:

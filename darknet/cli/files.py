@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from glob import has_magic
 from pathlib import Path
 
-from darknet.common.errors import DarknetError
+from darknet.common.errors import DarknetError, PathLike
 from darknet.common.terminal import shown_name
+from darknet.formats.data_file import DataFile
 from darknet.formats.data_yaml import DATA_SUFFIXES
 from darknet.formats.model_files import ENGINE_SUFFIX, is_checkpoint, model_suffix
 from darknet.formats.paths import exists, find, is_file
@@ -52,6 +53,11 @@ class Files:
 
     def get(self, role: str) -> Path | None:
         return self.roles.get(role)
+
+    def inputs(self, data: DataFile | None, *others: PathLike | None) -> list[Path]:
+        """All that a command reads, which no output may replace: these, the `others`, and what its data names."""
+        named = map(Path, filter(None, [*self.rest, *others]))
+        return [*self.roles.values(), *named, *(data.named_files() if data else ())]
 
 
 def sort_files(

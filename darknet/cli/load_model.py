@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,10 +14,10 @@ from darknet.backends.protocol import Thresholds
 from darknet.cli.arguments import Args
 from darknet.cli.files import Files, sort_files
 from darknet.common.errors import DarknetError, require_torch, warn
+from darknet.common.sharding import ALONE, Shard
 from darknet.detector import Detector
 from darknet.formats.data_file import DataFile
 from darknet.formats.model_files import ONNX_SUFFIX, is_checkpoint, model_suffix
-from darknet.formats.runs import kept_sets_apart
 from darknet.infer.classifier import Classifier
 from darknet.infer.model import Names, names_for_data
 
@@ -111,43 +114,48 @@ def _announce(opened: Detector | Classifier, files: Files) -> None:
         print(f"Running {opened.model.path} on {opened.backend}", file=sys.stderr)
 
 
-def open_detector(
-    args: Args,
-    files: Files,
-    data: DataFile | None,
-    renames: bool = True,
-    is_scored: bool = False,
-    takes_int8: bool = True,
-) -> Detector:
-    """`renames` lets the data's names, if they are in the same order, stand for the model's own.
+def _is_launched() -> bool:
+    return {"RANK", "MASTER_ADDR"} <= os.environ.keys() and os.environ.get("WORLD_SIZE", "1") != "1"
 
-    A detector that `is_scored` gets its names later, with the data.
-    """
-    merges_classes = getattr(args, "single_cls", False)
-    names = args.names or (() if data or merges_classes or is_scored else None)
-    device = asked_device(args, files["cfg"])
-    options: dict[str, Any] = {
-        "letter_box": args.letter_box or None,
-        "half": args.half or False,
-        "augment": args.augment,
-        "size": args.size,
-        "tile": args.tile,
-    }
-    options["int8"] = _calibration_source(args, files) if takes_int8 else None
-    detector = Detector(
-        files["cfg"], files.get("weights"), names, device, backend=args.backend, dialect=args.dialect, **options
-    )
+
+@contextmanager
+def own_shard() -> Iterator[Shard]:
+    """Yields this process's share of the work. Only under torchrun are there others, and is torch loaded."""
+    if not _is_launched():
+        yield ALONE
+        return
+    from darknet.train.parallel import joined
+
+    with joined(advice="its own output says why") as group:
+        yield Shard(group.rank, group.count, group.gather)
+
+
+def _device_for(args: Args, model: Path) -> str | int | None:
+    wanted = asked_device(args, model)
+    if not _is_launched():
+        return wanted
+    from darknet.train.devices import own_device
+
+    return str(own_device(None if wanted is None else str(wanted)))
+
+
+def open_detector(args: Args, files: Files, data: DataFile | None = None, **fixed: Any) -> Detector:
+    """`fixed` has keywords of `Detector` that the flags have no say in."""
+    options = {name: getattr(args, name) for name in ("augment", "size", "tile", "backend", "dialect")}
+    options |= {"letter_box": args.letter_box or None, "half": args.half or False}
+    options["names"] = args.names or (() if data else None)
+    if "int8" not in fixed:
+        options["int8"] = _calibration_source(args, files)
+    detector = Detector(files["cfg"], files.get("weights"), device=_device_for(args, files["cfg"]), **options | fixed)
     _announce(detector, files)
-    if data and not (merges_classes or args.names):
-        detector.names = names_for_data(data, detector.model, renames)
+    if data and not args.names:
+        detector.names = names_for_data(data, detector.model)
     return detector
 
 
-def open_for_scoring(args: Args, files: Files, data: DataFile) -> Detector:
-    """Without a validation set, a model is scored on the pictures that its run has held out, if it did."""
-    if "weights" in files.roles and kept_sets_apart(files["weights"]):
-        data.hold_out_valid()
-    return open_detector(args, files, data, renames=False)
+def open_for_scoring(args: Args, files: Files, **fixed: Any) -> Detector:
+    """Its classes get their names when they are matched with the data's."""
+    return open_detector(args, files, names=args.names or (), **fixed)
 
 
 def open_classifier(args: Args, files: Files, names: Names) -> Classifier:
@@ -161,5 +169,5 @@ def open_classifier(args: Args, files: Files, names: Names) -> Classifier:
 def open_second_stage(args: Args) -> Classifier:
     files = sort_files(list(map(str, args.classify)), "cfg weights", whole_model=True)
     return Classifier(
-        files["cfg"], files.get("weights"), device=asked_device(args, files["cfg"]), half=args.half or False
+        files["cfg"], files.get("weights"), device=_device_for(args, files["cfg"]), half=args.half or False
     )

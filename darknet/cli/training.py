@@ -1,19 +1,92 @@
-"""What the three `train` commands share: from their flags to a Trainer, in one process or in several."""
+"""What the three `train` commands share: their flags, and from those to a Trainer, in one process or in several."""
 
+import argparse
 import os
 import sys
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from darknet.cli.arguments import Args
+from darknet.cli.arguments import COUNT, WHOLE, Args, Parser, ranged
 from darknet.cli.files import sort_files
-from darknet.cli.ports import open_mjpeg_stream
-from darknet.cli.training_flags import KEY_FLAGS, SWITCHES
+from darknet.cli.ports import STREAM_PORT, add_host_flag, open_stream
 from darknet.common.errors import DarknetError, warn
+from darknet.train.settings import RULES, Settings
 
 LAUNCHER_MARK = "DARKNET_LAUNCHER"  # in the environment of each process that we launch: the launcher's own id
-_PASSED_ON = "fit scratch clear epochs size batch time_steps seed hyp project name workers dialect"
+_KEY_FLAGS = {  # each sets a key of [net]
+    "lr": ("learning_rate", "the learning rate"),
+    "optimizer": ("optimizer", "sgd, nesterov, adam or adamw"),
+    "policy": ("policy", "the schedule: onecycle, linear, or one of Darknet's"),
+    "max_batches": ("max_batches", "the last step; unlike -epochs it leaves the schedule as it is"),
+    "subdivisions": ("subdivisions", "mini-batches per batch"),
+    "nominal_batch": ("nominal_batch", "accumulate batches up to this size"),
+    "clip_norm": ("clip_norm", "the limit on the gradient's norm"),
+    "freeze": ("freeze", "keep the first so many layers as they are"),
+    "patience": ("patience", "stop after this many epochs without a better score"),
+    "val_every": ("val_every", "steps between validations"),
+}
+_SWITCHES = {
+    "ema": ("ema_decay", "0.9999", "score and deliver a moving average of the weights"),
+    "deterministic": ("deterministic", "1", "repeat to the bit, also after -resume"),
+    "sync_bn": ("sync_bn", "1", "take batch norm's statistics over all processes"),
+    "cache": ("cache", "1", "keep decoded pictures in memory"),
+}
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    key, _, value = text.partition("=")
+    if not value.strip():
+        raise argparse.ArgumentTypeError(f"{text} is not KEY=VALUE")
+    return key.strip().lower(), value.strip()
+
+
+def add_set_flag(parser: Parser) -> None:
+    parser.flag("set", "any key of [net]; may be repeated", _assignment, action="append", metavar="KEY=VALUE")
+
+
+def add_settings(parser: Parser, names: str) -> None:
+    """Adds a flag for each of these fields of `Settings`. `map=validate` gives the flag a name of its own."""
+    for flag, _, other in (word.partition("=") for word in names.split()):
+        rule = RULES[name := other or flag]
+        add = partial(parser.flag, flag, rule.about, dest=name)
+        if name == "batch":
+            add(lambda text: text if text == "auto" else COUNT(text), metavar="N")
+        elif rule.least is not None:
+            add(ranged(int, rule.least, 2**31 - 1), metavar="N")
+        elif getattr(Settings, name) is False:
+            add()
+        else:
+            add(str, metavar="FILE" if rule.is_path else "NAME")
+
+
+def add_fitting_flags(parser: Parser, pictures: bool = True) -> None:
+    """Adds the flags that edit the cfg before it is trained."""
+    add_settings(parser, "epochs batch size hyp seed" if pictures else "epochs batch hyp seed")
+    if pictures:
+        parser.flag(
+            "tile", "train a detector on windows of N pixels a side; inference then tiles too", WHOLE, metavar="N"
+        )
+    add_set_flag(parser)
+    for name, (_, about) in _KEY_FLAGS.items():
+        parser.flag(name, about, str, metavar="X")
+    for name, (*_, about) in _SWITCHES.items():
+        parser.flag(name, about)
+    parser.flag("amp", "mixed precision, on CUDA", str, nargs="?", const="1", choices=["0", "1", "fp16", "bf16"])
+
+
+def add_letter_box_flag(parser: Parser) -> None:
+    parser.flag("letter_box", "keep each picture's aspect and pad it, in training and from then on")
+
+
+def add_training_flags(parser: Parser, pictures: bool = True) -> None:
+    add_settings(parser, "fit scratch resume clear project name workers" if pictures else "resume clear project name")
+    add_fitting_flags(parser, pictures)
+    parser.flag("gpus", "a list of GPUs, as 0,1: one process for each, which share the batch", str, metavar="LIST")
+    parser.flag("mjpeg_port", "show the live chart there, for a browser", STREAM_PORT, metavar="N")
+    add_host_flag(parser)
+    parser.device_flags()
 
 
 def settings_of(args: Args, needed: str) -> dict[str, Any]:
@@ -21,24 +94,20 @@ def settings_of(args: Args, needed: str) -> dict[str, Any]:
 
     With -resume, the files may be left out, and a run's folder or checkpoint may stand among them.
     """
-    settings = {name: getattr(args, name) for name in _PASSED_ON.split()}
-    words = list(args.files)
-    if args.resume:
+    flags, words = vars(args), list(args.files)
+    settings = {name: value for name, value in flags.items() if name in RULES and name != "device"}
+    if resumes := settings.get("resume"):
         runs = [w for w in words if w.endswith(("checkpoint.pt", "settings.json")) or Path(w, "settings.json").exists()]
         if not runs and len(words) == 1 and "data" in needed:
             runs = words
         settings["resume"] = runs[0] if runs else True
         words = [word for word in words if word not in runs[:1]]
-    if words or not args.resume:
+    if words or not resumes:
         settings |= sort_files(words, needed, "weights").roles
-    keys = {key: getattr(args, flag) for flag, (key, _) in KEY_FLAGS.items() if getattr(args, flag) is not None}
-    if args.tile is not None:
-        keys["tile"] = str(args.tile)
-    keys |= {key: value for flag, (key, value, _) in SWITCHES.items() if getattr(args, flag) and key not in keys}
-    if args.letter_box:
-        keys["letter_box"] = "1"
-    if args.amp:
-        keys["amp"] = args.amp
+    keys = {key: value for flag, (key, value, _) in _SWITCHES.items() if flags[flag]}
+    keys |= {key: flags[flag] for flag, (key, _) in _KEY_FLAGS.items() if flags[flag] is not None}
+    keys |= {key: str(flags[key]) for key in ("tile", "amp") if flags.get(key) is not None}
+    keys |= {"letter_box": "1"} if flags.get("letter_box") else {}
     return settings | {"keys": keys | dict(args.set or ())}
 
 
@@ -47,19 +116,17 @@ def device_setting(args: Args) -> str | None:
 
     if args.gpus and not all(number.strip().isdecimal() for number in args.gpus.split(",")):
         raise DarknetError(f"-gpus {args.gpus} is not a list of GPUs' numbers")
-    named = args.device or (args.gpus if args.gpus and "," in args.gpus else None)
-    if args.gpus and not named:  # -gpus with one number acts as -i
-        args.i = int(args.gpus)
-    if named and not args.nogpu:
-        return named
-    device = asked_device(args)
+    if args.gpus and not (args.device or "," in args.gpus):  # -gpus with one number acts as -i
+        device = asked_device(Args(**vars(args) | {"i": int(args.gpus)}))
+    else:
+        device = "cpu" if args.nogpu else args.device or args.gpus or asked_device(args)
     return None if device is None else str(device)
 
 
 def _live_chart(args: Args, stack: ExitStack) -> list[Any]:
     """The callback for -mjpeg_port, in the first process. A port that is taken is no reason not to train."""
     try:
-        stream = None if int(os.environ.get("RANK", 0)) else open_mjpeg_stream(args, stack)
+        stream = None if int(os.environ.get("RANK", 0)) else open_stream(args, "mjpeg_port", stack)
     except DarknetError as error:
         warn(f"-mjpeg_port has no effect: {error}")
         return []

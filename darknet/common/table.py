@@ -1,9 +1,12 @@
-"""Results that have rows: in a notebook, as a DataFrame, and as plain values."""
+"""Results that have rows: in a notebook, as a DataFrame, as plain values, and on the terminal."""
 
+import sys
+from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
 from darknet.common.errors import import_dependency
+from darknet.common.terminal import one_line, unfiltered
 
 Row = dict[str, Any]
 _MOST_SHOWN = 100  # rows
@@ -29,3 +32,16 @@ class Table:
         table = "".join(f"<tr>{cells}</tr>" for cells in (header, *body))
         more = f"<p>and {len(rows) - _MOST_SHOWN} more</p>" if len(rows) > _MOST_SHOWN else ""
         return f"<p>{escape(repr(self).removeprefix('<').removesuffix('>'))}</p><table>{table}</table>{more}"
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Prints a table. A heading that ends in > makes its column right-aligned."""
+    from rich import console, text
+    from rich import table as tables
+
+    table = tables.Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading.removesuffix(">"), justify="right" if heading.endswith(">") else "left", no_wrap=True)
+    for row in rows:
+        table.add_row(*(text.Text(one_line(str(cell))) for cell in row))
+    console.Console(file=unfiltered(sys.stdout), width=200).print(table)  # wide, so that no figure is ever cut

@@ -19,6 +19,7 @@ from darknet.common.shape import Shape, Size
 from darknet.compat.structures import BOX, DETECTION, DETNUMPAIR, IMAGE, METADATA, Floats, floats_at, planes_of
 from darknet.formats.class_names import one_name_per_class, read_names
 from darknet.formats.data_sets import open_data
+from darknet.graph import values
 from darknet.graph.stages import PICTURE_CHANNELS, Nms, Resize
 from darknet.graph.values import Pixels
 from darknet.infer.detections import by_box
@@ -57,7 +58,7 @@ class Handle:
     def input_of(self, image: IMAGE, resize: Resize) -> Tensor:
         has_other_channels = image.c != resize.shape.c and {image.c, resize.shape.c} <= set(PICTURE_CHANNELS)
         if has_other_channels or (resize.as_opencv and (image.w, image.h) != self.size):  # these work on bytes
-            return torch.as_tensor(self.engine.network_backend.resize([_as_bytes(image, resize)], resize))
+            return torch.as_tensor(self.engine.resize([_as_bytes(image, resize)], resize))
         x = torch.from_numpy(planes_of(image))[None].to(self.engine.device)
         return x if (image.w, image.h) == self.size else resize_planes(x, resize)
 
@@ -66,7 +67,7 @@ class Handle:
         self.tiled_picture = None
         if self.pipeline is None:
             return self.engine(x).flatten().cpu().numpy()
-        self._outputs = self.engine.network_backend.forward(self.net.as_batch(x))
+        self._outputs = self.engine.forward(self.net.as_batch(x))
         return _LastOutput(self.net.head_layers[-1], torch.as_tensor(self._outputs.maps[-1]))
 
     def run_on(self, image: IMAGE, resize: Resize) -> Any:
@@ -168,10 +169,12 @@ def _boxes(
     for decoder, rows in heads:
         scores = decoder.scores(rows, hier)
         scores[scores <= thresh] = 0
-        boxes = net.resize_for(bool(letter)).boxes_in_picture(rows[:, :4], (w, h))
+        boxes = net.resize_for(bool(letter)).boxes_in_picture(rows[:, values.BOX], (w, h))
         if not relative:
             boxes = boxes * np.array([w, h, w, h])
-        for box, objectness, own in zip(boxes.tolist(), rows[:, 4].tolist(), scores, strict=True):
+        for box, objectness, own in zip(
+            boxes.tolist(), rows[:, values.OBJECTNESS].ravel().tolist(), scores, strict=True
+        ):
             found.append(DETECTION(BOX(*box), len(own), own, objectness, int(own.argmax()) if own.any() else -1))
     return found
 

@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 from darknet.backends.engine import Engine
 from darknet.common.errors import DarknetError, warn
 from darknet.formats.cfg import Section, read_cfg
+from darknet.graph.decoding import class_scores
 from darknet.graph.stages import Nms
+from darknet.graph.values import BOX, CLASSES
 from darknet.infer.model import Model
 from darknet.infer.pipeline import DetectionPipeline
 from darknet.nn.heads.base import AnchorHead, Head
@@ -104,7 +106,7 @@ class Net:
 
     def pipeline(self) -> DetectionPipeline:
         """Our own stages around this detector, which tile a large picture."""
-        net, backend = self.net, self._engine.network_backend
+        net, backend = self.net, self._engine
         return DetectionPipeline(Model(net.path, resize_of(net), backend, result_of(net), class_count(net), ()))
 
     def empty(self) -> bool:
@@ -170,15 +172,15 @@ class Net:
         rows = head.rows_from(inputs, size).cpu().numpy()
         if isinstance(head, AnchorHead):  # by row, column and anchor
             rows = rows.reshape(len(rows), len(head.mask), -1, rows.shape[2]).swapaxes(1, 2).reshape(rows.shape)
-        scores = rows[..., 5:]
-        scores *= rows[..., 4:5]
+        scores = class_scores(rows)
         scores[scores <= floor] = 0
         if nms > 0 and self.suppresses:
-            for own in rows:
-                box, label = own[:, 5:].nonzero()
-                kept = self._engine.network_backend.suppress(own[box, :4], own[box, 5 + label], label, nms, Nms())
+            for boxes, own in zip(rows[..., BOX], scores, strict=True):
+                box, label = own.nonzero()
+                kept = self._engine.suppress(boxes[box], own[box, label], label, nms, Nms())
                 lost = np.setdiff1d(np.arange(len(box)), kept)
-                own[box[lost], 5 + label[lost]] = 0
+                own[box[lost], label[lost]] = 0
+        rows[..., CLASSES] = scores
         return rows[0] if len(rows) == 1 else rows
 
     def _output(self, layer: Layer, x: torch.Tensor) -> Floats:

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.common.objects import Objects
 from darknet.common.shape import Size
-from darknet.data.box_augment import Draw, as_edges, as_fractions
-from darknet.data.box_set import Boxes
+from darknet.data.box_augment import Draw, shuffled_fractions
 from darknet.data.colour import scale_hsv
 from darknet.formats.net_options import NetOptions
 from darknet.graph.stages import Resize
@@ -40,48 +40,47 @@ class AffineAugmenter:
         """Resizes a picture as inference would, without padding, for an input of `size`: by default the largest."""
         return _resized(pixels, self.resize.with_size(size or self.largest).resized_size(pixels.shape[1::-1]))
 
-    def __call__(self, draw: Draw, size: Size, rng: np.random.Generator, progress: float) -> tuple[Pixels, Boxes]:
+    def __call__(self, draw: Draw, size: Size, rng: np.random.Generator, progress: float) -> tuple[Pixels, Objects]:
         """One training picture, and its boxes as fractions. `draw` gives prepared pictures."""
         net = self.net
         if rng.random() < net.mosaic_share and progress < 1 - net.close_mosaic:
-            pixels, edges = self._warp(*self._mosaic(draw, size, rng), size, rng)
+            pixels, objects = self._warp(*self._mosaic(draw, size, rng), size, rng)
             if rng.random() < net.mixup_share:
-                other, its_edges = self._warp(*self._mosaic(draw, size, rng), size, rng)
+                other, its_objects = self._warp(*self._mosaic(draw, size, rng), size, rng)
                 weight = rng.beta(32, 32)
                 pixels = cv2.addWeighted(pixels, weight, other, 1 - weight, 0)
-                edges = np.concatenate([edges, its_edges])
+                objects = objects.joined(its_objects)
         else:
-            pixels, edges = self._warp(*self._drawn(draw, size), size, rng)
+            pixels, objects = self._warp(*self._drawn(draw, size), size, rng)
         pixels = scale_hsv(pixels, 1 + rng.uniform(-1, 1, 3) * (net.hsv_h, net.hsv_s, net.hsv_v))
-        boxes = as_fractions(rng.permutation(edges), size)
-        for axis, share in ((1, net.flipud), (0, net.fliplr if net.flip else 0)):
+        boxes = shuffled_fractions(objects, size, rng)
+        for flip_code, axes, share in ((0, (0, 1), net.flipud), (1, (1, 0), net.fliplr if net.flip else 0)):
             if rng.random() < share:
-                pixels = cv2.flip(pixels, 1 - axis)
-                boxes[:, axis] = 1 - boxes[:, axis]
+                pixels = cv2.flip(pixels, flip_code)
+                boxes = boxes.transformed(1 - 2 * np.array(axes), axes)
         return pixels, boxes
 
-    def _drawn(self, draw: Draw, size: Size) -> tuple[Pixels, Boxes]:
-        """Draws one picture, resized for `size`, with its boxes as edges in pixels."""
+    def _drawn(self, draw: Draw, size: Size) -> tuple[Pixels, Objects]:
+        """Draws one picture, resized for `size`, with its objects in pixels."""
         pixels, boxes = draw()
         if size != self.largest:
             pixels = self.prepare(pixels, size)
-        return pixels, as_edges(boxes, pixels.shape[1::-1])
+        return pixels, boxes.transformed(pixels.shape[1::-1])
 
-    def _mosaic(self, draw: Draw, size: Size, rng: np.random.Generator) -> tuple[Pixels, Boxes]:
+    def _mosaic(self, draw: Draw, size: Size, rng: np.random.Generator) -> tuple[Pixels, Objects]:
         """Four pictures that meet corner to corner, on a canvas of twice the input's sides."""
         w, h = 2 * size[0], 2 * size[1]
         canvas = np.full((h, w, self.resize.picture_channels), self._fill, np.uint8)
         found = []
         x, y = (int(rng.uniform(0.25, 0.75) * side) for side in (w, h))
         for quadrant in rng.permutation(4):
-            pixels, edges = self._drawn(draw, size)
+            pixels, objects = self._drawn(draw, size)
             left = x if quadrant % 2 else x - pixels.shape[1]
             top = y if quadrant // 2 else y - pixels.shape[0]
             visible = pixels[max(-top, 0) : h - top, max(-left, 0) : w - left]
             canvas[max(top, 0) :, max(left, 0) :][: visible.shape[0], : visible.shape[1]] = visible
-            edges[:, :4] = (edges[:, :4] + (left, top) * 2).clip(0, (w, h) * 2)
-            found.append(edges)
-        return canvas, np.concatenate(found)
+            found.append(objects.transformed(shift=(left, top)).clipped(0, 0, w, h))
+        return canvas, Objects.joined(*found)
 
     @property
     def _fill(self) -> int:
@@ -98,7 +97,7 @@ class AffineAugmenter:
         shift[:2, 2] = (0.5 + net.translate * rng.uniform(-1, 1, 2)) * size
         return shift @ shear @ turn @ tilt @ centre
 
-    def _warp(self, source: Pixels, edges: Boxes, size: Size, rng: np.random.Generator) -> tuple[Pixels, Boxes]:
+    def _warp(self, source: Pixels, objects: Objects, size: Size, rng: np.random.Generator) -> tuple[Pixels, Objects]:
         """Applies one random affine or perspective warp, and drops the boxes that become too small or too thin."""
         scale = 1 + self.net.zoom * rng.uniform(-1, 1)
         matrix = self._matrix(source.shape[1::-1], size, scale, rng)
@@ -108,14 +107,11 @@ class AffineAugmenter:
             pixels = cv2.warpPerspective(source, sampling, size, borderValue=fill)
         else:
             pixels = cv2.warpAffine(source, sampling[:2], size, borderValue=fill)
-        corners = edges[:, [0, 1, 2, 1, 0, 3, 2, 3]].reshape(-1, 4, 2) @ matrix[:, :2].T + matrix[:, 2]
-        corners = (corners[..., :2] / corners[..., 2:].clip(1e-6)).clip(0, size)
-        low, high = corners.min(1), corners.max(1)
-        sides = high - low
-        uncut_area = (edges[:, 2:4] - edges[:, :2]).prod(1) * scale**2
+        warped = objects.warped(matrix).clipped(0, 0, *size)
+        sides, uncut_area = warped.sides, objects.sides.prod(1) * scale**2
         kept = (
             (sides.min(1) > _LEAST_SIDE)
             & (sides.max(1) < _MOST_ASPECT * sides.min(1))
             & (sides.prod(1) > _LEAST_SHARE * uncut_area)
         )
-        return pixels, np.concatenate([low, high, edges[:, 4:]], 1)[kept]
+        return pixels, warped[kept]

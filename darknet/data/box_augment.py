@@ -6,16 +6,15 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from darknet.common.dialect import Dialect
+from darknet.common.objects import Objects
 from darknet.common.shape import Size
-from darknet.data.box_set import Boxes
 from darknet.data.colour import distort, random_factor
 from darknet.formats.net_options import NetOptions
 from darknet.media.pictures import Pixels
 
-Draw = Callable[[], tuple[Pixels, Boxes]]  # a random picture of the data set
+Draw = Callable[[], tuple[Pixels, Objects]]  # a random picture of the data set
 _GREY = (128, 128, 128, 128)
 
 
@@ -33,23 +32,15 @@ def largest_factor(multi_scale: float) -> float:
     return 1.4 if multi_scale == 1 else multi_scale or 1
 
 
-def as_edges(boxes: Boxes, size: Size) -> Boxes:
-    """Boxes as left, top, right, bottom in pixels, and class."""
-    centres, halves = boxes[:, :2] * size, boxes[:, 2:4] * size / 2
-    return np.concatenate([centres - halves, centres + halves, boxes[:, 4:]], 1, dtype=np.float32)
+def shuffled_fractions(objects: Objects, size: Size, rng: np.random.Generator) -> Objects:
+    """From pixels to fractions of `size`, in a random order."""
+    return objects[rng.permutation(len(objects))].transformed(1 / np.array(size))
 
 
-def as_fractions(edges: Boxes, size: Size) -> Boxes:
-    """The inverse of `as_edges`: boxes as cx, cy, w, h in fractions of `size`, and class."""
-    low, high = edges[:, :2] / size, edges[:, 2:4] / size
-    return np.concatenate([(low + high) / 2, high - low, edges[:, 4:]], 1, dtype=np.float32)
-
-
-def _clipped(edges: NDArray[np.floating], left: int, top: int, right: int, bottom: int) -> Boxes:
-    """Clips boxes to a rectangle, and drops those left with a side under one pixel."""
-    corners = edges[:, :4].clip([left, top] * 2, [right, bottom] * 2)
-    kept = (corners[:, 2:] - corners[:, :2] >= 1).all(1)
-    return np.concatenate([corners, edges[:, 4:]], 1, dtype=np.float32)[kept]
+def _clipped(objects: Objects, left: int, top: int, right: int, bottom: int) -> Objects:
+    """Clips objects to a rectangle, and drops those left with a side under one pixel."""
+    objects = objects.clipped(left, top, right, bottom)
+    return objects[(objects.sides >= 1).all(1)]
 
 
 @dataclass(frozen=True)
@@ -75,18 +66,18 @@ class BoxAugmenter:
         w, h = (int(factor * side / net.resize_step + 1.5) * net.resize_step for side in (net.width, net.height))
         return (net.width, net.height) if factor < 1 and (w > net.width or h > net.height) else (w, h)
 
-    def __call__(self, draw: Draw, size: Size, rng: np.random.Generator) -> tuple[Pixels, Boxes]:
+    def __call__(self, draw: Draw, size: Size, rng: np.random.Generator) -> tuple[Pixels, Objects]:
         """One training picture, and its boxes as fractions."""
         mixed = rng.random() < 0.5
         if mixed and self.net.mosaic:
-            pixels, edges = self._mosaic(draw, size, rng)
+            pixels, objects = self._mosaic(draw, size, rng)
         else:
-            pixels, edges, _ = self._one(draw, size, rng)
+            pixels, objects, _ = self._one(draw, size, rng)
             if mixed and self.net.mixup:
-                other, its_edges, _ = self._one(draw, size, rng)
+                other, its_objects, _ = self._one(draw, size, rng)
                 pixels = cv2.addWeighted(pixels, 0.5, other, 0.5, 0)
-                edges = np.concatenate([edges, its_edges])
-        return pixels, as_fractions(rng.permutation(edges), size)
+                objects = objects.joined(its_objects)
+        return pixels, shuffled_fractions(objects, size, rng)
 
     def _margins(self, source: Size, size: Size, rng: np.random.Generator) -> Margins:
         sides = np.array(source, float)
@@ -108,13 +99,13 @@ class BoxAugmenter:
 
     def _one(
         self, draw: Draw, size: Size, rng: np.random.Generator, quadrant: int | None = None
-    ) -> tuple[Pixels, Boxes, Margins]:
-        """A picture at the input's size, its boxes' edges, and the padding on each side in input pixels."""
+    ) -> tuple[Pixels, Objects, Margins]:
+        """A picture at the input's size, its objects, and the padding on each side, all in input pixels."""
         source, boxes = draw()
         height, width = source.shape[:2]
         if self.net.flip and rng.random() < 0.5:
             source = cv2.flip(source, 1)
-            boxes = np.concatenate([1 - boxes[:, :1], boxes[:, 1:]], 1)
+            boxes = boxes.transformed((-1, 1), (1, 0))
         m = self._margins((width, height), size, rng)
         if quadrant is not None and rng.random() < 0.5:  # all the margin goes to the sides that face the cut
             across, down = m.left + m.right, m.top + m.bottom
@@ -126,43 +117,43 @@ class BoxAugmenter:
         matrix = np.array([[sx, 0, (0.5 - m.left) * sx - 0.5], [0, sy, (0.5 - m.top) * sy - 0.5]])
         fill = _GREY if self.dialect.jitter_places_picture else cv2.mean(source[::8, ::8])
         pixels = cv2.warpAffine(source, matrix, size, flags=cv2.INTER_LINEAR, borderValue=fill)
-        moved = (as_edges(boxes, (width, height)) - [m.left, m.top, m.left, m.top, 0]) * [sx, sy, sx, sy, 1]
-        edges = _clipped(moved, 0, 0, *size)
+        moved = boxes.transformed((width * sx, height * sy), (-m.left * sx, -m.top * sy))
+        objects = _clipped(moved, 0, 0, *size)
         pixels = distort(pixels, self.net, rng, hue_wraps=self.dialect.jitter_places_picture)
         padding = Margins(*(int(max(-margin, 0) * scale) for margin, scale in zip(m, (sx, sy, sx, sy), strict=True)))
-        return self._blur_and_noise(pixels, edges, rng), edges, padding
+        return self._blur_and_noise(pixels, objects, rng), objects, padding
 
-    def _blur_and_noise(self, pixels: Pixels, edges: Boxes, rng: np.random.Generator) -> Pixels:
+    def _blur_and_noise(self, pixels: Pixels, objects: Objects, rng: np.random.Generator) -> Pixels:
         blur = (0, 1, self.net.blur)[rng.integers(3)] if self.net.blur else 0
-        if blur > 1 and len(edges):
-            blur = min(blur, int((edges[:, 2:4] - edges[:, :2]).min()) // 8)
+        if blur > 1 and len(objects):
+            blur = min(blur, int(objects.sides.min()) // 8)
         if blur:
             side = 17 if blur == 1 else blur // 2 * 2 + 1
             sharp = pixels
             pixels = cv2.GaussianBlur(sharp, (side, side), 0)
             if blur == 1:  # only the background
-                for left, top, right, bottom in edges[:, :4].astype(int):
+                for left, top, right, bottom in objects.edges.astype(int):
                     pixels[top:bottom, left:right] = sharp[top:bottom, left:right]
         if self.net.gaussian_noise and rng.random() < 0.5:
             noise = rng.standard_normal(pixels.shape, np.float32) * min(self.net.gaussian_noise, 127)
             pixels = cv2.add(pixels, noise.clip(0, 255).astype(np.uint8))  # Darknet's noise only brightens
         return pixels
 
-    def _mosaic(self, draw: Draw, size: Size, rng: np.random.Generator) -> tuple[Pixels, Boxes]:
+    def _mosaic(self, draw: Draw, size: Size, rng: np.random.Generator) -> tuple[Pixels, Objects]:
         """Four full-size pictures, cropped so that a corner of each meets the cut point."""
         w, h = size
         cut_x, cut_y = (int(rng.uniform(0.2, 0.8) * side) for side in size)
         canvas = np.empty((h, w, max(self.net.channels, 3)), np.uint8)
         found = []
         for quadrant in range(4):
-            pixels, edges, padding = self._one(draw, size, rng, quadrant)
+            pixels, objects, padding = self._one(draw, size, rng, quadrant)
             x0, x1 = (cut_x, w) if quadrant % 2 else (0, cut_x)
             y0, y1 = (cut_y, h) if quadrant // 2 else (0, cut_y)
             left = min(padding.left, cut_x) if quadrant % 2 else max(w - cut_x - padding.right, 0)
             top = min(padding.top, cut_y) if quadrant // 2 else max(h - cut_y - padding.bottom, 0)
             canvas[y0:y1, x0:x1] = pixels[top : top + y1 - y0, left : left + x1 - x0]
-            moved = edges + np.array([x0 - left, y0 - top, x0 - left, y0 - top, 0], np.float32)
+            moved = objects.transformed(shift=(x0 - left, y0 - top))
             bounds = (x0, y0, x1, y1) if self.net.mosaic_bound else (0, 0, w, h)
             found.append(_clipped(moved, *bounds))
-        edges = np.concatenate(found)
-        return canvas, edges[(edges[:, 2:4] - edges[:, :2] < size).all(1)]
+        objects = Objects.joined(*found)
+        return canvas, objects[(objects.sides < size).all(1)]

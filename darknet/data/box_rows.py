@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from darknet.common.objects import Objects
 from darknet.common.shape import Shape, Size
 from darknet.data.affine_augment import AffineAugmenter
 from darknet.data.box_augment import BoxAugmenter
-from darknet.data.box_set import Boxes, Labelled
+from darknet.data.box_set import Labelled
 from darknet.data.sampler import DrawSample, Sampler
 from darknet.data.tile_sampler import TileSampler
 from darknet.formats.net_options import NetOptions
@@ -20,7 +21,7 @@ from darknet.nn.network import Network
 
 class BoxRow(NamedTuple):
     pixels: Pixels  # in the network's order of channels
-    boxes: Boxes
+    objects: Objects
     files: list[str]  # the names of the pictures that it is made from
 
 
@@ -75,10 +76,10 @@ class BoxRows:
         """Makes one augmented row of `size`. `progress` is the share of the run that is done."""
         files = []
 
-        def draw() -> tuple[Pixels, Boxes]:
+        def draw() -> tuple[Pixels, Objects]:
             pixels, sample = draw_sample()
             files.append(sample.picture.path.name)
-            return pixels, sample.boxes
+            return pixels, sample.objects
 
         pixels, boxes = self._affine(draw, size, rng, progress) if self._affine else self._darknets(draw, size, rng)
         return BoxRow(in_network_order(pixels, self._channels), boxes, files)

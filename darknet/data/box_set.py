@@ -2,9 +2,9 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from darknet.common.errors import DarknetError, warn_once_for, with_cases
 from darknet.common.limits import is_much_lost
+from darknet.common.objects import NO_OBJECTS, Objects
 from darknet.common.shape import Size
 from darknet.formats.class_names import are_numbers, first_moved, one_name_per_class, positions_in, read_names
 from darknet.formats.coco import Annotated, CocoFile
@@ -30,19 +31,17 @@ from darknet.formats.labels import (
 from darknet.formats.paths import is_file
 from darknet.formats.picture_list import UNREAD_SUFFIXES, Listed, read_picture_list, require_present
 from darknet.graph.stages import Resize
-from darknet.infer.class_choice import in_other_classes
 from darknet.infer.detections import Detections
 from darknet.media.orientation import stored_form
 from darknet.media.pictures import looks_readable, read_listed, read_picture, size_of_picture
 
-Boxes = NDArray[np.float32]  # (n, 5): cx, cy, w, h, class
 MERGED_NAME = "item"  # of all classes as one
 
 
 @dataclass(frozen=True)
 class Labelled:
     picture: Listed
-    boxes: Boxes
+    objects: Objects
 
 
 class Finding(NamedTuple):
@@ -114,7 +113,7 @@ def read_labels(
     reader = LabelReader(classes, [own[0] for own in found.values()], bool(data and data.has_keypoints))
     samples, findings = [], []
     for picture in pictures:
-        boxes = np.zeros((0, 5), np.float32)
+        boxes = NO_OBJECTS
         try:
             if picture in found:
                 boxes = reader.read(
@@ -164,6 +163,11 @@ def read_box_set(data: DataFile, key: str, classes: int | None) -> list[Labelled
     return with_labels(listed_pictures(data, key), classes, data.source_of(key), data)
 
 
+def classes_used(samples: Iterable[Labelled]) -> int:
+    """One more than the highest class number in the labels."""
+    return 1 + int(max((sample.objects.class_id.max(initial=0) for sample in samples), default=0))
+
+
 def picture_sizes(samples: Sequence[Labelled]) -> list[Size]:
     """The pictures' sizes, from their headers where those can be read. A damaged picture counts as one pixel."""
 
@@ -180,14 +184,14 @@ def picture_sizes(samples: Sequence[Labelled]) -> list[Size]:
 
 def sizes_in_input(samples: Sequence[Labelled], resize: Resize) -> NDArray[np.float64]:
     """The width and height of every box, as fractions of the network's input: (boxes, 2)."""
-    sizes = [sample.boxes[:, 2:4].astype(float) for sample in samples]
+    sizes = [sample.objects.sides.astype(float) for sample in samples]
     if resize.mode != "stretch" or resize.tile:
         for own, size in zip(sizes, picture_sizes(samples), strict=True):
             own *= np.divide(resize.scaled_size(size), resize.size)
     return np.concatenate(sizes).clip(max=1)
 
 
-def _read_difficult(data: DataFile, classes: int | None) -> dict[int | None, Boxes]:
+def _read_difficult(data: DataFile, classes: int | None) -> dict[int | None, Objects]:
     """The boxes to ignore, by the line of their picture in the `valid` list."""
     if "difficult" not in data:
         return {}
@@ -198,16 +202,16 @@ def _read_difficult(data: DataFile, classes: int | None) -> dict[int | None, Box
     return boxes
 
 
-def merged(boxes: Boxes) -> Boxes:
+def merged(boxes: Objects) -> Objects:
     """The boxes, with every class set to 0."""
-    return boxes * np.array([1, 1, 1, 1, 0], np.float32)
+    return replace(boxes, class_id=0 * boxes.class_id)
 
 
 @dataclass(frozen=True)
 class ValidationSet:
     samples: list[Labelled]
     names: list[str]  # of the classes that are scored
-    difficult: dict[int, Boxes] = field(default_factory=dict)  # boxes to ignore, by the sample's index
+    difficult: dict[int, Objects] = field(default_factory=dict)  # boxes to ignore, by the sample's index
     annotated: list[Annotated] | None = None  # each sample's entry in a COCO JSON
     coco_path: Path | None = None
     class_numbers: list[int | None] | None = None  # for each of the model's classes, the set's; None if they agree
@@ -215,11 +219,7 @@ class ValidationSet:
     def only(self, classes: Sequence[int], model_classes: int) -> "ValidationSet":
         """The set without its other classes. `model_classes` is the count of the model's own."""
         new = {old: index for index, old in enumerate(classes)}
-
-        def kept(boxes: Boxes) -> Boxes:
-            boxes = boxes[np.isin(boxes[:, 4], classes)]
-            boxes[:, 4] = [new[int(label)] for label in boxes[:, 4]]
-            return boxes
+        numbers = [new.get(number) for number in range(len(self.names))]
 
         def kept_annotations(image: Annotated) -> Annotated:
             return image._replace(
@@ -227,9 +227,9 @@ class ValidationSet:
             )
 
         return ValidationSet(
-            [Labelled(sample.picture, kept(sample.boxes)) for sample in self.samples],
+            [Labelled(sample.picture, sample.objects.renumbered(numbers)) for sample in self.samples],
             [self.names[number] for number in classes],
-            {index: kept(boxes) for index, boxes in self.difficult.items()},
+            {index: boxes.renumbered(numbers) for index, boxes in self.difficult.items()},
             self.annotated and [kept_annotations(image) for image in self.annotated],
             self.coco_path,
             [None if number is None else new.get(number) for number in self.class_numbers or range(model_classes)],
@@ -237,13 +237,15 @@ class ValidationSet:
 
     def renumbered(self, found: Detections) -> Detections:
         """A model's detections in the set's classes, without those of classes that the set lacks."""
-        return found if self.class_numbers is None else in_other_classes(found, self.class_numbers, self.names)
+        return found if self.class_numbers is None else found.renumbered(self.class_numbers)
 
 
-def _boxes_of(image: Annotated, picture: Listed, crowd: bool) -> Boxes:
+def _boxes_of(image: Annotated, picture: Listed, crowd: bool) -> Objects:
     size = image.size or read_picture(picture.path).shape[1::-1]
     rows = np.array([(*a.box, a.label) for a in image.annotations if a.crowd == crowd]).reshape(-1, 5)
-    return np.column_stack([(rows[:, :2] + rows[:, 2:4] / 2) / size, rows[:, 2:4] / size, rows[:, 4]]).astype("f4")
+    return Objects.from_rows(
+        np.column_stack([(rows[:, :2] + rows[:, 2:4] / 2) / size, rows[:, 2:4] / size, rows[:, 4]])
+    )
 
 
 def classes_in_set(data: DataFile, names: list[str]) -> tuple[list[str], list[int | None] | None]:
@@ -292,6 +294,6 @@ def read_validation_set(
         by_line = _read_difficult(data, classes) if split == "valid" else {}
         difficult = {index: by_line[picture.line] for index, picture in enumerate(pictures) if picture.line in by_line}
     if single_class:
-        samples = [Labelled(sample.picture, merged(sample.boxes)) for sample in samples]
+        samples = [Labelled(sample.picture, merged(sample.objects)) for sample in samples]
         difficult = {index: merged(boxes) for index, boxes in difficult.items()}
     return ValidationSet(samples, names, difficult, annotated, path, numbers)

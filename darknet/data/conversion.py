@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from darknet.common.errors import DarknetError, suggestion, warn, warn_once_for
 from darknet.common.shape import Size
-from darknet.data.box_set import read_box_set
+from darknet.data.box_set import classes_used, read_box_set
 from darknet.formats.class_names import names_text, one_name_per_class
 from darknet.formats.coco import Annotation, CocoFile, usual_category_ids
 from darknet.formats.data_file import DataFile, data_line
@@ -241,7 +241,7 @@ def as_coco(data: DataFile, key: str) -> str:
     """One of the data's lists as COCO JSON text. File names are relative to the pictures' common folder."""
     given, classes = data.listed_names(), data.class_count()
     samples = read_box_set(data, key, classes)
-    classes = classes or 1 + int(max(sample.boxes[:, 4].max(initial=0) for sample in samples))
+    classes = classes or classes_used(samples)
     names = one_name_per_class(given, classes)
     ids = usual_category_ids(classes)
     try:
@@ -257,9 +257,9 @@ def as_coco(data: DataFile, key: str) -> str:
         height, width = pixels.shape[:2]
         name = sample.picture.path.absolute().relative_to(root).as_posix()
         images.append({"id": len(images) + 1, "file_name": name, "width": width, "height": height})
-        for x, y, w, h, label in sample.boxes.tolist():
+        for (x, y, w, h), label in zip(sample.objects.xywh.tolist(), sample.objects.class_id, strict=True):
             box = [round(v, 2) for v in ((x - w / 2) * width, (y - h / 2) * height, w * width, h * height)]
-            place = {"id": len(annotations) + 1, "image_id": len(images), "category_id": ids[int(label)]}
+            place = {"id": len(annotations) + 1, "image_id": len(images), "category_id": ids[label]}
             annotations.append(place | {"bbox": box, "area": round(box[2] * box[3], 2), "iscrowd": 0})
     categories = [{"id": number, "name": name} for number, name in zip(ids, names, strict=True)]
     return json.dumps({"info": {}, "images": images, "annotations": annotations, "categories": categories}) + "\n"

@@ -35,7 +35,7 @@ class DetectionDataset(Dataset[tuple[Tensor, Tensor]]):
         class_map = getattr(net.head_layers[-1], "class_map", None)
         samples = read_box_set(data_file, split, classes if class_map is None else len(class_map))
         self._rows = BoxRows(net, samples, picture_sizes(samples) if net.options.tile else (), 0, multi_scale=False)
-        most_boxes = max(len(sample.boxes) for sample in samples)
+        most_boxes = max(len(sample.objects) for sample in samples)
         self._truth_rows = max(most_joined(net.options) * most_boxes, 1)
         self._source = str(data)
 
@@ -46,8 +46,7 @@ class DetectionDataset(Dataset[tuple[Tensor, Tensor]]):
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
         draw = self._rows.sampler.starting_with(range(len(self))[index], rng)
         row = self._rows.make(draw, rng, self._rows.largest_size, progress=0)
-        truth = np.zeros((self._truth_rows, 5), np.float32)
-        truth[: len(row.boxes)] = row.boxes
+        truth = row.objects.to_rows(self._truth_rows)
         return torch.from_numpy(row.pixels).permute(2, 0, 1).contiguous() / 255, torch.from_numpy(truth)
 
     def __repr__(self) -> str:

@@ -45,7 +45,7 @@ def class_balance(counts: Sequence[int], names: Sequence[str]) -> Iterator[Findi
 
 
 def box_counts(samples: Sequence[Labelled], classes: int) -> list[int]:
-    labels = np.concatenate([np.zeros(0), *(sample.boxes[:, 4] for sample in samples)]).astype(int)
+    labels = np.concatenate([np.zeros(0), *(sample.objects.class_id for sample in samples)]).astype(int)
     return np.bincount(labels, minlength=classes)[:classes].tolist()
 
 
@@ -53,7 +53,7 @@ def small_objects(samples: Sequence[Labelled], sizes: Sequence[tuple[float, floa
     """Reports boxes that are only a few pixels wide or high. `sizes` are the pictures' inside the network's input."""
     cases = []
     for sample, size in zip(samples, sizes, strict=True):
-        small = (sample.boxes[:, 2:4] * size < _MIN_PIXELS).any(1)
+        small = (sample.objects.sides * size < _MIN_PIXELS).any(1)
         if small.any():
             cases.append(f"{sample.picture.place}: {small.sum()}")
     if cases:
@@ -68,7 +68,7 @@ def tiling_advice(samples: Sequence[Labelled], sizes: Sequence[Size], resize: Re
     """
 
     def typical_side(of_pictures: Sequence[tuple[float, float]]) -> float:
-        areas = [(sample.boxes[:, 2:4] * size).prod(1) for sample, size in zip(samples, of_pictures, strict=True)]
+        areas = [(sample.objects.sides * size).prod(1) for sample, size in zip(samples, of_pictures, strict=True)]
         return float(np.median(np.concatenate(areas)) ** 0.5)
 
     seen, real = typical_side([resize.scaled_size(size) for size in sizes]), typical_side(sizes)

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet.common.errors import DarknetError
+from darknet.common.objects import Objects
 from darknet.common.shape import Size
-from darknet.data.box_set import Boxes, Labelled
+from darknet.data.box_set import Labelled
 from darknet.data.sampler import DrawSample, Sampler
 from darknet.graph.stages import Resize
 from darknet.media.pictures import Pixels, size_of_picture
@@ -33,18 +34,18 @@ def window_centres(sample: Labelled, size: Size, resize: Resize) -> NDArray[np.f
     counts = np.ceil(size / tile).astype(int)
     cells = tile_edges((int(counts[0]), int(counts[1])), (1, 1), overlap=0)
     centres = (cells[:, :2] + 0.5) / counts
-    has_large = (sample.boxes[:, 2:4] * size > _LARGE * tile).any()
+    has_large = (sample.objects.sides * size > _LARGE * tile).any()
     return np.concatenate([centres, _WHOLE[None]]) if has_large else centres
 
 
-def _boxes_in(boxes: Boxes, low: NDArray[np.float64], sides: NDArray[np.float64]) -> Boxes:
-    """Converts boxes from fractions of the picture to fractions of the window with corner `low` and these `sides`.
+def _objects_in(objects: Objects, low: NDArray[np.float64], sides: NDArray[np.float64]) -> Objects:
+    """From fractions of the picture to fractions of the window with corner `low` and these `sides`.
 
-    Boxes are clipped to the window, and dropped if little of them is left.
+    Objects are clipped to the window, and dropped if little of them is left.
     """
-    first, last = (((boxes[:, :2] + side * boxes[:, 2:4] - low) / sides).clip(0, 1) for side in (-0.5, 0.5))
-    is_kept = ((last - first) * sides).prod(1) > _LEAST_SHARE * boxes[:, 2:4].prod(1)
-    return np.column_stack([(first + last) / 2, last - first, boxes[:, 4]])[is_kept].astype(np.float32)
+    whole = objects.transformed(1 / sides, -low / sides)
+    visible = whole.clipped(0, 0, 1, 1)
+    return visible[visible.sides.prod(1) > _LEAST_SHARE * whole.sides.prod(1)]
 
 
 @lru_cache(2)
@@ -107,13 +108,13 @@ class TileSampler(Sampler[Labelled]):
             sides = np.round(np.array(self._resize.tile_size) * self._scale).clip(1, size).astype(int)
             left, top = low = (centre * size - rng.random(2) * sides).clip(0, size - sides).astype(int)
             pixels = pixels[top : top + sides[1], left : left + sides[0]]
-            sample = Labelled(sample.picture, _boxes_in(sample.boxes, low / size, sides / size))
+            sample = Labelled(sample.picture, _objects_in(sample.objects, low / size, sides / size))
         return self._prepare_window(pixels) if self._prepare_window else pixels, sample
 
     def _any_centre(self, index: int, rng: np.random.Generator) -> NDArray[np.float64]:
-        boxes = self._samples[index].boxes
+        boxes = self._samples[index].objects
         if len(boxes) and rng.random() < _ON_OBJECTS:
-            return rng.choice(boxes)[:2].astype(float)
+            return rng.choice(boxes.centres).astype(float)
         return rng.choice(self._centres[index])
 
     @property

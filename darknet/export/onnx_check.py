@@ -18,6 +18,7 @@ from darknet.export.checks import LIMIT, Difference
 from darknet.export.onnx_model import Assembled
 from darknet.formats.onnx_metadata import ExportOptions, Selection
 from darknet.graph.stages import Resize
+from darknet.graph.values import BOX
 from darknet.infer.detections import best_of_each_box
 from darknet.infer.load_network import pipeline_of
 from darknet.infer.pipeline import DetectionPipeline, usual_scoring
@@ -102,7 +103,7 @@ class _Check:
         if "rows" in got:
             rows = checks.reference_rows(self._net, maps, size)
             for own in rows if self._form.preprocess else ():
-                own[:, :4] = self._resize.boxes_in_picture(own[:, :4], unit)
+                own[:, BOX] = self._resize.boxes_in_picture(own[:, BOX], unit)
             yield from checks.decoding_findings(got["rows"], rows)
         if self._form.selection:
             yield from self._nms(got, unit, self._form.selection)
@@ -119,7 +120,7 @@ class _Check:
         pipeline = pipeline_of(self._net, letter_box=False)  # which leaves the boxes where they are
         decoder = self._built.decoders[-1]
         for n, rows in enumerate(got["rows"]):
-            head = HeadRows(decoder, rows[rows[:, 4] > selection.thresh] if decoder.has_objectness_gate else rows)
+            head = HeadRows(decoder, decoder.gated(rows, selection.thresh))
             chosen = {name: got[name][n] for name in ("count", "boxes", "scores", "classes")}
             yield Difference("NMS", _selection_difference(pipeline, head, chosen, unit, selection))
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from darknet.backends.network import calibrated_network
+from darknet.backends.engine import calibrated_network
 from darknet.backends.onnx.model_bytes import with_checksum
 from darknet.backends.onnx.session import load_runtime, open_session
 from darknet.backends.onnx.stages import Stages

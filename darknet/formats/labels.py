@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from darknet.common.errors import DarknetError, locate, warn_once_for
 from darknet.common.limits import MAX_CLASSES
+from darknet.common.objects import Objects
 from darknet.formats.files import read_lines
 from darknet.formats.paths import folded, in_any_case, is_file, is_hidden, namesakes
 from darknet.formats.picture_list import PICTURE_SUFFIXES
@@ -130,8 +131,8 @@ class LabelReader:
         self._keypoint_lengths = range(6, sys.maxsize) if has_keypoints else _keypoint_row_lengths(files)
         self.faults: defaultdict[str, list[str]] = defaultdict(list)
 
-    def read(self, path: Path, class_numbers: Sequence[int | None] | None = None) -> NDArray[np.float32]:
-        """(n, 5): cx, cy, w, h, class. `class_numbers` has the set's number for each of the file's own."""
+    def read(self, path: Path, class_numbers: Sequence[int | None] | None = None) -> Objects:
+        """`class_numbers` has the set's number for each of the file's own."""
         boxes, seen = [], set[tuple[float, ...]]()
         for number, text in _rows_of(path):
             box, fault = self._row(text, class_numbers)
@@ -144,7 +145,7 @@ class LabelReader:
             if fault:
                 self.faults[fault].append(locate(text[:70], path, number))
         self.rows += len(boxes)
-        return np.array(boxes, np.float32).reshape(-1, 5)
+        return Objects.from_rows(boxes)
 
     def _row(self, text: str, class_numbers: Sequence[int | None] | None) -> tuple[list[float] | None, str | None]:
         unreadable = "skipped label rows that are not `class cx cy w h`"

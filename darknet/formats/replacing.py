@@ -7,7 +7,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from darknet.formats.data_yaml import DATA_SUFFIXES
 from darknet.formats.files import reading
 from darknet.formats.model_files import ENGINE_SUFFIX, ONNX_SUFFIX
 from darknet.formats.output_file import require_writable
-from darknet.formats.own_outputs import is_drawing
+from darknet.formats.own_outputs import DRAWING_MARK, is_drawing
 from darknet.formats.paths import exists, is_file
 from darknet.formats.picture_list import LIST_SUFFIXES, PICTURE_SUFFIXES, VIDEO_SUFFIXES
 
@@ -96,3 +96,31 @@ def check_output(path: Path, kind: OutputKind, inputs: Iterable[Path] = (), over
 def check_json_name(path: Path) -> None:
     if path.suffix.lower() in PICTURE_SUFFIXES | VIDEO_SUFFIXES:
         raise DarknetError("these results are JSON, so end the name in .json; -h shows the flag for drawings", path)
+
+
+def _is_chart(path: Path) -> bool:
+    """By the marks of the libraries that draw ours."""
+    content = path.read_bytes()
+    return any(mark in content for mark in (b"Matplotlib", b"graphviz", b"cairo", b"digraph network", DRAWING_MARK))
+
+
+def check_chart_output(path: Path, suffixes: Sequence[str], overwrite: bool) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise DarknetError(f"a drawing's name must end in one of {', '.join(suffixes)}", path)
+    check_output(path, OutputKind("chart", is_repeatable=_is_chart), overwrite=overwrite)
+
+
+def check_result_files(
+    out: Path | None, first_key: str, csv: Path | None, header: str, inputs: list[Path], overwrite: bool = False
+) -> None:
+    """Raises DarknetError if -out or -csv would replace an input, each other, or a file of another kind.
+
+    Earlier results are known by the JSON's `first_key`, and by the start of the table's `header`.
+    """
+    if out:
+        check_json_name(out)
+        check_output(out, json_results(first_key), inputs, overwrite)
+    if csv:
+        check_output(csv, results("table", header), inputs)
+        if out and out.resolve() == csv.resolve():
+            raise DarknetError("-out and -csv name the same file", csv)

@@ -17,7 +17,17 @@ from darknet.graph.arrays import NUMPY, Array, Arrays, Dim, absolute_probabiliti
 from darknet.graph.class_tree import ClassTree
 from darknet.graph.composites import Composite
 from darknet.graph.operations import Operation, require, require_map
-from darknet.graph.values import Floats, Rows, ValueType
+from darknet.graph.values import CLASSES, OBJECTNESS, Floats, Rows, ValueType
+
+
+def class_scores(rows: Array) -> Array:
+    """(..., classes), for every backend."""
+    return rows[..., OBJECTNESS] * rows[..., CLASSES]
+
+
+def passes_gate(rows: Array, thresh: float) -> Array:
+    """(..., 1): whether a row's objectness passes the threshold."""
+    return rows[..., OBJECTNESS] > thresh
 
 
 class Places(NamedTuple):
@@ -63,7 +73,11 @@ class Decode(Operation):
 
     def scores(self, rows: Floats, hier_thresh: float) -> Floats:
         """(rows, classes): the scores that are compared with the threshold."""
-        return rows[:, 4:5] * rows[:, 5:]
+        return class_scores(rows)
+
+    def gated(self, rows: Array, thresh: float) -> Array:
+        """Of one picture's rows, in NumPy or torch, those that the objectness gate lets through."""
+        return rows[passes_gate(rows, thresh)[:, 0]] if self.has_objectness_gate else rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -264,9 +278,9 @@ class DecodeRegion(DecodeAnchors):
         """With a tree, each row scores in one class only."""
         if not self.tree:
             return super().scores(rows, hier_thresh)
-        classes, numbers = rows[:, 5:], np.arange(self.classes)
+        classes, numbers = rows[:, CLASSES], np.arange(self.classes)
         if self.walks_from_root:
-            return rows[:, 4:5] * (numbers == self.tree.descend(classes, hier_thresh)[:, None])
+            return rows[:, OBJECTNESS] * (numbers == self.tree.descend(classes, hier_thresh)[:, None])
         last_likely = np.where(classes > hier_thresh, numbers, -1).max(1, keepdims=True)
         return classes * (numbers == last_likely)
 

@@ -17,6 +17,9 @@ Int8s = NDArray[np.int8]
 Pixels = NDArray[Any]  # (h, w, 3) bytes, BGR
 
 
+BOX, OBJECTNESS, CLASSES = slice(0, 4), slice(4, 5), slice(5, None)  # the parts of a row
+
+
 @dataclass(frozen=True)
 class Picture:
     """BGR bytes, of any height and width."""

@@ -1,7 +1,6 @@
 """The classes that a user asks for, by name or number."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -44,7 +43,11 @@ def classes_in_text(text: str, names: Sequence[str]) -> list[int] | None:
     return class_numbers([text] if is_one_name else [part.strip() for part in text.split(",") if part.strip()], names)
 
 
-def in_other_classes(found: Detections, numbers: Sequence[int | None], names: Sequence[str]) -> Detections:
-    """The detections under the class numbers of another list of `names`. Those whose number is None are left out."""
-    class_id = np.array([-1 if number is None else number for number in numbers])[found.class_id]
-    return replace(found, class_id=class_id, names=names)[class_id >= 0]
+def wanted_classes(text: str | None, names: Sequence[str]) -> list[int] | None:
+    """The classes that -classes names or, without it, all but those that Darknet hides."""
+    if text is None:
+        return [index for index, name in enumerate(names) if not name.startswith("dont_show")]
+    try:
+        return classes_in_text(text, names)
+    except DarknetError as error:
+        raise DarknetError(f"-classes: {error}") from None

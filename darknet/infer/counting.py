@@ -69,7 +69,7 @@ class _Paths:
         assert found.tracker_id is not None
         self._frame += 1
         paths = []
-        for track, centre in zip(found.tracker_id.tolist(), found.xywh[:, :2].astype(float), strict=True):
+        for track, centre in zip(found.tracker_id.tolist(), found.centres.astype(float), strict=True):
             path = self._paths.setdefault(track, _Path(centre, centre))
             path.before, path.now, path.time, path.frame = path.now, centre, time, self._frame
             paths.append(path)
@@ -95,7 +95,7 @@ class LineCounter:
         self._paths = _Paths()
 
     def update(self, found: Detections, time: float) -> None:
-        margins = _CORE / 2 * found.xywh[:, 2:] @ abs(self._end - self._start)[::-1]
+        margins = _CORE / 2 * found.sides @ abs(self._end - self._start)[::-1]
         for path, margin, name in zip(
             self._paths.advance(found, time), margins, found.class_name.tolist(), strict=True
         ):

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.common.boxes import edges_of
 from darknet.common.errors import DarknetError, import_dependency
 from darknet.common.limits import MAX_LINE_WIDTH
+from darknet.common.objects import Objects
 from darknet.common.shape import Size
 from darknet.common.table import Row, Table
 from darknet.graph.values import Floats, Indices
@@ -21,46 +21,37 @@ from darknet.media.drawing import blur_boxes, draw_boxes
 from darknet.media.pictures import Pixels, crops_of, size_of_picture
 from darknet.media.sources import PictureSource, as_pixels
 
-_PER_ENTRY = ("xywh", "confidence", "class_id", "box_id", "tracker_id")  # the fields with a row for each entry
 _MOST_SHOWN = 8  # classes in a repr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Detections(Table):
-    """One entry per box and class, best first. As in Darknet, boxes may reach outside the picture."""
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Detections(Objects, Table):
+    """One entry per box and class, best first. As in Darknet, boxes may reach outside the picture.
 
-    xywh: Floats  # (n, 4): centre x, centre y, width, height, as fractions of the picture
+    `xywh` has each one's centre, width and height as fractions of the picture, and `xyxy` its edges in pixels.
+    """
+
     confidence: Floats
-    class_id: Indices
     box_id: Indices  # equal for the classes of one box
     size: Size  # the picture's width and height
     names: Sequence[str] = ()  # of all the model's classes
     tracker_id: Indices | None = None  # from `Detector.track`: an object keeps its number from frame to frame
     path: Path | None = None  # the picture's file
     seconds: float | None = None  # from the start of a video
-    untracked: Floats | None = None  # `xywh` of the frame's other objects, which have no track yet
+    untracked: Objects | None = None  # the frame's other objects, which have no track yet
+
+    per_object = (*Objects.per_object, "confidence", "box_id", "tracker_id")
 
     @property
     def xyxy(self) -> Floats:
         """(n, 4): left, top, right, bottom, in the picture's pixels."""
-        centres, halves = self.xywh[:, :2], self.xywh[:, 2:] / 2
-        return np.concatenate([centres - halves, centres + halves], 1) * np.array(self.size * 2, np.float32)
+        return self.edges * np.array(self.size * 2, np.float32)
 
     @property
     def class_name(self) -> NDArray[np.str_]:
         """Each entry's class name, as an array: `found[found.class_name == "car"]`."""
         known = len(self.names)
         return np.array([self.names[own] if own < known else str(own) for own in self.class_id.tolist()], str)
-
-    def __len__(self) -> int:
-        return len(self.confidence)
-
-    def __getitem__(self, chosen: NDArray[np.bool_] | Indices | slice) -> Detections:
-        """The entries that a mask, an array of indices or a slice picks."""
-        if isinstance(chosen, int | np.integer):
-            chosen = np.array([chosen])
-        entries = {name: own[chosen] for name in _PER_ENTRY if (own := getattr(self, name)) is not None}
-        return Detections(**vars(self) | entries)
 
     def __eq__(self, other: object) -> bool:
         """The same boxes, scores, classes and tracks in the same order, in a picture of the same size."""
@@ -121,7 +112,7 @@ class Detections(Table):
             raise DarknetError(f"line_width is in pixels, from 1 to {MAX_LINE_WIDTH}, not {line_width}")
         pixels, edges = self._on(source)
         if blur:
-            others = edges[:0] if self.untracked is None else edges_of(self.untracked) * (size_of_picture(pixels) * 2)
+            others = edges[:0] if self.untracked is None else self.untracked.edges * (size_of_picture(pixels) * 2)
             return blur_boxes(pixels, np.concatenate([edges, others]))
         pairs = zip(self.class_name.tolist(), self.confidence.tolist(), strict=True)
         texts = [f"{name} {score:.0%}" if scores else name for name, score in pairs]
@@ -140,10 +131,10 @@ class Detections(Table):
 COLUMNS = ("class_id", "class_name", "confidence", "left", "top", "right", "bottom")  # of `to_dicts`
 
 
-def truth_as_detections(boxes: Floats, size: Size, names: Sequence[str] = ()) -> Detections:
-    """From a label file's rows of cx, cy, w, h and class."""
-    scores, labels = np.ones_like(boxes[:, 0]), boxes[:, 4].astype(int)
-    return Detections(boxes[:, :4], scores, labels, np.arange(len(boxes)), size, names)
+def as_detections(labels: Objects, size: Size, names: Sequence[str] = ()) -> Detections:
+    """Labelled objects as certain ones, in a picture of this size."""
+    count = len(labels)
+    return Detections(**vars(labels), confidence=np.ones(count, "f"), box_id=np.arange(count), size=size, names=names)
 
 
 def by_box(found: Detections) -> list[list[int]]:

@@ -11,7 +11,6 @@ from darknet.formats.catalogue import catalogue, fetch
 from darknet.formats.cfg import SectionList
 from darknet.formats.stock import stock_name
 from darknet.infer.calibration import Int8Source, calibration_pictures
-from darknet.infer.input_size import with_tile
 from darknet.infer.model import Model, names_of_weights
 from darknet.infer.pipeline import DetectionPipeline
 from darknet.nn.lowering import (
@@ -74,9 +73,9 @@ def model_of(
     resize = resize_of(net, letter_box)
     make_engine = Engine.owning if owns_network else Engine
     engine = make_engine(net, half=half, int8=None if int8 is None else calibration_pictures(int8, resize))
-    return Model(net.path, resize, engine.network_backend, result_of(net), classes, net.names, engine)
+    return Model(net.path, resize, engine, result_of(net), classes, net.names)
 
 
 def pipeline_of(net: Network, letter_box: bool | None = None, tile: int | None = None) -> DetectionPipeline:
     """For a detector whose weights stay as they are while it is used."""
-    return DetectionPipeline(with_tile(model_of(net, True, letter_box, half=False, owns_network=True), tile))
+    return DetectionPipeline(model_of(net, True, letter_box, half=False, owns_network=True).with_tile(tile))

@@ -6,11 +6,16 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
 
 from darknet.backends.protocol import Backend
 from darknet.common.errors import DarknetError, PathLike
+from darknet.common.limits import MAX_SIDE, MIN_TILE
+from darknet.common.shape import Size
 from darknet.formats.class_names import (
     are_numbers,
     first_moved,
@@ -20,7 +25,7 @@ from darknet.formats.class_names import (
     read_names,
 )
 from darknet.formats.data_file import DataFile
-from darknet.formats.model_files import model_suffix
+from darknet.formats.model_files import ONNX_SUFFIX, model_suffix
 from darknet.formats.paths import is_file
 from darknet.formats.runs import run_of_weights
 from darknet.formats.stock import shipped
@@ -45,25 +50,53 @@ class Model:
     result: Result  # NMS for a detector
     classes: int
     names: Sequence[str]  # that came with it, if any
-    engine: Engine | None = None  # if it is a Network
     reopen: Callable[[], Model] | None = None  # if it is a file
     came_as_int8: bool = False
     weights: Path | None = None  # the file that they came from
     own_score: float | None = None  # the threshold that an export's NMS was given
 
+    @property
+    def engine(self) -> Engine | None:
+        """The backend, if the model is a Network."""
+        return cast("Engine", self.backend) if hasattr(self.backend, "net") else None
+
     def __reduce__(self) -> tuple[Any, ...]:
-        """A backend holds native code and memory, so a copy makes its own."""
-        if self.engine:
-            return _on_engine, (self.engine, self.path, self.resize, self.result, self.classes, self.names)
-        return _reopened, (self.reopen, self.resize)
+        """A file's backend holds native code and memory, so a copy opens the file again."""
+        return (_reopened, (self.reopen, self.resize)) if self.reopen else (Model, tuple(vars(self).values()))
+
+    def with_input_size(self, size: int | Size | None) -> Model:
+        """The model with another input size: a side, or a width and a height. None keeps its own."""
+        if size is None:
+            return self
+        sides = tuple(size) if isinstance(size, tuple | list) else (size, size)
+        if len(sides) != 2 or not all(_is_side(side, 1) for side in sides):
+            raise DarknetError(f"size is a side in pixels, from 1 to {MAX_SIDE}, or a width and a height; not {size!r}")
+        resize = self.resize.with_size((int(sides[0]), int(sides[1])))
+        if resize == self.resize:
+            return self
+        if model_suffix(self.path) == ONNX_SUFFIX:
+            raise DarknetError("an ONNX file runs at the size of its export; export it again with -size", self.path)
+        try:  # a size that the layers cannot take is refused now, and not at the first picture
+            self.backend.forward(self.backend.resize([np.zeros((1, 1, resize.picture_channels), np.uint8)], resize))
+        except DarknetError as error:
+            raise DarknetError(f"{error}; most networks take multiples of 32") from None
+        return replace(self, resize=resize)
+
+    def with_tile(self, tile: int | None) -> Model:
+        """The model with tiles of this side, in the picture's pixels. 0 turns tiling off, and None keeps its own."""
+        if tile is None:
+            return self
+        if tile != 0 and not _is_side(tile, MIN_TILE):
+            raise DarknetError(f"tile is a side in pixels, from {MIN_TILE} to {MAX_SIDE}, or 0 for none; not {tile!r}")
+        return replace(self, resize=replace(self.resize, tile=int(tile)))
+
+
+def _is_side(value: object, least: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= MAX_SIDE
 
 
 def _reopened(reopen: Callable[[], Model], resize: Resize) -> Model:
     return replace(reopen(), resize=resize)
-
-
-def _on_engine(engine: Engine, path: str, resize: Resize, result: Result, classes: int, names: Sequence[str]) -> Model:
-    return Model(path, resize, engine.network_backend, result, classes, names, engine)
 
 
 def names_beside(path: str) -> Path | None:

@@ -13,7 +13,7 @@ from darknet.backends.protocol import HeadRows, Thresholds
 from darknet.common.shape import Size
 from darknet.graph.arrays import Array
 from darknet.graph.stages import Nms
-from darknet.graph.values import Floats
+from darknet.graph.values import BOX, Floats
 from darknet.infer.detections import Detections, best_of_each_box
 from darknet.infer.model import Model
 from darknet.infer.tiling import merge_tiles
@@ -70,12 +70,18 @@ class DetectionPipeline:
                 scores = scoring(head)
                 (places,) = (scores > thresh).ravel().nonzero()  # several times as fast as in two dimensions
                 box, label = np.divmod(places, scores.shape[1])
-                parts.append((head.rows[:, :4].take(box, 0), scores.take(places), label, box + first_box))
+                parts.append((head.rows[:, BOX].take(box, 0), scores.take(places), label, box + first_box))
                 first_box += len(head.rows)
             boxes, confidence, class_id, box_id = (
                 parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
             )
-            found = Detections(self.resize.boxes_in_picture(boxes, size), confidence, class_id, box_id, size)
+            found = Detections(
+                xywh=self.resize.boxes_in_picture(boxes, size),
+                class_id=class_id,
+                confidence=confidence,
+                box_id=box_id,
+                size=size,
+            )
         is_finite = np.isfinite(boxes)
         return found if is_finite.all() else found[np.flatnonzero(is_finite.all(1))]
 
@@ -117,10 +123,7 @@ class DetectionPipeline:
         return self.suppress(best_of_each_box(found) if self.nms.best_class else found, overlap)
 
     def _clipped(self, found: Detections) -> Detections:
-        if not self.nms.clip:
-            return found
-        low, high = ((found.xywh[:, :2] + side * found.xywh[:, 2:]).clip(0, 1) for side in (-0.5, 0.5))
-        return replace(found, xywh=np.concatenate([(low + high) / 2, high - low], 1))
+        return found.clipped(0, 0, 1, 1) if self.nms.clip else found
 
     def _finish(self, heads: Sequence[HeadRows], size: Size, thresholds: Thresholds) -> Detections:
         found = self.candidates(heads, size, thresholds.score, usual_scoring(thresholds.hierarchy))
@@ -145,7 +148,7 @@ class DetectionPipeline:
         for picture, size in enumerate(sizes):
             if chosen := outputs.select(picture, self.nms, thresholds, self.resize.covered_share(size)):
                 xywh = self.resize.boxes_in_picture(chosen.xywh, size)
-                results.append(self._clipped(Detections(xywh, chosen.confidence, chosen.class_id, chosen.box_id, size)))
+                results.append(self._clipped(Detections(**chosen._replace(xywh=xywh)._asdict(), size=size)))
             else:
                 rows = rows or outputs.rows(thresholds.score)
                 results.append(self._finish(rows[picture], size, thresholds))

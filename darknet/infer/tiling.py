@@ -6,7 +6,7 @@ agree in the part of the picture that their tiles share, which two neighbouring 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from darknet.common.boxes import Edges, Pairs, area, intersection, iou, overlapping_pairs, partners
 from darknet.common.shape import Size
-from darknet.graph.values import Floats, Indices
+from darknet.graph.values import Indices
 from darknet.infer.detections import Detections
 from darknet.media.tiles import OVERLAP
 
@@ -32,12 +32,10 @@ _CREDIBLE = 0.4  # of the best score in a group: a weaker box does not move the 
 class _Pieces:
     """The boxes of all views, where a view is a tile or the whole picture."""
 
-    edges: Edges
+    found: Detections
+    edges: Edges  # in the picture's pixels
     views: Edges  # the edges of the view that each box was found in
     view_id: Indices
-    confidence: Floats
-    class_id: Indices
-    box_id: Indices
     is_cut: NDArray[np.bool_]
 
     def __getitem__(self, chosen: NDArray[Any]) -> "_Pieces":
@@ -74,22 +72,22 @@ def _pieces_of(found: Detections, view_id: int, view: Edges, tiles: Edges, margi
     is_cut = _is_cut_by(view, edges, tuple(tiles[-1, 2:]), margin)
     views = np.broadcast_to(view.astype(np.float32), edges.shape)
     view_ids, box_ids = np.full(len(found), view_id), found.box_id * (len(tiles) + 1) + view_id
-    return _Pieces(edges, views, view_ids, found.confidence, found.class_id, box_ids, is_cut)
+    return _Pieces(replace(found, box_id=box_ids), edges, views, view_ids, is_cut)
 
 
 def _neighbours(pieces: _Pieces, chosen: NDArray[np.bool_]) -> Pairs:
     """The pairs of chosen boxes of one class that overlap."""
     index = np.flatnonzero(chosen)
     first, second = (index[own] for own in overlapping_pairs(pieces.edges[index], pieces.edges[index]))
-    is_pair = (first != second) & (pieces.class_id[first] == pieces.class_id[second])
+    is_pair = (first != second) & (pieces.found.class_id[first] == pieces.found.class_id[second])
     return first[is_pair], second[is_pair]
 
 
 def _group_of(pieces: _Pieces, seed: int, neighbours: Sequence[Indices], is_free: NDArray[np.bool_]) -> Indices:
     """The boxes of the seed's object, best first. It grows from neighbour to neighbour, with one box from each view."""
-    group, views, least = [seed], {pieces.view_id[seed]}, _CREDIBLE * pieces.confidence[seed]
+    group, views, least = [seed], {pieces.view_id[seed]}, _CREDIBLE * pieces.found.confidence[seed]
     for member in group:
-        if member != seed and not (pieces.is_cut[member] and pieces.confidence[member] >= least):
+        if member != seed and not (pieces.is_cut[member] and pieces.found.confidence[member] >= least):
             continue
         for other in pieces.agreeing_with(member, neighbours[member][is_free[neighbours[member]]]).tolist():
             if pieces.view_id[other] not in views:
@@ -113,7 +111,7 @@ def _join(pieces: _Pieces, is_large: NDArray[np.bool_], overlap: float) -> dict[
             continue
         group = _group_of(pieces, seed, neighbours, is_free)
         is_free[group] = False
-        credible = group[pieces.confidence[group] >= _CREDIBLE * pieces.confidence[seed]]
+        credible = group[pieces.found.confidence[group] >= _CREDIBLE * pieces.found.confidence[seed]]
         whole = credible[~pieces.is_cut[credible]]
         parts = pieces.edges[whole[:1] if len(whole) else credible]
         joined = np.concatenate([parts[:, :2].min(0), parts[:, 2:].max(0)])
@@ -123,7 +121,7 @@ def _join(pieces: _Pieces, is_large: NDArray[np.bool_], overlap: float) -> dict[
         visible = intersection(pieces.edges[near], pieces.views[near])
         smaller = np.minimum(area(visible), np.maximum(area(joined), area(visible) / 2))
         is_inside = area(intersection(visible, joined)) > _INSIDE * smaller
-        is_weak = pieces.confidence[near] < _WEAK * pieces.confidence[seed]
+        is_weak = pieces.found.confidence[near] < _WEAK * pieces.found.confidence[seed]
         # A box that only one view has may be a whole crowd, so it takes no object from a view that holds that whole.
         is_second_object = (
             (pieces.view_id[near, None] == pieces.view_id[group]).any(1) | (len(group) == 1)
@@ -132,7 +130,7 @@ def _join(pieces: _Pieces, is_large: NDArray[np.bool_], overlap: float) -> dict[
         is_free[near[(is_inside & ~is_second_object) | is_duplicate]] = False
 
         if (joined != pieces.edges[seed]).any():
-            pieces.edges[seed], pieces.box_id[seed] = joined, -1 - seed
+            pieces.edges[seed], pieces.found.box_id[seed] = joined, -1 - seed
         kept[seed] = set(pieces.view_id[group].tolist())
     return kept
 
@@ -161,10 +159,10 @@ def _all_pieces(in_tiles: Sequence[Detections], tiles: Edges, in_whole: Detectio
     """
     views = zip([*in_tiles, in_whole], [*tiles, np.array([0, 0, *in_whole.size])], strict=True)
     parts = [_pieces_of(found, index, view, tiles, margin) for index, (found, view) in enumerate(views)]
-    columns = zip(*(vars(part).values() for part in parts), strict=True)
-    pieces = _Pieces(*map(np.concatenate, columns))
+    found, *columns = zip(*(vars(part).values() for part in parts), strict=True)
+    pieces = _Pieces(Detections.joined(*found), *map(np.concatenate, columns))
     pieces = pieces[~(pieces.is_cut & _is_whole_in_a_tile(pieces.edges, tiles, margin))]
-    return pieces[np.argsort(-pieces.confidence, kind="stable")]
+    return pieces[np.argsort(-pieces.found.confidence, kind="stable")]
 
 
 def _merge_large(pieces: _Pieces, is_large: NDArray[np.bool_], tiles: Edges, margin: float, overlap: float) -> Indices:
@@ -180,7 +178,9 @@ def _merge_large(pieces: _Pieces, is_large: NDArray[np.bool_], tiles: Edges, mar
 
     first, second = overlapping_pairs(pieces.edges[others], pieces.edges[in_tiles])
     own, theirs = pieces[others[first]], pieces[in_tiles[second]]
-    is_conflict = (theirs.confidence >= _CREDIBLE * own.confidence) & (iou(own.edges, theirs.edges) > _AGREEING_IOU)
+    is_conflict = (theirs.found.confidence >= _CREDIBLE * own.found.confidence) & (
+        iou(own.edges, theirs.edges) > _AGREEING_IOU
+    )
     return np.concatenate([in_tiles, np.delete(others, first[is_conflict])])
 
 
@@ -194,7 +194,7 @@ def merge_tiles(
     size, margin = in_whole.size, _MARGIN * max(tile)
     overlap_px = OVERLAP * np.array(tile)
     # Small objects are left to the tiles. Small boxes skip `_merge_large`, so the whole picture's must go here.
-    in_whole = in_whole[(in_whole.xywh[:, 2:] * size > overlap_px).any(1)]
+    in_whole = in_whole[(in_whole.sides * size > overlap_px).any(1)]
     pieces = _all_pieces(in_tiles, tiles, in_whole, margin)
 
     largest_uncut = overlap_px - 2 * margin  # some tile holds a box of this size whole, wherever it lies
@@ -203,6 +203,5 @@ def merge_tiles(
     is_kept[_merge_large(pieces, is_large, tiles, margin, overlap)] = True
     is_kept[_second_views(pieces, is_kept)] = False
     pieces = pieces[is_kept]
-    low, high = pieces.edges[:, :2] / size, pieces.edges[:, 2:] / size
-    xywh = np.concatenate([(low + high) / 2, high - low], 1).astype(np.float32)
-    return Detections(xywh, pieces.confidence, pieces.class_id, np.unique(pieces.box_id, return_inverse=True)[1], size)
+    found = pieces.found.with_edges(pieces.edges / np.array(size * 2, np.float32))
+    return replace(found, box_id=np.unique(found.box_id, return_inverse=True)[1], size=size)

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.common.boxes import edges_of, iou, overlapping_pairs
+from darknet.common.boxes import edges_of, overlapping_pairs
+from darknet.common.objects import Objects
 from darknet.graph.values import Indices
 from darknet.infer.detections import Detections, best_of_each_box
 
@@ -119,17 +120,16 @@ class Sightings:
         classes = np.array([track.class_id for track in self.tracks], self.found.class_id.dtype)
         is_fast = np.array([track.is_fast for track in self.tracks], np.bool_)
         is_shown = self.were_confirmed | ((is_fast | from_start) & (numbers > 0))
-        untracked = self.above_thresh.xywh[~np.isin(self.above_thresh.box_id, self.found.box_id[is_shown])]
+        untracked = self.above_thresh[~np.isin(self.above_thresh.box_id, self.found.box_id[is_shown])]
         return replace(self.found, class_id=classes, tracker_id=numbers, untracked=untracked)[is_shown]
 
 
 def _one_box_per_object(found: Detections) -> Detections:
     """Drops boxes without area, and the weaker of two boxes of different classes on the same object."""
-    found = best_of_each_box(found[found.xywh[:, 2:].min(1) > 0])
-    edges = edges_of(found.xywh)
-    better, worse = overlapping_pairs(edges, edges)
+    found = best_of_each_box(found[found.sides.min(1) > 0])
+    better, worse, overlaps = found.overlaps(found)
     is_repeat = (better < worse) & (found.class_id[better] != found.class_id[worse])
-    is_repeat &= iou(edges[better], edges[worse]) > _SAME_OBJECT_IOU
+    is_repeat &= overlaps > _SAME_OBJECT_IOU
     return found[np.setdiff1d(np.arange(len(found)), worse[is_repeat])]
 
 
@@ -142,9 +142,7 @@ class _Matching:
         self._classes = np.array([track.class_id for track in tracks], int)
         self.track_of_box = np.full(len(found), -1)
         self._is_free = np.ones(len(tracks), np.bool_)
-        own, theirs = edges_of(self._predicted), edges_of(found.xywh)
-        self._pairs = overlapping_pairs(own, theirs)
-        self._overlaps = iou(own[self._pairs[0]], theirs[self._pairs[1]])
+        self._pairs = Objects(self._predicted, self._classes).overlaps(found)
 
     def _are_alike(self, sides: Values, others: NDArray[np.floating]) -> NDArray[np.bool_]:
         return np.maximum(sides, others) < _MOST_GROWTH ** (1 + self._interval) * np.minimum(sides, others)
@@ -161,12 +159,12 @@ class _Matching:
         self, of_tracks: NDArray[np.bool_], of_boxes: NDArray[np.bool_], least: float, of_like_height: bool = True
     ) -> None:
         """A box of another class continues a track only where it lies in nearly the same place."""
-        tracks, boxes = self._pairs
+        tracks, boxes, overlaps = self._pairs
         needed = np.where(self._classes[tracks] == self._found.class_id[boxes], least, _SAME_OBJECT_IOU)
-        is_pair = of_tracks[tracks] & of_boxes[boxes] & (self._overlaps > needed)
+        is_pair = of_tracks[tracks] & of_boxes[boxes] & (overlaps > needed)
         if of_like_height:  # one that is much taller or shorter is usually nearer or farther
             is_pair &= self._are_alike(self._predicted[tracks, 3], self._found.xywh[boxes, 3])
-        self._take(tracks[is_pair], boxes[is_pair], -self._overlaps[is_pair])
+        self._take(tracks[is_pair], boxes[is_pair], -overlaps[is_pair])
 
     def by_distance(self, of_tracks: NDArray[np.bool_], of_boxes: NDArray[np.bool_]) -> list[int]:
         """For objects that move by more than their own size. Returns the boxes that it has matched."""

@@ -2,38 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.common.boxes import edges_of, iou, overlapping_pairs
-from darknet.data.box_set import Boxes
+from darknet.common.objects import Objects
 from darknet.infer.detections import Detections
 
 Floats = NDArray[np.float64]
 THRESHOLDS = np.arange(1, 100) / 100
-
-
-def best_overlaps(
-    boxes: Boxes, others: Boxes, classes: tuple[NDArray[Any], NDArray[Any]] | None = None
-) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """For each box, its highest IoU with one of `others`, and that one's index. Rows start with cx, cy, w and h.
-
-    With the `classes` of both, only boxes of the same class count.
-    """
-    own, theirs = edges_of(boxes), edges_of(others)
-    first, second = overlapping_pairs(own, theirs)
-    overlaps = iou(own[first], theirs[second]) * (classes[0][first] == classes[1][second] if classes else 1)
-    order = np.lexsort((-overlaps, first))
-    leading = order[np.unique(first[order], return_index=True)[1]]
-    best, nearest = np.zeros(len(boxes), np.float32), np.zeros(len(boxes), np.int64)
-    best[first[leading]], nearest[first[leading]] = overlaps[leading], second[leading]
-    return best, nearest
-
-
-def _best_match(found: Detections, truths: Boxes) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    return best_overlaps(found.xywh, truths, (found.class_id, truths[:, 4]))
 
 
 class Matches(NamedTuple):
@@ -45,16 +23,18 @@ class Matches(NamedTuple):
     counts: NDArray[np.bool_]  # False if it lies on a difficult box instead
 
 
-def match(found: Detections, truths: Boxes, difficult: Boxes | None, iou_thresh: float) -> Matches:
+def match(found: Detections, truths: Objects, difficult: Objects | None, iou_thresh: float) -> Matches:
     """Matches detections, sorted best first, to truths. The first claim on a truth wins; there is no second choice."""
-    overlap, nearest = _best_match(found, truths)
+    overlap, nearest = found.best_overlaps(truths, of_own_class=True)
     matched = overlap > iou_thresh
     hit = np.zeros(len(found), np.bool_)
     _, first_claims = np.unique(nearest[matched], return_index=True)
     hit[np.flatnonzero(matched)[first_claims]] = True
     if difficult is None:
         return Matches(nearest, overlap, hit, np.ones_like(hit))
-    return Matches(nearest, overlap, hit, matched | (_best_match(found, difficult)[0] <= iou_thresh))
+    return Matches(
+        nearest, overlap, hit, matched | (found.best_overlaps(difficult, of_own_class=True)[0] <= iou_thresh)
+    )
 
 
 def _by_threshold(scores: Floats, hits: NDArray[np.bool_], truths: int) -> Floats:
@@ -169,8 +149,8 @@ class Tally:
         self._truths = np.zeros(classes, np.int64)
         self._parts = [np.zeros((0, 3))]  # class, score, and the IoU of a true positive or else 0
 
-    def add(self, found: Detections, truths: Boxes, difficult: Boxes | None = None) -> None:
-        self._truths += np.bincount(truths[:, 4].astype(int), minlength=len(self._truths))
+    def add(self, found: Detections, truths: Objects, difficult: Objects | None = None) -> None:
+        self._truths += np.bincount(truths.class_id, minlength=len(self._truths))
         matches = match(found, truths, difficult, self._iou_thresh)
         rows = np.column_stack([found.class_id, found.confidence, matches.overlap * matches.hit])
         self._parts.append(rows[matches.counts])

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from darknet.common.boxes import edges_of, iou, overlapping_pairs, partners
+from darknet.common.boxes import partners
 from darknet.common.errors import warn
+from darknet.common.objects import Objects
 from darknet.common.shape import Size
 from darknet.common.sharding import ALONE, Shard
 from darknet.common.table import Row, Table
-from darknet.data.box_set import Boxes, ValidationSet
+from darknet.data.box_set import ValidationSet
 from darknet.formats.coco import Annotation
 from darknet.infer.detections import Detections, best_of_each_box
 from darknet.infer.pipeline import DetectionPipeline
@@ -111,33 +112,31 @@ def _number(value: float) -> float | None:
     return None if np.isnan(value) else float(value)
 
 
-def _annotations(boxes: Boxes, size: Size, crowd: bool = False) -> list[Annotation]:
-    sides = boxes[:, 2:4].astype(float) * size
-    rows = np.concatenate([boxes[:, :2].astype(float) * size - sides / 2, sides], 1).tolist()
-    labels = boxes[:, 4].astype(int).tolist()
+def _annotations(boxes: Objects, size: Size, crowd: bool = False) -> list[Annotation]:
+    sides = boxes.sides.astype(float) * size
+    rows = np.concatenate([boxes.centres.astype(float) * size - sides / 2, sides], 1).tolist()
+    labels = boxes.class_id.tolist()
     return [Annotation(label, tuple(box), box[2] * box[3], crowd) for box, label in zip(rows, labels, strict=True)]
 
 
 def _coco_truths(truth: ValidationSet, index: int, size: Size) -> Sequence[Annotation]:
     if truth.annotated:
         return truth.annotated[index].annotations
-    annotations = _annotations(truth.samples[index].boxes, size)
+    annotations = _annotations(truth.samples[index].objects, size)
     if index in truth.difficult:
         annotations += _annotations(truth.difficult[index], size, crowd=True)
     return annotations
 
 
-def _confusions(found: Detections, truths: Boxes, iou_thresh: float, background: int) -> Iterator[tuple[int, int]]:
+def _confusions(found: Detections, truths: Objects, iou_thresh: float, background: int) -> Iterator[tuple[int, int]]:
     """Yields (true class, predicted class) pairs for the confusion matrix.
 
     Whatever its class, each box takes the free truth that it overlaps most; the most confident box chooses first.
     """
     found = best_of_each_box(found)
     free = np.ones(len(truths), np.bool_)
-    labels = truths[:, 4].astype(int)
-    own, theirs = edges_of(found.xywh), edges_of(truths)
-    first, second = overlapping_pairs(own, theirs)
-    overlaps = iou(own[first], theirs[second])
+    labels = truths.class_id
+    first, second, overlaps = found.overlaps(truths)
     order = np.lexsort((-overlaps, first))
     order = order[overlaps[order] > iou_thresh]
     for label, near in zip(found.class_id.tolist(), partners((first[order], second[order]), len(found)), strict=True):
@@ -196,7 +195,7 @@ def evaluate(
 
     pictures = [sample.picture for sample in truth.samples]
     for index, (size, found, for_coco) in processed(detect, pictures, "mAP", pipeline.resize, shard):
-        boxes = truth.samples[index].boxes
+        boxes = truth.samples[index].objects
         tally.add(found, boxes, truth.difficult.get(index))
         predictions[index] = found[found.confidence > thresh]
         confusion.update(_confusions(predictions[index], boxes, iou_thresh, background=classes))

@@ -16,10 +16,10 @@ from darknet.data.box_set import Labelled
 from darknet.data.class_set import Classed
 from darknet.formats.picture_list import Listed
 from darknet.graph.stages import Nms, Resize
+from darknet.graph.values import OBJECTNESS
 from darknet.infer.classifier import Classifier, classify
 from darknet.infer.pipeline import DetectionPipeline
 from darknet.media.pictures import Pixels, read_and_process
-from darknet.metrics.average_precision import best_overlaps
 
 _RECALL_FLOOR, _RECALL_NMS, _RECALL_IOU = 0.001, 0.4, 0.5
 
@@ -53,17 +53,14 @@ def readable(pictures: Sequence[Listed], title: str, resize: Resize) -> Iterator
 def running_recall(
     pipeline: DetectionPipeline, samples: Sequence[Labelled]
 ) -> Iterator[tuple[int, int, int, float, float]]:
-    """After each picture, yields its index and the figures so far, ignoring classes.
-
-    They are the truths found, all truths, the proposals per picture, and the mean of each truth's best IoU.
-    """
+    """See `Detector.running_recall`."""
     found = total = proposals = 0
     summed = 0.0
     pictures = [sample.picture for sample in samples]
     for count, (index, pixels) in enumerate(readable(pictures, "recall", pipeline.resize), 1):
-        boxes = pipeline.candidates_in(pixels, _RECALL_FLOOR, _RECALL_NMS, lambda head: head.rows[:, 4:5])
+        boxes = pipeline.candidates_in(pixels, _RECALL_FLOOR, _RECALL_NMS, lambda head: head.rows[:, OBJECTNESS])
         kept = pipeline.backend.suppress(boxes.xywh, boxes.confidence, boxes.class_id, _RECALL_NMS, Nms())
-        best, _ = best_overlaps(samples[index].boxes, boxes.xywh[kept])
+        best, _ = samples[index].objects.best_overlaps(boxes[kept])
         found += int((best > _RECALL_IOU).sum())
         total += len(best)
         proposals += len(kept)

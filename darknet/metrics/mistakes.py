@@ -7,8 +7,8 @@ import numpy as np
 
 from darknet.data.box_set import ValidationSet
 from darknet.formats.picture_list import Listed
-from darknet.infer.detections import Detections, truth_as_detections
-from darknet.metrics.average_precision import best_overlaps, match
+from darknet.infer.detections import Detections, as_detections
+from darknet.metrics.average_precision import match
 
 CONFIDENT = 0.5
 _UNLABELLED_IOU = 0.1
@@ -30,10 +30,10 @@ class Outcome:
 def outcomes(predictions: Mapping[int, Detections], truth: ValidationSet, iou_thresh: float) -> Iterator[Outcome]:
     for index, found in predictions.items():
         sample = truth.samples[index]
-        matches = match(found, sample.boxes, truth.difficult.get(index), iou_thresh)
+        matches = match(found, sample.objects, truth.difficult.get(index), iou_thresh)
         false_alarms = found[matches.counts & ~matches.hit]
-        labels = truth_as_detections(sample.boxes, found.size)
+        labels = as_detections(sample.objects, found.size)
         missed = labels[np.setdiff1d(np.arange(len(labels)), matches.nearest[matches.hit])]
-        is_alone = best_overlaps(false_alarms.xywh, sample.boxes)[0] < _UNLABELLED_IOU
+        is_alone = false_alarms.best_overlaps(sample.objects)[0] < _UNLABELLED_IOU
         unlabelled = false_alarms[is_alone & (false_alarms.confidence >= CONFIDENT)]
         yield Outcome(sample.picture, found[matches.hit], false_alarms, missed, unlabelled)

@@ -10,10 +10,15 @@ import numpy as np
 
 from darknet.backends.protocol import HeadRows
 from darknet.common.terminal import one_line
+from darknet.data.box_set import classes_in_set, listed_pictures
 from darknet.formats.coco import CocoFile, usual_category_ids
-from darknet.formats.output_file import write_text, writing
+from darknet.formats.data_file import DataFile
+from darknet.formats.output_file import require_writable, write_text, writing
 from darknet.formats.paths import file_stems
 from darknet.formats.picture_list import Listed
+from darknet.formats.replacing import check_output, json_results, results
+from darknet.formats.tree import read_class_map
+from darknet.graph.decoding import class_scores
 from darknet.graph.values import Floats
 from darknet.infer.detections import Detections
 from darknet.infer.pipeline import DetectionPipeline
@@ -21,16 +26,17 @@ from darknet.metrics.evaluation import readable
 
 VALID_FLOOR, VALID_NMS = 0.001, 0.6
 
+_VOC_RESULTS = results("results", r"[^\n]+( -?\d+\.\d+){5}\r?\n")
 Results = Iterable[tuple[int, Detections]]  # by the picture's index
 
 
-def detect_all(
+def _detect_all(
     pipeline: DetectionPipeline, pictures: Sequence[Listed], class_map: list[int] | None
 ) -> Iterator[tuple[int, Detections]]:
     """Yields each picture's index and detections. `class_map` gives the network's class for each result class."""
 
     def mapped_scores(head: HeadRows) -> Floats:
-        return head.rows[:, 4:5] * head.rows[:, 5:][:, class_map]
+        return class_scores(head.rows)[:, class_map]
 
     for index, pixels in readable(pictures, "valid", pipeline.resize):
         found = pipeline.candidates_in(pixels, VALID_FLOOR, VALID_NMS, mapped_scores if class_map else None)
@@ -65,7 +71,7 @@ def coco_boxes(found: Detections) -> Iterator[tuple[int, list[float], float]]:
 
 
 def write_coco(
-    path: Path, pictures: Sequence[Listed], results: Results, classes: int, truth: CocoFile | None = None
+    path: Path, pictures: Sequence[Listed], detections: Results, classes: int, truth: CocoFile | None = None
 ) -> None:
     """Writes COCO's results JSON. Image and category ids come from `truth`, if that is given."""
     categories: Sequence[int]
@@ -78,7 +84,7 @@ def write_coco(
     separator = "\n"
     with writing(path) as file:
         file.write(b"[")
-        for index, found in results:
+        for index, found in detections:
             for label, box, score in coco_boxes(found):
                 record = {"image_id": ids[index], "category_id": categories[label], "bbox": box, "score": score}
                 file.write((separator + json.dumps(record)).encode())
@@ -86,18 +92,46 @@ def write_coco(
         file.write(b"\n]\n")
 
 
-def voc_paths(folder: Path, prefix: str, names: Sequence[str]) -> list[Path]:
+def _voc_paths(folder: Path, prefix: str, names: Sequence[str]) -> list[Path]:
     """A distinct results file for each class, even if its name has characters that a file's name cannot hold."""
     return [folder / f"{prefix}{stem}.txt" for stem in file_stems(names)]
 
 
-def write_voc(paths: Sequence[Path], pictures: Sequence[Listed], results: Results) -> None:
+def _write_voc(paths: Sequence[Path], pictures: Sequence[Listed], detections: Results) -> None:
     lines: list[list[str]] = [[] for _ in paths]
     ids = _picture_ids(pictures)
-    for index, found in results:
+    for index, found in detections:
         boxes = (found.xyxy + 1).clip(1, found.size * 2)  # VOC counts pixels from 1
         for box, label, score in zip(boxes, found.class_id, found.confidence, strict=True):
             edges = " ".join(f"{edge:f}" for edge in box)
             lines[label].append(f"{one_line(ids[index])} {score:f} {edges}\n")
     for path, own in zip(paths, lines, strict=True):
         write_text(path, "".join(own))
+
+
+def write_results(pipeline: DetectionPipeline, names: list[str], data: DataFile, name: str | None) -> Path:
+    """Writes the files that the data's `eval` asks for, for a model with these `names`. Returns their folder."""
+    if (kind := data.text("eval", "coco" if "annotations" in data else "voc").lower()) not in ("voc", "coco"):
+        raise data.error("eval", f"eval = {kind} is not supported; use voc or coco")
+    folder = data.folder("results", "results")
+    require_writable(folder, "results folder")
+    class_map = read_class_map(data.file("map"), len(names)) if "map" in data else None
+    names = [names[index] for index in class_map] if class_map else names
+    numbers = None
+    if class_map is None:
+        names, numbers = classes_in_set(data, names)
+    pictures = listed_pictures(data, data.validation_key())
+    found = _detect_all(pipeline, pictures, class_map)
+    if numbers:
+        found = ((index, own.renumbered(numbers)) for index, own in found)
+    if kind == "coco":
+        truth = CocoFile(data.file("annotations"), names) if "annotations" in data else None
+        path = folder / f"{(name or 'coco_results').removesuffix('.json')}.json"
+        check_output(path, json_results("image_id"), data.named_files())
+        write_coco(path, pictures, found, len(names), truth)
+    else:
+        paths = _voc_paths(folder, name or "comp4_det_test_", names)
+        for path in paths:
+            check_output(path, _VOC_RESULTS, data.named_files())
+        _write_voc(paths, pictures, found)
+    return folder

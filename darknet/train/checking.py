@@ -14,7 +14,7 @@ from darknet.common.errors import DarknetError, DarknetWarning, PathLike, with_c
 from darknet.common.shape import Shape
 from darknet.common.table import Row, Table
 from darknet.data import findings
-from darknet.data.box_set import Labelled, read_labels
+from darknet.data.box_set import Labelled, classes_used, read_labels
 from darknet.data.class_set import Classed, ClassSet
 from darknet.data.findings import Finding
 from darknet.data.survey import Surveyed, survey
@@ -27,7 +27,7 @@ from darknet.formats.data_yaml import DataYaml
 from darknet.formats.labels import find_labels
 from darknet.formats.picture_list import Listed
 from darknet.graph.stages import Resize
-from darknet.infer.detections import truth_as_detections
+from darknet.infer.detections import as_detections
 from darknet.media.drawing import SHEET_PICTURES, draw_sheet, shrunk
 from darknet.media.pictures import Pixels, decode_picture
 from darknet.nn.lowering import classifier_classes, detector_classes, require_pictures, resize_of
@@ -40,7 +40,7 @@ from darknet.train.settings import Settings
 
 T = TypeVar("T")
 _USUAL_INPUT = Resize(Shape(3, 416, 416), "letterbox")  # where no cfg is given
-_HIGHEST_CLASS = 10**5  # where only the labels give the count, one wild number must not fill the memory
+_MOST_CLASSES = 10**5  # where only the labels give the count, one wild number must not fill the memory
 
 
 def _is_for_classifier(data: DataFile) -> bool:
@@ -206,14 +206,13 @@ class Check(Table):
             with self._collecting_findings():
                 sets[key] = self._labelled(data, key, classes)
         if classes is None:
-            highest = max((sample.boxes[:, 4].max(initial=0) for own in sets.values() for sample in own), default=0)
-            classes = min(int(highest), _HIGHEST_CLASS) + 1
+            classes = min(classes_used(sample for own in sets.values() for sample in own), _MOST_CLASSES)
         self.names = one_name_per_class(names, classes)
         self.counts = {key: findings.box_counts(samples, classes) for key, samples in sets.items()}
         self._compare_sets({key: [sample.picture for sample in samples] for key, samples in sets.items()})
 
         first_set = sets.get("train", sets.get("valid", []))
-        with_boxes = [sample for sample in first_set if len(sample.boxes)]
+        with_boxes = [sample for sample in first_set if len(sample.objects)]
         self._shown = _for_sheet(with_boxes)
         if with_boxes:
             sizes = [self._surveyed[sample.picture].size for sample in with_boxes]
@@ -245,7 +244,7 @@ class Check(Table):
         resize = resize_of(net)
         sizes = [resize.scaled_size(self._surveyed[sample.picture].size) for sample in samples]
         self.findings += findings.small_objects(samples, sizes)
-        fractions = [sample.boxes[:, 2:4] * size / resize.size for sample, size in zip(samples, sizes, strict=True)]
+        fractions = [sample.objects.sides * size / resize.size for sample, size in zip(samples, sizes, strict=True)]
         if line := poor_anchors(net, np.concatenate(fractions).clip(max=1)):
             self.findings.append(Finding(line))
 
@@ -271,7 +270,7 @@ class Check(Table):
         for sample in self._shown:
             pixels = shrunk(decode_picture(sample.picture.path, self._resize).pixels)
             if isinstance(sample, Labelled):
-                pixels = truth_as_detections(sample.boxes, pixels.shape[1::-1], self.names).plot(pixels, scores=False)
+                pixels = as_detections(sample.objects, pixels.shape[1::-1], self.names).plot(pixels, scores=False)
                 captions.append(sample.picture.path.name)
             else:
                 captions.append(f"{self.names[sample.label]}: {sample.picture.path.name}")

@@ -9,7 +9,6 @@ from darknet.data.box_set import Labelled
 from darknet.formats.net_options import NetOptions
 from darknet.infer.load_network import pipeline_of
 from darknet.media.pictures import read_listed
-from darknet.metrics.average_precision import best_overlaps
 from darknet.nn.layers.base import Layer
 from darknet.nn.network import Network
 from darknet.toolbox.summary import kernels_of
@@ -93,7 +92,7 @@ def share_already_found(pretrained: Pretrained, samples: Sequence[Labelled], til
         if isinstance(pixels, DarknetError):  # the training reports it
             continue
         (boxes,) = pipeline.detect([pixels], pipeline.thresholds(_MIN_SCORE, None, 0.5))
-        best_ious, _ = best_overlaps(sample.boxes, boxes.xywh)
+        best_ious, _ = sample.objects.best_overlaps(boxes)
         found += int((best_ious > _MIN_IOU).sum())
         total += len(best_ious)
         if total >= _ENOUGH_BOXES:

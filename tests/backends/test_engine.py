@@ -59,7 +59,7 @@ def test_one_run_mixes_two_builds(build, monkeypatch):
     net = randomise(build("[net] width=32 height=32 channels=3 [conv] filters=3 size=3 [conv] filters=40"))
     engine = darknet.Engine(net)
     assert_near(engine(X), reference(net, X))
-    _, few, many = engine.network_backend.current.program_for(X.shape)[0].calls
+    _, few, many = engine.current.program_for(X.shape)[0].calls
     assert few.run_task != many.run_task
 
 
@@ -160,7 +160,7 @@ def test_any_memory_layout_and_grad_mode(build):
 def test_programs_are_bounded(build):
     engine = darknet.Engine(build(DETECTOR))
     assert [engine(torch.rand(1, 3, 8, 8 * n)).shape[1] for n in range(1, 21)] == list(range(1, 21))
-    assert len(engine.network_backend.current.programs) == 8
+    assert len(engine.current.programs) == 8
 
 
 @pytest.mark.parametrize("openmp", [True, False])

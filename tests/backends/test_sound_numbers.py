@@ -44,7 +44,7 @@ def test_an_engine_sees_every_write_unless_it_is_frozen(build, monkeypatch, writ
 
 @pytest.mark.usefixtures("project")
 def test_a_model_from_files_is_not_watched(monkeypatch):
-    monkeypatch.setattr("darknet.backends.network.WeightWatcher", None)
+    monkeypatch.setattr("darknet.backends.engine.WeightWatcher", None)
     assert len(darknet.Detector("m.cfg", "m.weights").detect(PICTURE, 0.01))
 
 

@@ -10,6 +10,7 @@ import pytest
 from browser_support import browser_page, needs_browser
 
 import darknet
+from darknet.common.objects import Objects
 from darknet.data.box_set import Labelled, ValidationSet
 from darknet.formats.picture_list import Listed
 from darknet.metrics.average_precision import Tally
@@ -60,7 +61,8 @@ def test_each_detection_and_label_has_its_outcome():
         [[0.2, 0.2, 0.2, 0.2]] * 2 + [[0.6, 0.6, 0.2, 0.2], [0.9, 0.1, 0.1, 0.1], [0.1, 0.9, 0.1, 0.1]], "f"
     )
     scores = np.array([0.905, 0.805, 0.705, 0.605, 0.305], "f")
-    found = darknet.Detections(xywh, scores, np.zeros(5, int), np.arange(5), (9, 9))
+    found = darknet.Detections(xywh, np.zeros(5, int), confidence=scores, box_id=np.arange(5), size=(9, 9))
+    labels = Objects.from_rows(labels)
     (outcome,) = outcomes({0: found}, ValidationSet([Labelled(Listed(Path("a"), "a"), labels)], ["a", "b"]), 0.5)
     kinds = outcome.correct, outcome.false_alarms, outcome.unlabelled, outcome.missed
     assert [kind.box_id.tolist() for kind in kinds] == [[0], [1, 2, 3, 4], [3], [1]]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from darknet.common.dialect import ALEXEYAB, PJREDDIE
+from darknet.common.objects import Objects
 from darknet.formats.net_options import NetOptions
 
 pytest.importorskip("cv2")
@@ -21,15 +22,19 @@ def marked():
     """A dark picture with one white box, off centre."""
     pixels = np.zeros((120, 100, 3), np.uint8)
     pixels[30:66, 10:40] = 255
-    return pixels, np.array([[0.25, 0.4, 0.3, 0.3, 2]], np.float32)
+    return pixels, Objects.from_rows(np.array([[0.25, 0.4, 0.3, 0.3, 2]], np.float32))
 
 
 def augmenter(dialect=ALEXEYAB, jitter=0.3, resize=1.0, random=0.0, **net):
     return BoxAugmenter(replace(NET, **net), dialect, jitter, resize, random)
 
 
+def as_rows(made):
+    return [(pixels, objects.to_rows()) for pixels, objects in made]
+
+
 def samples(augment, count=60):
-    return [augment(marked, (96, 64), np.random.default_rng(seed)) for seed in range(count)]
+    return as_rows(augment(marked, (96, 64), np.random.default_rng(seed)) for seed in range(count))
 
 
 def covered(boxes, grow):
@@ -124,10 +129,10 @@ def test_a_classifiers_plain_crop_is_the_picture():
 def affine_samples(progress=0.0, kind="letterbox", **net):
     options = replace(NET, **{"hsv_h": 0, "hsv_s": 0, "hsv_v": 0} | net)
     augment = AffineAugmenter(options, Resize(Shape(3, 1, 1), kind), (96, 64))
-    return [
+    return as_rows(
         augment(lambda: (augment.prepare(marked()[0]), marked()[1]), (96, 64), np.random.default_rng(seed), progress)
         for seed in range(40)
-    ]
+    )
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ OBJECT = (
 def boxes_of(path):
     data = DataFile(path)
     samples = [sample for key in ("train", "valid") if key in data for sample in read_box_set(data, key, None)]
-    return {sample.picture.path.stem: sample.boxes for sample in samples}
+    return {sample.picture.path.stem: sample.objects.to_rows() for sample in samples}
 
 
 def test_a_clean_project_has_no_findings_and_gets_a_sheet(cli):

@@ -18,7 +18,7 @@ BOX = [0.5, 0.25, 0.2, 0.1, 1]
 def labels(text, encoding="utf-8"):
     Path("a.txt").write_bytes(text.encode(encoding))
     reader = LabelReader(2)
-    return reader.read(Path("a.txt")), reader.faults
+    return reader.read(Path("a.txt")).to_rows(), reader.faults
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -134,8 +134,8 @@ def test_only_a_video_that_can_be_drawn_again_is_replaced(cli):
 
 @pytest.mark.parametrize("name", ["o.mp4", "o.mkv"])
 def test_a_live_recording_is_playable_at_any_moment_and_is_kept(name):
-    from darknet.cli.demo_files import DemoFiles
-    from darknet.cli.demo_targets import DemoTargets
+    from darknet.outputs.results import FrameResult
+    from darknet.video.outputs import DemoFiles, DemoTargets
 
     noise = np.random.default_rng(0).integers(256, size=(120, 64, 96, 3), dtype=np.uint8)
     write_video("clip.mp4", noise, np.arange(120) / 10)
@@ -147,7 +147,7 @@ def test_a_live_recording_is_playable_at_any_moment_and_is_kept(name):
         frames, files = list(source.read()), DemoFiles(targets, source, overwrite=False)
         source.live = True
         for frame in frames:
-            files.add(frame, nothing, {"frame_id": frame.number})
+            files.add(FrameResult(frame.number, nothing, frame.pixels, frame=frame, clock="noon"))
         Path(f"as-killed-{name}").write_bytes(Path(name).read_bytes())
         files.close(is_whole=False)
 

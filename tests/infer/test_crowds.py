@@ -30,7 +30,9 @@ def grid(side):
     """`side` by `side` objects that nearly touch."""
     centres = (np.indices((side, side)).reshape(2, -1).T + 0.5) / side
     xywh, count = np.concatenate([centres, 0 * centres + 0.9 / side], 1).astype("f"), side * side
-    return darknet.Detections(xywh, np.full(count, 0.9, "f"), np.zeros(count, int), np.arange(count), (400, 400))
+    return darknet.Detections(
+        xywh, np.zeros(count, int), confidence=np.full(count, 0.9, "f"), box_id=np.arange(count), size=(400, 400)
+    )
 
 
 def peak_bytes(work):
@@ -56,7 +58,7 @@ def test_the_grid_of_the_nms_kernel_misses_no_pair(op, thresh):
 
 
 def score(found):
-    Tally(1, 0.5).add(found, np.column_stack([found.xywh, found.class_id]).astype("f"))
+    Tally(1, 0.5).add(found, found)
 
 
 def track(found):

@@ -4,6 +4,7 @@ import torch
 from support import DETECTOR, DEVICES, assert_near, randomise
 
 import darknet
+from darknet.common.objects import Objects
 from darknet.runtime.library import built_variants
 
 pytest.importorskip("cv2")
@@ -112,9 +113,15 @@ def test_mistakes_are_explained(build):
 def report(points=0, difficult=None):
     """Class 0 has three truths; by score its detections are a hit, its duplicate, a miss and a hit."""
     places = np.array([[x, 0.5, 0.1, 0.1] for x in (0.1, 0.1, 0.9, 0.3)], np.float32)
-    found = darknet.Detections(places, np.array([0.9, 0.8, 0.7, 0.2], "f"), np.zeros(4, int), np.arange(4), (1, 1))
+    found = darknet.Detections(
+        places, np.zeros(4, int), confidence=np.array([0.9, 0.8, 0.7, 0.2], "f"), box_id=np.arange(4), size=(1, 1)
+    )
     tally = Tally(2, 0.5)
-    tally.add(found, np.array([[x, 0.5, 0.1, 0.1, 0] for x in (0.1, 0.3, 0.5)], np.float32), difficult)
+    tally.add(
+        found,
+        Objects.from_rows([[x, 0.5, 0.1, 0.1, 0] for x in (0.1, 0.3, 0.5)]),
+        None if difficult is None else Objects.from_rows(difficult),
+    )
     return tally.report(0.25, points)
 
 

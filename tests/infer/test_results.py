@@ -26,7 +26,14 @@ def detector(project):
 
 def two_boxes():
     xywh = np.array([[0.5, 0.5, 0.5, 0.25], [0, 1, 0.25, 0.5]], "f")
-    return darknet.Detections(xywh, np.array([0.75, 0.5], "f"), np.array([1, 0]), np.arange(2), (96, 64), ["a", "b"])
+    return darknet.Detections(
+        xywh,
+        np.array([1, 0]),
+        confidence=np.array([0.75, 0.5], "f"),
+        box_id=np.arange(2),
+        size=(96, 64),
+        names=["a", "b"],
+    )
 
 
 def forms_of(path):

@@ -31,7 +31,9 @@ def seen_in(view, objects):
     edges = (np.array(objects, "f").reshape(-1, 4) - np.tile(view[:2], 2)).clip(0, np.tile(size, 2)) / np.tile(size, 2)
     edges = edges[(edges[:, 2:] > edges[:, :2]).all(1)].astype("f")
     xywh, count = np.concatenate([(edges[:, :2] + edges[:, 2:]) / 2, edges[:, 2:] - edges[:, :2]], 1), len(edges)
-    return darknet.Detections(xywh, np.full(count, 0.9, "f"), np.zeros(count, int), np.arange(count), tuple(size))
+    return darknet.Detections(
+        xywh, np.zeros(count, int), confidence=np.full(count, 0.9, "f"), box_id=np.arange(count), size=tuple(size)
+    )
 
 
 @pytest.mark.parametrize("whole_pass_finds_them", [False, True])

@@ -26,7 +26,9 @@ def boxes(*rows):
     """From rows of x, y, class and score, with boxes of 40 pixels in a picture of 400."""
     x, y, label, score = np.array(rows, np.float32).reshape(-1, 4).T
     xywh = np.column_stack([x, y, 0 * x + 40, 0 * x + 40]) / 400
-    return Detections(xywh, score, label.astype(int), np.arange(len(x)), (400, 400), ("car", "truck"))
+    return Detections(
+        xywh, label.astype(int), confidence=score, box_id=np.arange(len(x)), size=(400, 400), names=("car", "truck")
+    )
 
 
 def tracked(frames):

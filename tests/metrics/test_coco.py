@@ -9,6 +9,7 @@ import pytest
 from support import SHARED, model, needs_shared
 
 import darknet
+from darknet.common.objects import Objects
 from darknet.formats.coco import Annotation
 from darknet.metrics.coco import CocoTally
 
@@ -100,9 +101,9 @@ def test_a_json_that_does_not_fit_is_refused(cli, annotated, change, message):
 
 @pytest.mark.usefixtures("project")
 def test_the_network_runs_once_for_both_kinds_of_figures_and_may_find_nothing(cli, monkeypatch):
-    from darknet.backends.network import NetworkBackend
+    from darknet.backends.engine import Engine
 
-    forward, calls = NetworkBackend.forward, []
+    forward, calls = Engine.forward, []
 
     def forward_finding_nothing(backend, batch):
         calls.append(1)
@@ -110,7 +111,7 @@ def test_the_network_runs_once_for_both_kinds_of_figures_and_may_find_nothing(cl
         outputs.maps = [y - 99 for y in outputs.maps]
         return outputs
 
-    monkeypatch.setattr(NetworkBackend, "forward", forward_finding_nothing)
+    monkeypatch.setattr(Engine, "forward", forward_finding_nothing)
     figures, _ = printed(cli, ["obj.data", "m.cfg", "m.weights"])
     assert (figures[:3], len(calls)) == ([0, 0, 0], 4)
 
@@ -120,15 +121,23 @@ def test_the_confusion_matrix_counts_each_box_and_each_truth_once():
     from darknet.metrics.detection import _confusions
 
     boxes = np.array([[0.2, 0.2, 0.2, 0.2]] * 3 + [[0.8, 0.8, 0.1, 0.1]], np.float32)
-    found = Detections(boxes, np.array([0.9, 0.8, 0.7, 0.6]), np.array([1, 0, 0, 1]), np.array([5, 5, 6, 7]), (9, 9))
-    truths = np.array([[0.2, 0.2, 0.2, 0.2, 0], [0.5, 0.5, 0.1, 0.1, 1]], np.float32)
+    found = Detections(
+        boxes,
+        np.array([1, 0, 0, 1]),
+        confidence=np.array([0.9, 0.8, 0.7, 0.6]),
+        box_id=np.array([5, 5, 6, 7]),
+        size=(9, 9),
+    )
+    truths = Objects.from_rows([[0.2, 0.2, 0.2, 0.2, 0], [0.5, 0.5, 0.1, 0.1, 1]])
     assert sorted(_confusions(found, truths, 0.5, background=2)) == [(0, 1), (1, 2), (2, 0), (2, 1)]
 
 
 def test_memory_follows_the_boxes_and_not_classes_times_pictures():
     """The library, given all at once, would take over 50 GB for these."""
     tally, truth = CocoTally(10_000, "labels"), [Annotation(7, (16.0, 16.0, 32.0, 32.0), 1024.0, False)]
-    found = darknet.Detections(np.full((1, 4), 0.5, "f"), np.ones(1, "f"), np.array([7]), np.array([0]), (64, 64))
+    found = darknet.Detections(
+        np.full((1, 4), 0.5, "f"), np.array([7]), confidence=np.ones(1, "f"), box_id=np.array([0]), size=(64, 64)
+    )
     for _ in range(5000):
         tally.add(found, truth)
     report = tally.report()

@@ -25,7 +25,11 @@ def report(monkeypatch, labels, found, thresh=0.25):
     Path("s.data").write_text("valid = set\n")
     count, detector = len(rows), darknet.Detector("m.cfg", "m.weights")
     given = darknet.Detections(
-        rows[:, 1:], np.full(count, 0.9, "f"), rows[:, 0].astype(int), np.arange(count), (400, 400)
+        rows[:, 1:],
+        rows[:, 0].astype(int),
+        confidence=np.full(count, 0.9, "f"),
+        box_id=np.arange(count),
+        size=(400, 400),
     )
     monkeypatch.setattr(detector.pipeline, "candidates_in", lambda *_: given)
     truth = read_validation_set(open_data(Path("s.data")), names)

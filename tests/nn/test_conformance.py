@@ -138,8 +138,9 @@ def test_final_boxes(folder, device, kernels, monkeypatch):
         size, thresholds = results[0].size, Thresholds(recorded["thresh"], recorded["nms"])
         outputs, share = pipeline.backend.forward(x), pipeline.resize.covered_share(size)
         for _ in range(3):
-            xywh, *rest = outputs.select_on_device(0, pipeline.nms, thresholds, share)
-            results.append(darknet.Detections(pipeline.resize.boxes_in_picture(xywh, size), *rest, size))
+            chosen = outputs.select_on_device(0, pipeline.nms, thresholds, share)
+            chosen = chosen._replace(xywh=pipeline.resize.boxes_in_picture(chosen.xywh, size))
+            results.append(darknet.Detections(**chosen._asdict(), size=size))
         candidates = pipeline.candidates(
             outputs.rows_on_device(thresholds.score)[0], size, thresholds.score, usual_scoring()
         )

@@ -171,7 +171,7 @@ def test_an_open_server_without_a_key_is_warned_of(cli, detector, monkeypatch, f
         raise KeyboardInterrupt
 
     monkeypatch.setattr("darknet.serve.listener.ipaddress.IPv4Address.is_loopback", False)
-    monkeypatch.setattr("darknet.cli.server.serving", interrupt)
+    monkeypatch.setattr("darknet.serve.server.serving", interrupt)
     assert ("set -api_key" in cli(f"serve spots.cfg spots.weights -port 0 {flags}", fails=True).err) == warns
 
 
@@ -220,7 +220,7 @@ def test_frigate_gets_at_most_20_objects_in_cocos_spellings(serve, detector):
 def test_the_server_warms_up_until_a_cuda_graph_would_be_captured(cli, detector, monkeypatch):
     calls = []
     monkeypatch.setattr(type(detector.pipeline), "detect", lambda _, pictures, thresholds: calls.append(thresholds))
-    monkeypatch.setattr("darknet.cli.server.serving", MagicMock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr("darknet.serve.server.serving", MagicMock(side_effect=KeyboardInterrupt))
     cli("serve spots.cfg spots.weights -port 0 -thresh 0.4", fails=True)
     assert [own.score for own in calls] == [0.4] * 3
 

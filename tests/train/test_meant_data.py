@@ -67,7 +67,9 @@ def test_every_box_of_a_crowded_picture_is_trained_on(cli, monkeypatch):
 @pytest.mark.usefixtures("quiet")
 def test_keypoint_rows_are_told_from_polygons(rest, box):
     write_labels(f"1 {rest}\n")
-    assert read_box_set(open_data(Path("obj.data")), "train", 2)[0].boxes.tolist() == [pytest.approx([*box, 1])]
+    assert read_box_set(open_data(Path("obj.data")), "train", 2)[0].objects.to_rows().tolist() == [
+        pytest.approx([*box, 1])
+    ]
 
 
 @pytest.mark.parametrize("valid", ["valid = list.txt", "", "valid = copies"])
@@ -101,7 +103,9 @@ def test_crowded_pictures_are_validated_without_cocos_cap(is_capped, score):
 
     corners = np.array([(x, y) for x in range(0, 900, 30) for y in range(0, 750, 30)], "f")
     xywh, count = np.concatenate([corners + 10, 0 * corners + 20], 1) / 1000, len(corners)
-    found = darknet.Detections(xywh, np.linspace(1, 0.5, count), np.zeros(count, int), np.arange(count), (1000, 1000))
+    found = darknet.Detections(
+        xywh, np.zeros(count, int), confidence=np.linspace(1, 0.5, count), box_id=np.arange(count), size=(1000, 1000)
+    )
     tally = CocoTally(1, "", is_capped)
     tally.add(found, [Annotation(0, (x, y, 20, 20), 400, False) for x, y in corners.tolist()])
     assert tally.report().by_class[0, 0] == pytest.approx(score, abs=0.01)

@@ -45,7 +45,7 @@ def test_an_epoch_decodes_each_picture_once_and_the_boxes_fit(monkeypatch):
         (pixels, sample), _ = draw(), draw()
         firsts[sample.picture] += 1
         painted = np.zeros((32, 32), bool)
-        for x, y, w, h, _ in (sample.boxes * 32).tolist():
+        for x, y, w, h in (sample.objects.xywh * 32).tolist():
             painted[round(y - h / 2) : round(y + h / 2), round(x - w / 2) : round(x + w / 2)] = True
         white = pixels[:, :, 0] > 127
         assert (white[painted].all(), (white & ~painted).sum() <= 4 * 6) == (True, True)  # slivers have no label

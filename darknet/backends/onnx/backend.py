@@ -19,7 +19,7 @@ from darknet.common.errors import DarknetError, ShapeError
 from darknet.formats.files import reading
 from darknet.formats.onnx_metadata import ExportOptions, Metadata, lacks_metadata, read_metadata
 from darknet.graph.stages import Nms, Resize
-from darknet.graph.values import Floats, Indices, Pixels
+from darknet.graph.values import BOX, Floats, Indices, Pixels
 from darknet.media.pictures import size_of_picture
 from darknet.media.preprocess import with_channels_for
 from darknet.runtime.library import active_kernels
@@ -78,7 +78,7 @@ class _DecodedOutputs(Outputs):
 
     def rows(self, thresh: float) -> list[list[HeadRows]]:
         (op,) = self.decoders
-        return [[HeadRows(op, rows[rows[:, 4] > thresh] if op.has_objectness_gate else rows)] for rows in self.maps]
+        return [[HeadRows(op, op.gated(rows, thresh))] for rows in self.maps]
 
 
 class OnnxBackend:
@@ -147,7 +147,7 @@ class OnnxBackend:
     def _rows(self, given: NDArray[Any]) -> Floats:
         rows = self._run(given)[0]
         if self.form.preprocess:
-            rows[:, :4] = self.stages.resize.boxes_in_input(rows[:, :4], size_of_picture(given))
+            rows[:, BOX] = self.stages.resize.boxes_in_input(rows[:, BOX], size_of_picture(given))
         return rows
 
     def forward(self, batch: Sequence[Pixels] | Floats) -> Outputs:

@@ -7,7 +7,9 @@ from onnx import helper
 
 from darknet.backends.onnx.writer import Value
 from darknet.formats.onnx_metadata import Selection
+from darknet.graph.decoding import class_scores, passes_gate
 from darknet.graph.stages import Nms
+from darknet.graph.values import BOX
 
 MOST_CANDIDATES = 3840  # the most that TensorRT sorts
 
@@ -76,11 +78,10 @@ def write_nms(rows: Value, op: Nms, gated: bool, classes: int, size: Any, s: Sel
     the threshold too.
     """
     w = rows.w
-    objectness = rows.slice(2, 4, 5)
-    usable = rows.slice(2, 0, 4).op("Abs").sum(2) < 1e30
+    usable = rows[..., BOX].op("Abs").sum(2) < 1e30
     if gated:
-        usable = usable & (objectness > s.thresh)
-    scores = w.op("Where", usable, objectness * rows.slice(2, 5), -1, dtype=np.float32)
+        usable = usable & passes_gate(rows, s.thresh)
+    scores = w.op("Where", usable, class_scores(rows), -1, dtype=np.float32)
     single = op.best_class
     flat = (scores.amax(2) if single else scores).reshape(0, -1)
     most = min(op.top_k or MOST_CANDIDATES, MOST_CANDIDATES)
@@ -88,7 +89,7 @@ def write_nms(rows: Value, op: Nms, gated: bool, classes: int, size: Any, s: Sel
     best, index = _top(flat, count)
     box = index if single else index // classes
     labels = _take(scores, box).op("ArgMax", axis=2, keepdims=0, dtype=np.int64) if single else index - box * classes
-    boxes = _take(rows.slice(2, 0, 4), box)
+    boxes = _take(rows[..., BOX], box)
     kept = best > s.thresh
     suppresses = s.nms and not op.top_k
     if suppresses and op.overlap == "iou":

@@ -54,8 +54,7 @@ class TorchOutputs(Outputs):
         for op, x in zip(self.decoders, self.maps, strict=True):
             decoded = op.all_rows(TORCH, x.float(), Shape(*x.shape[1:]), self.input_size)
             for own, rows in zip(by_picture, decoded, strict=True):
-                likely = rows[rows[:, 4] > thresh] if op.has_objectness_gate else rows
-                own.append(HeadRows(op, likely.cpu().numpy()))
+                own.append(HeadRows(op, op.gated(rows, thresh).cpu().numpy()))
         return by_picture
 
     def select(self, picture: int, nms: Nms, thresholds: Thresholds, share: tuple[float, float]) -> Selected | None:

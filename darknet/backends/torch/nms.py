@@ -11,9 +11,9 @@ from torch.nn import functional as F
 
 from darknet.backends.protocol import Thresholds
 from darknet.common.shape import Shape, Size
-from darknet.graph.decoding import Decode
+from darknet.graph.decoding import Decode, class_scores, passes_gate
 from darknet.graph.stages import Nms
-from darknet.graph.values import Floats, Indices
+from darknet.graph.values import BOX, Floats, Indices
 from darknet.nn.losses.iou import similarity
 from darknet.nn.ops.arrays import TORCH
 
@@ -57,10 +57,10 @@ def keep_sorted(boxes: Floats, classes: Indices, thresh: float, op: Nms) -> NDAr
 
 def _scores(decoder: Decode, rows: Tensor, thresh: float, op: Nms) -> Tensor:
     """Each row's score for each class, with -1 for what the host's path would leave out."""
-    eligible = rows[:, :4].isfinite().all(1)
+    eligible = rows[:, BOX].isfinite().all(1, keepdim=True)
     if decoder.has_objectness_gate:
-        eligible &= rows[:, 4] > thresh
-    scores = torch.where(eligible[:, None], (rows[:, 4:5] * rows[:, 5:]).nan_to_num(-1), -1)
+        eligible &= passes_gate(rows, thresh)
+    scores = torch.where(eligible, class_scores(rows).nan_to_num(-1), -1)
     if not op.best_class:
         return scores
     best, label = scores.max(1, keepdim=True)
@@ -79,7 +79,7 @@ def select(
     all_boxes, all_scores = [], []
     for decoder, x in zip(decoders, maps, strict=True):
         rows = decoder.all_rows(TORCH, x.float(), Shape(*x.shape[1:]), size)[0]
-        all_boxes.append(rows[:, :4])
+        all_boxes.append(rows[:, BOX])
         all_scores.append(F.pad(_scores(decoder, rows, thresholds.score, op), (0, classes - decoder.classes), value=-1))
     flat = torch.cat(all_scores).flatten()
     scores, index = flat.topk(min(op.top_k or _MOST_CANDIDATES, len(flat)))

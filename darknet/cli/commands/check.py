@@ -27,7 +27,7 @@ def run(args: Args) -> int:
     files = sort_files(args.files, "data", "cfg weights")
     if args.sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise DarknetError("the sheet's name must end in .jpg or .png", args.sheet)
-    from darknet.cli.tables import print_table
+    from darknet.common.table import print_table
     from darknet.media.pictures import write_picture
     from darknet.train import checking
 

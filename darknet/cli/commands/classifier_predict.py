@@ -26,8 +26,8 @@ def run(args: Args) -> int:
 
 def predict(args: Args, files: Files) -> int:
     from darknet.cli.load_model import open_classifier
-    from darknet.cli.picture_stream import PictureStream
     from darknet.data.class_set import ClassSet
+    from darknet.media.picture_stream import PictureStream
 
     stream = PictureStream(files.rest)
     data = ClassSet(files["data"]) if files.get("data") else None

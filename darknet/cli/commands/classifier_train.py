@@ -5,18 +5,15 @@ darknet_cli classifier train flowers/ my.cfg my.weights -fit -topk -epochs 30
 """
 
 from darknet.cli.arguments import Args, Parser
-from darknet.cli.training import settings_of, train
-from darknet.cli.training_flags import add_training_flags
+from darknet.cli.training import add_settings, add_training_flags, settings_of, train
 
 
 def add_arguments(parser: Parser) -> None:
     parser.files("DATA CFG [WEIGHTS]")
-    parser.flag("topk", "measure accuracy on the validation pictures now and then, and keep the best weights")
-    parser.ignored("show_imgs")
+    add_settings(parser, "topk=validate")
     parser.ignored("letter_box")  # as in Darknet: a classifier trains on crops
     add_training_flags(parser)
 
 
 def run(args: Args) -> int:
-    args.letter_box = False
-    return train(args, "classifier", settings_of(args, "data cfg") | {"validate": args.topk})
+    return train(args, "classifier", settings_of(args, "data cfg"))

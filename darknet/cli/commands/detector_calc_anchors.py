@@ -55,9 +55,8 @@ def run(args: Args) -> None:
     data, resize = open_data(files["data"]), _resize(args, files.get("cfg"))
     classes = data.count("classes", 1) if "classes" in data else None
     samples = with_labels(data.pictures("train"), classes, data.source_of("train"), data)
-    boxes = np.concatenate([sample.boxes for sample in samples]).astype(float)
     anchors, overlap = fit_anchors(sizes_in_input(samples, resize) * resize.size, args.num_of_clusters, args.seed)
-    counts = np.bincount(boxes[:, 4].astype(int), minlength=classes or 0)
+    counts = np.bincount(np.concatenate([sample.objects.class_id for sample in samples]), minlength=classes or 0)
     counters = f"counters_per_class = {', '.join(map(str, counts))}"
     form = "3.0f" if resize.shape.w > _GRID_SIDE else ".4f"
     listed = ", ".join(f"{w:{form}},{h:{form}}" for w, h in anchors)

@@ -7,12 +7,15 @@ darknet_cli detector demo yolov4-tiny clip.mp4 -track -line 400,0,400,430 -csv t
 darknet_cli detector demo obj.data my.cfg my.weights rtsp://front/stream rtsp://back/stream -mjpeg_port 8090
 """
 
+import sys
+from contextlib import ExitStack
 from pathlib import Path
 
-from darknet.cli.arguments import WHOLE, Args, Parser, ranged
+from darknet.cli.arguments import WHOLE, Args, Parser, drawing_style, ranged
 from darknet.cli.files import sort_files
-from darknet.cli.ports import STREAM_PORT, add_host_flag
+from darknet.cli.ports import STREAM_PORT, add_host_flag, open_stream
 from darknet.common.errors import DarknetError
+from darknet.formats.output_file import require_writable
 
 _COORDINATE = ranged(float, 0, 16384)
 
@@ -66,12 +69,48 @@ def run(args: Args) -> None:
     paths = [word for word in args.files if word not in live]
     files = sort_files(paths, "cfg", "data weights", more=True, whole_model=True)
     sources = [word for word in args.files if word in live or word in files.rest]
-    args.track = any((args.track, args.line, args.zone, args.mot, args.save_crops))
-    from darknet.cli.demo_loop import run_demo
+    sources = sources or [args.c]
+    from darknet.cli.load_model import open_detector, thresholds_of
+    from darknet.formats.data_sets import open_data
+    from darknet.infer.class_choice import wanted_classes
     from darknet.infer.counting import Counter
+    from darknet.video.demo import has_display, run_demo
+    from darknet.video.outputs import DemoTargets, checked_targets
+    from darknet.video.source import Demo
 
     try:
         Counter(args.line or (), args.zone or ())
     except DarknetError as error:
         args.refuse(str(error))
-    run_demo(args, files, sources or [args.c])
+    data = open_data(files["data"]) if files.get("data") else None
+    asked = DemoTargets(args.out_filename, args.json_file_output, args.jsonl, args.csv, args.mot, args.prefix)
+    targets = checked_targets(asked, files.inputs(data, args.names, args.calibrate), sources)
+    if args.save_crops:
+        require_writable(args.save_dir, "folder")
+    with ExitStack() as stack:
+        json_stream, mjpeg_stream = (open_stream(args, flag, stack) for flag in ("json_port", "mjpeg_port"))
+        detector = open_detector(args, files, data)
+        wants_window = not (args.dont_show or args.benchmark)
+        demo = Demo(
+            detector=detector,
+            thresholds=thresholds_of(args, detector),
+            classes=wanted_classes(args.classes, detector.names),
+            tracks=any((args.track, args.line, args.zone, args.mot, args.save_crops)),
+            lines=args.line or (),
+            zones=args.zone or (),
+            style=drawing_style(args),
+            draws_boxes=not (args.dontdraw_bbox or args.benchmark),
+            draws_rate=not args.dontdraw_fps,
+            shows_window=wants_window and has_display(),
+            prints_objects=not args.quiet,
+            prints_positions=args.ext_output,
+            crops_folder=args.save_dir / "crops" if args.save_crops else None,
+            overwrite=args.overwrite,
+            retry_seconds=args.retry_sec,
+            time_limit=args.time_limit_sec,
+            json_stream=json_stream,
+            mjpeg_stream=mjpeg_stream,
+        )
+        if wants_window and not demo.shows_window:
+            print("There is no display, so no window is shown.", file=sys.stderr)
+        run_demo(demo, sources, targets)

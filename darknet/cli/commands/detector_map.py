@@ -15,12 +15,11 @@ from typing import TYPE_CHECKING
 
 from darknet.cli.arguments import FRACTION, WHOLE, Args, Parser
 from darknet.cli.files import Files, sort_models
-from darknet.cli.sharding import own_shard
-from darknet.cli.targets import check_result_files
 from darknet.common.errors import DarknetError
 from darknet.common.sharding import Shard
 from darknet.formats.csv_table import write_csv
 from darknet.formats.output_file import write_text
+from darknet.formats.replacing import check_result_files
 
 if TYPE_CHECKING:
     from darknet.metrics.detection import Scores
@@ -59,16 +58,15 @@ def add_arguments(parser: Parser) -> None:
     add_evaluation_arguments(parser)
 
 
-def _scores(args: Args, files: Files, shard: Shard, report: Path | None, int8: bool = True) -> Scores:
-    from darknet.cli.load_model import open_detector
+def _scores(args: Args, files: Files, shard: Shard, report: Path | None, **fixed: None) -> Scores:
+    from darknet.cli.load_model import open_for_scoring
 
-    detector = open_detector(args, files, None, is_scored=True, takes_int8=int8)
+    detector = open_for_scoring(args, files, **fixed)
     if args.int8 and detector.model.came_as_int8:
         fix = "leave -int8 out, or give the cfg and weights to see what INT8 costs"
         raise DarknetError(f"this file is INT8 already, and has no float32 to compare with; {fix}", files["cfg"])
-    classes = args.classes and [name.strip() for name in args.classes.split(",") if name.strip()]
     options = {name: getattr(args, name) for name in ("thresh", "iou_thresh", "nms", "points", "single_cls")}
-    return detector.evaluate(files["data"], args.split, classes=classes, report=report, shard=shard, **options)
+    return detector.evaluate(files["data"], args.split, classes=args.classes, report=report, shard=shard, **options)
 
 
 def _write(args: Args, by_model: dict[str, Scores]) -> None:
@@ -81,7 +79,7 @@ def _write(args: Args, by_model: dict[str, Scores]) -> None:
 
 
 def _print_comparison(by_model: dict[str, Scores]) -> None:
-    from darknet.cli.tables import print_table
+    from darknet.common.table import print_table
 
     summaries = {name: scores.summary() for name, scores in by_model.items()}
     rows = (
@@ -97,9 +95,11 @@ def run(args: Args) -> None:
         args.refuse("-report is of one model; name only that")
     inputs = [path for files in models.values() for path in files.roles.values()]
     check_result_files(args.out, "model", args.csv, "model,class_id,", inputs)
-    with own_shard(args) as shard:
+    from darknet.cli.load_model import own_shard
+
+    with own_shard() as shard:
         by_model = {name: _scores(args, files, shard, args.report) for name, files in models.items()}
-        exact = _scores(args, first, shard, None, int8=False) if args.int8 and len(models) == 1 else None
+        exact = _scores(args, first, shard, None, int8=None) if args.int8 and len(models) == 1 else None
     if shard.rank > 0:
         return
     from darknet.metrics.detection import changes

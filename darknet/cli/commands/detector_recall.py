@@ -15,14 +15,9 @@ add_arguments = add_evaluation_arguments
 def run(args: Args) -> None:
     files = sort_files(args.files, "data cfg", "weights", whole_model=True)
     from darknet.cli.load_model import open_for_scoring
-    from darknet.data.box_set import read_box_set
-    from darknet.formats.data_sets import open_data
-    from darknet.metrics.evaluation import running_recall
 
-    data = open_data(files["data"])
-    detector, line = open_for_scoring(args, files, data), ""
-    samples = read_box_set(data, data.validation_key(), None)
-    for index, found, total, proposals, overlap in running_recall(detector.pipeline, samples):
+    line = ""
+    for index, found, total, proposals, overlap in open_for_scoring(args, files).running_recall(files["data"]):
         shares = f"IOU: {100 * overlap:.2f}%\tRecall:{100 * found / max(total, 1):.2f}%"
         line = f"{index:5} {found:5} {total:5}\tRPs/Img: {proposals:.2f}\t{shares}"
         print(line, file=sys.stderr)  # where Darknet prints them

@@ -6,19 +6,20 @@ the pictures, and the first writes all results.
   darknet_cli detector test obj.data yolo-obj.cfg yolo-obj_best.weights -out result.json < list.txt
 """
 
-import json
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from darknet.cli.arguments import Args, Parser
+from darknet.cli.arguments import Args, Parser, drawing_style
 from darknet.cli.files import Files, sort_files
-from darknet.cli.sharding import own_shard
-from darknet.cli.targets import check_result_files, input_files
-from darknet.common.errors import warn_of_each
 from darknet.common.sharding import Shard
 from darknet.common.terminal import one_line
-from darknet.formats.paths import DistinctStems
+from darknet.formats.replacing import check_result_files
+
+if TYPE_CHECKING:
+    from darknet.media.picture_stream import PictureStream
 
 
 def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]", usual_score: float = 0.25) -> None:
@@ -41,94 +42,94 @@ def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]", 
 
 def run(args: Args) -> int:
     files = sort_files(args.files, "cfg", "data weights", more=True, whole_model=True)
-    with own_shard(args) as shard:
+    from darknet.cli.load_model import own_shard
+
+    with own_shard() as shard:
         return _detect_all(args, files, shard)
 
 
+def _writers(args: Args, stream: "PictureStream", names: Sequence[str]) -> dict[str, Any]:
+    from darknet.outputs import writers
+    from darknet.outputs.crops import CropFolder
+
+    folder = args.save_dir or writers.DEFAULT_FOLDER
+    writes_latest = not args.save_dir and (stream.single or not stream.listed)  # as predictions.jpg
+    pictures = folder if args.save_dir or not stream.single else None, writes_latest, stream.listed
+    wanted = {
+        "labels": args.save_labels and writers.LabelWriter(args.overwrite),
+        "json": args.out and writers.json_writer(args.out),
+        "csv": args.csv and writers.csv_writer(args.csv),
+        "crops": args.save_crops and CropFolder(folder / "crops", names),
+        "gallery": not args.dont_save and writers.Gallery(*pictures, args.overwrite, drawing_style(args)),
+    }
+    return {name: writer for name, writer in wanted.items() if writer}
+
+
+def _print_places(args: Args, writers: dict[str, Any]) -> None:
+    if gallery := writers.get("gallery"):
+        line = (
+            f"The drawn pictures are in {gallery.folder}"
+            if gallery.folder
+            else f"The drawn picture is {gallery.latest_path}"
+        )
+        print(line, file=sys.stderr)
+    if (crops := writers.get("crops")) and crops.count:
+        print(f"The {crops.count} crops are in {crops.folder}", file=sys.stderr)
+    if paths := [str(path) for path in (args.out, args.csv) if path]:
+        print("The results are in", " and ".join(paths), file=sys.stderr)
+
+
 def _detect_all(args: Args, files: Files, shard: Shard) -> int:
-    from darknet.cli import detection_output as output
-    from darknet.cli.crops import CropFolder
     from darknet.cli.load_model import open_detector, open_second_stage, thresholds_of
-    from darknet.cli.picture_stream import PictureStream
-    from darknet.formats.csv_table import csv_text
     from darknet.formats.data_sets import open_data
-    from darknet.infer.class_choice import in_other_classes, of_classes
-    from darknet.infer.detections import Detections
-    from darknet.media.pictures import Pixels
+    from darknet.infer.class_choice import of_classes, wanted_classes
+    from darknet.media.picture_stream import PictureStream
+    from darknet.outputs.results import PictureResult, Totals, second_opinions
+    from darknet.outputs.writers import CSV_COLUMNS, close_all
 
     stream = PictureStream(files.rest)
     data = open_data(files["data"]) if files.get("data") else None
     if args.out or args.csv:
-        header, inputs = ",".join(output.CSV_COLUMNS), input_files(args, files, data)
-        check_result_files(args.out, "frame_id", args.csv, header, inputs, args.overwrite)
+        inputs = files.inputs(data, args.names, args.calibrate, *(args.classify or ()))
+        check_result_files(args.out, "frame_id", args.csv, ",".join(CSV_COLUMNS), inputs, args.overwrite)
     detector = open_detector(args, files, data)
     classifier = open_second_stage(args) if args.classify else None
-    wanted = output.wanted_classes(args.classes, detector.names)
-    thresholds = thresholds_of(args, detector)
-    set_names, numbers = detector.names, None
+    wanted, thresholds = wanted_classes(args.classes, detector.names), thresholds_of(args, detector)
+    numbers = None
     if data and args.save_labels:
         from darknet.data.box_set import classes_in_set  # which would slow every start
 
-        set_names, numbers = classes_in_set(data, detector.names)
+        _, numbers = classes_in_set(data, detector.names)
 
-    def detect(pixels: Pixels) -> tuple[Detections, list[output.Opinion], float]:
+    def detect(pixels: Any) -> tuple[Any, ...]:
         """All classes' objects, the classifier's opinions on the wanted ones, and the milliseconds."""
         start = time.perf_counter()
         found = detector.detect(pixels, thresholds.score, nms=thresholds.overlap, hier_thresh=thresholds.hierarchy)
         milliseconds = 1000 * (time.perf_counter() - start)
-        second = output.second_opinions(classifier, pixels, of_classes(found, wanted)) if classifier else []
-        return found, second, milliseconds
+        return found, second_opinions(classifier, pixels, of_classes(found, wanted)) if classifier else [], milliseconds
 
     answers = stream.process(detect, detector.model.resize, shard, with_pixels=args.save_crops or not args.dont_save)
     if shard.rank > 0:
         list(answers)  # which sends them to the first process
         return 0
-    folder = args.save_dir or (None if stream.single else output.DEFAULT_FOLDER)
-    writes_latest = not args.save_dir and (stream.single or not stream.listed)  # as predictions.jpg
-    gallery = output.Gallery(folder, writes_latest, stream.listed, args.overwrite)
-    crops = CropFolder((args.save_dir or output.DEFAULT_FOLDER) / "crops", detector.names)
-    crop_stems = DistinctStems()
-    labels = output.LabelWriter(args.overwrite)
-    records, rows, done, totals = [], [], 0, output.Totals()
+    writers, totals, done, is_whole = _writers(args, stream, detector.names), Totals(), 0, False
     try:
-        for frame, (picture, (found, second, milliseconds), pixels) in enumerate(answers, 1):
-            heading = f"{one_line(picture.name)}: Predicted in {milliseconds:f} milli-seconds."
-            labelled = of_classes(found, wanted) if args.classes else found  # hidden classes are labelled too
-            labelled = in_other_classes(labelled, numbers, set_names) if numbers else labelled
-            if args.save_labels:
-                labels.add(picture, labelled)
-            found, done = of_classes(found, wanted), frame
-            if args.out:
-                records.append(output.json_record(frame, picture.name, found, detector.names, second))
-            if args.csv:
-                rows += output.csv_rows(picture.name, found)
-            if args.save_crops and pixels is not None:
-                crops.add(crop_stems.take(picture.path.stem), pixels, found)
-            if not args.dont_save and pixels is not None:
-                gallery.add(picture, output.drawn(args, pixels, found, second))
-            lines = output.detection_lines(found, detector.names, args.ext_output, second)
-            totals.add(found)
+        for done, (picture, (found, opinions, milliseconds), pixels) in enumerate(answers, 1):
+            shown = of_classes(found, wanted)
+            labelled = shown if args.classes else found  # hidden classes are labelled too
+            labelled = labelled.renumbered(numbers) if numbers else labelled
+            result = PictureResult(done, shown, pixels, opinions, picture=picture, labelled=labelled)
+            for writer in writers.values():
+                writer.add(result)
+            totals.add(shown)
             if not args.quiet:
-                print(heading, *lines, sep="\n", flush=True)
+                heading = f"{one_line(picture.name)}: Predicted in {milliseconds:f} milli-seconds."
+                print(heading, *result.lines(args.ext_output), sep="\n", flush=True)
+        is_whole = bool(done) or not stream.status
     finally:
-        kept = [f"{path}: kept this label file; pass -overwrite to replace it" for path in labels.kept]
-        warn_of_each("label files are kept", kept)
-        ending = sys.exc_info()[1]
-        if done or not (ending or stream.status):  # an interrupted run keeps what it found
-            if args.out:
-                output.write_results(args.out, json.dumps(records, indent=1) + "\n", is_whole=not ending)
-            if args.csv:
-                output.write_results(args.csv, csv_text([output.CSV_COLUMNS, *rows]), is_whole=not ending)
-
+        close_all(writers.values(), is_whole)  # an interrupted run keeps what it found
     if done > 1 or args.quiet:
         print(totals, file=sys.stderr)
-    places = {
-        "The drawn pictures are in": folder if done and not args.dont_save else None,
-        "The drawn picture is": None if folder else gallery.latest_path,
-        f"The {crops.count} crops are in": crops.folder if crops.count else None,
-        "The results are in": " and ".join(str(path) for path in (args.out, args.csv) if path and done),
-    }
-    for what, place in places.items():
-        if place:
-            print(what, place, file=sys.stderr)
+    if done:
+        _print_places(args, writers)
     return stream.status

@@ -11,17 +11,19 @@ DATA gives the names. -int8 calibrates on its pictures, or on the SOURCEs.
 
 import re
 from pathlib import Path
+from typing import Any
 
 from darknet.cli.arguments import COUNT, FRACTION, Args, Parser
-from darknet.cli.files import sort_files
+from darknet.cli.files import Files, sort_files
 from darknet.cli.rewriting import open_for_rewriting, write_model
 from darknet.common.errors import DarknetError
 from darknet.common.thresholds import USUAL_OVERLAP
 from darknet.formats.class_names import read_names
-from darknet.formats.model_files import ENGINE_SUFFIX, ONNX_SUFFIX, model_suffix
+from darknet.formats.model_files import ENGINE_SUFFIX, ONNX_SUFFIX, is_checkpoint, model_suffix
 from darknet.formats.replacing import EXPORT, IRREPLACEABLE, check_output
 
 _FORMATS = ["engine", "onnx", "darknet"]
+_FOR_ONNX = ("dynamic", "raw", "nms", "preprocess", "thresh", "iou", "max_boxes")
 _SWITCHES = {
     "dynamic": "any batch, height and width",
     "raw": "the undecoded heads, as p3, p4, p5",
@@ -85,6 +87,31 @@ def run(args: Args) -> None:
     if not args.nms and (args.thresh, args.iou, args.max_boxes) != (0.25, 0.45, 300):
         raise DarknetError("-thresh, -iou and -max_boxes are for an ONNX export with -nms")
     out = _target(args, files["cfg"], ENGINE_SUFFIX if is_engine else ONNX_SUFFIX)
-    from darknet.cli.exporting import write_export
+    if args.int8 and not (files.rest or files.get("data")):
+        raise DarknetError("-int8 needs readable pictures to calibrate on; name a .data file, a folder or a list")
+    _write(args, files, out, is_engine)
 
-    write_export(args, files, out)
+
+def _write(args: Args, files: Files, out: Path, is_engine: bool) -> None:
+    from darknet.detector import Detector
+    from darknet.export.accuracy import map_changes
+    from darknet.export.model_file import export_model, with_keys
+    from darknet.export.source import names_from_data
+    from darknet.formats.data_sets import open_data
+    from darknet.importers.dispatch import import_model
+    from darknet.infer.load_network import ready_network
+
+    data, cfg = open_data(files["data"]) if files.get("data") else None, files["cfg"]
+    net = import_model(cfg) if is_checkpoint(cfg) else ready_network(cfg, files.get("weights"), args.dialect, "cpu")
+    net = with_keys(net, width=args.size[0], height=args.size[1]) if args.size else net
+    shared: dict[str, Any] = {"names": args.names or names_from_data(net, data), "letter_box": args.letter_box or None}
+    options = {name: getattr(args, name) for name in (() if is_engine else _FOR_ONNX)} | shared
+    int8 = files.rest or [str(files["data"])] if args.int8 else None
+    differences = export_model(net, out, True, half=args.half, int8=int8, **options)
+    figures = ", ".join(f"{stage} {value:.1e}" for stage, value in differences.items())
+    print(f"Difference from the source, in {'the engine file' if is_engine else 'ONNX Runtime'}: {figures}")
+    print(f"Wrote {out}, {out.stat().st_size / 1e6:.1f} MB", flush=True)
+    if net.head_layers and (args.int8 or (args.half and data)):
+        source, exported = Detector(net, **shared), Detector(out, backend=None if is_engine else "cpu")
+        for line in map_changes(source.pipeline, exported.pipeline, source.names, data, files.rest):
+            print(line)

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 import darknet
 from darknet.cli.arguments import Args, Parser
 from darknet.cli.files import sort_files
-from darknet.cli.targets import check_chart_output
 from darknet.common.errors import DarknetError
 from darknet.common.terminal import one_line
 from darknet.formats.model_files import model_suffix
+from darknet.formats.replacing import check_chart_output
 from darknet.formats.stock import stock_cfgs
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def _cells(row: "LayerSummary") -> list[object]:
 
 def _print_layers(net: "Network", verbose: bool) -> None:
     """The table of layers, its totals, and the dialect."""
-    from darknet.cli.tables import print_table
+    from darknet.common.table import print_table
     from darknet.infer.load_network import dialect_line
     from darknet.toolbox.summary import sparsity, summarise
 

@@ -24,7 +24,7 @@ def run(args: Args) -> None:
     import torch
 
     from darknet.cli.load_model import device_of
-    from darknet.cli.tables import print_table
+    from darknet.common.table import print_table
     from darknet.parse_network_cfg import parse_network_cfg
     from darknet.toolbox.profiling import profile
     from darknet.train.memory import keep_freed_memory

@@ -19,7 +19,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: Args) -> None:
     net, files = open_for_rewriting(args, "pruned")
-    from darknet.cli.tables import print_table
+    from darknet.common.table import print_table
     from darknet.toolbox.pruning import prune
     from darknet.toolbox.summary import sparsity, summarise
 

@@ -5,21 +5,18 @@ darknet_cli rnn train char-rnn -file book.txt
 
 from pathlib import Path
 
-from darknet.cli.arguments import COUNT, Args, Parser
-from darknet.cli.training import settings_of, train
-from darknet.cli.training_flags import add_training_flags
+from darknet.cli.arguments import Args, Parser
+from darknet.cli.training import add_settings, add_training_flags, settings_of, train
 
 
 def add_arguments(parser: Parser) -> None:
     parser.files("CFG [WEIGHTS]")
     parser.flag("file", "the text (default data/shakespeare.txt)", Path)
-    parser.flag("valid", "a held-out text to score now and then; the best weights are kept", Path, metavar="FILE")
-    parser.flag("tokenized", "the text is a list of symbols' numbers")
-    parser.flag("time_steps", "in place of the cfg's time_steps", COUNT, metavar="N")
+    add_settings(parser, "valid tokenized time_steps")
     add_training_flags(parser, pictures=False)
 
 
 def run(args: Args) -> int:
     settings = settings_of(args, "cfg")
     text = args.file or ("data/shakespeare.txt" if "cfg" in settings else None)
-    return train(args, "rnn", settings | {"data": text, "valid": args.valid, "tokenized": args.tokenized})
+    return train(args, "rnn", settings | {"data": text})

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from darknet.cli.arguments import COUNT, Args, Parser
 from darknet.cli.files import sort_files
-from darknet.cli.targets import check_chart_output
-from darknet.cli.training_flags import add_set_flag
+from darknet.cli.training import add_set_flag
 from darknet.common.dialect import dialect_named
 from darknet.common.errors import DarknetError
 from darknet.formats.cfg import read_cfg
 from darknet.formats.net_options import POLICIES, NetOptions, read_net_options
 from darknet.formats.options import Reader
 from darknet.formats.policy_keys import missing_keys, suggested_keys
+from darknet.formats.replacing import check_chart_output
 
 _POINTS = 2000  # of a curve
 _SHARES = (0, 0.1, 0.25, 0.5, 0.75, 0.9, 1)  # of the run, in the table
@@ -75,7 +75,7 @@ def _options(path: Path, policy: str | None, args: Args) -> tuple[str, NetOption
 def run(args: Args) -> None:
     paths = [sort_files([word], "cfg")["cfg"] for word in args.files] or [sort_files([], "cfg")["cfg"]]
     check_chart_output(args.out, (".png", ".svg", ".pdf"), args.overwrite)
-    from darknet.cli.tables import print_table
+    from darknet.common.table import print_table
     from darknet.nn.optim.lr_schedule import learning_rate
     from darknet.train.charts import draw_schedules
 

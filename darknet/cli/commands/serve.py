@@ -14,7 +14,7 @@ from pathlib import Path
 
 from darknet.cli.arguments import COUNT, Args, Parser, ranged
 from darknet.cli.files import sort_files
-from darknet.cli.ports import add_host_flag, require_serving
+from darknet.cli.ports import add_host_flag, host_names, require_serving
 
 KEY_VARIABLE = "DARKNET_API_KEY"
 
@@ -39,6 +39,15 @@ def run(args: Args) -> None:
     if args.api_key == "":
         args.refuse("-api_key is empty, as an unset variable leaves it")
     require_serving()
-    from darknet.cli.server import run_server
+    from darknet.cli.load_model import open_detector, thresholds_of
+    from darknet.formats.data_sets import open_data
+    from darknet.infer.class_choice import wanted_classes
+    from darknet.serve.server import run_server
+    from darknet.serve.uploads import Limits
 
-    run_server(args, files, args.api_key or os.environ.get(KEY_VARIABLE, ""))
+    detector = open_detector(args, files, open_data(files["data"]) if files.get("data") else None)
+    classes, api_key = wanted_classes(args.classes, detector.names), args.api_key or os.environ.get(KEY_VARIABLE, "")
+    limits = Limits(round(args.max_mb * 1e6), round(args.max_megapixels * 1e6), args.max_waiting)
+    run_server(
+        detector, thresholds_of(args, detector), classes, limits, (args.host, args.port), host_names(args), api_key
+    )

@@ -11,7 +11,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(args: Args) -> None:
-    from darknet.cli.tables import print_table
+    from darknet.common.table import print_table
     from darknet.formats.cache import cache_folder
     from darknet.formats.catalogue import catalogue
     from darknet.formats.stock import stock_cfgs

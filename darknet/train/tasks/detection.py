@@ -7,14 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from darknet.common.errors import DarknetError
+from darknet.common.objects import Objects
 from darknet.common.shape import Shape, Size
 from darknet.data import findings
 from darknet.data.affine_augment import AFFINE_KEYS
 from darknet.data.box_rows import BoxRow, BoxRows, most_joined
 from darknet.data.box_set import (
     MERGED_NAME,
-    Boxes,
     Labelled,
+    classes_used,
     merged,
     picture_sizes,
     read_box_set,
@@ -29,7 +30,7 @@ from darknet.formats.data_file import DataFile
 from darknet.formats.data_sets import open_data
 from darknet.formats.net_options import NetOptions
 from darknet.graph.stages import Resize
-from darknet.infer.detections import truth_as_detections
+from darknet.infer.detections import as_detections
 from darknet.infer.load_network import pipeline_of
 from darknet.infer.model import class_names
 from darknet.media.drawing import SHEET_PICTURES, draw_sheet, shrunk
@@ -78,7 +79,7 @@ class DetectionTask(Task):
             return 1
         if count := self.data.class_count():
             return count
-        return 1 + int(max(sample.boxes[:, 4].max(initial=0) for sample in read_box_set(self.data, "train", None)))
+        return classes_used(read_box_set(self.data, "train", None))
 
     def read(self, net: Network, separates_sets: bool) -> None:
         super().read(net, separates_sets)
@@ -89,13 +90,13 @@ class DetectionTask(Task):
         class_map = getattr(net.head_layers[-1], "class_map", None)
         if self.settings.single_cls:
             self.names = [MERGED_NAME]
-            self._samples = [Labelled(s.picture, merged(s.boxes)) for s in read_box_set(self.data, "train", None)]
+            self._samples = [Labelled(s.picture, merged(s.objects)) for s in read_box_set(self.data, "train", None)]
         else:
             self.data.check_classes(classes, net.path)
             self.names = class_names(self.data.names() or (() if self.settings.fit else None), classes, net)
             self._samples = read_box_set(self.data, "train", classes if class_map is None else len(class_map))
         self.epoch_size = self.epoch_size_with(net.options)
-        self._most_boxes = max(len(sample.boxes) for sample in self._samples)
+        self._most_boxes = max(len(sample.objects) for sample in self._samples)
 
     @cached_property
     def _picture_sizes(self) -> list[Size]:
@@ -115,7 +116,7 @@ class DetectionTask(Task):
         if cfg.options.tile:
             cfg.set(recipe.TILED)
         cfg.set(recipe.deliberate_limits(cfg.original_keys, cfg.front.options, cfg.heads[-1].options, cfg.options))
-        labelled = [sample for sample in self._samples if len(sample.boxes)]
+        labelled = [sample for sample in self._samples if len(sample.objects)]
         if pretrained:
             is_familiar = recipe.share_already_found(pretrained, labelled, cfg.options.tile) >= recipe.FAMILIAR_SHARE
             cfg.set(recipe.FAMILIAR_OBJECTS if is_familiar else recipe.UNFAMILIAR_OBJECTS)
@@ -172,23 +173,21 @@ class DetectionTask(Task):
 
     def batch(self, iteration: int, share: tuple[int, int] = (0, 1)) -> Batch:
         made = [self._row(number, iteration) for number in self._rows(iteration, share)]
-        truth = np.zeros((len(made), max(1, *(len(row.boxes) for row in made)), 5), np.float32)
-        for padded, row in zip(truth, made, strict=True):
-            padded[: len(row.boxes)] = row.boxes
-        return np.stack([row.pixels for row in made]), truth
+        most = max(1, *(len(row.objects) for row in made))
+        return np.stack([row.pixels for row in made]), np.stack([row.objects.to_rows(most) for row in made])
 
-    def _with_truths(self, pixels: Pixels, boxes: Boxes) -> Pixels:
-        return truth_as_detections(boxes, size_of_picture(pixels), self.names).plot(pixels, scores=False)
+    def _with_truths(self, pixels: Pixels, boxes: Objects) -> Pixels:
+        return as_detections(boxes, size_of_picture(pixels), self.names).plot(pixels, scores=False)
 
     def draw_batch(self, iteration: int, path: Path) -> None:
         rows = [self._row(number, iteration) for number in self._rows(iteration)[:SHEET_PICTURES]]
-        pictures = [self._with_truths(as_bgr(row.pixels), row.boxes) for row in rows]
+        pictures = [self._with_truths(as_bgr(row.pixels), row.objects) for row in rows]
         write_picture(path, draw_sheet(pictures, [files_caption(row.files) for row in rows]))
 
     def show_pictures(self, iteration: int, folder: Path) -> None:
         for index, number in enumerate(self._rows(iteration)):
             row = self._row(number, iteration)
-            write_picture(folder / f"{index}.jpg", self._with_truths(as_bgr(row.pixels), row.boxes), is_drawing=True)
+            write_picture(folder / f"{index}.jpg", self._with_truths(as_bgr(row.pixels), row.objects), is_drawing=True)
 
     def step_line(self, step: Step) -> str:
         figures = step_figures(step, "avg loss")
@@ -223,7 +222,7 @@ class DetectionTask(Task):
         for index in list(result.predictions)[:SHEET_PICTURES]:
             pixels = read_listed(pictures[index], self._resize)
             if not isinstance(pixels, DarknetError):
-                labelled.append(self._with_truths(small := shrunk(pixels), samples[index].boxes))
+                labelled.append(self._with_truths(small := shrunk(pixels), samples[index].objects))
                 predicted.append(replace(result.predictions[index], names=self.names).plot(small))
                 captions.append(pictures[index].path.name)
         if labelled:

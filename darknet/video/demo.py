@@ -1,46 +1,57 @@
 """`detector demo`: starts the sources, shows their windows, and ends them in good order."""
 
+import os
+import subprocess
 import sys
 import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
-from darknet.cli import window
-from darknet.cli.arguments import Args
-from darknet.cli.demo_source import Demo, DemoSource
-from darknet.cli.demo_targets import checked_targets
-from darknet.cli.detection_output import wanted_classes
-from darknet.cli.files import Files
-from darknet.cli.load_model import open_detector
-from darknet.cli.ports import open_json_stream, open_mjpeg_stream
-from darknet.cli.targets import input_files
+import cv2
+
 from darknet.common.errors import DarknetError
 from darknet.common.signals import stop_requests
 from darknet.common.terminal import shown_name
-from darknet.formats.data_sets import open_data
-from darknet.formats.output_file import require_writable
 from darknet.infer.shared_network import SharedNetwork
+from darknet.media.pictures import Pixels
+from darknet.video.outputs import DemoTargets
+from darknet.video.source import Demo, DemoSource
 
 Threads = dict[DemoSource, threading.Thread]
+_ESCAPE = 27
 
 
-def _shows_window(args: Args) -> bool:
-    if args.dont_show or args.benchmark:
+def has_display() -> bool:
+    """Whether a window can be opened. That is tried in another process, since OpenCV aborts if it cannot."""
+    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         return False
-    if not (has_display := window.has_display()):
-        print("There is no display, so no window is shown.", file=sys.stderr)
-    return has_display
+    trial = [sys.executable, "-c", "import cv2; cv2.namedWindow('x')"]
+    try:
+        return subprocess.run(trial, capture_output=True, timeout=30).returncode == 0
+    except subprocess.TimeoutExpired:  # as with a forwarded display that is gone
+        return False
+
+
+def _show(title: str, pixels: Pixels) -> bool:
+    """Shows the frame. Returns False once the user has pressed Esc or q, or closed the window."""
+    cv2.imshow(title, pixels)
+    try:
+        if cv2.waitKey(1) & 0xFF in (_ESCAPE, ord("q")):
+            return False
+        return cv2.getWindowProperty(title, cv2.WND_PROP_VISIBLE) != 0
+    except cv2.error:  # as some window systems answer for one that is gone
+        return False
 
 
 def _show_and_continue(demo: Demo, sources: Sequence[DemoSource]) -> bool:
     """Shows the latest frames. False once the user has closed a window, or the time is up."""
     for source in sources:
         title = f"Demo {source.number}" if len(sources) > 1 else "Demo"
-        if source.to_show and not window.show(title, source.to_show.pop()):
+        if source.to_show and not _show(title, source.to_show.pop()):
             return False
     starts = [source.first_frame_at for source in sources if source.first_frame_at]
-    if starts and 0 < demo.args.time_limit_sec < time.perf_counter() - min(starts):
+    if starts and 0 < demo.time_limit < time.perf_counter() - min(starts):
         demo.time_is_up.set()
     return not demo.time_is_up.is_set()
 
@@ -89,21 +100,13 @@ def _run_sources(demo: Demo, sources: list[DemoSource]) -> None:
         raise DarknetError(f"these of the {len(sources)} sources failed: {failed}; the last with: {errors[-1]}")
 
 
-def run_demo(args: Args, files: Files, sources: Sequence[str | int]) -> None:
-    """Checks the output paths, loads the detector, and runs every source to its end."""
-    data = open_data(files["data"]) if files.get("data") else None
-    targets = checked_targets(args, input_files(args, files, data), sources)
-    if args.save_crops:
-        require_writable(args.save_dir, "folder")
+def run_demo(demo: Demo, sources: Sequence[str | int], targets: Sequence[DemoTargets]) -> None:
+    """Runs every source to its end, each into its own targets."""
     with ExitStack() as stack:
-        json_stream, mjpeg_stream = open_json_stream(args, stack), open_mjpeg_stream(args, stack)
-        detector = open_detector(args, files, data)
-        network = stack.enter_context(closing(SharedNetwork(detector.pipeline))) if len(sources) > 1 else None
-        classes = wanted_classes(args.classes, detector.names)
-        demo = Demo(args, detector, classes, network, json_stream, mjpeg_stream, _shows_window(args))
+        network = stack.enter_context(closing(SharedNetwork(demo.detector.pipeline))) if len(sources) > 1 else None
         runs = []
         for number, (source, own) in enumerate(zip(sources, targets, strict=True), 1):
-            runs.append(DemoSource(demo, number, source, own))
+            runs.append(DemoSource(demo, number, source, own, network))
             if network:
                 places = f", into {', '.join(map(str, own.files))}" if own.files else ""
                 print(f"Source {number} is {shown_name(str(source))}{places}", file=sys.stderr)

@@ -7,20 +7,22 @@ from pathlib import Path
 
 import numpy as np
 
-from darknet.formats.paths import file_stems
-from darknet.infer.detections import Detections
+from darknet.formats.paths import DistinctStems, file_stems
 from darknet.infer.tracking import has_ended
 from darknet.media.pictures import Pixels, write_picture
+from darknet.outputs.results import FrameResult, PictureResult
+from darknet.outputs.writers import Writer
 
 _EDGE, _CUT_FACTOR = 0.005, 0.25  # a box within this share of the frame's edge is taken to be cut off, and counts less
 
 
-class CropFolder:
+class CropFolder(Writer):
     """Writes crops into a subfolder for each class. It never replaces a file, but takes the next free number."""
 
     def __init__(self, folder: Path, names: Sequence[str]) -> None:
         self.folder, self.count = folder, 0
         self._class_folders = [folder / stem for stem in file_stems(name.strip(" .") or "_" for name in names)]
+        self._stems = DistinctStems()
         self._numbers: Counter[Path] = Counter()
 
     def _next_path(self, start: Path) -> Path:
@@ -30,7 +32,9 @@ class CropFolder:
             if not path.exists():
                 return path
 
-    def add(self, stem: str, pixels: Pixels, found: Detections) -> None:
+    def add(self, result: PictureResult) -> None:
+        stem, found, pixels = self._stems.take(result.picture.path.stem), result.found, result.pixels
+        assert pixels is not None
         for label, crop in zip(found.class_id.tolist(), found.crops(pixels), strict=True):
             write_picture(self._next_path(self._class_folders[label] / stem), crop)
             self.count += 1
@@ -51,7 +55,7 @@ class _View:
     frame: int = 0
 
 
-class BestViews:
+class BestViews(Writer):
     """Keeps each track's best crop, and writes it once the track has ended.
 
     The best crop is large, confident, and clear of the frame's edges.
@@ -62,10 +66,12 @@ class BestViews:
         self._views: dict[int, _View] = {}
         self._frame = 0
 
-    def update(self, pixels: Pixels, found: Detections, time: float) -> None:
+    def add(self, result: FrameResult) -> None:
+        found, pixels, time = result.found, result.pixels, result.frame.time
         assert found.tracker_id is not None
-        is_cut = (abs(found.xywh[:, :2] - 0.5) + found.xywh[:, 2:] / 2 > 0.5 - _EDGE).any(1)
-        qualities = found.confidence**2 * found.xywh[:, 2:].prod(1) ** 0.5 * np.where(is_cut, _CUT_FACTOR, 1)
+        assert pixels is not None
+        is_cut = (abs(found.centres - 0.5) + found.sides / 2 > 0.5 - _EDGE).any(1)
+        qualities = found.confidence**2 * found.sides.prod(1) ** 0.5 * np.where(is_cut, _CUT_FACTOR, 1)
         for index, (track, quality) in enumerate(zip(found.tracker_id.tolist(), qualities.tolist(), strict=True)):
             if track not in self._views or quality > self._views[track].quality:
                 self._views[track] = _View(quality, found[index : index + 1].crops(pixels)[0])
@@ -74,7 +80,7 @@ class BestViews:
         self._write([own for own, view in self._views.items() if has_ended(time - view.time, self._frame - view.frame)])
         self._frame += 1
 
-    def close(self) -> None:
+    def close(self, is_whole: bool) -> None:
         self._write(list(self._views))
 
     def _write(self, tracks: list[int]) -> None:

@@ -1,0 +1,40 @@
+"""What an export in a narrower precision has cost."""
+
+from collections.abc import Sequence
+
+from darknet.common.errors import DarknetError, warn
+from darknet.data.box_set import ValidationSet, listed_pictures, read_validation_set, with_labels
+from darknet.formats.data_file import DataFile
+from darknet.formats.labels import find_labels
+from darknet.formats.picture_list import expand_source
+from darknet.infer.pipeline import DetectionPipeline
+from darknet.media.pictures import looks_readable
+from darknet.metrics.detection import changes, evaluate
+
+
+def _truth(sources: Sequence[str], data: DataFile | None, names: list[str]) -> ValidationSet | None:
+    """The validation set, or else the pictures that were calibrated on, if they have labels."""
+    if data and "valid" in data:
+        return read_validation_set(data, names)
+    pictures = [one for text in sources for one in expand_source(text) if looks_readable(one.path)]
+    if data and not pictures and "train" in data:
+        pictures = listed_pictures(data, "train")
+    if not any(find_labels(picture.path) for picture in pictures):
+        return None
+    return ValidationSet(with_labels(pictures, len(names), pictures[0].path.parent, data), names)
+
+
+def map_changes(
+    source: DetectionPipeline,
+    exported: DetectionPipeline,
+    names: list[str],
+    data: DataFile | None,
+    calibrated_on: Sequence[str],
+) -> list[str]:
+    """Lines that compare the two detectors' mAP. There are none if there are no labels to score on."""
+    try:
+        if truth := _truth(calibrated_on, data, names):
+            return changes(evaluate(source, truth), evaluate(exported, truth))
+    except DarknetError as error:
+        warn(f"{error}; so mAP is not compared")
+    return []

@@ -1,0 +1,1 @@
+"""What is printed and written for each picture or frame."""

@@ -1,0 +1,1 @@
+"""Runs a detector on videos, cameras and streams, as `detector demo` does."""
