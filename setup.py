@@ -114,6 +114,7 @@ setup(
     package_data={
         "darknet": ["py.typed"],
         "darknet.metrics": ["templates/*.html"],
+        "darknet.runtime": ["kernels/call.h"],
         "darknet.serve": ["*.html"],
         "darknet._cfg": ["*.cfg", "*.names"],
         "darknet._weights": ["*.json"],

@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Any, cast
 from darknet.backends.protocol import Thresholds
 from darknet.common.devices import Device
 from darknet.common.errors import DarknetError, PathLike, require_torch
+from darknet.common.limits import USUAL_OVERLAP, USUAL_SCORE, UsualThreshold
 from darknet.common.shape import Size
 from darknet.common.sharding import ALONE, Shard
-from darknet.common.thresholds import USUAL_OVERLAP, USUAL_SCORE, UsualThreshold
-from darknet.formats.model_files import ONNX_SUFFIX, is_checkpoint, model_suffix
 from darknet.formats.picture_list import expand_source
-from darknet.formats.runs import kept_sets_apart
+from darknet.formats.runs import ONNX_SUFFIX, is_checkpoint, kept_sets_apart, model_suffix
 from darknet.infer.calibration import Int8Source, is_given
 from darknet.infer.class_choice import Classes, class_numbers, classes_in_text, of_classes
 from darknet.infer.detections import Detections
@@ -211,7 +210,7 @@ class Detector(Predictor):
 
         Data without a validation set gets the pictures that the model's run has held out, if it did.
         """
-        from darknet.formats.data_sets import open_data
+        from darknet.formats.data_folder import open_data
 
         if not isinstance(source, str | os.PathLike):
             raise DarknetError(

@@ -5,12 +5,14 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
 import darknet
+from darknet.backends import host
 
 ROOT = Path(__file__).resolve().parents[1]
 CONFORMANCE = ROOT / "tests" / "conformance"
@@ -100,3 +102,9 @@ def in_peers(script, *arguments):
     command, environment = [sys.executable, "-c", script, *map(str, arguments)], os.environ | {"PYTHONPATH": str(peers)}
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+def suppress_on(kernels, *arguments):
+    """The indices that NMS keeps, on that build of the kernels or on "torch"."""
+    with mock.patch.dict(os.environ, DARKNET_KERNELS=kernels):
+        return host.suppress(*arguments).tolist()

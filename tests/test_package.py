@@ -147,3 +147,16 @@ def test_the_released_interface_is_whole():
 def test_assert_near_can_fail(actual, expected):
     with pytest.raises(AssertionError):
         assert_near(actual, expected)
+
+
+def test_editors_see_the_same_names_as_programs():
+    typed = {
+        name.rpartition(".")[2] for name in imports_of(ROOT / "darknet/__init__.py") if name.startswith("darknet.")
+    }
+    assert typed - {"CLASSIC"} == set(dir(darknet)) & set(darknet.__all__)
+
+
+def test_only_the_command_line_knows_its_arguments():
+    assert not [
+        path for path, own in MODULES.items() if own != "cli" and any("argparse" in name for name in imports_of(path))
+    ]

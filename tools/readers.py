@@ -17,7 +17,7 @@ from darknet.common.shape import Shape
 from darknet.detector import Detector
 from darknet.formats.cfg import cfg_from_text, read_cfg
 from darknet.formats.class_names import one_name_per_class
-from darknet.formats.data_sets import open_data
+from darknet.formats.data_folder import open_data
 from darknet.formats.engine_file import pack_engine, read_engine
 from darknet.formats.labels import LabelReader, label_files
 from darknet.formats.net_options import NetOptions

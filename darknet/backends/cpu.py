@@ -7,11 +7,11 @@ from darknet.backends.protocol import GraphFor, Outputs, ProgramCache
 from darknet.common.shape import Shape, input_size
 from darknet.graph.decoding import Decode
 from darknet.graph.model_graph import split_off_decoders
-from darknet.graph.stages import Nms, Resize
-from darknet.graph.values import Floats, Indices, Pixels
+from darknet.graph.stages import Resize
+from darknet.graph.values import Floats, Pixels
 from darknet.runtime.convolution import PackedWeights
+from darknet.runtime.inputs import is_channels_last
 from darknet.runtime.library import Kernels
-from darknet.runtime.planes import is_channels_last
 from darknet.runtime.program import Program, RunLayer
 from darknet.runtime.threads import thread_count
 
@@ -62,12 +62,6 @@ class CpuBackend:
     def resize(self, pictures: Sequence[Pixels], op: Resize) -> Floats:
         return host.resize(pictures, op, self._kernels)
 
-    def to_host(self, batch: Floats) -> Floats:
-        return batch
-
     def forward(self, batch: Floats) -> Outputs:
         program, decoders = self.program_for(batch.shape, is_channels_last(batch))
         return Outputs(program(batch), decoders, input_size(batch.shape))
-
-    def suppress(self, boxes: Floats, scores: Floats, classes: Indices, thresh: float, op: Nms) -> Indices:
-        return host.suppress(boxes, scores, classes, thresh, op, self._kernels)

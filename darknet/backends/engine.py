@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from darknet.backends import host
 from darknet.backends.cpu import CpuBackend
 from darknet.backends.int8 import INT8_IS_SIMULATED, CalibrationPictures, calibrated
 from darknet.backends.protocol import GraphFor, Outputs
@@ -24,8 +25,8 @@ from darknet.graph.decoding import join_rows
 from darknet.graph.ir import Graph
 from darknet.graph.mixed_precision import has_int8
 from darknet.graph.model_graph import graph_for_shape
-from darknet.graph.stages import Nms, Resize
-from darknet.graph.values import Floats, Indices, Pixels
+from darknet.graph.stages import Resize
+from darknet.graph.values import Floats, Pixels
 from darknet.nn.layers.recurrent import Recurrent
 from darknet.nn.lowering import lower_network
 from darknet.nn.network import Network
@@ -137,10 +138,6 @@ class Engine:
         """Resizes pictures into a batch that `forward` takes."""
         return self.current.resize(pictures, op)
 
-    def to_host(self, batch: Array) -> Floats:
-        """A batch as a NumPy array."""
-        return batch if isinstance(batch, np.ndarray) else batch.detach().to("cpu", torch.float32).numpy()
-
     def forward(self, batch: Array) -> Outputs:
         """Runs a batch, which may also be a tensor on any device. If the weights have changed, it refreshes first."""
         refuse_forked_cuda(self.device)
@@ -148,11 +145,7 @@ class Engine:
             if self._watcher and self._watcher.changed():
                 self.refresh()
             backend = self.current
-        return backend.forward(self.to_host(batch) if isinstance(backend, CpuBackend) else batch)
-
-    def suppress(self, boxes: Floats, scores: Floats, classes: Indices, thresh: float, op: Nms) -> Indices:
-        """The indices of the boxes that survive NMS, best first."""
-        return self.current.suppress(boxes, scores, classes, thresh, op)
+        return backend.forward(host.as_array(batch) if isinstance(backend, CpuBackend) else batch)
 
     def heads(self, x: Tensor) -> list[Tensor]:
         """The inputs of the detection layers, in order, each (batch, c, h, w)."""

@@ -9,8 +9,8 @@ import numpy as np
 from darknet.common.errors import require_torch
 from darknet.graph.stages import Nms, Resize
 from darknet.graph.values import Floats, Indices, Pixels
-from darknet.runtime.library import Kernels
-from darknet.runtime.resize import resize_pictures
+from darknet.runtime.inputs import resize_pictures
+from darknet.runtime.library import Kernels, active_kernels
 
 
 def torch_module(name: str) -> Any:
@@ -19,18 +19,21 @@ def torch_module(name: str) -> Any:
     return import_module(f"darknet.backends.torch.{name}")
 
 
+def as_array(batch: Any) -> Floats:
+    """Any backend's batch as a (n, c, h, w) NumPy array, which its `forward` takes too."""
+    return batch if isinstance(batch, np.ndarray) else batch.detach().float().cpu().numpy()
+
+
 def resize(pictures: Sequence[Pixels], op: Resize, kernels: Kernels | None) -> Floats:
     """Resizes pictures into one (n, c, h, w) batch of network inputs."""
-    from darknet.media.preprocess import prepare_bytes  # here, so that the Engine works where OpenCV does not load
+    from darknet.media.pictures import prepare_bytes  # here, so that the Engine works where OpenCV does not load
 
     if kernels is None:
         return torch_module("resize").resize_pictures(pictures, op, "cpu").numpy()
     return resize_pictures([prepare_bytes(pixels, op) for pixels in pictures], op, kernels)
 
 
-def suppress(
-    boxes: Floats, scores: Floats, classes: Indices, thresh: float, op: Nms, kernels: Kernels | None
-) -> Indices:
+def suppress(boxes: Floats, scores: Floats, classes: Indices, thresh: float, op: Nms) -> Indices:
     """The indices of the (cx, cy, w, h) boxes that survive, best first. A threshold of 0 keeps all, as in Darknet."""
     if op.top_k:
         return np.argsort(-scores, kind="stable")[: op.top_k]
@@ -38,7 +41,7 @@ def suppress(
     if thresh and len(order) > 1:
         boxes = np.ascontiguousarray(boxes.take(order, 0), np.float32)
         classes = np.ascontiguousarray(classes[order], np.int64)
-        if kernels:
+        if kernels := active_kernels():
             keep = kernels.nms(boxes, classes, thresh, op.beta if op.overlap == "diou" else -1)
         else:
             keep = torch_module("nms").keep_sorted(boxes, classes, thresh, op)

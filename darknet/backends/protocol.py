@@ -85,13 +85,7 @@ class Backend(Protocol):
     def resize(self, pictures: Sequence[Pixels], op: Resize) -> Array:
         """Resizes pictures into a batch that `forward` takes."""
 
-    def to_host(self, batch: Array) -> Floats:
-        """A batch of `resize` as a (n, c, h, w) NumPy array, which `forward` takes too."""
-
     def forward(self, batch: Array) -> Outputs: ...
-
-    def suppress(self, boxes: Floats, scores: Floats, classes: Indices, thresh: float, op: Nms) -> Indices:
-        """The indices of the (cx, cy, w, h) boxes that survive NMS, best first."""
 
 
 class ProgramCache(Generic[T]):

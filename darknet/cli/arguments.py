@@ -10,7 +10,7 @@ from darknet.common.dialect import DIALECTS
 from darknet.common.errors import suggestion, warn
 from darknet.common.limits import MAX_LINE_WIDTH
 from darknet.common.terminal import shown_name
-from darknet.formats.model_files import model_suffix
+from darknet.formats.runs import model_suffix
 
 Args = argparse.Namespace
 

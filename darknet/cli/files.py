@@ -9,10 +9,9 @@ from darknet.common.errors import DarknetError, PathLike
 from darknet.common.terminal import shown_name
 from darknet.formats.data_file import DataFile
 from darknet.formats.data_yaml import DATA_SUFFIXES
-from darknet.formats.model_files import ENGINE_SUFFIX, is_checkpoint, model_suffix
 from darknet.formats.paths import exists, find, is_file
 from darknet.formats.picture_list import LIST_SUFFIXES, PICTURE_SUFFIXES
-from darknet.formats.runs import model_of_run
+from darknet.formats.runs import ENGINE_SUFFIX, is_checkpoint, model_of_run, model_suffix
 from darknet.formats.stock import stock_name
 
 _BY_SUFFIX = dict.fromkeys(DATA_SUFFIXES, "data")

@@ -17,7 +17,7 @@ from darknet.common.errors import DarknetError, require_torch, warn
 from darknet.common.sharding import ALONE, Shard
 from darknet.detector import Detector
 from darknet.formats.data_file import DataFile
-from darknet.formats.model_files import ONNX_SUFFIX, is_checkpoint, model_suffix
+from darknet.formats.runs import ONNX_SUFFIX, is_checkpoint, model_suffix
 from darknet.infer.classifier import Classifier
 from darknet.infer.model import Names, names_for_data
 

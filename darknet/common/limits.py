@@ -1,4 +1,4 @@
-"""The largest inputs that are taken. They lie far above real files, so that a mistake ends in a quick refusal."""
+"""The largest inputs that are taken, far above real files so that mistakes end soon; and usual thresholds."""
 
 MAX_SETTINGS_BYTES = 4 << 20  # a cfg, a .data file or a YAML file
 MAX_TEXT_BYTES = 64 << 20  # names, a tree, or one picture's labels
@@ -19,3 +19,10 @@ _MOST_LOST = 0.1
 def is_much_lost(lost: int, kept: int) -> bool:
     """Whether so much of a data set is lost that the result would not be the set's. One slip never is."""
     return lost > max(_MOST_LOST * (lost + kept), 1)
+
+
+class UsualThreshold(float):
+    """An argument's default, which a model's own threshold takes the place of."""
+
+
+USUAL_SCORE, USUAL_OVERLAP = UsualThreshold(0.25), UsualThreshold(0.45)

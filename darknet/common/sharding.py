@@ -1,6 +1,8 @@
-"""Splits a list's work among the processes that torchrun starts."""
+"""Shares out a list's work: among threads that work ahead of the caller, or the processes that torchrun starts."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
@@ -33,3 +35,23 @@ class Shard:
 
 
 ALONE = Shard()
+
+
+AHEAD = 4
+
+
+def map_ahead(
+    work: Callable[[Item], Result], items: Iterable[Item], pool: ThreadPoolExecutor
+) -> Generator[tuple[Item, Result], None, None]:
+    """Yields each item with its result, in order, while the pool works ahead. Shuts the pool down at the end."""
+    pending: deque[tuple[Item, Future[Result]]] = deque()
+    try:
+        for item in items:
+            pending.append((item, pool.submit(work, item)))
+            if len(pending) > AHEAD:
+                item, result = pending.popleft()
+                yield item, result.result()
+        for item, result in pending:
+            yield item, result.result()
+    finally:
+        pool.shutdown(cancel_futures=True)

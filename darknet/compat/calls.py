@@ -18,7 +18,7 @@ from darknet.common.errors import DarknetError
 from darknet.common.shape import Shape, Size
 from darknet.compat.structures import BOX, DETECTION, DETNUMPAIR, IMAGE, METADATA, Floats, floats_at, planes_of
 from darknet.formats.class_names import one_name_per_class, read_names
-from darknet.formats.data_sets import open_data
+from darknet.formats.data_folder import open_data
 from darknet.graph import values
 from darknet.graph.stages import PICTURE_CHANNELS, Nms, Resize
 from darknet.graph.values import Pixels
@@ -29,7 +29,6 @@ from darknet.media.sources import as_pixels
 from darknet.nn.lowering import resize_of
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
-from darknet.runtime.library import active_kernels
 
 _chosen: dict[str, int] = {}  # the GPU that set_gpu named
 
@@ -234,7 +233,7 @@ def network_predict_batch(
 
 def _losers(dets: Sequence[DETECTION], index: Any, scores: Any, classes: Any, thresh: float) -> list[int]:
     boxes = np.array([(d.bbox.x, d.bbox.y, d.bbox.w, d.bbox.h) for d in dets], np.float32).reshape(-1, 4)[index]
-    kept = suppress(boxes, scores, classes, thresh, Nms(), active_kernels())
+    kept = suppress(boxes, scores, classes, thresh, Nms())
     return np.setdiff1d(np.arange(len(boxes)), kept).tolist()
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from darknet.backends import host
 from darknet.backends.engine import Engine
 from darknet.common.errors import DarknetError, warn
 from darknet.formats.cfg import Section, read_cfg
@@ -177,7 +178,7 @@ class Net:
         if nms > 0 and self.suppresses:
             for boxes, own in zip(rows[..., BOX], scores, strict=True):
                 box, label = own.nonzero()
-                kept = self._engine.suppress(boxes[box], own[box, label], label, nms, Nms())
+                kept = host.suppress(boxes[box], own[box, label], label, nms, Nms())
                 lost = np.setdiff1d(np.arange(len(box)), kept)
                 own[box[lost], label[lost]] = 0
         rows[..., CLASSES] = scores

@@ -16,8 +16,7 @@ from darknet.backends.torch.resize import resize_planes
 from darknet.common.errors import DarknetError
 from darknet.common.shape import Shape
 from darknet.graph.stages import PICTURE_CHANNELS, Resize, ResizeMode
-from darknet.media.pictures import read_picture
-from darknet.media.preprocess import in_network_order, with_channels_for
+from darknet.media.pictures import in_network_order, read_picture, with_channels_for
 
 Floats = NDArray[np.float32]
 

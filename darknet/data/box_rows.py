@@ -13,8 +13,7 @@ from darknet.data.box_set import Labelled
 from darknet.data.sampler import DrawSample, Sampler
 from darknet.data.tile_sampler import TileSampler
 from darknet.formats.net_options import NetOptions
-from darknet.media.pictures import Pixels
-from darknet.media.preprocess import in_network_order
+from darknet.media.pictures import Pixels, in_network_order
 from darknet.nn.lowering import require_pictures, resize_of
 from darknet.nn.network import Network
 

@@ -9,7 +9,7 @@ from darknet.common.errors import PathLike
 from darknet.data.box_rows import BoxRows, most_joined
 from darknet.data.box_set import picture_sizes, read_box_set
 from darknet.formats.cfg import SectionList
-from darknet.formats.data_sets import open_data
+from darknet.formats.data_folder import open_data
 from darknet.nn.lowering import detector_classes
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg

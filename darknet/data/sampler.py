@@ -13,8 +13,7 @@ from darknet.common.limits import is_much_lost
 from darknet.common.progress import progress_bar
 from darknet.formats.picture_list import Listed
 from darknet.graph.stages import Resize
-from darknet.media.pictures import Pixels, read_listed
-from darknet.media.preprocess import with_channels_for
+from darknet.media.pictures import Pixels, read_listed, with_channels_for
 
 _CHUNK = 32
 

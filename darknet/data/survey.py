@@ -15,8 +15,7 @@ from darknet.formats.picture_list import Listed, missing_hint
 from darknet.graph.stages import Resize
 from darknet.media.levels import Span
 from darknet.media.orientation import stored_form
-from darknet.media.pictures import MISSES_RANGE, decode_picture, size_of_picture
-from darknet.media.preprocess import LACKS_FOURTH
+from darknet.media.pictures import LACKS_FOURTH, MISSES_RANGE, decode_picture, size_of_picture
 
 
 class Surveyed(NamedTuple):
@@ -62,13 +61,8 @@ def _doubts(good: dict[Listed, Surveyed], resize: Resize | None) -> Iterator[Fin
 
 def survey(pictures: list[Listed], resize: Resize | None) -> tuple[dict[Listed, Surveyed], list[Finding]]:
     """The pictures that can be read, and what is wrong with the set. `resize` is the network's, if one is known."""
-    present, missing = [], []
-    for picture in pictures:
-        if picture.path.is_file():
-            present.append(picture)
-        else:
-            missing.append(picture)
-
+    present = [picture for picture in pictures if picture.path.is_file()]
+    missing = [picture for picture in pictures if not picture.path.is_file()]
     good, damaged = {}, []
     with ThreadPoolExecutor(os.cpu_count()) as pool, progress_bar("pictures", len(present)) as advance:
         for picture, result in zip(present, pool.map(partial(_look_at, resize=resize), present), strict=True):

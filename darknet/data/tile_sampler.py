@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.common.boxes import tile_edges
 from darknet.common.errors import DarknetError
 from darknet.common.objects import Objects
 from darknet.common.shape import Size
@@ -14,7 +15,6 @@ from darknet.data.box_set import Labelled
 from darknet.data.sampler import DrawSample, Sampler
 from darknet.graph.stages import Resize
 from darknet.media.pictures import Pixels, size_of_picture
-from darknet.media.tiles import tile_edges
 
 _GROUP, _GROUP_BYTES = 64, 2**29  # the most pictures that are in use at a time
 _LEAST_SHARE = 0.1  # of a cut box that is kept

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from darknet.backends import host
 from darknet.backends.int8 import calibrated
 from darknet.common.devices import require_int8_options
 from darknet.common.errors import DarknetError, PathLike
@@ -13,8 +14,8 @@ from darknet.common.shape import Shape
 from darknet.export import checks
 from darknet.export.checks import Difference, difference
 from darknet.export.source import inference_copy, names_to_store
-from darknet.formats.model_files import ENGINE_SUFFIX, model_suffix
 from darknet.formats.output_file import writing
+from darknet.formats.runs import ENGINE_SUFFIX, model_suffix
 from darknet.graph.arrays import NUMPY
 from darknet.graph.decoding import join_rows
 from darknet.graph.engine_file import StoredEngine, engine_bytes
@@ -47,7 +48,7 @@ def _answer(model: Model, picture: Pixels) -> Floats:
 def _findings(net: Network, source: Model, stored: Model, half: bool, typical: list[Pixels]) -> Iterator[Difference]:
     """`typical` are the pictures that INT8 is tried on. Any other file has none, and is tried on noise."""
     for picture in typical or [batch[0] for batch in checks.noise_pictures(net.input_shape, batch=1)]:
-        x = stored.backend.to_host(stored.backend.resize([picture], stored.resize))
+        x = host.as_array(stored.backend.resize([picture], stored.resize))
         yield Difference("preprocessing", checks.preprocessing_difference(x, [picture], source.resize))
         outputs = stored.backend.forward(x)
         maps = outputs.arrays()

@@ -7,8 +7,8 @@ from typing import Any
 from darknet.common.errors import DarknetError, PathLike, suggestion
 from darknet.export.engine_file import export_engine
 from darknet.export.onnx_file import export_onnx
-from darknet.formats.model_files import ENGINE_SUFFIX, ONNX_SUFFIX, model_suffix
 from darknet.formats.replacing import EXPORT, check_output
+from darknet.formats.runs import ENGINE_SUFFIX, ONNX_SUFFIX, model_suffix
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 

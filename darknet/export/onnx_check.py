@@ -22,8 +22,7 @@ from darknet.graph.values import BOX
 from darknet.infer.detections import best_of_each_box
 from darknet.infer.load_network import pipeline_of
 from darknet.infer.pipeline import DetectionPipeline, usual_scoring
-from darknet.media.pictures import Pixels, size_of_picture
-from darknet.media.preprocess import with_channels_for
+from darknet.media.pictures import Pixels, size_of_picture, with_channels_for
 from darknet.nn.network import Network
 
 Array = NDArray[Any]

@@ -9,7 +9,7 @@ from darknet.backends.onnx.model_bytes import with_checksum
 from darknet.backends.onnx.session import load_runtime, open_session
 from darknet.backends.onnx.stages import Stages
 from darknet.common.errors import DarknetError, PathLike, import_extra, warn
-from darknet.common.thresholds import USUAL_OVERLAP, UsualThreshold
+from darknet.common.limits import USUAL_OVERLAP, UsualThreshold
 from darknet.export.source import inference_copy, names_to_store
 from darknet.formats.onnx_metadata import ExportOptions, Selection, as_metadata
 from darknet.formats.output_file import writing
@@ -34,11 +34,6 @@ def _check_form(net: Network, form: ExportOptions) -> None:
         raise DarknetError("a class tree's choice of boxes has no ONNX form; export without NMS", net.path)
     if net.weights_size() > _MOST_BYTES:
         raise DarknetError("the weights do not fit in one ONNX file, which holds 2 GB", net.path)
-
-
-def _own_nms_thresh(net: Network) -> float:
-    detector_classes(net)
-    return net.head_layers[-1].nms.thresh
 
 
 def _takes_other_sizes(net: Network) -> bool:
@@ -77,15 +72,15 @@ def export_onnx(
     load_runtime()
     from darknet.export import checks, onnx_check, onnx_model
 
+    if net.head_layers and isinstance(iou, UsualThreshold):
+        iou = net.head_layers[-1].nms.thresh
     form = ExportOptions(
         free_batch=dynamic,
         raw=raw,
         preprocess=preprocess,
         half=half,
         int8=is_given(int8),
-        selection=Selection(thresh, _own_nms_thresh(net) if isinstance(iou, UsualThreshold) else iou, max_boxes)
-        if nms
-        else None,
+        selection=Selection(thresh, iou, max_boxes) if nms else None,
     )
     _check_form(net, form)
     net = inference_copy(net)

@@ -12,9 +12,8 @@ from typing import BinaryIO
 
 from darknet.common.errors import DarknetError, suggestion
 from darknet.common.progress import progress_bar
-from darknet.formats.cache import cache_folder
 from darknet.formats.output_file import write_text, writing
-from darknet.formats.stock import shipped
+from darknet.formats.stock import cache_folder, shipped
 
 _TIMEOUT_S = 30
 

@@ -14,9 +14,9 @@ import pyparsing as pp
 from darknet.common.errors import DarknetError, PathLike, locate, warn_of_each
 from darknet.common.limits import MAX_LAYERS, MAX_SETTINGS_BYTES
 from darknet.formats.files import read_lines
-from darknet.formats.model_files import model_suffix
 from darknet.formats.output_file import write_text
 from darknet.formats.paths import find
+from darknet.formats.runs import model_suffix
 from darknet.formats.stock import find_cfg
 
 

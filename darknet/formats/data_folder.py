@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from darknet.common.errors import DarknetError
+from darknet.common.errors import DarknetError, PathLike
 from darknet.formats.class_names import joined_names, positions_in, read_names
 from darknet.formats.data_file import DataFile
 from darknet.formats.data_yaml import YAML_SUFFIXES, DataYaml
@@ -207,3 +207,16 @@ class DataFolder(DataFile):
 
     def sources(self, key: str) -> list[Path]:
         return self._sources.get(key) or super().sources(key)
+
+
+def open_data(path: PathLike) -> DataFile:
+    """Opens a .data file, a data.yaml or a folder.
+
+    The .data file in one of CVAT's exports stands for its folder, unless that is Darknet's own data/.
+    """
+    path = Path(path)
+    if path.is_dir():
+        return DataFolder(path)
+    data, folder = read_data_file(path), path.absolute().parent
+    is_unpacked_anywhere = is_from_cvat(folder) and folder.name != "data" and find_exported(data.text("train"), folder)
+    return DataFolder(path, data) if is_unpacked_anywhere else data

@@ -66,3 +66,9 @@ def read_bytes(path: PathLike, what: str, limit: int) -> bytes:
 
 def read_lines(path: PathLike, what: str, limit: int = MAX_TEXT_BYTES) -> list[str]:
     return decode_lines(read_bytes(path, what, limit), path, what)
+
+
+def streamed_lines(file: BinaryIO, path: PathLike, what: str) -> Iterator[str]:
+    """Yields lines as they come, so that a program can wait for each answer. PowerShell's UTF-16 is read at once."""
+    for raw in iter(file.readline, b""):
+        yield from decode_lines(raw + file.read() if raw.startswith(tuple(_MARKS)) else raw, path, what)

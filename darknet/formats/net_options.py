@@ -8,7 +8,6 @@ from darknet.common.shape import Shape
 from darknet.common.value_range import is_value_range
 from darknet.formats.cfg import Section
 from darknet.formats.options import Reader, choices, inert, option, own, section_error
-from darknet.formats.policy_keys import missing_keys
 
 POLICIES = choices("constant", "step", "steps", "exp", "poly", "sig", "sigmoid", "random", "linear", "onecycle")
 POLICIES["sgdr"] = AB
@@ -228,3 +227,25 @@ def read_net_options(reader: Reader, section: Section) -> NetOptions:
         used = f"each update takes {net.update_batch}"
         reader.note(section, "subdivisions", f"batch={net.batch} is not a multiple of subdivisions; {used}")
     return net
+
+
+_USUAL_LENGTH = 10_000  # for a cfg that states none
+
+
+def suggested_keys(policy: str, max_batches: int) -> dict[str, str]:
+    """The policy's keys, with values at which the rate falls to about a hundredth over the run."""
+    length = max_batches or _USUAL_LENGTH
+    midpoint = str(max(length // 2, 1))
+    return {
+        "step": {"step": str(length // 3 + 1), "scale": "0.1"},
+        "steps": {"steps": f"{length * 8 // 10},{length * 9 // 10}", "scales": "0.1,0.1"},
+        "exp": {"gamma": f"{0.01 ** (1 / length):.{len(str(length)) + 1}f}"},
+        "sig": {"gamma": f"{-10 / length:.2g}", "step": midpoint},
+        "sigmoid": {"gamma": f"{10 / length:.2g}", "step": midpoint},
+    }.get(policy, {})
+
+
+def missing_keys(policy: str, max_batches: int, given: dict[str, str]) -> dict[str, str]:
+    """Those of `suggested_keys` that are not among the `given` ones."""
+    present = {*given, "scale"} if "gamma" in given else given  # `step` takes gamma in place of scale
+    return {key: value for key, value in suggested_keys(policy, max_batches).items() if key not in present}

@@ -1,18 +1,50 @@
-"""Paths as users' files spell them, perhaps on another machine."""
+"""Paths as users' files spell them, perhaps on another machine; and which files among theirs are our own results."""
 
+import itertools
 import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from darknet.formats.own_outputs import is_output_folder
-
 _PATHS_TRIED, _FOLDERS_TRIED, _LONGEST_ENDING = 20, 50, 8  # in the search for what a stale path means
 
 _LONGEST_NAME = 55  # characters, of up to 4 bytes each
+DRAWING_MARK = b"darknet-torch drawing"  # among a picture file's first bytes
+_PICTURES_TRIED = 20
+_MARKED_SUFFIXES = (".jpg", ".jpeg", ".png")
+
+
+def is_drawing(path: Path) -> bool:
+    """Whether it is a picture that we have drawn boxes on. C Darknet's has no mark, and is known by its name."""
+    if path.suffix.lower() not in _MARKED_SUFFIXES:
+        return False
+    try:
+        with path.open("rb", buffering=0) as file:
+            return path.stem == "predictions" or DRAWING_MARK in file.read(128)
+    except OSError:
+        return False
+
+
+def _has_drawings(folder: Path) -> bool:
+    return any(map(is_drawing, itertools.islice(folder.glob("*.jpg"), _PICTURES_TRIED)))
+
+
+def is_output_folder(folder: Path) -> bool:
+    """Whether it is runs/, a run's folder under any name, backup/ with only weights, or our drawings or their crops."""
+    with suppress(OSError):
+        if folder.name == "runs":
+            return any((folder / name).is_dir() for name in ("train", "check", "evolve"))
+        if folder.name == "backup":
+            return all(path.suffix in (".weights", ".part") for path in folder.iterdir())
+        if folder.name == "crops":
+            is_by_class = all(path.is_dir() for path in folder.iterdir())
+            return is_by_class and (folder.parent.name == "predictions" or _has_drawings(folder.parent))
+        return (folder / "settings.json").exists() and any(folder.glob("*.cfg"))
+    return False
 
 
 def unquote(text: str) -> str:

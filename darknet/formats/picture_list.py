@@ -8,8 +8,7 @@ from pathlib import Path
 from darknet.common.errors import DarknetError, locate, warn_once_for
 from darknet.common.limits import MAX_LIST_BYTES
 from darknet.formats.files import NOT_UTF_8, is_undecoded, read_lines
-from darknet.formats.own_outputs import is_drawing
-from darknet.formats.paths import exists, files_under, find, find_repair, is_file, is_hidden, unquote
+from darknet.formats.paths import exists, files_under, find, find_repair, is_drawing, is_file, is_hidden, unquote
 
 PICTURE_SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .bmp .webp .tif .tiff .ppm .pgm .pnm .jp2 .gif .avif".split())  # noqa: SIM905
 UNREAD_SUFFIXES = frozenset((".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".psd", ".dcm", ".exr"))

@@ -14,11 +14,10 @@ from pathlib import Path
 from darknet.common.errors import DarknetError
 from darknet.formats.data_yaml import DATA_SUFFIXES
 from darknet.formats.files import reading
-from darknet.formats.model_files import ENGINE_SUFFIX, ONNX_SUFFIX
 from darknet.formats.output_file import require_writable
-from darknet.formats.own_outputs import DRAWING_MARK, is_drawing
-from darknet.formats.paths import exists, is_file
+from darknet.formats.paths import DRAWING_MARK, exists, is_drawing, is_file
 from darknet.formats.picture_list import LIST_SUFFIXES, PICTURE_SUFFIXES, VIDEO_SUFFIXES
+from darknet.formats.runs import ENGINE_SUFFIX, ONNX_SUFFIX
 
 FileTest = Callable[[Path], bool]
 

@@ -1,13 +1,27 @@
-"""What inference needs of a training run's folder: its model, and which run some weights came from."""
+"""What stands for both a cfg and its weights: a file that holds a whole model, or a training run's folder."""
 
 import filecmp
 import glob
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 
 from darknet.common.errors import DarknetError, PathLike
 from darknet.formats.paths import is_file
+
+ENGINE_SUFFIX, ONNX_SUFFIX = ".dkengine", ".onnx"
+
+
+def model_suffix(path: object) -> str | None:
+    """None for anything but the path of such a file."""
+    suffix = Path(path).suffix.lower() if isinstance(path, str | os.PathLike) else None
+    return suffix if suffix in (ENGINE_SUFFIX, ONNX_SUFFIX) else None
+
+
+def is_checkpoint(path: object) -> bool:
+    """Whether it is the path of another framework's .pt file, which is imported as it is opened."""
+    return isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".pt"
 
 
 def weights_base(cfg: PathLike) -> str:

@@ -1,5 +1,6 @@
-"""The files that ship with the package: stock cfgs, class names and the catalogue of weights."""
+"""Where the package's own files are: the stock cfgs, names and catalogue that ship with it, and its cache."""
 
+import os
 from pathlib import Path
 
 from darknet.common.errors import DarknetError, suggestion
@@ -30,3 +31,11 @@ def find_cfg(path: Path) -> Path:
         hint = suggestion(path.name, stock_cfgs()) or f"; those are {', '.join(stock_cfgs())}"
         raise DarknetError(f"cfg file not found, and no stock network has this name{hint}", path)
     return path
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("DARKNET_CACHE"):
+        return Path(chosen)
+    from platformdirs import user_cache_path
+
+    return user_cache_path("darknet-torch", appauthor=False)

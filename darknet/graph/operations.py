@@ -15,7 +15,6 @@ from darknet.common.limits import MAX_SIDE
 from darknet.common.shape import Shape, slide
 from darknet.graph.values import Floats, Int8s, Picture, ValueType
 
-# In the order of the enum in runtime/kernels/activations.h.
 ACTIVATIONS = (
     *("linear", "relu", "leaky", "relie", "mish", "swish", "logistic", "relu6", "ramp", "elu"),
     *("selu", "loggy", "tanh", "hardtan", "lhtan", "plse", "stair", "hard_mish", "gelu"),

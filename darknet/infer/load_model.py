@@ -15,8 +15,7 @@ from darknet.backends.int8 import INT8_IS_SIMULATED, calibrated
 from darknet.backends.protocol import Backend
 from darknet.common.devices import Device, gpu_number, half_name, require_int8_options
 from darknet.common.errors import DarknetError, PathLike, require_torch, warn
-from darknet.formats.model_files import ENGINE_SUFFIX, ONNX_SUFFIX, model_suffix
-from darknet.formats.runs import model_of_run
+from darknet.formats.runs import ENGINE_SUFFIX, ONNX_SUFFIX, model_of_run, model_suffix
 from darknet.graph.ir import Graph
 from darknet.graph.mixed_precision import has_int8
 from darknet.graph.model_graph import class_count, graph_for_shape, split_model

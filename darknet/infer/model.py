@@ -25,9 +25,8 @@ from darknet.formats.class_names import (
     read_names,
 )
 from darknet.formats.data_file import DataFile
-from darknet.formats.model_files import ONNX_SUFFIX, model_suffix
 from darknet.formats.paths import is_file
-from darknet.formats.runs import run_of_weights
+from darknet.formats.runs import ONNX_SUFFIX, model_suffix, run_of_weights
 from darknet.formats.stock import shipped
 from darknet.graph.model_graph import Result
 from darknet.graph.stages import Resize

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from darknet.backends import host
 from darknet.backends.protocol import HeadRows, Thresholds
+from darknet.common.boxes import tile_edges
 from darknet.common.shape import Size
 from darknet.graph.arrays import Array
 from darknet.graph.stages import Nms
@@ -19,7 +21,6 @@ from darknet.infer.model import Model
 from darknet.infer.tiling import merge_tiles
 from darknet.infer.tta import augmented_rows
 from darknet.media.pictures import Pixels, size_of_picture
-from darknet.media.tiles import tile_edges
 
 Scoring = Callable[[HeadRows], Floats]  # gives (rows, classes)
 _TILE_BATCH = 4  # tiles that run at a time
@@ -116,7 +117,7 @@ class DetectionPipeline:
         boxes = found.xywh * np.array(found.size * 2, np.float32) if in_pixels else found.xywh
         has_several_views = self.augment or self.resize.is_tiled(found.size)  # each of which gives an object a box
         op = replace(self.nms, top_k=0) if has_several_views else self.nms
-        return self._clipped(found[self.backend.suppress(boxes, found.confidence, found.class_id, overlap, op)])
+        return self._clipped(found[host.suppress(boxes, found.confidence, found.class_id, overlap, op)])
 
     def results(self, found: Detections, overlap: float) -> Detections:
         """From candidates to what the user sees. The metrics call `suppress`, which keeps a box's every class."""

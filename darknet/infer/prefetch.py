@@ -1,12 +1,13 @@
-"""Keeps the processor busy over many pictures: reading one overlaps with detecting in another."""
+"""Keeps the processor busy: reading one picture overlaps with detecting in another, and threads share a network."""
 
+import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import TypeVar
 
 from darknet.backends.protocol import Thresholds
-from darknet.common.look_ahead import AHEAD, map_ahead
+from darknet.common.sharding import AHEAD, map_ahead
 from darknet.infer.detections import Detections
 from darknet.infer.pipeline import DetectionPipeline
 from darknet.media.pictures import Pixels
@@ -68,3 +69,34 @@ def detect_in_many(
         with closing(map_ahead(read, sources, ThreadPoolExecutor(min(thread_count(), AHEAD)))) as decoded:
             for batch in _batches(pixels for _, pixels in decoded):
                 yield from pipeline.detect(batch, thresholds)
+
+
+class SharedNetwork:
+    """Runs jobs in the order in which they come. On the CPU's kernels two run at a time, on half of the threads each;
+    one that is alone gets them all."""
+
+    def __init__(self, pipeline: DetectionPipeline) -> None:
+        self.workers = 2 if can_work_in_pairs(pipeline) else 1
+        self._threads = thread_count()
+        self._pool = ThreadPoolExecutor(self.workers)
+        self._unfinished, self._lock = 0, threading.Lock()
+
+    def _count(self, change: int) -> None:
+        with self._lock:
+            self._unfinished += change
+
+    def _run(self, job: Callable[[], R]) -> R:
+        if self.workers > 1:
+            limit_this_thread(self._threads if self._unfinished == 1 else self._threads // self.workers)
+        try:
+            return job()
+        finally:
+            self._count(-1)
+
+    def submit(self, job: Callable[[], R]) -> Future[R]:
+        """Queues a job. Do not cancel its future: the job would count as unfinished for ever."""
+        self._count(1)
+        return self._pool.submit(self._run, job)
+
+    def close(self) -> None:
+        self._pool.shutdown()

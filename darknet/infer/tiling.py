@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet.common.boxes import Edges, Pairs, area, intersection, iou, overlapping_pairs, partners
+from darknet.common.boxes import OVERLAP, Edges, Pairs, area, intersection, iou, overlapping_pairs, partners
 from darknet.common.shape import Size
 from darknet.graph.values import Indices
 from darknet.infer.detections import Detections
-from darknet.media.tiles import OVERLAP
 
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
 _MARGIN = 0.02  # of a tile's side: a box this near to an edge touches it

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from darknet.backends import host
 from darknet.backends.protocol import Backend, HeadRows, Outputs
 from darknet.common.errors import DarknetError
 from darknet.common.shape import Size, input_size
@@ -60,7 +61,7 @@ def _in_whole_input(rows: Floats, padded: Size, size: Size, mirrored: bool) -> F
 
 def augmented_rows(backend: Backend, inputs: Array, thresh: float) -> list[list[HeadRows]]:
     """For each picture, the rows of all views, as fractions of the input."""
-    plain, batch = backend.forward(inputs), backend.to_host(inputs)
+    plain, batch = backend.forward(inputs), host.as_array(inputs)
     grid_widths = [input_size(x.shape)[0] for x in plain.maps]
     coarsest_first = np.argsort(grid_widths, kind="stable").tolist()
     unit = _padding_unit(grid_widths, plain.input_size[0])

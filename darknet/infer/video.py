@@ -10,8 +10,7 @@ from darknet.backends.protocol import Thresholds
 from darknet.common.errors import DarknetError
 from darknet.infer.detections import Detections
 from darknet.infer.pipeline import DetectionPipeline
-from darknet.infer.prefetch import can_work_in_pairs, in_pairs
-from darknet.infer.shared_network import SharedNetwork
+from darknet.infer.prefetch import SharedNetwork, can_work_in_pairs, in_pairs
 from darknet.infer.tracking import Sightings, Tracker
 from darknet.media.video import VideoSource
 from darknet.media.video_input import Frame

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from darknet.common.errors import DarknetError
 from darknet.common.sharding import Result, Shard
-from darknet.formats.files import decode_lines
+from darknet.formats.files import streamed_lines
 from darknet.formats.paths import find, unquote
 from darknet.formats.picture_list import Listed, expand_source
 from darknet.graph.stages import Resize
@@ -16,13 +16,6 @@ from darknet.media.pictures import Pixels, read_ahead, read_and_process, read_li
 
 _PROMPT = "Enter Image Path: "
 _SHOWN = 10  # of the pictures that cannot be read
-
-
-def _stdin_lines() -> Iterator[str]:
-    """Yields stdin line by line, so that a program can wait for each answer. PowerShell's UTF-16 is read at once."""
-    for raw in iter(sys.stdin.buffer.readline, b""):
-        whole = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
-        yield from decode_lines(raw + sys.stdin.buffer.read() if whole else raw, "stdin", "list of pictures")
 
 
 def _or_failure(
@@ -42,7 +35,7 @@ class PictureStream:
         self.status = 0
 
     def _from_stdin(self) -> Iterator[Listed]:
-        lines = _stdin_lines()
+        lines = streamed_lines(sys.stdin.buffer, "stdin", "list of pictures")
         for number in itertools.count(1):
             print(_PROMPT, end="", flush=True)
             line = next(lines, None)

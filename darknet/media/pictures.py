@@ -13,13 +13,11 @@ from numpy.typing import NDArray
 
 from darknet.common.errors import DarknetError, PathLike, locate, warn
 from darknet.common.limits import MAX_PICTURE_BYTES, MAX_PIXELS
-from darknet.common.look_ahead import map_ahead
 from darknet.common.shape import Size
-from darknet.common.sharding import Result
+from darknet.common.sharding import Result, map_ahead
 from darknet.formats.files import NOT_UTF_8, is_undecoded, read_bytes, reading
 from darknet.formats.output_file import writing
-from darknet.formats.own_outputs import DRAWING_MARK
-from darknet.formats.paths import is_file
+from darknet.formats.paths import DRAWING_MARK, is_file
 from darknet.formats.picture_list import UNREAD_SUFFIXES, VIDEO_SUFFIXES, Listed
 from darknet.graph.stages import Resize
 from darknet.graph.values import Pixels as Pixels
@@ -172,3 +170,33 @@ def read_ahead(pictures: Iterable[Listed], resize: Resize | None = None) -> Iter
     """Decodes the next pictures while the caller works on this one."""
     for _, pixels in map_ahead(lambda picture: read_listed(picture, resize), pictures, ThreadPoolExecutor(1)):
         yield pixels
+
+
+LACKS_FOURTH = "pictures have no fourth channel, though the network takes one; it is filled with white"
+_TO_NETWORK_ORDER = {1: cv2.COLOR_BGR2GRAY, 3: cv2.COLOR_BGR2RGB, 4: cv2.COLOR_BGRA2RGBA}
+_TO_BGR = {1: cv2.COLOR_GRAY2BGR, 3: cv2.COLOR_RGB2BGR, 4: cv2.COLOR_RGBA2BGR}
+
+
+def with_channels_for(pixels: Pixels, op: Resize) -> Pixels:
+    """BGR, or BGRA for a network of four channels."""
+    if pixels.shape[2] >= op.picture_channels:
+        return pixels
+    warn(LACKS_FOURTH)
+    return cv2.cvtColor(pixels, cv2.COLOR_BGR2BGRA)
+
+
+def in_network_order(pixels: Pixels, channels: int) -> Pixels:
+    """(h, w, channels): grey, RGB or RGBA."""
+    return cv2.cvtColor(pixels, _TO_NETWORK_ORDER[channels]).reshape(*pixels.shape[:2], -1)
+
+
+def as_bgr(in_order: Pixels) -> Pixels:
+    """From the network's order, to be looked at."""
+    return cv2.cvtColor(in_order, _TO_BGR[in_order.shape[2]])
+
+
+def prepare_bytes(pixels: Pixels, op: Resize) -> Pixels:
+    """Grey, BGR or BGRA, as the network needs. With `as_opencv` it has its final size too."""
+    if op.as_opencv:
+        pixels = cv2.resize(pixels, op.resized_size(size_of_picture(pixels)))
+    return in_network_order(pixels, 1) if op.shape.c == 1 else with_channels_for(pixels, op)

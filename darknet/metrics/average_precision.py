@@ -1,6 +1,6 @@
-"""Average precision as `detector map` defines it."""
+"""Average precision as `detector map` defines it, and each picture's mistakes by the same matching."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet.common.objects import Objects
-from darknet.infer.detections import Detections
+from darknet.data.box_set import ValidationSet
+from darknet.formats.picture_list import Listed
+from darknet.infer.detections import Detections, as_detections
 
 Floats = NDArray[np.float64]
 THRESHOLDS = np.arange(1, 100) / 100
@@ -174,3 +176,32 @@ class Tally:
             curves=np.array([precisions(own, truths, 101) for own, truths in rankings]),
             by_threshold=_by_threshold(score, hits, int(self._truths.sum())),
         )
+
+
+CONFIDENT = 0.5
+_UNLABELLED_IOU = 0.1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    picture: Listed
+    correct: Detections
+    false_alarms: Detections
+    missed: Detections  # of the labels
+    unlabelled: Detections  # the false alarms that are confident, and far from any label of any class
+
+    @property
+    def mistakes(self) -> int:
+        return len(self.false_alarms) + len(self.missed)
+
+
+def outcomes(predictions: Mapping[int, Detections], truth: ValidationSet, iou_thresh: float) -> Iterator[Outcome]:
+    for index, found in predictions.items():
+        sample = truth.samples[index]
+        matches = match(found, sample.objects, truth.difficult.get(index), iou_thresh)
+        false_alarms = found[matches.counts & ~matches.hit]
+        labels = as_detections(sample.objects, found.size)
+        missed = labels[np.setdiff1d(np.arange(len(labels)), matches.nearest[matches.hit])]
+        is_alone = false_alarms.best_overlaps(sample.objects)[0] < _UNLABELLED_IOU
+        unlabelled = false_alarms[is_alone & (false_alarms.confidence >= CONFIDENT)]
+        yield Outcome(sample.picture, found[matches.hit], false_alarms, missed, unlabelled)

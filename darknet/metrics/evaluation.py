@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.backends import host
 from darknet.common.errors import DarknetError, warn_once_for, with_cases
 from darknet.common.limits import is_much_lost
 from darknet.common.progress import progress_bar
@@ -59,7 +60,7 @@ def running_recall(
     pictures = [sample.picture for sample in samples]
     for count, (index, pixels) in enumerate(readable(pictures, "recall", pipeline.resize), 1):
         boxes = pipeline.candidates_in(pixels, _RECALL_FLOOR, _RECALL_NMS, lambda head: head.rows[:, OBJECTNESS])
-        kept = pipeline.backend.suppress(boxes.xywh, boxes.confidence, boxes.class_id, _RECALL_NMS, Nms())
+        kept = host.suppress(boxes.xywh, boxes.confidence, boxes.class_id, _RECALL_NMS, Nms())
         best, _ = samples[index].objects.best_overlaps(boxes[kept])
         found += int((best > _RECALL_IOU).sum())
         total += len(best)

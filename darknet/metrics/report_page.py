@@ -18,9 +18,8 @@ from darknet.graph.stages import Resize
 from darknet.infer.detections import Detections
 from darknet.media.drawing import as_data_url
 from darknet.media.pictures import Pixels, read_ahead
-from darknet.metrics.average_precision import THRESHOLDS
+from darknet.metrics.average_precision import CONFIDENT, THRESHOLDS, Outcome, outcomes
 from darknet.metrics.detection import Scores
-from darknet.metrics.mistakes import CONFIDENT, Outcome, outcomes
 
 PAGE, TABLE = "report.html", "pictures.csv"
 _COLUMNS = ("file", "labels", "correct", "missed", "false_alarms", "likely_missing_labels")

@@ -14,8 +14,7 @@ from darknet.nn.layers.base import Context, Layer
 from darknet.nn.layers.budget import counting_weights
 from darknet.nn.layers.registry import entry_for
 from darknet.nn.layers.shortcut import UnequalSizesError
-from darknet.nn.network import Network
-from darknet.nn.shape_inference import explain, shape_after
+from darknet.nn.network import Network, explain, shape_after
 
 
 def build_network(sections: SectionList, dialect: str | None) -> Network:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from darknet.common.dialect import DIALECTS, Dialect
-from darknet.common.errors import DarknetError, PathLike, warn
+from darknet.common.errors import DarknetError, PathLike, ShapeError, warn
+from darknet.common.limits import MAX_VALUES
 from darknet.common.shape import Shape, Size, input_size
 from darknet.formats.cfg import SectionList, cfg_from_text
 from darknet.formats.net_options import NetOptions
@@ -26,12 +27,41 @@ from darknet.nn.layers.base import Layer
 from darknet.nn.layers.cost import Cost
 from darknet.nn.layers.loss_layer import LossLayer
 from darknet.nn.layers.recurrent import Recurrent
+from darknet.nn.layers.route import Route
 from darknet.nn.ops.arrays import TORCH
 from darknet.nn.optim.lr_schedule import learning_rate
-from darknet.nn.shape_inference import infer_shapes
 from darknet.nn.train_step import Stepper
 
 _LAID_OUT_BY_DIALECT = ("gru", "lstm")  # equal sizes in both, so a mix-up would not show
+
+
+def shape_after(layer: Layer, shapes: Mapping[int, Shape]) -> Shape:
+    shape = Shape(*layer.output_shape(*(shapes[source] for source in layer.sources)))
+    if shape.size > MAX_VALUES:
+        raise ShapeError(f"is too large: its output is {shape}, where the limit is {MAX_VALUES:,} values")
+    return shape
+
+
+def explain(error: ShapeError, index: int, layers: Sequence[Layer], shapes: Mapping[int, Shape]) -> str:
+    """The error of layer `index`, with the route to blame if one of unequal sizes feeds it."""
+    before = layers[index - 1] if index else None
+    if isinstance(before, Route) and len({shapes[source][1:] for source in before.sources}) > 1:
+        joined = " and ".join(f"layer {source} ({shapes[source]})" for source in before.sources)
+        fix = "check its layers=, and that width and height are multiples of the network's stride (usually 32)"
+        return f"needs a picture, but the [route] on line {before.line} joins {joined}, which differ in size; {fix}"
+    return str(error)
+
+
+def infer_shapes(layers: Sequence[Layer], x: Shape) -> dict[int, Shape]:
+    """Every layer's output for an input of shape x."""
+    shapes = {-1: x}
+    for layer in layers:
+        try:
+            shapes[layer.index] = shape_after(layer, shapes)
+        except ShapeError as error:
+            cause = explain(error, layer.index, layers, shapes)
+            raise DarknetError(f"with an input of {x}, [{layer.kind}] {cause}", layer.cfg_path, layer.line) from None
+    return shapes
 
 
 def _quiet_tracer() -> AbstractContextManager[object]:
@@ -247,7 +277,7 @@ class Network(nn.Module):
                 f"the cfg cuts each batch into {options.subdivisions} mini-batches, which leaves batch norm few rows"
             )
             warn(f"{cause}; for your own batch size, set subdivisions=1", self.path)
-        loss = self.stepper.loss(list(self.layers), options, self.accelerator, x, truth, self.seen, self._time_steps)
+        loss = self.stepper.loss(self, x, truth)
         self.seen += len(x) if self.training and loss.requires_grad else 0
         return loss
 
@@ -264,8 +294,7 @@ class Network(nn.Module):
         if rows != usual:
             effect = f"the learning rate's schedule and `iteration` count {usual} rows as one update, not each call"
             warn(f"train_step got {rows} rows, but {effect}; set the cfg's batch to match", self.path)
-        layers = list(self.layers)
-        loss = self.stepper(layers, self.options, self.accelerator, x, truth, self.seen, self._time_steps, by_layer)
+        loss = self.stepper(self, x, truth, by_layer)
         self.seen += rows if math.isfinite(loss) else 0
         return loss
 

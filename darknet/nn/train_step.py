@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +21,16 @@ from darknet.nn.optim.lr_schedule import update_args
 from darknet.nn.optim.optimizer import UpdateArgs
 
 _FIRST_SCALE, _STEPS_TO_DOUBLE = 1024.0, 1000  # of the deltas in fp16, whose small values would round to zero
+
+
+class Trained(Protocol):
+    """What a stepper reads of a `Network`."""
+
+    layers: Sequence[Layer]
+    options: NetOptions
+    accelerator: Accelerator
+    seen: int  # rows before this batch
+    time_steps: int  # rows of a sequence
 
 
 class Stepper:
@@ -52,22 +62,9 @@ class Stepper:
         self.rate, self.most_rows = state["rate"], int(state["most_rows"])
 
     @torch.enable_grad()
-    def __call__(
-        self,
-        layers: Sequence[Layer],
-        net: NetOptions,
-        accelerator: Accelerator,
-        x: Tensor,
-        truth: Tensor,
-        seen: int,
-        steps: int,
-        by_layer: bool,
-    ) -> float:
-        """Makes one update, and returns the mean loss.
-
-        If the loss is not finite, or an error is raised before the update, nothing has changed. `seen` counts the rows
-        before this batch, and `steps` the rows of a sequence.
-        """
+    def __call__(self, network: Trained, x: Tensor, truth: Tensor, by_layer: bool) -> float:
+        """Makes one update, and returns the mean loss. An error, or a loss of NaN or infinity, changes nothing."""
+        layers, net, seen = list(network.layers), network.options, network.seen
         modules = list(nn.ModuleList(layers).modules())
         parameters = list(dict.fromkeys(p for m in modules for p in m._parameters.values() if p is not None))
         norms = [m for m in modules if isinstance(m, Affine) and m.measures_batch]
@@ -75,16 +72,14 @@ class Stepper:
         before = [tensor.clone() for tensor in statistics]
         counts = [norm.batches for norm in norms]
         rows = len(x) * self.processes
-        per_update = net.update_batch * steps
-        iteration = (seen + rows) // per_update
+        iteration = (seen + rows) // (net.update_batch * network.time_steps)
         like = parameters[0] if parameters else x  # gives the device and the type
         half = half_type(net.amp, like.device)
         scale = self.loss_scale if half == torch.float16 else 1.0
         target = Target(truth, input_size(x.shape), seen, scale)
         loss = math.nan
         try:
-            live = backprop.passes_gradient(layers, net, seen // per_update)
-            cost = self._accumulate(layers, accelerator, x, target, live, like, steps, half, by_layer)
+            cost = self._accumulate(network, x, target, like, half, by_layer)
             loss, args = self._agree(cost / rows, update_args(net, iteration, rows))
             if math.isfinite(loss):
                 self.rate = args.learning_rate
@@ -98,17 +93,9 @@ class Stepper:
             if statistics and not math.isfinite(loss):
                 torch._foreach_copy_(statistics, before)
 
-    def loss(
-        self,
-        layers: Sequence[Layer],
-        net: NetOptions,
-        accelerator: Accelerator,
-        x: Tensor,
-        truth: Tensor,
-        seen: int,
-        steps: int,
-    ) -> Tensor:
+    def loss(self, network: Trained, x: Tensor, truth: Tensor) -> Tensor:
         """The mean loss of a call, with the gradient that its update would take. Nothing is updated."""
+        layers, net, seen, steps = list(network.layers), network.options, network.seen, network.time_steps
         wants_gradient = torch.is_grad_enabled()
         like = next(nn.ModuleList(layers).parameters(), x)
         iteration = seen // (net.update_batch * steps)
@@ -117,7 +104,7 @@ class Stepper:
         with torch.inference_mode(False), torch.set_grad_enabled(wants_gradient):  # some losses use autograd inside
             whole = Target(truth.clone(), input_size(x.shape), seen)
             for part, target, _ in self._mini_batches(x, whole, rows, like):
-                with accelerator.mini_batch(layers, like, (rows, x.shape[1:])) as fast_forward:
+                with network.accelerator.mini_batch(layers, like, (rows, x.shape[1:])) as fast_forward:
                     cost, zero = backprop.differentiable_cost(layers, part, target, live, fast_forward)
                 total = total + cost / len(x) + zero / (1 if net.sum_gradients else len(x))
         return total
@@ -139,22 +126,18 @@ class Stepper:
             yield part, Target(truth, whole.size, seen, whole.scale), start + rows >= len(x)
 
     def _accumulate(
-        self,
-        layers: Sequence[Layer],
-        accelerator: Accelerator,
-        x: Tensor,
-        whole: Target,
-        live: list[bool],
-        like: Tensor,
-        steps: int,
-        half: torch.dtype | None,
-        by_layer: bool,
+        self, network: Trained, x: Tensor, whole: Target, like: Tensor, half: torch.dtype | None, by_layer: bool
     ) -> Tensor:
         """Runs every mini-batch forward and backward, summing the gradients. Returns the summed cost."""
+        layers, net, steps = list(network.layers), network.options, network.time_steps
+        live = backprop.passes_gradient(layers, net, network.seen // (net.update_batch * steps))
         cost, rows = like.new_zeros(()), self._mini_batch_rows(len(x), steps)
         parts = self.loss_parts = dict[str, Tensor]()
         for part, target, is_last in self._mini_batches(x, whole, rows, like):
-            with self._summing(is_last), accelerator.mini_batch(layers, like, (rows, x.shape[1:])) as accelerated:
+            with (
+                self._summing(is_last),
+                network.accelerator.mini_batch(layers, like, (rows, x.shape[1:])) as accelerated,
+            ):
                 fast_forward = None if half else accelerated
                 with torch.autocast(like.device.type, half) if half else nullcontext():
                     outputs, own = self._forward(layers, part, target, live, fast_forward, by_layer)

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 
 from darknet.graph.ir import Graph, Node
 from darknet.graph.operations import Conv
-from darknet.runtime.library import NO_VIEW, KernelCall, Kind, with_slack
-from darknet.runtime.planes import Interleave
+from darknet.runtime.inputs import Interleave
+from darknet.runtime.library import NO_VIEW, KernelCall, Kind, Limit, with_slack
 
-_LONGEST_CHAIN = 8  # as in the kernels
 _LEAST_MAP_FLOATS = 60_000  # per thread; a smaller map stays in the second-level cache anyway
 # Around a grouped convolution, even a small map gains: it no longer travels between the cores, which is slow where they
 # share no cache.
@@ -45,7 +44,7 @@ def find_chains(graph: Graph, batch: int, threads: int, works_by_rows: Callable[
         return (
             node.inputs[:1] == (last,)
             and readers[last] == 1
-            and len(chain) < _LONGEST_CHAIN
+            and len(chain) < Limit.LONGEST_CHAIN
             and batch * last.shape.size >= least_floats * threads
             and batch * node.shape.h >= _LEAST_ROWS * max(threads - 1, 1)
             and _weight_count([*chain, node]) <= _MOST_WEIGHTS

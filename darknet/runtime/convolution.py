@@ -6,14 +6,58 @@ from functools import partial
 import numpy as np
 
 from darknet.graph.operations import Conv, Int8Conv
-from darknet.graph.values import Floats
-from darknet.runtime.byte_maps import sums_fit
-from darknet.runtime.library import ACTIVATION_CODES, KernelCall, Kernels, Kind
-from darknet.runtime.packing import pack, per_channel
+from darknet.graph.values import Floats, Int8s
+from darknet.runtime.dtypes import sums_fit
+from darknet.runtime.library import ACTIVATION_CODES, NO_VIEW, Dtype, KernelCall, Kernels, Kind, new_floats
 from darknet.runtime.schedule import choose_int8_method, choose_method, groups_to_merge, kernels_for, suits_amx
 
 PackedWeights = dict[Hashable, Floats]  # shared between the programs of one network
 _WINOGRAD_BITS = 25  # see kernels/winograd_int8.h
+
+
+def per_channel(values: Floats | None, channels: int, default: float) -> Floats:
+    """One float for each channel, from `values` or else `default`, followed by the slack that a kernel may read."""
+    array = new_floats(channels)
+    array[:] = default
+    if values is not None:
+        array[:channels] = values
+    return array
+
+
+def _with_fewer_groups(kernel: Floats, groups: int, fewer: int) -> Floats:
+    """The same convolution's kernel for fewer, larger groups."""
+    if groups == fewer:
+        return kernel
+    count = groups // fewer
+    filters, channels, size, _ = kernel.shape
+    blocks = kernel.reshape(fewer, count, -1, 1, channels, size, size)
+    diagonal = np.eye(count, dtype=np.float32).reshape(count, 1, count, 1, 1, 1)
+    return (blocks * diagonal).reshape(filters, count * channels, size, size)
+
+
+def _repacked(
+    conv: KernelCall, kind: int, source: Floats | Int8s, kernels: Kernels, scale: Floats | None = None
+) -> Floats:
+    call = KernelCall.from_buffer_copy(conv)
+    call.int16 = kind == Kind.PACK_PAIRS
+    packed = new_floats(kernels.packed_floats(call))
+    call.kind, call.method = kind, conv.kind
+    call.scale = None if scale is None else scale.ctypes.data
+    call.other = NO_VIEW
+    call.x.base, call.x.offset = 0, 0
+    call.y.base, call.y.offset = 1, 0
+    kernels.run_alone(call, source.ctypes.data, packed.ctypes.data)
+    return packed
+
+
+def pack(conv: KernelCall, op: Conv, kernels: Kernels) -> Floats:
+    if conv.int8:
+        kind = Kind.PACK_AMX if conv.kind == Kind.AMX else Kind.PACK_INT8
+        return _repacked(conv, kind, np.ascontiguousarray(op.kernel), kernels)
+    kernel = np.ascontiguousarray(_with_fewer_groups(op.kernel, op.groups, conv.groups), np.float32)
+    kind = Kind.PACK_AMX if conv.kind == Kind.AMX else Kind.PACK
+    packed = _repacked(conv, kind, kernel, kernels, per_channel(op.scale, conv.y.c, 1))
+    return _repacked(conv, Kind.PACK_PAIRS, packed, kernels) if conv.int16 else packed
 
 
 def describe_conv(call: KernelCall, op: Conv, kernels: Kernels, half: bool) -> None:
@@ -21,7 +65,7 @@ def describe_conv(call: KernelCall, op: Conv, kernels: Kernels, half: bool) -> N
     call.size, call.pad, call.dilation, call.groups = op.kernel.shape[2], op.padding, op.dilation, op.groups
     call.stride_y, call.stride_x = op.stride
     call.activation, call.final = ACTIVATION_CODES[op.activation], ACTIVATION_CODES[op.final]
-    call.int8 = isinstance(op, Int8Conv) and bool(call.x.step)
+    call.int8 = isinstance(op, Int8Conv) and call.x.dtype == Dtype.BYTES
     if not call.int8:
         call.groups //= groups_to_merge(op.groups, call.x.c, call.y.c, kernels)
     if (call.int8 or half) and kernels.has_amx and suits_amx(call):

@@ -1,17 +1,18 @@
-"""Loads the C kernels, and mirrors the structs in kernels/call.h."""
+"""Loads the C kernels, and reads the layout of their calls from kernels/call.h."""
 
 import ctypes
 import os
+import re
 from ctypes import c_float, c_int32, c_int64, c_uint, c_uint64, c_void_p
 from enum import IntEnum
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from darknet.common.errors import DarknetError, warn
-from darknet.graph.operations import ACTIVATIONS
 from darknet.runtime.threads import thread_count, torch_thread_pool
 
 VARIANTS = ("base", "avx2", "avx512")
@@ -20,41 +21,35 @@ _FAILURE_LOG = Path(__file__).with_name("_kernels_failure.log")  # setup.py writ
 LINE = 16  # floats in a cache line
 SLACK = 32  # floats that a kernel may read past the end of a buffer
 
-Kind = IntEnum(
-    "Kind",
-    "GEMM WINOGRAD DEPTHWISE STRIPS AMX ADD MULTIPLY AFFINE DEQUANTIZE MAX_POOL MAX_POOL_BYTES MAX_POOL_BFLOAT16 "
-    "AVERAGE_POOL MEAN UPSAMPLE INTERLEAVE RESIZE ATTENTION BANDS PACK PACK_PAIRS PACK_INT8 PACK_AMX "
-    "UNPACK KERNEL_GRADIENT SCATTER MOMENTS NORMALIZE GRADIENT_MOMENTS NORMALIZE_BACK SETTLE SETTLE_BACK UNPOOL",
-    start=0,
-)
-ACTIVATION_CODES = {name: code for code, name in enumerate(ACTIVATIONS)}
-ACTIVATION_CODES["revleaky"] = ACTIVATION_CODES["leaky"]
+_HEADER = re.sub(r"(?s)/\*.*?\*/", "", (Path(__file__).parent / "kernels" / "call.h").read_text("utf-8"))
 
 
-def _fields(kind: type, names: str) -> list[tuple[str, type]]:
-    return [(name, kind) for name in names.split()]
+def _enum(name: str) -> Any:
+    members, value = {}, -1
+    for member, stated in re.findall(r"(\w+)(?: = (\d+))?", _HEADER.partition(f"enum {name} {{")[2].partition("}")[0]):
+        members[member] = value = int(stated) if stated else value + 1
+    return IntEnum(name, members)
+
+
+def _fields(struct: str, **further_types: Any) -> list[tuple[str, Any]]:
+    types, fields = {"i64": c_int64, "int32_t": c_int32, "float": c_float} | further_types, list[tuple[str, Any]]()
+    for declaration in _HEADER.partition(f"}} {struct};")[0].rpartition("{")[2].split(";")[:-1]:
+        pointers, words = re.findall(r"\*(\w+)", declaration), re.findall(r"\w+", declaration)
+        fields += [(name, c_void_p if pointers else types[words[0]]) for name in pointers or words[1:]]
+    return fields
 
 
 class View(ctypes.Structure):
-    _fields_ = (
-        *_fields(c_int64, "base offset h w c pitch"),
-        ("step", c_float),
-        ("zero_point", c_int32),
-        ("is_bfloat16", c_int64),
-    )
+    _fields_ = _fields("View")
 
 
 class KernelCall(ctypes.Structure):
-    _fields_ = (
-        *_fields(c_int64, "kind batch"),
-        *_fields(View, "x y other"),
-        *_fields(c_int64, "size stride_y stride_x pad dilation groups activation final tile block span tasks"),
-        *_fields(c_int64, "int8 int16 method turned shares adds skip_y skip_x weights_base"),
-        *_fields(c_float, "eps momentum"),
-        *_fields(c_void_p, "weights scale bias run_task run_rows"),
-    )
+    _fields_ = _fields("KernelCall", View=View)
 
 
+Kind, Dtype, Limit = _enum("Kind"), _enum("Dtype"), _enum("Limit")
+ACTIVATION_CODES = {member.name.lower(): member.value for member in _enum("Activation")}
+ACTIVATION_CODES["revleaky"] = ACTIVATION_CODES["leaky"]
 NO_VIEW = View(base=-1)
 
 
@@ -88,6 +83,7 @@ class Kernels:
             "int8_level": (c_int64, []),
             "request_amx": (c_int64, []),
             "call_size": (c_int64, []),
+            "fills_vectors": (c_int64, [c_void_p]),
             "prepare": (c_int64, [c_void_p]),
             "packed_floats": (c_int64, [c_void_p]),
             "run": (c_int64, [c_void_p, c_int64, c_void_p, c_void_p, c_int64, c_int64, c_void_p]),
@@ -119,6 +115,10 @@ class Kernels:
     def prepare(self, call: KernelCall) -> int:
         """Count the call's tasks. Returns the scratch floats that it needs per thread."""
         return with_slack(self._library.dk_prepare(ctypes.byref(call)))
+
+    def fills_vectors(self, call: KernelCall) -> bool:
+        """Whether this build has a kernel for the convolution that fills its vectors even with few filters."""
+        return bool(self._library.dk_fills_vectors(ctypes.byref(call)))
 
     def packed_floats(self, call: KernelCall) -> int:
         return self._library.dk_packed_floats(ctypes.byref(call))

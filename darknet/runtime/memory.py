@@ -1,11 +1,11 @@
 """Where each value of a graph lives. Slices are views, and what a concatenation joins is written into it directly."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from darknet.graph.ir import Graph, Node
 from darknet.graph.operations import Activate, Concat, Slice
-from darknet.runtime.byte_maps import ByteMaps
+from darknet.runtime.dtypes import Storage, Storages
 from darknet.runtime.library import View, with_slack
 
 ARENA, INPUT = range(2)  # the buffers of a run; the outputs follow
@@ -41,13 +41,11 @@ class Layout:
         graph: Graph,
         batch: int,
         chains: Sequence[Sequence[Node]] = (),
-        byte_maps: ByteMaps | None = None,
-        bfloat16_maps: Collection[Node] = (),
+        storages: Storages | None = None,
     ) -> None:
         self._places: dict[Node, tuple[_Buffer, int]] = {}  # a buffer, and the first channel in it
         self._batch = batch
-        self._byte_maps = byte_maps or {}
-        self._bfloat16_maps = bfloat16_maps
+        self._storages = storages or {}
         for base, node in enumerate([graph.input, *graph.outputs], INPUT):
             self._give_buffer(node).base = base
         for node in reversed(graph.nodes):  # outer concatenations first, so that inner ones lie inside them
@@ -76,9 +74,7 @@ class Layout:
 
     def values_per_word(self, node: Node) -> int:
         """How many of the node's values fit in 32 bits."""
-        if node in self._byte_maps:
-            return 4
-        return 2 if node in self._bfloat16_maps else 1
+        return 2 ** self._storages.get(node, Storage()).dtype
 
     def _give_buffer(self, node: Node) -> _Buffer:
         pitch = -(-node.shape.c // self.values_per_word(node))
@@ -105,8 +101,5 @@ class Layout:
     def view(self, node: Node) -> View:
         buffer, channel = self._places[node]
         c, h, w = node.shape
-        view = View(buffer.base, buffer.offset + channel // self.values_per_word(node), h or 1, w or 1, c, buffer.pitch)
-        if rounding := self._byte_maps.get(node):
-            view.step, view.zero_point = rounding.step, rounding.zero_point
-        view.is_bfloat16 = node in self._bfloat16_maps
-        return view
+        offset = buffer.offset + channel // self.values_per_word(node)
+        return View(buffer.base, offset, h or 1, w or 1, c, buffer.pitch, *self._storages.get(node, Storage()))

@@ -15,14 +15,12 @@ from darknet.graph.ir import Graph, Node
 from darknet.graph.quantization import moves_bytes
 from darknet.graph.values import Floats
 from darknet.runtime.bands import find_chains, lay_out_bands
-from darknet.runtime.bfloat16_maps import find_bfloat16_maps
-from darknet.runtime.byte_maps import Dequantize, hold_as_bytes
 from darknet.runtime.conv_transpose import AddWindows, expand_transposed_convs
-from darknet.runtime.convolution import PackedWeights, attach_weights, describe_conv
+from darknet.runtime.convolution import PackedWeights, attach_weights, describe_conv, per_channel
+from darknet.runtime.dtypes import Dequantize, Storage, find_bfloat16_maps, hold_as_bytes
+from darknet.runtime.inputs import Interleave, as_pixels, reading_planes
 from darknet.runtime.library import ACTIVATION_CODES, NO_VIEW, SLACK, KernelCall, Kernels, Kind, View, new_floats
 from darknet.runtime.memory import Layout, separate_outputs
-from darknet.runtime.packing import per_channel
-from darknet.runtime.planes import Interleave, as_pixels, reading_planes
 from darknet.runtime.schedule import cut_into_tasks, kernels_for
 
 RunLayer = Callable[[int, Sequence[Floats]], Floats]  # from a layer's index and its inputs, for a LayerCall
@@ -103,7 +101,7 @@ class Program:
             graph = reading_planes(graph)
         if any(isinstance(node.op, ops.ConvTranspose) for node in graph.nodes):
             graph = expand_transposed_convs(graph)
-        graph, self._byte_maps = hold_as_bytes(graph, bool(kernels.int8_arithmetic))
+        graph, self._storages = hold_as_bytes(graph, bool(kernels.int8_arithmetic))
         self.graph = graph = separate_outputs(graph)
         self.batch = batch
         self.threads = threads
@@ -114,8 +112,9 @@ class Program:
         self._half = half
         self._channels_last = channels_last
         chains = find_chains(graph, batch, threads, self._works_by_rows)
-        bfloat16_maps = find_bfloat16_maps(graph, self._byte_maps, self._runs_on_amx) if half else ()
-        self._layout = Layout(graph, batch, chains, self._byte_maps, bfloat16_maps)
+        if half:
+            self._storages |= find_bfloat16_maps(graph, self._storages, self._runs_on_amx)
+        self._layout = Layout(graph, batch, chains, self._storages)
         self._idle: list[Workspace] = []
         self._array_forms: dict[Node, _ArrayForm] = {}
         self._weight_keys = graph.weight_keys()
@@ -141,8 +140,7 @@ class Program:
         """The kind of call that a convolution will get, such as GEMM, WINOGRAD or AMX."""
         assert isinstance(node.op, ops.Conv)
         x, y = (View(0, 0, shape.h, shape.w, shape.c) for shape in (node.inputs[0].shape, node.shape))
-        if rounding := self._byte_maps.get(node.inputs[0]):
-            x.step, x.zero_point = rounding.step, rounding.zero_point
+        x.dtype, x.step, x.zero_point = self._storages.get(node.inputs[0], Storage())
         trial = KernelCall(Kind.GEMM, self.batch, x, y)
         describe_conv(trial, node.op, self._kernels, self._half)
         return trial.kind

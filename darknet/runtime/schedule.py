@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from darknet.runtime.library import ACTIVATION_CODES, KernelCall, Kernels, Kind
+from darknet.runtime.library import KernelCall, Kernels, Kind
 
 _CACHED_FLOATS = 48_000  # a block's input should stay in the second-level cache, beside the weights that pass through
 _TASK_FLOATS = 2048  # less work than this does not pay for a task
@@ -40,23 +40,9 @@ def _winograd_tiles(call: KernelCall, tile: int) -> int:
     return call.batch * ceil_div(call.y.h, tile) * ceil_div(call.y.w, tile)
 
 
-def _suits_slim_product(call: KernelCall) -> bool:
-    """Whether kernels/slim_product.h can take it, which fills wide vectors even with few filters."""
-    return call.groups == 1 and not (call.int8 or call.y.step or _suits_winograd(call))
-
-
-def _suits_two_pixels_per_vector(call: KernelCall, kernels: Kernels) -> bool:
-    """The same for the loop of that name in kernels/depthwise.h."""
-    x, y = call.x, call.y
-    is_dense = call.groups == x.c == x.pitch == y.c == y.pitch == kernels.lanes // 2
-    keeps_width = (call.size, call.pad, call.stride_x, call.dilation) == (3, 1, 1, 1)
-    is_sloped = call.activation <= ACTIVATION_CODES["relie"] and call.final == ACTIVATION_CODES["linear"]
-    return is_dense and keeps_width and is_sloped and x.w % 2 == 0 and not y.step and call.other.base < 0
-
-
 def kernels_for(call: KernelCall, kernels: Kernels) -> Kernels:
     """The build that suits a convolution: the narrow one, if its filters would leave wide vectors half empty."""
-    if _suits_slim_product(call) or _suits_two_pixels_per_vector(call, kernels):
+    if kernels.fills_vectors(call) and not _suits_winograd(call):
         return kernels
     filters = call.y.c % kernels.lanes if call.groups == call.x.c == call.y.c else call.y.c
     return kernels.narrow if 0 < filters <= kernels.lanes // 2 and call.kind != Kind.AMX else kernels

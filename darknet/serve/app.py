@@ -22,7 +22,7 @@ from darknet.detector import Detector
 from darknet.formats.class_names import COCO_SPELLINGS
 from darknet.infer.class_choice import classes_in_text, of_classes
 from darknet.infer.detections import Detections
-from darknet.infer.shared_network import SharedNetwork
+from darknet.infer.prefetch import SharedNetwork
 from darknet.media.drawing import as_data_url
 from darknet.serve.uploads import Limits, Receiver, Upload, busy, check_picture, decode_upload, is_form
 

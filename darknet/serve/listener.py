@@ -2,20 +2,49 @@
 
 import asyncio
 import ipaddress
+import json
 import socket
 import threading
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from darknet.common.errors import DarknetError
-from darknet.serve.hosts import LocalOnly
 
 _STALL_SECONDS = 5
 _IDLE_SECONDS, _MOST_IDLE = 10, 200
+_REFUSAL = "this server answers only to this machine's own names; behind a proxy, start it with -allow_host NAME"
+
+
+class LocalOnly:
+    """ASGI middleware that answers a foreign request with status 403. `names` are allowed beside the local ones."""
+
+    def __init__(self, app: ASGIApp, names: Collection[str]) -> None:
+        self._app = app
+        self._names = {"localhost", *(urlsplit(name if "//" in name else f"//{name}").hostname for name in names)}
+
+    def _is_local(self, url: str) -> bool:
+        with suppress(ValueError):
+            if host := urlsplit(url).hostname:
+                return host in self._names or host.endswith(".localhost") or ipaddress.ip_address(host).is_loopback
+        return False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        follows_link = headers.get("sec-fetch-dest") == "document"
+        urls = [*(f"//{host}" for host in headers.getlist("host")), *headers.getlist("origin")]
+        urls += [] if follows_link else headers.getlist("referer")
+        if all(map(self._is_local, urls)):
+            await self._app(scope, receive, send)
+        else:
+            refusal = json.dumps({"success": False, "error": _REFUSAL})
+            await Response(refusal, 403, {"Connection": "close"}, "application/json")(scope, receive, send)
 
 
 class Connection(H11Protocol):

@@ -11,7 +11,7 @@ from darknet.backends.protocol import WARM_UP_CALLS, Thresholds
 from darknet.common.errors import warn
 from darknet.common.signals import stop_requests
 from darknet.detector import Detector
-from darknet.infer.shared_network import SharedNetwork
+from darknet.infer.prefetch import SharedNetwork
 from darknet.serve.app import DetectionService
 from darknet.serve.listener import is_open_to_network, listen, serving, url_of
 from darknet.serve.uploads import Limits

@@ -21,8 +21,7 @@ from darknet.data.survey import Surveyed, survey
 from darknet.formats.cfg import read_cfg
 from darknet.formats.class_names import one_name_per_class
 from darknet.formats.data_file import DataFile
-from darknet.formats.data_folder import DataFolder, holds_boxes
-from darknet.formats.data_sets import open_data
+from darknet.formats.data_folder import DataFolder, holds_boxes, open_data
 from darknet.formats.data_yaml import DataYaml
 from darknet.formats.labels import find_labels
 from darknet.formats.picture_list import Listed

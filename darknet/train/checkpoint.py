@@ -6,7 +6,7 @@ random number follow from the seed and the step, so those two are the whole rand
 
 import io
 import zipfile
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -88,17 +88,9 @@ def save_checkpoint(
 
 
 def _unpacked(path: Path, content: dict[str, Any]) -> Checkpoint:
-    return Checkpoint(
-        path=path,
-        cfg=content["cfg"],
-        seed=content["seed"],
-        header=Header(**content["header"]),
-        weights=content["weights"],
-        optimiser=content["optimiser"],
-        stepper=content["stepper"],
-        average=content["average"],
-        progress=Progress(**content["progress"]),
-    )
+    stored = {one.name: content[one.name] for one in fields(Checkpoint) if one.name != "path"}
+    stored |= {"header": Header(**stored["header"]), "progress": Progress(**stored["progress"])}
+    return Checkpoint(path, **stored)
 
 
 def load_checkpoint(path: Path) -> Checkpoint:

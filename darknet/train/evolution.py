@@ -3,7 +3,6 @@
 import csv
 import io
 import shutil
-import sys
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -174,6 +173,5 @@ def evolve(
         while (count := len(search.done)) < trials:
             line = search.try_one()
             search.write()
-            if not asked.quiet:
-                print(f"Trial {count + 1} of {trials}: {line}", file=sys.stderr, flush=True)
+            asked.say(f"Trial {count + 1} of {trials}: {line}")
         return search.write()

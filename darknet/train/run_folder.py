@@ -1,9 +1,9 @@
-"""A run's folder, and the settings.json by which it is found again."""
+"""A run's folder, and the settings.json by which it is found again, even after its project has been moved."""
 
 import itertools
 import json
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -18,7 +18,6 @@ import darknet
 from darknet.common.errors import DarknetError
 from darknet.formats.files import read_lines
 from darknet.formats.output_file import require_writable, write_text
-from darknet.train.relocation import guess_earlier_folder, relocated
 from darknet.train.settings import Settings
 
 SETTINGS, CHECKPOINT, _LOCK = "settings.json", "checkpoint.pt", ".lock"
@@ -44,6 +43,42 @@ class RunRecord:
         versions |= {"python": platform.python_version(), "platform": platform.platform()}
         content = {"version": VERSION, **asdict(self), "versions": versions, "folder": str(folder.resolve())}
         write_text(folder / SETTINGS, json.dumps(content, indent=2) + "\n")
+
+
+def _roots(then: Path, now: Path) -> Iterator[tuple[Path, Path]]:
+    """The folders that may have moved with the run, each with its new place, from the nearest outwards."""
+    for old, new in zip((then, *then.parents), (now, *now.parents), strict=False):
+        yield old, new
+        if old.name != new.name:
+            return
+
+
+def relocated(path: Path, then: Path, now: Path) -> Path | None:
+    """The new path of a file that moved with the run's folder from `then` to `now`. None if it is not there."""
+    for old, new in _roots(then, now):
+        if path.is_relative_to(old):
+            moved = new / path.relative_to(old)
+            return moved if moved.exists() else None
+    return None
+
+
+def guess_earlier_folder(folder: Path, project: Path, paths: Iterable[Path]) -> Path:
+    """Guesses where a run's folder was before it moved, since format 1 did not store that.
+
+    `project` is as the user typed it, and `paths` are the run's stored paths.
+    """
+    inner = project / folder.name
+    if project.is_absolute() or folder.parts[-len(inner.parts) :] != inner.parts:
+        return folder
+    root = folder.parents[len(inner.parts) - 1]
+    for path in paths:
+        if path.is_relative_to(root) and path.exists():
+            continue
+        for old_root in path.parents:
+            has_left = (old_root / inner).is_dir() or not path.exists()
+            if has_left and (root / path.relative_to(old_root)).exists():
+                return old_root / inner
+    return folder
 
 
 def _with_moved_paths(record: RunRecord, now: Path) -> RunRecord:

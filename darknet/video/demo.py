@@ -13,7 +13,7 @@ import cv2
 from darknet.common.errors import DarknetError
 from darknet.common.signals import stop_requests
 from darknet.common.terminal import shown_name
-from darknet.infer.shared_network import SharedNetwork
+from darknet.infer.prefetch import SharedNetwork
 from darknet.media.pictures import Pixels
 from darknet.video.outputs import DemoTargets
 from darknet.video.source import Demo, DemoSource

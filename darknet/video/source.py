@@ -19,7 +19,7 @@ from darknet.formats.paths import file_stems
 from darknet.infer.class_choice import of_classes
 from darknet.infer.counting import Counter
 from darknet.infer.detections import Detections
-from darknet.infer.shared_network import SharedNetwork
+from darknet.infer.prefetch import SharedNetwork
 from darknet.infer.video import Frames, detect_in_video, track_in_video
 from darknet.media.drawing import draw_caption
 from darknet.media.pictures import Pixels

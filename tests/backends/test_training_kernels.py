@@ -9,13 +9,13 @@ import torch
 from support import DETECTOR, assert_near, randomise, seeds
 from torch.nn import functional as F
 
-from darknet.backends.training import pooling
+from darknet.backends.training import resampling
 from darknet.backends.training.accelerator import forward_on_kernels
 from darknet.backends.training.block import run_block
 from darknet.backends.training.block_calls import Block
 from darknet.backends.training.joining import Joins
 from darknet.nn import backprop
-from darknet.nn.ops.pooling import max_pool
+from darknet.nn.ops.windows import max_pool
 from darknet.runtime.library import built_variants
 from tools.random_networks import random_cfg
 
@@ -100,7 +100,7 @@ def test_a_kernel_too_large_for_a_copy_per_thread(kernels):
 @pytest.mark.parametrize(("size", "stride", "padding"), [(2, 2, 1), (2, 1, 1), (5, 1, 4), (3, 2, 2), (2, 3, 0)])
 def test_the_first_of_equal_maxima_takes_the_gradient(kernels, size, stride, padding):
     window, x = (size, (stride, stride), padding), torch.randint(3, (2, 11, 9, 10)).float()
-    assert_same_as_torch(lambda x: pooling.max_pool(x, *window, kernels), lambda x: max_pool(x, *window), x)
+    assert_same_as_torch(lambda x: resampling.max_pool(x, *window, kernels), lambda x: max_pool(x, *window), x)
 
 
 @each_build

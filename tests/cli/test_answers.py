@@ -13,8 +13,7 @@ import darknet
 from darknet.common.objects import Objects
 from darknet.data.box_set import Labelled, ValidationSet
 from darknet.formats.picture_list import Listed
-from darknet.metrics.average_precision import Tally
-from darknet.metrics.mistakes import outcomes
+from darknet.metrics.average_precision import Tally, outcomes
 
 pytestmark = pytest.mark.usefixtures("project")
 FILES = "obj.data m.cfg m.weights"

@@ -13,7 +13,7 @@ from video_support import with_spots, write_spot_finder
 
 import darknet
 from darknet.formats.class_names import positions_in
-from darknet.formats.data_sets import open_data
+from darknet.formats.data_folder import open_data
 from darknet.media.pictures import write_picture
 
 MODEL = "spots.cfg spots.weights"

@@ -10,7 +10,7 @@ from PIL import Image
 from support import DETECTOR, cfg_text
 
 import darknet
-from darknet.formats.data_sets import open_data
+from darknet.formats.data_folder import open_data
 from darknet.media.pictures import read_picture, write_picture
 
 NAMES, YAML_NAMES = "green\nred\n", "names:\n  0: green\n  1: red\n"

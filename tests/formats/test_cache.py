@@ -1,4 +1,4 @@
-from darknet.formats.cache import cache_folder
+from darknet.formats.stock import cache_folder
 
 
 def test_the_cache_is_in_the_systems_place_unless_one_is_named(monkeypatch, tmp_path):

@@ -7,21 +7,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_near
+from support import assert_near, suppress_on
 from video_support import with_spots, write_spot_finder
 
 import darknet
-from darknet.backends import host
 from darknet.common import boxes
+from darknet.common.boxes import tile_edges
 from darknet.formats import paths
 from darknet.formats.labels import label_decimals, label_row
 from darknet.graph.stages import Nms
 from darknet.infer.tiling import merge_tiles
 from darknet.infer.tracking import Tracker
 from darknet.media.pictures import write_picture
-from darknet.media.tiles import tile_edges
 from darknet.metrics.average_precision import Tally
-from darknet.runtime.library import built_variants
 
 RNG = np.random.default_rng(0)
 
@@ -54,7 +52,7 @@ def test_overlapping_pairs_are_all_found():
 def test_the_grid_of_the_nms_kernel_misses_no_pair(op, thresh):
     xywh = (RNG.random((3000, 4)) ** [1, 1, 3, 3] * [1, 1, 0.4, 0.4] + 0.005).astype("f")
     arguments = xywh, RNG.random(3000, "f"), np.zeros(3000, int), thresh, op
-    assert host.suppress(*arguments, built_variants()["base"]).tolist() == host.suppress(*arguments, None).tolist()
+    assert suppress_on("base", *arguments) == suppress_on("torch", *arguments)
 
 
 def score(found):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from support import DETECTOR, DEVICES, assert_near, randomise
+from support import DETECTOR, DEVICES, assert_near, randomise, suppress_on
 
 import darknet
 from darknet.common.objects import Objects
@@ -31,17 +31,16 @@ def test_the_resize_kernel_equals_torch(how, channels):
 def test_the_nms_kernel_equals_torch(op):
     boxes, scores = RNG.uniform(0.1, 0.6, (1500, 4)).astype("f"), RNG.random(1500, "f")
     arguments = boxes, scores, RNG.integers(2, size=1500), 0.45, op
-    expected = host.suppress(*arguments, None)
+    expected = suppress_on("torch", *arguments)
     assert 20 < len(expected) < 1000
-    assert host.suppress(*arguments, built_variants()["base"]).tolist() == expected.tolist()
+    assert suppress_on("base", *arguments) == expected
 
 
-@pytest.mark.parametrize("kernels", [None, "base"], ids=["torch", "C"])
+@pytest.mark.parametrize("kernels", ["torch", "base"])
 def test_nms_follows_a_long_chain_of_overlaps(kernels):
-    kernels = kernels and built_variants()[kernels]
     boxes = np.array([[0.1 * n, 0, 0.4, 1] for n in range(600)], "f")  # each overlaps only its neighbours by over half
-    kept = host.suppress(boxes, -np.arange(600, dtype="f"), np.zeros(600, int), 0.5, Nms(), kernels)
-    assert kept.tolist() == list(range(0, 600, 2))
+    kept = suppress_on(kernels, boxes, -np.arange(600, dtype="f"), np.zeros(600, int), 0.5, Nms())
+    assert kept == list(range(0, 600, 2))
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -9,9 +9,8 @@ import pytest
 from support import SHARED, model, needs_shared
 
 import darknet
-from darknet.common.boxes import edges_of, iou
+from darknet.common.boxes import edges_of, iou, tile_edges
 from darknet.infer.tiling import merge_tiles
-from darknet.media.tiles import tile_edges
 
 SIZE, TILE = (1500, 1000), (400, 400)
 

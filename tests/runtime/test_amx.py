@@ -13,7 +13,7 @@ from darknet.graph import operations as ops
 from darknet.graph.ir import Graph, Node
 from darknet.graph.passes import optimise
 from darknet.runtime import bands
-from darknet.runtime.library import Kind, built_variants
+from darknet.runtime.library import Dtype, Kind, built_variants
 from darknet.runtime.program import Program
 from tools.random_graphs import random_graph, random_int8_conv_graph, with_random_rounding
 
@@ -98,7 +98,11 @@ def test_maps_stay_bfloat16_from_one_convolution_to_the_next(kernels):
     program = Program(graph, 1, 2, kernels, {}, half=True)
     kinds = " ".join(Kind(call.kind).name for call in program.calls[1:])
     assert kinds == "AMX MAX_POOL_BFLOAT16 UPSAMPLE ADD ADD AMX"
-    assert [view.is_bfloat16 for call in program.calls[-1:] for view in (call.x, call.other, call.y)] == [1, 1, 0]
+    assert [view.dtype == Dtype.BFLOAT16 for call in program.calls[-1:] for view in (call.x, call.other, call.y)] == [
+        1,
+        1,
+        0,
+    ]
     assert np.allclose(program(x)[0], in_float64(graph, x)[0], atol=0.03)
 
 

@@ -5,7 +5,7 @@ from video_support import write_spot_finder
 
 import darknet
 from darknet.backends.protocol import Thresholds
-from darknet.infer.shared_network import SharedNetwork
+from darknet.infer.prefetch import SharedNetwork
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from training_support import TRAIN, as_trained, steps
 
 import darknet
 from darknet.data.box_set import read_box_set
-from darknet.formats.data_sets import open_data
+from darknet.formats.data_folder import open_data
 
 pytestmark = pytest.mark.usefixtures("project")
 START = (

@@ -12,7 +12,7 @@ from training_support import TRAIN, as_trained, loaded, settings
 
 import darknet
 from darknet.data.box_set import read_box_set
-from darknet.formats.data_sets import open_data
+from darknet.formats.data_folder import open_data
 from darknet.formats.picture_list import read_picture_list
 from darknet.media.pictures import write_picture
 from darknet.metrics.coco import CocoTally

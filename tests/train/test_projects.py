@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from support import SAMPLES
 from training_support import COMMAND, TRAIN, Interrupt, loaded, rows, settings, steps
 
@@ -121,6 +122,7 @@ def test_a_stored_run_goes_on_and_knows_its_weights(cli, version):
     """The sample was cut off at step 5 of 8, in another place."""
     shutil.copytree(SAMPLES / f"run-{version}", ".", dirs_exist_ok=True)
     assert json.loads((RUN / "settings.json").read_text())["version"] == version
+    assert torch.load(RUN / "checkpoint.pt")["version"] == version - 1
     assert steps(cli(RESUME)) == [5, 6, 7, 8]
     assert loaded("out/m_last.weights").iteration == 8
 

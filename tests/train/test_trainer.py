@@ -4,6 +4,7 @@ import json
 import math
 import multiprocessing
 import shutil
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -344,3 +345,29 @@ def test_shuffling_takes_each_picture_once_per_epoch():
 def test_keys_of_the_other_augmentation_are_not_ignored_in_silence(cli):
     Path("m.cfg").write_text(Path("m.cfg").read_text().replace("[net]\n", cfg_text("[net] degrees=10")))
     assert "degrees: no effect without augment=yolov5" in cli(TRAIN).err
+
+
+@pytest.mark.parametrize("head", ["", "iou_loss=ciou", "loss=yolov5"])
+def test_the_parts_of_the_loss_are_recorded_and_add_up(cli, head):
+    settings(head=head)
+    cli(f"{TRAIN} -subdivisions 2")
+    for row in rows():
+        parts = [float(row[f"train/{name}_loss"]) for name in ("box", "objectness", "class")]
+        assert (min(parts) > 0, len(set(parts)), sum(parts)) == (True, 3, pytest.approx(float(row["train/loss"]), 1e-4))
+
+
+def test_a_terminal_gets_one_bar_with_the_epoch(monkeypatch):
+    from rich import progress
+
+    notes, update = [], progress.Progress.update
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr(
+        progress.Progress,
+        "update",
+        lambda bar, task, **more: notes.append((bar, more["note"])) or update(bar, task, **more),
+    )
+    darknet.Trainer("obj.data", "m.cfg", epochs=3, validate=True).run()
+    bars, texts = zip(*notes, strict=True)
+    assert len(set(bars)) == 1
+    assert [text[:9] for text in texts if "loss" in text] == ["epoch 1/3", "epoch 2/3", "epoch 3/3"]
+    assert texts[-1] == "mAP 1/1"

@@ -19,9 +19,8 @@ from darknet.common.errors import DarknetError, ShapeError
 from darknet.formats.files import reading
 from darknet.formats.onnx_metadata import ExportOptions, Metadata, lacks_metadata, read_metadata
 from darknet.graph.stages import Nms, Resize
-from darknet.graph.values import BOX, Floats, Indices, Pixels
-from darknet.media.pictures import size_of_picture
-from darknet.media.preprocess import with_channels_for
+from darknet.graph.values import BOX, Floats, Pixels
+from darknet.media.pictures import size_of_picture, with_channels_for
 from darknet.runtime.library import active_kernels
 
 _LARGEST_PICTURE, _USUAL_PICTURE = (4320, 7680), (720, 1280)
@@ -131,9 +130,6 @@ class OnnxBackend:
             return [with_channels_for(pixels, op) for pixels in pictures]
         return host.resize(pictures, op, self._kernels)
 
-    def to_host(self, batch: Floats) -> Floats:
-        return batch
-
     def _run(self, given: NDArray[Any]) -> list[NDArray[Any]]:
         """Runs the model on a single item, since its batch size may be fixed, and keeps any recurrent state."""
         try:
@@ -155,6 +151,3 @@ class OnnxBackend:
         if self.form.raw or not decoders:
             return Outputs([np.stack(maps) for maps in zip(*map(self._run, batch), strict=True)], decoders, size)
         return _DecodedOutputs([self._rows(given) for given in batch], decoders[-1:], size)
-
-    def suppress(self, boxes: Floats, scores: Floats, classes: Indices, thresh: float, op: Nms) -> Indices:
-        return host.suppress(boxes, scores, classes, thresh, op, self._kernels)

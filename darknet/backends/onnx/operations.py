@@ -5,16 +5,53 @@ from typing import Any
 
 import numpy as np
 
-from darknet.backends.onnx.activations import activate
 from darknet.backends.onnx.arrays import OnnxArrays
-from darknet.backends.onnx.quantization import int8_operands, write_rounding
 from darknet.backends.onnx.writer import Value, Writer
 from darknet.graph import operations as ops
 from darknet.graph.composites import Composite
 from darknet.graph.decoding import Decode
 from darknet.graph.ir import Graph, Node
+from darknet.graph.operations import Int8Conv, Quantize
+from darknet.graph.quantization import moves_bytes
 
 WriteCall = Callable[[Node, Sequence[Value]], Value]  # for a LayerCall
+
+
+def _ramps(x: Value, low: float, high: float, outer: float, gain: float = 1, lift: float = 0) -> Value:
+    inner = x.clip(low, high)
+    return inner * gain + lift + outer * (x - inner)
+
+
+def _stair(x: Value) -> Value:
+    whole, halves = x.op("Floor"), (x / 2).op("Floor")
+    return halves + (x - whole) * (whole - 2 * halves)
+
+
+_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
+    "linear": lambda x: x,
+    "relu": lambda x: x.op("Relu"),
+    "leaky": lambda x: x.op("LeakyRelu", alpha=0.1),
+    "relie": lambda x: x.op("LeakyRelu", alpha=0.01),
+    "ramp": lambda x: x.op("Relu") + 0.1 * x,
+    "elu": lambda x: x.op("Elu"),
+    "selu": lambda x: x.op("Selu", alpha=1.6732, gamma=1.0507),
+    "logistic": lambda x: x.sigmoid(),
+    "loggy": lambda x: (x / 2).op("Tanh"),
+    "tanh": lambda x: x.op("Tanh"),
+    "hardtan": lambda x: x.clip(-1, 1),
+    "lhtan": lambda x: _ramps(x, 0, 1, 0.001),
+    "plse": lambda x: _ramps(x, -4, 4, 0.01, 1 / 8, 0.5),
+    "stair": _stair,
+    "relu6": lambda x: x.clip(0, 6),
+    "swish": lambda x: x * x.sigmoid(),
+    "mish": lambda x: x * x.op("Softplus").op("Tanh"),
+    "hard_mish": lambda x: x * (x / 2 + 1).clip(0, 1),
+    "gelu": lambda x: x * (x * (1.5957691 + 0.0713548 * x * x)).sigmoid(),
+}
+
+
+def activate(name: str, x: Value) -> Value:
+    return _FUNCTIONS[name](x)
 
 
 def _window(size: int, stride: tuple[int, int], padding: int) -> dict[str, Sequence[int]]:
@@ -87,3 +124,21 @@ class GraphWriter:
             case Composite():
                 return op.compute(self.xp, inputs, [source.shape for source in node.inputs])
         raise TypeError(f"{node} has no ONNX form")
+
+
+def write_rounding(x: Value, op: Quantize) -> Value:
+    """Writes a QuantizeLinear and DequantizeLinear pair. It uses signed bytes, which TensorRT needs."""
+    step, zero_point = x.w.constant(op.step, np.float32), x.w.constant(op.zero_point - 128, np.int8)
+    whole = x.op("QuantizeLinear", step, zero_point, dtype=np.int8)
+    return whole.op("DequantizeLinear", step, zero_point, dtype=np.float32)
+
+
+def int8_operands(op: Int8Conv, source: Node, x: Value) -> tuple[Value, Value]:
+    """A convolution's input and kernel, each straight from a DequantizeLinear."""
+    origin = source
+    while moves_bytes(origin):
+        origin = origin.inputs[0]
+    if origin is not source and isinstance(origin.op, Quantize):
+        x = write_rounding(x, origin.op)  # which changes no value
+    steps, zero_points = x.w.constant(op.scale, np.float32), x.w.constant(np.zeros(len(op.kernel)), np.int8)
+    return x, x.w.constant(op.kernel, np.int8).op("DequantizeLinear", steps, zero_points, axis=0, dtype=np.float32)

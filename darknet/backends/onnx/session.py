@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from darknet.common.errors import DarknetError, PathLike, import_extra
-from darknet.formats.cache import cache_folder
+from darknet.formats.stock import cache_folder
 from darknet.runtime.threads import thread_count
 
 PROVIDERS = {"tensorrt": "TensorrtExecutionProvider", "cuda": "CUDAExecutionProvider", "cpu": "CPUExecutionProvider"}

@@ -6,7 +6,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from darknet.backends import host
 from darknet.backends.protocol import GraphFor, HeadRows, Outputs, ProgramCache, Selected, Thresholds
 from darknet.backends.torch import nms as torch_nms
 from darknet.backends.torch.cuda_graph import Replay
@@ -20,10 +19,9 @@ from darknet.graph.decoding import Decode, DecodeRegion
 from darknet.graph.model_graph import split_off_decoders
 from darknet.graph.operations import LayerCall
 from darknet.graph.stages import Nms, Resize
-from darknet.graph.values import Floats, Indices, Pixels
+from darknet.graph.values import Floats, Pixels
 from darknet.nn.half_precision import has_sound_fp16
 from darknet.nn.ops.arrays import TORCH, pair
-from darknet.runtime.library import active_kernels
 from darknet.runtime.threads import make_forks_safe
 
 TensorFunction = Callable[..., list[Tensor]]
@@ -109,7 +107,6 @@ class TorchBackend:
         self._run_layer = run_layer
         self._prepared: PreparedWeights = {}
         self._selectors = ProgramCache[TensorFunction]()
-        self._kernels = active_kernels()  # for NMS on the host
         self.description = f"torch on {device}" + (f", {name}" if name else "")
 
     def _compile(self, shape: Shape) -> tuple[TensorFunction, list[Decode]]:
@@ -122,15 +119,9 @@ class TorchBackend:
         refuse_forked_cuda(self.device)
         return resize_pictures(pictures, op, self.device)
 
-    def to_host(self, batch: Tensor) -> Floats:
-        return batch.cpu().numpy()
-
     @torch.no_grad()
     def forward(self, batch: Tensor | Floats) -> TorchOutputs:
         refuse_forked_cuda(self.device)
         x = torch.as_tensor(batch).to(self.device, self._dtype)
         program, decoders = self.programs.get(x.shape, lambda: self._compile(Shape(*x.shape[1:])))
         return TorchOutputs(program(x), decoders, input_size(x.shape), self._selectors)
-
-    def suppress(self, boxes: Floats, scores: Floats, classes: Indices, thresh: float, op: Nms) -> Indices:
-        return host.suppress(boxes, scores, classes, thresh, op, self._kernels)

@@ -12,8 +12,7 @@ from darknet.graph.composites import Composite
 from darknet.graph.ir import Graph, Node
 from darknet.nn.ops.activations import activate
 from darknet.nn.ops.arrays import TORCH
-from darknet.nn.ops.convolution import convolve
-from darknet.nn.ops.pooling import average_pool, max_pool
+from darknet.nn.ops.windows import average_pool, convolve, max_pool
 
 PreparedWeights = dict[Hashable, Any]  # shared between the programs of one network
 RunLayer = Callable[[int, Sequence[Tensor]], Tensor]  # from a layer's index and its inputs, for a LayerCall

@@ -29,7 +29,7 @@ def _upload(pixels: Pixels, device: torch.device) -> Tensor:
 
 def resize_pictures(pictures: Sequence[Pixels], op: Resize, device: torch.device | str) -> Tensor:
     """(n, c, h, w) grey, RGB or RGBA, from 0 to 1. Only the bytes are sent to the device."""
-    from darknet.media.preprocess import prepare_bytes  # here, so that the Engine works where OpenCV does not load
+    from darknet.media.pictures import prepare_bytes  # here, so that the Engine works where OpenCV does not load
 
     batch = []
     for pixels in pictures:

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.modules import module as torch_hooks
 
-from darknet.backends.training import pooling
+from darknet.backends.training import resampling
 from darknet.backends.training.block import run_block
 from darknet.backends.training.block_calls import Block
 from darknet.backends.training.joining import Joins
 from darknet.backends.training.launch import MemoryPool
-from darknet.backends.training.upsampling import upsample_into
+from darknet.backends.training.resampling import upsample_into
 from darknet.nn.backprop import Accelerator, FastForward
 from darknet.nn.layers.affine import require_several
 from darknet.nn.layers.base import Layer
@@ -58,7 +58,7 @@ def _convolve(layer: Convolutional, x: Tensor, kernels: Kernels, joins: Joins) -
 def _max_pool(layer: MaxPool, x: Tensor, kernels: Kernels) -> Tensor | None:
     if layer.opt.maxpool_depth or layer.blur:
         return None
-    return pooling.max_pool(x, layer.size, layer.stride, layer.padding, kernels)
+    return resampling.max_pool(x, layer.size, layer.stride, layer.padding, kernels)
 
 
 def _upsample(layer: Upsample, x: Tensor, joins: Joins) -> Tensor | None:

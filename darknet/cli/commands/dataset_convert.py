@@ -32,7 +32,7 @@ def run(args: Args) -> None:
             raise DarknetError("not found; check the path", path)
     from darknet.data import conversion as datasets
     from darknet.formats.class_names import read_names
-    from darknet.formats.data_sets import open_data
+    from darknet.formats.data_folder import open_data
 
     if source.is_dir() or source.suffix.lower() in (".xml", ".json"):
         is_coco = source.is_file() and source.suffix.lower() == ".json"

@@ -48,7 +48,7 @@ def run(args: Args) -> None:
     import numpy as np
 
     from darknet.data.box_set import sizes_in_input, with_labels
-    from darknet.formats.data_sets import open_data
+    from darknet.formats.data_folder import open_data
     from darknet.formats.output_file import write_text
     from darknet.toolbox.anchors import fit_anchors
 

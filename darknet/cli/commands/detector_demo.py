@@ -71,7 +71,7 @@ def run(args: Args) -> None:
     sources = [word for word in args.files if word in live or word in files.rest]
     sources = sources or [args.c]
     from darknet.cli.load_model import open_detector, thresholds_of
-    from darknet.formats.data_sets import open_data
+    from darknet.formats.data_folder import open_data
     from darknet.infer.class_choice import wanted_classes
     from darknet.infer.counting import Counter
     from darknet.video.demo import has_display, run_demo

@@ -81,7 +81,7 @@ def _print_places(args: Args, writers: dict[str, Any]) -> None:
 
 def _detect_all(args: Args, files: Files, shard: Shard) -> int:
     from darknet.cli.load_model import open_detector, open_second_stage, thresholds_of
-    from darknet.formats.data_sets import open_data
+    from darknet.formats.data_folder import open_data
     from darknet.infer.class_choice import of_classes, wanted_classes
     from darknet.media.picture_stream import PictureStream
     from darknet.outputs.results import PictureResult, Totals, second_opinions

@@ -17,10 +17,10 @@ from darknet.cli.arguments import COUNT, FRACTION, Args, Parser
 from darknet.cli.files import Files, sort_files
 from darknet.cli.rewriting import open_for_rewriting, write_model
 from darknet.common.errors import DarknetError
-from darknet.common.thresholds import USUAL_OVERLAP
+from darknet.common.limits import USUAL_OVERLAP
 from darknet.formats.class_names import read_names
-from darknet.formats.model_files import ENGINE_SUFFIX, ONNX_SUFFIX, is_checkpoint, model_suffix
 from darknet.formats.replacing import EXPORT, IRREPLACEABLE, check_output
+from darknet.formats.runs import ENGINE_SUFFIX, ONNX_SUFFIX, is_checkpoint, model_suffix
 
 _FORMATS = ["engine", "onnx", "darknet"]
 _FOR_ONNX = ("dynamic", "raw", "nms", "preprocess", "thresh", "iou", "max_boxes")
@@ -97,7 +97,7 @@ def _write(args: Args, files: Files, out: Path, is_engine: bool) -> None:
     from darknet.export.accuracy import map_changes
     from darknet.export.model_file import export_model, with_keys
     from darknet.export.source import names_from_data
-    from darknet.formats.data_sets import open_data
+    from darknet.formats.data_folder import open_data
     from darknet.importers.dispatch import import_model
     from darknet.infer.load_network import ready_network
 

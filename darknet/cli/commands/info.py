@@ -14,8 +14,8 @@ from darknet.cli.arguments import Args, Parser
 from darknet.cli.files import sort_files
 from darknet.common.errors import DarknetError
 from darknet.common.terminal import one_line
-from darknet.formats.model_files import model_suffix
 from darknet.formats.replacing import check_chart_output
+from darknet.formats.runs import model_suffix
 from darknet.formats.stock import stock_cfgs
 
 if TYPE_CHECKING:

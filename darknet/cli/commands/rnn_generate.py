@@ -25,9 +25,8 @@ def add_arguments(parser: Parser) -> None:
 def run(args: Args) -> None:
     files = sort_files(args.files, "cfg weights")
     from darknet.cli.load_model import open_network
-    from darknet.data.text import to_symbols
     from darknet.formats.files import read_lines
-    from darknet.infer.language import alphabet_of, generate
+    from darknet.infer.language import alphabet_of, generate, to_symbols
 
     net = open_network(args, files)
     alphabet = alphabet_of(net)

@@ -24,8 +24,7 @@ def add_arguments(parser: Parser) -> None:
 def run(args: Args) -> None:
     files = sort_files(args.files, "cfg weights")
     from darknet.cli.load_model import open_network
-    from darknet.data.text import read_symbols, to_symbols
-    from darknet.infer.language import alphabet_of, nats_per_symbol
+    from darknet.infer.language import alphabet_of, nats_per_symbol, read_symbols, to_symbols
 
     net = open_network(args, files)
     alphabet = alphabet_of(net)

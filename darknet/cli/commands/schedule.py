@@ -14,9 +14,8 @@ from darknet.cli.training import add_set_flag
 from darknet.common.dialect import dialect_named
 from darknet.common.errors import DarknetError
 from darknet.formats.cfg import read_cfg
-from darknet.formats.net_options import POLICIES, NetOptions, read_net_options
+from darknet.formats.net_options import POLICIES, NetOptions, missing_keys, read_net_options, suggested_keys
 from darknet.formats.options import Reader
-from darknet.formats.policy_keys import missing_keys, suggested_keys
 from darknet.formats.replacing import check_chart_output
 
 _POINTS = 2000  # of a curve

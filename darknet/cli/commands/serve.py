@@ -40,7 +40,7 @@ def run(args: Args) -> None:
         args.refuse("-api_key is empty, as an unset variable leaves it")
     require_serving()
     from darknet.cli.load_model import open_detector, thresholds_of
-    from darknet.formats.data_sets import open_data
+    from darknet.formats.data_folder import open_data
     from darknet.infer.class_choice import wanted_classes
     from darknet.serve.server import run_server
     from darknet.serve.uploads import Limits

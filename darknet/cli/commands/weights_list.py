@@ -12,9 +12,8 @@ def add_arguments(parser: Parser) -> None:
 
 def run(args: Args) -> None:
     from darknet.common.table import print_table
-    from darknet.formats.cache import cache_folder
     from darknet.formats.catalogue import catalogue
-    from darknet.formats.stock import stock_cfgs
+    from darknet.formats.stock import cache_folder, stock_cfgs
 
     marks = {True: "yes", False: ""}
     rows = [

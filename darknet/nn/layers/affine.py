@@ -1,19 +1,41 @@
 """The per-channel step after a product: a bias, or Darknet's batch normalisation."""
 
 import math
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from torch.nn import functional as F
 
 from darknet.common.errors import DarknetError
 from darknet.graph.ir import Node
 from darknet.nn.graph_builder import GraphBuilder
 from darknet.nn.layers.base import Context
-from darknet.nn.ops.sync_batchnorm import synchronised_moments
 
 DARKNET_EPS = 1e-5
 EPS_BESIDE_ROOT = 1e-6  # in the dialect that adds it after the square root
+
+
+class _SumOverProcesses(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        total = x.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return _SumOverProcesses.apply(gradient)
+
+
+def synchronised_moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and variance over all processes, with Darknet's N - 1. Gradients flow back to all."""
+    processes = distributed.get_world_size()
+    n = x.numel() // x.shape[1] * processes
+    variance, mean = torch.var_mean(x.float(), [0, *range(2, x.dim())], correction=0)
+    own = torch.stack([mean.double(), variance.double() + mean.double().square()])
+    first, second = _SumOverProcesses.apply(own) / processes
+    return first.float(), ((second - first.square()) * (n / max(n - 1, 1))).float()
 
 
 def require_several(n: int) -> int:

@@ -10,7 +10,7 @@ from darknet.common.shape import Shape, slide
 from darknet.formats.options import option
 from darknet.graph.ir import Node
 from darknet.nn.graph_builder import GraphBuilder
-from darknet.nn.ops.convolution import convolve
+from darknet.nn.ops.windows import convolve
 
 
 def antialiasing_option() -> Any:

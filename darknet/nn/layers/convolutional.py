@@ -17,7 +17,7 @@ from darknet.nn.layers.base import Context, Layer, LayerOptions, activation_opti
 from darknet.nn.layers.blur import Blur, antialiasing_option
 from darknet.nn.layers.registry import register_layer
 from darknet.nn.ops.activations import activate
-from darknet.nn.ops.convolution import convolve
+from darknet.nn.ops.windows import convolve
 from darknet.nn.optim.optimizer import Slot
 
 _NOT_BUILT = "this GPU training trick is not implemented"

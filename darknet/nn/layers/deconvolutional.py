@@ -11,7 +11,7 @@ from darknet.nn.layers.base import Context, Layer
 from darknet.nn.layers.convolutional import KernelOptions, new_kernel
 from darknet.nn.layers.registry import register_layer
 from darknet.nn.ops.activations import activate
-from darknet.nn.ops.convolution import convolve
+from darknet.nn.ops.windows import convolve
 
 
 @register_layer("deconvolutional", "deconv", only=PJ)

@@ -6,7 +6,7 @@ from darknet.graph.operations import AveragePool
 from darknet.nn.graph_builder import GraphBuilder
 from darknet.nn.layers.maxpool import Pool, PoolOptions
 from darknet.nn.layers.registry import register_layer
-from darknet.nn.ops.pooling import average_pool
+from darknet.nn.ops.windows import average_pool
 
 
 @register_layer("local_avgpool", "local_avg", only=AB)

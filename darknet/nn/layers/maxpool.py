@@ -14,7 +14,7 @@ from darknet.nn.graph_builder import GraphBuilder
 from darknet.nn.layers.base import Context, Layer, LayerOptions
 from darknet.nn.layers.blur import Blur, antialiasing_option
 from darknet.nn.layers.registry import register_layer
-from darknet.nn.ops.pooling import max_pool
+from darknet.nn.ops.windows import max_pool
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,27 +2,6 @@
 #pragma once
 #include "call.h"
 
-enum {
-    LINEAR,
-    RELU,
-    LEAKY,
-    RELIE, /* max(x, slope * x): cheap enough to apply inside a register tile */
-    MISH,
-    SWISH,
-    LOGISTIC,
-    RELU6,
-    RAMP,
-    ELU,
-    SELU,
-    LOGGY,
-    TANH,
-    HARDTAN,
-    LHTAN,
-    PLSE,
-    STAIR,
-    HARD_MISH,
-    GELU
-};
 static const float SLOPES[] = {1, 0, .1f, .01f};
 
 /* One exponential is a long chain of steps that wait for each other, so several are taken in step. */

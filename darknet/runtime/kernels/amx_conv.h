@@ -112,12 +112,12 @@ INLINE Results results_of(int int8, const Job *job, const Block *block, const fl
     const i64 channel = block->group * filters + panel * PANEL;
     Results r = {
         .real_columns = call->y.w, .width = block->width, .activation = call->activation, .final = call->final};
-    r.y_format = format_of(&call->y);
+    r.y_format = call->y.dtype;
     r.y_pitch = call->y.pitch;
     r.y = job->y + block->pixel * r.y_pitch + (channel >> r.y_format);
     r.words = ceil_div(min(PANEL, filters - panel * PANEL), 1 << r.y_format);
     r.to_y = values_to_bytes(&call->y);
-    r.other_format = format_of(&call->other);
+    r.other_format = call->other.dtype;
     r.other_pitch = call->other.pitch;
     r.other = job->other ? job->other + block->pixel * r.other_pitch + (channel >> r.other_format) : 0;
     r.from_other = bytes_to_values(&call->other);

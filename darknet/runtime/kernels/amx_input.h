@@ -86,10 +86,10 @@ INLINE void stage_pieces(int rounds, char *to, i64 to_pitch, const float *from, 
 
 INLINE void stage_pixels(const View *x, const Staging *s, char *to, const float *from, i64 pixels) {
     const i64 bytes = s->channels * s->value_bytes;
-    const int is_one_piece = s->pixel_bytes == bytes && s->channels == x->pitch << format_of(x);
+    const int is_one_piece = s->pixel_bytes == bytes && s->channels == x->pitch << x->dtype;
     const i64 pieces = is_one_piece ? pixels > 0 : pixels;
     const i64 piece_bytes = is_one_piece ? max(pixels, 1) * bytes : bytes;
-    if (format_of(x) == FLOAT32)
+    if (x->dtype == FLOAT32)
         stage_pieces(1, to, s->pixel_bytes, from, x->pitch, pieces, piece_bytes);
     else
         stage_pieces(0, to, s->pixel_bytes, from, x->pitch, pieces, piece_bytes);
@@ -100,7 +100,7 @@ OUTLINE void stage_rows(const Job *job, const Staging *s, char *to, i64 n, i64 o
     const KernelCall *call = job->call;
     const View x = call->x;
     const vec padding = padding_of(&x);
-    const float *picture = job->x + n * x.h * x.w * x.pitch + (group * s->channels >> format_of(&x));
+    const float *picture = job->x + n * x.h * x.w * x.pitch + (group * s->channels >> x.dtype);
     if (is_pointwise(call)) return stage_pixels(&x, s, to, picture + oy * x.w * x.pitch, rows * x.w);
     const i64 top = oy * call->stride_y - call->pad;
     const i64 bottom = min(top + (rows - 1) * call->stride_y + (call->size - 1) * call->dilation + 1, x.h);

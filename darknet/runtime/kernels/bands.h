@@ -5,8 +5,6 @@
 #pragma once
 #include "call.h"
 
-enum { LONGEST_CHAIN = 8 };
-
 typedef struct {
     i64 first, end;
 } Rows;

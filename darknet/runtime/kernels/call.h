@@ -1,8 +1,8 @@
-/* What a program tells a kernel. The structs and enums are mirrored in ../library.py. */
+/* What a program tells a kernel. ../library.py reads the named enums, View and KernelCall from this very file. */
 #pragma once
 #include "vector.h"
 
-enum {
+enum Kind {
     GEMM,
     WINOGRAD,
     DEPTHWISE,
@@ -39,18 +39,43 @@ enum {
     UNPOOL
 };
 
+enum Activation {
+    LINEAR,
+    RELU,
+    LEAKY,
+    RELIE, /* max(x, slope * x): cheap enough to apply inside a register tile */
+    MISH,
+    SWISH,
+    LOGISTIC,
+    RELU6,
+    RAMP,
+    ELU,
+    SELU,
+    LOGGY,
+    TANH,
+    HARDTAN,
+    LHTAN,
+    PLSE,
+    STAIR,
+    HARD_MISH,
+    GELU
+};
+
+enum Dtype { FLOAT32, BFLOAT16, BYTES }; /* a 32-bit word holds 2^dtype values; only AMX computes on bfloat16 */
+
+enum Limit { LONGEST_CHAIN = 8 }; /* of the calls under one of the kind BANDS */
+
 /* Channels-last pixels, `pitch` floats apart, so that a view may be some of a wider buffer's channels.
- * A view with a step holds bytes, four in the room of each float, and a value is step * (byte - zero_point). */
+ * A byte stands for the value step * (byte - zero_point). */
 typedef struct {
     i64 base, offset; /* which of a run's buffers (-1 for none), and where in it */
     i64 h, w, c, pitch;
+    i64 dtype;
     float step;
     int32_t zero_point;
-    i64 is_bfloat16; /* two in the room of each float; only AMX's convolutions read and write these */
 } View;
 
-enum { FLOAT32, BFLOAT16, BYTES }; /* a 32-bit word holds 2^format values */
-INLINE int format_of(const View *view) { return view->step ? BYTES : view->is_bfloat16 ? BFLOAT16 : FLOAT32; }
+INLINE int holds_bytes(const View *view) { return view->dtype == BYTES; }
 
 INLINE float *address(float *const *bases, const View *view) {
     return view->base < 0 ? 0 : bases[view->base] + view->offset;

@@ -20,7 +20,7 @@ INLINE void depthwise_run(int size, int stride, int pixels, int whole, const Job
     const int direct = is_sloped(call) && !job->other;
     const float slope = direct ? SLOPES[call->activation] : 1;
     float *y = job->y + pixel * y_pitch;
-    const int to_bytes = call->y.step != 0;
+    const int to_bytes = holds_bytes(&call->y);
     const Conversion to_y = values_to_bytes(&call->y);
     const int uncached = call->batch > 1;
     for (i64 c = 0; c < x.c; c += LANES) {
@@ -105,11 +105,10 @@ static void any_depthwise_row(const Job *job, i64 n, i64 oy) {
 }
 
 #if defined(__AVX512F__)
-INLINE int is_two_pixels_per_vector(const Job *job) {
-    const KernelCall *call = job->call;
+INLINE int is_two_pixels_per_vector(const KernelCall *call) {
     const int is_dense = call->x.c == LANES / 2 && call->x.pitch == call->x.c && call->y.pitch == call->y.c;
     const int keeps_size = call->size == 3 && call->pad == 1 && call->stride_x == 1 && call->dilation == 1;
-    return is_dense && keeps_size && call->x.w % 2 == 0 && is_simple_store(call) && !job->other;
+    return is_dense && keeps_size && call->x.w % 2 == 0 && is_simple_store(call) && call->other.base < 0;
 }
 
 INLINE vec low_half_twice(vec v) { return _mm512_shuffle_f32x4(v, v, 0x44); }
@@ -151,7 +150,7 @@ static void two_pixel_row(const Job *job, i64 n, i64 oy) {
 static void depthwise(const Job *job, i64 n, i64 oy) {
     const KernelCall *call = job->call;
 #if defined(__AVX512F__)
-    if (is_two_pixels_per_vector(job)) return two_pixel_row(job, n, oy);
+    if (is_two_pixels_per_vector(call)) return two_pixel_row(job, n, oy);
 #endif
     if (call->dilation == 1) { /* the usual windows get loops of their own */
         if (call->size == 3 && call->stride_x == 1) return depthwise_row(3, 1, job, n, oy);

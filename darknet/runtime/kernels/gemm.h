@@ -123,7 +123,7 @@ INLINE void convolve_panel(const Job *job, Product p, i64 pixel, i64 group, i64 
     const int direct = to_bytes || is_simple_store(call);
     const i64 offset = to_bytes ? channel / 4 : channel;
     /* The product's arithmetic hides the wait for y's cache lines. */
-    const int in_place = direct || !(job->other || call->y.step);
+    const int in_place = direct || !(job->other || holds_bytes(&call->y));
     p.b = job->weights + (group * group_panels(call) + panel) * panel_rows(call, gemm_depth(call)) * PANEL;
     p.start = call->bias + channel;
     if (call->int8) {

@@ -150,5 +150,5 @@ INLINE vec convert(Conversion how, vec x) { return how.factor * x + how.offset; 
 
 /* What lies outside a map: the value 0. */
 INLINE vec padding_of(const View *view) {
-    return view->step ? (vec)((uint8_t)view->zero_point + (byte_vec){0}) : splat(0);
+    return holds_bytes(view) ? (vec)((uint8_t)view->zero_point + (byte_vec){0}) : splat(0);
 }

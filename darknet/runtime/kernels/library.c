@@ -80,6 +80,17 @@ EXPORT i64 dk_request_amx(void) { return request_amx(); }
 /* The best variant that this processor runs: 0 base, 1 AVX2, 2 AVX-512. */
 EXPORT i64 dk_level(void) { return processor.avx2 + processor.avx512; }
 
+/* Whether a convolution fills this build's vectors even with few filters. */
+EXPORT i64 dk_fills_vectors(const KernelCall *call) {
+#if defined(__AVX512F__)
+    if (call->groups == 1) return !call->int8 && !holds_bytes(&call->y); /* slim_product.h */
+    return call->groups == call->x.c && call->groups == call->y.c && is_two_pixels_per_vector(call);
+#else
+    (void)call;
+    return 0;
+#endif
+}
+
 static i64 task_count(const KernelCall *call) {
     switch (call->kind) {
     case GEMM: return gemm_tasks(call);

@@ -5,7 +5,7 @@
 
 #define FOR_EACH(i) UNROLL for (int i = 0; i < count; i++)
 
-INLINE int has_bytes_in_store(const KernelCall *call) { return call->y.step || call->other.step; }
+INLINE int has_bytes_in_store(const KernelCall *call) { return holds_bytes(&call->y) || holds_bytes(&call->other); }
 INLINE int is_sloped(const KernelCall *call) { return call->activation <= RELIE && call->final == LINEAR; }
 
 /* Whether a kernel can finish its results in their registers. */
@@ -13,7 +13,7 @@ INLINE int is_simple_store(const KernelCall *call) { return is_sloped(call) && !
 
 /* The same for a kernel that can store bytes, and add bytes to them. */
 INLINE int is_simple_byte_store(const KernelCall *call) {
-    return is_sloped(call) && call->y.step && (call->other.step || call->other.base < 0);
+    return is_sloped(call) && holds_bytes(&call->y) && (holds_bytes(&call->other) || call->other.base < 0);
 }
 
 INLINE void finish_as(i64 kind, const Job *job, const float *from, i64 pitch, i64 pixel, i64 pixels, i64 channel,
@@ -80,9 +80,10 @@ OUTLINE void finish_any_bytes(const Job *job, const float *from, i64 pitch, i64 
         for (i64 c = channel; c < channel + count; c += LANES) {
             const i64 lanes = min(LANES, channel + count - c);
             vec v = activate_any(call->activation, load(from + p * pitch + c - channel));
-            if (other) v += call->other.step ? convert(from_other, load_bytes(other + c / 4)) : load(other + c);
+            if (other)
+                v += holds_bytes(&call->other) ? convert(from_other, load_bytes(other + c / 4)) : load(other + c);
             if (call->final != LINEAR) v = activate_any(call->final, v);
-            if (call->y.step)
+            if (holds_bytes(&call->y))
                 store_some(y + c / 4, nearest_bytes(convert(to_y, v), v), quad_count(lanes));
             else
                 store_some(y + c, v, lanes);
@@ -128,7 +129,8 @@ INLINE void finish_bytes_as(i64 kind, int vectors, const Job *job, const float *
 OUTLINE void finish_bytes(const Job *job, const float *from, i64 pitch, i64 pixel, i64 pixels, i64 channel, i64 count) {
     const KernelCall *call = job->call;
     const i64 kind = call->activation <= RELIE ? LEAKY : call->activation;
-    const int is_usual = call->y.step && (call->other.step || !job->other) && call->final == LINEAR && kind <= SWISH;
+    const int is_usual =
+        holds_bytes(&call->y) && (holds_bytes(&call->other) || !job->other) && call->final == LINEAR && kind <= SWISH;
     i64 done = 0;
 #define AS(kind, vectors)                                                                                              \
     finish_bytes_as(kind, vectors, job, from + done, pitch, pixel, pixels, channel + done, vectors * LANES / 4)

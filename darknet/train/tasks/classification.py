@@ -14,8 +14,7 @@ from darknet.data.sampler import Sampler
 from darknet.formats.class_names import one_name_per_class
 from darknet.infer.classifier import Classifier
 from darknet.media.drawing import SHEET_PICTURES, draw_sheet
-from darknet.media.pictures import Pixels, write_picture
-from darknet.media.preprocess import as_bgr, in_network_order
+from darknet.media.pictures import Pixels, as_bgr, in_network_order, write_picture
 from darknet.metrics.evaluation import rankings
 from darknet.nn.lowering import classifier_classes, probabilities_of, require_pictures, resize_of
 from darknet.nn.network import Network

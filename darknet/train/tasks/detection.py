@@ -27,15 +27,14 @@ from darknet.data.loader import Batch
 from darknet.data.sampler import Sampler
 from darknet.data.tile_sampler import window_centres
 from darknet.formats.data_file import DataFile
-from darknet.formats.data_sets import open_data
+from darknet.formats.data_folder import open_data
 from darknet.formats.net_options import NetOptions
 from darknet.graph.stages import Resize
 from darknet.infer.detections import as_detections
 from darknet.infer.load_network import pipeline_of
 from darknet.infer.model import class_names
 from darknet.media.drawing import SHEET_PICTURES, draw_sheet, shrunk
-from darknet.media.pictures import Pixels, read_listed, size_of_picture, write_picture
-from darknet.media.preprocess import as_bgr
+from darknet.media.pictures import Pixels, as_bgr, read_listed, size_of_picture, write_picture
 from darknet.metrics.detection import Scores, evaluate
 from darknet.metrics.report_page import write_report
 from darknet.metrics.submission import write_coco

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from darknet.common.errors import DarknetError, warn
 from darknet.data.loader import Batch
-from darknet.data.text import Symbols, read_symbols
-from darknet.infer.language import alphabet_of, nats_per_symbol
+from darknet.infer.language import Symbols, alphabet_of, nats_per_symbol, read_symbols
 from darknet.nn.network import Network
 from darknet.train.tasks.base import TRIAL_SAMPLES, Score, Step, Task, step_figures
 

@@ -1,10 +1,14 @@
-"""The Resize operation on the C kernels."""
+"""How values enter a program: as resized pictures, or as planes, which torch has. All maps are channels-last."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.graph.ir import Graph, Node
+from darknet.graph.operations import Operation
+from darknet.graph.passes import rewrite
 from darknet.graph.stages import Resize
 from darknet.graph.values import Floats
 from darknet.runtime.library import KernelCall, Kernels, Kind, View, new_floats
@@ -33,3 +37,22 @@ def resize_pictures(pictures: Sequence[NDArray[np.uint8]], op: Resize, kernels: 
         call.skip_y, call.skip_x = max(-top, 0), max(-left, 0)
         kernels.run_alone(call, pixels.ctypes.data, canvas.ctypes.data)
     return batch.transpose(0, 3, 1, 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Interleave(Operation):
+    """From one plane for each channel to pixels."""
+
+
+def as_pixels(x: Floats) -> Floats:
+    """A view of a batch with the channels as its last axis."""
+    return x.transpose(0, 2, 3, 1) if x.ndim == 4 else x
+
+
+def is_channels_last(x: Floats) -> bool:
+    return as_pixels(x).flags.c_contiguous
+
+
+def reading_planes(graph: Graph) -> Graph:
+    planes = Node(graph.input.op)
+    return rewrite(graph, lambda node, _: Node(Interleave(), (planes,)) if node is graph.input else None)
