@@ -366,7 +366,7 @@ def test_a_terminal_gets_one_bar_with_the_epoch(monkeypatch):
         "update",
         lambda bar, task, **more: notes.append((bar, more["note"])) or update(bar, task, **more),
     )
-    darknet.Trainer("obj.data", "m.cfg", epochs=3, validate=True).run()
+    darknet.Trainer("obj.data", "m.cfg", epochs=3, batch=3, validate=True).run()
     bars, texts = zip(*notes, strict=True)
     assert len(set(bars)) == 1
     assert [text[:9] for text in texts if "loss" in text] == ["epoch 1/3", "epoch 2/3", "epoch 3/3"]
