@@ -185,7 +185,7 @@ def test_no_hidden_floor_on_scores(build):
 def test_a_wrong_export_is_not_written(cli, monkeypatch):
     Path("m.onnx").write_text("earlier")
     faults = [
-        ("activations._FUNCTIONS", {"leaky": lambda x: x, "linear": lambda x: x}, "network"),
+        ("operations._FUNCTIONS", {"leaky": lambda x: x, "linear": lambda x: x}, "network"),
         ("writer.Value.sigmoid", lambda x: x, "decoding"),
         ("nms._kept_by_iou", lambda _, scores, *rest: scores > 0.25, "NMS"),
     ]
