@@ -18,7 +18,7 @@ from darknet.infer.detections import Detections
 from darknet.infer.tracking import Tracker
 from darknet.infer.video import tracked
 from darknet.media.video_input import Frame
-from darknet.outputs.results import mot_lines
+from darknet.video.outputs import mot_lines
 
 _SIZE, _RATE = (640, 480), 25  # of the TUD sequences
 _FRAMES = 300

@@ -6,6 +6,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -24,10 +25,8 @@ from darknet.infer.load_model import load_model
 from darknet.infer.model import Names, Predictor, names_for_data
 from darknet.infer.pipeline import DetectionPipeline
 from darknet.infer.prefetch import detect_in_many
-from darknet.infer.video import detect_in_video, track_in_video
 from darknet.media.pictures import Pixels
 from darknet.media.sources import PictureSource, as_pixels
-from darknet.media.video import VideoSource
 
 if TYPE_CHECKING:
     from darknet.formats.data_file import DataFile
@@ -164,8 +163,15 @@ class Detector(Predictor):
         results = detect_in_many(self.pipeline, map(noted, sources), thresholds)
         return (finish(replace(found, path=paths.popleft())) for found in results)
 
-    def _video(self, source: PathLike | int, retry: float) -> VideoSource:
-        return VideoSource(source, retry, value_range=self.model.resize.value_range)
+    def _frames(
+        self, source: PathLike | int, thresholds: Thresholds, retry: float, classes: Classes, tracks: bool
+    ) -> Iterator[tuple[Pixels, Detections]]:
+        from darknet.infer.video import detect_in_video, track_in_video
+        from darknet.media.video import VideoSource
+
+        finish, video = self._finisher(classes), VideoSource(source, retry, value_range=self.model.resize.value_range)
+        run = partial(track_in_video, counts=not video.live) if tracks else detect_in_video
+        return ((frame.pixels, found) for frame, found in run(self.pipeline, video, thresholds, finish))
 
     def stream(
         self,
@@ -180,9 +186,7 @@ class Detector(Predictor):
 
         A file gives every frame. A live source gives its latest, and if it is lost is retried for `retry` seconds.
         """
-        thresholds, finish = self._thresholds(thresh, nms), self._finisher(classes)
-        results = detect_in_video(self.pipeline, self._video(source, retry), thresholds, finish)
-        return ((frame.pixels, found) for frame, found in results)
+        return self._frames(source, self._thresholds(thresh, nms), retry, classes, tracks=False)
 
     def track(
         self,
@@ -200,10 +204,7 @@ class Detector(Predictor):
 
         An object gets a track once it has scored above `thresh` in three frames, and keeps it down to a score of 0.1.
         """
-        thresholds, finish = self._thresholds(thresh, nms), self._finisher(classes)
-        video = self._video(source, retry)
-        results = track_in_video(self.pipeline, video, thresholds, finish, counts=not video.live)
-        return ((frame.pixels, found) for frame, found in results)
+        return self._frames(source, self._thresholds(thresh, nms), retry, classes, tracks=True)
 
     def _scored_data(self, source: PathLike, keeps_names: bool = False) -> tuple[DataFile, list[str]]:
         """The data, and this detector's names to match with its classes.

@@ -29,7 +29,7 @@ class MapStatistics:
         self._kept: list[Floats] = []  # every `_kept_step`th of each picture's sample
         self._kept_step = 1
 
-    def add(self, x: Floats, rng: np.random.Generator) -> None:
+    def add(self, x: Floats, rng: "np.random.Generator") -> None:  # in quotes, since that module is slow to load
         pixels = x.transpose(0, 2, 3, 1).reshape(-1, x.shape[1])
         count = min(max(_SAMPLED_VALUES // x.shape[1], 1), len(pixels))
         sample = pixels.take(rng.choice(len(pixels), count, replace=False), 0)

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from darknet.formats.picture_list import Listed
 from darknet.infer.classifier import Classifier
 from darknet.infer.detections import Detections, by_box
 from darknet.media.pictures import Pixels
-from darknet.media.video_input import Frame
 
 _BOX_KEYS = ("center_x", "center_y", "width", "height")
 
@@ -82,26 +81,6 @@ class PictureResult(Result):
 
     def json_record(self) -> dict[str, Any]:
         return {"frame_id": self.number, "filename": self.picture.name, "objects": self.json_objects()}
-
-
-@dataclass(frozen=True, kw_only=True)
-class FrameResult(Result):
-    frame: Frame  # with the results drawn on it
-    clock: str = ""  # for a live source
-    further: dict[str, Any] = field(default_factory=dict)  # keys of its JSON record
-
-    def json_record(self, with_clock: bool = True) -> dict[str, Any]:
-        clock = {"clock": self.clock} if self.clock and with_clock else {}
-        return {"frame_id": self.number, **clock, "objects": self.json_objects(), **self.further}
-
-
-def mot_lines(frame_id: int, found: Detections) -> str:
-    """MOTChallenge's text: frame, track, left, top, width, height, score, and three unused values."""
-    return "".join(
-        f"{frame_id},{row['track_id']},{row['left']:.2f},{row['top']:.2f},{row['right'] - row['left']:.2f},"
-        f"{row['bottom'] - row['top']:.2f},{row['confidence']:.4f},-1,-1,-1\n"
-        for row in found.to_dicts()
-    )
 
 
 class Totals:

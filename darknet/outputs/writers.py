@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -13,11 +14,11 @@ from darknet.common.errors import DarknetError, warn_of_each
 from darknet.formats.csv_table import csv_text
 from darknet.formats.labels import find_labels, label_decimals, label_paths, label_row
 from darknet.formats.output_file import OutputFile, write_text
-from darknet.formats.paths import DistinctStems
+from darknet.formats.paths import DistinctStems, file_stems
 from darknet.formats.picture_list import Listed
 from darknet.formats.replacing import DRAWING, check_output
 from darknet.infer.detections import COLUMNS, by_box
-from darknet.media.pictures import write_picture
+from darknet.media.pictures import Pixels, write_picture
 from darknet.outputs.results import PictureResult
 
 CSV_COLUMNS = ("file", *COLUMNS)
@@ -150,3 +151,33 @@ class Gallery(Writer):
                 pass
             check_output(path, DRAWING, overwrite=self._overwrite)
             write_picture(path, drawn, is_drawing=True)
+
+
+class CropFolder(Writer):
+    """Writes crops into a subfolder for each class. It never replaces a file, but takes the next free number."""
+
+    def __init__(self, folder: Path, names: Sequence[str]) -> None:
+        self.folder, self.count = folder, 0
+        self._class_folders = [folder / stem for stem in file_stems(name.strip(" .") or "_" for name in names)]
+        self._stems = DistinctStems()
+        self._numbers: Counter[Path] = Counter()
+
+    def _next_path(self, start: Path) -> Path:
+        while True:
+            self._numbers[start] += 1
+            path = start.with_name(f"{start.name}_{self._numbers[start]}.jpg")
+            if not path.exists():
+                return path
+
+    def add(self, result: PictureResult) -> None:
+        stem, found, pixels = self._stems.take(result.picture.path.stem), result.found, result.pixels
+        assert pixels is not None
+        for label, crop in zip(found.class_id.tolist(), found.crops(pixels), strict=True):
+            write_picture(self._next_path(self._class_folders[label] / stem), crop)
+            self.count += 1
+
+    def add_named(self, stem: str, label: int, crop: Pixels) -> None:
+        """Writes one crop as `stem`.jpg, with a number added only if that name is taken."""
+        path = self._class_folders[label] / f"{stem}.jpg"
+        write_picture(self._next_path(path.with_suffix("")) if path.exists() else path, crop)
+        self.count += 1

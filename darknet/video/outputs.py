@@ -3,9 +3,12 @@
 import json
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from darknet.common.errors import DarknetError, warn
 from darknet.formats.csv_table import csv_text
@@ -20,16 +23,19 @@ from darknet.formats.replacing import (
     results,
     starts_with,
 )
-from darknet.infer.detections import COLUMNS
-from darknet.media.pictures import write_picture
+from darknet.infer.detections import COLUMNS, Detections
+from darknet.infer.tracking import has_ended
+from darknet.media.pictures import Pixels, write_picture
 from darknet.media.video import VideoSource
 from darknet.media.video_file import VIDEO, VideoFile, require_video_name
-from darknet.outputs.results import FrameResult, mot_lines
-from darknet.outputs.writers import TextWriter, Writer, close_all
+from darknet.media.video_input import Frame
+from darknet.outputs.results import Result
+from darknet.outputs.writers import CropFolder, TextWriter, Writer, close_all
 
 CSV_COLUMNS = ("frame", "seconds", "clock", "track_id", *COLUMNS)
 
 _HEADER = ",".join(CSV_COLUMNS)
+_EDGE, _CUT_FACTOR = 0.005, 0.25  # a box within this share of the frame's edge is taken to be cut off, and counts less
 _JSON = json_results("frame_id")
 _KINDS = {
     "video": VIDEO,
@@ -58,7 +64,7 @@ class DemoTargets(NamedTuple):
 
     @property
     def kinds(self) -> dict[Path, OutputKind]:
-        return {path: kind for field, kind in _KINDS.items() if (path := getattr(self, field))}
+        return {path: kind for name, kind in _KINDS.items() if (path := getattr(self, name))}
 
     def marked(self, mark: str) -> "DemoTargets":
         """With `mark` added to each name before its suffix."""
@@ -94,6 +100,26 @@ def checked_targets(targets: DemoTargets, inputs: list[Path], sources: Sequence[
     for own in by_source:
         _check(own, inputs, sources)
     return by_source
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameResult(Result):
+    frame: Frame  # with the results drawn on it
+    clock: str = ""  # for a live source
+    further: dict[str, Any] = field(default_factory=dict)  # keys of its JSON record
+
+    def json_record(self, with_clock: bool = True) -> dict[str, Any]:
+        clock = {"clock": self.clock} if self.clock and with_clock else {}
+        return {"frame_id": self.number, **clock, "objects": self.json_objects(), **self.further}
+
+
+def mot_lines(frame_id: int, found: Detections) -> str:
+    """MOTChallenge's text: frame, track, left, top, width, height, score, and three unused values."""
+    return "".join(
+        f"{frame_id},{row['track_id']},{row['left']:.2f},{row['top']:.2f},{row['right'] - row['left']:.2f},"
+        f"{row['bottom'] - row['top']:.2f},{row['confidence']:.4f},-1,-1,-1\n"
+        for row in found.to_dicts()
+    )
 
 
 def _table_text(result: FrameResult) -> str:
@@ -165,3 +191,46 @@ class DemoFiles(Writer):
         finally:
             if self._video:
                 self._video.close(is_whole)
+
+
+@dataclass
+class _View:
+    quality: float
+    crop: Pixels
+    label: int = 0
+    time: float = 0  # when its track was last seen
+    frame: int = 0
+
+
+class BestViews(Writer):
+    """Keeps each track's best crop, and writes it once the track has ended.
+
+    The best crop is large, confident, and clear of the frame's edges.
+    """
+
+    def __init__(self, folder: CropFolder, stem: str) -> None:
+        self.folder, self._stem = folder, stem
+        self._views: dict[int, _View] = {}
+        self._frame = 0
+
+    def add(self, result: FrameResult) -> None:
+        found, pixels, time = result.found, result.pixels, result.frame.time
+        assert found.tracker_id is not None
+        assert pixels is not None
+        is_cut = (abs(found.centres - 0.5) + found.sides / 2 > 0.5 - _EDGE).any(1)
+        qualities = found.confidence**2 * found.sides.prod(1) ** 0.5 * np.where(is_cut, _CUT_FACTOR, 1)
+        for index, (track, quality) in enumerate(zip(found.tracker_id.tolist(), qualities.tolist(), strict=True)):
+            if track not in self._views or quality > self._views[track].quality:
+                self._views[track] = _View(quality, found[index : index + 1].crops(pixels)[0])
+            view = self._views[track]
+            view.label, view.time, view.frame = int(found.class_id[index]), time, self._frame
+        self._write([own for own, view in self._views.items() if has_ended(time - view.time, self._frame - view.frame)])
+        self._frame += 1
+
+    def close(self, is_whole: bool) -> None:
+        self._write(list(self._views))
+
+    def _write(self, tracks: list[int]) -> None:
+        for track in tracks:
+            view = self._views.pop(track)
+            self.folder.add_named(f"{self._stem}_track{track}", view.label, view.crop)

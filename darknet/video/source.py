@@ -25,10 +25,9 @@ from darknet.media.drawing import draw_caption
 from darknet.media.pictures import Pixels
 from darknet.media.video import VideoSource
 from darknet.media.video_input import Frame
-from darknet.outputs.crops import BestViews, CropFolder
-from darknet.outputs.results import FrameResult, Totals
-from darknet.outputs.writers import Writer, close_all
-from darknet.video.outputs import DemoFiles, DemoTargets
+from darknet.outputs.results import Totals
+from darknet.outputs.writers import CropFolder, Writer, close_all
+from darknet.video.outputs import BestViews, DemoFiles, DemoTargets, FrameResult
 
 if TYPE_CHECKING:
     from darknet.serve.streams import JsonStream, MjpegStream

@@ -134,8 +134,7 @@ def test_only_a_video_that_can_be_drawn_again_is_replaced(cli):
 
 @pytest.mark.parametrize("name", ["o.mp4", "o.mkv"])
 def test_a_live_recording_is_playable_at_any_moment_and_is_kept(name):
-    from darknet.outputs.results import FrameResult
-    from darknet.video.outputs import DemoFiles, DemoTargets
+    from darknet.video.outputs import DemoFiles, DemoTargets, FrameResult
 
     noise = np.random.default_rng(0).integers(256, size=(120, 64, 96, 3), dtype=np.uint8)
     write_video("clip.mp4", noise, np.arange(120) / 10)

@@ -50,7 +50,6 @@ def run(args: Args) -> int:
 
 def _writers(args: Args, stream: "PictureStream", names: Sequence[str]) -> dict[str, Any]:
     from darknet.outputs import writers
-    from darknet.outputs.crops import CropFolder
 
     folder = args.save_dir or writers.DEFAULT_FOLDER
     writes_latest = not args.save_dir and (stream.single or not stream.listed)  # as predictions.jpg
@@ -59,7 +58,7 @@ def _writers(args: Args, stream: "PictureStream", names: Sequence[str]) -> dict[
         "labels": args.save_labels and writers.LabelWriter(args.overwrite),
         "json": args.out and writers.json_writer(args.out),
         "csv": args.csv and writers.csv_writer(args.csv),
-        "crops": args.save_crops and CropFolder(folder / "crops", names),
+        "crops": args.save_crops and writers.CropFolder(folder / "crops", names),
         "gallery": not args.dont_save and writers.Gallery(*pictures, args.overwrite, drawing_style(args)),
     }
     return {name: writer for name, writer in wanted.items() if writer}
