@@ -70,7 +70,7 @@ def main() -> None:
     noise = torch.rand(2, *net.input_shape.dims)
     engine, x = darknet.Engine(net, frozen=True, half=args.half, int8=noise if args.int8 else None), noise[:1].numpy()
     program, _ = engine.current.program_for(x.shape)
-    workspace = program.new_workspace()
+    workspace = program.take_workspace()
     buffers = program.buffers_for(x, workspace)
     (whole,) = race([lambda: program(x)], args.seconds / 3)
     steps = list(separate_steps(program.calls))

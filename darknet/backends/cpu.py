@@ -1,5 +1,6 @@
 """The backend on the C kernels. No torch."""
 
+import math
 from collections.abc import Sequence
 
 from darknet.backends import host
@@ -11,8 +12,9 @@ from darknet.graph.stages import Resize
 from darknet.graph.values import Floats, Pixels
 from darknet.runtime.convolution import PackedWeights
 from darknet.runtime.inputs import is_channels_last
+from darknet.runtime.lazy_heads import Candidates, listed_cells, with_lazy_heads
 from darknet.runtime.library import Kernels
-from darknet.runtime.program import Program, RunLayer
+from darknet.runtime.program import Program, RunLayer, Workspace
 from darknet.runtime.threads import thread_count
 
 
@@ -35,6 +37,7 @@ class CpuBackend:
         self._half = half or int8
         self._int8 = int8
         self._packed: PackedWeights = {}
+        self._workspaces: list[Workspace] = []
 
     @property
     def description(self) -> str:
@@ -48,20 +51,29 @@ class CpuBackend:
             return "bfloat16 by AMX" if kernels.has_amx else kernels.int16_arithmetic or "float32"
         return "float32"
 
-    def program_for(self, dims: tuple[int, ...], channels_last: bool = False) -> tuple[Program, list[Decode]]:
+    def program_for(
+        self, dims: tuple[int, ...], channels_last: bool = False, is_lazy: bool = False
+    ) -> tuple[Program, list[Decode]]:
         """The cached program for a batch of these dimensions, which stops before the decoders, and the decoders."""
         threads = thread_count()
 
         def compile_program() -> tuple[Program, list[Decode]]:
             graph, decoders = split_off_decoders(self._graph_for(Shape(*dims[1:])))
-            options = self._run_layer, self._half, channels_last
+            graph = with_lazy_heads(graph, decoders) if is_lazy else graph
+            options = self._run_layer, self._half, channels_last, self._workspaces
             return Program(graph, dims[0], threads, self._kernels, self._packed, *options), decoders
 
-        return self.programs.get((dims, threads, channels_last), compile_program)
+        return self.programs.get((dims, threads, channels_last, is_lazy), math.prod(dims), compile_program)
 
     def resize(self, pictures: Sequence[Pixels], op: Resize) -> Floats:
         return host.resize(pictures, op, self._kernels)
 
-    def forward(self, batch: Floats) -> Outputs:
-        program, decoders = self.program_for(batch.shape, is_channels_last(batch))
-        return Outputs(program(batch), decoders, input_size(batch.shape))
+    def forward(self, batch: Floats, thresh: float | None = None) -> Outputs:
+        program, decoders = self.program_for(batch.shape, is_channels_last(batch), is_lazy=thresh is not None)
+        if thresh is None:
+            return Outputs(program(batch), decoders, input_size(batch.shape))
+        results = program(batch, thresh)
+        maps, lists = results[: len(decoders)], iter(results[len(decoders) :])
+        heads = {node.op.head for node in program.graph.outputs if isinstance(node.op, Candidates)}
+        cells = [listed_cells(next(lists)) if head in heads else None for head in range(len(decoders))]
+        return Outputs(maps, decoders, input_size(batch.shape), cells)

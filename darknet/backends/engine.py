@@ -138,14 +138,14 @@ class Engine:
         """Resizes pictures into a batch that `forward` takes."""
         return self.current.resize(pictures, op)
 
-    def forward(self, batch: Array) -> Outputs:
+    def forward(self, batch: Array, thresh: float | None = None) -> Outputs:
         """Runs a batch, which may also be a tensor on any device. If the weights have changed, it refreshes first."""
         refuse_forked_cuda(self.device)
         with self._lock:
             if self._watcher and self._watcher.changed():
                 self.refresh()
             backend = self.current
-        return backend.forward(host.as_array(batch) if isinstance(backend, CpuBackend) else batch)
+        return backend.forward(host.as_array(batch) if isinstance(backend, CpuBackend) else batch, thresh)
 
     def heads(self, x: Tensor) -> list[Tensor]:
         """The inputs of the detection layers, in order, each (batch, c, h, w)."""

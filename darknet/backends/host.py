@@ -26,11 +26,15 @@ def as_array(batch: Any) -> Floats:
 
 def resize(pictures: Sequence[Pixels], op: Resize, kernels: Kernels | None) -> Floats:
     """Resizes pictures into one (n, c, h, w) batch of network inputs."""
-    from darknet.media.pictures import prepare_bytes  # here, so that the Engine works where OpenCV does not load
+    from darknet.media.pictures import (  # here, so that the Engine works where OpenCV does not load
+        prepare_bytes,
+        with_channels_for,
+    )
 
     if kernels is None:
         return torch_module("resize").resize_pictures(pictures, op, "cpu").numpy()
-    return resize_pictures([prepare_bytes(pixels, op) for pixels in pictures], op, kernels)
+    prepare = prepare_bytes if op.shape.c == 1 else with_channels_for  # the kernels resize colours as OpenCV does
+    return resize_pictures([prepare(pixels, op) for pixels in pictures], op, kernels)
 
 
 def suppress(boxes: Floats, scores: Floats, classes: Indices, thresh: float, op: Nms) -> Indices:

@@ -15,7 +15,8 @@ from darknet.graph.values import Floats, Indices, Pixels
 
 GraphFor = Callable[[Shape], Graph]  # the network graph for an input of that shape; it may raise DarknetError
 T = TypeVar("T")
-_PROGRAMS_KEPT = 8
+_PROGRAMS_KEPT, _MOST_PROGRAMS = 8, 128
+_MOST_VALUES = 2**26  # in the inputs of all kept programs: enough for every letterbox of up to 640 pixels a side
 WARM_UP_CALLS = 3  # after so many with one shape, a backend is at full speed: on CUDA, the last one captures a graph
 
 
@@ -47,8 +48,13 @@ class Outputs:
     These are NumPy arrays. A backend that keeps them elsewhere, or in another form, has a subclass.
     """
 
-    def __init__(self, maps: Sequence[Array], decoders: Sequence[Decode], input_size: Size) -> None:
+    def __init__(
+        self, maps: Sequence[Array], decoders: Sequence[Decode], input_size: Size, cells: Sequence[Indices | None] = ()
+    ) -> None:
         self.maps = maps
+        self.cells = cells or [None] * len(
+            maps
+        )  # of each lazy head, those that were computed, counted through the batch
         self.decoders = decoders
         self.input_size = input_size
 
@@ -58,12 +64,15 @@ class Outputs:
 
     def rows(self, thresh: float) -> list[list[HeadRows]]:
         """For each picture and each decoder, the rows that can score above the threshold."""
-        pairs = list(zip(self.decoders, self.arrays(), strict=True))
+        by_picture: list[list[HeadRows]] = [[] for _ in self.maps[0]]
         with np.errstate(all="ignore"):
-            return [
-                [HeadRows(op, op.likely_rows(x[picture], self.input_size, thresh)) for op, x in pairs]
-                for picture in range(len(self.maps[0]))
-            ]
+            for op, x, cells in zip(self.decoders, self.arrays(), self.cells, strict=True):
+                for picture, heads in enumerate(by_picture):
+                    own = cells
+                    if cells is not None and len(x) > 1:
+                        own = cells[cells // x[0, 0].size == picture] % x[0, 0].size
+                    heads.append(HeadRows(op, op.likely_rows(x[picture], self.input_size, thresh, own)))
+        return by_picture
 
     def select(self, picture: int, nms: Nms, thresholds: Thresholds, share: tuple[float, float]) -> Selected | None:
         """Decodes and runs NMS on the device that holds the maps. Returns None to leave both to the host.
@@ -85,23 +94,26 @@ class Backend(Protocol):
     def resize(self, pictures: Sequence[Pixels], op: Resize) -> Array:
         """Resizes pictures into a batch that `forward` takes."""
 
-    def forward(self, batch: Array) -> Outputs: ...
+    def forward(self, batch: Array, thresh: float | None = None) -> Outputs:
+        """With a threshold, the maps need be right only at the cells that `rows` reads for it."""
 
 
 class ProgramCache(Generic[T]):
-    """A backend's programs for the latest few input shapes. Several threads may use it."""
+    """A backend's programs for the latest input shapes: many if those are small. Several threads may use it."""
 
     def __init__(self) -> None:
-        self._programs: dict[Hashable, T] = {}  # the latest used comes last
+        self._programs: dict[Hashable, tuple[T, int]] = {}  # the latest used comes last
         self._lock = ForkSafeLock()
 
     def __len__(self) -> int:
         return len(self._programs)
 
-    def get(self, key: Hashable, compile_program: Callable[[], T]) -> T:
+    def get(self, key: Hashable, input_values: int, compile_program: Callable[[], T]) -> T:
         with self._lock:
-            program = self._programs.pop(key) if key in self._programs else compile_program()
-            self._programs[key] = program
-            if len(self._programs) > _PROGRAMS_KEPT:
-                del self._programs[next(iter(self._programs))]
-            return program
+            if key in self._programs:
+                self._programs[key] = self._programs.pop(key)
+            else:
+                self._programs[key] = compile_program(), max(input_values, _MOST_VALUES // _MOST_PROGRAMS)
+                while len(self) > _PROGRAMS_KEPT and sum(size for _, size in self._programs.values()) > _MOST_VALUES:
+                    del self._programs[next(iter(self._programs))]
+            return self._programs[key][0]

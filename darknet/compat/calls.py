@@ -54,6 +54,12 @@ class Handle:
         """Only letterboxing follows the cfg's own keys."""
         return resize_of(self.net, letter_box=True) if letter_box else Resize(self.net.input_shape)
 
+    def boxes_in_picture(self, boxes: Floats, picture: Size, letter_box: bool) -> Floats:
+        """For the latest call, whose picture the script may have padded by itself."""
+        resize = self.resize_for(letter_box)
+        is_padded_by_us = self._outputs and self._outputs.input_size == resize.input_size(picture)
+        return (resize if is_padded_by_us else resize.with_full_padding()).boxes_in_picture(boxes, picture)
+
     def input_of(self, image: IMAGE, resize: Resize) -> Tensor:
         has_other_channels = image.c != resize.shape.c and {image.c, resize.shape.c} <= set(PICTURE_CHANNELS)
         if has_other_channels or (resize.as_opencv and (image.w, image.h) != self.size):  # these work on bytes
@@ -168,7 +174,7 @@ def _boxes(
     for decoder, rows in heads:
         scores = decoder.scores(rows, hier)
         scores[scores <= thresh] = 0
-        boxes = net.resize_for(bool(letter)).boxes_in_picture(rows[:, values.BOX], (w, h))
+        boxes = net.boxes_in_picture(rows[:, values.BOX], (w, h), bool(letter))
         if not relative:
             boxes = boxes * np.array([w, h, w, h])
         for box, objectness, own in zip(

@@ -16,6 +16,7 @@ _LOST_IN_INFERENCE = (
     "tile",
     "value_range",
     "letter_box_fill",
+    "rect",
     "interpolation",
     "best_class",
     "clip_boxes",

@@ -85,7 +85,7 @@ def export_onnx(
     _check_form(net, form)
     net = inference_copy(net)
     form = replace(form, free_size=dynamic and not preprocess and _takes_other_sizes(net))
-    resize = resize_of(net, letter_box)
+    resize = resize_of(net, letter_box).with_full_padding()
     if form.int8:
         pictures = calibration_pictures(int8, resize)
         graph, typical = calibrated_network(net, pictures, for_onnx=True), checks.pictures_beside(pictures)

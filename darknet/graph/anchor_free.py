@@ -8,7 +8,7 @@ from darknet.common.shape import Shape, Size
 from darknet.graph.arrays import NUMPY, Array, Arrays, Dim
 from darknet.graph.decoding import Decode
 from darknet.graph.operations import require, require_map
-from darknet.graph.values import Floats
+from darknet.graph.values import Floats, Indices
 
 MAX_BINS = 1024
 
@@ -55,12 +55,16 @@ class DecodeDistances(Decode):
         entries = xp.permute(xp.reshape(x, shape.c, -1), 0, 2, 1)
         return self._rows(xp, entries, xp.cells(h, w, x), xp.pair(w, h, x))
 
-    def likely_rows(self, x: Floats, input_size: Size, thresh: float) -> Floats:
+    def deciding_channels(self, x: Shape) -> range:
+        return range(4 * self.bins, x.c)
+
+    def likely_rows(self, x: Floats, input_size: Size, thresh: float, cells: Indices | None = None) -> Floats:
         """Only the cells whose best class passes are decoded."""
         channels, h, w = x.shape
         entries = x.transpose(1, 2, 0).reshape(-1, channels)
+        entries = entries if cells is None else entries.take(cells, 0)
         (chosen,) = (NUMPY.sigmoid(entries[:, 4 * self.bins :].max(1)) > thresh).nonzero()
         if not len(chosen):
             return np.empty((0, 5 + self.classes), x.dtype)
-        cells = np.stack([chosen % w, chosen // w], 1).astype(x.dtype)
-        return self._rows(NUMPY, entries.take(chosen, 0)[None], cells, NUMPY.pair(w, h, x))[0]
+        places = np.stack(np.divmod(chosen if cells is None else cells[chosen], w)[::-1], 1).astype(x.dtype)
+        return self._rows(NUMPY, entries.take(chosen, 0)[None], places, NUMPY.pair(w, h, x))[0]

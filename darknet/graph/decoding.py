@@ -17,7 +17,7 @@ from darknet.graph.arrays import NUMPY, Array, Arrays, Dim, absolute_probabiliti
 from darknet.graph.class_tree import ClassTree
 from darknet.graph.composites import Composite
 from darknet.graph.operations import Operation, require, require_map
-from darknet.graph.values import CLASSES, OBJECTNESS, Floats, Rows, ValueType
+from darknet.graph.values import CLASSES, OBJECTNESS, Floats, Indices, Rows, ValueType
 
 
 def class_scores(rows: Array) -> Array:
@@ -67,9 +67,21 @@ class Decode(Operation):
         """(batch, rows, 5 + classes), for a network input of this width and height."""
         raise NotImplementedError
 
-    def likely_rows(self, x: Floats, input_size: Size, thresh: float) -> Floats:
-        """From one picture's input to the layer, the rows that can score above the threshold."""
+    def likely_rows(self, x: Floats, input_size: Size, thresh: float, cells: Indices | None = None) -> Floats:
+        """From one picture's input to the layer, the rows that can score above the threshold.
+
+        If `cells` are given, all others are known to fall short, and are not read.
+        """
         return self.all_rows(NUMPY, x[None], Shape(*x.shape), input_size)[0]
+
+    def deciding_channels(self, x: Shape) -> range | None:
+        """The input's channels of which one must pass the threshold for a cell to give a row, if it has such."""
+        return None
+
+    @property
+    def takes_logits(self) -> bool:
+        """Whether those channels go through the logistic before they are compared."""
+        return True
 
     def scores(self, rows: Floats, hier_thresh: float) -> Floats:
         """(rows, classes): the scores that are compared with the threshold."""
@@ -137,11 +149,17 @@ class DecodeAnchors(Decode):
         places = Places(xp.cells(h, w, x), anchors, xp.pair(w, h, x))
         return xp.reshape(self.rows(xp, self._squashed_entries(xp, x, shape), places), -1, 5 + self.classes)
 
-    def likely_rows(self, x: Floats, input_size: Size, thresh: float) -> Floats:
+    def deciding_channels(self, x: Shape) -> range | None:
+        return range(self.box_values, x.c, x.c // len(self.anchors))
+
+    def likely_rows(self, x: Floats, input_size: Size, thresh: float, cells: Indices | None = None) -> Floats:
         """Only the entries whose objectness passes are decoded. They run by row, column and anchor."""
-        channels, h, w = x.shape
-        entries = x.transpose(1, 2, 0).reshape(-1, channels // len(self.anchors))
-        (chosen,) = (self.objectness(NUMPY, entries[:, self.box_values]) > thresh).nonzero()
+        (channels, h, w), count = x.shape, len(self.anchors)
+        if cells is not None and not len(cells):
+            return np.empty((0, 5 + self.classes), x.dtype)
+        entries = x.transpose(1, 2, 0).reshape(-1, channels // count)
+        known = np.arange(len(entries)) if cells is None else (cells[:, None] * count + np.arange(count)).ravel()
+        chosen = known[self.objectness(NUMPY, entries[:, self.box_values][known]) > thresh]
         if not len(chosen):
             return np.empty((0, 5 + self.classes), x.dtype)
         cell, anchor, grid = _places_of_entries(self, (w, h), input_size)
@@ -149,7 +167,7 @@ class DecodeAnchors(Decode):
         return self.rows(NUMPY, self.squash(NUMPY, entries.take(chosen, 0)), places)
 
 
-@lru_cache(32)
+@lru_cache(256)
 def _places_of_entries(op: DecodeAnchors, grid: Size, input_size: Size) -> Places:
     anchors = op.anchors.astype(np.float32)
     cells = NUMPY.cells(grid[1], grid[0], anchors)
@@ -168,6 +186,10 @@ class DecodeYolo(DecodeAnchors):
 
     scale_x_y: float = 1.0
     new_coords: bool = False  # the input is already logistic, and a size v stands for (2v)^2 anchors
+
+    @property
+    def takes_logits(self) -> bool:
+        return not self.new_coords
 
     def objectness(self, xp: Arrays, raw: Array) -> Array:
         return raw if self.new_coords else xp.sigmoid(raw)
@@ -236,6 +258,9 @@ class DecodeRegion(DecodeAnchors):
 
     def anchor_unit(self, grid: tuple[Dim, Dim], input_size: tuple[Dim, Dim]) -> tuple[Dim, Dim]:
         return grid
+
+    def deciding_channels(self, x: Shape) -> range | None:
+        return None if self.background else super().deciding_channels(x)
 
     def objectness(self, xp: Arrays, raw: Array) -> Array:
         return xp.ones_like(raw) if self.background else xp.sigmoid(raw)

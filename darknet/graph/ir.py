@@ -61,5 +61,5 @@ class Graph:
             if isinstance(node.op, Conv):
                 in_layer[node.layer] += 1
                 folded = (None if values is None else values.tobytes() for values in (node.op.scale, node.op.bias))
-                keys[node] = (node.layer, in_layer[node.layer], *folded)
+                keys[node] = (node.layer, in_layer[node.layer], node.op.kernel.shape, *folded)
         return keys

@@ -1,10 +1,12 @@
 """Passes: functions from a graph to a new one that computes the same, more cheaply."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from darknet.graph.ir import Graph, Node
-from darknet.graph.operations import Activate, Add, Affine, Conv, MaxPool
+from darknet.graph.operations import Activate, Add, Affine, Concat, Conv, MaxPool, Upsample
 
 Inputs = tuple[Node, ...]
 
@@ -18,13 +20,8 @@ def prune(graph: Graph) -> Graph:
     return Graph(tuple(node for node in graph.nodes if node in needed), graph.outputs)
 
 
-def rewrite(graph: Graph, replacement: Callable[[Node, Inputs], Node | None]) -> Graph:
-    """Builds the graph anew, node by node.
-
-    `replacement` gets each old node and its new inputs. It returns None to keep the operation, or else the node that
-    takes its place, which may stand on further new ones.
-    """
-    new: dict[Node, Node] = {}
+def graph_of(nodes: Iterable[Node], outputs: Sequence[Node]) -> Graph:
+    """The graph that runs the needed nodes in this order, each after any of its inputs that are not listed."""
     ordered: dict[Node, None] = {}
 
     def append(node: Node) -> None:
@@ -33,11 +30,22 @@ def rewrite(graph: Graph, replacement: Callable[[Node, Inputs], Node | None]) ->
                 append(source)
             ordered[node] = None
 
+    for node in nodes:
+        append(node)
+    return prune(Graph(tuple(ordered), tuple(outputs)))
+
+
+def rewrite(graph: Graph, replacement: Callable[[Node, Inputs], Node | None]) -> Graph:
+    """Builds the graph anew, node by node.
+
+    `replacement` gets each old node and its new inputs. It returns None to keep the operation, or else the node that
+    takes its place, which may stand on further new ones.
+    """
+    new: dict[Node, Node] = {}
     for node in graph.nodes:
         inputs = tuple(new[source] for source in node.inputs)
         new[node] = replacement(node, inputs) or Node(node.op, inputs, node.layer)
-        append(new[node])
-    return prune(Graph(tuple(ordered), tuple(new[node] for node in graph.outputs)))
+    return graph_of(new.values(), [new[node] for node in graph.outputs])
 
 
 def _fold_affine(conv: Conv, affine: Affine) -> Conv:
@@ -119,3 +127,39 @@ def chain_pools(graph: Graph) -> Graph:
 def optimise(graph: Graph) -> Graph:
     """Runs all the passes that inference uses."""
     return chain_pools(fuse_into_convs(prune(graph)))
+
+
+def _is_bare_pointwise(node: Node) -> bool:
+    op = node.op
+    return type(op) is Conv and (op.kernel.shape[2], op.stride, op.padding, op.groups, len(node.inputs)) == (
+        1,
+        (1, 1),
+        0,
+        1,
+        1,
+    )
+
+
+def convolve_before_upsampling(graph: Graph) -> Graph:
+    """Where only 1 x 1 convolutions read an upsampled map and a second one, the first is convolved while it is small.
+
+    That share of the sums is then upsampled, and is added before the activation.
+    """
+    otherwise_read = {
+        *graph.outputs,
+        *(source for node in graph.nodes if not _is_bare_pointwise(node) for source in node.inputs),
+    }
+
+    def split(node: Node, inputs: Inputs) -> Node | None:
+        if not _is_bare_pointwise(node) or node.inputs[0] in otherwise_read or not isinstance(inputs[0].op, Concat):
+            return None
+        op, (enlarged, *others) = node.op, inputs[0].inputs
+        assert isinstance(op, Conv)
+        if not isinstance(enlarged.op, Upsample) or len(others) != 1 or 2 * len(op.kernel) > enlarged.shape.c:
+            return None
+        first, second = np.split(op.kernel, [enlarged.shape.c], 1)
+        small = Node(Conv(first, scale=op.scale), enlarged.inputs, node.layer)
+        rest = replace(op, kernel=second, activation="linear", final=op.activation)
+        return Node(rest, (others[0], Node(enlarged.op, (small,), node.layer)), node.layer)
+
+    return rewrite(graph, split)

@@ -39,7 +39,7 @@ STORABLE: dict[str, type] = {
     )
 }
 _DTYPES: dict[Any, type] = {Floats: np.float32, Indices: np.int64, Int8s: np.int8}
-_OPTIONAL = ("value_range", "tile", "top_k", "thresh")  # fields that a file may leave at their defaults
+_OPTIONAL = {stages.Resize: ("value_range", "tile", "stride"), stages.Nms: ("top_k", "thresh")}  # older files lack them
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 StoreArray = Callable[[NDArray[Any]], Any]  # gives the JSON value that stands for an array
@@ -67,7 +67,8 @@ def _dataclass_from_json(value: Any, expected: type, load_array: LoadArray) -> A
     require(isinstance(value, dict) and isinstance(value.get("type"), str), "is not an operation")
     kind = STORABLE.get(value["type"], object)
     require(issubclass(kind, expected), f"has the unknown or misplaced type {value['type'][:40]!r}")
-    field_types = {name: hint for name, hint in _field_types(kind).items() if name in value or name not in _OPTIONAL}
+    absent = set(_OPTIONAL.get(kind, ())) - value.keys()
+    field_types = {name: hint for name, hint in _field_types(kind).items() if name not in absent}
     require(value.keys() - {"type"} == field_types.keys(), f"has other fields than a {kind.__name__}")
     return kind(**{name: from_json(value[name], hint, load_array) for name, hint in field_types.items()})
 

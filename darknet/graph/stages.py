@@ -30,6 +30,7 @@ class Resize(Operation):
     as_opencv: bool = False  # it works on bytes, rounds the sizes, and aligns the pixels' centres
     value_range: str = ""  # by which a 16-bit or float picture becomes bytes first
     tile: int = 0  # a larger picture is cut into tiles, whose longer side has this many of its pixels
+    stride: int = 0  # unless 0, a letterbox loses as much of its padding as it can, in steps of so many pixels
 
     def output_type(self, *inputs: ValueType) -> ValueType:
         require(inputs == (Picture(),), "takes a picture")
@@ -37,6 +38,7 @@ class Resize(Operation):
         require(is_value_range(self.value_range), "has a value range that is not two rising numbers")
         require(not self.tile or MIN_TILE <= self.tile <= MAX_SIDE, "has too small or too large a tile")
         require_sides(self.shape.h, self.shape.w)
+        require_sides(self.stride, least=0)
         return self.shape
 
     @property
@@ -84,26 +86,45 @@ class Resize(Operation):
             return input_w, max(whole(h * input_w / w), 1)
         return max(whole(w * input_h / h), 1), input_h
 
-    def corner(self, resized: Size) -> tuple[int, int]:
+    def input_size(self, picture: Size) -> Size:
+        """The network's input for this picture."""
+        if not self.stride or self.mode != "letterbox":
+            return self.size
+        (w, h), (most_w, most_h) = self.resized_size(picture), self.size
+        return w + (most_w - w) % self.stride, h + (most_h - h) % self.stride
+
+    def corner(self, picture: Size) -> tuple[int, int]:
         """Where the resized picture's left and top edges lie in the input. They are negative if it is cropped."""
-        return int((self.shape.w - resized[0]) / 2), int((self.shape.h - resized[1]) / 2)
+        (w, h), (input_w, input_h) = self.resized_size(picture), self.input_size(picture)
+        return int((input_w - w) / 2), int((input_h - h) / 2)
 
     def covered_share(self, picture: Size) -> tuple[float, float]:
         """How much of the input's width and height the picture covers."""
-        w, h = self.resized_size(picture)
-        return w / self.shape.w, h / self.shape.h
+        (w, h), (input_w, input_h) = self.resized_size(picture), self.input_size(picture)
+        return w / input_w, h / input_h
+
+    def _place(self, picture: Size) -> tuple[Floats, Floats]:
+        """The picture's corner and size, as fractions of the input. Darknet takes an odd padding to be even."""
+        share = np.array(self.covered_share(picture), np.float32)
+        if self.stride:
+            return np.array(np.divide(self.corner(picture), self.input_size(picture)), np.float32), share
+        return ((1 - share) / 2).astype(np.float32), share
 
     def boxes_in_picture(self, boxes: Floats, picture: Size) -> Floats:
         """(n, 4) cx, cy, w, h from fractions of the input to fractions of the picture."""
         if self.mode == "stretch":
             return boxes
-        share = np.array(self.covered_share(picture), np.float32)
-        return np.concatenate([(boxes[:, :2] - (1 - share) / 2) / share, boxes[:, 2:] / share], 1)
+        corner, share = self._place(picture)
+        return np.concatenate([(boxes[:, :2] - corner) / share, boxes[:, 2:] / share], 1)
 
     def boxes_in_input(self, boxes: Floats, picture: Size) -> Floats:
         """The inverse of `boxes_in_picture`."""
-        share = np.array(self.covered_share(picture), np.float32)
-        return np.concatenate([boxes[:, :2] * share + (1 - share) / 2, boxes[:, 2:] * share], 1)
+        corner, share = self._place(picture)
+        return np.concatenate([boxes[:, :2] * share + corner, boxes[:, 2:] * share], 1)
+
+    def with_full_padding(self) -> "Resize":
+        """For whatever needs one input size for all pictures."""
+        return replace(self, stride=0)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from darknet.common.errors import DarknetError
 from darknet.importers.cfg_builder import Layer, Net, Options
 
 Row = Sequence[Any]  # from, repeats, module, arguments
-FITTING: Options = {"letter_box": 1, "letter_box_fill": 114, "interpolation": "opencv"}
+FITTING: Options = {"letter_box": 1, "rect": 1, "letter_box_fill": 114, "interpolation": "opencv"}
 TRAINING: Options = {
     "batch": 16,
     "nominal_batch": 64,

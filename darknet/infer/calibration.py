@@ -64,4 +64,6 @@ def calibration_pictures(int8: Int8Source, resize: Resize) -> CalibrationPicture
     if all(is_blank(as_pixels(one, resize)) for one in pictures):
         fix = "give it pictures like those that the model will see, with objects in them"
         raise DarknetError(f"the pictures for int8 are blank, or nearly so, and it would find nothing in others; {fix}")
-    return CalibrationPictures(pictures, resize, readable(others[:: len(others) // _SPARE_PICTURES + 1]))
+    return CalibrationPictures(
+        pictures, resize.with_full_padding(), readable(others[:: len(others) // _SPARE_PICTURES + 1])
+    )

@@ -39,7 +39,7 @@ def _backend_for(network: Graph, path: str, device: Device, half: bool | str, st
         return torch_module("backend").TorchBackend(graph_for, target, half or (stored_half and target.type == "cuda"))
     backend = CpuBackend(graph_for, kernels, half=bool(half_name(half)) or stored_half, int8=has_int8(network))
     try:
-        backend.program_for((1, *network.input.shape), channels_last=True)  # a model that is too large is refused now
+        backend.program_for((1, *network.input.shape), True, is_lazy=True)  # a model that is too large is refused now
     except DarknetError as error:
         raise DarknetError(str(error), path) from None
     return backend

@@ -76,7 +76,9 @@ class Model:
         if model_suffix(self.path) == ONNX_SUFFIX:
             raise DarknetError("an ONNX file runs at the size of its export; export it again with -size", self.path)
         try:  # a size that the layers cannot take is refused now, and not at the first picture
-            self.backend.forward(self.backend.resize([np.zeros((1, 1, resize.picture_channels), np.uint8)], resize))
+            self.backend.forward(
+                self.backend.resize([np.zeros((1, 1, resize.picture_channels), np.uint8)], resize.with_full_padding())
+            )
         except DarknetError as error:
             raise DarknetError(f"{error}; most networks take multiples of 32") from None
         return replace(self, resize=resize)

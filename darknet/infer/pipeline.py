@@ -54,14 +54,14 @@ class DetectionPipeline:
         return Thresholds(score, self.nms.thresh if overlap is None else overlap, hierarchy)
 
     def inputs(self, pictures: Sequence[Pixels]) -> Array:
-        """The network's input for a batch of pictures of any sizes, in the backend's own form."""
+        """The network's input for pictures that have one `input_size`, in the backend's own form."""
         return self.backend.resize(pictures, self.resize)
 
     def rows(self, inputs: Array, thresh: float) -> list[list[HeadRows]]:
         """Runs the network and decodes. For each picture, the rows that can score above the threshold."""
         if self.augment:
             return augmented_rows(self.backend, inputs, thresh)
-        return self.backend.forward(inputs).rows(thresh)
+        return self.backend.forward(inputs, thresh).rows(thresh)
 
     def candidates(self, heads: Sequence[HeadRows], size: Size, thresh: float, scoring: Scoring) -> Detections:
         """From one picture's rows, every box and class above the threshold. Boxes that overflowed are dropped."""
@@ -98,6 +98,18 @@ class DetectionPipeline:
             return self._candidates_in_tiles(pixels, thresh, overlap, scoring)
         return self._candidates_in_batch([pixels], thresh, scoring)[0]
 
+    def _by_input_size(
+        self, pictures: Sequence[Pixels], work: Callable[[list[Pixels]], list[Detections]]
+    ) -> list[Detections]:
+        """Calls `work` on each group of pictures that can share a batch. The results are in the pictures' order."""
+        groups: dict[Size, list[int]] = {}
+        for index, pixels in enumerate(pictures):
+            groups.setdefault(self.resize.input_size(size_of_picture(pixels)), []).append(index)
+        results: dict[int, Detections] = {}
+        for group in groups.values():
+            results.update(zip(group, work([pictures[index] for index in group]), strict=True))
+        return [results[index] for index in range(len(pictures))]
+
     def _candidates_in_batch(self, pictures: Sequence[Pixels], thresh: float, scoring: Scoring) -> list[Detections]:
         pairs = zip(self.rows(self.inputs(pictures), thresh), pictures, strict=True)
         return [self.candidates(heads, size_of_picture(pixels), thresh, scoring) for heads, pixels in pairs]
@@ -108,7 +120,7 @@ class DetectionPipeline:
         found = []
         for start in range(0, len(views), _TILE_BATCH):
             batch = [np.ascontiguousarray(view) for view in views[start : start + _TILE_BATCH]]
-            for own in self._candidates_in_batch(batch, thresh, scoring):
+            for own in self._by_input_size(batch, lambda group: self._candidates_in_batch(group, thresh, scoring)):
                 found.append(self.results(own, overlap))
         return merge_tiles(found[:-1], tiles, found[-1], self.resize.tile_size, overlap)
 
@@ -132,18 +144,20 @@ class DetectionPipeline:
 
     def detect(self, pictures: Sequence[Pixels], thresholds: Thresholds) -> list[Detections]:
         """All the stages, for a batch. A GPU does the last two by itself where it can."""
-        sizes = [size_of_picture(pixels) for pixels in pictures]
-        if any(map(self.resize.is_tiled, sizes)):
+        if any(self.resize.is_tiled(size_of_picture(pixels)) for pixels in pictures):
             scoring = usual_scoring(thresholds.hierarchy)
             candidates = (
                 self.candidates_in(pixels, thresholds.score, thresholds.overlap, scoring) for pixels in pictures
             )
             return [self.results(found, thresholds.overlap) for found in candidates]
-        inputs = self.inputs(pictures)
+        return self._by_input_size(pictures, lambda group: self._detect_in_batch(group, thresholds))
+
+    def _detect_in_batch(self, pictures: Sequence[Pixels], thresholds: Thresholds) -> list[Detections]:
+        sizes, inputs = [size_of_picture(pixels) for pixels in pictures], self.inputs(pictures)
         if self.augment:
             pairs = zip(self.rows(inputs, thresholds.score), sizes, strict=True)
             return [self._finish(heads, size, thresholds) for heads, size in pairs]
-        outputs = self.backend.forward(inputs)
+        outputs = self.backend.forward(inputs, thresholds.score)
         rows: list[list[HeadRows]] = []
         results = []
         for picture, size in enumerate(sizes):

@@ -1,5 +1,7 @@
 """From a network to its graph: the layers lower themselves, and the cfg gives the stages at both ends."""
 
+import math
+
 import torch
 
 from darknet.common.errors import DarknetError, ShapeError
@@ -68,13 +70,28 @@ def _resize_mode(net: Network, letter_box: bool | None) -> ResizeMode:
     return "letterbox" if letter_box else "stretch"
 
 
+def _stride(net: Network) -> int:
+    """The pixels by which a detector's input may grow or shrink: those of its coarsest cell, and at least 32."""
+    shape = net.input_shape
+    cells = min((layer.out_shape.w for layer in net.layers if layer.out_shape.w > 1), default=shape.w)
+    stride = max(32, 2 ** round(math.log2(shape.w / cells)))
+    try:
+        net.shapes_for(shape._replace(w=shape.w + stride))
+    except DarknetError:
+        raise DarknetError(
+            "this network takes one size only, so it cannot have rect=1; remove that", net.path
+        ) from None
+    return stride
+
+
 def resize_of(net: Network, letter_box: bool | None = None) -> Resize:
     """How a picture becomes the network's input. `letter_box` overrides the cfg and its dialect."""
     options = net.options
     fill = 0.5 if options.letter_box_fill is None else options.letter_box_fill / 255
     mode = _resize_mode(net, letter_box)
+    stride = _stride(net) if options.rect and net.head_layers else 0
     tile = options.tile if net.head_layers else 0
-    return Resize(net.input_shape, mode, fill, options.interpolation == "opencv", options.value_range, tile)
+    return Resize(net.input_shape, mode, fill, options.interpolation == "opencv", options.value_range, tile, stride)
 
 
 def probabilities_of(net: Network) -> Probabilities:

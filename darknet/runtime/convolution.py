@@ -35,13 +35,18 @@ def _with_fewer_groups(kernel: Floats, groups: int, fewer: int) -> Floats:
     return (blocks * diagonal).reshape(filters, count * channels, size, size)
 
 
+def _packing_of(conv: KernelCall) -> int:
+    return Kind.GEMM if conv.kind in (Kind.STRIPS, Kind.SPARSE) else conv.kind
+
+
 def _repacked(
     conv: KernelCall, kind: int, source: Floats | Int8s, kernels: Kernels, scale: Floats | None = None
 ) -> Floats:
     call = KernelCall.from_buffer_copy(conv)
     call.int16 = kind == Kind.PACK_PAIRS
+    call.most_cells = 0
     packed = new_floats(kernels.packed_floats(call))
-    call.kind, call.method = kind, conv.kind
+    call.kind, call.method = kind, _packing_of(conv)
     call.scale = None if scale is None else scale.ctypes.data
     call.other = NO_VIEW
     call.x.base, call.x.offset = 0, 0
@@ -79,7 +84,7 @@ def describe_conv(call: KernelCall, op: Conv, kernels: Kernels, half: bool) -> N
 def attach_weights(call: KernelCall, op: Conv, kernels: Kernels, packed: PackedWeights, key: Hashable) -> list[Floats]:
     """Packs the weights, unless they are cached, and points the call at them. Returns arrays that must outlive it."""
     kernels = kernels_for(call, kernels)
-    key = (key, kernels.name, call.kind, call.tile, call.int16, call.int8)
+    key = (key, kernels.name, _packing_of(call), call.tile, call.int16, call.int8)
     if key not in packed:
         packed[key] = pack(call, op, kernels)
     arrays = {"weights": packed[key], "bias": per_channel(op.bias, call.y.c, 0)}

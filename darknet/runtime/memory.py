@@ -8,7 +8,7 @@ from darknet.graph.operations import Activate, Concat, Slice
 from darknet.runtime.dtypes import Storage, Storages
 from darknet.runtime.library import View, with_slack
 
-ARENA, INPUT = range(2)  # the buffers of a run; the outputs follow
+ARENA, THRESHOLDS, INPUT = range(3)  # the buffers of a run; the outputs follow
 
 
 @dataclass(eq=False)

@@ -12,6 +12,7 @@ from darknet.graph.arrays import NUMPY
 from darknet.graph.attention import Attention
 from darknet.graph.composites import Composite, Flatten
 from darknet.graph.ir import Graph, Node
+from darknet.graph.passes import convolve_before_upsampling
 from darknet.graph.quantization import moves_bytes
 from darknet.graph.values import Floats
 from darknet.runtime.bands import find_chains, lay_out_bands
@@ -19,9 +20,10 @@ from darknet.runtime.conv_transpose import AddWindows, expand_transposed_convs
 from darknet.runtime.convolution import PackedWeights, attach_weights, describe_conv, per_channel
 from darknet.runtime.dtypes import Dequantize, Storage, find_bfloat16_maps, hold_as_bytes
 from darknet.runtime.inputs import Interleave, as_pixels, reading_planes
+from darknet.runtime.lazy_heads import BestChannel, Candidates, SparseConv, raw_thresholds
 from darknet.runtime.library import ACTIVATION_CODES, NO_VIEW, SLACK, KernelCall, Kernels, Kind, View, new_floats
-from darknet.runtime.memory import Layout, separate_outputs
-from darknet.runtime.schedule import cut_into_tasks, kernels_for
+from darknet.runtime.memory import THRESHOLDS, Layout, separate_outputs
+from darknet.runtime.schedule import cut_into_tasks, kernels_for, sparse_form
 
 RunLayer = Callable[[int, Sequence[Floats]], Floats]  # from a layer's index and its inputs, for a LayerCall
 _SURELY_AVAILABLE = 1 << 30  # bytes
@@ -83,7 +85,8 @@ class Program:
     """A graph from a map to maps, for one batch size and thread count. Several threads may run it at once.
 
     With `half`, the larger convolutions multiply 16-bit integers, or bfloat16 on AMX.
-    `channels_last` is the memory layout of the inputs that it reads without a copy.
+    `channels_last` is the memory layout of the inputs that it reads without a copy. Programs may share their
+    `packed` weights and their `idle_workspaces`.
     """
 
     def __init__(
@@ -96,11 +99,14 @@ class Program:
         run_layer: RunLayer | None = None,
         half: bool = False,
         channels_last: bool = False,
+        idle_workspaces: list[Workspace] | None = None,
     ) -> None:
         if not channels_last:
             graph = reading_planes(graph)
         if any(isinstance(node.op, ops.ConvTranspose) for node in graph.nodes):
             graph = expand_transposed_convs(graph)
+        if not (half and kernels.has_amx):  # which keeps its maps as bfloat16, too coarse for a part of a sum
+            graph = convolve_before_upsampling(graph)
         graph, self._storages = hold_as_bytes(graph, bool(kernels.int8_arithmetic))
         self.graph = graph = separate_outputs(graph)
         self.batch = batch
@@ -115,7 +121,7 @@ class Program:
         if half:
             self._storages |= find_bfloat16_maps(graph, self._storages, self._runs_on_amx)
         self._layout = Layout(graph, batch, chains, self._storages)
-        self._idle: list[Workspace] = []
+        self._idle = [] if idle_workspaces is None else idle_workspaces
         self._array_forms: dict[Node, _ArrayForm] = {}
         self._weight_keys = graph.weight_keys()
         self.scratch_floats = 0  # per thread
@@ -146,12 +152,12 @@ class Program:
         return trial.kind
 
     def _runs_on_amx(self, node: Node) -> bool:
-        return isinstance(node.op, ops.Conv) and self._method(node) == Kind.AMX
+        return isinstance(node.op, ops.Conv) and not isinstance(node.op, SparseConv) and self._method(node) == Kind.AMX
 
     def _works_by_rows(self, node: Node) -> bool:
         """Whether its kernel can make any rows on their own. Winograd's makes whole tiles."""
         if isinstance(node.op, ops.Conv):
-            return self._method(node) != Kind.WINOGRAD
+            return not isinstance(node.op, SparseConv) and self._method(node) != Kind.WINOGRAD
         return isinstance(node.op, ops.Pool | Interleave)
 
     def _prepare(self, call: KernelCall, threads: int) -> int:
@@ -186,6 +192,9 @@ class Program:
                     yield KernelCall(Kind.ADD, self.batch, x, View(y.base, y.offset, y.h, y.w, x.c, y.pitch), NO_VIEW)
                 y.offset += x.c
             return
+        if isinstance(op, SparseConv):
+            yield from self._sparse_calls(node, op, views[0], y, views[1])
+            return
         call = KernelCall(Kind.ADD, self.batch, views[0], y, views[1] if len(views) > 1 else NO_VIEW)
         match op:
             case ops.Add() | Flatten():
@@ -211,6 +220,10 @@ class Program:
                 call.stride_y, call.stride_x = op.stride
             case Attention():
                 call.kind, call.groups = Kind.ATTENTION, op.heads
+            case BestChannel():
+                call.kind = Kind.BEST_CHANNEL
+            case Candidates():
+                call.kind, call.size, call.other = Kind.CANDIDATES, op.reach, View(THRESHOLDS, op.takes_logits)
             case ops.Mean():
                 call.kind = Kind.MEAN
             case ops.Upsample():
@@ -219,21 +232,39 @@ class Program:
                 raise TypeError(f"{node} has no kernel")
         yield call
 
+    def _sparse_calls(self, node: Node, op: SparseConv, x: View, y: View, cells: View) -> Iterator[KernelCall]:
+        """One for few cells and one for many, of which a run makes at most one."""
+        dense = KernelCall(Kind.GEMM, self.batch, x, y, NO_VIEW, cells=cells, most_cells=self.batch * y.h * y.w)
+        describe_conv(dense, op, self._kernels, self._half)
+        sparse = sparse_form(dense, self._kernels, self._half)
+        dense.least_cells = sparse.most_cells + 1
+        for call in (sparse, dense):
+            self.constants += attach_weights(call, op, self._kernels, self._packed, self._weight_keys[node])
+            yield call
+
     def _keep(self, array: Floats) -> int:
         self.constants.append(array)
         return array.ctypes.data
 
-    def new_workspace(self) -> Workspace:
+    def take_workspace(self) -> Workspace:
+        """An idle one, enlarged where another program's was too small; or else a new one."""
         sizes = self._layout.arena_floats, self.batch * self.graph.input.shape.size, self.scratch_floats * self.threads
-        return Workspace(*map(new_floats, sizes))
+        try:
+            idle = self._idle.pop()
+        except IndexError:
+            return Workspace(*map(new_floats, sizes))
+        return Workspace(
+            *(own if len(own) >= size + SLACK else new_floats(size) for own, size in zip(idle, sizes, strict=True))
+        )
 
-    def buffers_for(self, x: Floats, workspace: Workspace) -> list[Floats]:
+    def buffers_for(self, x: Floats, workspace: Workspace, thresh: float = 0) -> list[Floats]:
         """A run's buffers. Planes are read exactly, and pixels a vector at a time."""
         values = np.ravel(as_pixels(x) if self._channels_last else x)
         if self._channels_last and not _has_slack(values):
             workspace.staging[: len(values)] = values
             values = workspace.staging
-        return [workspace.arena, values, *(new_floats(self.batch * node.shape.size) for node in self.graph.outputs)]
+        outputs = (new_floats(self.batch * node.shape.size) for node in self.graph.outputs)
+        return [workspace.arena, raw_thresholds(thresh), values, *outputs]
 
     def _array(self, node: Node, buffers: list[Floats]) -> Floats:
         """A NumPy view of the node's value in the run's buffers."""
@@ -259,16 +290,13 @@ class Program:
         assert self._run_layer, "the graph calls a layer"
         return self._run_layer(node.layer, inputs)
 
-    def __call__(self, x: Floats) -> list[Floats]:
-        """Runs a batch in any memory layout. Returns new arrays, which are channels-last in memory."""
+    def __call__(self, x: Floats, thresh: float = 0) -> list[Floats]:
+        """Runs a batch in any memory layout, and returns new, channels-last arrays. `thresh` is for lazy heads."""
         if x.shape != (self.batch, *self.graph.input.shape.dims) or x.dtype != np.float32:
             raise ValueError(f"this program cannot take {x.dtype} values of shape {x.shape}")
+        workspace = self.take_workspace()
         try:
-            workspace = self._idle.pop()
-        except IndexError:
-            workspace = self.new_workspace()
-        try:
-            buffers, start = self.buffers_for(x, workspace), 0
+            buffers, start = self.buffers_for(x, workspace, thresh), 0
             for stop, node in self._pauses:
                 self.run_calls(start, stop, buffers, workspace)
                 inputs, target = [self._array(source, buffers) for source in node.inputs], self._array(node, buffers)

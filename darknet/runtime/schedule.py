@@ -61,7 +61,12 @@ def groups_to_merge(groups: int, inputs: int, outputs: int, kernels: Kernels) ->
 
 def _int16_pays(depth: int, filters: int, kernels: Kernels) -> bool:
     least = _MIN_VNNI_WEIGHTS if kernels.has_vnni else _MIN_INT16_WEIGHTS
-    return depth * filters >= least and filters > kernels.lanes // 2 and depth <= _DEEPEST_INT16
+    return (
+        bool(kernels.int16_arithmetic)
+        and depth * filters >= least
+        and filters > kernels.lanes // 2
+        and depth <= _DEEPEST_INT16
+    )
 
 
 def _fills_amx_tiles(call: KernelCall) -> bool:
@@ -86,12 +91,22 @@ def choose_method(call: KernelCall, kernels: Kernels, half: bool = False) -> Non
     if _suits_winograd(call):
         call.tile = _best_tile(call, kernels)
         call.kind = Kind.WINOGRAD if call.tile else Kind.GEMM
-    if half and kernels.int16_arithmetic and call.kind != Kind.DEPTHWISE:
+    if half and call.kind != Kind.DEPTHWISE:
         depth = inputs if call.kind == Kind.WINOGRAD else call.size**2 * inputs // call.groups
         call.int16 = _int16_pays(depth, outputs // call.groups, kernels)
     few_filters = outputs // call.groups <= _FEW_FILTERS and not call.int16
     if call.kind == Kind.GEMM and call.size > 1 and few_filters and call.y.w >= 4 * kernels.rows:
         call.kind = Kind.STRIPS
+
+
+def sparse_form(dense: KernelCall, kernels: Kernels, half: bool) -> KernelCall:
+    """The call that computes a convolution at listed cells, for as many of them as it is faster than the dense one."""
+    call = KernelCall.from_buffer_copy(dense)
+    call.kind, call.tile = Kind.SPARSE, 0
+    call.int16 = half and not call.int8 and _int16_pays(call.size**2 * call.x.c, call.y.c, kernels)
+    share = 0.25 if dense.kind in (Kind.WINOGRAD, Kind.AMX) else 0.5
+    call.least_cells, call.most_cells = 1, max(int(share * dense.most_cells), 1)
+    return call
 
 
 def _int8_winograd_pays(call: KernelCall, kernels: Kernels) -> bool:
@@ -147,6 +162,9 @@ def _cut_for_amx(call: KernelCall, kernels: Kernels, threads: int) -> None:
 def cut_into_tasks(call: KernelCall, kernels: Kernels, threads: int) -> None:
     if call.kind == Kind.AMX:
         _cut_for_amx(call, kernels, threads)
+        return
+    if call.kind == Kind.SPARSE:  # whose cells are few, so that the threads share out the filters
+        call.block, call.span = 2 * kernels.rows, max(ceil_div(call.y.c, 2 * kernels.lanes) // threads, 1)
         return
     wanted = threads * _TASKS_PER_THREAD
     if call.kind not in (Kind.GEMM, Kind.WINOGRAD):

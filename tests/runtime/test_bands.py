@@ -56,4 +56,4 @@ def test_a_mobile_networks_large_maps_take_no_memory(monkeypatch):
     monkeypatch.setattr(bands, "_LEAST_ROWS", 10**9)
     plain = Program(body, 1, 2, built_variants()["base"], {})
     assert (bool(chains_in(banded)), chains_in(plain)) == (True, [])
-    assert banded.new_workspace().arena.size < plain.new_workspace().arena.size / 2
+    assert banded.take_workspace().arena.size < plain.take_workspace().arena.size / 2

@@ -146,7 +146,7 @@ class OnnxBackend:
             rows[:, BOX] = self.stages.resize.boxes_in_input(rows[:, BOX], size_of_picture(given))
         return rows
 
-    def forward(self, batch: Sequence[Pixels] | Floats) -> Outputs:
+    def forward(self, batch: Sequence[Pixels] | Floats, thresh: float | None = None) -> Outputs:
         decoders, size = self.stages.decoders, self.stages.resize.size
         if self.form.raw or not decoders:
             return Outputs([np.stack(maps) for maps in zip(*map(self._run, batch), strict=True)], decoders, size)

@@ -70,7 +70,7 @@ class TorchOutputs(Outputs):
             function = partial(torch_nms.select, self.decoders, self.input_size, nms, thresholds)
             return Replay(function) if maps[0].is_cuda else function
 
-        selector = self._selectors.get((self.input_size, nms, thresholds), new_selector)
+        selector = self._selectors.get((self.input_size, nms, thresholds), 0, new_selector)
         table = selector(pair(share, maps[0].new_empty(0, dtype=torch.float32)), *maps)[0].cpu().numpy()
         if not table[0, torch_nms.EXACT]:
             return None
@@ -120,8 +120,8 @@ class TorchBackend:
         return resize_pictures(pictures, op, self.device)
 
     @torch.no_grad()
-    def forward(self, batch: Tensor | Floats) -> TorchOutputs:
+    def forward(self, batch: Tensor | Floats, thresh: float | None = None) -> TorchOutputs:
         refuse_forked_cuda(self.device)
         x = torch.as_tensor(batch).to(self.device, self._dtype)
-        program, decoders = self.programs.get(x.shape, lambda: self._compile(Shape(*x.shape[1:])))
+        program, decoders = self.programs.get(x.shape, x.numel(), lambda: self._compile(Shape(*x.shape[1:])))
         return TorchOutputs(program(x), decoders, input_size(x.shape), self._selectors)

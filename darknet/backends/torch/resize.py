@@ -13,12 +13,13 @@ from darknet.graph.values import Pixels
 
 def resize_planes(planes: Tensor, op: Resize) -> Tensor:
     """Resizes and pads or crops (n, c, h, w) floats. It is bilinear with aligned corners, unlike cv2.resize."""
-    w, h = op.resized_size((planes.shape[3], planes.shape[2]))
+    picture = planes.shape[3], planes.shape[2]
+    (w, h), (input_w, input_h) = op.resized_size(picture), op.input_size(picture)
     resized = F.interpolate(planes, (h, w), mode="bilinear", align_corners=True)
-    if (w, h) == op.size:
+    if (w, h) == (input_w, input_h):
         return resized
-    left, top = op.corner((w, h))
-    return F.pad(resized, (left, op.shape.w - w - left, top, op.shape.h - h - top), value=op.fill)
+    left, top = op.corner(picture)
+    return F.pad(resized, (left, input_w - w - left, top, input_h - h - top), value=op.fill)
 
 
 def _upload(pixels: Pixels, device: torch.device) -> Tensor:

@@ -20,8 +20,12 @@ enum Kind {
     UPSAMPLE,
     INTERLEAVE,
     RESIZE,
+    RESIZE_AS_OPENCV,
     ATTENTION,
     BANDS,
+    BEST_CHANNEL,
+    CANDIDATES,
+    SPARSE,
     PACK,
     PACK_PAIRS,
     PACK_INT8,
@@ -97,8 +101,10 @@ typedef struct {
     i64 turned; /* PACK: swap filters with inputs and mirror the taps, for the way back */
     i64 shares; /* a sum over pixels is kept in this many parts, so that it does not depend on who runs which task */
     i64 adds;   /* KERNEL_GRADIENT: go on from the sums that are there */
-    i64 skip_y, skip_x; /* RESIZE: the rows and columns of the resized picture that are cropped off before y */
-    i64 weights_base;   /* unless 0, the run's buffer that stands for `weights` */
+    i64 skip_y, skip_x;          /* RESIZE: the rows and columns of the resized picture that are cropped off before y */
+    i64 weights_base;            /* unless 0, the run's buffer that stands for `weights` */
+    View cells;                  /* a list as in sparse.h */
+    i64 least_cells, most_cells; /* unless both are 0, the call runs only if the list's length lies between them */
     float eps, momentum;
     const float *weights, *scale, *bias;
     void (*run_task)(Job *, i64); /* of the build that prepared the call, so that one run may mix builds */

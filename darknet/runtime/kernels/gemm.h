@@ -113,6 +113,19 @@ INLINE void multiply_filters(Product p, i64 count, float *sums) {
         multiply(p, sums);
 }
 
+/* Points the product at a panel's weights and biases. */
+INLINE void use_panel(const Job *job, Product *p, i64 group, i64 panel) {
+    const KernelCall *call = job->call;
+    const i64 channel = group * (call->y.c / call->groups) + panel * PANEL;
+    p->b = job->weights + (group * group_panels(call) + panel) * panel_rows(call, gemm_depth(call)) * PANEL;
+    p->start = call->bias + channel;
+    if (call->int8) {
+        p->type = QUADS;
+        p->zero_point = call->x.zero_point;
+        p->scale = call->scale + channel;
+    }
+}
+
 /* One panel of filters on the rows of p, which become the output's pixels from `pixel` on. */
 INLINE void convolve_panel(const Job *job, Product p, i64 pixel, i64 group, i64 panel, float *sums) {
     const KernelCall *call = job->call;
@@ -124,13 +137,7 @@ INLINE void convolve_panel(const Job *job, Product p, i64 pixel, i64 group, i64 
     const i64 offset = to_bytes ? channel / 4 : channel;
     /* The product's arithmetic hides the wait for y's cache lines. */
     const int in_place = direct || !(job->other || holds_bytes(&call->y));
-    p.b = job->weights + (group * group_panels(call) + panel) * panel_rows(call, gemm_depth(call)) * PANEL;
-    p.start = call->bias + channel;
-    if (call->int8) {
-        p.type = QUADS;
-        p.zero_point = call->x.zero_point;
-        p.scale = call->scale + channel;
-    }
+    use_panel(job, &p, group, panel);
     p.c = in_place ? job->y + pixel * call->y.pitch + offset : sums;
     p.c_pitch = in_place ? call->y.pitch : PANEL;
     p.extra = direct && job->other ? job->other + pixel * call->other.pitch + offset : 0;

@@ -10,6 +10,7 @@
 #include "resize.h"
 #include "rows.h"
 #include "scatter.h"
+#include "sparse.h"
 #include "strips.h"
 #include "nms.h"
 #include "run.h"
@@ -37,7 +38,9 @@ static void run_rows(Job *job, i64 first, i64 end) {
         case MEAN: mean(job, n); break;
         case UPSAMPLE: upsample(job, n, oy); break;
         case INTERLEAVE: interleave(job, n, oy); break;
+        case BEST_CHANNEL: best_channel(job, n, oy); break;
         case RESIZE: resize(job, oy); break;
+        case RESIZE_AS_OPENCV: resize_as_opencv(job, oy); break;
         }
     }
 }
@@ -50,6 +53,8 @@ static void run_task(Job *job, i64 task) {
     case AMX: return amx_conv(job, task);
     case ATTENTION: return attention(job, task);
     case BANDS: return bands(job, task);
+    case CANDIDATES: return candidates(job);
+    case SPARSE: return sparse(job, task);
     case PACK: return pack(job, task);
     case PACK_PAIRS: return pack_pairs(job, task);
     case PACK_INT8: return pack_int8(job, task);
@@ -107,6 +112,8 @@ static i64 task_count(const KernelCall *call) {
     case SCATTER:
     case UNPOOL: return call->batch;
     case MOMENTS ... NORMALIZE_BACK: return call->shares;
+    case SPARSE: return tasks_for_cells(call, call->most_cells);
+    case CANDIDATES:
     case SETTLE:
     case SETTLE_BACK: return 1;
     default: return ceil_div(call->batch * call->y.h, call->block);
@@ -119,6 +126,8 @@ static i64 scratch_per_thread(const KernelCall *call) {
     case WINOGRAD: return winograd_scratch(call);
     case AMX: return amx_scratch(call);
     case ATTENTION: return attention_scratch(call);
+    case CANDIDATES: return ceil_div(call->x.h * call->x.w, 4);
+    case SPARSE: return sparse_scratch(call);
     case STRIPS: return strips_scratch(call);
     case KERNEL_GRADIENT: return gradient_scratch(call);
     case SCATTER: return scatter_scratch(call);

@@ -126,3 +126,75 @@ static void resize(const Job *job, i64 oy) {
         }
     }
 }
+
+/* Along one axis, an output's first source and the weights of that and the next one, in 2048ths. */
+typedef struct {
+    int32_t first;
+    int16_t weights[2];
+} Taps;
+
+#if defined(__AVX512F__)
+INLINE vec pick_lanes(vec v, ivec lanes) { return _mm512_permutexvar_ps((__m512i)lanes, v); }
+
+INLINE __m512i load_pairs(const uint8_t *row, const Taps *taps) {
+    return load_four_pairs(row, (const int32_t[]){taps[0].first, taps[1].first, taps[2].first, taps[3].first});
+}
+#elif defined(__AVX2__)
+INLINE vec pick_lanes(vec v, ivec lanes) { return _mm256_permutevar8x32_ps(v, (__m256i)lanes); }
+
+INLINE __m256i load_pairs(const uint8_t *row, const Taps *taps) {
+    return _mm256_set_m128i(_mm_loadl_epi64((const void *)(row + 3 * (i64)taps[1].first)),
+                            _mm_loadl_epi64((const void *)(row + 3 * (i64)taps[0].first)));
+}
+#endif
+
+/* The same for BGR or BGRA, to the very bytes of OpenCV's bilinear resize. `weights` has the Taps of y's columns, and
+ * then those of its rows. */
+static void resize_as_opencv(const Job *job, i64 oy) {
+    const View x = job->call->x;
+    const View y = job->call->y;
+    const Taps *columns = (const Taps *)job->weights;
+    const Taps row = columns[y.w + oy];
+    const uint8_t *above = (const uint8_t *)job->x + max(row.first, 0) * x.pitch;
+    const uint8_t *below = (const uint8_t *)job->x + min(row.first + 1, x.h - 1) * x.pitch;
+    float *to = job->y + oy * y.pitch;
+    i64 ox = 0;
+#if defined(__AVX512F__) || defined(__AVX2__)
+#if defined(__AVX512F__)
+#define INTRINSIC(name, ...) (ivec) _mm512_##name(__VA_ARGS__)
+#define WORDS(v) (__m512i)(v)
+#else
+#define INTRINSIC(name, ...) (ivec) _mm256_##name(__VA_ARGS__)
+#define WORDS(v) (__m256i)(v)
+#endif
+    enum { PIXELS = LANES / 4 }; /* each reads eight bytes */
+    const ivec colour = (2 - lane_numbers() % 4) & 3;
+    const ivec pairing = colour | (colour + 3) << 16 | (int)0x80008000; /* a value, and its right neighbour's */
+    const i64 next = (columns[y.w + min(oy + 1, y.h - 1)].first - row.first) * x.pitch;
+    for (; x.c == 3 && ox + PIXELS < y.w && columns[ox + PIXELS - 1].first + 2 < x.w; ox += PIXELS) {
+        const ivec weights = (ivec)pick_lanes(load((const float *)(columns + ox)), lane_numbers() / 4 * 2 + 1);
+        ivec sum = 2 + (ivec){0};
+        UNROLL for (int i = 0; i < 2; i++) {
+            const uint8_t *source = i ? below : above;
+            __builtin_prefetch(source + next + 3 * columns[ox].first, 0, 2);
+            const ivec pairs = INTRINSIC(shuffle_epi8, WORDS(load_pairs(source, columns + ox)), WORDS(pairing));
+            const ivec across = INTRINSIC(madd_epi16, WORDS(pairs), WORDS(weights)) >> 4;
+            sum += INTRINSIC(mulhi_epi16, WORDS(across), WORDS(row.weights[i] + (ivec){0}));
+        }
+        const vec rgb = __builtin_convertvector(sum >> 2, vec) * (1.f / 255);
+        store_some(to + 3 * ox, pick_lanes(rgb, lane_numbers() * 4 / 3), 3 * PIXELS);
+    }
+#undef INTRINSIC
+#undef WORDS
+#endif
+    for (; ox < y.w; ox++) {
+        const Taps taps = columns[ox];
+        const i64 left = x.c * taps.first, right = x.c * min(taps.first + 1, x.w - 1);
+        for (int c = 0; c < x.c; c++) {
+            const int upper = (above[left + c] * taps.weights[0] + above[right + c] * taps.weights[1]) >> 4;
+            const int lower = (below[left + c] * taps.weights[0] + below[right + c] * taps.weights[1]) >> 4;
+            const int value = ((upper * row.weights[0] >> 16) + (lower * row.weights[1] >> 16) + 2) >> 2;
+            to[x.c * ox + (c < 3 ? 2 - c : c)] = (float)value * (1.f / 255);
+        }
+    }
+}

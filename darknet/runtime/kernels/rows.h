@@ -88,9 +88,11 @@ static void mean(const Job *job, i64 n) {
 static void upsample(const Job *job, i64 n, i64 oy) {
     const KernelCall *call = job->call;
     const float *from = job->x + row_start(&call->x, n, oy / call->size) * call->x.pitch;
-    for (i64 ix = 0; ix < call->x.w; ix++)
-        finish(job, from + ix * call->x.pitch, 0, row_start(&call->y, n, oy) + ix * call->size, call->size, 0,
-               call->y.c);
+    const i64 channels = call->y.c, pitch = call->y.pitch;
+    float *to = job->y + row_start(&call->y, n, oy) * pitch;
+    for (i64 ix = 0; ix < call->x.w; ix++, from += call->x.pitch)
+        for (i64 copy = 0; copy < call->size; copy++, to += pitch)
+            for (i64 c = 0; c < channels; c += LANES) store_some(to + c, load(from + c), channels - c);
 }
 
 INLINE void interleave_planes(i64 planes, i64 pitch, float *restrict to, const float *restrict from, i64 area,

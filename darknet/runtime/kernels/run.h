@@ -4,7 +4,7 @@
  * before, and then helps with the other shares. A call ends when its tasks are done, not when every thread has come,
  * so a thread that starts late or never only costs time. */
 #pragma once
-#include "call.h"
+#include "sparse.h"
 #include "threadpool.h"
 
 typedef struct {
@@ -15,9 +15,19 @@ typedef struct {
     const KernelCall *calls;
     i64 count, threads, scratch_floats;
     float *const *bases, *scratch;
-    Counter *counters; /* per call: each share's tasks taken, then all tasks done */
+    Counter *counters; /* per call: each share's tasks taken, all tasks done, and the agreed count of tasks */
     atomic_int arrived;
 } Run;
+
+INLINE i64 counters_per_call(const Run *run) { return run->threads + 2; }
+
+/* The first thread decides for all: by the time that a late one comes, other values may lie where the list did. */
+INLINE i64 agree_on_tasks(const Run *run, const KernelCall *call, Counter *agreed) {
+    long long known = atomic_load(&agreed->value);
+    if (known) return known - 1;
+    const i64 tasks = tasks_for_cells(call, *(const int32_t *)address(run->bases, &call->cells));
+    return atomic_compare_exchange_strong(&agreed->value, &known, tasks + 1) ? tasks : known - 1;
+}
 
 INLINE void wait_for(Counter *done, i64 tasks) {
     for (int spins = 0; atomic_load_explicit(&done->value, memory_order_acquire) < tasks; spins++) {
@@ -48,8 +58,9 @@ static void run_calls_on_this_thread(void *shared) {
 #endif
     for (i64 index = 0; index < run->count; index++) {
         const KernelCall *call = run->calls + index;
-        Counter *taken = run->counters + index * (threads + 1);
+        Counter *taken = run->counters + index * counters_per_call(run);
         Counter *done = taken + threads;
+        const i64 tasks = call->most_cells ? agree_on_tasks(run, call, done + 1) : call->tasks;
         Job job = {
             .call = call,
             .bases = run->bases,
@@ -63,11 +74,11 @@ static void run_calls_on_this_thread(void *shared) {
         i64 finished = 0;
         for (i64 turn = 0; turn < threads; turn++) {
             const i64 share = (self + turn) % threads;
-            const i64 first = call->tasks * share / threads;
-            finished += run_share(&job, taken + share, first, call->tasks * (share + 1) / threads - first);
+            const i64 first = tasks * share / threads;
+            finished += run_share(&job, taken + share, first, tasks * (share + 1) / threads - first);
         }
         atomic_fetch_add(&done->value, finished);
-        wait_for(done, call->tasks);
+        wait_for(done, tasks);
         if (call->kind == BANDS) index += call->span; /* it has run those itself */
     }
 #if defined(__SSE2__)
@@ -77,7 +88,7 @@ static void run_calls_on_this_thread(void *shared) {
 
 /* Returns 0, or -1 if there is no memory. */
 static int run_calls(Run *run, Parallel parallel) {
-    const size_t bytes = run->count * (run->threads + 1) * sizeof(Counter);
+    const size_t bytes = run->count * counters_per_call(run) * sizeof(Counter);
     run->counters = allocate_aligned(sizeof(Counter), bytes);
     if (!run->counters) return -1;
     memset(run->counters, 0, bytes);

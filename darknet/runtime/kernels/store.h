@@ -49,22 +49,26 @@ OUTLINE void finish_any(const Job *job, const float *from, i64 pitch, i64 pixel,
 #undef AS
 }
 
-/* Two pixels of a whole panel at a time. */
-INLINE void finish_panel_as(i64 kind, const Job *job, const float *from, i64 pitch, i64 pixel, i64 pixels,
-                            i64 channel) {
+/* ABREAST vectors at a time, of pixels that have `vectors` each. `other` is added after the activation, or before. */
+INLINE void finish_smooth_as(i64 kind, int vectors, const Job *job, const float *from, i64 pitch, i64 pixel, i64 pixels,
+                             i64 channel) {
     const i64 count = ABREAST;
     const i64 y_pitch = job->call->y.pitch;
     const i64 other_pitch = job->call->other.pitch;
+    const int adds_first = job->call->activation == LINEAR;
     float *y = job->y + pixel * y_pitch + channel;
     const float *other = job->other ? job->other + pixel * other_pitch + channel : 0;
-    for (i64 p = 0; p < pixels; p += 2) {
+    for (i64 p = 0; p < pixels; p += ABREAST / vectors) {
         vec v[ABREAST];
-        FOR_EACH(i) v[i] = load(from + (p + i / 2) * pitch + i % 2 * LANES);
-        smooth(kind, ABREAST, v);
-        if (other) {
-            FOR_EACH(i) v[i] += load(other + (p + i / 2) * other_pitch + i % 2 * LANES);
+        FOR_EACH(i) v[i] = load(from + (p + i / vectors) * pitch + i % vectors * LANES);
+        if (adds_first) {
+            FOR_EACH(i) v[i] += load(other + (p + i / vectors) * other_pitch + i % vectors * LANES);
         }
-        FOR_EACH(i) store(y + (p + i / 2) * y_pitch + i % 2 * LANES, v[i]);
+        smooth(kind, ABREAST, v);
+        if (other && !adds_first) {
+            FOR_EACH(i) v[i] += load(other + (p + i / vectors) * other_pitch + i % vectors * LANES);
+        }
+        FOR_EACH(i) store(y + (p + i / vectors) * y_pitch + i % vectors * LANES, v[i]);
     }
 }
 
@@ -144,19 +148,23 @@ OUTLINE void finish_bytes(const Job *job, const float *from, i64 pitch, i64 pixe
     if (done < count) finish_any_bytes(job, from + done, pitch, pixel, pixels, channel + done, count - done);
 }
 
-OUTLINE void finish_panel(const Job *job, const float *from, i64 pitch, i64 pixel, i64 pixels, i64 channel) {
-    if (job->call->activation == MISH)
-        finish_panel_as(MISH, job, from, pitch, pixel, pixels, channel);
+OUTLINE void finish_smooth(i64 kind, const Job *job, const float *from, i64 pitch, i64 pixel, i64 pixels, i64 channel,
+                           i64 count) {
+#define AS(kind, vectors) finish_smooth_as(kind, vectors, job, from, pitch, pixel, pixels, channel)
+    if (count == PANEL)
+        kind == MISH ? AS(MISH, 2) : AS(SWISH, 2);
     else
-        finish_panel_as(SWISH, job, from, pitch, pixel, pixels, channel);
+        kind == MISH ? AS(MISH, 1) : AS(SWISH, 1);
+#undef AS
 }
 
 /* Activates `pixels` rows of `count` results, adds the residual, and stores them from that pixel and channel of y. */
 INLINE void finish(const Job *job, const float *from, i64 pitch, i64 pixel, i64 pixels, i64 channel, i64 count) {
     if (has_bytes_in_store(job->call)) return finish_bytes(job, from, pitch, pixel, pixels, channel, count);
-    const i64 kind = job->call->activation;
-    const int suits = (kind == MISH || kind == SWISH) && count == PANEL && job->call->final == LINEAR;
-    const i64 paired = suits ? pixels - pixels % 2 : 0;
-    if (paired) finish_panel(job, from, pitch, pixel, paired, channel);
-    if (paired < pixels) finish_any(job, from + paired * pitch, pitch, pixel + paired, pixels - paired, channel, count);
+    const KernelCall *call = job->call;
+    const i64 kind = call->final == LINEAR ? call->activation : call->activation == LINEAR ? call->final : -1;
+    const int suits = (kind == MISH || kind == SWISH) && (count == PANEL || count == LANES);
+    const i64 done = suits ? pixels & (count == PANEL ? -ABREAST / 2 : -ABREAST) : 0;
+    if (done) finish_smooth(kind, job, from, pitch, pixel, done, channel, count);
+    if (done < pixels) finish_any(job, from + done * pitch, pitch, pixel + done, pixels - done, channel, count);
 }

@@ -99,4 +99,14 @@ INLINE vec vec_min(vec a, vec b) {
 #endif
 }
 
+INLINE float highest_lane(vec v) {
+#if defined(__AVX512F__)
+    return _mm512_reduce_max_ps(v);
+#else
+    float highest = v[0];
+    UNROLL for (int lane = 1; lane < LANES; lane++) highest = v[lane] > highest ? v[lane] : highest;
+    return highest;
+#endif
+}
+
 INLINE vec clamp(vec x, float low, float high) { return vec_min(splat(high), vec_max(splat(low), x)); }

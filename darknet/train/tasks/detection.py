@@ -110,6 +110,8 @@ class DetectionTask(Task):
 
     def adapt_cfg_to_data(self, cfg: CfgEditor, epoch_size: int, pretrained: Pretrained | None) -> str | None:
         cfg.remove("random")
+        if cfg.options.letter_box and cfg.options.interpolation == "opencv" and "rect" not in cfg.original_keys:
+            cfg.set({"rect": 1})  # as an import of YOLOv5 or later has it
         epochs = cfg.options.max_batches * cfg.options.update_batch / epoch_size
         cfg.set({"close_mosaic": recipe.share_without_mosaic(epochs, is_tiled=bool(cfg.options.tile))})
         if cfg.options.tile:
