@@ -19,7 +19,7 @@ import torch
 import darknet
 from benchmarks.timing import race, seeded_network
 from darknet.common.table import print_table
-from darknet.runtime.library import KernelCall, Kind
+from darknet.runtime.library import KernelCall, Kind, Tile
 
 
 def core_peak() -> float:
@@ -31,7 +31,8 @@ def core_peak() -> float:
 
 def flops(call: KernelCall) -> int:
     if call.kind == Kind.WINOGRAD:
-        tiles = -(-call.y.h // call.tile) * -(-call.y.w // call.tile)
+        side = 2 if call.tile == Tile.STRIDED else call.tile
+        tiles = -(-call.y.h // side) * -(-call.y.w // side)
         return 2 * tiles * (call.tile + 2) ** 2 * call.x.c * call.y.c
     convolves = call.kind in (Kind.GEMM, Kind.DEPTHWISE, Kind.STRIPS, Kind.AMX)
     return 2 * call.y.h * call.y.w * call.y.c * call.size**2 * call.x.c // call.groups if convolves else 0

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -115,7 +114,7 @@ class Detector(Predictor):
     def _finisher(self, classes: Classes) -> Callable[[Detections], Detections]:
         """A function that gives a result this detector's class names, and keeps only these classes."""
         numbers = class_numbers(classes, self.names)
-        return lambda found: of_classes(replace(found, names=self.names), numbers)
+        return lambda found: of_classes(found.changed(names=self.names), numbers)
 
     def detect(
         self,
@@ -133,7 +132,7 @@ class Detector(Predictor):
         """
         thresholds, finish = self._thresholds(thresh, nms, hier_thresh), self._finisher(classes)
         (found,) = self.pipeline.detect([as_pixels(picture, self.model.resize)], thresholds)
-        return finish(replace(found, path=_path_of(picture)))
+        return finish(found.changed(path=_path_of(picture)))
 
     def detect_many(
         self,
@@ -161,7 +160,7 @@ class Detector(Predictor):
             return source
 
         results = detect_in_many(self.pipeline, map(noted, sources), thresholds)
-        return (finish(replace(found, path=paths.popleft())) for found in results)
+        return (finish(found.changed(path=paths.popleft())) for found in results)
 
     def _frames(
         self, source: PathLike | int, thresholds: Thresholds, retry: float, classes: Classes, tracks: bool

@@ -108,3 +108,10 @@ def suppress_on(kernels, *arguments):
     """The indices that NMS keeps, on that build of the kernels or on "torch"."""
     with mock.patch.dict(os.environ, DARKNET_KERNELS=kernels):
         return host.suppress(*arguments).tolist()
+
+
+def with_full_padding(net):
+    """A Detector of a network with rect=1 that pads to the whole input, as an ONNX export does."""
+    detector = darknet.Detector(net, device=net.weights_device)
+    detector.pipeline.resize = detector.pipeline.resize.with_full_padding()
+    return detector

@@ -41,13 +41,9 @@ def suppress(boxes: Floats, scores: Floats, classes: Indices, thresh: float, op:
     """The indices of the (cx, cy, w, h) boxes that survive, best first. A threshold of 0 keeps all, as in Darknet."""
     if op.top_k:
         return np.argsort(-scores, kind="stable")[: op.top_k]
+    if kernels := active_kernels():
+        return kernels.nms(boxes, scores, classes, thresh, op.beta if op.overlap == "diou" else -1)
     order = np.lexsort((-scores, classes))
     if thresh and len(order) > 1:
-        boxes = np.ascontiguousarray(boxes.take(order, 0), np.float32)
-        classes = np.ascontiguousarray(classes[order], np.int64)
-        if kernels := active_kernels():
-            keep = kernels.nms(boxes, classes, thresh, op.beta if op.overlap == "diou" else -1)
-        else:
-            keep = torch_module("nms").keep_sorted(boxes, classes, thresh, op)
-        order = order[keep]
+        order = order[torch_module("nms").keep_sorted(boxes[order].astype(np.float32), classes[order], thresh, op)]
     return order[np.argsort(-scores[order], kind="stable")]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -49,9 +49,13 @@ class Objects:
         if isinstance(chosen, int | np.integer):
             chosen = np.array([chosen])
         fields = vars(self)
-        return type(self)(
-            **fields | {name: fields[name][chosen] for name in self.per_object if fields[name] is not None}
-        )
+        return self.changed(**{name: fields[name][chosen] for name in self.per_object if fields[name] is not None})
+
+    def changed(self, **fields: Any) -> Self:
+        """A copy with other values in these fields, as `dataclasses.replace` gives, in a tenth of its time."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **fields)
+        return copy
 
     def joined(self, *others: Self) -> Self:
         """These objects, and then the others of the same picture."""
@@ -59,12 +63,12 @@ class Objects:
         fields: dict[str, Any] = {
             name: np.concatenate([getattr(own, name) for own in (self, *others)]) for name in names
         }
-        return replace(self, **fields)
+        return self.changed(**fields)
 
     def renumbered(self, numbers: Sequence[int | None]) -> Self:
         """With `numbers[n]` in place of each class n. Objects whose new number is None are left out."""
         class_id = np.array([-1 if number is None else number for number in numbers], np.int64)[self.class_id]
-        return replace(self, class_id=class_id)[class_id >= 0]
+        return self.changed(class_id=class_id)[class_id >= 0]
 
     @property
     def centres(self) -> NDArray[Any]:
@@ -84,12 +88,12 @@ class Objects:
     def with_edges(self, edges: Edges) -> Self:
         """The same objects in other boxes."""
         low, high = edges[:, :2], edges[:, 2:]
-        return replace(self, xywh=np.concatenate([(low + high) / 2, high - low], 1))
+        return self.changed(xywh=np.concatenate([(low + high) / 2, high - low], 1))
 
     def transformed(self, scale: ArrayLike = 1, shift: ArrayLike = 0) -> Self:
         """Each x and y becomes `scale` times itself, plus `shift`. A negative scale mirrors."""
         factor = np.asarray(scale, float)
-        return replace(self, xywh=np.concatenate([self.centres * factor + shift, self.sides * abs(factor)], 1))
+        return self.changed(xywh=np.concatenate([self.centres * factor + shift, self.sides * abs(factor)], 1))
 
     def warped(self, matrix: NDArray[np.float64]) -> Self:
         """Through a 3 x 3 perspective matrix. Each new box is the bounds of the old one's corners."""

@@ -1,6 +1,7 @@
 """Box decoding without anchors, as in YOLOv8 and later: a cell predicts its distances to a box's four sides."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -62,9 +63,15 @@ class DecodeDistances(Decode):
         """Only the cells whose best class passes are decoded."""
         channels, h, w = x.shape
         entries = x.transpose(1, 2, 0).reshape(-1, channels)
-        entries = entries if cells is None else entries.take(cells, 0)
-        (chosen,) = (NUMPY.sigmoid(entries[:, 4 * self.bins :].max(1)) > thresh).nonzero()
-        if not len(chosen):
+        if cells is None or len(cells):
+            logits = entries[slice(None) if cells is None else cells, 4 * self.bins :]
+            (chosen,) = (NUMPY.sigmoid(logits.max(1)) > thresh).nonzero()
+            cells = chosen if cells is None else cells[chosen]
+        if not len(cells):
             return np.empty((0, 5 + self.classes), x.dtype)
-        places = np.stack(np.divmod(chosen if cells is None else cells[chosen], w)[::-1], 1).astype(x.dtype)
-        return self._rows(NUMPY, entries.take(chosen, 0)[None], places, NUMPY.pair(w, h, x))[0]
+        return self._rows(NUMPY, entries.take(cells, 0)[None], _cells(h, w).take(cells, 0), NUMPY.pair(w, h, x))[0]
+
+
+@lru_cache(256)
+def _cells(height: int, width: int) -> Floats:
+    return NUMPY.cells(height, width, np.empty(0, np.float32))

@@ -31,6 +31,11 @@ def usual_scoring(hier_thresh: float = 0.5) -> Scoring:
     return lambda head: head.decoder.scores(head.rows, hier_thresh)
 
 
+def _widened(scores: Floats, classes: int) -> Floats:
+    """For a head that has fewer classes than another."""
+    return scores if scores.shape[1] == classes else np.pad(scores, ((0, 0), (0, classes - scores.shape[1])))
+
+
 class DetectionPipeline:
     """A detector's stages. `detect` runs them all, and each can be called alone. `augment` turns on TTA."""
 
@@ -63,19 +68,26 @@ class DetectionPipeline:
             return augmented_rows(self.backend, inputs, thresh)
         return self.backend.forward(inputs, thresh).rows(thresh)
 
-    def candidates(self, heads: Sequence[HeadRows], size: Size, thresh: float, scoring: Scoring) -> Detections:
-        """From one picture's rows, every box and class above the threshold. Boxes that overflowed are dropped."""
-        parts, first_box = [], 0
+    def candidates(
+        self, heads: Sequence[HeadRows], size: Size, thresh: float, scoring: Scoring, best_class: bool = False
+    ) -> Detections:
+        """From one picture's rows, each box's classes above the threshold, or its best. Infinite boxes are dropped."""
+        heads = [head for head in heads if len(head.rows)] or heads[:1]
         with np.errstate(all="ignore"):
-            for head in [head for head in heads if len(head.rows)] or heads[:1]:
-                scores = scoring(head)
+            parts = [scoring(head) for head in heads]
+            if len(parts) == 1:
+                boxes, scores = heads[0].rows[:, BOX], parts[0]
+            else:
+                most = max(part.shape[1] for part in parts)
+                scores = np.concatenate([_widened(part, most) for part in parts])
+                boxes = np.concatenate([head.rows[:, BOX] for head in heads])
+            if best_class:
+                places = scores.argmax(1) + np.arange(0, scores.size, scores.shape[1])
+                places = places[scores.take(places) > thresh]
+            else:
                 (places,) = (scores > thresh).ravel().nonzero()  # several times as fast as in two dimensions
-                box, label = np.divmod(places, scores.shape[1])
-                parts.append((head.rows[:, BOX].take(box, 0), scores.take(places), label, box + first_box))
-                first_box += len(head.rows)
-            boxes, confidence, class_id, box_id = (
-                parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-            )
+            box_id, class_id = np.divmod(places, scores.shape[1])
+            boxes, confidence = boxes[box_id], scores.ravel()[places]
             found = Detections(
                 xywh=self.resize.boxes_in_picture(boxes, size),
                 class_id=class_id,
@@ -139,8 +151,8 @@ class DetectionPipeline:
         return found.clipped(0, 0, 1, 1) if self.nms.clip else found
 
     def _finish(self, heads: Sequence[HeadRows], size: Size, thresholds: Thresholds) -> Detections:
-        found = self.candidates(heads, size, thresholds.score, usual_scoring(thresholds.hierarchy))
-        return self.results(found, thresholds.overlap)
+        found = self.candidates(heads, size, thresholds.score, usual_scoring(thresholds.hierarchy), self.nms.best_class)
+        return self.suppress(found, thresholds.overlap)
 
     def detect(self, pictures: Sequence[Pixels], thresholds: Thresholds) -> list[Detections]:
         """All the stages, for a batch. A GPU does the last two by itself where it can."""

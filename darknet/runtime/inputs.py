@@ -14,7 +14,7 @@ from darknet.graph.operations import Operation
 from darknet.graph.passes import rewrite
 from darknet.graph.stages import Resize
 from darknet.graph.values import Floats
-from darknet.runtime.library import KernelCall, Kernels, Kind, View, new_floats
+from darknet.runtime.library import KernelCall, Kernels, Kind, View, address_of, new_floats
 from darknet.runtime.threads import thread_count
 
 _ROWS_PER_TASK = 8
@@ -68,7 +68,7 @@ def resize_pictures(pictures: Sequence[NDArray[np.uint8]], op: Resize, kernels: 
             canvas[:top] = canvas[top + call.y.h :] = op.fill
         if call.y.w < input_w:
             canvas[:, :left] = canvas[:, left + call.y.w :] = op.fill
-        kernels.run(ctypes.addressof(call), 1, [pixels.ctypes.data, canvas.ctypes.data], 0, 0, thread_count())
+        kernels.run(ctypes.addressof(call), 1, [address_of(pixels), address_of(canvas)], 0, 0, thread_count())
     return batch.transpose(0, 3, 1, 2)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet.common.errors import DarknetError, warn
+from darknet.graph.values import Floats, Indices
 from darknet.runtime.threads import thread_count, torch_thread_pool
 
 VARIANTS = ("base", "avx2", "avx512")
@@ -47,7 +48,7 @@ class KernelCall(ctypes.Structure):
     _fields_ = _fields("KernelCall", View=View)
 
 
-Kind, Dtype, Limit = _enum("Kind"), _enum("Dtype"), _enum("Limit")
+Kind, Dtype, Limit, Tile = map(_enum, ("Kind", "Dtype", "Limit", "Tile"))
 ACTIVATION_CODES = {member.name.lower(): member.value for member in _enum("Activation")}
 ACTIVATION_CODES["revleaky"] = ACTIVATION_CODES["leaky"]
 NO_VIEW = View(base=-1)
@@ -58,10 +59,18 @@ def with_slack(floats: int) -> int:
     return (floats + SLACK + LINE - 1) // LINE * LINE
 
 
+def address_of(array: NDArray[Any]) -> int:
+    """Several times as quick as `array.ctypes.data`, for a dense array that may be written."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
+    except (TypeError, ValueError):
+        return array.ctypes.data
+
+
 def new_floats(count: int) -> NDArray[np.float32]:
     """Allocates floats that start on a cache line, with slack behind them. NumPy asks for huge pages where they pay."""
     memory = np.empty(count + SLACK + LINE, np.float32)
-    skip = -memory.ctypes.data // 4 % LINE
+    skip = -address_of(memory) // 4 % LINE
     return memory[skip : skip + count + SLACK]
 
 
@@ -88,7 +97,7 @@ class Kernels:
             "packed_floats": (c_int64, [c_void_p]),
             "run": (c_int64, [c_void_p, c_int64, c_void_p, c_void_p, c_int64, c_int64, c_void_p]),
             "parallel": (None, [c_void_p, c_void_p, c_uint, c_uint]),
-            "nms": (None, [c_void_p, c_void_p, c_void_p, c_int64, c_float, c_float]),
+            "nms": (c_int64, [c_void_p, c_void_p, c_void_p, c_int64, c_float, c_float, c_void_p]),
             "hash_memory": (c_uint64, [c_void_p, c_int64]),
         }
         complete = all(hasattr(self._library, f"dk_{function}") for function in signatures)
@@ -135,12 +144,15 @@ class Kernels:
         self.prepare(call)
         self.run(ctypes.addressof(call), 1, [x, y], 0, 0, thread_count())
 
-    def nms(
-        self, boxes: NDArray[np.float32], classes: NDArray[np.int64], thresh: float, beta: float
-    ) -> NDArray[np.bool_]:
-        keep = np.empty(len(boxes), np.bool_)
-        self._library.dk_nms(boxes.ctypes.data, classes.ctypes.data, keep.ctypes.data, len(boxes), thresh, beta)
-        return keep
+    def nms(self, boxes: Floats, scores: Floats, classes: Indices, thresh: float, beta: float) -> Indices:
+        """The indices of the boxes that stay, best first. A `beta` of -1 means plain IoU."""
+        kept = np.empty(len(boxes), np.int64)
+        given = (
+            np.asarray(*pair).tobytes() for pair in ((boxes, np.float32), (scores, np.float32), (classes, np.int64))
+        )
+        if (count := self._library.dk_nms(*given, len(kept), thresh, beta, address_of(kept))) < 0:
+            raise MemoryError
+        return kept[:count]
 
     def hash_memory(self, spans: NDArray[np.int64]) -> int:
         """A hash of the bytes in (n, 2) rows of address and count."""

@@ -21,7 +21,17 @@ from darknet.runtime.convolution import PackedWeights, attach_weights, describe_
 from darknet.runtime.dtypes import Dequantize, Storage, find_bfloat16_maps, hold_as_bytes
 from darknet.runtime.inputs import Interleave, as_pixels, reading_planes
 from darknet.runtime.lazy_heads import BestChannel, Candidates, SparseConv, raw_thresholds
-from darknet.runtime.library import ACTIVATION_CODES, NO_VIEW, SLACK, KernelCall, Kernels, Kind, View, new_floats
+from darknet.runtime.library import (
+    ACTIVATION_CODES,
+    NO_VIEW,
+    SLACK,
+    KernelCall,
+    Kernels,
+    Kind,
+    View,
+    address_of,
+    new_floats,
+)
 from darknet.runtime.memory import THRESHOLDS, Layout, separate_outputs
 from darknet.runtime.schedule import cut_into_tasks, kernels_for, sparse_form
 
@@ -47,7 +57,7 @@ def _has_slack(x: Floats) -> bool:
     return (
         isinstance(owner, np.ndarray)
         and owner.flags.owndata
-        and (x.ctypes.data + x.nbytes + 4 * SLACK <= owner.ctypes.data + owner.nbytes)
+        and (address_of(x) + x.nbytes + 4 * SLACK <= address_of(owner) + owner.nbytes)
     )
 
 
@@ -139,8 +149,13 @@ class Program:
                 calls += self._calls_for_chain(chain_of[node])
                 self.sources += [node, *chain_of[node]]
         self.calls = (KernelCall * len(calls))(*calls)
-        ends = sum(node.shape.size for node in (graph.input, *graph.outputs))
-        _require_memory(self._layout.arena_floats + batch * ends + threads * self.scratch_floats)
+        self._output_floats = [batch * node.shape.size for node in graph.outputs]
+        self._workspace_floats = (
+            self._layout.arena_floats,
+            batch * graph.input.shape.size,
+            threads * self.scratch_floats,
+        )
+        _require_memory(sum(self._workspace_floats) + sum(self._output_floats))
 
     def _method(self, node: Node) -> int:
         """The kind of call that a convolution will get, such as GEMM, WINOGRAD or AMX."""
@@ -248,7 +263,7 @@ class Program:
 
     def take_workspace(self) -> Workspace:
         """An idle one, enlarged where another program's was too small; or else a new one."""
-        sizes = self._layout.arena_floats, self.batch * self.graph.input.shape.size, self.scratch_floats * self.threads
+        sizes = self._workspace_floats
         try:
             idle = self._idle.pop()
         except IndexError:
@@ -263,7 +278,7 @@ class Program:
         if self._channels_last and not _has_slack(values):
             workspace.staging[: len(values)] = values
             values = workspace.staging
-        outputs = (new_floats(self.batch * node.shape.size) for node in self.graph.outputs)
+        outputs = map(new_floats, self._output_floats)
         return [workspace.arena, raw_thresholds(thresh), values, *outputs]
 
     def _array(self, node: Node, buffers: list[Floats]) -> Floats:
@@ -278,8 +293,8 @@ class Program:
     def run_calls(self, start: int, stop: int, buffers: list[Floats], workspace: Workspace) -> None:
         if start < stop:
             first = ctypes.addressof(self.calls) + start * ctypes.sizeof(KernelCall)
-            bases = [buffer.ctypes.data for buffer in buffers]
-            scratch = workspace.scratch.ctypes.data
+            bases = [address_of(buffer) for buffer in buffers]
+            scratch = address_of(workspace.scratch)
             self._kernels.run(first, stop - start, bases, scratch, self.scratch_floats, self.threads)
 
     def _compute(self, node: Node, inputs: list[Floats]) -> Floats:

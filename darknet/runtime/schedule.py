@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from darknet.runtime.library import KernelCall, Kernels, Kind
+from darknet.runtime.library import KernelCall, Kernels, Kind, Tile
 
 _CACHED_FLOATS = 48_000  # a block's input should stay in the second-level cache, beside the weights that pass through
 _TASK_FLOATS = 2048  # less work than this does not pay for a task
@@ -16,8 +16,10 @@ _STREAM_COST = 9
 _WIDE_STREAM_COST = 26  # with vectors of 16 floats
 _TRANSFORM_COST = 14
 _INT8_TRANSFORM_COST = 14
+_STRIDED_CHANNELS, _STRIDED_TILES = 64, 40  # the least at which Winograd gains at stride 2
 # In a product with fewer weights than this, converting the rows takes longer than int16 saves.
-_MIN_INT16_WEIGHTS, _MIN_VNNI_WEIGHTS = 4096, 1024
+_MIN_INT16_WEIGHTS, _MIN_VNNI_WEIGHTS = 4096, 2048
+_MIN_AMX_WEIGHTS = 1024
 _AMX_BLOCK_BYTES = 400_000  # of a block's input and output; processors with AMX have 2 MB of second-level cache
 _MIN_AMX_PIXELS = 320  # of a block, whose last tiles are partly empty
 _WIDEST_AMX_WINDOW = 64  # or stride; AMX copies all the pixels in between
@@ -37,7 +39,8 @@ def _suits_winograd(call: KernelCall) -> bool:
 
 
 def _winograd_tiles(call: KernelCall, tile: int) -> int:
-    return call.batch * ceil_div(call.y.h, tile) * ceil_div(call.y.w, tile)
+    side = 2 if tile == Tile.STRIDED else tile
+    return call.batch * ceil_div(call.y.h, side) * ceil_div(call.y.w, side)
 
 
 def kernels_for(call: KernelCall, kernels: Kernels) -> Kernels:
@@ -75,7 +78,7 @@ def _fills_amx_tiles(call: KernelCall) -> bool:
     A mobile network's narrowest layers are not, and they are also its most sensitive to bfloat16.
     """
     depth, filters = call.size**2 * call.x.c // call.groups, call.y.c // call.groups
-    return min(depth, filters) >= 16 or depth * filters >= _MIN_VNNI_WEIGHTS
+    return min(depth, filters) >= 16 or depth * filters >= _MIN_AMX_WEIGHTS
 
 
 def suits_amx(call: KernelCall) -> bool:
@@ -84,19 +87,27 @@ def suits_amx(call: KernelCall) -> bool:
     return not is_depthwise and not is_sparse and _fills_amx_tiles(call)
 
 
-def choose_method(call: KernelCall, kernels: Kernels, half: bool = False) -> None:
+def _strided_winograd_pays(call: KernelCall, kernels: Kernels) -> bool:
+    if (call.size, call.stride_y, call.stride_x, call.dilation, call.groups) != (3, 2, 2, 1, 1):
+        return False
+    return min(call.x.c, call.y.c) >= _STRIDED_CHANNELS and _winograd_tiles(call, Tile.STRIDED) >= _STRIDED_TILES
+
+
+def choose_method(call: KernelCall, kernels: Kernels, half: bool = False, trains: bool = False) -> None:
     """Sets a float convolution's kind of call. With `half`, it multiplies 16-bit integers where that is faster."""
     inputs, outputs = call.x.c, call.y.c
     call.kind = Kind.DEPTHWISE if 1 < call.groups == inputs == outputs else Kind.GEMM
     if _suits_winograd(call):
         call.tile = _best_tile(call, kernels)
         call.kind = Kind.WINOGRAD if call.tile else Kind.GEMM
-    if half and call.kind != Kind.DEPTHWISE:
-        depth = inputs if call.kind == Kind.WINOGRAD else call.size**2 * inputs // call.groups
-        call.int16 = _int16_pays(depth, outputs // call.groups, kernels)
-    few_filters = outputs // call.groups <= _FEW_FILTERS and not call.int16
-    if call.kind == Kind.GEMM and call.size > 1 and few_filters and call.y.w >= 4 * kernels.rows:
+    elif not (trains or half) and _strided_winograd_pays(call, kernels):  # it has no gradients, nor gains in 16 bits
+        call.kind, call.tile = Kind.WINOGRAD, Tile.STRIDED
+    filters = outputs // call.groups
+    if call.kind == Kind.GEMM and call.size > 1 and call.y.w >= 4 * kernels.rows and filters <= _FEW_FILTERS:
         call.kind = Kind.STRIPS
+    if half and call.kind != Kind.DEPTHWISE and not (call.kind == Kind.STRIPS and filters <= kernels.lanes):
+        call.int16 = _int16_pays(inputs if call.tile else call.size**2 * inputs // call.groups, filters, kernels)
+        call.kind = Kind.GEMM if call.int16 and call.kind == Kind.STRIPS else call.kind
 
 
 def sparse_form(dense: KernelCall, kernels: Kernels, half: bool) -> KernelCall:

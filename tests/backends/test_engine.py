@@ -157,10 +157,12 @@ def test_any_memory_layout_and_grad_mode(build):
     assert_near(copy.deepcopy(engine)(X), expected)
 
 
-def test_programs_are_bounded(build):
+@pytest.mark.parametrize(("room", "kept"), [(2**26, 20), (1000, 8)])
+def test_programs_are_bounded_by_the_size_of_their_inputs(build, monkeypatch, room, kept):
+    monkeypatch.setattr("darknet.backends.protocol._MOST_VALUES", room)
     engine = darknet.Engine(build(DETECTOR))
     assert [engine(torch.rand(1, 3, 8, 8 * n)).shape[1] for n in range(1, 21)] == list(range(1, 21))
-    assert len(engine.current.programs) == 8
+    assert len(engine.current.programs) == kept
 
 
 @pytest.mark.parametrize("openmp", [True, False])

@@ -9,10 +9,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import DETECTOR, SHARED, assert_near, cases, in_peers, load_case, model, needs_shared, randomise
+from support import (
+    DETECTOR,
+    SHARED,
+    assert_near,
+    cases,
+    in_peers,
+    load_case,
+    model,
+    needs_shared,
+    randomise,
+    with_full_padding,
+)
 
 import darknet
 from darknet.formats.stock import stock_cfgs
+from darknet.infer.load_network import ready_network
 from darknet.nn.ops.activations import ACTIVATIONS
 from tools.random_networks import random_cfg
 
@@ -268,6 +280,13 @@ for name in sys.argv[1:]:
 """
 
 
+def real_detector(name):
+    net = (
+        ready_network(*model(name), None, "cpu") if name in REAL else darknet.import_model(SHARED / f"models/{name}.pt")
+    )
+    return with_full_padding(net)
+
+
 @needs_shared
 @pytest.mark.fault(23)
 def test_the_real_detectors_in_opencv_5_and_openvino():
@@ -275,9 +294,7 @@ def test_the_real_detectors_in_opencv_5_and_openvino():
 
     picture, expected = read_picture(SHARED / "images/person.jpg"), {}
     for name in [*REAL, "yolov5n"]:
-        detector = darknet.Detector(
-            *model(name) if name in REAL else [darknet.import_model(SHARED / "models/yolov5n.pt")], device="cpu"
-        )
+        detector = real_detector(name)
         darknet.export_onnx(detector.model.engine.net, f"{name}.onnx")
         np.save(f"{name}.npy", x := np.ascontiguousarray(detector.pipeline.inputs([picture])))
         expected[name] = detector.model.engine(torch.from_numpy(x))
@@ -292,7 +309,7 @@ def test_the_real_detectors_in_opencv_5_and_openvino():
 @needs_shared
 @pytest.mark.parametrize("name", ["yolo-fastest-1.1", "yolo-lite-voc", "yolov5n"])
 def test_nms_and_preprocessing_on_real_pictures(name):
-    detector = darknet.Detector(*model(name) if name in REAL else [darknet.import_model(SHARED / "models/yolov5n.pt")])
+    detector = real_detector(name)
     darknet.export_onnx(detector.model.engine.net, "m.onnx", nms=True, preprocess=name in REAL)
     for picture in (SHARED / "images").glob("[dkp]*.jpg"):
         assert_same_boxes(darknet.Detector("m.onnx").detect(picture), detector.detect(picture))

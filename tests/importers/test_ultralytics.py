@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from support import SHARED, assert_near, needs_shared
+from support import SHARED, assert_near, needs_shared, with_full_padding
 
 import darknet
 from darknet.common.shape import Shape
@@ -114,6 +114,17 @@ def test_the_stock_cfg_is_the_imported_one(name):
 @pytest.mark.parametrize("name", REAL)
 def test_the_detections_in_real_pictures(name):
     detector = darknet.Detector(imported(name))
+    for picture, expected in json.loads((SHARED / f"conformance/tasks/{name}-predict.json").read_text()).items():
+        found = detector.detect(SHARED / "images" / picture, nms=0.7)
+        assert list(detector.model.resize.input_size(found.size))[::-1] == expected["input_hw"]
+        assert found.class_id.tolist() == [own["class_id"] for own in expected["detections"]]
+        assert found.confidence.tolist() == pytest.approx([own["score"] for own in expected["detections"]], abs=1e-3)
+        assert found.xyxy == pytest.approx(np.array([own["xyxy"] for own in expected["detections"]]), abs=0.5)
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_the_detections_with_full_padding(name):
+    detector = with_full_padding(imported(name))
     for picture, expected in json.loads((RECORDS / f"{name}-detections.json").read_text()).items():
         found = detector.detect(SHARED / "images" / picture, nms=0.7)
         assert found.class_name.tolist() == [own["name"] for own in expected]

@@ -105,7 +105,7 @@ def test_the_network_runs_once_for_both_kinds_of_figures_and_may_find_nothing(cl
 
     forward, calls = Engine.forward, []
 
-    def forward_finding_nothing(backend, batch):
+    def forward_finding_nothing(backend, batch, thresh):
         calls.append(1)
         outputs = forward(backend, batch)
         outputs.maps = [y - 99 for y in outputs.maps]

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 import yolov5_checkpoints as upstream
-from support import DEVICES, SHARED, assert_near, needs_shared, randomise
+from support import DEVICES, SHARED, assert_near, needs_shared, randomise, with_full_padding
 
 import darknet
 from darknet.nn.layers.loss_layer import Target
@@ -73,7 +73,7 @@ def test_the_published_model_gives_the_recorded_heads_rows_loss_and_gradient(rea
 @needs_shared
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_published_model_gives_the_recorded_detections(real, device):
-    detector = darknet.Detector(copy.deepcopy(real), device=device)
+    detector = with_full_padding(copy.deepcopy(real).to(device))
     for name, expected in json.loads((RECORDED / "detections.json").read_text()).items():
         found = detector.detect(SHARED / "images" / name)
         assert [detector.names[label] for label in found.class_id] == [one["name"] for one in expected]

@@ -7,12 +7,12 @@ import pytest
 from support import ROOT
 
 from darknet.graph.operations import ACTIVATIONS
-from darknet.runtime.library import ACTIVATION_CODES, Dtype, KernelCall, Kind, Limit, View
+from darknet.runtime.library import ACTIVATION_CODES, Dtype, KernelCall, Kind, Limit, Tile, View
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_python_reads_the_header_as_the_compiler_does(tmp_path):
-    facts = {member.name: member.value for enum in (Kind, Dtype, Limit) for member in enum}
+    facts = {member.name: member.value for enum in (Kind, Dtype, Limit, Tile) for member in enum}
     facts |= {name.upper(): ACTIVATION_CODES[name] for name in ACTIVATIONS}
     for struct in (View, KernelCall):
         facts[f"sizeof({struct.__name__})"] = ctypes.sizeof(struct)

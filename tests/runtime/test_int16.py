@@ -13,7 +13,7 @@ from darknet.backends.torch.program import TorchProgram
 from darknet.common.shape import Shape
 from darknet.graph import operations as ops
 from darknet.graph.ir import Graph, Node
-from darknet.runtime.library import built_variants
+from darknet.runtime.library import Kind, built_variants
 from darknet.runtime.program import Program
 from tools.random_graphs import random_graph
 
@@ -38,7 +38,7 @@ def one_conv(conv, shape, residual=False):
 
 def relative_error(graph, x, kernels, threads=2):
     program = Program(graph, len(x), threads, kernels, {}, half=True)
-    assert any(call.int16 for call in program.calls)
+    assert any(call.int16 or call.kind == Kind.STRIPS for call in program.calls)
     program(np.full_like(x, np.nan))  # whatever a kernel reads by mistake now shows
     (expected,) = TorchProgram(graph, torch.device("cpu"), torch.float64, {})(torch.from_numpy(x).double())
     return np.linalg.norm(program(x)[0] - expected.numpy()) / (expected.norm().item() or 1)

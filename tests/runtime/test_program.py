@@ -12,7 +12,7 @@ from darknet.backends.torch.program import TorchProgram
 from darknet.common.shape import Shape
 from darknet.graph import operations as ops
 from darknet.graph.ir import Graph, Node
-from darknet.runtime.library import active_kernels, built_variants
+from darknet.runtime.library import Kind, Tile, active_kernels, built_variants
 from darknet.runtime.program import Program
 from tools.random_graphs import random_graph
 
@@ -42,6 +42,7 @@ def assert_as_in_float64(nodes, kernels):
     program = Program(graph, len(x), 2, kernels, {})
     program(np.full(x.shape, np.nan, np.float32))
     assert_near(program(x.numpy())[0], expected, typical=expected.abs().max())
+    return program
 
 
 @pytest.mark.parametrize("variant", built_variants())
@@ -64,6 +65,24 @@ def test_depthwise_on_eight_channels(variant):
         x = Node(ops.Input(Shape(8, height, width)))
         conv = ops.Conv(normal(8, 1, 3, 3), stride, padding, groups=8, bias=normal(8), activation="leaky")
         assert_as_in_float64([x, Node(conv, (x,))], built_variants()[variant])
+
+
+@pytest.mark.parametrize("variant", built_variants())
+@pytest.mark.parametrize(("size", "padding"), [((24, 24), 1), ((21, 27), 1), ((25, 22), 0)])
+def test_winograd_at_stride_2(variant, size, padding):
+    x = Node(ops.Input(Shape(70, *size)))
+    y = Node(ops.Conv(normal(67, 70, 3, 3), (2, 2), padding, bias=normal(67), activation="swish"), (x,))
+    assert any(call.tile == Tile.STRIDED for call in assert_as_in_float64([x, y], built_variants()[variant]).calls)
+
+
+@pytest.mark.parametrize("variant", built_variants())
+def test_a_convolution_of_an_upsampled_map_runs_on_the_small_one(variant):
+    x = Node(ops.Input(Shape(20, 8, 12)))
+    small = Node(ops.Conv(normal(48, 20, 2, 2), (2, 2)), (x,))
+    route = Node(ops.Concat(), (large := Node(ops.Upsample(2), (small,)), x))
+    y = Node(ops.Conv(normal(17, 68, 1, 1) / 30, scale=normal(17), bias=normal(17), activation="swish"), (route,))
+    program = assert_as_in_float64([x, small, large, route, y], built_variants()[variant])
+    assert [call.y.c for call in program.calls if call.kind == Kind.UPSAMPLE] == [17]
 
 
 def test_a_graph_that_needs_more_memory_than_there_is_is_refused():

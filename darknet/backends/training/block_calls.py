@@ -73,7 +73,7 @@ class _Calls:
         b = self.block
         call = KernelCall(Kind.GEMM, batch, x, y, NO_VIEW, b.size, *b.stride, padding, b.dilation, b.groups)
         call.bias, call.weights_base = _zeros(y.c).ctypes.data, PACKED
-        schedule.choose_method(call, self.kernels)
+        schedule.choose_method(call, self.kernels, trains=True)
         return call
 
     def part(self, conv: KernelCall, count: int, x: View, y: View) -> KernelCall:

@@ -34,7 +34,7 @@ INLINE void smooth(i64 kind, int count, vec *x) {
     }
 }
 
-/* The same to within 2e-4 of the value, which is enough beside bfloat16 or bytes. */
+/* The same to within 2e-4 of the value, which is enough beside 16 or 8 bits. */
 INLINE void roughly_smooth(i64 kind, int count, vec *x) {
 #if defined(__AVX512F__)
     const float factors[] = {.07802452f, .22606716f, .69583356f, .99992522f}; /* of 2^r, for r in [0, 1] */

@@ -69,6 +69,8 @@ enum Dtype { FLOAT32, BFLOAT16, BYTES }; /* a 32-bit word holds 2^dtype values; 
 
 enum Limit { LONGEST_CHAIN = 8 }; /* of the calls under one of the kind BANDS */
 
+enum Tile { STRIDED = 3 }; /* stands for Winograd's form at stride 2, whose tiles have a side of 2 */
+
 /* Channels-last pixels, `pitch` floats apart, so that a view may be some of a wider buffer's channels.
  * A byte stands for the value step * (byte - zero_point). */
 typedef struct {

@@ -165,8 +165,9 @@ EXPORT i64 dk_run(const KernelCall *calls, i64 count, float *const *bases, float
     return run_calls(&run, parallel);
 }
 
-EXPORT void dk_nms(const float *boxes, const i64 *classes, uint8_t *keep, i64 count, float thresh, float beta) {
-    nms(boxes, classes, keep, count, thresh, beta);
+EXPORT i64 dk_nms(const float *boxes, const float *scores, const i64 *classes, i64 count, float thresh, float beta,
+                  i64 *kept) {
+    return nms(boxes, scores, classes, count, thresh, beta, kept);
 }
 
 typedef struct {

@@ -92,10 +92,47 @@ static void nms_of_class(const float *boxes, uint8_t *keep, i64 count, float thr
     free(grid.worst);
 }
 
-static void nms(const float *boxes, const i64 *classes, uint8_t *keep, i64 count, float thresh, float beta) {
-    memset(keep, 1, count);
-    for (i64 start = 0, end = 0; start < count; start = end) {
-        while (end < count && classes[end] == classes[start]) end++;
-        nms_of_class(boxes + 4 * start, keep + start, end - start, thresh, beta);
+typedef struct {
+    i64 group;
+    int32_t score; /* as a whole number that sorts alike */
+    int32_t place;
+} Ranked;
+
+static int by_group_and_score(const void *first, const void *second) {
+    const Ranked *a = first, *b = second;
+    if (a->group != b->group) return a->group < b->group ? -1 : 1;
+    if (a->score != b->score) return a->score > b->score ? -1 : 1;
+    return a->place < b->place ? -1 : a->place > b->place;
+}
+
+/* Writes the indices of the boxes that stay, best first, and returns their count; -1 if there is no memory.
+ * Equal scores go by class, and then by index. */
+static i64 nms(const float *boxes, const float *scores, const i64 *classes, i64 count, float thresh, float beta,
+               i64 *kept) {
+    Ranked *order = malloc(count * (sizeof(Ranked) + 4 * sizeof(float) + sizeof(int32_t) + 1) + 1);
+    if (!order) return -1;
+    float *sorted = (float *)(order + count);
+    int32_t *indices = (int32_t *)(sorted + 4 * count);
+    uint8_t *keep = memset(indices + count, 1, count);
+    for (i64 i = 0; i < count; i++) {
+        int32_t bits;
+        memcpy(&bits, scores + i, sizeof bits);
+        order[i] = (Ranked){classes[i], bits < 0 ? bits ^ INT32_MAX : bits, (int32_t)i};
     }
+    qsort(order, count, sizeof *order, by_group_and_score);
+    for (i64 i = 0; i < count; i++) {
+        indices[i] = order[i].place;
+        memcpy(sorted + 4 * i, boxes + 4 * (i64)indices[i], 4 * sizeof(float));
+    }
+    for (i64 start = 0, end = 0; start < count && thresh; start = end) {
+        while (end < count && order[end].group == order[start].group) end++;
+        nms_of_class(sorted + 4 * start, keep + start, end - start, thresh, beta);
+    }
+    i64 survivors = 0;
+    for (i64 i = 0; i < count; i++)
+        if (keep[i]) order[survivors++] = (Ranked){0, order[i].score, (int32_t)i};
+    qsort(order, survivors, sizeof *order, by_group_and_score);
+    for (i64 i = 0; i < survivors; i++) kept[i] = indices[order[i].place];
+    free(order);
+    return survivors;
 }

@@ -55,20 +55,26 @@ INLINE void finish_smooth_as(i64 kind, int vectors, const Job *job, const float 
     const i64 count = ABREAST;
     const i64 y_pitch = job->call->y.pitch;
     const i64 other_pitch = job->call->other.pitch;
+    const int is_rough = job->call->int16;
     const int adds_first = job->call->activation == LINEAR;
     float *y = job->y + pixel * y_pitch + channel;
     const float *other = job->other ? job->other + pixel * other_pitch + channel : 0;
     for (i64 p = 0; p < pixels; p += ABREAST / vectors) {
         vec v[ABREAST];
-        FOR_EACH(i) v[i] = load(from + (p + i / vectors) * pitch + i % vectors * LANES);
+        i64 at[ABREAST]; /* the last pixel is repeated, so that all pixels are rounded alike */
+        FOR_EACH(i) at[i] = i < vectors ? p : min(p + i / vectors, pixels - 1);
+        FOR_EACH(i) v[i] = load(from + at[i] * pitch + i % vectors * LANES);
         if (adds_first) {
-            FOR_EACH(i) v[i] += load(other + (p + i / vectors) * other_pitch + i % vectors * LANES);
+            FOR_EACH(i) v[i] += load(other + at[i] * other_pitch + i % vectors * LANES);
         }
-        smooth(kind, ABREAST, v);
+        if (is_rough)
+            roughly_smooth(kind, ABREAST, v);
+        else
+            smooth(kind, ABREAST, v);
         if (other && !adds_first) {
-            FOR_EACH(i) v[i] += load(other + (p + i / vectors) * other_pitch + i % vectors * LANES);
+            FOR_EACH(i) v[i] += load(other + at[i] * other_pitch + i % vectors * LANES);
         }
-        FOR_EACH(i) store(y + (p + i / vectors) * y_pitch + i % vectors * LANES, v[i]);
+        FOR_EACH(i) store(y + at[i] * y_pitch + i % vectors * LANES, v[i]);
     }
 }
 
@@ -114,7 +120,7 @@ INLINE void finish_bytes_as(i64 kind, int vectors, const Job *job, const float *
         if (kind == LEAKY) {
             FOR_EACH(i) v[i] = vec_max(slope * v[i], v[i]);
         } else {
-            smooth(kind, count, v);
+            roughly_smooth(kind, count, v);
         }
         if (other) {
             FOR_EACH(i) {
@@ -163,8 +169,8 @@ INLINE void finish(const Job *job, const float *from, i64 pitch, i64 pixel, i64 
     if (has_bytes_in_store(job->call)) return finish_bytes(job, from, pitch, pixel, pixels, channel, count);
     const KernelCall *call = job->call;
     const i64 kind = call->final == LINEAR ? call->activation : call->activation == LINEAR ? call->final : -1;
-    const int suits = (kind == MISH || kind == SWISH) && (count == PANEL || count == LANES);
-    const i64 done = suits ? pixels & (count == PANEL ? -ABREAST / 2 : -ABREAST) : 0;
-    if (done) finish_smooth(kind, job, from, pitch, pixel, done, channel, count);
-    if (done < pixels) finish_any(job, from + done * pitch, pitch, pixel + done, pixels - done, channel, count);
+    if ((kind == MISH || kind == SWISH) && (count == PANEL || count == LANES))
+        finish_smooth(kind, job, from, pitch, pixel, pixels, channel, count);
+    else
+        finish_any(job, from, pitch, pixel, pixels, channel, count);
 }

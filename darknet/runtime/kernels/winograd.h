@@ -1,13 +1,19 @@
 /* 3x3 convolution at stride 1 by Winograd's F(m x m, 3 x 3), for m = 2 or 4: (m + 2)^2 products give m^2 outputs.
- * The interpolation points are 0, 1, -1, (2, -2,) and infinity. Weights are [panel][point][input channel][PANEL]. */
+ * The interpolation points are 0, 1, -1, (2, -2,) and infinity. Weights are [panel][point][input channel][PANEL].
+ *
+ * At stride 2, the outer taps are an F(2, 2) of the even inputs, and the middle tap meets only the odd ones. So 25
+ * products give 2 x 2 outputs, where the plain way takes 36. That form has m = STRIDED, since its side is m + 2 too. */
 #pragma once
 #include "store.h"
 #include "product.h"
 
 enum { SIDE = 6 }; /* of the largest input tile */
 
+INLINE int output_side(i64 m) { return m == STRIDED ? 2 : (int)m; }
+INLINE int stride_of(int m) { return m == STRIDED ? 2 : 1; }
+
 INLINE i64 tile_count(const KernelCall *call) {
-    return call->batch * ceil_div(call->y.h, call->tile) * ceil_div(call->y.w, call->tile);
+    return call->batch * ceil_div(call->y.h, output_side(call->tile)) * ceil_div(call->y.w, output_side(call->tile));
 }
 INLINE i64 point_count(const KernelCall *call) { return (call->tile + 2) * (call->tile + 2); }
 INLINE i64 input_row_pitch(const KernelCall *call) {
@@ -33,6 +39,11 @@ INLINE void transform_kernel(int m, const vec g[3], vec u[SIDE]) {
         u[1] = (g[0] + g[1] + g[2]) / 2;
         u[2] = (g[0] - g[1] + g[2]) / 2;
         u[3] = g[2];
+    } else if (m == STRIDED) {
+        u[0] = g[0];
+        u[1] = u[3] = g[1];
+        u[2] = g[0] + g[2];
+        u[4] = g[2];
     } else {
         const vec even = g[0] / 24 + g[2] / 6;
         u[0] = g[0] / 4;
@@ -77,6 +88,12 @@ INLINE void transform_input(int m, const vec d[SIDE], vec v[SIDE]) {
         v[1] = d[1] + d[2];
         v[2] = d[2] - d[1];
         v[3] = d[3] - d[1];
+    } else if (m == STRIDED) {
+        v[0] = d[0] - d[2];
+        v[1] = d[1];
+        v[2] = d[2];
+        v[3] = d[3];
+        v[4] = d[4] - d[2];
     } else {
         TRANSFORM_INPUT_OF_4(d, v);
     }
@@ -86,6 +103,9 @@ INLINE void transform_output(int m, const vec s[SIDE], vec y[SIDE - 2]) {
     if (m == 2) {
         y[0] = s[0] + (s[1] + s[2]);
         y[1] = s[1] - s[2] + s[3];
+    } else if (m == STRIDED) {
+        y[0] = s[0] + s[1] + s[2];
+        y[1] = s[2] + s[3] + s[4];
     } else {
         TRANSFORM_OUTPUT_OF_4(s, y);
     }
@@ -96,16 +116,17 @@ typedef struct {
 } Tile;
 
 INLINE Tile tile_at(int m, const KernelCall *call, i64 index) {
+    m = output_side(m);
     const i64 across = ceil_div(call->y.w, m);
     const i64 down = ceil_div(call->y.h, m);
     return (Tile){index / across / down, index / across % down * m, index % across * m};
 }
 
 INLINE void next_tile(int m, const KernelCall *call, Tile *t) {
-    t->left += m;
+    t->left += output_side(m);
     if (t->left < call->y.w) return;
     t->left = 0;
-    t->top += m;
+    t->top += output_side(m);
     if (t->top < call->y.h) return;
     t->top = 0;
     t->n++;
@@ -113,15 +134,15 @@ INLINE void next_tile(int m, const KernelCall *call, Tile *t) {
 
 /* Whether all of the tile's input lies inside the picture. */
 INLINE int is_inner_tile(int m, const KernelCall *call, Tile t) {
-    const i64 top = t.top - call->pad;
-    const i64 left = t.left - call->pad;
+    const i64 top = t.top * stride_of(m) - call->pad;
+    const i64 left = t.left * stride_of(m) - call->pad;
     return top >= 0 && left >= 0 && top + m + 2 <= call->x.h && left + m + 2 <= call->x.w;
 }
 
 INLINE void transform_input_tile(int m, int whole, const Job *job, Tile t, float *to, i64 pitch) {
     const View x = job->call->x;
-    const i64 top = t.top - job->call->pad;
-    const i64 left = t.left - job->call->pad;
+    const i64 top = t.top * stride_of(m) - job->call->pad;
+    const i64 left = t.left * stride_of(m) - job->call->pad;
     const float *corner = job->x + ((t.n * x.h + top) * x.w + left) * x.pitch;
     for (i64 c = 0; c < x.c; c += LANES) {
         vec rows[SIDE][SIDE], d[SIDE], v[SIDE];
@@ -149,8 +170,8 @@ INLINE void transform_output_tile(int m, const Job *job, Tile t, const float *su
     const i64 y_pitch = call->y.pitch;
     const i64 other_pitch = call->other.pitch;
     const i64 width = call->y.w;
-    const i64 rows = min(m, call->y.h - t.top);
-    const i64 columns = min(m, width - t.left);
+    const i64 rows = min(output_side(m), call->y.h - t.top);
+    const i64 columns = min(output_side(m), width - t.left);
     const i64 corner = (t.n * call->y.h + t.top) * width + t.left;
     const int direct = is_simple_store(call) && count % LANES == 0;
     const float slope = direct ? SLOPES[call->activation] : 1;
@@ -168,7 +189,7 @@ INLINE void transform_output_tile(int m, const Job *job, Tile t, const float *su
         NO_UNROLL for (int i = 0; i < rows; i++) {
             UNROLL for (int j = 0; j < m + 2; j++) line[j] = half[j][i];
             transform_output(m, line, y);
-            UNROLL for (int j = 0; j < m; j++) {
+            UNROLL for (int j = 0; j < output_side(m); j++) {
                 const i64 pixel = corner + i * width + j;
                 vec v = y[j] + bias;
                 if (!direct) {
@@ -203,6 +224,8 @@ INLINE void transform_input_tiles_of(int m, const Job *job, Tile t, i64 tiles, f
 static void transform_input_tiles(const Job *job, Tile t, i64 tiles, float *inputs) {
     if (job->call->tile == 2)
         transform_input_tiles_of(2, job, t, tiles, inputs);
+    else if (job->call->tile == STRIDED)
+        transform_input_tiles_of(STRIDED, job, t, tiles, inputs);
     else
         transform_input_tiles_of(4, job, t, tiles, inputs);
 }
@@ -212,6 +235,8 @@ static void transform_output_tiles(const Job *job, Tile t, i64 tiles, const floa
     for (i64 i = 0; i < tiles; i++, next_tile(m, job->call, &t)) {
         if (m == 2)
             transform_output_tile(2, job, t, sums + i * PANEL, channel, count);
+        else if (m == STRIDED)
+            transform_output_tile(STRIDED, job, t, sums + i * PANEL, channel, count);
         else
             transform_output_tile(4, job, t, sums + i * PANEL, channel, count);
     }
