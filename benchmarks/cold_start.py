@@ -33,12 +33,16 @@ def main(cfg: str, weights: str, picture: str, rounds: str = "15") -> None:
         "Importing NumPy and OpenCV alone": [sys.executable, "-c", "import numpy, cv2"],
         "An engine file": [CLI, "detect", "m.dkengine", picture],
         "An ONNX file": [CLI, "detect", "m.onnx", picture],
-        "The cfg and weights, which load torch": [CLI, "detect", cfg, weights, picture],
+        "The cfg and weights, the first time": [CLI, "detect", cfg, weights, picture],
+        "The cfg and weights, from then on": [CLI, "detect", cfg, weights, picture],
     }
     with tempfile.TemporaryDirectory() as folder:
         for name in ("m.dkengine", "m.onnx"):
             measure([CLI, "export", cfg, weights, "-out", name], folder)
-        runs = [[measure(command, folder) for command in commands.values()] for _ in range(int(rounds))]
+        runs = []
+        for round_number in range(int(rounds)):
+            os.environ["DARKNET_CACHE"] = f"{folder}/cache-{round_number}"
+            runs.append([measure(command, folder) for command in commands.values()])
     for name, own in zip(commands, zip(*runs, strict=True), strict=True):
         seconds, megabytes = map(statistics.median, zip(*own, strict=True))
         report("cold-start", name, {"Seconds": f"{seconds:.2f}", "Peak memory, MB": f"{megabytes:.0f}"})

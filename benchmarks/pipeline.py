@@ -23,18 +23,18 @@ _CANDIDATES = 30  # per head
 def busy_network(name: str, frame: Pixels) -> darknet.Network:
     detector = darknet.Detector(seeded_network(name), device="cpu")
     for head, x in zip(
-        detector.model.engine.net.head_layers,
+        detector.model.network().head_layers,
         detector.model.engine.heads(torch.as_tensor(detector.pipeline.inputs([frame]))),
         strict=True,
     ):
-        biases = head.entries(detector.model.engine.net.layers[head.index - 1].affine.biases.data.view(-1, 1, 1))
+        biases = head.entries(detector.model.network().layers[head.index - 1].affine.biases.data.view(-1, 1, 1))
         biases[..., 4] -= head.entries(x)[..., 4].flatten().topk(_CANDIDATES).values[-1] + np.log(3)
         biases[..., 5], biases[..., 6:] = 20, -20
-    return detector.model.engine.net
+    return detector.model.network()
 
 
 def measure(name: str, detector: darknet.Detector, frame: Pixels) -> None:
-    x = torch.rand(1, *detector.model.engine.net.input_shape.dims)
+    x = torch.rand(1, *detector.model.network().input_shape.dims)
     alone, whole = race([lambda: detector.model.engine.heads(x), lambda: detector.detect(frame)], 8)
     cells = {"The network alone, ms": f"{1e3 * alone:.1f}", "Frame to boxes, ms": f"{1e3 * whole:.1f}"}
     report("pipeline", name, cells | {"Ratio": f"{whole / alone:.2f}", "Boxes": str(len(detector.detect(frame)))})

@@ -7,17 +7,17 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from darknet.backends.protocol import Thresholds
 from darknet.common.devices import Device
-from darknet.common.errors import DarknetError, PathLike, require_torch
+from darknet.common.errors import DarknetError, PathLike
 from darknet.common.limits import USUAL_OVERLAP, USUAL_SCORE, UsualThreshold
 from darknet.common.shape import Size
 from darknet.common.sharding import ALONE, Shard
 from darknet.formats.picture_list import expand_source
-from darknet.formats.runs import ONNX_SUFFIX, is_checkpoint, kept_sets_apart, model_suffix
-from darknet.infer.calibration import Int8Source, is_given
+from darknet.formats.runs import ONNX_SUFFIX, kept_sets_apart, model_suffix
+from darknet.infer.calibration import Int8Source
 from darknet.infer.class_choice import Classes, class_numbers, classes_in_text, of_classes
 from darknet.infer.detections import Detections
 from darknet.infer.load_model import load_model
@@ -31,16 +31,6 @@ if TYPE_CHECKING:
     from darknet.formats.data_file import DataFile
     from darknet.metrics.detection import Scores
     from darknet.nn.network import Network
-
-
-def _imported(path: PathLike, weights: PathLike | None, device: Device) -> Network:
-    if weights is not None:
-        raise DarknetError("a checkpoint holds its own weights, so give no others", path)
-    require_torch("a checkpoint needs it")
-    from darknet.backends.torch.devices import choose_device
-    from darknet.importers.dispatch import import_model
-
-    return import_model(path).to(choose_device(device))
 
 
 def _require_fractions(**values: float) -> None:
@@ -87,8 +77,6 @@ class Detector(Predictor):
     ) -> None:
         if augment and model_suffix(cfg) == ONNX_SUFFIX:
             raise DarknetError("an ONNX file takes no augmentation", str(cfg))
-        if is_imported := is_checkpoint(cfg):
-            cfg = _imported(cast("PathLike", cfg), weights, "cpu" if is_given(int8) else device)
         model = load_model(
             cfg,
             weights,
@@ -99,7 +87,6 @@ class Detector(Predictor):
             half=half,
             int8=int8,
             provider=backend,
-            owns_network=is_imported,
         )
         model = model.with_input_size(size).with_tile(tile)
         super().__init__(model, names)
@@ -290,11 +277,11 @@ class Detector(Predictor):
 
         The options are those of `export_engine` or `export_onnx`, and `size`. Returns the path.
         """
-        if self.model.engine is None:
+        if (net := self.model.network()) is None:
             raise DarknetError("this is an export already; export from its cfg and weights", self.model.path)
         from darknet.export.model_file import export_model, with_keys
 
-        net, resize = self.model.engine.net, self.model.with_input_size(options.pop("size", None)).resize
+        resize = self.model.with_input_size(options.pop("size", None)).resize
         keys = {"width": resize.size[0], "height": resize.size[1], "tile": resize.tile}
         if changed := {key: value for key, value in keys.items() if getattr(net.options, key) != value}:
             net = with_keys(net, **changed)

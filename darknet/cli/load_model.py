@@ -1,4 +1,4 @@
-"""Turns the shared flags and files into models, and says on stderr what was chosen. Only a cfg makes it load torch."""
+"""Turns the shared flags and files into models, and says on stderr what was chosen. It loads torch only at need."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from darknet.backends.protocol import Thresholds
 from darknet.cli.arguments import Args
 from darknet.cli.files import Files, sort_files
+from darknet.common.devices import may_have_gpu
 from darknet.common.errors import DarknetError, require_torch, warn
 from darknet.common.sharding import ALONE, Shard
 from darknet.detector import Detector
@@ -33,7 +33,7 @@ def _has_gpu(model: Path | None) -> bool:
         from darknet.backends.onnx.session import has_cuda_provider
 
         return has_cuda_provider()
-    if find_spec("torch") is None:
+    if not may_have_gpu():
         return False
     import torch
 
@@ -59,23 +59,20 @@ def device_of(args: Args) -> torch.device:
     return choose_device(asked_device(args))
 
 
-def _announce_network(net: Network, files: Files) -> None:
-    from darknet.infer.load_network import unusual_dialect_line
-
+def _announce_network(files: Files, layers: int, dialect_line: str | None) -> None:
     source = files.get("weights") or (files["cfg"] if is_checkpoint(files["cfg"]) else "the cache")
-    loaded = f"Loading weights from {source}...Done!"
-    if line := unusual_dialect_line(net):
-        print(line, file=sys.stderr)
-    print(f"{loaded} Loaded {len(net.layers)} layers from weights-file ", file=sys.stderr)
+    if dialect_line:
+        print(dialect_line, file=sys.stderr)
+    print(f"Loading weights from {source}...Done! Loaded {layers} layers from weights-file ", file=sys.stderr)
 
 
 def open_network(args: Args, files: Files) -> Network:
     require_torch("a cfg needs it; without it, run an engine file from `darknet_cli export`")
 
-    from darknet.infer.load_network import ready_network
+    from darknet.infer.load_network import ready_network, unusual_dialect_line
 
     net = ready_network(files["cfg"], files.get("weights"), args.dialect, device_of(args))
-    _announce_network(net, files)
+    _announce_network(files, len(net.layers), unusual_dialect_line(net))
     return net
 
 
@@ -108,8 +105,8 @@ def thresholds_of(args: Args, detector: Detector) -> Thresholds:
 
 
 def _announce(opened: Detector | Classifier, files: Files) -> None:
-    if opened.model.engine:
-        _announce_network(opened.model.engine.net, files)
+    if opened.model.layers:
+        _announce_network(files, opened.model.layers, opened.model.dialect_line)
     else:
         print(f"Running {opened.model.path} on {opened.backend}", file=sys.stderr)
 

@@ -3,7 +3,9 @@
 import difflib
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -16,6 +18,7 @@ MEMORY_SIGNS = ("can't allocate memory", "not enough memory", "out of memory", "
 _PACKAGE_NAMES = {"PIL": "pillow", "python_multipart": "python-multipart"}  # where pip knows a module by another name
 _NEXT_CASE = "\n  "
 _SHOWN = 5  # of many like cases
+_recorded_warnings = ContextVar[list[str] | None]("recorded_warnings", default=None)
 
 
 class DarknetError(Exception):
@@ -49,7 +52,20 @@ def _as_message(text: str) -> str:
 
 
 def warn(message: str, path: PathLike | None = None, line: int | None = None) -> None:
-    warnings.warn(_as_message(locate(message, path, line)), DarknetWarning, stacklevel=2)
+    text = _as_message(locate(message, path, line))
+    if (recorded := _recorded_warnings.get()) is not None:
+        recorded.append(text)
+    warnings.warn(text, DarknetWarning, stacklevel=2)
+
+
+@contextmanager
+def recording_warnings() -> Iterator[list[str]]:
+    """Yields a list that gets the text of each warning that this thread gives. They are shown as usual."""
+    token = _recorded_warnings.set(recorded := list[str]())
+    try:
+        yield recorded
+    finally:
+        _recorded_warnings.reset(token)
 
 
 def with_cases(summary: str, cases: Sequence[str], shown: int = _SHOWN) -> str:

@@ -1,19 +1,17 @@
 """The official pretrained files: their catalogue, and a checked download into a cache."""
 
 import hashlib
-import http.client
 import json
 import os
-import urllib.request
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from darknet.common.errors import DarknetError, suggestion
+from darknet.common.errors import DarknetError, PathLike, suggestion
 from darknet.common.progress import progress_bar
 from darknet.formats.output_file import write_text, writing
-from darknet.formats.stock import cache_folder, shipped
+from darknet.formats.stock import cache_folder, shipped, stock_name
 
 _TIMEOUT_S = 30
 
@@ -85,6 +83,9 @@ class _BadDownloadError(Exception):
 
 
 def _download(entry: CatalogueEntry, url: str) -> None:
+    import http.client  # here, as these take longer to import than a model takes to open
+    import urllib.request
+
     request = urllib.request.Request(url, headers={"User-Agent": "darknet-torch"})
     with writing(entry.path) as file:
         try:
@@ -115,3 +116,11 @@ def fetch(entry: CatalogueEntry) -> Path:
             return entry.path
     fix = f"get it from {entry.urls[0]} some other way and put it in {cache_folder()}"
     raise DarknetError(f"could not download {' or '.join(failures)}; {fix}")
+
+
+def official_weights(cfg: PathLike) -> Path:
+    """The pretrained file of a stock network, downloaded on first use."""
+    if (entry := catalogue().get(stock_name(Path(cfg)) or "")) is None:
+        fix = "; `darknet_cli import` makes them from a .pt file" if Path(cfg).name.startswith("yolov5") else ""
+        raise DarknetError(f"no weights were given, and this is not a stock network that has official ones{fix}", cfg)
+    return fetch(entry)

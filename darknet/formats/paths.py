@@ -206,3 +206,9 @@ def moved_hint(name: str, folders: Sequence[Path]) -> str:
 def file_stems(names: Iterable[str]) -> Iterator[str]:
     """For files that are named after classes: distinct, and allowed on any system."""
     return distinct_stems(re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", name)[:_LONGEST_NAME] for name in names)
+
+
+def find_for_cfg(cfg: str | Path, name: str) -> Path:
+    """A file that a cfg names: in the working folder, the cfg's folder, or that one's parent."""
+    folder = Path(cfg).absolute().parent
+    return find(name, [folder, folder.parent], any_case=True)

@@ -19,6 +19,7 @@ class StoredEngine(NamedTuple):
     model: Graph
     names: Sequence[str]  # which may be none
     half: bool = False  # its kernels are stored as float16, and it runs in half precision
+    notes: Any = None  # of an entry in the cache of graphs
 
 
 def engine_bytes(engine: StoredEngine) -> bytes:
@@ -31,9 +32,8 @@ def engine_bytes(engine: StoredEngine) -> bytes:
             arrays[name] = array.astype(np.float16) if engine.half and array.ndim == 4 else array
         return name
 
-    return pack_engine(
-        {"names": list(engine.names), "half": engine.half, "graph": graph_to_json(engine.model, store)}, arrays
-    )
+    document = {"names": list(engine.names), "half": engine.half, "graph": graph_to_json(engine.model, store)}
+    return pack_engine(document | ({"notes": engine.notes} if engine.notes else {}), arrays)
 
 
 def _is_text(name: object) -> bool:
@@ -64,4 +64,4 @@ def load_engine(path: PathLike) -> StoredEngine:
         require(len(names) in (0, class_count(model)), "it has another number of names than of classes")
     except ShapeError as error:
         raise damaged(str(error), path) from None
-    return StoredEngine(model, names, half)
+    return StoredEngine(model, names, half, document.get("notes"))

@@ -49,19 +49,32 @@ class Model:
     result: Result  # NMS for a detector
     classes: int
     names: Sequence[str]  # that came with it, if any
-    reopen: Callable[[], Model] | None = None  # if it is a file
+    reopen: Callable[[], Model] | None = None  # unless the backend can be pickled
     came_as_int8: bool = False
     weights: Path | None = None  # the file that they came from
     own_score: float | None = None  # the threshold that an export's NMS was given
+    open_network: Callable[[], Network] | None = None  # if the backend runs the compiled graph of a cfg
+    layers: int = 0  # of its cfg, if it has one
+    dialect_line: str | None = None  # if that is read in another dialect than the default
 
     @property
     def engine(self) -> Engine | None:
         """The backend, if the model is a Network."""
         return cast("Engine", self.backend) if hasattr(self.backend, "net") else None
 
+    def network(self) -> Network | None:
+        """None for an export. This may load torch."""
+        if self.open_network:
+            return self.open_network()
+        return self.engine.net if self.engine else None
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A file's backend holds native code and memory, so a copy opens the file again."""
-        return (_reopened, (self.reopen, self.resize)) if self.reopen else (Model, tuple(vars(self).values()))
+        return (
+            (_reopened, (self.reopen, self.resize, self.weights))
+            if self.reopen
+            else (Model, tuple(vars(self).values()))
+        )
 
     def with_input_size(self, size: int | Size | None) -> Model:
         """The model with another input size: a side, or a width and a height. None keeps its own."""
@@ -96,8 +109,8 @@ def _is_side(value: object, least: int) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= MAX_SIDE
 
 
-def _reopened(reopen: Callable[[], Model], resize: Resize) -> Model:
-    return replace(reopen(), resize=resize)
+def _reopened(reopen: Callable[[], Model], resize: Resize, weights: Path | None) -> Model:
+    return replace(reopen(), resize=resize, weights=weights)
 
 
 def names_beside(path: str) -> Path | None:

@@ -131,7 +131,7 @@ class Program:
         if half:
             self._storages |= find_bfloat16_maps(graph, self._storages, self._runs_on_amx)
         self._layout = Layout(graph, batch, chains, self._storages)
-        self._idle = [] if idle_workspaces is None else idle_workspaces
+        self.idle_workspaces = [] if idle_workspaces is None else idle_workspaces
         self._array_forms: dict[Node, _ArrayForm] = {}
         self._weight_keys = graph.weight_keys()
         self.scratch_floats = 0  # per thread
@@ -265,7 +265,7 @@ class Program:
         """An idle one, enlarged where another program's was too small; or else a new one."""
         sizes = self._workspace_floats
         try:
-            idle = self._idle.pop()
+            idle = self.idle_workspaces.pop()
         except IndexError:
             return Workspace(*map(new_floats, sizes))
         return Workspace(
@@ -320,5 +320,5 @@ class Program:
                 start = stop
             self.run_calls(start, len(self.calls), buffers, workspace)
         finally:
-            self._idle.append(workspace)
+            self.idle_workspaces.append(workspace)
         return [self._array(node, buffers) for node in self.graph.outputs]

@@ -1,5 +1,6 @@
 """Chooses each convolution's method, and cuts calls into tasks that suit the caches and the threads."""
 
+import math
 from collections.abc import Callable
 
 from darknet.runtime.library import KernelCall, Kernels, Kind, Tile
@@ -7,6 +8,7 @@ from darknet.runtime.library import KernelCall, Kernels, Kind, Tile
 _CACHED_FLOATS = 48_000  # a block's input should stay in the second-level cache, beside the weights that pass through
 _TASK_FLOATS = 2048  # less work than this does not pay for a task
 _TASKS_PER_THREAD = 8
+_FEWEST_ROWS = 3  # of a product, in a task
 _FEW_FILTERS = 64  # up to here, gathering windows is a large part of a convolution's time
 _SUMMED_ROWS = 128  # of a kernel's gradient, for each trip of its sums through the caches
 _GROUP_FLOATS = 200_000  # per thread, of each map that a group of pictures goes through in training
@@ -179,7 +181,7 @@ def cut_into_tasks(call: KernelCall, kernels: Kernels, threads: int) -> None:
         return
     wanted = threads * _TASKS_PER_THREAD
     if call.kind not in (Kind.GEMM, Kind.WINOGRAD):
-        call.block = max(call.batch * call.y.h // wanted, _TASK_FLOATS // (call.y.w * call.y.c), 1)
+        call.block = max(call.batch * call.y.h // wanted, _TASK_FLOATS // (call.y.w * max(call.x.c, call.y.c)), 1)
         return
     if call.kind == Kind.WINOGRAD:
         rows, depth = _winograd_tiles(call, call.tile), (call.tile + 2) ** 2 * (call.x.c + 2 * kernels.lanes)
@@ -192,13 +194,15 @@ def cut_into_tasks(call: KernelCall, kernels: Kernels, threads: int) -> None:
     elif call.int8 or call.int16:
         depth //= 2
     size = min(max(min(_CACHED_FLOATS // depth, rows // wanted), fewest), 192) // kernels.rows * kernels.rows
-    blocks = max(rows // size, 1)
+    blocks, panels = max(rows // size, 1), ceil_div(call.y.c // call.groups, 2 * kernels.lanes)
     if blocks > threads:
         blocks = ceil_div(blocks, threads) * threads
+    else:  # on a small map, even blocks that are too short to be efficient beat idle threads
+        step = threads // math.gcd(threads, panels * call.groups)
+        blocks = max(min(ceil_div(blocks, step) * step, rows // _FEWEST_ROWS), blocks)
     call.block = ceil_div(rows, blocks)
     if blocks >= wanted:
         call.block = ceil_div(call.block, kernels.rows) * kernels.rows
-    panels = ceil_div(call.y.c // call.groups, 2 * kernels.lanes)
     call.span = max(panels // ceil_div(wanted, blocks * call.groups), 1)
 
 

@@ -16,7 +16,7 @@ MODEL = "obj.data m.cfg m.weights"
 
 
 def all_files():
-    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file() and "cache" not in path.parts}
 
 
 @pytest.mark.parametrize(

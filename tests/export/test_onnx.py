@@ -295,7 +295,7 @@ def test_the_real_detectors_in_opencv_5_and_openvino():
     picture, expected = read_picture(SHARED / "images/person.jpg"), {}
     for name in [*REAL, "yolov5n"]:
         detector = real_detector(name)
-        darknet.export_onnx(detector.model.engine.net, f"{name}.onnx")
+        darknet.export_onnx(detector.model.network(), f"{name}.onnx")
         np.save(f"{name}.npy", x := np.ascontiguousarray(detector.pipeline.inputs([picture])))
         expected[name] = detector.model.engine(torch.from_numpy(x))
         if cv2.__version__ >= "5":
@@ -310,7 +310,7 @@ def test_the_real_detectors_in_opencv_5_and_openvino():
 @pytest.mark.parametrize("name", ["yolo-fastest-1.1", "yolo-lite-voc", "yolov5n"])
 def test_nms_and_preprocessing_on_real_pictures(name):
     detector = real_detector(name)
-    darknet.export_onnx(detector.model.engine.net, "m.onnx", nms=True, preprocess=name in REAL)
+    darknet.export_onnx(detector.model.network(), "m.onnx", nms=True, preprocess=name in REAL)
     for picture in (SHARED / "images").glob("[dkp]*.jpg"):
         assert_same_boxes(darknet.Detector("m.onnx").detect(picture), detector.detect(picture))
 

@@ -36,8 +36,7 @@ def server(monkeypatch):
         "yolo-demo.weights", [f"{base}/gone", f"{base}/w"], len(server.body), checksums, ""
     )
     server.entries = {entry.name: entry}
-    for module in ("darknet.formats.catalogue", "darknet.infer.load_network"):
-        monkeypatch.setattr(f"{module}.catalogue", lambda: server.entries)
+    monkeypatch.setattr("darknet.formats.catalogue.catalogue", lambda: server.entries)
     monkeypatch.delenv("DARKNET_MIRROR")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

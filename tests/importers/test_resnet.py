@@ -57,7 +57,8 @@ class ResNet(nn.Module):
 def logits(name, x):
     return (
         darknet.Classifier(f"{name}.cfg", f"{name}.weights", device="cpu")
-        .model.engine.net.layer_outputs(x)[-2]
+        .model.network()
+        .layer_outputs(x)[-2]
         .flatten(1)
     )
 

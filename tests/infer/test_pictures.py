@@ -54,8 +54,8 @@ def test_a_narrow_range_keeps_its_contrast_by_default_and_with_the_advice(cli, b
     (fixed,) = re.findall(r"value_range=\S+", cli("check set").out)
     for advice in ("", fixed, "value_range=auto"):
         detector = detector_of(build, advice)
-        darknet.export_engine(detector.model.engine.net, "m.dkengine")
-        darknet.export_onnx(detector.model.engine.net, "m.onnx", preprocess=True)
+        darknet.export_engine(detector.model.network(), "m.dkengine")
+        darknet.export_onnx(detector.model.network(), "m.onnx", preprocess=True)
         for own in (detector, darknet.Detector("m.dkengine"), darknet.Detector("m.onnx")):
             for picture in (path, values) if advice or values.dtype == np.uint16 else (path,):
                 assert_near(own.detect(picture, 0.05).confidence, expected)
@@ -79,12 +79,12 @@ def test_other_channel_counts_reach_the_network_in_darknets_order(build, monkeyp
     in_order = RNG.integers(256, size=(32, 32, channels), dtype=np.uint8)
     cv2.imwrite("a.png", stored := in_order[:, :, [2, 1, 0, 3] if channels == 4 else [0]])
     detector = detector_of(build, channels=channels)
-    rows = detector.model.engine.net.eval()(torch.from_numpy(in_order).permute(2, 0, 1)[None] / 255)[0].detach()
+    rows = detector.model.network().eval()(torch.from_numpy(in_order).permute(2, 0, 1)[None] / 255)[0].detach()
     expected = (rows[:, 4:5] * rows[:, 5:]).flatten().sort(descending=True).values
-    detector.model.engine.net.save_weights("net.weights")
-    darknet.export_engine(detector.model.engine.net, "m.dkengine")
-    darknet.export_onnx(detector.model.engine.net, "plain.onnx")
-    darknet.export_onnx(detector.model.engine.net, "whole.onnx", preprocess=True)
+    detector.model.network().save_weights("net.weights")
+    darknet.export_engine(detector.model.network(), "m.dkengine")
+    darknet.export_onnx(detector.model.network(), "plain.onnx")
+    darknet.export_onnx(detector.model.network(), "whole.onnx", preprocess=True)
     for own in (detector, *map(darknet.Detector, ("m.dkengine", "plain.onnx", "whole.onnx"))):
         for picture in ("a.png", stored):
             assert_near(own.detect(picture, 0, nms=0).confidence, expected)

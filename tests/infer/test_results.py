@@ -93,8 +93,8 @@ def test_classes_keeps_only_those(detector, classes):
 def test_size_is_as_if_the_cfg_said_so(detector):
     Path("wide.cfg").write_text(Path("m.cfg").read_text().replace("width=32", "width=64"))
     expected = darknet.Detector("wide.cfg", "m.weights", device="cpu").detect("d/a.png")
-    darknet.export_engine(detector.model.engine.net, "m.dkengine")
-    for source in (detector.model.engine.net, "m.dkengine"):
+    darknet.export_engine(detector.model.network(), "m.dkengine")
+    for source in (detector.model.network(), "m.dkengine"):
         assert darknet.Detector(source, size=(64, 32)).detect("d/a.png") == expected != detector.detect("d/a.png")
 
 
@@ -136,12 +136,12 @@ def test_supervision_gets_pixels_and_names(monkeypatch):
 
 
 def test_it_all_works_without_torch(detector):
-    darknet.export_engine(detector.model.engine.net, "m.dkengine", names="obj.names")
+    darknet.export_engine(detector.model.network(), "m.dkengine", names="obj.names")
     script = """import darknet, PIL.Image
 picture = PIL.Image.open("d/a.png")
 (found,) = darknet.Detector("m.dkengine", size=64, tile=48).detect_many([picture], classes="red")
 print(found.to_dicts(), found.plot(picture).shape, len(found.crops(picture)))"""
-    found = darknet.Detector(detector.model.engine.net, names="obj.names", size=64, tile=48).detect(
+    found = darknet.Detector(detector.model.network(), names="obj.names", size=64, tile=48).detect(
         "d/a.png", classes="red"
     )
     assert without_torch(script).strip() == f"{found.to_dicts()} (64, 96, 3) {len(found)}"

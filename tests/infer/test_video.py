@@ -256,7 +256,7 @@ def test_a_full_disk_is_an_error_and_replaces_nothing(out):
 
     write_video("noise.mp4", np.random.default_rng(0).integers(256, size=(30, 96, 96, 3), dtype=np.uint8), range(30))
     cli_line = [*COMMAND, "detector", "demo", "m.dkengine", "noise.mp4", "-out_filename", out]
-    darknet.export_engine(darknet.Detector("net.cfg", "net.weights").model.engine.net, "m.dkengine")
+    darknet.export_engine(darknet.Detector("net.cfg", "net.weights").model.network(), "m.dkengine")
     Path(out).write_text("earlier")
     before, limit = sorted(Path().iterdir()), partial(resource.setrlimit, resource.RLIMIT_FSIZE, (20_000, 20_000))
     result = subprocess.run(cli_line, capture_output=True, text=True, preexec_fn=limit)

@@ -101,9 +101,9 @@ def test_a_json_that_does_not_fit_is_refused(cli, annotated, change, message):
 
 @pytest.mark.usefixtures("project")
 def test_the_network_runs_once_for_both_kinds_of_figures_and_may_find_nothing(cli, monkeypatch):
-    from darknet.backends.engine import Engine
+    from darknet.backends.cpu import CpuBackend
 
-    forward, calls = Engine.forward, []
+    forward, calls = CpuBackend.forward, []
 
     def forward_finding_nothing(backend, batch, thresh):
         calls.append(1)
@@ -111,7 +111,7 @@ def test_the_network_runs_once_for_both_kinds_of_figures_and_may_find_nothing(cl
         outputs.maps = [y - 99 for y in outputs.maps]
         return outputs
 
-    monkeypatch.setattr(Engine, "forward", forward_finding_nothing)
+    monkeypatch.setattr(CpuBackend, "forward", forward_finding_nothing)
     figures, _ = printed(cli, ["obj.data", "m.cfg", "m.weights"])
     assert (figures[:3], len(calls)) == ([0, 0, 0], 4)
 

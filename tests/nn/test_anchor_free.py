@@ -145,7 +145,7 @@ def test_fit_changes_the_classes_and_keeps_those_it_knows(cli, build, compact):
     Path("obj.names").write_text("green\nred\nother\n")
     Path("obj.data").write_text(Path("obj.data").read_text().replace("classes = 2", "classes = 3"))
     cli("detector new obj.data net.cfg net.weights -out new")
-    new = darknet.Detector("new.cfg", "new.weights").model.engine.net
+    new = darknet.Detector("new.cfg", "new.weights").model.network()
     x = torch.rand(1, 3, 32, 32)
     assert_near(new(x)[..., :6], old.eval()(x)[..., [0, 1, 2, 3, 4, 6]])
     Path("hyp.yaml").write_text("box: 5\ndfl: 1\n")

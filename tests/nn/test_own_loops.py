@@ -186,8 +186,8 @@ def test_objects_print_what_they_are():
     others = (
         darknet.Trainer("obj.data", "m.cfg"),
         darknet.read_cfg("m.cfg"),
-        detector.model.engine,
-        detector.model.engine.net,
+        darknet.Engine(detector.model.network()),
+        detector.model.network(),
     )
     assert all("m.cfg" in repr(own) and "0x" not in repr(own) for own in (detector, *others))
     assert (

@@ -100,9 +100,9 @@ def test_checkpoints_of_both_generations_with_other_sizes_classes_and_anchors(cl
     upstream.save(notes | ({"model": model} if focus else {"model": stale, "ema": model.half()}), "best.pt")
     cli("import best.pt")
     detector = darknet.Detector("best.cfg", "best.weights")
-    for own, raw in zip(detector.model.engine.heads(x), expected, strict=True):
+    for own, raw in zip(darknet.Engine(detector.model.network()).heads(x), expected, strict=True):
         assert_near(own.logit(), raw, 1e-3)
-    assert (detector.names, detector.model.engine.net.head_layers[2].anchors[-1].tolist()) == (
+    assert (detector.names, detector.model.network().head_layers[2].anchors[-1].tolist()) == (
         ["a b", "c"],
         [559.5, 489],
     )
@@ -230,7 +230,7 @@ def test_heads_start_at_upstreams_priors_and_a_single_class_as_certain(cli):
     for name in "bd":
         Path(f"d/{name}.txt").write_text("0 0.5 0.5 0.5 0.5\n")
     cli("detector new obj.data yolov5n v5.weights -size 64 -out fitted")
-    fitted = darknet.Detector("fitted.cfg", "fitted.weights", device="cpu").model.engine.net
+    fitted = darknet.Detector("fitted.cfg", "fitted.weights", device="cpu").model.network()
     assert (bool(fitted(torch.rand(1, 3, 64, 64))[..., 5].min() > 0.999), fitted.options.freeze) == (True, 10)
     cli("detector new obj.data fitted.cfg -out scratch")
     assert darknet.parse_network_cfg("scratch.cfg").options.freeze == 0

@@ -16,7 +16,8 @@ from darknet.runtime.library import Kind, built_variants
 
 ANCHORS = "anchors=9,12,20,14,30,40 num=3"
 BRANCHES = """[route] layers=1 {conv} [convolutional] filters={sides} size=1 activation=linear
-[route] layers=1 {conv} [convolutional] filters={classes} size=1 activation=linear [anchor_free] layers=-{back},-1"""
+[route] layers=1 {conv} [convolutional] filters={classes} size=1 activation=linear
+[route] layers=-{back},-1 [anchor_free] layers=-1"""
 
 
 def anchor_free(rng, classes, bins):

@@ -47,7 +47,7 @@ def test_the_streams_have_darknets_bytes():
     """The video comes through a pipe, so that it starts only once the clients are there."""
     write_video("long.mkv", [with_spots([(3, 3)])] * 50, np.arange(50) / 10)
     flags = f"-json_port {free_port()} -mjpeg_port {free_port()} -jsonl o.jsonl -ext_output -dontdraw_bbox"
-    darknet.export_engine(darknet.Detector("spots.cfg", "spots.weights").model.engine.net, "m.dkengine")
+    darknet.export_engine(darknet.Detector("spots.cfg", "spots.weights").model.network(), "m.dkengine")
     with running(f"detector demo m.dkengine /dev/stdin -dont_show {flags}") as process:
         (records, json_header), (pictures, mjpeg_header) = (request_stream(next_port(process), "/any") for _ in "ab")
         process.stdin.buffer.write(Path("long.mkv").read_bytes())

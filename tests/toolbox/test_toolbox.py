@@ -62,7 +62,7 @@ def test_fuse_writes_an_equal_network_and_never_replaces_its_source(cli):
     Path("m.names").write_text("a\nb\n")
     cli("fuse m.cfg m.weights")
     fused, x = darknet.Detector("m-fused.cfg", "m-fused.weights", device="cpu"), torch.rand(1, 3, 32, 32)
-    assert_near(fused.model.engine.net(x), loaded("m.weights").eval()(x))
+    assert_near(fused.model.network()(x), loaded("m.weights").eval()(x))
     assert (fused.names, "batch_normalize" in Path("m-fused.cfg").read_text()) == (["a", "b"], False)
     assert "made from" in cli("fuse m.cfg m.weights -out m -force", fails=True).err
 

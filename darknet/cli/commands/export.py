@@ -20,7 +20,7 @@ from darknet.common.errors import DarknetError
 from darknet.common.limits import USUAL_OVERLAP
 from darknet.formats.class_names import read_names
 from darknet.formats.replacing import EXPORT, IRREPLACEABLE, check_output
-from darknet.formats.runs import ENGINE_SUFFIX, ONNX_SUFFIX, is_checkpoint, model_suffix
+from darknet.formats.runs import ENGINE_SUFFIX, ONNX_SUFFIX, model_suffix
 
 _FORMATS = ["engine", "onnx", "darknet"]
 _FOR_ONNX = ("dynamic", "raw", "nms", "preprocess", "thresh", "iou", "max_boxes")
@@ -98,11 +98,10 @@ def _write(args: Args, files: Files, out: Path, is_engine: bool) -> None:
     from darknet.export.model_file import export_model, with_keys
     from darknet.export.source import names_from_data
     from darknet.formats.data_folder import open_data
-    from darknet.importers.dispatch import import_model
     from darknet.infer.load_network import ready_network
 
     data, cfg = open_data(files["data"]) if files.get("data") else None, files["cfg"]
-    net = import_model(cfg) if is_checkpoint(cfg) else ready_network(cfg, files.get("weights"), args.dialect, "cpu")
+    net = ready_network(cfg, files.get("weights"), args.dialect, "cpu")
     net = with_keys(net, width=args.size[0], height=args.size[1]) if args.size else net
     shared: dict[str, Any] = {"names": args.names or names_from_data(net, data), "letter_box": args.letter_box or None}
     options = {name: getattr(args, name) for name in (() if is_engine else _FOR_ONNX)} | shared

@@ -18,7 +18,7 @@ from darknet.common.shape import Shape
 from darknet.formats.cfg import Section
 from darknet.formats.net_options import NetOptions
 from darknet.formats.options import Reader, inert, option, section_error
-from darknet.formats.paths import find, is_file
+from darknet.formats.paths import find_for_cfg, is_file
 from darknet.graph.ir import Node
 from darknet.graph.operations import LayerCall
 from darknet.nn.graph_builder import GraphBuilder
@@ -81,9 +81,8 @@ class Context:
         return index
 
     def file(self, key: str, name: str) -> Path:
-        """A file that the cfg names: in the working folder, the cfg's folder, or that one's parent."""
-        folder = Path(self.section.path).absolute().parent
-        path = find(name, [folder, folder.parent], any_case=True)
+        """A file that the cfg names, which must exist."""
+        path = find_for_cfg(self.section.path, name)
         if not is_file(path):
             raise self.error(f"{key}={name} is not in the working folder, the cfg's folder or its parent", key)
         return path
