@@ -78,6 +78,7 @@ bench: $(INSTALLED)
 FILES ?= ../shared
 DATA := $(FILES)/datasets
 MODELS := $(FILES)/models
+RACED := $(MODELS)/yolo-fastest-1.1/*.cfg $(MODELS)/yolov4-tiny/*.cfg $(foreach name,yolov5n yolov8n yolo11n,$(MODELS)/$(name).pt)
 CLIP := $(FILES)/video/one-by-one-person-detection.mp4
 model = $(MODELS)/$1/$1.cfg $(MODELS)/$1/$1.weights
 TINY := $(call model,yolov4-tiny)
@@ -88,7 +89,8 @@ bench-files: $(INSTALLED)
 	  $(BENCH).race --need 0 --precision $$precision cfg/yolo11n.cfg:640 --weights build/yolo11n.weights && \
 	  $(BENCH).race --need 0 --precision $$precision $(abspath $(MODELS))/yolo-fastest-1.1-xl/yolo-fastest-1.1-xl.cfg:416 || exit; done
 	$(BENCH).accuracy $(DATA)/coco-val/coco.data $(MODELS)/yolo-fastest-1.1/*.cfg $(MODELS)/yolov4-tiny/*.cfg $(MODELS)/*.pt
-	for flag in "" --half --int8; do $(BENCH).pipeline $(TINY) $(FILES)/images/dog.jpg $$flag || exit; done
+	$(BENCH).frames $(DATA)/coco-val/images $(RACED)
+	$(BENCH).cores $(FILES)/images/dog.jpg $(RACED)
 	$(BENCH).cold_start $(TINY) $(FILES)/images/dog.jpg
 	$(BENCH).many $(TINY) $(DATA)/coco-val/images
 	$(BENCH).server $(TINY) $(DATA)/coco-val/images 5000

@@ -1,7 +1,12 @@
 """The backend on the C kernels. No torch."""
 
 import math
+import time
 from collections.abc import Sequence
+from functools import partial
+from timeit import timeit
+
+import numpy as np
 
 from darknet.backends import host
 from darknet.backends.protocol import GraphFor, Outputs, ProgramCache
@@ -38,6 +43,8 @@ class CpuBackend:
         self._int8 = int8
         self._packed: PackedWeights = {}
         self._workspaces: list[Workspace] = []
+        self.seconds_running = 0.0
+        self._latest_call: tuple[tuple[int, ...], float | None] | None = None
 
     @property
     def description(self) -> str:
@@ -68,7 +75,23 @@ class CpuBackend:
     def resize(self, pictures: Sequence[Pixels], op: Resize) -> Floats:
         return host.resize(pictures, op, self._kernels)
 
+    def speed_up_of_half(self) -> float:
+        """Times a batch like the latest in float32 and in half precision. Gives 1 where that cannot gain much."""
+        if self._half or self._latest_call is None or not (self._kernels.has_vnni or self._kernels.has_amx):
+            return 1
+        half = CpuBackend(self._graph_for, self._kernels, self._run_layer, half=True)
+        dims, thresh = self._latest_call
+        calls = [partial(backend.forward, np.full(dims, 0.5, np.float32), thresh) for backend in (self, half)]
+        wide, narrow = np.min([[timeit(call, number=1) for call in calls] for _ in range(4)], 0)
+        return float(wide / narrow)
+
     def forward(self, batch: Floats, thresh: float | None = None) -> Outputs:
+        start, self._latest_call = time.perf_counter(), (batch.shape, thresh)
+        outputs = self._run(batch, thresh)
+        self.seconds_running += time.perf_counter() - start
+        return outputs
+
+    def _run(self, batch: Floats, thresh: float | None) -> Outputs:
         program, decoders = self.program_for(batch.shape, is_channels_last(batch), is_lazy=thresh is not None)
         if thresh is None:
             return Outputs(program(batch), decoders, input_size(batch.shape))

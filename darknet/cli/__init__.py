@@ -100,12 +100,14 @@ def _dispatch(words: list[str]) -> int:
     parser = Parser(name, module.__doc__)
     module.add_arguments(parser)
     parser.general_flags()
-    parser.set_defaults(command_line=whole, refuse=parser.error)
+    parser.set_defaults(command_line=whole, refuse=parser.error, closing_remark=lambda: None)
     args = parser.read(words)
     if args.threads:
         set_thread_count(args.threads)
     with plugins_loaded(args.plugin or ()):
-        return module.run(args) or 0
+        status = module.run(args) or 0
+        args.closing_remark()
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from darknet.backends.cpu import CpuBackend
 from darknet.backends.protocol import Thresholds
 from darknet.cli.arguments import Args
 from darknet.cli.files import Files, sort_files
@@ -19,13 +21,15 @@ from darknet.detector import Detector
 from darknet.formats.data_file import DataFile
 from darknet.formats.runs import ONNX_SUFFIX, is_checkpoint, model_suffix
 from darknet.infer.classifier import Classifier
-from darknet.infer.model import Names, names_for_data
+from darknet.infer.model import Model, Names, names_for_data
 
 if TYPE_CHECKING:
     import torch
 
     from darknet.backends.engine import Engine
     from darknet.nn.network import Network
+
+_LONG_JOB_SECONDS, _WORTHWHILE_GAIN = 20, 1.5
 
 
 def _has_gpu(model: Path | None) -> bool:
@@ -104,7 +108,17 @@ def thresholds_of(args: Args, detector: Detector) -> Thresholds:
     return detector.pipeline.thresholds(args.thresh, args.nms, args.hier, args.usual_score)
 
 
-def _announce(opened: Detector | Classifier, files: Files) -> None:
+def _say_if_half_would_pay(model: Model) -> None:
+    backend = model.engine.current if model.engine else model.backend
+    if isinstance(backend, CpuBackend) and backend.seconds_running >= _LONG_JOB_SECONDS:
+        with suppress(DarknetError, MemoryError):  # the job is done, and a second copy of the weights may not fit
+            if (gain := backend.speed_up_of_half()) >= _WORTHWHILE_GAIN:
+                advice = f"With -half, this network runs {gain:.1f} times as fast here, with nearly the same results"
+                print(advice, file=sys.stderr)
+
+
+def _announce(args: Args, opened: Detector | Classifier, files: Files) -> None:
+    args.closing_remark = partial(_say_if_half_would_pay, opened.model)
     if opened.model.layers:
         _announce_network(files, opened.model.layers, opened.model.dialect_line)
     else:
@@ -144,7 +158,7 @@ def open_detector(args: Args, files: Files, data: DataFile | None = None, **fixe
     if "int8" not in fixed:
         options["int8"] = _calibration_source(args, files)
     detector = Detector(files["cfg"], files.get("weights"), device=_device_for(args, files["cfg"]), **options | fixed)
-    _announce(detector, files)
+    _announce(args, detector, files)
     if data and not args.names:
         detector.names = names_for_data(data, detector.model)
     return detector
@@ -159,7 +173,7 @@ def open_classifier(args: Args, files: Files, names: Names) -> Classifier:
     device = asked_device(args, files["cfg"])
     options: dict[str, Any] = {"half": args.half or False, "int8": _calibration_source(args, files)}
     classifier = Classifier(files["cfg"], files.get("weights"), names, device, dialect=args.dialect, **options)
-    _announce(classifier, files)
+    _announce(args, classifier, files)
     return classifier
 
 

@@ -36,7 +36,7 @@ def _with_fewer_groups(kernel: Floats, groups: int, fewer: int) -> Floats:
 
 
 def _packing_of(conv: KernelCall) -> int:
-    return Kind.GEMM if conv.kind in (Kind.STRIPS, Kind.SPARSE) else conv.kind
+    return Kind.GEMM if conv.kind == Kind.SPARSE or (conv.kind == Kind.STRIPS and not conv.int16) else conv.kind
 
 
 def _repacked(

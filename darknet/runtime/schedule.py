@@ -26,6 +26,7 @@ _AMX_BLOCK_BYTES = 400_000  # of a block's input and output; processors with AMX
 _MIN_AMX_PIXELS = 320  # of a block, whose last tiles are partly empty
 _WIDEST_AMX_WINDOW = 64  # or stride; AMX copies all the pixels in between
 _DEEPEST_INT16 = 2**16  # rounding grows with the root of the depth, and passes bfloat16's near here
+_DEEPEST_STRIPS = 1152  # likewise for strips, whose windows share a scale
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -95,6 +96,13 @@ def _strided_winograd_pays(call: KernelCall, kernels: Kernels) -> bool:
     return min(call.x.c, call.y.c) >= _STRIDED_CHANNELS and _winograd_tiles(call, Tile.STRIDED) >= _STRIDED_TILES
 
 
+def _int16_strips_pay(call: KernelCall, kernels: Kernels) -> bool:
+    depth = call.size**2 * call.x.c
+    can_run = call.groups == call.dilation == 1 and call.stride_x * call.x.c % 2 == 0 and depth <= _DEEPEST_STRIPS
+    is_wide = call.y.w >= 3 * kernels.rows
+    return can_run and is_wide and call.y.c > kernels.lanes // 2 and kernels.has_vnni
+
+
 def choose_method(call: KernelCall, kernels: Kernels, half: bool = False, trains: bool = False) -> None:
     """Sets a float convolution's kind of call. With `half`, it multiplies 16-bit integers where that is faster."""
     inputs, outputs = call.x.c, call.y.c
@@ -105,11 +113,14 @@ def choose_method(call: KernelCall, kernels: Kernels, half: bool = False, trains
     elif not (trains or half) and _strided_winograd_pays(call, kernels):  # it has no gradients, nor gains in 16 bits
         call.kind, call.tile = Kind.WINOGRAD, Tile.STRIDED
     filters = outputs // call.groups
-    if call.kind == Kind.GEMM and call.size > 1 and call.y.w >= 4 * kernels.rows and filters <= _FEW_FILTERS:
-        call.kind = Kind.STRIPS
-    if half and call.kind != Kind.DEPTHWISE and not (call.kind == Kind.STRIPS and filters <= kernels.lanes):
+    suits_strips = call.kind == Kind.GEMM and call.size > 1
+    if half and suits_strips and _int16_strips_pay(call, kernels):
+        call.kind, call.int16 = Kind.STRIPS, True
+        return
+    if half and call.kind != Kind.DEPTHWISE:
         call.int16 = _int16_pays(inputs if call.tile else call.size**2 * inputs // call.groups, filters, kernels)
-        call.kind = Kind.GEMM if call.int16 and call.kind == Kind.STRIPS else call.kind
+    if suits_strips and not call.int16 and call.y.w >= 4 * kernels.rows and filters <= _FEW_FILTERS:
+        call.kind = Kind.STRIPS
 
 
 def sparse_form(dense: KernelCall, kernels: Kernels, half: bool) -> KernelCall:

@@ -1,5 +1,6 @@
 """`half` and `int8` as users meet them: in Python, in the commands, and in exported files."""
 
+import itertools
 import pickle
 import re
 from pathlib import Path
@@ -12,6 +13,7 @@ from support import DETECTOR, SHARED, cfg_text, model, needs_shared, randomise, 
 import darknet
 from darknet.formats.engine_file import pack_engine, read_engine
 from darknet.media.pictures import write_picture
+from darknet.runtime.library import active_kernels
 
 WIDE = DETECTOR.replace("32", "64").replace("filters=4", "filters=32")
 WIDE = WIDE.replace("[convolutional] filters=7", "[conv] filters=96 size=3 pad=1 activation=leaky [conv] filters=7")
@@ -147,3 +149,18 @@ def test_a_real_detector_and_classifier_give_the_same_answers():
         darknet.Classifier(*model("tiny-darknet"), device="cpu", int8=own).predict(picture) for own in (None, folder)
     )
     assert (narrow.argmax(), narrow.max()) == (exact.argmax(), pytest.approx(exact.max(), abs=0.05))
+
+
+@pytest.mark.skipif(not active_kernels(), reason="needs the kernels")
+@pytest.mark.usefixtures("project")
+@pytest.mark.parametrize(
+    ("long_job", "gain", "flag", "is_said"),
+    [(0, 1.7, "", True), (0, 1.4, "", False), (20, 1.7, "", False), (0, 1.7, "-half", False)],
+)
+def test_a_long_job_says_when_half_would_pay(cli, monkeypatch, long_job, gain, flag, is_said):
+    monkeypatch.setattr("darknet.cli.load_model._LONG_JOB_SECONDS", long_job)
+    monkeypatch.setattr(active_kernels(), "has_vnni", True)
+    times = itertools.cycle([gain, 1])
+    monkeypatch.setattr("darknet.backends.cpu.timeit", lambda call, number: call() and next(times))
+    last_line = cli(f"detector map obj.data m.cfg m.weights -nogpu {flag}").err.splitlines()[-1]
+    assert last_line.startswith("With -half, this network runs 1.7 times as fast") == is_said

@@ -38,7 +38,7 @@ def one_conv(conv, shape, residual=False):
 
 def relative_error(graph, x, kernels, threads=2):
     program = Program(graph, len(x), threads, kernels, {}, half=True)
-    assert any(call.int16 or call.kind == Kind.STRIPS for call in program.calls)
+    assert any(call.int16 for call in program.calls)
     program(np.full_like(x, np.nan))  # whatever a kernel reads by mistake now shows
     (expected,) = TorchProgram(graph, torch.device("cpu"), torch.float64, {})(torch.from_numpy(x).double())
     return np.linalg.norm(program(x)[0] - expected.numpy()) / (expected.norm().item() or 1)
@@ -57,6 +57,28 @@ def test_convolutions_of_any_shape(kernels):
         shape = Shape(groups * inputs, rng.randint(1, 27), rng.randint(1, 27))
         x = normal(rng.choice([1, 3]), *shape)
         assert relative_error(one_conv(conv, shape, residual), x, kernels, rng.randint(1, 3)) < 2e-3, seed
+
+
+def test_strips_of_any_shape_and_inside_a_route(kernels, monkeypatch):
+    monkeypatch.setattr(kernels, "has_vnni", True)
+    for seed in seeds(100):
+        rng = random.Random(seed)
+        size, inputs, filters = rng.choice([2, 3, 5, 6]), rng.choice([1, 3, 8, 17, 32]), rng.choice([16, 27, 80])
+        x = Node(ops.Input(Shape(inputs + 2 * (seed % 2), rng.randint(size, 9), rng.randint(80, 99))))
+        part = Node(ops.Slice(seed % 2, inputs), (x,))
+        kernel, padding = normal(filters, inputs, size, size, seed=seed), rng.randint(0, size)
+        y = Node(ops.Conv(kernel, (rng.randint(1, 2), 2), padding, bias=normal(filters), activation="swish"), (part,))
+        graph, values = Graph((x, part, y), (y,)), normal(2, *x.shape.dims) * 10.0 ** rng.randint(-1, 9)
+        assert any(
+            call.kind == Kind.STRIPS and call.int16 for call in Program(graph, 1, 1, kernels, {}, half=True).calls
+        )
+        assert relative_error(graph, values, kernels, rng.randint(1, 3)) < 2e-3, seed
+
+
+def test_strips_do_not_overflow_where_all_values_and_weights_are_at_their_peak(kernels, monkeypatch):
+    monkeypatch.setattr(kernels, "has_vnni", True)
+    graph = one_conv(ops.Conv(np.ones((32, 128, 3, 3), np.float32), (2, 2), 1), Shape(128, 5, 80))
+    assert relative_error(graph, np.ones((1, 128, 5, 80), np.float32), kernels) < 3e-3
 
 
 def test_random_graphs(kernels):

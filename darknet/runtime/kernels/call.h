@@ -98,7 +98,7 @@ typedef struct {
     i64 block, span;       /* a task is `block` pixels, tiles or rows, by `span` panels of output channels */
     i64 tasks;
     i64 int8;   /* x holds bytes, the weights are whole numbers, and `scale` is one sum's step */
-    i64 int16;  /* GEMM and WINOGRAD: the products are those of int16.h */
+    i64 int16;  /* the products are those of int16.h */
     i64 method; /* a call that serves a convolution is a copy of that one's, with its kind here */
     i64 turned; /* PACK: swap filters with inputs and mirror the taps, for the way back */
     i64 shares; /* a sum over pixels is kept in this many parts, so that it does not depend on who runs which task */

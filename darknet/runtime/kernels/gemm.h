@@ -108,7 +108,7 @@ INLINE void multiply_filters(Product p, i64 count, float *sums) {
     }
 #endif
     if (p.runs)
-        product_by_runs(&p);
+        (p.type == FLOATS ? product_by_runs : has_vnni() ? vnni_by_runs : pairs_by_runs)(&p);
     else
         multiply(p, sums);
 }

@@ -146,9 +146,32 @@ OUTLINE void rows_to_pairs(float *to, i64 to_pitch, const float *from, i64 from_
     }
 }
 
-/* From `depth` x PANEL weights to (pair_count + 1) x PANEL words. */
-static void panel_to_pairs(float *to, const float *from, i64 depth) {
-    const i64 pairs = pair_count(depth);
+/* A strip's windows overlap, so they share one scale, which takes its highest value to STRIP_PEAK. A pair is two
+ * neighbouring values there, and the filters get what is left of the norms' product. */
+enum { STRIP_PEAK = 8191 };
+
+/* The higher of the magnitudes, where a NaN is the highest. */
+INLINE ivec higher_magnitudes(ivec highest, vec values) {
+    const ivec bits = (ivec)values & INT32_MAX;
+#if defined(__AVX512F__)
+    return (ivec)_mm512_max_epi32((__m512i)highest, (__m512i)bits);
+#else
+    return (ivec)blend(bits > highest, (vec)bits, (vec)highest);
+#endif
+}
+
+/* Whole vectors, as in `copy_over`. */
+INLINE void values_to_int16(int16_t *to, const float *from, i64 count, float scale) {
+    typedef int16_t shorts __attribute__((vector_size(2 * LANES), aligned(2)));
+    for (i64 i = 0; i < count; i += LANES)
+        *(shorts *)(to + i) = __builtin_convertvector((ivec)(load(from + i) * scale + 12582912.f), shorts);
+}
+
+/* From `depth` x PANEL weights to words of pairs, and their steps. Unless `run` is 0, they are for strips, whose
+ * windows are runs of so many values. */
+static void panel_to_pairs(float *to, const float *from, i64 depth, i64 run) {
+    const i64 pairs = run ? depth / run * pair_count(run) : pair_count(depth);
+    const float norm = run ? fminf(ROW_NORM / (STRIP_PEAK * sqrtf(depth)), 1) * FILTER_NORM : FILTER_NORM;
     for (i64 f = 0; f < PANEL; f += LANES) {
         vec squares = splat(LEAST_SQUARES);
         vec largest = splat(0);
@@ -157,10 +180,12 @@ static void panel_to_pairs(float *to, const float *from, i64 depth) {
             squares += weight * weight;
             largest = vec_max(largest, weight * weight);
         }
-        const vec step = vec_max(square_roots(largest) / (float)INT16_MAX, square_roots(squares) / (float)FILTER_NORM);
+        const vec step = vec_max(square_roots(largest) / (float)INT16_MAX, square_roots(squares) / norm);
         for (i64 k = 0; k < pairs; k++) {
-            const vec high = pairs + k < depth ? load(from + (pairs + k) * PANEL + f) : splat(0);
-            store(to + k * PANEL + f, rounded_pairs(load(from + k * PANEL + f), high, 1 / step));
+            const i64 first = run ? k / pair_count(run) * run + k % pair_count(run) * 2 : k;
+            const i64 second = first + (run ? 1 : pairs);
+            const vec high = (run ? second % run : second < depth) ? load(from + second * PANEL + f) : splat(0);
+            store(to + k * PANEL + f, rounded_pairs(load(from + first * PANEL + f), high, 1 / step));
         }
         store(to + pairs * PANEL + f, step);
     }

@@ -22,8 +22,10 @@ INLINE i64 panel_floats(const KernelCall *call, i64 kind) {
 static void pack_pairs(const Job *job, i64 panel) {
     const i64 matrices = panel_matrices(job->call, job->call->method);
     const i64 depth = matrix_depth(job->call, job->call->method);
+    const i64 run = job->call->method == STRIPS ? depth / job->call->size : 0;
     for (i64 matrix = panel * matrices; matrix < (panel + 1) * matrices; matrix++)
-        panel_to_pairs(job->y + matrix * panel_rows(job->call, depth) * PANEL, job->x + matrix * depth * PANEL, depth);
+        panel_to_pairs(job->y + matrix * panel_rows(job->call, depth) * PANEL, job->x + matrix * depth * PANEL, depth,
+                       run);
 }
 
 /* Each of `count` filters of 8-bit weights as a column of quads, under its sum. */

@@ -33,6 +33,7 @@ typedef struct {
     int zero_point;                    /* QUADS: of A */
     const View *c_bytes, *extra_bytes; /* QUADS and BY_RUNS: if given, c and `extra` hold the bytes of these views */
     const float *scale;                /* QUADS: for each column */
+    float step;                        /* PAIRS and BY_RUNS: undoes the scale of all of A */
     float slope;                       /* c = max(sum, slope * sum) */
 } Product;
 
@@ -65,34 +66,40 @@ INLINE void multiply_floats(int rows, int vectors, int way, const Product *p, i6
     }
 }
 
-/* By rows only, and `start` is the same for all of them. A panel of quads begins with the sums of its filters. */
+/* By rows or runs, and `start` is the same for all of them. A panel of quads begins with the sums of its filters. */
 INLINE void multiply_integers(int type, int rows, int vectors, int way, const Product *p, i64 row, const char *ahead,
                               i64 pace, Sums sums) {
     const i64 pitch = p->a_pitch;
     const float *b = p->b + (type >= QUADS) * PANEL;
-    const float *const end = b + p->depth * PANEL;
     const float *a[ROWS / 3];
     UNROLL for (int r = 0; r < rows; r += 3) a[r / 3] = p->a + (row + r) * pitch;
     ivec totals[ROWS][2];
     const int offset = (type == QUADS_BY_DOT) * DOT_OFFSET - p->zero_point;
     FOR_EACH(r, v) totals[r][v] = type >= QUADS ? (ivec)((uvec)load(p->b + v * LANES) * (uint32_t)offset) : (ivec){0};
-    NO_UNROLL do {
-        if (way >= BY_DEEP_ROWS) __builtin_prefetch(ahead, 0, 2);
-        ivec weights[2];
-        UNROLL for (int v = 0; v < vectors; v++) weights[v] = (ivec)load(b + v * LANES);
-        FOR_EACH(r, v) {
-            const ivec word = splat_word(a[r / 3] + r % 3 * pitch);
-            totals[r][v] = type >= QUADS ? add_quad_products(type == QUADS_BY_DOT, totals[r][v], word, weights[v])
-                                         : add_pair_products(type == PAIRS_BY_VNNI, totals[r][v], word, weights[v]);
+    for (i64 run = 0; run < (way == BY_RUNS ? p->runs : 1); run++) {
+        const float *const end = b + p->depth * PANEL;
+        NO_UNROLL do {
+            if (way >= BY_DEEP_ROWS) __builtin_prefetch(ahead, 0, 2);
+            ivec weights[2];
+            UNROLL for (int v = 0; v < vectors; v++) weights[v] = (ivec)load(b + v * LANES);
+            FOR_EACH(r, v) {
+                const ivec word = splat_word(a[r / 3] + r % 3 * pitch);
+                totals[r][v] = type >= QUADS ? add_quad_products(type == QUADS_BY_DOT, totals[r][v], word, weights[v])
+                                             : add_pair_products(type == PAIRS_BY_VNNI, totals[r][v], word, weights[v]);
+            }
+            UNROLL for (int r = 0; r < rows; r += 3) {
+                a[r / 3]++;
+                __asm__(""
+                        : "+r"(a[r / 3])); /* or the compiler makes a pointer for each row, and runs out of registers */
+            }
+            b += PANEL;
+            ahead += pace;
         }
-        UNROLL for (int r = 0; r < rows; r += 3) {
-            a[r / 3]++;
-            __asm__("" : "+r"(a[r / 3])); /* or the compiler makes a pointer for each row, and runs out of registers */
+        while (b < end);
+        if (way == BY_RUNS) {
+            UNROLL for (int r = 0; r < rows; r += 3) a[r / 3] += p->jumps[run];
         }
-        b += PANEL;
-        ahead += pace;
     }
-    while (b < end);
     if (type >= QUADS) {
         FOR_EACH(r, v) {
             sums[r][v] =
@@ -110,7 +117,7 @@ INLINE void multiply_integers(int type, int rows, int vectors, int way, const Pr
     __asm__("" : "+r"(start));
     FOR_EACH(r, v) { /* a and b have come to their scales */
         const vec scaled = __builtin_convertvector(totals[r][v], vec) * load(b + v * LANES);
-        sums[r][v] = scaled * a[r / 3][r % 3 * pitch] + load(start + v * LANES);
+        sums[r][v] = scaled * (way == BY_RUNS ? p->step : a[r / 3][r % 3 * pitch]) + load(start + v * LANES);
     }
 }
 
@@ -207,12 +214,16 @@ OUTLINE void narrow_product(const Product *restrict p) {
 OUTLINE void shallow_product(const Product *restrict p) { row_tiles(FLOATS, 2, BY_ROWS, p); }
 OUTLINE void deep_product(const Product *restrict p) { row_tiles(FLOATS, 2, BY_DEEP_ROWS, p); }
 
-OUTLINE void product_by_runs(const Product *restrict p) {
+INLINE void tiles_by_runs(int type, const Product *restrict p) {
     if (p->columns <= LANES)
-        row_tiles(FLOATS, 1, BY_RUNS, p);
+        row_tiles(type, 1, BY_RUNS, p);
     else
-        row_tiles(FLOATS, 2, BY_RUNS, p);
+        row_tiles(type, 2, BY_RUNS, p);
 }
+
+OUTLINE void product_by_runs(const Product *restrict p) { tiles_by_runs(FLOATS, p); }
+OUTLINE void pairs_by_runs(const Product *restrict p) { tiles_by_runs(PAIRS, p); }
+OUTLINE void vnni_by_runs(const Product *restrict p) { tiles_by_runs(PAIRS_BY_VNNI, p); }
 
 OUTLINE void product_by_columns(const Product *restrict p) {
     if (p->columns <= LANES)
@@ -263,6 +274,8 @@ INLINE void multiply(Product p, float *partial) {
 /* The rows that a panel of weights of this depth takes. */
 INLINE i64 panel_rows(const KernelCall *call, i64 depth) {
     if (call->int8) return call->tile ? pair_count(depth) : 1 + depth;
+    if (call->int16 && (call->kind == STRIPS || call->method == STRIPS))
+        return call->size * pair_count(depth / call->size) + 1;
     return call->int16 ? pair_count(depth) + 1 : depth;
 }
 
