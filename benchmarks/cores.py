@@ -145,8 +145,8 @@ def main() -> None:
             if threads == args.calls:
                 print_idlest_calls(program, own, threads)
         limit_this_thread(0)
-        (measured,) = race([partial(programs[1], x, THRESH)], 2)
-        cells = {"1 thread, ms": f"{1e3 * seconds[1]:.1f}", "2, measured": f"{seconds[1] / measured:.1f}"}
+        alone, on_two = race([partial(program, x, THRESH) for program in programs[:2]], 2)
+        cells = {"1 thread, ms": f"{1e3 * seconds[1]:.1f}", "2, measured": f"{alone / on_two:.1f}"}
         cells |= {str(threads): f"{seconds[1] / seconds[threads]:.1f}" for threads in THREADS[1:]}
         report("cores", path.stem + ", `-half`" * args.half, cells)
     print(f"A barrier of two threads takes {1e6 * barrier:.2f} microseconds")

@@ -17,8 +17,11 @@ Table = dict[str, dict[str, str]]  # by row, then by column
 
 # A table stands between `<!-- NAME: the first column's heading -->` and the next empty line.
 _TABLE_PLACE = re.compile(r"(?m)^(<!-- ([\w-]+): (.*) -->\n)(?:\|.*\n)*")
-_OURS, _CHARTED_NETWORK = "darknet-torch", "yolov4-tiny, 416"
-_CHARTED_TABLES = {"race-float32": "float32", "race-half": "16 bits (-half)", "race-int8": "INT8 (-int8)"}
+_CHARTED = {  # each panel's columns of the race from frame to boxes: ours, and the peer's that count
+    "No settings": ("darknet-torch, its default", ["OpenVINO, its default"]),
+    "16 bits (-half)": ("darknet-torch, `-half`", ["OpenVINO, float32", "OpenVINO, its default"]),
+    "INT8 (-int8)": ("darknet-torch, `-int8`", ["OpenVINO, its default", "OpenVINO, INT8"]),
+}
 
 
 def _tables() -> dict[str, Table]:
@@ -38,29 +41,26 @@ def render() -> str:
     return _TABLE_PLACE.sub(lambda place: place[1] + _markdown(tables[place[2]], place[3]), PAGE.read_text("utf-8"))
 
 
-def _fastest_times(cells: dict[str, str]) -> dict[str, float]:
-    """Each engine's best time over its settings, the slowest engine first."""
-    best: dict[str, float] = {}
-    for column, text in cells.items():
-        if column != "Lead":
-            engine = column.partition(",")[0]
-            best[engine] = min(best.get(engine, float(text)), float(text))
-    return dict(sorted(best.items(), key=lambda item: -item[1]))
-
-
-def _draw_bars(axes: Axes, title: str, times: dict[str, float]) -> None:
-    colours = ["#1565c0" if engine == _OURS else "#b0b7be" for engine in times]
-    axes.bar_label(axes.barh(list(times), list(times.values()), 0.65, color=colours), fmt="%.1f", padding=3)
-    axes.set(title=title, xticks=[], ylim=(len(times) - 5.5, len(times) - 0.5))
+def _draw_bars(axes: Axes, table: Table, ours: str, peers: list[str]) -> None:
+    for offset, name, colour, columns in (
+        (-0.2, "darknet-torch", "#1565c0", [ours]),
+        (0.2, "OpenVINO", "#b0b7be", peers),
+    ):
+        times = [min(float(cells[column]) for column in columns) for cells in table.values()]
+        bars = axes.barh([row + offset for row in range(len(table))], times, 0.38, color=colour, label=name)
+        axes.bar_label(bars, fmt="%.1f", padding=3, fontsize=8)
+    axes.set(xticks=[], yticks=range(len(table)), yticklabels=list(table), ylim=(len(table) - 0.5, -0.5))
     axes.spines[["top", "right", "bottom"]].set_visible(False)
     axes.tick_params(left=False)
 
 
 def draw_chart() -> None:
-    tables, figure = _tables(), Figure((10, 2.6), layout="constrained")
-    for axes, (name, title) in zip(figure.subplots(1, 3, sharex=True), _CHARTED_TABLES.items(), strict=True):
-        _draw_bars(axes, title, _fastest_times(tables[name][_CHARTED_NETWORK]))
-    figure.suptitle("yolov4-tiny on 2 CPU cores: milliseconds a picture, each engine at its best setting")
+    figure = Figure((10, 3), layout="constrained")
+    for axes, (title, columns) in zip(figure.subplots(1, 3, sharex=True, sharey=True), _CHARTED.items(), strict=True):
+        _draw_bars(axes, _tables()["frames"], *columns)
+        axes.set_title(title)
+    figure.axes[-1].legend(loc="upper right", frameon=False)
+    figure.suptitle("From a 1280x720 frame to its boxes on 2 CPU cores, in milliseconds")
     figure.savefig(CHART, dpi=100, metadata={"Software": None})
 
 
