@@ -60,10 +60,13 @@ class Accelerator:
     """Faster forms of some layers' training, which a backend applies to a network from outside. This one has none."""
 
     @contextmanager
-    def mini_batch(self, layers: Sequence[Layer], like: Tensor, sizes: object) -> Iterator[FastForward | None]:
+    def mini_batch(
+        self, layers: Sequence[Layer], like: Tensor, sizes: object, half: bool = False
+    ) -> Iterator[FastForward | None]:
         """Wraps the passes of one mini-batch, and yields the fast forward function, if there is one.
 
         `like` has the weights' device and type. `sizes` differs between mini-batches that need different memory.
+        `half` allows 16-bit arithmetic.
         """
         yield None
 

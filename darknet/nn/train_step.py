@@ -104,7 +104,9 @@ class Stepper:
         with torch.inference_mode(False), torch.set_grad_enabled(wants_gradient):  # some losses use autograd inside
             whole = Target(truth.clone(), input_size(x.shape), seen)
             for part, target, _ in self._mini_batches(x, whole, rows, like):
-                with network.accelerator.mini_batch(layers, like, (rows, x.shape[1:])) as fast_forward:
+                with network.accelerator.mini_batch(
+                    layers, like, (rows, x.shape[1:]), net.amp == "bf16"
+                ) as fast_forward:
                     cost, zero = backprop.differentiable_cost(layers, part, target, live, fast_forward)
                 total = total + cost / len(x) + zero / (1 if net.sum_gradients else len(x))
         return total
@@ -136,7 +138,7 @@ class Stepper:
         for part, target, is_last in self._mini_batches(x, whole, rows, like):
             with (
                 self._summing(is_last),
-                network.accelerator.mini_batch(layers, like, (rows, x.shape[1:])) as accelerated,
+                network.accelerator.mini_batch(layers, like, (rows, x.shape[1:]), net.amp == "bf16") as accelerated,
             ):
                 fast_forward = None if half else accelerated
                 with torch.autocast(like.device.type, half) if half else nullcontext():

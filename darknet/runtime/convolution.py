@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from darknet.graph.operations import Conv, Int8Conv
-from darknet.graph.values import Floats, Int8s
+from darknet.graph.values import Floats
 from darknet.runtime.dtypes import sums_fit
 from darknet.runtime.library import ACTIVATION_CODES, NO_VIEW, Dtype, KernelCall, Kernels, Kind, new_floats
 from darknet.runtime.schedule import choose_int8_method, choose_method, groups_to_merge, kernels_for, suits_amx
@@ -39,30 +39,15 @@ def _packing_of(conv: KernelCall) -> int:
     return Kind.GEMM if conv.kind == Kind.SPARSE or (conv.kind == Kind.STRIPS and not conv.int16) else conv.kind
 
 
-def _repacked(
-    conv: KernelCall, kind: int, source: Floats | Int8s, kernels: Kernels, scale: Floats | None = None
-) -> Floats:
-    call = KernelCall.from_buffer_copy(conv)
-    call.int16 = kind == Kind.PACK_PAIRS
-    call.most_cells = 0
-    packed = new_floats(kernels.packed_floats(call))
-    call.kind, call.method = kind, _packing_of(conv)
-    call.scale = None if scale is None else scale.ctypes.data
-    call.other = NO_VIEW
-    call.x.base, call.x.offset = 0, 0
-    call.y.base, call.y.offset = 1, 0
-    kernels.run_alone(call, source.ctypes.data, packed.ctypes.data)
-    return packed
-
-
 def pack(conv: KernelCall, op: Conv, kernels: Kernels) -> Floats:
-    if conv.int8:
-        kind = Kind.PACK_AMX if conv.kind == Kind.AMX else Kind.PACK_INT8
-        return _repacked(conv, kind, np.ascontiguousarray(op.kernel), kernels)
-    kernel = np.ascontiguousarray(_with_fewer_groups(op.kernel, op.groups, conv.groups), np.float32)
-    kind = Kind.PACK_AMX if conv.kind == Kind.AMX else Kind.PACK
-    packed = _repacked(conv, kind, kernel, kernels, per_channel(op.scale, conv.y.c, 1))
-    return _repacked(conv, Kind.PACK_PAIRS, packed, kernels) if conv.int16 else packed
+    call = KernelCall.from_buffer_copy(conv)
+    packed, scale = new_floats(kernels.packed_floats(call)), per_channel(op.scale, conv.y.c, 1)
+    kernel = op.kernel if conv.int8 else _with_fewer_groups(op.kernel, op.groups, conv.groups).astype("f4", copy=False)
+    call.kind, call.method, call.most_cells, call.other = Kind.PACK, _packing_of(conv), 0, NO_VIEW
+    call.x.base, call.x.offset, call.y.base, call.y.offset = 0, 0, 1, 0
+    call.scale, kernel = scale.ctypes.data, np.ascontiguousarray(kernel)
+    kernels.run_alone(call, kernel.ctypes.data, packed.ctypes.data)
+    return packed
 
 
 def describe_conv(call: KernelCall, op: Conv, kernels: Kernels, half: bool) -> None:

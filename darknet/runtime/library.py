@@ -48,7 +48,7 @@ class KernelCall(ctypes.Structure):
     _fields_ = _fields("KernelCall", View=View)
 
 
-Kind, Dtype, Limit, Tile = map(_enum, ("Kind", "Dtype", "Limit", "Tile"))
+Kind, Dtype, Arithmetic, Limit, Tile = map(_enum, ("Kind", "Dtype", "Arithmetic", "Limit", "Tile"))
 ACTIVATION_CODES = {member.name.lower(): member.value for member in _enum("Activation")}
 ACTIVATION_CODES["revleaky"] = ACTIVATION_CODES["leaky"]
 NO_VIEW = View(base=-1)
@@ -90,6 +90,7 @@ class Kernels:
             "level": (c_int64, []),
             "int16_level": (c_int64, []),
             "int8_level": (c_int64, []),
+            "has_float16": (c_int64, []),
             "request_amx": (c_int64, []),
             "call_size": (c_int64, []),
             "fills_vectors": (c_int64, [c_void_p]),
@@ -111,6 +112,7 @@ class Kernels:
         self.has_vnni = self._library.dk_int16_level() == 2
         # What half precision multiplies with, unless float32 is as fast here.
         self.int16_arithmetic = (None, "int16", "int16 by VNNI")[self._library.dk_int16_level()]
+        self.has_float16 = bool(self._library.dk_has_float16())
         self.has_dot_product = self._library.dk_int8_level() == 2
         by_dot_product = "int8 by VNNI" if self.has_vnni else "int8 by NEON's dot product"
         self.int8_arithmetic = (None, "int8", by_dot_product)[self._library.dk_int8_level()]
@@ -140,9 +142,10 @@ class Kernels:
             raise MemoryError
 
     def run_alone(self, call: KernelCall, x: int, y: int) -> None:
-        """Run a call that uses no scratch, from buffer 0 at address x to buffer 1 at y."""
-        self.prepare(call)
-        self.run(ctypes.addressof(call), 1, [x, y], 0, 0, thread_count())
+        """Run a call from buffer 0 at address x to buffer 1 at y."""
+        floats, threads = self.prepare(call), thread_count()
+        scratch = new_floats(threads * floats)
+        self.run(ctypes.addressof(call), 1, [x, y], address_of(scratch), floats, threads)
 
     def nms(self, boxes: Floats, scores: Floats, classes: Indices, thresh: float, beta: float) -> Indices:
         """The indices of the boxes that stay, best first. A `beta` of -1 means plain IoU."""

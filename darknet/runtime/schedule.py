@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from darknet.runtime.library import KernelCall, Kernels, Kind, Tile
+from darknet.runtime.library import Arithmetic, KernelCall, Kernels, Kind, Tile
 
 _CACHED_FLOATS = 48_000  # a block's input should stay in the second-level cache, beside the weights that pass through
 _TASK_FLOATS = 2048  # less work than this does not pay for a task
@@ -11,6 +11,8 @@ _TASKS_PER_THREAD = 8
 _FEWEST_ROWS = 3  # of a product, in a task
 _FEW_FILTERS = 64  # up to here, gathering windows is a large part of a convolution's time
 _SUMMED_ROWS = 128  # of a kernel's gradient, for each trip of its sums through the caches
+_INT16_GRADIENT_SIDE = 16
+_NARROW_ROWS = 2
 _GROUP_FLOATS = 200_000  # per thread, of each map that a group of pictures goes through in training
 _SHARED_FLOATS = 1_000_000  # the most of those sums that a thread keeps to itself
 # What one weight's trip from memory costs, and one value's Winograd transform, both in multiply-adds.
@@ -104,8 +106,11 @@ def _int16_strips_pay(call: KernelCall, kernels: Kernels) -> bool:
 
 
 def choose_method(call: KernelCall, kernels: Kernels, half: bool = False, trains: bool = False) -> None:
-    """Sets a float convolution's kind of call. With `half`, it multiplies 16-bit integers where that is faster."""
+    """Sets a float convolution's kind of call. With `half`, it multiplies in 16 bits where that is faster."""
     inputs, outputs = call.x.c, call.y.c
+    if half and kernels.has_amx and suits_amx(call):
+        call.kind = Kind.AMX
+        return
     call.kind = Kind.DEPTHWISE if 1 < call.groups == inputs == outputs else Kind.GEMM
     if _suits_winograd(call):
         call.tile = _best_tile(call, kernels)
@@ -217,6 +222,22 @@ def cut_into_tasks(call: KernelCall, kernels: Kernels, threads: int) -> None:
     call.span = max(panels // ceil_div(wanted, blocks * call.groups), 1)
 
 
+def _int16_gradient_pays(depth: int, filters: int, kernels: Kernels) -> bool:
+    """Both factors must be converted, so both must be wide enough."""
+    return depth * filters >= _INT16_GRADIENT_SIDE * (depth + filters) * (1 if kernels.has_vnni else 3)
+
+
+def choose_gradient_arithmetic(call: KernelCall, kernels: Kernels) -> None:
+    """For a kernel's gradient in half precision."""
+    depth = call.x.c if call.method == Kind.WINOGRAD else call.size**2 * call.x.c
+    if call.method == Kind.DEPTHWISE:
+        return
+    if kernels.has_amx and call.method != Kind.WINOGRAD and _fills_amx_tiles(call):
+        call.arithmetic = Arithmetic.ON_AMX
+    elif kernels.int16_arithmetic and _int16_gradient_pays(depth, call.y.c, kernels):
+        call.arithmetic = Arithmetic.IN_INT16
+
+
 def cut_gradient_into_tasks(call: KernelCall, floats: int, kernels: Kernels, threads: int) -> None:
     """Each share of the pixels sums into its own copy of the `floats` weights, so large ones are cut by panels."""
     panels, pixels = ceil_div(call.y.c, 2 * kernels.lanes), call.batch * call.y.h * call.y.w
@@ -229,7 +250,8 @@ def cut_gradient_into_tasks(call: KernelCall, floats: int, kernels: Kernels, thr
     call.span = ceil_div(panels, ceil_div(threads, call.shares))
     own = ceil_div(rows, call.shares)
     most = _SUMMED_ROWS if floats > _CACHED_FLOATS * 8 or call.method != Kind.WINOGRAD else _SUMMED_ROWS // 4
-    call.block = ceil_div(own, ceil_div(own, most))
+    most *= 1 if call.arithmetic == Arithmetic.IN_FLOAT32 else _NARROW_ROWS
+    call.block = max(ceil_div(own, ceil_div(own, most)), 2)  # one row's pairs and scales take two
 
 
 def scatter_block(window_floats: int, kernels: Kernels) -> int:

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from darknet.backends.training import resampling
 from darknet.backends.training.accelerator import forward_on_kernels
 from darknet.backends.training.block import run_block
-from darknet.backends.training.block_calls import Block
+from darknet.backends.training.block_calls import Block, backward_launch, forward_launch
 from darknet.backends.training.joining import Joins
 from darknet.nn import backprop
 from darknet.nn.ops.windows import max_pool
@@ -43,7 +43,7 @@ def through(net, kernels):
     """The network as a function, on these kernels or with None on torch alone."""
 
     def run(x):
-        fast_forward = kernels and partial(forward_on_kernels, kernels, Joins(net.layers))
+        fast_forward = kernels and partial(forward_on_kernels, kernels, Joins(net.layers), False)
         return backprop.walk(net.layers, x, partial(backprop.call_layer, fast_forward=fast_forward))[
             len(net.layers) - 1
         ]
@@ -61,25 +61,74 @@ def threads(request, monkeypatch):
     torch.set_num_threads(before)
 
 
+def random_convolution(seed):
+    rng = random.Random(seed)
+    c, size = rng.choice([1, 3, 8, 12, 16, 33, 128]), rng.choice([1, 1, 2, 3, 3, 3, 5, 6, 7])
+    groups, filters = (c, c) if rng.random() < 0.3 else (1, rng.choice([1, 4, 8, 24, 40, 255]))
+    stride = rng.choice([(1, 1), (1, 1), (2, 2), (3, 1)])
+    window = Block(filters, size, stride, rng.choice([size // 2, size // 2, 0, size]), rng.choice([1, 1, 1, 2]), groups)
+    h, w = (window.span + rng.choice([0, 1, 5, 12, 50 if c < 16 else 9]) for _ in range(2))
+    x = torch.randn(rng.choice([1, 4]), h, w, c + 8).permute(0, 3, 1, 2)[:, 8:]  # some of a wider map's channels
+    x = rng.choice([x, x.contiguous(), x.contiguous(memory_format=torch.channels_last)])
+    return window, x, torch.randn(filters, c // groups, size, size)
+
+
 @each_build
 @pytest.mark.usefixtures("threads")
 def test_convolutions_of_any_shape(kernels):
-    for seed in seeds(120):
-        rng = random.Random(seed)
-        c, size = rng.choice([1, 3, 8, 12, 16, 33, 128]), rng.choice([1, 1, 2, 3, 3, 3, 5, 6, 7])
-        groups, filters = (c, c) if rng.random() < 0.3 else (1, rng.choice([1, 4, 8, 24, 40, 255]))
-        stride = rng.choice([(1, 1), (1, 1), (2, 2), (3, 1)])
-        window = Block(
-            filters, size, stride, rng.choice([size // 2, size // 2, 0, size]), rng.choice([1, 1, 1, 2]), groups
-        )
-        h, w = (window.span + rng.choice([0, 1, 5, 12, 50 if c < 16 else 9]) for _ in range(2))
-        x = torch.randn(rng.choice([1, 4]), h, w, c + 8).permute(0, 3, 1, 2)[:, 8:]  # some of a wider map's channels
+    for window, *inputs in map(random_convolution, seeds(120)):
         assert_same_as_torch(
             lambda x, k, window=window: convolve(x, k, window, kernels),
             lambda x, k, window=window: F.conv2d(x, k, None, *window[2:6]),
-            rng.choice([x, x.contiguous(), x.contiguous(memory_format=torch.channels_last)]),
-            torch.randn(filters, c // groups, size, size),
+            *inputs,
         )
+
+
+@pytest.fixture(params=["int16", "AMX"])
+def tolerance_in_half(request, kernels, monkeypatch):
+    """Every product takes that arithmetic, however small. The builds without AMX have a stand-in for it."""
+    if request.param == "AMX" and kernels.name == "avx512" and not kernels.has_amx:
+        pytest.skip("this processor has no AMX")
+    monkeypatch.setattr(kernels, "has_amx", request.param == "AMX")
+    monkeypatch.setattr(kernels, "int16_arithmetic", "int16")
+    for name in ("_int16_pays", "_fills_amx_tiles", "_int16_gradient_pays"):
+        monkeypatch.setattr(f"darknet.runtime.schedule.{name}", lambda *_: True)
+    yield 8e-3 if request.param == "AMX" else 2e-3
+    forward_launch.cache_clear()
+    backward_launch.cache_clear()
+
+
+def relative_error(actual, expected):
+    return float((actual - expected).detach().norm() / expected.detach().norm().clamp_min(1e-30))
+
+
+@each_build
+@pytest.mark.usefixtures("threads")
+def test_convolutions_of_any_shape_in_16_bits(kernels, tolerance_in_half):
+    errors = []
+    for seed in seeds(80):
+        window, x, kernel = random_convolution(seed)
+        x, window = x * 10.0 ** (seed % 13 - 6), window._replace(half=True)
+        results(lambda x, k, window=window: convolve(x, k, window, kernels), x * torch.nan, kernel)  # fills the scratch
+        own = results(lambda x, k, window=window: convolve(x, k, window, kernels), x, kernel)
+        plain = results(lambda x, k, window=window: F.conv2d(x, k, None, *window[2:6]), x.double(), kernel.double())
+        errors.append([relative_error(*pair) for pair in zip(own, plain, strict=True)])
+        assert all(error < tolerance_in_half for error in errors[-1]), (seed, errors[-1])
+    assert all(max(own) > 1e-5 for own in zip(*errors, strict=True)), "each of the three passes is narrow somewhere"
+
+
+@each_build
+@pytest.mark.usefixtures("threads")
+@pytest.mark.parametrize("filters", [1, 8, 19, 64])
+@pytest.mark.parametrize("scale", [1e-2, 1, 1e4])
+def test_batch_norm_on_a_product_that_is_kept_in_16_bits(build, kernels, filters, scale):
+    cfg = f"[net] width=9 height=7 channels=5 [conv] filters={filters} activation=swish batch_normalize=1"
+    layer = randomise(build(cfg)).layers[0]
+    plain, x = copy.deepcopy(layer).double(), scale * (3 * torch.randn(5, 5, 7, 9) + 5)
+    own = results(lambda x: forward_on_kernels(kernels, Joins(), True, layer, [x]), x)
+    for actual, expected in zip(own, results(plain.forward, x.double()), strict=True):
+        assert relative_error(actual, expected) < 2e-3
+    assert_near(layer.affine.rolling_variance, plain.affine.rolling_variance, 1e-3)
 
 
 @each_build
@@ -114,7 +163,7 @@ def test_batch_norm_with_its_activation(build, kernels, activation, keys):
     layer = randomise(build(cfg)).layers[0]
     layer.affine.frozen = "frozen" in keys
     plain, x = copy.deepcopy(layer).double(), 3 * torch.randn(5, 5, 7, 9) + 5
-    own, expected = forward_on_kernels(kernels, Joins(), layer, [x]), plain.forward(x.double())
+    own, expected = forward_on_kernels(kernels, Joins(), False, layer, [x]), plain.forward(x.double())
     for y in (own, expected):
         (y * torch.linspace(-1, 2, y.numel()).view(y.shape).sin()).sum().backward()
     assert_near(own, expected)

@@ -36,18 +36,20 @@ def _is_built_in(layer: Layer) -> bool:
     return type(layer).__module__.startswith("darknet.nn.")
 
 
-def _convolve(layer: Convolutional, x: Tensor, kernels: Kernels, joins: Joins) -> Tensor | None:
+def _convolve(layer: Convolutional, x: Tensor, kernels: Kernels, joins: Joins, half: bool) -> Tensor | None:
     opt, affine = layer.opt, layer.affine
     dense_or_depthwise = layer.groups == 1 or layer.groups == x.shape[1] == opt.filters
     if opt.xnor or affine.synchronised or not dense_or_depthwise:
         return None
-    block = Block(opt.filters, opt.size, layer.stride, layer.padding, layer.dilation, layer.groups, opt.activation)
+    block = Block(
+        opt.filters, opt.size, layer.stride, layer.padding, layer.dilation, layer.groups, opt.activation, half=half
+    )
     n, c, h, w, _ = block.output(x.shape)
     out = None if layer.blur else joins.output_for(layer, n, c, h, w)
     if affine.measures_batch:
         require_several(n * h * w)
         affine.batches += 1
-        block = block._replace(eps=affine.eps, momentum=affine.momentum)
+        block = block._replace(eps=affine.eps, momentum=affine.momentum, float16=half and kernels.has_float16)
         statistics = affine.rolling_mean, affine.rolling_variance
         y = run_block(x, layer.effective_kernel(), affine.scales, affine.biases, block, statistics, kernels, out)
     else:
@@ -69,7 +71,9 @@ def _upsample(layer: Upsample, x: Tensor, joins: Joins) -> Tensor | None:
     return None if out is None else upsample_into(out, x, factor)
 
 
-def forward_on_kernels(kernels: Kernels, joins: Joins, layer: Layer, inputs: Sequence[Tensor]) -> Tensor | None:
+def forward_on_kernels(
+    kernels: Kernels, joins: Joins, half: bool, layer: Layer, inputs: Sequence[Tensor]
+) -> Tensor | None:
     """A layer's `forward` under autograd, or None if the kernels cannot stand in for it."""
     x, forward = inputs[0], type(layer).forward  # a subclass with a forward of its own keeps that
     if forward not in (Convolutional.forward, MaxPool.forward, Upsample.forward, Route.forward):
@@ -77,7 +81,7 @@ def forward_on_kernels(kernels: Kernels, joins: Joins, layer: Layer, inputs: Seq
     if x.dim() != 4 or x.dtype != torch.float32 or _has_torch_hooks(layer):
         return None
     if isinstance(layer, Convolutional):
-        return _convolve(layer, x, kernels, joins)
+        return _convolve(layer, x, kernels, joins, half)
     if isinstance(layer, MaxPool):
         return _max_pool(layer, x, kernels)
     if isinstance(layer, Upsample):
@@ -90,13 +94,15 @@ class CpuKernels(Accelerator):
         self._pool = MemoryPool()
 
     @contextmanager
-    def mini_batch(self, layers: Sequence[Layer], like: Tensor, sizes: object) -> Iterator[FastForward | None]:
+    def mini_batch(
+        self, layers: Sequence[Layer], like: Tensor, sizes: object, half: bool = False
+    ) -> Iterator[FastForward | None]:
         kernels = active_kernels() if like.is_cpu and not torch.is_autocast_enabled("cpu") else None
         # A user's layer or hook may change a map in place, which shared memory does not allow.
         may_share = kernels and all(_is_built_in(layer) and not _has_torch_hooks(layer) for layer in layers)
         joins = Joins(layers if may_share else ())
         with self._pool.in_use(sizes):
-            yield partial(forward_on_kernels, kernels, joins) if kernels else None
+            yield partial(forward_on_kernels, kernels, joins, half) if kernels else None
 
     def release_memory(self) -> None:
         self._pool.clear()

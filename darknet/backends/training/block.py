@@ -26,7 +26,8 @@ class _Block(torch.autograd.Function):
         shape = block.output(dims)[:4]
         table = biases.new_zeros(TABLE_ROWS, block.filters + kernels.lanes)
         y = new_maps(*shape) if out is None else out
-        product = new_maps(*shape) if needs_backward or out is not None else y
+        is_apart = needs_backward or out is not None or block.float16
+        product = new_maps(shape[0], block.product(dims)[4], *shape[2:]) if is_apart else y
         launch = forward_launch(block, dims, y.stride(3), kernels, torch.get_num_threads())
         launch(scales, biases, *statistics, table, kernel, x, product, y, None, None)
         ctx.save_for_backward(table, kernel, x, product)

@@ -17,7 +17,7 @@ from darknet.runtime.library import ACTIVATION_CODES, NO_VIEW, KernelCall, Kerne
 
 # The buffers of a launch; kernels/normalize.h names the first five too. Going back, SCALES and BIASES take gradients.
 SCALES, BIASES, MEANS, VARIANCES, TABLE, KERNEL, INPUT, PRODUCT, OUTPUT, INPUT_GRADIENT, KERNEL_GRADIENT = range(11)
-PACKED, SUMS, PRODUCT_GRADIENT, KERNEL_SUMS = range(11, 15)  # workspaces
+PACKED, SUMS, CACHED, KERNEL_SUMS = range(11, 15)  # workspaces; CACHED has a group's product, or the gradient of that
 TABLE_ROWS = 6
 _KEPT = 2048  # launches: enough for a deep network at several sizes
 
@@ -32,6 +32,8 @@ class Block(NamedTuple):
     activation: str = "linear"
     eps: float = 0.0  # of batch norm; 0 for a fixed scale and bias
     momentum: float = 0.0
+    half: bool = False  # it multiplies in 16 bits where that is faster
+    float16: bool = False  # with batch norm: the product is kept in 16 bits
 
     @property
     def span(self) -> int:
@@ -39,6 +41,11 @@ class Block(NamedTuple):
 
     def output(self, x: Dims) -> Dims:
         return dense(x[0], *slide(Shape(*x[1:4]), self.filters, self.span, self.stride, 2 * self.padding))
+
+    def product(self, x: Dims) -> Dims:
+        """As `output`, for the convolution's result. Its pitch counts words, which may hold two values."""
+        y = self.output(x)
+        return (*y[:4], -(-self.filters // 2)) if self.float16 else y
 
 
 @cache
@@ -63,17 +70,19 @@ class _Calls:
     def __init__(self, block: Block, x: Dims, kernels: Kernels, threads: int) -> None:
         self.block, self.kernels, self.threads = block, kernels, threads
         self.x, self.y = x, block.output(x)
-        self.conv = self.convolution(view(INPUT, x), view(PRODUCT, self.y), x[0], block.padding)
-        self.floats = kernels.packed_floats(self.conv)
+        self.conv = self.convolution(view(INPUT, x), view(PRODUCT, self.y), x[0], block.padding, block.half)
+        self.wide = self.convolution(self.conv.x, self.conv.y, x[0], block.padding, half=False)
+        self.floats = kernels.packed_floats(self.wide)
         self.group = schedule.pictures_at_a_time(self.conv, self.floats, threads)
         self.groups = [(first, min(self.group, x[0] - first)) for first in range(0, x[0], self.group)]
+        self.cached_floats = self.group * block.filters * self.y[2] * self.y[3]
         self.row = -(-block.filters // kernels.lanes) * kernels.lanes
 
-    def convolution(self, x: View, y: View, batch: int, padding: int) -> KernelCall:
+    def convolution(self, x: View, y: View, batch: int, padding: int, half: bool) -> KernelCall:
         b = self.block
         call = KernelCall(Kind.GEMM, batch, x, y, NO_VIEW, b.size, *b.stride, padding, b.dilation, b.groups)
         call.bias, call.weights_base = _zeros(y.c).ctypes.data, PACKED
-        schedule.choose_method(call, self.kernels, trains=True)
+        schedule.choose_method(call, self.kernels, half, trains=True)
         return call
 
     def part(self, conv: KernelCall, count: int, x: View, y: View) -> KernelCall:
@@ -86,8 +95,12 @@ class _Calls:
         x, y = _moved(conv.x, KERNEL), _moved(conv.y, PACKED)
         return _changed(conv, kind=Kind.PACK, method=conv.kind, x=x, y=y, turned=turned)
 
+    def product(self, first: int) -> View:
+        return view(PRODUCT, self.block.product(self.x), first)
+
     def normalizing(self, kind: Kind, first: int, count: int, y: View, other: View = NO_VIEW) -> KernelCall:
-        call = KernelCall(kind, count, view(PRODUCT, self.y, first), y, other, weights_base=TABLE)
+        call = KernelCall(kind, count, self.product(first), y, other, weights_base=TABLE)
+        call.float16 = self.block.float16
         call.activation = ACTIVATION_CODES[self.block.activation]
         call.eps, call.momentum = self.block.eps, self.block.momentum
         call.shares = schedule.shares_of_pixels(count * self.y[2] * self.y[3], self.threads)
@@ -96,16 +109,18 @@ class _Calls:
     def backward_calls(self) -> tuple[KernelCall, KernelCall]:
         """What makes the input's gradient, and the convolution whose packed weights that reads."""
         b = self.block
-        x, y = view(PRODUCT_GRADIENT, self.y), view(INPUT_GRADIENT, dense(*self.x[:4]))
+        x, y = view(CACHED, self.y), view(INPUT_GRADIENT, dense(*self.x[:4]))
         if turns_kernel(b):
-            conv = self.convolution(x, y, self.x[0], b.span - 1 - b.padding)
+            conv = self.convolution(x, y, self.x[0], b.span - 1 - b.padding, b.half)
             return conv, conv
-        scatter = self.convolution(x, y, self.x[0], b.padding)
-        conv = _changed(scatter)
-        if b.groups == 1:
-            conv.kind, conv.size, conv.y.c = Kind.GEMM, 1, b.size**2 * y.c
+        scatter = conv = self.convolution(x, y, self.x[0], b.padding, half=False)
+        if b.groups == 1:  # a 1 x 1 convolution makes each pixel's window
+            conv = KernelCall(
+                Kind.GEMM, self.x[0], x, View(y.base, 0, x.h, x.w, b.size**2 * y.c), NO_VIEW, 1, 1, 1, 0, 1, 1
+            )
+            schedule.choose_method(conv, self.kernels, b.half, trains=True)
         block = schedule.scatter_block(conv.y.c, self.kernels)
-        return _changed(scatter, kind=Kind.SCATTER, method=conv.kind, block=block), conv
+        return _changed(scatter, kind=Kind.SCATTER, method=conv.kind, int16=conv.int16, block=block), conv
 
 
 def turns_kernel(block: Block) -> bool:
@@ -117,19 +132,25 @@ def turns_kernel(block: Block) -> bool:
 def forward_launch(block: Block, x: Dims, output_pitch: int, kernels: Kernels, threads: int) -> Launch:
     s = _Calls(block, x, kernels, threads)
     output = (*s.y[:4], output_pitch)
-    products = [s.part(s.conv, count, view(INPUT, x, first), view(PRODUCT, s.y, first)) for first, count in s.groups]
+    targets = [view(CACHED, s.y) if block.float16 else s.product(first) for first, _ in s.groups]
+    products = [
+        s.part(s.conv, count, view(INPUT, x, first), y) for (first, count), y in zip(s.groups, targets, strict=True)
+    ]
     results = [s.normalizing(Kind.NORMALIZE, first, count, view(OUTPUT, output, first)) for first, count in s.groups]
     settle = s.normalizing(Kind.SETTLE, 0, x[0], View(SUMS))
     calls = [s.packing(s.conv)]
     shares = 0
     if block.eps:
-        for product, group in zip(products, s.groups, strict=True):
-            calls += [product, s.normalizing(Kind.MOMENTS, *group, View(SUMS, 4 * s.row * shares))]
-            shares += calls[-1].shares
+        for product, (first, count) in zip(products, s.groups, strict=True):
+            moments = s.normalizing(Kind.MOMENTS, first, count, View(SUMS, 4 * s.row * shares), s.product(first))
+            calls += [product, _changed(moments, x=product.y)]
+            shares += moments.shares
         calls += [_changed(settle, shares=shares), *reversed(results)]
     else:
         calls += [settle, *(call for pair in zip(products, results, strict=True) for call in pair)]
-    return Launch(kernels, threads, calls, [s.floats, 4 * s.row * shares])
+    return Launch(
+        kernels, threads, calls, [kernels.packed_floats(s.conv), 4 * s.row * shares, block.float16 * s.cached_floats]
+    )
 
 
 @lru_cache(_KEPT)
@@ -137,13 +158,15 @@ def backward_launch(block: Block, x: Dims, gradient: Dims, to_input: bool, kerne
     """The calls of a block's backward pass. The OUTPUT buffer holds the output's gradient."""
     s = _Calls(block, x, kernels, threads)
     back, packed = s.backward_calls()
-    cached = view(PRODUCT_GRADIENT, s.y)
+    cached = view(CACHED, s.y)
     sums = s.normalizing(Kind.GRADIENT_MOMENTS, 0, x[0], View(SUMS), view(OUTPUT, gradient))
     calls = [sums, _changed(sums, kind=Kind.SETTLE_BACK)]
     if to_input:
         calls.append(s.packing(packed, turned=block.groups == 1 or turns_kernel(block)))
-    summing = _changed(s.conv, kind=Kind.KERNEL_GRADIENT, method=s.conv.kind, other=cached, batch=s.groups[-1][1])
+    summing = _changed(s.wide, kind=Kind.KERNEL_GRADIENT, method=s.wide.kind, other=cached, batch=s.groups[-1][1])
     summing.y.base = KERNEL_SUMS
+    if block.half:
+        schedule.choose_gradient_arithmetic(summing, kernels)
     schedule.cut_gradient_into_tasks(summing, s.floats, kernels, threads)  # for the smallest group
     for index, (first, count) in enumerate(reversed(s.groups)):
         calls.append(s.normalizing(Kind.NORMALIZE_BACK, first, count, cached, view(OUTPUT, gradient, first)))
@@ -152,5 +175,5 @@ def backward_launch(block: Block, x: Dims, gradient: Dims, to_input: bool, kerne
             calls.append(s.part(back, count, cached, view(INPUT_GRADIENT, dense(*x[:4]), first)))
     summed, unpacked = _moved(s.conv.x, KERNEL_SUMS), _moved(cached, KERNEL_GRADIENT)
     calls.append(_changed(summing, kind=Kind.UNPACK, x=summed, y=unpacked))
-    work = [kernels.packed_floats(packed), 4 * s.row * sums.shares, s.group * cached.h * cached.w * cached.c]
+    work = [kernels.packed_floats(packed), 4 * s.row * sums.shares, s.cached_floats]
     return Launch(kernels, threads, calls, [*work, summing.shares * s.floats])

@@ -27,9 +27,6 @@ enum Kind {
     CANDIDATES,
     SPARSE,
     PACK,
-    PACK_PAIRS,
-    PACK_INT8,
-    PACK_AMX,
     /* for training */
     UNPACK,
     KERNEL_GRADIENT,
@@ -67,6 +64,8 @@ enum Activation {
 
 enum Dtype { FLOAT32, BFLOAT16, BYTES }; /* a 32-bit word holds 2^dtype values; only AMX computes on bfloat16 */
 
+enum Arithmetic { IN_FLOAT32, IN_INT16, ON_AMX };
+
 enum Limit { LONGEST_CHAIN = 8 }; /* of the calls under one of the kind BANDS */
 
 enum Tile { STRIDED = 3 }; /* stands for Winograd's form at stride 2, whose tiles have a side of 2 */
@@ -103,6 +102,8 @@ typedef struct {
     i64 turned; /* PACK: swap filters with inputs and mirror the taps, for the way back */
     i64 shares; /* a sum over pixels is kept in this many parts, so that it does not depend on who runs which task */
     i64 adds;   /* KERNEL_GRADIENT: go on from the sums that are there */
+    i64 arithmetic;              /* KERNEL_GRADIENT: of its products */
+    i64 float16;                 /* normalize.h: the convolution's result is kept in 16 bits */
     i64 skip_y, skip_x;          /* RESIZE: the rows and columns of the resized picture that are cropped off before y */
     i64 weights_base;            /* unless 0, the run's buffer that stands for `weights` */
     View cells;                  /* a list as in sparse.h */

@@ -146,6 +146,43 @@ OUTLINE void rows_to_pairs(float *to, i64 to_pitch, const float *from, i64 from_
     }
 }
 
+/* For a sum over rows: `columns` columns of floats become pairs, each column with a scale of its own in the row behind
+ * them. `to` may be `from`, with the same pitch. */
+INLINE void some_columns_to_pairs(int vectors, float *to, i64 to_pitch, const float *from, i64 from_pitch, i64 rows) {
+#define FOR_EACH(v) UNROLL for (int v = 0; v < vectors; v++)
+    const i64 pairs = pair_count(rows), whole = rows / 2;
+    const float *upper = from + pairs * from_pitch;
+    vec low[4], high[4];
+    FOR_EACH(v) {
+        const vec last = pairs > whole ? load(from + whole * from_pitch + v * LANES) : splat(0);
+        low[v] = last * last;
+        high[v] = splat(LEAST_SQUARES);
+    }
+    for (i64 k = 0; k < whole; k++)
+        FOR_EACH(v) {
+            const vec a = load(from + k * from_pitch + v * LANES), b = load(upper + k * from_pitch + v * LANES);
+            low[v] += a * a;
+            high[v] += b * b;
+        }
+    FOR_EACH(v) low[v] = square_roots(low[v] + high[v]) * (1.f / ROW_NORM);
+    FOR_EACH(v) high[v] = 1 / low[v];
+    for (i64 k = 0; k < pairs; k++)
+        FOR_EACH(v) {
+            const vec b = k < whole ? load(upper + k * from_pitch + v * LANES) : splat(0);
+            store(to + k * to_pitch + v * LANES, rounded_pairs(load(from + k * from_pitch + v * LANES), b, high[v]));
+        }
+    FOR_EACH(v) store(to + pairs * to_pitch + v * LANES, low[v]);
+#undef FOR_EACH
+}
+
+OUTLINE void columns_to_pairs(float *to, i64 to_pitch, const float *from, i64 from_pitch, i64 rows, i64 columns) {
+    i64 c = 0;
+    for (; c + 3 * LANES < columns; c += 4 * LANES)
+        some_columns_to_pairs(4, to + c, to_pitch, from + c, from_pitch, rows);
+    for (; c + LANES < columns; c += 2 * LANES) some_columns_to_pairs(2, to + c, to_pitch, from + c, from_pitch, rows);
+    if (c < columns) some_columns_to_pairs(1, to + c, to_pitch, from + c, from_pitch, rows);
+}
+
 /* A strip's windows overlap, so they share one scale, which takes its highest value to STRIP_PEAK. A pair is two
  * neighbouring values there, and the filters get what is left of the norms' product. */
 enum { STRIP_PEAK = 8191 };

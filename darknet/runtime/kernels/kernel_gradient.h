@@ -2,6 +2,7 @@
  * Each share of the pixels is summed into y in the layout of packed weights; UNPACK adds the shares up and undoes it.
  */
 #pragma once
+#include "amx_product.h"
 #include "pack.h"
 
 enum { CACHED_COLUMNS = 192 }; /* of the windows, which all panels go through in turn */
@@ -13,51 +14,73 @@ INLINE i64 share_floats(const KernelCall *call) {
     return pack_panels(call, call->method) * panel_floats(call, call->method);
 }
 static i64 gradient_tasks(const KernelCall *call) { return call->shares * gradient_spans(call); }
+
+/* The floats that a block's gradients take for each panel. */
+INLINE i64 gradient_panel_floats(const KernelCall *call) { return round_up(call->block + 1, PANEL) * PANEL; }
+
 static i64 gradient_scratch(const KernelCall *call) {
     if (call->method == WINOGRAD) return point_count(call) * (inputs_pitch(call) + call->span * sums_pitch(call));
-    return call->method == DEPTHWISE ? 0 : call->block * (call->span * PANEL + padded_pitch(gemm_depth(call)));
+    if (call->method == DEPTHWISE) return 0;
+    const i64 for_amx = (call->arithmetic == ON_AMX) * CACHED_COLUMNS * amx_pitch(call->block);
+    return call->span * gradient_panel_floats(call) + (call->block + 1) * padded_pitch(gemm_depth(call)) + for_amx;
 }
 
-/* to (+)= the transpose of `a` (count x rows) times a panel (count x PANEL). */
-INLINE void add_product(float *to, int first, const float *a, i64 a_pitch, i64 rows, const float *panel, i64 count,
-                        i64 columns, const float *next, i64 next_floats) {
-    Product p = {.a = a, .a_pitch = a_pitch, .b = panel, .c = to, .c_pitch = PANEL, .rows = rows, .depth = count};
+/* p.c (+)= the transpose of p.a (count x rows) times a panel (count x PANEL), both in the form for the arithmetic. */
+INLINE void add_product(i64 arithmetic, Product p, int is_first, i64 count) {
     p.slope = 1;
-    p.extra = first ? 0 : to;
-    p.extra_pitch = PANEL;
-    p.columns = columns > LANES ? PANEL : LANES;
-    p.next = next;
-    p.next_floats = next_floats;
-    product_by_columns(&p);
+    p.extra = is_first ? 0 : p.c;
+    p.c_pitch = p.extra_pitch = PANEL;
+    p.columns = p.columns > LANES ? PANEL : LANES;
+    p.depth = arithmetic == IN_FLOAT32 ? count : pair_count(count);
+    if (arithmetic == IN_INT16) return has_vnni() ? vnni_by_columns(&p) : pairs_by_columns(&p);
+    return arithmetic == ON_AMX ? amx_product(&p) : product_by_columns(&p);
+}
+
+/* Up to PANEL channels of some pixels' gradients, as the product reads them. */
+INLINE void gather_gradients(i64 arithmetic, float *to, const float *from, i64 pitch, i64 pixels, i64 channels) {
+    if (arithmetic == IN_INT16) return columns_to_pairs(to, PANEL, from, pitch, pixels, channels);
+    if (arithmetic == ON_AMX) return columns_to_amx_panel(to, from, pitch, pixels, channels);
+    for (i64 i = 0; i < pixels; i++) copy_over(to + i * PANEL, from + i * pitch, channels);
 }
 
 static void gemm_gradient(const Job *job, float *totals, i64 start, i64 stop, i64 first_panel, i64 end_panel) {
     const KernelCall *call = job->call;
+    const i64 arithmetic = call->arithmetic;
     const i64 depth = gemm_depth(call);
     const i64 pitch = call->other.pitch;
-    const i64 columns = min(end_panel * PANEL, call->y.c) - first_panel * PANEL;
-    const int in_place =
-        is_pointwise(call) && call->x.pitch % 128; /* such a pitch would put a column in a few cache sets */
-    float *gradients = job->scratch;
-    float *windows = gradients + call->block * call->span * PANEL; /* [panel][pixel][PANEL] */
+    /* A product that reads at such a pitch would find a column in a few cache sets. */
+    const int in_place = is_pointwise(call) && (call->x.pitch % 128 || arithmetic != IN_FLOAT32);
+    float *gradients = job->scratch; /* [panel][pixel][PANEL] */
+    float *windows = gradients + call->span * gradient_panel_floats(call);
+    float *turned = windows + (call->block + 1) * padded_pitch(depth);
     for (i64 pixel = start; pixel < stop; pixel += call->block) {
         const i64 count = min(call->block, stop - pixel);
         if (!in_place) gather_windows(job, windows, pixel, count, 0);
-        for (i64 i = 0; i < count; i++)
-            for (i64 c = 0; c < columns; c += LANES)
-                store(gradients + (c / PANEL * call->block + i) * PANEL + c % PANEL,
-                      load(job->other + (pixel + i) * pitch + first_panel * PANEL + c));
+        for (i64 panel = first_panel; panel < end_panel; panel++)
+            gather_gradients(arithmetic, gradients + (panel - first_panel) * gradient_panel_floats(call),
+                             job->other + pixel * pitch + panel * PANEL, pitch, count,
+                             min(PANEL, call->y.c - panel * PANEL));
         const float *a = in_place ? job->x + pixel * call->x.pitch : windows;
-        const i64 fetched = is_pointwise(call) *
-            ceil_div(count * call->x.pitch, ceil_div(depth, CACHED_COLUMNS) * ceil_div(columns, PANEL));
-        const float *next = job->x + is_pointwise(call) * (pixel + count) * call->x.pitch; /* the next block's input */
-        for (i64 row = 0; row < depth; row += CACHED_COLUMNS)
-            for (i64 c = 0; c < columns; c += PANEL, next += fetched) {
-                float *to = totals + (first_panel * PANEL + c) * depth + row * PANEL;
-                add_product(to, pixel == start && !call->adds, a + row, in_place ? call->x.pitch : padded_pitch(depth),
-                            min(CACHED_COLUMNS, depth - row), gradients + c * call->block, count, columns - c, next,
-                            fetched);
+        const i64 a_pitch = in_place ? call->x.pitch : padded_pitch(depth);
+        const i64 products = ceil_div(depth, CACHED_COLUMNS) * (end_panel - first_panel);
+        Product p = {.next =
+                         job->x + is_pointwise(call) * (pixel + count) * call->x.pitch}; /* the next block's input */
+        p.next_floats = is_pointwise(call) * ceil_div(count * call->x.pitch, products);
+        for (i64 row = 0; row < depth; row += CACHED_COLUMNS) {
+            p.rows = min(CACHED_COLUMNS, depth - row);
+            p.a = arithmetic == ON_AMX ? turned : arithmetic == IN_INT16 ? windows + row : a + row;
+            p.a_pitch = arithmetic == ON_AMX ? amx_pitch(count)
+                : arithmetic == IN_INT16     ? padded_pitch(depth)
+                                             : a_pitch;
+            if (arithmetic == IN_INT16) columns_to_pairs(windows + row, p.a_pitch, a + row, a_pitch, count, p.rows);
+            if (arithmetic == ON_AMX) columns_to_amx_rows(turned, a + row, a_pitch, count, p.rows);
+            for (i64 panel = first_panel; panel < end_panel; panel++, p.next += p.next_floats) {
+                p.b = gradients + (panel - first_panel) * gradient_panel_floats(call);
+                p.c = totals + (panel * depth + row) * PANEL;
+                p.columns = call->y.c - panel * PANEL;
+                add_product(arithmetic, p, pixel == start && !call->adds, count);
             }
+        }
     }
 }
 
@@ -132,13 +155,20 @@ INLINE void winograd_gradient(int m, const Job *job, float *totals, i64 start, i
                 transform_gradient_tile(m, job, t, c,
                                         gradients + (c / PANEL - first_panel) * points * pitch + i * PANEL + c % PANEL,
                                         pitch);
-        for (i64 point = 0; point < points; point++)
-            for (i64 panel = first_panel; panel < end_panel; panel++)
-                add_product(totals + (panel * points + point) * call->x.c * PANEL, tile == start && !call->adds,
-                            inputs + point * inputs_pitch(call), padded_pitch(call->x.c), call->x.c,
-                            gradients + ((panel - first_panel) * points + point) * pitch, count,
-                            call->y.c - panel * PANEL, inputs + (point + 1) * inputs_pitch(call),
-                            panel == first_panel ? inputs_pitch(call) : 0);
+        for (i64 point = 0; point < points; point++) {
+            float *a = inputs + point * inputs_pitch(call);
+            Product p = {.a = a, .a_pitch = padded_pitch(call->x.c), .rows = call->x.c, .next = a + inputs_pitch(call)};
+            if (call->arithmetic == IN_INT16) columns_to_pairs(a, p.a_pitch, a, p.a_pitch, count, p.rows);
+            for (i64 panel = first_panel; panel < end_panel; panel++) {
+                float *b = gradients + ((panel - first_panel) * points + point) * pitch;
+                p.b = b;
+                p.c = totals + (panel * points + point) * call->x.c * PANEL;
+                p.columns = min(PANEL, call->y.c - panel * PANEL);
+                p.next_floats = panel == first_panel ? inputs_pitch(call) : 0;
+                if (call->arithmetic == IN_INT16) columns_to_pairs(b, PANEL, b, PANEL, count, p.columns);
+                add_product(call->arithmetic, p, tile == start && !call->adds, count);
+            }
+        }
     }
 }
 
@@ -201,6 +231,7 @@ static void kernel_gradient(const Job *job, i64 task) {
     const i64 start = count * share / call->shares;
     const i64 stop = count * (share + 1) / call->shares;
     float *totals = job->y + share * share_floats(call);
+    if (call->arithmetic == ON_AMX) open_tiles();
     if (call->method == DEPTHWISE)
         depthwise_gradient(job, totals, start, stop);
     else if (call->method != WINOGRAD)
@@ -209,6 +240,7 @@ static void kernel_gradient(const Job *job, i64 task) {
         winograd_gradient(2, job, totals, start, stop, first, end);
     else
         winograd_gradient(4, job, totals, start, stop, first, end);
+    if (call->arithmetic == ON_AMX) close_tiles();
 }
 
 INLINE vec sum_of_shares(const float *from, i64 shares, i64 pitch) {

@@ -56,9 +56,6 @@ static void run_task(Job *job, i64 task) {
     case CANDIDATES: return candidates(job);
     case SPARSE: return sparse(job, task);
     case PACK: return pack(job, task);
-    case PACK_PAIRS: return pack_pairs(job, task);
-    case PACK_INT8: return pack_int8(job, task);
-    case PACK_AMX: return pack_amx(job, task);
     case UNPACK: return unpack(job, task);
     case KERNEL_GRADIENT: return kernel_gradient(job, task);
     case SCATTER: return scatter(job, task);
@@ -80,6 +77,7 @@ EXPORT i64 dk_int16_level(void) { return pairs_pay() + has_vnni(); }
 /* The same for bytes, with 2 for a dot product. */
 EXPORT i64 dk_int8_level(void) { return has_dot_product() ? 2 : pairs_pay(); }
 
+EXPORT i64 dk_has_float16(void) { return HAS_FLOAT16; }
 EXPORT i64 dk_request_amx(void) { return request_amx(); }
 
 /* The best variant that this processor runs: 0 base, 1 AVX2, 2 AVX-512. */
@@ -104,9 +102,6 @@ static i64 task_count(const KernelCall *call) {
     case ATTENTION: return attention_tasks(call);
     case BANDS: return call->batch * bands_per_picture(call);
     case PACK:
-    case PACK_PAIRS:
-    case PACK_INT8:
-    case PACK_AMX:
     case UNPACK: return pack_panels(call, call->method);
     case KERNEL_GRADIENT: return gradient_tasks(call);
     case SCATTER:
@@ -129,6 +124,7 @@ static i64 scratch_per_thread(const KernelCall *call) {
     case CANDIDATES: return ceil_div(call->x.h * call->x.w, 4);
     case SPARSE: return sparse_scratch(call);
     case STRIPS: return strips_scratch(call);
+    case PACK: return pack_scratch(call);
     case KERNEL_GRADIENT: return gradient_scratch(call);
     case SCATTER: return scatter_scratch(call);
     case MAX_POOL:

@@ -7,7 +7,9 @@
  *   NORMALIZE         y = activation(gain * d + shift)
  *   GRADIENT_MOMENTS  y[share] = the sums of g and g * d
  *   SETTLE_BACK       gives the gradients of the scales and biases from those, and fills in the rest of the table
- *   NORMALIZE_BACK    y = gain * g + tilt * d + lift */
+ *   NORMALIZE_BACK    y = gain * g + tilt * d + lift
+ *
+ * With `float16`, MOMENTS also stores x in 16 bits as `other`, and that is the x of the later passes. */
 #pragma once
 #include <math.h>
 #include "store.h"
@@ -15,6 +17,37 @@
 enum { CENTRE, GAIN, SHIFT, INVERSE_DEVIATION, GRAD_SLOPE, GRAD_OFFSET };
 enum { AHEAD = 512 };                             /* floats; the processor's own fetching stops at each page */
 enum { SCALES, BIASES, MEANS, VARIANCES, TABLE }; /* the run's first buffers */
+
+/* Scaled, float16 reaches 1e6, and its steps near 0 are still far finer than batch norm's epsilon lets a value be seen.
+ * Its three further bits matter: with bfloat16, a channel whose mean dwarfs its deviation would be mostly noise. */
+static const float FLOAT16_UNIT = 16;
+
+#if defined(__AVX2__) /* every such processor has these; as assembly, they need no flags for the compiler */
+enum { HAS_FLOAT16 = 1 };
+typedef uint16_t float16_vec __attribute__((vector_size(2 * LANES), aligned(2)));
+
+INLINE vec load_float16(const float *words) {
+    vec values;
+    __asm__("vcvtph2ps %1, %0" : "=v"(values) : "m"(*(const float16_vec *)words));
+    return values * FLOAT16_UNIT;
+}
+
+INLINE void store_float16(float *words, vec values, i64 count) {
+    float16_vec rounded;
+    __asm__("vcvtps2ph $0, %1, %0" : "=x"(rounded) : "v"(values * (1 / FLOAT16_UNIT)));
+    if (count >= LANES) {
+        *(float16_vec *)words = rounded;
+    } else {
+        vec wide = {0};
+        memcpy(&wide, &rounded, sizeof rounded);
+        store_some(words, wide, (count + 1) / 2);
+    }
+}
+#else
+enum { HAS_FLOAT16 = 0 };
+#define load_float16(words) splat(0)
+#define store_float16(words, values, count) (void)0
+#endif
 
 INLINE vec slope_at(i64 kind, vec x, float slope) {
     switch (kind) {
@@ -40,7 +73,8 @@ INLINE vec slope_at(i64 kind, vec x, float slope) {
 
 /* Memory is read strictly in order, which is twice as fast as any other way. So only a narrow map's sums can stay in
  * registers for a `stretch` of several pixels. */
-INLINE void normalize_pixels(i64 pass, i64 kind, i64 stretch, const Job *job, float *y, i64 first_pixel, i64 stop) {
+INLINE void normalize_pixels(i64 pass, i64 kind, int float16, i64 stretch, const Job *job, float *y, i64 first_pixel,
+                             i64 stop) {
     const KernelCall call = *job->call;
     const i64 row = round_up(call.x.c, LANES);
     const int sums = pass == MOMENTS || pass == GRADIENT_MOMENTS;
@@ -57,8 +91,13 @@ INLINE void normalize_pixels(i64 pass, i64 kind, i64 stretch, const Job *job, fl
             vec first = sums ? load(y + c) : splat(0);
             vec second = sums ? load(y + row + c) : splat(0);
             for (i64 pixel = start; pixel < start + stretch && (stretch == 1 || pixel < stop); pixel++) {
-                __builtin_prefetch(input + pixel * call.x.pitch + c + AHEAD);
-                const vec d = load(input + pixel * call.x.pitch + c) - centre;
+                const int is_narrow = float16 && pass != MOMENTS;
+                const float *from = input + pixel * call.x.pitch + (is_narrow ? c / 2 : c);
+                __builtin_prefetch(from + AHEAD);
+                const vec x = is_narrow ? load_float16(from) : load(from);
+                if (float16 && pass == MOMENTS)
+                    store_float16((float *)gradient + pixel * call.other.pitch + c / 2, x, call.x.c - c);
+                const vec d = x - centre;
                 const vec z = gain * d + shift;
                 vec v = d;
                 if (pass == NORMALIZE) v = kind == LEAKY ? vec_max(slope * z, z) : activate(kind, z);
@@ -97,10 +136,12 @@ INLINE void normalize_as(i64 pass, i64 kind, const Job *job, i64 share) {
             store(y + 2 * row + c, load(job->x + (start + stop) / 2 * call->x.pitch + c));
         y[3 * row] = (float)(stop - start);
     }
-    if (call->x.c <= LINE)
-        normalize_pixels(pass, kind, 8, job, y, start, stop);
+#define AS(float16, stretch) normalize_pixels(pass, kind, float16, stretch, job, y, start, stop)
+    if (HAS_FLOAT16 && call->float16)
+        call->x.c <= LINE ? AS(1, 8) : AS(1, 1);
     else
-        normalize_pixels(pass, kind, 1, job, y, start, stop);
+        call->x.c <= LINE ? AS(0, 8) : AS(0, 1);
+#undef AS
 }
 
 INLINE void normalize_pass(i64 pass, const Job *job, i64 share) {

@@ -18,16 +18,6 @@ INLINE i64 panel_floats(const KernelCall *call, i64 kind) {
     return pack_width(kind) * panel_matrices(call, kind) * panel_rows(call, matrix_depth(call, kind));
 }
 
-/* From weights that are packed as floats to the same as pairs. */
-static void pack_pairs(const Job *job, i64 panel) {
-    const i64 matrices = panel_matrices(job->call, job->call->method);
-    const i64 depth = matrix_depth(job->call, job->call->method);
-    const i64 run = job->call->method == STRIPS ? depth / job->call->size : 0;
-    for (i64 matrix = panel * matrices; matrix < (panel + 1) * matrices; matrix++)
-        panel_to_pairs(job->y + matrix * panel_rows(job->call, depth) * PANEL, job->x + matrix * depth * PANEL, depth,
-                       run);
-}
-
 /* Each of `count` filters of 8-bit weights as a column of quads, under its sum. */
 static void pack_quads(const KernelCall *call, float *to, const int8_t *from, i64 count) {
     const i64 inputs = call->x.c / call->groups;
@@ -94,24 +84,26 @@ static void pack_amx(const Job *job, i64 panel) {
         for (i64 tap = 0; tap < taps; tap++) {
             const i64 byte = place_of_weight(call, &s, tap, c) * s.value_bytes;
             char *column = (char *)(to + (call->int8 + byte / 4) * PANEL) + byte % 4;
-            const i64 index = (first * s.channels + c) * taps + tap;
+            const i64 pitch = call->turned ? taps : s.channels * taps; /* of the filters */
+            const i64 index = first * pitch + (call->turned ? (c * filters + 1) * taps - 1 - tap : c * taps + tap);
             if (call->int8) {
                 for (i64 f = 0; f < count; f++) {
-                    const int8_t weight = ((const int8_t *)job->x)[index + f * s.channels * taps];
+                    const int8_t weight = ((const int8_t *)job->x)[index + f * pitch];
                     memcpy(column + 4 * f, &weight, 1);
                     sums[f] += weight;
                 }
                 continue;
             }
             float row[PANEL] = {0};
-            for (i64 f = 0; f < count; f++) row[f] = job->x[index + f * s.channels * taps] * call->scale[first + f];
+            for (i64 f = 0; f < count; f++)
+                row[f] = job->x[index + f * pitch] * (call->scale ? call->scale[first + f] : 1);
             const vec rounded = nearest_bfloat16(load(row), load(row + LANES));
             for (i64 f = 0; f < PANEL; f++) memcpy(column + 4 * f, (const char *)&rounded + 2 * f, 2);
         }
     if (call->int8) memcpy(to, sums, sizeof sums);
 }
 
-static void pack(const Job *job, i64 panel) {
+static void pack_floats(const Job *job, i64 panel, float *to) {
     const KernelCall *call = job->call;
     const i64 kind = call->method;
     const i64 width = pack_width(kind);
@@ -121,7 +113,6 @@ static void pack(const Job *job, i64 panel) {
     const i64 per_group = ceil_div(filters, width);
     const i64 first = panel / per_group * filters + panel % per_group * width;
     const i64 count = min(width, filters - panel % per_group * width);
-    float *to = job->y + panel * panel_floats(call, kind);
     const i64 filter_pitch = call->turned ? taps : inputs * taps;
     const i64 input_pitch = call->turned ? filters * taps : taps;
     for (i64 c = 0; c < inputs; c++) {
@@ -146,4 +137,21 @@ static void pack(const Job *job, i64 panel) {
             }
         }
     }
+}
+
+static i64 pack_scratch(const KernelCall *call) {
+    return call->int16 * panel_matrices(call, call->method) * matrix_depth(call, call->method) * PANEL;
+}
+
+static void pack(const Job *job, i64 panel) {
+    const KernelCall *call = job->call;
+    if (call->method == AMX) return pack_amx(job, panel);
+    if (call->int8) return pack_int8(job, panel);
+    float *to = job->y + panel * panel_floats(call, call->method);
+    pack_floats(job, panel, call->int16 ? job->scratch : to);
+    const i64 depth = matrix_depth(call, call->method);
+    const i64 run = call->method == STRIPS ? depth / call->size : 0;
+    for (i64 matrix = 0; call->int16 && matrix < panel_matrices(call, call->method); matrix++)
+        panel_to_pairs(to + matrix * panel_rows(call, depth) * PANEL, job->scratch + matrix * depth * PANEL, depth,
+                       run);
 }

@@ -66,10 +66,11 @@ INLINE void multiply_floats(int rows, int vectors, int way, const Product *p, i6
     }
 }
 
-/* By rows or runs, and `start` is the same for all of them. A panel of quads begins with the sums of its filters. */
+/* `start` is the same for all rows. A panel of quads begins with the sums of its filters. */
 INLINE void multiply_integers(int type, int rows, int vectors, int way, const Product *p, i64 row, const char *ahead,
                               i64 pace, Sums sums) {
-    const i64 pitch = p->a_pitch;
+    const i64 pitch = way == BY_COLUMNS ? 1 : p->a_pitch;
+    const i64 next = way == BY_COLUMNS ? p->a_pitch : 1;
     const float *b = p->b + (type >= QUADS) * PANEL;
     const float *a[ROWS / 3];
     UNROLL for (int r = 0; r < rows; r += 3) a[r / 3] = p->a + (row + r) * pitch;
@@ -88,7 +89,7 @@ INLINE void multiply_integers(int type, int rows, int vectors, int way, const Pr
                                              : add_pair_products(type == PAIRS_BY_VNNI, totals[r][v], word, weights[v]);
             }
             UNROLL for (int r = 0; r < rows; r += 3) {
-                a[r / 3]++;
+                a[r / 3] += next;
                 __asm__(""
                         : "+r"(a[r / 3])); /* or the compiler makes a pointer for each row, and runs out of registers */
             }
@@ -214,23 +215,20 @@ OUTLINE void narrow_product(const Product *restrict p) {
 OUTLINE void shallow_product(const Product *restrict p) { row_tiles(FLOATS, 2, BY_ROWS, p); }
 OUTLINE void deep_product(const Product *restrict p) { row_tiles(FLOATS, 2, BY_DEEP_ROWS, p); }
 
-INLINE void tiles_by_runs(int type, const Product *restrict p) {
+INLINE void tiles_of(int type, int way, const Product *restrict p) {
     if (p->columns <= LANES)
-        row_tiles(type, 1, BY_RUNS, p);
+        row_tiles(type, 1, way, p);
     else
-        row_tiles(type, 2, BY_RUNS, p);
+        row_tiles(type, 2, way, p);
 }
 
-OUTLINE void product_by_runs(const Product *restrict p) { tiles_by_runs(FLOATS, p); }
-OUTLINE void pairs_by_runs(const Product *restrict p) { tiles_by_runs(PAIRS, p); }
-OUTLINE void vnni_by_runs(const Product *restrict p) { tiles_by_runs(PAIRS_BY_VNNI, p); }
+OUTLINE void product_by_runs(const Product *restrict p) { tiles_of(FLOATS, BY_RUNS, p); }
+OUTLINE void pairs_by_runs(const Product *restrict p) { tiles_of(PAIRS, BY_RUNS, p); }
+OUTLINE void vnni_by_runs(const Product *restrict p) { tiles_of(PAIRS_BY_VNNI, BY_RUNS, p); }
 
-OUTLINE void product_by_columns(const Product *restrict p) {
-    if (p->columns <= LANES)
-        row_tiles(FLOATS, 1, BY_COLUMNS, p);
-    else
-        row_tiles(FLOATS, 2, BY_COLUMNS, p);
-}
+OUTLINE void product_by_columns(const Product *restrict p) { tiles_of(FLOATS, BY_COLUMNS, p); }
+OUTLINE void pairs_by_columns(const Product *restrict p) { tiles_of(PAIRS, BY_COLUMNS, p); }
+OUTLINE void vnni_by_columns(const Product *restrict p) { tiles_of(PAIRS_BY_VNNI, BY_COLUMNS, p); }
 
 INLINE void integer_tiles(int type, const Product *restrict p) {
     if (p->columns <= LANES)

@@ -1,12 +1,13 @@
 /* The way back through windows that overlap or leave gaps: a strided convolution, and max pooling. Each pixel of the
  * output's gradient (x) adds to its window in the input's gradient (y, without gaps). A task is one picture. */
 #pragma once
-#include "gemm.h"
+#include "amx_product.h"
 
 INLINE i64 window_floats(const KernelCall *call) { return call->size * call->size * call->y.c; }
 INLINE i64 window_pitch(const KernelCall *call) { return padded_pitch(round_up(window_floats(call), PANEL)); }
 static i64 scatter_scratch(const KernelCall *call) {
-    return call->method == DEPTHWISE ? 0 : call->block * window_pitch(call);
+    const i64 narrowed = round_up(call->block, STEP_ROWS) * max(amx_pitch(call->x.c), pairs_pitch(call->x.c));
+    return call->method == DEPTHWISE ? 0 : call->block * window_pitch(call) + narrowed;
 }
 
 /* Zeroes the picture's rows from *cleared up to `row`, just before they are needed, so that they are still cached. */
@@ -43,6 +44,39 @@ INLINE void add_window(int depthwise, const Job *job, float *picture, const floa
         }
 }
 
+/* Puts the windows of these pixels' gradients into the scratch. */
+static void make_windows(const Job *job, const float *gradients, i64 pixels) {
+    const KernelCall *call = job->call;
+    const i64 channels = call->x.c;
+    float *narrowed = job->scratch + call->block * window_pitch(call);
+    Product p = {.a = narrowed, .c_pitch = window_pitch(call), .rows = pixels, .columns = PANEL, .slope = 1};
+    i64 weight_rows = panel_rows(call, channels);
+    if (call->method == AMX) {
+        p.a_pitch = amx_pitch(channels);
+        p.depth = weight_rows = amx_words(channels);
+        stage_pieces(1, (char *)narrowed, 4 * p.a_pitch, gradients, call->x.pitch, pixels, 2 * channels);
+        open_tiles();
+    } else if (call->int16) {
+        p.type = PAIRS;
+        p.a_pitch = pairs_pitch(channels);
+        p.depth = pair_count(channels);
+        rows_to_pairs(narrowed, p.a_pitch, gradients, call->x.pitch, pixels, channels);
+    } else {
+        p.a = gradients;
+        p.a_pitch = call->x.pitch;
+        p.depth = channels;
+    }
+    for (i64 column = 0; column < window_floats(call); column += PANEL) {
+        p.b = job->weights + column * weight_rows;
+        p.c = job->scratch + column;
+        if (call->int16)
+            multiply(p, p.c);
+        else
+            (call->method == AMX ? amx_product : deep_product)(&p);
+    }
+    if (call->method == AMX) close_tiles();
+}
+
 /* The weights are a depthwise convolution's, or a 1x1 one's that makes a window [tap][channel] from a pixel. */
 static void scatter(const Job *job, i64 n) {
     const KernelCall *call = job->call;
@@ -51,22 +85,15 @@ static void scatter(const Job *job, i64 n) {
     float *picture = job->y + n * call->y.h * call->y.w * call->y.c;
     i64 cleared = 0;
     for (i64 pixel = 0, oy = 0, ox = 0; pixel < pixels; pixel += call->block) {
-        Product p = {
-            .a = job->x + (n * pixels + pixel) * call->x.pitch, .a_pitch = call->x.pitch, .c_pitch = pitch, .slope = 1};
-        p.rows = min(call->block, pixels - pixel);
-        p.depth = call->x.c;
-        p.columns = PANEL;
-        for (i64 column = 0; column < window_floats(call) && call->method != DEPTHWISE; column += PANEL) {
-            p.b = job->weights + column * p.depth;
-            p.c = job->scratch + column;
-            deep_product(&p);
-        }
-        for (i64 i = 0; i < p.rows; i++) {
+        const float *gradients = job->x + (n * pixels + pixel) * call->x.pitch;
+        const i64 count = min(call->block, pixels - pixel);
+        if (call->method != DEPTHWISE) make_windows(job, gradients, count);
+        for (i64 i = 0; i < count; i++) {
             if (!ox)
                 clear_up_to(call, picture, &cleared,
                             oy * call->stride_y - call->pad + (call->size - 1) * call->dilation + 1);
             if (call->method == DEPTHWISE)
-                add_window(1, job, picture, p.a + i * p.a_pitch, oy, ox);
+                add_window(1, job, picture, gradients + i * call->x.pitch, oy, ox);
             else
                 add_window(0, job, picture, job->scratch + i * pitch, oy, ox);
             ox++;
