@@ -15,8 +15,7 @@ from darknet.nn.layers.base import Layer
 from darknet.nn.layers.loss_layer import LossLayer, Target, measure_losses
 from darknet.nn.optim.optimizer import UpdateArgs, apply_update
 
-# Takes a layer and its inputs. Returns its output under autograd, or None if there is no faster form of that layer.
-FastForward = Callable[[Layer, Sequence[Tensor]], Tensor | None]
+FastForward = Callable[[Layer, Sequence[Tensor]], Tensor]  # from a layer and its inputs to its output, under autograd
 
 
 def _as_tuple(deltas: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -32,28 +31,34 @@ class _ThroughHook(torch.autograd.Function):
             output = layer(*(x.detach() for x in tensors[: len(layer.sources)]))
         ctx.layer, ctx.count = layer, len(tensors)
         ctx.tape, layer.tape = layer.tape, None
+        ctx.zero = output.new_zeros(()).expand_as(output)
+        ctx.set_materialize_grads(False)
         return output.detach()
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        ctx.layer.tape, ctx.tape = ctx.tape, None
-        deltas = _as_tuple(ctx.layer.backward(-gradient))
-        ctx.layer.tape = None
+    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
+        layer = ctx.layer
+        layer.tape, ctx.tape = ctx.tape, None
+        if gradient is None and type(layer).backward is LossLayer.backward:  # spares three passes over a head's map
+            deltas = layer.take_own_deltas()
+        else:
+            deltas = _as_tuple(layer.backward(-(ctx.zero if gradient is None else gradient)))
+        layer.tape = None
         for_parameters = [None] * (ctx.count - len(deltas))  # the hook has set their gradients itself
         return None, *(-delta for delta in deltas), *for_parameters
 
 
 class _Root(torch.autograd.Function):
-    """Starts the backward pass with zeros, to which the loss layers add their own deltas."""
+    """Starts the backward pass with no gradient, so that the loss layers give their own deltas."""
 
     @staticmethod
     def forward(ctx: Any, *outputs: Tensor) -> Tensor:
-        ctx.zeros = tuple(y.new_zeros(()).expand_as(y) for y in outputs)
+        ctx.count = len(outputs)
         return outputs[0].new_zeros(())
 
     @staticmethod
-    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, ...]:
-        return ctx.zeros
+    def backward(ctx: Any, _: Tensor) -> tuple[None, ...]:
+        return (None,) * ctx.count
 
 
 class Accelerator:
@@ -81,8 +86,7 @@ def call_layer(
     hooked = type(layer).backward is not Layer.backward and (losses or not isinstance(layer, LossLayer))
     if hooked and layer.training and torch.is_grad_enabled():
         return _ThroughHook.apply(layer, *inputs, *layer.parameters())
-    y = fast_forward(layer, inputs) if fast_forward else None
-    return layer.call_without_tape(*inputs) if y is None else y
+    return fast_forward(layer, inputs) if fast_forward else layer.call_without_tape(*inputs)
 
 
 def walk(

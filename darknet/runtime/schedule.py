@@ -13,6 +13,7 @@ _FEW_FILTERS = 64  # up to here, gathering windows is a large part of a convolut
 _SUMMED_ROWS = 128  # of a kernel's gradient, for each trip of its sums through the caches
 _INT16_GRADIENT_SIDE = 16
 _NARROW_ROWS = 2
+_DEEPEST_FLOAT_STRIPS = 200
 _GROUP_FLOATS = 200_000  # per thread, of each map that a group of pictures goes through in training
 _SHARED_FLOATS = 1_000_000  # the most of those sums that a thread keeps to itself
 # What one weight's trip from memory costs, and one value's Winograd transform, both in multiply-adds.
@@ -227,10 +228,12 @@ def _int16_gradient_pays(depth: int, filters: int, kernels: Kernels) -> bool:
     return depth * filters >= _INT16_GRADIENT_SIDE * (depth + filters) * (1 if kernels.has_vnni else 3)
 
 
-def choose_gradient_arithmetic(call: KernelCall, kernels: Kernels) -> None:
-    """For a kernel's gradient in half precision."""
+def choose_gradient_method(call: KernelCall, kernels: Kernels, half: bool) -> None:
+    """For a kernel's gradient, whose `method` is that of its convolution in float32."""
     depth = call.x.c if call.method == Kind.WINOGRAD else call.size**2 * call.x.c
-    if call.method == Kind.DEPTHWISE:
+    if call.method == Kind.STRIPS and (call.dilation > 1 or (half and depth > _DEEPEST_FLOAT_STRIPS)):
+        call.method = Kind.GEMM
+    if not half or call.method in (Kind.DEPTHWISE, Kind.STRIPS):
         return
     if kernels.has_amx and call.method != Kind.WINOGRAD and _fills_amx_tiles(call):
         call.arithmetic = Arithmetic.ON_AMX
@@ -241,7 +244,7 @@ def choose_gradient_arithmetic(call: KernelCall, kernels: Kernels) -> None:
 def cut_gradient_into_tasks(call: KernelCall, floats: int, kernels: Kernels, threads: int) -> None:
     """Each share of the pixels sums into its own copy of the `floats` weights, so large ones are cut by panels."""
     panels, pixels = ceil_div(call.y.c, 2 * kernels.lanes), call.batch * call.y.h * call.y.w
-    if call.method == Kind.DEPTHWISE:
+    if call.method in (Kind.DEPTHWISE, Kind.STRIPS):
         call.shares, call.span = min(threads * _TASKS_PER_THREAD, call.batch * call.y.h), panels
         return
     rows = _winograd_tiles(call, call.tile) if call.method == Kind.WINOGRAD else pixels

@@ -31,7 +31,7 @@ def results(function, *inputs):
 
 
 def convolve(x, kernel, block, kernels):
-    return run_block(x, kernel, None, torch.zeros(len(kernel)), block, (None, None), kernels)
+    return run_block(x, kernel, None, torch.zeros(len(kernel)), block, (None, None), kernels)[0]
 
 
 def assert_same_as_torch(own, plain, *inputs, tolerance=1e-4):
@@ -149,7 +149,7 @@ def test_a_kernel_too_large_for_a_copy_per_thread(kernels):
 @pytest.mark.parametrize(("size", "stride", "padding"), [(2, 2, 1), (2, 1, 1), (5, 1, 4), (3, 2, 2), (2, 3, 0)])
 def test_the_first_of_equal_maxima_takes_the_gradient(kernels, size, stride, padding):
     window, x = (size, (stride, stride), padding), torch.randint(3, (2, 11, 9, 10)).float()
-    assert_same_as_torch(lambda x: resampling.max_pool(x, *window, kernels), lambda x: max_pool(x, *window), x)
+    assert_same_as_torch(lambda x: resampling.max_pool(x, *window, kernels)[0], lambda x: max_pool(x, *window), x)
 
 
 @each_build
@@ -182,6 +182,7 @@ def test_random_networks_give_the_same_input_gradient(build, kernels, seed):
 
 
 WIDE = "[conv] filters=16 size=3 pad=1 batch_normalize=1 activation=swish"
+HALF = "[route] layers=0 groups=2"
 JOINED = {
     "convolutions": f"{WIDE} {WIDE} [conv] filters=32 [route] layers=-1,-3,-2",
     "a shortcut": f"{WIDE} {WIDE} [shortcut] from=-2 [route] layers=-3,-1",
@@ -192,6 +193,12 @@ JOINED = {
     "a map upsampled by 3": f"{WIDE} {WIDE} stride=3 [upsample] stride=3 [route] layers=-3,-1",
     "an activation of torch's": f"{WIDE} [conv] filters=16 activation=elu [route] layers=-1,-2",
     "a blurred map": f"{WIDE} {WIDE} antialiasing=1 [route] layers=-1,-2",
+    "pools": f"{WIDE} [maxpool] size=3 stride=1 [route] layers=-2 [maxpool] size=5 stride=1 [route] layers=-1,-3,-4",
+    "a strided reader": f"{WIDE} {WIDE} stride=2 [upsample] stride=2 [shortcut] from=-3",
+    "a depthwise reader": f"{WIDE} {WIDE} groups=16 [shortcut] from=-2",
+    "a reader that leads nowhere": f"{WIDE} {WIDE} [route] layers=-2 [maxpool] size=2 [route] layers=-4",
+    "both halves and the whole": f"{WIDE} {HALF} {HALF} group_id=1 {WIDE} [route] layers=0,1,3",
+    "few channels": f"{WIDE} [conv] filters=4 batch_normalize=1 [conv] filters=24 [route] layers=-1,-2",
     "halves": f"{WIDE} {WIDE} [route] layers=-1,-2 groups=2 group_id=1",
 }
 
@@ -204,7 +211,9 @@ def test_a_route_joins_maps_that_were_written_in_place(build, kernels, layers):
     plain, x = copy.deepcopy(net).double(), torch.randn(5, 3, 6, 12)
     assert_same_as_torch(through(net, kernels), through(plain, None), x, tolerance=5e-4)
     with torch.no_grad():
-        assert_near(through(net, kernels)(x), through(plain, None)(x.double()), 5e-4)
+        for is_training in (True, False):  # in the second, the blocks are frozen
+            own, expected = through(net.train(is_training), kernels), through(plain.train(is_training), None)
+            assert_near(own(x), expected(x.double()), 5e-4)
 
 
 def first_and_joined(net):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from darknet.backends.training.block_calls import Block
 from darknet.backends.training.joining import Joins
 from darknet.backends.training.launch import MemoryPool
 from darknet.backends.training.resampling import upsample_into
+from darknet.common.shape import Shape
 from darknet.nn.backprop import Accelerator, FastForward
 from darknet.nn.layers.affine import require_several
 from darknet.nn.layers.base import Layer
@@ -51,16 +53,25 @@ def _convolve(layer: Convolutional, x: Tensor, kernels: Kernels, joins: Joins, h
         affine.batches += 1
         block = block._replace(eps=affine.eps, momentum=affine.momentum, float16=half and kernels.has_float16)
         statistics = affine.rolling_mean, affine.rolling_variance
-        y = run_block(x, layer.effective_kernel(), affine.scales, affine.biases, block, statistics, kernels, out)
+        result = run_block(x, layer.effective_kernel(), affine.scales, affine.biases, block, statistics, kernels, out)
     else:
-        y = run_block(x, layer.effective_kernel(), *affine.folded(), block, (None, None), kernels, out)
+        result = run_block(x, layer.effective_kernel(), *affine.folded(), block, (None, None), kernels, out)
+    y = joins.hand_on(x, result)
     return y if layer.blur is None else layer.blur(y)
 
 
-def _max_pool(layer: MaxPool, x: Tensor, kernels: Kernels) -> Tensor | None:
+def _max_pool(layer: MaxPool, x: Tensor, kernels: Kernels, joins: Joins) -> Tensor | None:
     if layer.opt.maxpool_depth or layer.blur:
         return None
-    return resampling.max_pool(x, layer.size, layer.stride, layer.padding, kernels)
+    out = joins.output_for(layer, len(x), *layer.output_shape(Shape(*x.shape[1:])))
+    return joins.hand_on(x, resampling.max_pool(x, layer.size, layer.stride, layer.padding, kernels, out))
+
+
+def _route(layer: Route, inputs: Sequence[Tensor], joins: Joins) -> Tensor | None:
+    if len(inputs) > 1 or layer.opt.groups == 1 or not joins.shares_memory:
+        return joins.join(layer, inputs)
+    count = inputs[0].shape[1] // layer.opt.groups
+    return joins.hand_on(inputs[0], resampling.channels_of(inputs[0], layer.opt.group_id * count, count))
 
 
 def _upsample(layer: Upsample, x: Tensor, joins: Joins) -> Tensor | None:
@@ -71,22 +82,26 @@ def _upsample(layer: Upsample, x: Tensor, joins: Joins) -> Tensor | None:
     return None if out is None else upsample_into(out, x, factor)
 
 
-def forward_on_kernels(
-    kernels: Kernels, joins: Joins, half: bool, layer: Layer, inputs: Sequence[Tensor]
-) -> Tensor | None:
-    """A layer's `forward` under autograd, or None if the kernels cannot stand in for it."""
+def _stand_in(kernels: Kernels, joins: Joins, half: bool, layer: Layer, inputs: Sequence[Tensor]) -> Tensor | None:
     x, forward = inputs[0], type(layer).forward  # a subclass with a forward of its own keeps that
     if forward not in (Convolutional.forward, MaxPool.forward, Upsample.forward, Route.forward):
         return None
-    if x.dim() != 4 or x.dtype != torch.float32 or _has_torch_hooks(layer):
+    if x.dim() != 4 or x.dtype != torch.float32 or (not joins.shares_memory and _has_torch_hooks(layer)):
         return None
     if isinstance(layer, Convolutional):
         return _convolve(layer, x, kernels, joins, half)
     if isinstance(layer, MaxPool):
-        return _max_pool(layer, x, kernels)
+        return _max_pool(layer, x, kernels, joins)
     if isinstance(layer, Upsample):
         return _upsample(layer, x, joins)
-    return joins.join(layer, inputs)
+    return _route(cast("Route", layer), inputs, joins)
+
+
+def forward_on_kernels(kernels: Kernels, joins: Joins, half: bool, layer: Layer, inputs: Sequence[Tensor]) -> Tensor:
+    """A layer's `forward` under autograd, on the kernels if they can stand in for it."""
+    inputs = [joins.latest(x) for x in inputs]
+    y = _stand_in(kernels, joins, half, layer, inputs)
+    return layer.call_without_tape(*inputs) if y is None else y
 
 
 class CpuKernels(Accelerator):

@@ -4,6 +4,7 @@ Training is bound by memory more than by arithmetic. So the calls that need no s
 pictures at a time, and what passes between them stays in the cache.
 """
 
+import math
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -15,11 +16,14 @@ from darknet.common.shape import Shape, slide
 from darknet.runtime import schedule
 from darknet.runtime.library import ACTIVATION_CODES, NO_VIEW, KernelCall, Kernels, Kind, View, new_floats
 
-# The buffers of a launch; kernels/normalize.h names the first five too. Going back, SCALES and BIASES take gradients.
-SCALES, BIASES, MEANS, VARIANCES, TABLE, KERNEL, INPUT, PRODUCT, OUTPUT, INPUT_GRADIENT, KERNEL_GRADIENT = range(11)
-PACKED, SUMS, CACHED, KERNEL_SUMS = range(11, 15)  # workspaces; CACHED has a group's product, or the gradient of that
+# The buffers of a launch; kernels/normalize.h names the first five too. Going back, SCALES and BIASES take gradients,
+# and LATER_GRADIENT is what the input's later readers have given it.
+SCALES, BIASES, MEANS, VARIANCES, TABLE, KERNEL, INPUT, PRODUCT, OUTPUT = range(9)
+INPUT_GRADIENT, KERNEL_GRADIENT, LATER_GRADIENT = range(9, 12)
+PACKED, SUMS, CACHED, KERNEL_SUMS = range(12, 16)  # workspaces; CACHED has a group's product, or the gradient of that
 TABLE_ROWS = 6
 _KEPT = 2048  # launches: enough for a deep network at several sizes
+_WIDEST_JOINED = 288  # channels of the pixels that are taken as one
 
 
 class Block(NamedTuple):
@@ -46,6 +50,12 @@ class Block(NamedTuple):
         """As `output`, for the convolution's result. Its pitch counts words, which may hold two values."""
         y = self.output(x)
         return (*y[:4], -(-self.filters // 2)) if self.float16 else y
+
+    def pixels_abreast(self, x: Dims, lanes: int) -> int:
+        """How many pixels batch norm and the activation take as one, so that their channels fill whole vectors."""
+        count, (_, _, h, w, _) = lanes // math.gcd(self.filters, lanes), self.output(x)
+        is_even = self.filters % 2 == 0 and h * w % count == 0
+        return count if is_even and count * self.filters <= _WIDEST_JOINED else 1
 
 
 @cache
@@ -76,7 +86,8 @@ class _Calls:
         self.group = schedule.pictures_at_a_time(self.conv, self.floats, threads)
         self.groups = [(first, min(self.group, x[0] - first)) for first in range(0, x[0], self.group)]
         self.cached_floats = self.group * block.filters * self.y[2] * self.y[3]
-        self.row = -(-block.filters // kernels.lanes) * kernels.lanes
+        self.abreast = block.pixels_abreast(x, kernels.lanes)
+        self.row = -(-block.filters * self.abreast // kernels.lanes) * kernels.lanes
 
     def convolution(self, x: View, y: View, batch: int, padding: int, half: bool) -> KernelCall:
         b = self.block
@@ -85,8 +96,8 @@ class _Calls:
         schedule.choose_method(call, self.kernels, half, trains=True)
         return call
 
-    def part(self, conv: KernelCall, count: int, x: View, y: View) -> KernelCall:
-        call = _changed(conv, batch=count, x=x, y=y)
+    def part(self, conv: KernelCall, count: int, x: View, y: View, other: View = NO_VIEW) -> KernelCall:
+        call = _changed(conv, batch=count, x=x, y=y, other=other)
         if call.kind != Kind.SCATTER:
             schedule.cut_into_tasks(call, self.kernels, self.threads)
         return call
@@ -98,12 +109,18 @@ class _Calls:
     def product(self, first: int) -> View:
         return view(PRODUCT, self.block.product(self.x), first)
 
-    def normalizing(self, kind: Kind, first: int, count: int, y: View, other: View = NO_VIEW) -> KernelCall:
-        call = KernelCall(kind, count, self.product(first), y, other, weights_base=TABLE)
+    def _joined(self, maps: View) -> View:
+        if self.abreast == 1:
+            return maps
+        pixels = maps.h * maps.w // self.abreast
+        return View(maps.base, maps.offset, 1, pixels, maps.c * self.abreast, maps.pitch * self.abreast)
+
+    def normalizing(self, kind: Kind, count: int, x: View, y: View, other: View = NO_VIEW) -> KernelCall:
+        call = KernelCall(kind, count, *map(self._joined, (x, y, other)), groups=self.abreast, weights_base=TABLE)
         call.float16 = self.block.float16
         call.activation = ACTIVATION_CODES[self.block.activation]
         call.eps, call.momentum = self.block.eps, self.block.momentum
-        call.shares = schedule.shares_of_pixels(count * self.y[2] * self.y[3], self.threads)
+        call.shares = schedule.shares_of_pixels(count * call.x.h * call.x.w, self.threads)
         return call
 
     def backward_calls(self) -> tuple[KernelCall, KernelCall]:
@@ -132,48 +149,54 @@ def turns_kernel(block: Block) -> bool:
 def forward_launch(block: Block, x: Dims, output_pitch: int, kernels: Kernels, threads: int) -> Launch:
     s = _Calls(block, x, kernels, threads)
     output = (*s.y[:4], output_pitch)
-    targets = [view(CACHED, s.y) if block.float16 else s.product(first) for first, _ in s.groups]
-    products = [
-        s.part(s.conv, count, view(INPUT, x, first), y) for (first, count), y in zip(s.groups, targets, strict=True)
-    ]
-    results = [s.normalizing(Kind.NORMALIZE, first, count, view(OUTPUT, output, first)) for first, count in s.groups]
-    settle = s.normalizing(Kind.SETTLE, 0, x[0], View(SUMS))
-    calls = [s.packing(s.conv)]
-    shares = 0
+    settle = s.normalizing(Kind.SETTLE, x[0], s.product(0), View(SUMS))
+    calls, last_calls, shares = [s.packing(s.conv), *([] if block.eps else [settle])], list[KernelCall](), 0
+    for first, count in s.groups:
+        product = view(CACHED, s.y) if block.float16 else s.product(first)
+        calls.append(s.part(s.conv, count, view(INPUT, x, first), product))
+        if block.eps:
+            calls.append(s.normalizing(Kind.MOMENTS, count, product, View(SUMS, 4 * s.row * shares), s.product(first)))
+            shares += calls[-1].shares
+        result = s.normalizing(Kind.NORMALIZE, count, s.product(first), view(OUTPUT, output, first))
+        (last_calls if block.eps else calls).append(result)
     if block.eps:
-        for product, (first, count) in zip(products, s.groups, strict=True):
-            moments = s.normalizing(Kind.MOMENTS, first, count, View(SUMS, 4 * s.row * shares), s.product(first))
-            calls += [product, _changed(moments, x=product.y)]
-            shares += moments.shares
-        calls += [_changed(settle, shares=shares), *reversed(results)]
-    else:
-        calls += [settle, *(call for pair in zip(products, results, strict=True) for call in pair)]
-    return Launch(
-        kernels, threads, calls, [kernels.packed_floats(s.conv), 4 * s.row * shares, block.float16 * s.cached_floats]
-    )
+        calls += [_changed(settle, shares=shares), *reversed(last_calls)]
+    work = [kernels.packed_floats(s.conv), 4 * s.row * shares, block.float16 * s.cached_floats]
+    return Launch(kernels, threads, calls, work)
 
 
 @lru_cache(_KEPT)
-def backward_launch(block: Block, x: Dims, gradient: Dims, to_input: bool, kernels: Kernels, threads: int) -> Launch:
+def frozen_launch(block: Block, x: Dims, output_pitch: int, kernels: Kernels, threads: int) -> Launch:
+    """As in inference, one call for a block that needs no gradient. The caller sets `scale` and then `bias`."""
+    s = _Calls(block, x, kernels, threads)
+    conv = s.part(s.conv, x[0], view(INPUT, x), view(OUTPUT, (*s.y[:4], output_pitch)))
+    conv.activation = ACTIVATION_CODES[block.activation]
+    return Launch(kernels, threads, [s.packing(s.conv), conv], [kernels.packed_floats(s.conv)])
+
+
+@lru_cache(_KEPT)
+def backward_launch(
+    block: Block, x: Dims, gradient: Dims, to_input: bool, later: Dims | None, kernels: Kernels, threads: int
+) -> Launch:
     """The calls of a block's backward pass. The OUTPUT buffer holds the output's gradient."""
     s = _Calls(block, x, kernels, threads)
     back, packed = s.backward_calls()
     cached = view(CACHED, s.y)
-    sums = s.normalizing(Kind.GRADIENT_MOMENTS, 0, x[0], View(SUMS), view(OUTPUT, gradient))
+    sums = s.normalizing(Kind.GRADIENT_MOMENTS, x[0], s.product(0), View(SUMS), view(OUTPUT, gradient))
     calls = [sums, _changed(sums, kind=Kind.SETTLE_BACK)]
     if to_input:
         calls.append(s.packing(packed, turned=block.groups == 1 or turns_kernel(block)))
     summing = _changed(s.wide, kind=Kind.KERNEL_GRADIENT, method=s.wide.kind, other=cached, batch=s.groups[-1][1])
     summing.y.base = KERNEL_SUMS
-    if block.half:
-        schedule.choose_gradient_arithmetic(summing, kernels)
+    schedule.choose_gradient_method(summing, kernels, block.half)
     schedule.cut_gradient_into_tasks(summing, s.floats, kernels, threads)  # for the smallest group
     for index, (first, count) in enumerate(reversed(s.groups)):
-        calls.append(s.normalizing(Kind.NORMALIZE_BACK, first, count, cached, view(OUTPUT, gradient, first)))
+        calls.append(s.normalizing(Kind.NORMALIZE_BACK, count, s.product(first), cached, view(OUTPUT, gradient, first)))
         calls.append(_changed(summing, batch=count, x=view(INPUT, x, first), adds=index > 0))
         if to_input:
-            calls.append(s.part(back, count, cached, view(INPUT_GRADIENT, dense(*x[:4]), first)))
+            added = view(LATER_GRADIENT, later, first) if later else NO_VIEW
+            calls.append(s.part(back, count, cached, view(INPUT_GRADIENT, dense(*x[:4]), first), added))
     summed, unpacked = _moved(s.conv.x, KERNEL_SUMS), _moved(cached, KERNEL_GRADIENT)
     calls.append(_changed(summing, kind=Kind.UNPACK, x=summed, y=unpacked))
-    work = [kernels.packed_floats(packed), 4 * s.row * sums.shares, s.cached_floats]
-    return Launch(kernels, threads, calls, [*work, summing.shares * s.floats])
+    work = [kernels.packed_floats(packed), 4 * s.row * sums.shares, s.cached_floats, summing.shares * s.floats]
+    return Launch(kernels, threads, calls, work)

@@ -1,4 +1,6 @@
-"""Routes that join maps without copying them: each source writes its output straight into the joined map."""
+"""Maps that are shared without copies: a route's sources write straight into the joined map, and a map's readers
+sum their gradients as they store them.
+"""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -59,6 +61,20 @@ class Joins:
     def __init__(self, layers: Sequence[Layer] = ()) -> None:
         self._slots = _slots(layers)
         self._maps: dict[int, Tensor] = {}  # by the route's index
+        self.shares_memory = bool(layers)
+        self._successors: dict[int, tuple[Tensor, Tensor]] = {}  # by the first one's id
+
+    def hand_on(self, x: Tensor, result: tuple[Tensor, Tensor]) -> Tensor:
+        """Takes a reader's output and what stands for its input `x` from here on. Returns the output."""
+        if self.shares_memory and result[1].requires_grad and result[1] is not x:
+            self._successors[id(x)] = x, result[1]
+        return result[0]
+
+    def latest(self, x: Tensor) -> Tensor:
+        """What a further reader of `x` should read, so that its gradient passes through the earlier readers."""
+        while id(x) in self._successors:
+            x = self._successors[id(x)][1]
+        return x
 
     def output_for(self, layer: Layer, n: int, c: int, h: int, w: int) -> Tensor | None:
         """The part of a joined map that the layer should write, if there is one."""

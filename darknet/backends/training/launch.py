@@ -1,5 +1,6 @@
 """Runs a few kernel calls on tensors, outside any program."""
 
+import copy
 import ctypes
 import threading
 import weakref
@@ -68,10 +69,10 @@ def new_maps(n: int, c: int, h: int, w: int) -> Tensor:
     return memory.as_strided_((n, c, h, w), (h * w * c, 1, w * c, c), -memory.data_ptr() // 4 % LINE)
 
 
-def readable(x: Tensor, kernels: Kernels) -> tuple[Tensor, Dims]:
+def readable(x: Tensor, kernels: Kernels, without_gaps: bool = False) -> tuple[Tensor, Dims]:
     """The tensor, or a copy, as evenly spaced pixels from which whole vectors can be read."""
     (n, c, h, w), strides = x.shape, x.stride()
-    pitch = max(strides[3], c)
+    pitch = c if without_gaps else max(strides[3], c)
     wanted = (h * w * pitch, 1, w * pitch, pitch)
     even = strides == wanted or all(a == b or size == 1 for a, b, size in zip(strides, wanted, x.shape, strict=True))
     reach = (n * h * w - 1) * pitch + c + SLACK
@@ -106,6 +107,12 @@ class Launch:
         self._scratch = max(map(kernels.prepare, calls))
         self._starts = np.cumsum([0, *map(with_slack, work)]).tolist()
         self.calls = (KernelCall * len(calls))(*calls)
+
+    def copy(self) -> "Launch":
+        """With calls of its own, which may be changed."""
+        other = copy.copy(self)
+        other.calls = type(self.calls).from_buffer_copy(self.calls)
+        return other
 
     def __call__(self, *buffers: Tensor | None) -> None:
         memory = _workspace(self._starts[-1] + self._threads * self._scratch)

@@ -45,15 +45,17 @@ class LossLayer(Layer):
         """The loss of each of a network's layers of this class. A loss that spans all the heads overrides this."""
         return [layer.loss(y, target) for layer, y in zip(layers, outputs, strict=True)]
 
-    def backward(self, delta: Tensor) -> Tensor | tuple[Tensor, ...]:
-        """Returns the layer's own deltas. With one input, the later layers' delta is added unchanged, as in the C."""
+    def take_own_deltas(self) -> tuple[Tensor, ...]:
+        """The deltas of the latest loss, shaped as the inputs. They are zeros if no loss was measured."""
         inputs, _ = self._take_tape()
         own = [one.to(x.dtype).reshape_as(x) for one, x in zip(self.own_deltas, inputs, strict=False)]
         self.own_deltas = ()
-        if len(inputs) > 1 or not self.passes_deltas_on:
-            return tuple(own or map(torch.zeros_like, inputs))
-        passed_on = delta.reshape_as(inputs[0])
-        return own[0] + passed_on if own else passed_on
+        return tuple(own or map(torch.zeros_like, inputs))
+
+    def backward(self, delta: Tensor) -> Tensor | tuple[Tensor, ...]:
+        """Returns the layer's own deltas. With one input, the later layers' delta is added unchanged, as in the C."""
+        own = self.take_own_deltas()
+        return own[0] + delta.reshape_as(own[0]) if len(self.sources) == 1 and self.passes_deltas_on else own
 
     def _dense_truth(self, y: Tensor, target: Target) -> Tensor:
         if target.truth.numel() != y.numel():

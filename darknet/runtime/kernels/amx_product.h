@@ -38,23 +38,6 @@ static void columns_to_amx_panel(float *to, const float *from, i64 pitch, i64 ro
         for (i64 c = 0; c < columns; c += LANES) store(to + k * PANEL + c, bfloat16_pair(from + c, pitch, rows, k));
 }
 
-INLINE void transpose(vec square[LANES]) {
-    vec turned[LANES];
-#if defined(__AVX512F__) /* four perfect shuffles */
-    const ivec first = lane_numbers() / 2 + lane_numbers() % 2 * LANES;
-    UNROLL for (int round = 1; round < LANES; round *= 2) {
-        UNROLL for (int i = 0; i < LANES; i++) {
-            const __m512i lanes = (__m512i)(first + i % 2 * LANES / 2);
-            turned[i] = _mm512_permutex2var_ps(square[i / 2], lanes, square[i / 2 + LANES / 2]);
-        }
-        UNROLL for (int i = 0; i < LANES; i++) square[i] = turned[i];
-    }
-#else
-    for (int i = 0; i < LANES * LANES; i++) turned[i / LANES][i % LANES] = square[i % LANES][i / LANES];
-    memcpy(square, turned, sizeof turned);
-#endif
-}
-
 /* Likewise as A, in which each column is a row. */
 static void columns_to_amx_rows(float *to, const float *from, i64 pitch, i64 rows, i64 columns) {
     for (i64 k = 0; k < amx_words(rows); k += LANES)

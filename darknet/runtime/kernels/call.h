@@ -106,7 +106,7 @@ typedef struct {
     i64 float16;                 /* normalize.h: the convolution's result is kept in 16 bits */
     i64 skip_y, skip_x;          /* RESIZE: the rows and columns of the resized picture that are cropped off before y */
     i64 weights_base;            /* unless 0, the run's buffer that stands for `weights` */
-    View cells;                  /* a list as in sparse.h */
+    View cells;                  /* a list as in sparse.h; UNPOOL: the pool's input */
     i64 least_cells, most_cells; /* unless both are 0, the call runs only if the list's length lies between them */
     float eps, momentum;
     const float *weights, *scale, *bias;

@@ -4,6 +4,7 @@
 #pragma once
 #include "amx_product.h"
 #include "pack.h"
+#include "strips.h"
 
 enum { CACHED_COLUMNS = 192 }; /* of the windows, which all panels go through in turn */
 
@@ -21,6 +22,7 @@ INLINE i64 gradient_panel_floats(const KernelCall *call) { return round_up(call-
 static i64 gradient_scratch(const KernelCall *call) {
     if (call->method == WINOGRAD) return point_count(call) * (inputs_pitch(call) + call->span * sums_pitch(call));
     if (call->method == DEPTHWISE) return 0;
+    if (call->method == STRIPS) return strips_scratch(call);
     const i64 for_amx = (call->arithmetic == ON_AMX) * CACHED_COLUMNS * amx_pitch(call->block);
     return call->span * gradient_panel_floats(call) + (call->block + 1) * padded_pitch(gemm_depth(call)) + for_amx;
 }
@@ -79,6 +81,30 @@ static void gemm_gradient(const Job *job, float *totals, i64 start, i64 stop, i6
                 p.c = totals + (panel * depth + row) * PANEL;
                 p.columns = call->y.c - panel * PANEL;
                 add_product(arithmetic, p, pixel == start && !call->adds, count);
+            }
+        }
+    }
+}
+
+/* As in strips.h, the windows are read in place. `start` and `stop` count output rows. */
+static void strips_gradient(const Job *job, float *totals, i64 start, i64 stop, i64 first_panel, i64 end_panel) {
+    const KernelCall *call = job->call;
+    const i64 run = call->size * call->x.c, width = call->y.w;
+    float *gradients = job->scratch;
+    float *strips = gradients + width * PANEL;
+    for (i64 row = start; row < stop; row++) {
+        const float *from = job->other + row * width * call->other.pitch;
+        for (i64 i = 0; i < call->size; i++)
+            copy_strip(job, strips + i * strip_pitch(call), row / call->y.h,
+                       row % call->y.h * call->stride_y - call->pad + i, 0);
+        for (i64 panel = first_panel; panel < end_panel; panel++) {
+            Product p = {.a_pitch = call->stride_x * call->x.c, .b = gradients, .rows = run, .next = gradients};
+            p.columns = min(PANEL, call->y.c - panel * PANEL);
+            gather_gradients(IN_FLOAT32, gradients, from + panel * PANEL, call->other.pitch, width, p.columns);
+            for (i64 i = 0; i < call->size; i++) {
+                p.a = strips + i * strip_pitch(call);
+                p.c = totals + (panel * call->size + i) * run * PANEL;
+                add_product(IN_FLOAT32, p, row == start && !call->adds, width);
             }
         }
     }
@@ -225,15 +251,17 @@ static void kernel_gradient(const Job *job, i64 task) {
     const i64 share = task / gradient_spans(call);
     const i64 first = task % gradient_spans(call) * call->span;
     const i64 end = min(first + call->span, group_panels(call));
-    const i64 count = call->method == DEPTHWISE ? call->batch * call->y.h
-        : call->method == WINOGRAD              ? tile_count(call)
-                                                : gemm_pixels(call);
+    const i64 count = call->method == DEPTHWISE || call->method == STRIPS ? call->batch * call->y.h
+        : call->method == WINOGRAD                                        ? tile_count(call)
+                                                                          : gemm_pixels(call);
     const i64 start = count * share / call->shares;
     const i64 stop = count * (share + 1) / call->shares;
     float *totals = job->y + share * share_floats(call);
     if (call->arithmetic == ON_AMX) open_tiles();
     if (call->method == DEPTHWISE)
         depthwise_gradient(job, totals, start, stop);
+    else if (call->method == STRIPS)
+        strips_gradient(job, totals, start, stop, first, end);
     else if (call->method != WINOGRAD)
         gemm_gradient(job, totals, start, stop, first, end);
     else if (call->tile == 2)
@@ -249,8 +277,19 @@ INLINE vec sum_of_shares(const float *from, i64 shares, i64 pitch) {
     return sum;
 }
 
-INLINE void store_across(float *to, vec v, i64 count, i64 pitch) {
-    for (i64 lane = 0; lane < count; lane++) to[lane * pitch] = v[lane];
+INLINE void unpack_points(int m, const KernelCall *call, vec *taps, const float *from, i64 share_pitch) {
+    vec columns[SIDE][3], u[SIDE], g[3];
+    NO_UNROLL for (int j = 0; j < m + 2; j++) {
+        UNROLL for (int i = 0; i < m + 2; i++) {
+            u[i] = sum_of_shares(from + (j * (m + 2) + i) * call->x.c * PANEL, call->shares, share_pitch);
+        }
+        kernel_back(m, u, columns[j]);
+    }
+    UNROLL for (int i = 0; i < 3; i++) {
+        UNROLL for (int j = 0; j < m + 2; j++) u[j] = columns[j][i];
+        kernel_back(m, u, g);
+        UNROLL for (int j = 0; j < 3; j++) taps[3 * i + j] = g[j];
+    }
 }
 
 static void unpack(const Job *job, i64 panel) {
@@ -259,28 +298,24 @@ static void unpack(const Job *job, i64 panel) {
     const i64 inputs = call->x.c / call->groups;
     const i64 taps = call->size * call->size;
     const i64 pitch = share_floats(call);
-    const int m = (int)call->tile;
-    for (i64 c = 0; c < inputs; c++)
+    vec own[TURNED_ROWS] = {0};
+    for (i64 start = 0; start < inputs * taps; start += TURNED_ROWS)
         for (i64 f = panel * width; f < min((panel + 1) * width, call->y.c); f += LANES) {
-            const float *from = job->x + panel * panel_floats(call, call->method) + c * width + f % width;
-            const i64 count = min(LANES, call->y.c - f);
-            float *to = job->y + (f * inputs + c) * taps;
-            if (call->method != WINOGRAD) {
-                for (i64 tap = 0; tap < taps; tap++)
-                    store_across(to + tap, sum_of_shares(from + tap * inputs * width, call->shares, pitch), count,
-                                 inputs * taps);
-                continue;
+            const float *from = job->x + panel * panel_floats(call, call->method) + f % width;
+            const i64 rows = min(TURNED_ROWS, inputs * taps - start);
+            for (i64 row = 0; row < rows; row += call->method == WINOGRAD ? 9 : 1) {
+                const i64 c = (start + row) / taps, tap = (start + row) % taps;
+                if (call->method != WINOGRAD)
+                    own[row] = sum_of_shares(from + (tap * inputs + c) * width, call->shares, pitch);
+                else if (call->tile == 2)
+                    unpack_points(2, call, own + row, from + c * PANEL, pitch);
+                else
+                    unpack_points(4, call, own + row, from + c * PANEL, pitch);
             }
-            vec columns[SIDE][3], u[SIDE], g[3];
-            for (int j = 0; j < m + 2; j++) {
-                for (int i = 0; i < m + 2; i++)
-                    u[i] = sum_of_shares(from + (j * (m + 2) + i) * inputs * PANEL, call->shares, pitch);
-                kernel_back(m, u, columns[j]);
-            }
-            for (int i = 0; i < 3; i++) {
-                for (int j = 0; j < m + 2; j++) u[j] = columns[j][i];
-                kernel_back(m, u, g);
-                for (int j = 0; j < 3; j++) store_across(to + 3 * i + j, g[j], count, inputs * taps);
+            for (i64 row = 0; row < rows; row += LANES) {
+                transpose(own + row);
+                for (i64 i = 0; i < min(LANES, call->y.c - f); i++)
+                    store_some(job->y + (f + i) * inputs * taps + start + row, own[row + i], rows - row);
             }
         }
 }

@@ -9,7 +9,8 @@
  *   SETTLE_BACK       gives the gradients of the scales and biases from those, and fills in the rest of the table
  *   NORMALIZE_BACK    y = gain * g + tilt * d + lift
  *
- * With `float16`, MOMENTS also stores x in 16 bits as `other`, and that is the x of the later passes. */
+ * With `float16`, MOMENTS also stores x in 16 bits as `other`, and that is the x of the later passes.
+ * So that few channels fill the vectors, `groups` neighbouring pixels may be given as one: the table then repeats. */
 #pragma once
 #include <math.h>
 #include "store.h"
@@ -167,54 +168,58 @@ static void normalize(const Job *job, i64 share) {
 /* With no eps, the scales and biases are applied as they are. */
 static void settle(const Job *job) {
     const KernelCall *call = job->call;
-    const i64 row = round_up(call->x.c, LANES);
-    const double n = (double)(call->batch * call->x.h * call->x.w);
+    const i64 row = round_up(call->x.c, LANES), channels = call->x.c / call->groups;
+    const double n = (double)(call->batch * call->x.h * call->x.w * call->groups);
     float *const *b = job->bases;
     float *table = b[TABLE];
-    for (i64 c = 0; c < call->x.c; c++) {
-        double inverse = 1;
+    for (i64 c = 0; c < channels; c++) {
+        double inverse = 1, mean = 0;
         if (call->eps) {
             double centre = job->y[2 * row + c];
             double first = 0;
             double second = 0;
-            for (const float *share = job->y; share < job->y + 4 * row * call->shares; share += 4 * row) {
-                const double offset = share[2 * row + c] - centre;
-                const double count = share[3 * row];
-                first += share[c] + count * offset;
-                second += share[row + c] + offset * (2 * share[c] + count * offset);
-            }
-            const double mean = centre + first / n;
+            for (const float *share = job->y; share < job->y + 4 * row * call->shares; share += 4 * row)
+                for (i64 at = c; at < call->x.c; at += channels) {
+                    const double offset = share[2 * row + at] - centre;
+                    const double count = share[3 * row];
+                    first += share[at] + count * offset;
+                    second += share[row + at] + offset * (2 * share[at] + count * offset);
+                }
             const double variance = fabs(second - first * first / n) / (n - 1);
+            mean = centre + first / n;
             b[MEANS][c] += call->momentum * (mean - b[MEANS][c]);
             b[VARIANCES][c] += call->momentum * (variance - b[VARIANCES][c]);
-            table[CENTRE * row + c] = (float)mean;
             inverse = 1 / sqrt(variance + call->eps);
         }
-        table[INVERSE_DEVIATION * row + c] = (float)inverse;
-        table[SHIFT * row + c] = b[BIASES][c];
-        table[GAIN * row + c] = (float)(b[SCALES] ? b[SCALES][c] * inverse : inverse);
+        for (i64 at = c; at < call->x.c; at += channels) {
+            table[CENTRE * row + at] = (float)mean;
+            table[INVERSE_DEVIATION * row + at] = (float)inverse;
+            table[SHIFT * row + at] = b[BIASES][c];
+            table[GAIN * row + at] = (float)(b[SCALES] ? b[SCALES][c] * inverse : inverse);
+        }
     }
 }
 
 static void settle_back(const Job *job) {
     const KernelCall *call = job->call;
-    const i64 row = round_up(call->x.c, LANES);
-    const double n = (double)(call->batch * call->x.h * call->x.w);
+    const i64 row = round_up(call->x.c, LANES), channels = call->x.c / call->groups;
+    const double n = (double)(call->batch * call->x.h * call->x.w * call->groups);
     float *table = job->bases[TABLE];
-    for (i64 c = 0; c < call->x.c; c++) {
+    for (i64 c = 0; c < channels; c++) {
         const double inverse = table[INVERSE_DEVIATION * row + c];
         const double gain = table[GAIN * row + c];
         double first = 0;
         double second = 0;
-        for (const float *share = job->y; share < job->y + 4 * row * call->shares; share += 4 * row) {
-            first += share[c];
-            second += share[row + c];
-        }
+        for (const float *share = job->y; share < job->y + 4 * row * call->shares; share += 4 * row)
+            for (i64 at = c; at < call->x.c; at += channels) {
+                first += share[at];
+                second += share[row + at];
+            }
         job->bases[BIASES][c] = (float)first;
         job->bases[SCALES][c] = (float)(second * inverse);
-        if (call->eps) {
-            table[GRAD_SLOPE * row + c] = (float)(gain * inverse * inverse * second / (1 - n));
-            table[GRAD_OFFSET * row + c] = (float)(-gain * first / n);
+        for (i64 at = c; at < call->x.c && call->eps; at += channels) {
+            table[GRAD_SLOPE * row + at] = (float)(gain * inverse * inverse * second / (1 - n));
+            table[GRAD_OFFSET * row + at] = (float)(-gain * first / n);
         }
     }
 }

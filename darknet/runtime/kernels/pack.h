@@ -103,7 +103,49 @@ static void pack_amx(const Job *job, i64 panel) {
     if (call->int8) memcpy(to, sums, sizeof sums);
 }
 
-static void pack_floats(const Job *job, i64 panel, float *to) {
+/* Some input channels of a panel are turned at a time, as [channel][tap][PANEL]: at most so many rows. */
+enum { TURNED_ROWS = 9 * LINE };
+
+/* So many weights of each of `count` filters, as columns. */
+INLINE void filters_to_columns(float (*to)[PANEL], const float *from, i64 pitch, i64 count, i64 rows) {
+    for (i64 f = 0; f < count; f += LANES)
+        for (i64 row = 0; row < rows; row += LANES) {
+            vec square[LANES];
+            UNROLL for (int i = 0; i < LANES; i++) {
+                square[i] = f + i < count ? load_some(from + (f + i) * pitch + row, rows - row) : splat(0);
+            }
+            transpose(square);
+            UNROLL for (int i = 0; i < LANES; i++) store(to[row + i] + f, square[i]);
+        }
+}
+
+/* The same for a kernel whose filters are the input channels, and whose taps are mirrored. */
+INLINE void channels_to_columns(float (*to)[PANEL], const float *from, i64 filters, i64 taps, i64 count, i64 first,
+                                i64 rows) {
+    for (i64 row = 0; row < rows; row++) {
+        const float *own = from + (first + row) / taps * filters * taps + taps - 1 - (first + row) % taps;
+        if (taps == 1)
+            memcpy(to[row], own, 4 * count);
+        else
+            for (i64 f = 0; f < count; f++) to[row][f] = own[f * taps];
+    }
+}
+
+INLINE void pack_points(int m, float *to, i64 pitch, float (*taps)[PANEL], vec scale, i64 f) {
+    vec rows[3][SIDE], g[3], u[SIDE];
+    UNROLL for (int i = 0; i < 3; i++) {
+        UNROLL for (int j = 0; j < 3; j++) g[j] = load(taps[3 * i + j] + f) * scale;
+        transform_kernel(m, g, rows[i]);
+    }
+    UNROLL for (int j = 0; j < m + 2; j++) {
+        UNROLL for (int i = 0; i < 3; i++) g[i] = rows[i][j];
+        transform_kernel(m, g, u);
+        UNROLL for (int i = 0; i < m + 2; i++) store(to + (j * (m + 2) + i) * pitch + f, u[i]);
+    }
+}
+
+/* `pitch` is from one of Winograd's points to the next. */
+static void pack_floats(const Job *job, i64 panel, float *to, i64 pitch) {
     const KernelCall *call = job->call;
     const i64 kind = call->method;
     const i64 width = pack_width(kind);
@@ -113,34 +155,32 @@ static void pack_floats(const Job *job, i64 panel, float *to) {
     const i64 per_group = ceil_div(filters, width);
     const i64 first = panel / per_group * filters + panel % per_group * width;
     const i64 count = min(width, filters - panel % per_group * width);
-    const i64 filter_pitch = call->turned ? taps : inputs * taps;
-    const i64 input_pitch = call->turned ? filters * taps : taps;
-    for (i64 c = 0; c < inputs; c++) {
-        float own[9][PANEL];
-        for (i64 tap = 0; tap < taps; tap++) {
-            float *row = kind == WINOGRAD ? own[tap] : to + (tap * inputs + c) * width;
-            const float *from = job->x + first * filter_pitch + c * input_pitch + (call->turned ? taps - 1 - tap : tap);
-            for (i64 f = 0; f < width; f++)
-                row[f] = f < count ? from[f * filter_pitch] * (call->scale ? call->scale[first + f] : 1) : 0;
+    _Alignas(vec) float own[TURNED_ROWS][PANEL];
+    float scales[PANEL] = {0};
+    for (i64 f = 0; f < count; f++) scales[f] = call->scale ? call->scale[first + f] : 1;
+    if (count < width) memset(own, 0, sizeof own);
+    for (i64 start = 0; start < inputs * taps; start += TURNED_ROWS) {
+        const i64 rows = min(TURNED_ROWS, inputs * taps - start);
+        if (call->turned)
+            channels_to_columns(own, job->x + first * taps, filters, taps, count, start, rows);
+        else
+            filters_to_columns(own, job->x + first * inputs * taps + start, inputs * taps, count, rows);
+        for (i64 row = 0, c = start / taps, tap = start % taps; row < rows && kind != WINOGRAD; row++) {
+            for (i64 f = 0; f < width; f += LANES)
+                store(to + (tap * inputs + c) * width + f, load(own[row] + f) * load(scales + f));
+            if (++tap == taps) tap = 0, c++;
         }
-        for (i64 f = 0; f < PANEL && kind == WINOGRAD; f += LANES) {
-            const int m = (int)call->tile;
-            vec rows[3][SIDE], g[3], u[SIDE];
-            for (int i = 0; i < 3; i++) {
-                for (int j = 0; j < 3; j++) g[j] = load(own[3 * i + j] + f);
-                transform_kernel(m, g, rows[i]);
+        for (i64 row = 0; row < rows && kind == WINOGRAD; row += 9)
+            for (i64 f = 0; f < PANEL; f += LANES) {
+#define AS(m) pack_points(m, to + (start + row) / 9 * PANEL, pitch, own + row, load(scales + f), f)
+                call->tile == 2 ? AS(2) : call->tile == STRIDED ? AS(STRIDED) : AS(4);
+#undef AS
             }
-            for (int j = 0; j < m + 2; j++) {
-                for (int i = 0; i < 3; i++) g[i] = rows[i][j];
-                transform_kernel(m, g, u);
-                for (int i = 0; i < m + 2; i++) store(to + ((j * (m + 2) + i) * inputs + c) * PANEL + f, u[i]);
-            }
-        }
     }
 }
 
 static i64 pack_scratch(const KernelCall *call) {
-    return call->int16 * panel_matrices(call, call->method) * matrix_depth(call, call->method) * PANEL;
+    return call->int16 * panel_matrices(call, call->method) * (matrix_depth(call, call->method) + 1) * PANEL;
 }
 
 static void pack(const Job *job, i64 panel) {
@@ -148,10 +188,10 @@ static void pack(const Job *job, i64 panel) {
     if (call->method == AMX) return pack_amx(job, panel);
     if (call->int8) return pack_int8(job, panel);
     float *to = job->y + panel * panel_floats(call, call->method);
-    pack_floats(job, panel, call->int16 ? job->scratch : to);
     const i64 depth = matrix_depth(call, call->method);
+    const i64 pitch = (depth + call->int16) * PANEL; /* the spare row keeps the points in different cache sets */
+    pack_floats(job, panel, call->int16 ? job->scratch : to, pitch);
     const i64 run = call->method == STRIPS ? depth / call->size : 0;
     for (i64 matrix = 0; call->int16 && matrix < panel_matrices(call, call->method); matrix++)
-        panel_to_pairs(to + matrix * panel_rows(call, depth) * PANEL, job->scratch + matrix * depth * PANEL, depth,
-                       run);
+        panel_to_pairs(to + matrix * panel_rows(call, depth) * PANEL, job->scratch + matrix * pitch, depth, run);
 }

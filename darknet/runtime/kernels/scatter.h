@@ -10,14 +10,17 @@ static i64 scatter_scratch(const KernelCall *call) {
     return call->method == DEPTHWISE ? 0 : call->block * window_pitch(call) + narrowed;
 }
 
-/* Zeroes the picture's rows from *cleared up to `row`, just before they are needed, so that they are still cached. */
-INLINE void clear_up_to(const KernelCall *call, float *picture, i64 *cleared, i64 row) {
-    const i64 line = call->y.w * call->y.c;
-    const i64 end = min(row, call->y.h);
-    if (end > *cleared) {
-        memset(picture + *cleared * line, 0, 4 * (end - *cleared) * line);
-        *cleared = end;
-    }
+/* Starts picture n's rows from *cleared up to `row` as those of `other`, or as zeros. That is done just before they are
+ * needed, so that they are still cached. */
+INLINE void clear_up_to(const Job *job, i64 n, i64 *cleared, i64 row) {
+    const View y = job->call->y;
+    const i64 first = (n * y.h + *cleared) * y.w, end = (n * y.h + min(row, y.h)) * y.w;
+    if (end <= first) return;
+    *cleared = min(row, y.h);
+    if (!job->other) return (void)memset(job->y + first * y.c, 0, 4 * (end - first) * y.c);
+    for (i64 pixel = first; pixel < end; pixel++)
+        for (i64 c = 0; c < y.c; c += LANES)
+            store_some(job->y + pixel * y.c + c, load(job->other + pixel * job->call->other.pitch + c), y.c - c);
 }
 
 /* `from` is the pixel's gradient if depthwise, and else its whole window. */
@@ -31,6 +34,14 @@ INLINE void add_window(int depthwise, const Job *job, float *picture, const floa
     const i64 top = oy * call->stride_y - call->pad;
     const i64 left = ox * call->stride_x - call->pad;
     const float *weights = job->weights;
+    if (!depthwise && dilation == 1 && left >= 0 && left + size <= w) { /* each row of the window is one run */
+        for (i64 i = max(-top, 0); i < min(size, h - top); i++) {
+            float *to = picture + ((top + i) * w + left) * channels;
+            for (i64 c = 0; c < size * channels; c += LANES)
+                store_some(to + c, load(to + c) + load(from + i * size * channels + c), size * channels - c);
+        }
+        return;
+    }
     for (i64 i = 0; i < size; i++)
         for (i64 j = 0; j < size && inside(top + i * dilation, h); j++) {
             if (!inside(left + j * dilation, w)) continue;
@@ -90,8 +101,7 @@ static void scatter(const Job *job, i64 n) {
         if (call->method != DEPTHWISE) make_windows(job, gradients, count);
         for (i64 i = 0; i < count; i++) {
             if (!ox)
-                clear_up_to(call, picture, &cleared,
-                            oy * call->stride_y - call->pad + (call->size - 1) * call->dilation + 1);
+                clear_up_to(job, n, &cleared, oy * call->stride_y - call->pad + (call->size - 1) * call->dilation + 1);
             if (call->method == DEPTHWISE)
                 add_window(1, job, picture, gradients + i * call->x.pitch, oy, ox);
             else
@@ -103,20 +113,20 @@ static void scatter(const Job *job, i64 n) {
             }
         }
     }
-    clear_up_to(call, picture, &cleared, call->y.h);
+    clear_up_to(job, n, &cleared, call->y.h);
 }
 
-/* `other` is the pool's input. As in Darknet, the first of equal values takes the gradient. */
+/* `cells` is the pool's input. As in Darknet, the first of equal values takes the gradient. */
 static void unpool(const Job *job, i64 n) {
     const KernelCall call = *job->call;
-    const float *input = job->other + n * call.y.h * call.y.w * call.other.pitch;
+    const float *input = address(job->bases, &call.cells) + n * call.y.h * call.y.w * call.cells.pitch;
     const float *gradient = job->x + n * call.x.h * call.x.w * call.x.pitch;
     float *picture = job->y + n * call.y.h * call.y.w * call.y.c;
     i64 cleared = 0;
     for (i64 oy = 0; oy < call.x.h; oy++) {
         const i64 top = max(oy * call.stride_y - call.pad, 0);
         const i64 bottom = min(oy * call.stride_y - call.pad + call.size, call.y.h);
-        clear_up_to(&call, picture, &cleared, bottom);
+        clear_up_to(job, n, &cleared, bottom);
         for (i64 ox = 0; ox < call.x.w; ox++, gradient += call.x.pitch) {
             const i64 left = max(ox * call.stride_x - call.pad, 0);
             const i64 right = min(ox * call.stride_x - call.pad + call.size, call.y.w);
@@ -125,14 +135,21 @@ static void unpool(const Job *job, i64 n) {
                 ivec place = (ivec){0} + (int32_t)(top * call.y.w + left);
                 for (i64 iy = top; iy < bottom; iy++)
                     for (i64 pixel = iy * call.y.w + left; pixel < iy * call.y.w + right; pixel++) {
-                        const vec v = load(input + pixel * call.other.pitch + c);
+                        const vec v = load(input + pixel * call.cells.pitch + c);
                         place = (ivec)blend(v > best, (vec)((ivec){0} + (int32_t)pixel), (vec)place);
                         best = vec_max(v, best);
                     }
-                for (i64 lane = 0; lane < min(LANES, call.y.c - c); lane++)
+                const int is_small = call.size * call.size < LANES; /* then vectors beat single values */
+                for (i64 iy = top; iy < bottom && is_small; iy++)
+                    for (i64 pixel = iy * call.y.w + left; pixel < iy * call.y.w + right; pixel++) {
+                        float *to = picture + pixel * call.y.c + c;
+                        store_some(to, load(to) + (vec)((ivec)load(gradient + c) & (place == (int32_t)pixel)),
+                                   call.y.c - c);
+                    }
+                for (i64 lane = 0; lane < min(LANES, call.y.c - c) && !is_small; lane++)
                     picture[place[lane] * call.y.c + c + lane] += gradient[c + lane];
             }
         }
     }
-    clear_up_to(&call, picture, &cleared, call.y.h);
+    clear_up_to(job, n, &cleared, call.y.h);
 }

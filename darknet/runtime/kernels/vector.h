@@ -52,6 +52,14 @@ INLINE ivec lane_numbers(void) {
     return numbers;
 }
 
+/* Loads the first `count` lanes, from memory that has no slack. The others are 0. */
+INLINE vec load_some(const float *p, i64 count) {
+    if (count >= LANES) return load(p);
+    vec v = {0};
+    for (i64 lane = 0; lane < count; lane++) v[lane] = p[lane];
+    return v;
+}
+
 /* Stores the first `count` lanes, or all if there are more. */
 INLINE void store_some(float *p, vec v, i64 count) {
     if (count >= LANES) return store(p, v);
@@ -110,3 +118,20 @@ INLINE float highest_lane(vec v) {
 }
 
 INLINE vec clamp(vec x, float low, float high) { return vec_min(splat(high), vec_max(splat(low), x)); }
+
+INLINE void transpose(vec square[LANES]) {
+    vec turned[LANES];
+#if defined(__AVX512F__) /* four perfect shuffles */
+    const ivec first = lane_numbers() / 2 + lane_numbers() % 2 * LANES;
+    UNROLL for (int round = 1; round < LANES; round *= 2) {
+        UNROLL for (int i = 0; i < LANES; i++) {
+            const __m512i lanes = (__m512i)(first + i % 2 * LANES / 2);
+            turned[i] = _mm512_permutex2var_ps(square[i / 2], lanes, square[i / 2 + LANES / 2]);
+        }
+        UNROLL for (int i = 0; i < LANES; i++) square[i] = turned[i];
+    }
+#else
+    for (int i = 0; i < LANES * LANES; i++) turned[i / LANES][i % LANES] = square[i % LANES][i / LANES];
+    memcpy(square, turned, sizeof turned);
+#endif
+}
