@@ -54,9 +54,7 @@ class CpuBackend:
         kernels = self._kernels
         if self._int8:
             return "int8 by AMX" if kernels.has_amx else kernels.int8_arithmetic or "int8 simulated in float32"
-        if self._half:
-            return "bfloat16 by AMX" if kernels.has_amx else kernels.int16_arithmetic or "float32"
-        return "float32"
+        return kernels.half_arithmetic if self._half else "float32"
 
     def program_for(
         self, dims: tuple[int, ...], channels_last: bool = False, is_lazy: bool = False

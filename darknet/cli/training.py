@@ -73,7 +73,14 @@ def add_fitting_flags(parser: Parser, pictures: bool = True) -> None:
         parser.flag(name, about, str, metavar="X")
     for name, (*_, about) in _SWITCHES.items():
         parser.flag(name, about)
-    parser.flag("amp", "mixed precision, on CUDA", str, nargs="?", const="1", choices=["0", "1", "fp16", "bf16"])
+    parser.flag(
+        "amp",
+        "mixed precision: multiply in 16 bits; 0 keeps float32 with -fit",
+        str,
+        nargs="?",
+        const="1",
+        choices=["0", "1", "fp16", "bf16"],
+    )
 
 
 def add_letter_box_flag(parser: Parser) -> None:

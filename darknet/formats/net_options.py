@@ -112,7 +112,9 @@ class NetOptions:
     )
     ema_ramp: int = own(2000, "That decay rises as 1 - exp(-n / ema_ramp).", least=1)
     amp: str = own(
-        "0", "Mixed precision on CUDA; 1 is bf16 where the GPU has it.", choices=choices("0", "1", "fp16", "bf16")
+        "0",
+        "Mixed precision. Only bf16 counts on a CPU; on CUDA, it and 1 give fp16 on cards without bfloat16.",
+        choices=choices("0", "1", "fp16", "bf16"),
     )
     freeze: int = own(0, "The first so many layers keep their weights.", least=0)
     freeze_statistics: bool = own(

@@ -22,6 +22,6 @@ def half_type(amp: str, device: torch.device) -> torch.dtype | None:
     """The autocast type for training with this value of `amp`, or None for float32."""
     if amp == "0" or device.type != "cuda":
         return None
-    if amp == "bf16" or (amp == "1" and torch.cuda.get_device_capability(device)[0] >= 8):
+    if amp != "fp16" and torch.cuda.get_device_capability(device)[0] >= 8:  # older cards only emulate bfloat16
         return torch.bfloat16
     return torch.float16 if has_sound_fp16(device) else None

@@ -123,6 +123,11 @@ class Kernels:
         """Whether AMX can be used. Asking enlarges the process's signal frames, so only half precision and INT8 ask."""
         return bool(self._library.dk_request_amx())
 
+    @property
+    def half_arithmetic(self) -> str:
+        """What half precision multiplies with, in words."""
+        return "bfloat16 by AMX" if self.has_amx else self.int16_arithmetic or "float32"
+
     def prepare(self, call: KernelCall) -> int:
         """Count the call's tasks. Returns the scratch floats that it needs per thread."""
         return with_slack(self._library.dk_prepare(ctypes.byref(call)))

@@ -2,6 +2,7 @@
 
 from darknet.common.shape import Shape
 from darknet.data.box_augment import largest_factor
+from darknet.runtime.library import active_kernels
 from darknet.toolbox.transfer import Pretrained
 from darknet.train import recipe
 from darknet.train.devices import choose_devices
@@ -43,6 +44,21 @@ def _apply_basics(cfg: CfgEditor, settings: Settings, task: Task) -> None:
     cfg.override({key: value for key, value in settings.keys.items() if key in _EARLY_KEYS})
 
 
+def settle_mixed_precision(cfg: CfgEditor, settings: Settings) -> None:
+    """On a CPU, only amp=bf16 counts, so that an import's amp=1 keeps float32. -amp asks for it, and so may -fit."""
+    is_asked = "amp" in cfg.chosen
+    if cfg.options.amp == "0" or not (is_asked or (settings.fit and cfg.original_keys.get("amp") != "0")):
+        return
+    if choose_devices(settings.device or cfg.options.device)[0].type != "cpu":
+        return
+    kernels = active_kernels()
+    if kernels and (kernels.has_amx or kernels.has_vnni or (is_asked and kernels.int16_arithmetic)):
+        cfg.choose({"amp": "bf16"})
+        settings.say(f"Training in mixed precision, with {kernels.half_arithmetic}; -amp 0 keeps float32.")
+    elif is_asked:
+        settings.say("16 bits are no faster on this processor, so training multiplies in float32.")
+
+
 def apply_settings(cfg: CfgEditor, settings: Settings, task: Task, processes: int, start: Pretrained | None) -> None:
     hyp = Hyperparameters(settings.hyp) if settings.hyp else None
     _apply_basics(cfg, settings, task)
@@ -64,4 +80,5 @@ def apply_settings(cfg: CfgEditor, settings: Settings, task: Task, processes: in
         settings.say(task.adapt_cfg_to_data(cfg, epoch_size, start))
     elif settings.epochs:
         cfg.set_length(cfg.options.max_batches)
+    settle_mixed_precision(cfg, settings)
     task.adapt_cfg(cfg)

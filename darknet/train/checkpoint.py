@@ -39,6 +39,7 @@ class Progress:
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
+    version: int
     cfg: str
     seed: int
     header: Header

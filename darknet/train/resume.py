@@ -14,7 +14,9 @@ from darknet.formats.output_file import write_text
 from darknet.formats.runs import weights_base
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
+from darknet.train.cfg_edits import settle_mixed_precision
 from darknet.train.checkpoint import Checkpoint, load_checkpoint
+from darknet.train.devices import choose_devices
 from darknet.train.overrides import CfgEditor
 from darknet.train.preparation import TASKS, check_trainable, net_section
 from darknet.train.run import Run
@@ -115,6 +117,10 @@ def prepare_resumed_run(folder: Path, record: RunRecord, asked: Settings, checkp
         cfg.set_length(cfg.steps_of(settings.epochs, task.epoch_size))
     new_keys = {key: value for key, value in asked.keys.items() if record.settings.keys.get(key) != value}
     cfg.override(in_source | new_keys)
+    if "amp" in cfg.chosen:
+        settle_mixed_precision(cfg, settings)
+    elif checkpoint.version == 1 and cfg.options.amp == "bf16" and choose_devices(settings.device)[0].type == "cpu":
+        cfg.set({"amp": 1})  # that release trained in float32 here
     options = cfg.options
     for key in _FIXED_KEYS:
         if getattr(options, key) != getattr(cfg.net.options, key):

@@ -82,7 +82,8 @@ class Saver:
     def divergence(self, step: int) -> DivergedError:
         """Rolls back, and returns the error for a loss that became NaN or infinite at `step`."""
         net, fix = self._run.net, "lower learning_rate, or lengthen burn_in"
-        if half_type(net.options.amp, net.weights_device) == torch.float16:
+        is_narrow_on_cpu = net.options.amp == "bf16" and net.weights_device.type == "cpu"
+        if is_narrow_on_cpu or half_type(net.options.amp, net.weights_device) == torch.float16:
             fix = f"try -amp 0, since fp16 may overflow; or else {fix}"
         return DivergedError(str(self.failure(step, "the loss turned NaN or infinite", fix)))
 
