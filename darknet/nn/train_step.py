@@ -12,7 +12,7 @@ from darknet.common.shape import input_size
 from darknet.formats.net_options import NetOptions
 from darknet.nn import backprop
 from darknet.nn.backprop import Accelerator
-from darknet.nn.half_precision import half_type
+from darknet.nn.half_precision import forward_under_autocast, half_type
 from darknet.nn.heads.base import Head
 from darknet.nn.layers.affine import Affine
 from darknet.nn.layers.base import Layer
@@ -140,7 +140,7 @@ class Stepper:
                 self._summing(is_last),
                 network.accelerator.mini_batch(layers, like, (rows, x.shape[1:]), net.amp == "bf16") as accelerated,
             ):
-                fast_forward = None if half else accelerated
+                fast_forward = forward_under_autocast if half else accelerated
                 with torch.autocast(like.device.type, half) if half else nullcontext():
                     outputs, own = self._forward(layers, part, target, live, fast_forward, by_layer)
                 if by_layer:

@@ -11,9 +11,8 @@ _TASKS_PER_THREAD = 8
 _FEWEST_ROWS = 3  # of a product, in a task
 _FEW_FILTERS = 64  # up to here, gathering windows is a large part of a convolution's time
 _SUMMED_ROWS = 128  # of a kernel's gradient, for each trip of its sums through the caches
-_INT16_GRADIENT_SIDE = 16
-_NARROW_ROWS = 2
-_DEEPEST_FLOAT_STRIPS = 200
+_INT16_GRADIENT_SIDE = 16  # the multiply-adds for each converted value from which a kernel's gradient gains in int16
+_DEEPEST_FLOAT_STRIPS = 300  # up to here, a gradient gains more from reading its windows in place than from 16 bits
 _GROUP_FLOATS = 200_000  # per thread, of each map that a group of pictures goes through in training
 _SHARED_FLOATS = 1_000_000  # the most of those sums that a thread keeps to itself
 # What one weight's trip from memory costs, and one value's Winograd transform, both in multiply-adds.
@@ -253,7 +252,7 @@ def cut_gradient_into_tasks(call: KernelCall, floats: int, kernels: Kernels, thr
     call.span = ceil_div(panels, ceil_div(threads, call.shares))
     own = ceil_div(rows, call.shares)
     most = _SUMMED_ROWS if floats > _CACHED_FLOATS * 8 or call.method != Kind.WINOGRAD else _SUMMED_ROWS // 4
-    most *= 1 if call.arithmetic == Arithmetic.IN_FLOAT32 else _NARROW_ROWS
+    most *= 1 if call.arithmetic == Arithmetic.IN_FLOAT32 else 2
     call.block = max(ceil_div(own, ceil_div(own, most)), 2)  # one row's pairs and scales take two
 
 

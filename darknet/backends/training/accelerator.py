@@ -17,6 +17,7 @@ from darknet.backends.training.launch import MemoryPool
 from darknet.backends.training.resampling import upsample_into
 from darknet.common.shape import Shape
 from darknet.nn.backprop import Accelerator, FastForward
+from darknet.nn.half_precision import is_sensitive
 from darknet.nn.layers.affine import require_several
 from darknet.nn.layers.base import Layer
 from darknet.nn.layers.convolutional import Convolutional
@@ -43,6 +44,7 @@ def _convolve(layer: Convolutional, x: Tensor, kernels: Kernels, joins: Joins, h
     dense_or_depthwise = layer.groups == 1 or layer.groups == x.shape[1] == opt.filters
     if opt.xnor or affine.synchronised or not dense_or_depthwise:
         return None
+    half = half and not (kernels.has_amx and is_sensitive(layer))  # 16-bit integers are exact enough for all layers
     block = Block(
         opt.filters, opt.size, layer.stride, layer.padding, layer.dilation, layer.groups, opt.activation, half=half
     )

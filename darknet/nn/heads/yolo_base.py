@@ -13,7 +13,7 @@ from darknet.graph.stages import Nms
 from darknet.nn.heads.base import AnchorHead, AnchorOptions
 from darknet.nn.layers.base import Context
 from darknet.nn.layers.loss_layer import Target
-from darknet.nn.losses.assignment import best_truth, cell_of, focal_weight, one_hot, split_truth, winners
+from darknet.nn.losses.assignment import best_truth, cell_of, focal_weight, one_hot, rows_where, split_truth, winners
 from darknet.nn.losses.iou import centred, iou, similarity
 from darknet.nn.ops.arrays import pair
 
@@ -113,11 +113,11 @@ class _Loss:
         overlap_cost = self._match_truths()
         delta = self.delta[:-1]
         if opt.iou_thresh < 1 or self.head.always_shares_boxes:
-            sharers = delta.sign().clamp_min_(0)[:, obj + 1 :].sum(1)  # torch sums booleans slowly
-            sharers *= (delta[:, obj] != 0) | self.head.always_shares_boxes
-            delta[:, :obj] /= sharers.clamp_min(1)[:, None]
-        squares = delta.square().sum(0)
-        parts = [squares[:obj].sum(), squares[obj], squares[obj + 1 :].sum()]
+            rows = rows_where(delta[:, :obj].any(1))
+            sharers = (delta[rows, obj + 1 :] > 0).sum(1) * ((delta[rows, obj] != 0) | self.head.always_shares_boxes)
+            delta[rows, :obj] /= sharers.clamp_min(1)[:, None]
+        by_row = (torch.linalg.vector_norm(part, dim=1) for part in delta.tensor_split([obj, obj + 1], 1))
+        parts = [norms.square().sum() for norms in by_row]
         if self.head.costs_overlap:
             parts = [opt.iou_normalizer * overlap_cost, *(opt.obj_normalizer * part for part in parts[1:])]
         self.head.loss_parts, cost = parts, torch.stack(parts).sum()
@@ -131,7 +131,8 @@ class _Loss:
         overlap, objectness = overlap.flatten(), self.out[:, obj]
         ignored = overlap > opt.ignore_thresh
         if head.dialect.yolo_ignore_needs_class:
-            ignored &= self.out[:, obj + 1 :].amax(1) > 0.25
+            rows = rows_where(ignored)
+            ignored[rows] &= self.out[rows, obj + 1 :].amax(1) > 0.25
         weak_matches = opt.objectness_smooth and head.smooth_trains_classes
         if weak_matches:
             aim = overlap.square()

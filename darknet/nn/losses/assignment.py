@@ -57,6 +57,11 @@ def winners(slots: Tensor, spare: int, last: bool) -> Tensor:
     return torch.where(chosen[slots] == order, slots, spare)
 
 
+def rows_where(matters: Tensor) -> Tensor | slice:
+    """An index of at least the rows that matter. On a GPU it is all rows, since picking would wait for the device."""
+    return matters.nonzero()[:, 0] if matters.is_cpu else slice(None)
+
+
 def one_hot(label: Tensor, classes: int, like: Tensor) -> Tensor:
     return like.new_zeros(len(label), classes).scatter_(1, label[:, None], 1)
 

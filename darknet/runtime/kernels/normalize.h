@@ -50,7 +50,13 @@ enum { HAS_FLOAT16 = 0 };
 #define store_float16(words, values, count) (void)0
 #endif
 
-INLINE vec slope_at(i64 kind, vec x, float slope) {
+/* Beside a product in 16 bits, the rough forms are exact enough. */
+INLINE vec smooth_as(int is_rough, i64 kind, vec x) {
+    is_rough ? roughly_smooth(kind, 1, &x) : smooth(kind, 1, &x);
+    return x;
+}
+
+INLINE vec slope_at(int is_rough, i64 kind, vec x, float slope) {
     switch (kind) {
     case LINEAR: return splat(1);
     case MISH: {
@@ -60,7 +66,7 @@ INLINE vec slope_at(i64 kind, vec x, float slope) {
         return share * (n + 4 * x * (e * share) * (e + 1));
     }
     case SWISH: {
-        const vec y = logistic(x);
+        const vec y = smooth_as(is_rough, LOGISTIC, x);
         return y + x * y * (1 - y);
     }
     case LOGISTIC: {
@@ -101,10 +107,13 @@ INLINE void normalize_pixels(i64 pass, i64 kind, int float16, i64 stretch, const
                 const vec d = x - centre;
                 const vec z = gain * d + shift;
                 vec v = d;
-                if (pass == NORMALIZE) v = kind == LEAKY ? vec_max(slope * z, z) : activate(kind, z);
+                if (pass == NORMALIZE)
+                    v = kind == LEAKY   ? vec_max(slope * z, z)
+                        : kind == SWISH ? smooth_as(float16, kind, z)
+                                        : activate(kind, z);
                 if (pass >= GRADIENT_MOMENTS) {
                     __builtin_prefetch(gradient + pixel * call.other.pitch + c + AHEAD);
-                    v = load(gradient + pixel * call.other.pitch + c) * slope_at(kind, z, slope);
+                    v = load(gradient + pixel * call.other.pitch + c) * slope_at(float16, kind, z, slope);
                 }
                 if (pass == NORMALIZE_BACK)
                     v = gain * v + load(table + GRAD_SLOPE * row + c) * d + load(table + GRAD_OFFSET * row + c);
