@@ -13,6 +13,7 @@ from darknet.backends.protocol import Thresholds
 from darknet.common.devices import Device
 from darknet.common.errors import DarknetError, PathLike
 from darknet.common.limits import USUAL_OVERLAP, USUAL_SCORE, UsualThreshold
+from darknet.common.polygons import Task
 from darknet.common.shape import Size
 from darknet.common.sharding import ALONE, Shard
 from darknet.formats.picture_list import expand_source
@@ -92,6 +93,11 @@ class Detector(Predictor):
         super().__init__(model, names)
         self.pipeline = DetectionPipeline(model, augment)
         self._letter_box, self._was_given_names, self._first_names = letter_box, bool(names), list(self.names)
+
+    @property
+    def task(self) -> Task:
+        """What it gives for each object: "boxes", or also "masks", "keypoints" or "rotated" ones."""
+        return self.pipeline.nms.task
 
     def _thresholds(self, thresh: float, nms: float, hier_thresh: float = 0.5) -> Thresholds:
         _require_fractions(thresh=thresh, nms=nms, hier_thresh=hier_thresh)
@@ -238,7 +244,7 @@ class Detector(Predictor):
         _require_fractions(thresh=thresh, iou_thresh=iou_thresh, nms=nms or 0)
         if report is not None:
             require_report_folder(Path(report))
-        truth = read_validation_set(*self._scored_data(data, keeps_names=single_cls), single_cls, split)
+        truth = read_validation_set(*self._scored_data(data, keeps_names=single_cls), single_cls, split, self.task)
         numbers = (
             classes_in_text(classes, truth.names) if isinstance(classes, str) else class_numbers(classes, truth.names)
         )

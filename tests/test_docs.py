@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 import shutil
@@ -5,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, cfg_text
+from task_support import draw_set
 from video_support import write_video
 
 from darknet.cli import COMMANDS, main
@@ -41,6 +43,13 @@ def test_the_examples_run(page):
     exec("\n".join(blocks), {"__name__": __name__})
 
 
+@pytest.mark.usefixtures("manuals_files")
+def test_the_example_of_a_task_runs(cli, capsys):
+    cli("detector train data.yaml yolov4-tiny -fit -task masks -max_batches 2 -workers 0")
+    exec("\n".join(python_blocks("tasks.md")), {})
+    assert capsys.readouterr().out.startswith("masks [")
+
+
 @pytest.mark.sweep
 def test_the_manuals_own_loop_learns_the_shapes():
     from tools.draw_shapes import draw_data_set
@@ -67,9 +76,15 @@ def manuals_files(project, build):
     for name in "abcd":
         Path(f"Annotations/{name}.xml").write_text(f"<annotation><object><name>a</name>{box}</object></annotation>")
     main(["dataset", "convert", "obj.data", "-out", "instances.json"])
+    coco = json.loads(Path("instances.json").read_text("utf-8"))
+    for own in coco["annotations"]:
+        x, y, width, height = own["bbox"]
+        own["segmentation"] = [[x, y, x + width, y, x, y + height]]
+    Path("instances.json").write_text(json.dumps(coco))
     for folder in ("survey", "my-export"):
         shutil.copytree("d", folder)
     Path("my_layers.py").touch()
+    draw_set("masks")
     Path("my.names").write_text("person\nred\n")
     Path("obj.data").write_text(Path("obj.data").read_text("utf-8").replace("= out", "= backup"))
     for name in ("book.txt", "other.txt"):

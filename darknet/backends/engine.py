@@ -21,11 +21,11 @@ from darknet.common.errors import DarknetError, warn
 from darknet.common.locks import ForkSafeLock
 from darknet.common.shape import Shape
 from darknet.graph.arrays import Array
-from darknet.graph.decoding import join_rows
 from darknet.graph.ir import Graph
 from darknet.graph.mixed_precision import has_int8
 from darknet.graph.model_graph import graph_for_shape
 from darknet.graph.stages import Resize
+from darknet.graph.task_decoding import rows_of_all
 from darknet.graph.values import Floats, Pixels
 from darknet.nn.layers.recurrent import Recurrent
 from darknet.nn.lowering import lower_network
@@ -159,9 +159,7 @@ class Engine:
         maps = [torch.as_tensor(y) for y in outputs.maps]
         if not outputs.decoders:
             return self.net.as_result(maps[0])
-        pairs = zip(outputs.decoders, maps, strict=True)
-        parts = [op.all_rows(TORCH, y, Shape(*y.shape[1:]), outputs.input_size) for op, y in pairs]
-        return join_rows(TORCH, parts, [op.classes for op in outputs.decoders])
+        return rows_of_all(TORCH, outputs.decoders, maps, outputs.input_size)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.net, self._half, self._int8, self._frozen)

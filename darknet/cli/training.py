@@ -12,6 +12,7 @@ from darknet.cli.arguments import COUNT, WHOLE, Args, Parser, ranged
 from darknet.cli.files import sort_files
 from darknet.cli.ports import STREAM_PORT, add_host_flag, open_stream
 from darknet.common.errors import DarknetError, warn
+from darknet.common.limits import TASKS
 from darknet.train.settings import RULES, Settings
 
 LAUNCHER_MARK = "DARKNET_LAUNCHER"  # in the environment of each process that we launch: the launcher's own id
@@ -81,6 +82,10 @@ def add_fitting_flags(parser: Parser, pictures: bool = True) -> None:
         const="1",
         choices=["0", "1", "fp16", "bf16"],
     )
+
+
+def add_task_flag(parser: Parser) -> None:
+    parser.flag("task", RULES["task"].about, str, choices=TASKS)
 
 
 def add_letter_box_flag(parser: Parser) -> None:
@@ -160,7 +165,8 @@ def train(args: Args, task: str, settings: dict[str, Any]) -> int:
     try:
         with ExitStack() as stack:
             callbacks = _live_chart(args, stack)
-            Trainer(task=task, device=device_setting(args), backup=backup, callbacks=callbacks, **settings).run()
+            settings["task"] = settings.get("task") or task
+            Trainer(device=device_setting(args), backup=backup, callbacks=callbacks, **settings).run()
     except SeveralDevicesError as error:
         from darknet.train.launcher import launch
 

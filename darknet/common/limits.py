@@ -26,3 +26,6 @@ class UsualThreshold(float):
 
 
 USUAL_SCORE, USUAL_OVERLAP = UsualThreshold(0.25), UsualThreshold(0.45)
+
+
+TASKS = ("boxes", "masks", "keypoints", "rotated")  # what a detector may give for each object

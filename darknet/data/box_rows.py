@@ -1,6 +1,7 @@
 """A detector's training pictures with their boxes, augmented as its cfg says."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +49,9 @@ class BoxRows:
         require_pictures(net)
         head, options, resize = net.head_layers[-1], net.options, resize_of(net)
         self._channels, self._seed = options.channels, seed
+        self._mirror_order = getattr(net.task_branch and net.task_branch.opt, "mirror", ())
+        if net.task == "keypoints" and not self._mirror_order:  # a flip would teach left for right
+            options = replace(options, flip=False, flipud=0)
         factor = head.multi_scale if multi_scale else 0
         self._darknets = BoxAugmenter(options, net.dialect_rules, head.opt.jitter, head.opt.resize, factor)
         self.largest_size = self._largest_size(net)
@@ -78,7 +82,8 @@ class BoxRows:
         def draw() -> tuple[Pixels, Objects]:
             pixels, sample = draw_sample()
             files.append(sample.picture.path.name)
-            return pixels, sample.objects
+            return pixels, sample.objects.changed(mirror_order=self._mirror_order)
 
         pixels, boxes = self._affine(draw, size, rng, progress) if self._affine else self._darknets(draw, size, rng)
+        boxes = boxes.as_rectangles(size) if boxes.task == "rotated" else boxes
         return BoxRow(in_network_order(pixels, self._channels), boxes, files)

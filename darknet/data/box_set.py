@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from darknet.common.errors import DarknetError, warn_once_for, with_cases
 from darknet.common.limits import is_much_lost
-from darknet.common.objects import NO_OBJECTS, Objects
+from darknet.common.objects import Objects
+from darknet.common.polygons import Task
 from darknet.common.shape import Size
 from darknet.formats.class_names import are_numbers, first_moved, one_name_per_class, positions_in, read_names
 from darknet.formats.coco import Annotated, CocoFile
@@ -27,6 +28,7 @@ from darknet.formats.labels import (
     label_files,
     label_paths,
     orphan_labels,
+    points_in,
 )
 from darknet.formats.paths import is_file
 from darknet.formats.picture_list import UNREAD_SUFFIXES, Listed, read_picture_list, require_present
@@ -36,6 +38,7 @@ from darknet.media.orientation import stored_form
 from darknet.media.pictures import looks_readable, read_listed, read_picture, size_of_picture
 
 MERGED_NAME = "item"  # of all classes as one
+_PICTURES_JUDGED = 200
 
 
 @dataclass(frozen=True)
@@ -106,14 +109,14 @@ def _conflicting_parts(label_folders: set[Path]) -> Iterator[Finding]:
 
 
 def read_labels(
-    pictures: list[Listed], classes: int | None, data: DataFile | None
+    pictures: list[Listed], classes: int | None, data: DataFile | None, task: Task = "boxes"
 ) -> tuple[list[Labelled], list[Finding]]:
     """Each picture with its boxes, and what is wrong with the labels. A picture without a label file has no boxes."""
     found = {picture: own for picture in pictures if (own := label_files(picture.path))}
-    reader = LabelReader(classes, [own[0] for own in found.values()], bool(data and data.has_keypoints))
+    reader = LabelReader(classes, [own[0] for own in found.values()], data.keypoint_shape if data else (), task)
     samples, findings = [], []
     for picture in pictures:
-        boxes = NO_OBJECTS
+        boxes = reader.objects()
         try:
             if picture in found:
                 boxes = reader.read(
@@ -121,8 +124,13 @@ def read_labels(
                 )
         except DarknetError as error:
             findings.append(Finding(str(error), fatal=True))
+        if task == "rotated" and boxes.point_count != 4:
+            boxes = boxes.as_rectangles(picture_sizes([Labelled(picture, boxes)])[0])
         samples.append(Labelled(picture, boxes))
 
+    if found and task == "keypoints" and not reader.keypoint_shape[0]:
+        fix = "each row needs a box and then x y visibility for each, and kpt_shape states their count"
+        findings.append(Finding(f"these labels have no keypoints; {fix}", fatal=True))
     unlabelled = [picture for picture in pictures if picture not in found]
     orphans = orphan_labels(picture.path for picture in pictures)
     if pictures and not found:
@@ -148,10 +156,10 @@ def read_labels(
 
 
 def with_labels(
-    pictures: list[Listed], classes: int | None, source: Path, data: DataFile | None = None
+    pictures: list[Listed], classes: int | None, source: Path, data: DataFile | None = None, task: Task = "boxes"
 ) -> list[Labelled]:
     """As `read_labels`, but an error is raised, and the other findings become warnings. `source` lists the pictures."""
-    samples, findings = read_labels(pictures, classes, data)
+    samples, findings = read_labels(pictures, classes, data, task)
     if fatal := next((finding for finding in findings if finding.fatal), None):
         raise DarknetError(with_cases(fatal.summary, fatal.cases), source)
     for finding in findings:
@@ -159,8 +167,16 @@ def with_labels(
     return samples
 
 
-def read_box_set(data: DataFile, key: str, classes: int | None) -> list[Labelled]:
-    return with_labels(listed_pictures(data, key), classes, data.source_of(key), data)
+def labels_allow(pictures: Sequence[Listed], data: DataFile, task: Task) -> bool:
+    """Whether these pictures' labels seem to have the task's points."""
+    files = [
+        own for picture in pictures[:: len(pictures) // _PICTURES_JUDGED + 1] if (own := find_labels(picture.path))
+    ]
+    return task in ("boxes", "rotated") or task == points_in(files, bool(data.keypoint_shape))
+
+
+def read_box_set(data: DataFile, key: str, classes: int | None, task: Task = "boxes") -> list[Labelled]:
+    return with_labels(listed_pictures(data, key), classes, data.source_of(key), data, task)
 
 
 def classes_used(samples: Iterable[Labelled]) -> int:
@@ -196,7 +212,7 @@ def _read_difficult(data: DataFile, classes: int | None) -> dict[int | None, Obj
     if "difficult" not in data:
         return {}
     files = {one.line: find_labels(one.path) for one in read_picture_list(data.file("difficult"), tuple(data.folders))}
-    reader = LabelReader(classes, has_keypoints=data.has_keypoints)
+    reader = LabelReader(classes, keypoint_shape=data.keypoint_shape)
     boxes = {line: reader.read(file) for line, file in files.items() if file}
     reader.report()
     return boxes
@@ -268,7 +284,7 @@ def classes_in_set(data: DataFile, names: list[str]) -> tuple[list[str], list[in
 
 
 def read_validation_set(
-    data: DataFile, names: list[str], single_class: bool = False, split: str = "valid"
+    data: DataFile, names: list[str], single_class: bool = False, split: str = "valid", task: Task = "boxes"
 ) -> ValidationSet:
     """Reads the validation pictures and their truths, for a model whose classes have these `names`.
 
@@ -290,7 +306,8 @@ def read_validation_set(
         samples = [Labelled(picture, _boxes_of(image, picture, crowd=False)) for image, picture in pairs]
         difficult = {index: _boxes_of(*pair, crowd=True) for index, pair in enumerate(pairs)}
     else:
-        samples = with_labels(pictures, classes, data.source_of(key), data)
+        task = task if labels_allow(pictures, data, task) else "boxes"
+        samples = with_labels(pictures, classes, data.source_of(key), data, task)
         by_line = _read_difficult(data, classes) if split == "valid" else {}
         difficult = {index: by_line[picture.line] for index, picture in enumerate(pictures) if picture.line in by_line}
     if single_class:

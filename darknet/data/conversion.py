@@ -11,11 +11,16 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from darknet.common.errors import DarknetError, suggestion, warn, warn_once_for
+from darknet.common.keypoints import mirror_order_by_name
+from darknet.common.polygons import Task, areas, smallest_rectangles, unpadded
 from darknet.common.shape import Size
 from darknet.data.box_set import classes_used, read_box_set
 from darknet.formats.class_names import names_text, one_name_per_class
-from darknet.formats.coco import Annotation, CocoFile, usual_category_ids
+from darknet.formats.coco import Annotation, CocoFile, annotations_of, has_shape, outline_of, usual_category_ids
 from darknet.formats.data_file import DataFile, data_line
 from darknet.formats.files import reading
 from darknet.formats.labels import label_decimals, label_row
@@ -34,6 +39,7 @@ class Item(NamedTuple):
     picture: Path
     size: tuple[float, float] | None
     annotations: Sequence[Annotation]
+    keypoint_names: Sequence[str] = ()
 
 
 def _one_file(paths: list[Path]) -> bool:
@@ -118,7 +124,7 @@ def read_coco_set(source: Path, images: Path | None, names: list[str] | None) ->
     for one in coco.images:
         origin = f"{source}: {one.file_name}"
         if picture := pictures.find(one.file_name):
-            items.append(Item(origin, picture, one.size, one.annotations))
+            items.append(Item(origin, picture, one.size, one.annotations, coco.keypoint_names))
         else:
             missing.append(origin)
     _report_missing(items, missing, pictures, source)
@@ -147,17 +153,32 @@ def _frame_of_boxes(item: Item, faults: dict[str, list[str]]) -> tuple[tuple[flo
     return size, lambda edges: edges
 
 
-def _rows(item: Item, faults: dict[str, list[str]]) -> Iterator[str]:
+def _points_of(one: Annotation, task: Task) -> NDArray[np.float64]:
+    """In pixels: the keypoints with their visibility, the outline, or the rotated box's corners."""
+    if task in ("boxes", "keypoints"):
+        return np.array(one.keypoints if task == "keypoints" else [], float).reshape(-1, 3)
+    outline = outline_of(one)
+    return (outline if task == "masks" or len(outline) == 4 else smallest_rectangles(outline[None])[0]).astype(float)
+
+
+def _rows(item: Item, faults: dict[str, list[str]], task: Task) -> Iterator[str]:
     (width, height), upright = _frame_of_boxes(item, faults)
     decimals = label_decimals((width, height))
-    for label, (x, y, w, h), _, ignored in item.annotations:
+    for one in item.annotations:
+        label, (x, y, w, h), _, ignored, *_ = one
         edges = upright((x / width, y / height, (x + w) / width, (y + h) / height))
         left, top, right, bottom = (min(max(edge, 0), 1) for edge in edges)
         if ignored or min(right - left, bottom - top) < 2 * 10**-decimals:
             kind = "that are marked difficult or crowd" if ignored else "that have no area inside their picture"
             faults.setdefault(f"left out boxes {kind}", []).append(f"{item.origin}: {x:g}, {y:g}, {w:g} x {h:g}")
+        elif task != "boxes" and not has_shape(one, task):
+            faults.setdefault(f"left out boxes that have nothing for the task {task}", []).append(item.origin)
         else:
-            yield label_row(label, ((left + right) / 2, (top + bottom) / 2, right - left, bottom - top), decimals)
+            box = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
+            points = _points_of(one, task)
+            for point in points:
+                point[:2] = upright(tuple(np.tile(point[:2] / (width, height), 2)))[:2]
+            yield label_row(label, [*box * (task in ("boxes", "keypoints")), *points.ravel()], decimals)
 
 
 def _is_copy(target: Path, source: Path) -> bool:
@@ -205,7 +226,7 @@ def _refuse_to_overwrite(texts: dict[Path, str], copies: dict[Path, Path], overw
 
 
 def write_darknet_set(
-    items: list[Item], names: list[str], out: Path, valid_share: float, seed: int, overwrite: bool
+    items: list[Item], names: list[str], out: Path, valid_share: float, seed: int, overwrite: bool, task: Task = "boxes"
 ) -> dict[str, int]:
     """Writes pictures, labels, lists and obj.data into `out`, and returns each set's count of pictures.
 
@@ -216,7 +237,7 @@ def write_darknet_set(
     copies: dict[Path, Path] = {}  # each one's source
     for item, stem in zip(items, distinct_stems(_plain_stem(item.picture) for item in items), strict=True):
         copies[out / "images" / f"{stem}{item.picture.suffix}"] = item.picture
-        texts[out / "labels" / f"{stem}.txt"] = "".join(_rows(item, faults))
+        texts[out / "labels" / f"{stem}.txt"] = "".join(_rows(item, faults, task))
     if not any(texts.values()):
         causes = "".join(f"; {summary}, such as {cases[0]}" for summary, cases in faults.items())
         raise DarknetError(f"these labels hold no usable box{causes}")
@@ -224,6 +245,12 @@ def write_darknet_set(
     sets = _split(sorted(f"{root / 'images' / path.name}\n" for path in copies), valid_share, seed)
     texts |= {out / f"{key}.txt": "".join(own) for key, own in sets.items()}
     entries = {"classes": len(names), **{key: root / f"{key}.txt" for key in sets}, "names": root / "obj.names"}
+    if task == "keypoints":
+        count = max(len(one.keypoints or ()) for item in items for one in item.annotations) // 3
+        entries |= {"kpt_shape": f"{count},3"}
+        entries |= (
+            {"flip_idx": ",".join(map(str, order))} if (order := mirror_order_by_name(items[0].keypoint_names)) else {}
+        )
     texts[out / "obj.names"] = names_text(names)
     texts[out / "obj.data"] = "".join(data_line(key, value) for key, value in entries.items())  # last: it means done
 
@@ -237,10 +264,26 @@ def write_darknet_set(
     return {key: len(own) for key, own in sets.items()}
 
 
-def as_coco(data: DataFile, key: str) -> str:
+def _coco_fields(one: Annotation) -> dict[str, object]:
+    box = [round(value, 2) for value in one.box]
+    fields = {"bbox": box, "area": round(one.area if one.keypoints else box[2] * box[3], 2), "iscrowd": 0}
+    if one.segmentation:
+        outline = unpadded(np.reshape(one.segmentation, (-1, 2)))
+        fields |= {
+            "segmentation": [outline.round(2).ravel().tolist()],
+            "area": round(float(areas(outline[None])[0]), 2),
+        }
+    if one.keypoints:
+        keypoints = np.reshape(one.keypoints, (-1, 3))
+        keypoints = keypoints * (keypoints[:, 2:] > 0) * (1, 1, 2)
+        fields |= {"keypoints": keypoints.round(2).ravel().tolist(), "num_keypoints": int((keypoints[:, 2] > 0).sum())}
+    return fields
+
+
+def as_coco(data: DataFile, key: str, task: Task = "boxes") -> str:
     """One of the data's lists as COCO JSON text. File names are relative to the pictures' common folder."""
     given, classes = data.listed_names(), data.class_count()
-    samples = read_box_set(data, key, classes)
+    samples = read_box_set(data, key, classes, task)
     classes = classes or classes_used(samples)
     names = one_name_per_class(given, classes)
     ids = usual_category_ids(classes)
@@ -257,9 +300,8 @@ def as_coco(data: DataFile, key: str) -> str:
         height, width = pixels.shape[:2]
         name = sample.picture.path.absolute().relative_to(root).as_posix()
         images.append({"id": len(images) + 1, "file_name": name, "width": width, "height": height})
-        for (x, y, w, h), label in zip(sample.objects.xywh.tolist(), sample.objects.class_id, strict=True):
-            box = [round(v, 2) for v in ((x - w / 2) * width, (y - h / 2) * height, w * width, h * height)]
-            place = {"id": len(annotations) + 1, "image_id": len(images), "category_id": ids[label]}
-            annotations.append(place | {"bbox": box, "area": round(box[2] * box[3], 2), "iscrowd": 0})
+        for one in annotations_of(sample.objects, (width, height)):
+            place = {"id": len(annotations) + 1, "image_id": len(images), "category_id": ids[one.label]}
+            annotations.append(place | _coco_fields(one))
     categories = [{"id": number, "name": name} for number, name in zip(ids, names, strict=True)]
     return json.dumps({"info": {}, "images": images, "annotations": annotations, "categories": categories}) + "\n"

@@ -33,7 +33,9 @@ class DetectionDataset(Dataset[tuple[Tensor, Tensor]]):
         classes, data_file = detector_classes(net), open_data(data)
         data_file.check_classes(classes, net.path)
         class_map = getattr(net.head_layers[-1], "class_map", None)
-        samples = read_box_set(data_file, split, classes if class_map is None else len(class_map))
+        samples = read_box_set(data_file, split, classes if class_map is None else len(class_map), net.task)
+        most_points = max(sample.objects.point_count for sample in samples)
+        self._points = 4 * most_points + 16 if net.task == "masks" else 0  # cutting an outline adds some
         self._rows = BoxRows(net, samples, picture_sizes(samples) if net.options.tile else (), 0, multi_scale=False)
         most_boxes = max(len(sample.objects) for sample in samples)
         self._truth_rows = max(most_joined(net.options) * most_boxes, 1)
@@ -46,7 +48,7 @@ class DetectionDataset(Dataset[tuple[Tensor, Tensor]]):
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
         draw = self._rows.sampler.starting_with(range(len(self))[index], rng)
         row = self._rows.make(draw, rng, self._rows.largest_size, progress=0)
-        truth = row.objects.to_rows(self._truth_rows)
+        truth = row.objects.to_rows(self._truth_rows, self._points)
         return torch.from_numpy(row.pixels).permute(2, 0, 1).contiguous() / 255, torch.from_numpy(truth)
 
     def __repr__(self) -> str:

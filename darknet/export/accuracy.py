@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from darknet.common.errors import DarknetError, warn
+from darknet.common.polygons import Task
 from darknet.data.box_set import ValidationSet, listed_pictures, read_validation_set, with_labels
 from darknet.formats.data_file import DataFile
 from darknet.formats.labels import find_labels
@@ -12,10 +13,10 @@ from darknet.media.pictures import looks_readable
 from darknet.metrics.detection import changes, evaluate
 
 
-def _truth(sources: Sequence[str], data: DataFile | None, names: list[str]) -> ValidationSet | None:
+def _truth(sources: Sequence[str], data: DataFile | None, names: list[str], task: Task) -> ValidationSet | None:
     """The validation set, or else the pictures that were calibrated on, if they have labels."""
     if data and "valid" in data:
-        return read_validation_set(data, names)
+        return read_validation_set(data, names, task=task)
     pictures = [one for text in sources for one in expand_source(text) if looks_readable(one.path)]
     if data and not pictures and "train" in data:
         pictures = listed_pictures(data, "train")
@@ -33,7 +34,7 @@ def map_changes(
 ) -> list[str]:
     """Lines that compare the two detectors' mAP. There are none if there are no labels to score on."""
     try:
-        if truth := _truth(calibrated_on, data, names):
+        if truth := _truth(calibrated_on, data, names, source.nms.task):
             return changes(evaluate(source, truth), evaluate(exported, truth))
     except DarknetError as error:
         warn(f"{error}; so mAP is not compared")

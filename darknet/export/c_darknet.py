@@ -41,6 +41,8 @@ def for_c_darknet(net: Network) -> Network:
     for layer in net.layers:
         if not layer.in_c_darknet:
             raise layer.cfg_error("is a section that C Darknet does not have; export an engine file or ONNX instead")
+        if getattr(layer.opt, "shuffle", False):
+            raise layer.cfg_error("has shuffle=1, which C Darknet does not have; export an engine file or ONNX instead")
     plain = SectionList(net.path)
     lost: set[str] = set()
     kinds = [NetOptions, *(cast("type", layer.Options) for layer in net.layers)]

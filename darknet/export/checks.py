@@ -86,8 +86,8 @@ def preprocessing_difference(x: Floats, pictures: Sequence[Pixels], resize: Resi
 
 def reference_maps(net: Network, x: Floats) -> list[Floats]:
     """The detection layers' inputs, or the result of a network that has none, in plain torch."""
-    wanted = net.decoded_layers or [net.output_layer.index]
-    return [y.numpy() for y in net.outputs_of(torch.from_numpy(x), wanted)]
+    batch = torch.from_numpy(x)
+    return [y.numpy() for y in net.decoder_inputs(batch) or net.outputs_of(batch, [net.output_layer.index])]
 
 
 def reference_rows(net: Network, maps: Sequence[Floats], size: Size) -> Floats:

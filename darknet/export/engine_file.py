@@ -10,17 +10,16 @@ from darknet.backends.int8 import calibrated
 from darknet.common.devices import require_int8_options
 from darknet.common.errors import DarknetError, PathLike
 from darknet.common.limits import MAX_CLASSES
-from darknet.common.shape import Shape
 from darknet.export import checks
 from darknet.export.checks import Difference, difference
 from darknet.export.source import inference_copy, names_to_store
 from darknet.formats.output_file import writing
 from darknet.formats.runs import ENGINE_SUFFIX, model_suffix
 from darknet.graph.arrays import NUMPY
-from darknet.graph.decoding import join_rows
 from darknet.graph.engine_file import StoredEngine, engine_bytes
 from darknet.graph.model_graph import model_graph
 from darknet.graph.stages import Nms
+from darknet.graph.task_decoding import rows_of_all
 from darknet.graph.values import Floats, Pixels
 from darknet.infer.calibration import Int8Source, calibration_pictures, is_given
 from darknet.infer.classifier import classify
@@ -57,8 +56,7 @@ def _findings(net: Network, source: Model, stored: Model, half: bool, typical: l
         if decoders := outputs.decoders:
             size = outputs.input_size
             with np.errstate(all="ignore"):
-                parts = [op.all_rows(NUMPY, y, Shape(*y.shape[1:]), size) for op, y in zip(decoders, maps, strict=True)]
-            rows = join_rows(NUMPY, parts, [op.classes for op in decoders])
+                rows = rows_of_all(NUMPY, decoders, maps, size)
             yield from checks.decoding_findings(rows, checks.reference_rows(net, maps, size))
         if not (half or typical):  # their rounding may tip a box
             stage = "NMS" if decoders else "probabilities"

@@ -24,6 +24,10 @@ _MOST_BYTES = 2**31 - 2**24  # of one protocol buffer
 def _check_form(net: Network, form: ExportOptions) -> None:
     if form.raw and form.selection:
         raise DarknetError("raw heads and NMS exclude each other; choose one")
+    if net.task_branch and (form.raw or form.selection or form.preprocess):
+        raise DarknetError(
+            f"raw, nms and preprocess are for boxes alone, and this model has the task {net.task}", net.path
+        )
     if form.half and form.int8:
         raise DarknetError("half and int8 exclude each other; choose one")
     if form.raw or form.selection:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -79,6 +79,7 @@ def described(net: Network, resize: Resize) -> dict[str, object]:
         heads, facts["strides"] = zip(*_head_strides(net), strict=True)
         facts["anchors"] = [_anchors_px(head, size) for head in net.head_layers if isinstance(head, AnchorHead)]
         facts["heads"] = [_head_facts(head, name) for head, name in zip(heads, _raw_names(net), strict=True)]
+        facts |= {"task": net.task} if net.task_branch else {}
     if not shape.flat:
         facts["preprocessing"] = {
             "size": size,
@@ -133,7 +134,8 @@ class _Assembly:
         classes, selection = max(op.classes for op in decoders), self._form.selection
         if not selection:
             count = sum(node.type.count for node in graph.outputs if isinstance(node.type, Rows))
-            return {"output": (rows, [self._batch, "rows" if self._form.free_size else count, 5 + classes])}
+            length = 5 + classes + cast("Rows", graph.outputs[0].type).task_values
+            return {"output": (rows, [self._batch, "rows" if self._form.free_size else count, length])}
         nms, most = self._net.head_layers[-1].nms, selection.most
         chosen = write_nms(rows, nms, decoders[-1].has_objectness_gate, classes, self._w.floats(unit), selection)
         dims: dict[str, Dims] = {"count": [], "boxes": [most, 4], "scores": [most], "classes": [most]}
@@ -153,10 +155,15 @@ class _Assembly:
             outputs = {name: (y, self._declared(name, node.shape)) for name, y, node in named}
         elif decoders:
             w.scope = "select"
-            rows = join_rows(self._writer.xp, [values[node] for node in graph.outputs], [op.classes for op in decoders])
+            levels = graph.outputs[: -1 if net.task == "masks" else None]
+            rows = join_rows(
+                self._writer.xp, [values[node] for node in levels], [op.classes for op in decoders[: len(levels)]]
+            )
             probes["rows"] = rows = rows if share is None else rows_in_picture(rows, share)
             sides = (given.dim(1), given.dim(2)) if form.preprocess else self._writer.xp.sides(x, net.input_shape)
             outputs = self._detector_outputs(graph, decoders, rows, sides[::-1])
+            if net.task == "masks":
+                outputs["prototypes"] = results[-1], self._declared("prototypes", body.outputs[-1].shape)
         elif net.output_layer.gives_vector:
             outputs = {"output": (results[0].reshape(0, -1), [self._batch, body.outputs[0].shape.size])}
         else:

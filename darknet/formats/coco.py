@@ -6,13 +6,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from darknet.common.errors import DarknetError, warn_once_for
 from darknet.common.limits import MAX_LIST_BYTES
+from darknet.common.objects import Objects
+from darknet.common.polygons import Task, bridged
+from darknet.common.shape import Size
 from darknet.formats.class_names import are_numbers, is_respelt, positions_in
 from darknet.formats.files import read_lines
 from darknet.formats.picture_list import Listed
 
 COCO_IDS = [i for i in range(1, 91) if i not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
+_BODY_SHARE = 0.53  # of a box: the usual stand-in for an object's area in OKS
 
 
 def usual_category_ids(classes: int) -> Sequence[int]:
@@ -25,6 +32,59 @@ class Annotation(NamedTuple):
     box: tuple[float, ...]  # left, top, width, height, in pixels
     area: float
     crowd: bool
+    segmentation: Any = None  # COCO's polygons or RLE
+    keypoints: Any = None  # x, y and visibility of each in turn
+
+
+def annotations_of(boxes: Objects, size: Size, crowd: bool = False) -> list[Annotation]:
+    sides = boxes.sides.astype(float) * size
+    rows = np.concatenate([boxes.centres.astype(float) * size - sides / 2, sides], 1).tolist()
+    labels = boxes.class_id.tolist()
+    plain = [Annotation(label, tuple(box), box[2] * box[3], crowd) for box, label in zip(rows, labels, strict=True)]
+    if boxes.points is None:
+        return plain
+    points = boxes.points.astype(float) * size
+    if boxes.visibility is None:
+        return [one._replace(segmentation=[own.ravel().tolist()]) for one, own in zip(plain, points, strict=True)]
+    pairs = zip(plain, np.dstack([points, boxes.visibility]), strict=True)
+    return [one._replace(keypoints=own.ravel().tolist(), area=_BODY_SHARE * one.area) for one, own in pairs]
+
+
+def has_shape(truth: Annotation, task: Task) -> bool:
+    return (truth.keypoints if task == "keypoints" else truth.segmentation) is not None
+
+
+def polygons_of(truth: Annotation) -> list[Any]:
+    """Its segmentation's, or else its box."""
+    left, top, w, h = truth.box
+    own = [part for part in truth.segmentation if len(part) > 5] if isinstance(truth.segmentation, list) else []
+    return own or [[left, top, left + w, top, left + w, top + h, left, top + h]]
+
+
+def outline_of(truth: Annotation) -> NDArray[Any]:
+    """(points, 2), in pixels. Bridges join the parts of its polygons, or of its RLE."""
+    parts = [np.reshape(own, (-1, 2)) for own in polygons_of(truth)]
+    if isinstance(encoded := truth.segmentation, dict):
+        import cv2
+        from faster_coco_eval.core import mask as rle
+
+        mask = rle.decode(
+            rle.frPyObjects(encoded, *encoded["size"]) if isinstance(encoded["counts"], list) else encoded
+        )
+        found, _ = cv2.findContours(np.ascontiguousarray(mask), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        parts = [own[:, 0] + 0.5 for own in found if len(own) > 2] or parts
+    return bridged(parts)
+
+
+def _shapes(entry: Any) -> tuple[Any, Any]:
+    """An annotation's segmentation and keypoints. Raises ValueError, TypeError or KeyError for a wrong form."""
+    segmentation, keypoints = entry.get("segmentation") or None, entry.get("keypoints") or None
+    if isinstance(segmentation, dict):
+        _, _, _ = *map(int, segmentation["size"]), len(segmentation["counts"])
+    elif segmentation:
+        parts = segmentation if isinstance(segmentation[0], list) else [segmentation]
+        segmentation = [own[: len(own) // 2 * 2] for own in parts if math.isfinite(sum(own))]
+    return segmentation, keypoints if keypoints and len(keypoints) % 3 == 0 and math.isfinite(sum(keypoints)) else None
 
 
 class Annotated(NamedTuple):
@@ -86,6 +146,9 @@ class CocoFile:
             raise KeyError(missing[0])
         self._place = "a category"
         categories = _categories(content)
+        self.keypoint_names = [
+            *map(str, max((own.get("keypoints") or () for own in content["categories"]), key=len, default=()))
+        ]
         first_ids = {name: number for number, name in sorted(categories.items(), reverse=True)}
         self.category_ids = _category_ids(categories, names, self.path) if names else sorted(first_ids.values())
         self.names = list(names or (categories[number] for number in self.category_ids))
@@ -117,7 +180,7 @@ class CocoFile:
                 orphans.append(f"{self.path}: {self._place}")
             elif category in labels:
                 area, crowd = float(entry.get("area", w * h)), bool(int(entry.get("iscrowd") or 0))
-                image.annotations.append(Annotation(labels[category], box, area, crowd))
+                image.annotations.append(Annotation(labels[category], box, area, crowd, *_shapes(entry)))
         warn_once_for("skipped annotations whose image or category is not in their file", orphans)
 
     def of(self, picture: Listed) -> Annotated:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from darknet.common.errors import DarknetError, PathLike, locate, suggestion, warn, warn_of_each
+from darknet.common.keypoints import mirror_order_by_name
 from darknet.common.limits import MAX_CLASSES, MAX_SETTINGS_BYTES
 from darknet.formats.class_names import read_names
 from darknet.formats.files import NOT_UTF_8, is_undecoded, read_lines
@@ -128,9 +129,30 @@ class DataFile:
         """For each class number in this picture's label file, the set's. None if they are the same."""
         return None
 
+    def words(self, key: str) -> list[str]:
+        """The entries of a key that holds a list, however it is written."""
+        return re.findall(r"-?\w+", self.text(key)) if key in self else []
+
+    def _whole_numbers(self, key: str) -> list[int]:
+        if not all(word.isdecimal() for word in self.words(key)):
+            raise self.error(key, f"{key} must be a list of whole numbers")
+        return [int(word) for word in self.words(key)]
+
     @property
-    def has_keypoints(self) -> bool:
-        return "kpt_shape" in self
+    def keypoint_shape(self) -> Sequence[int]:
+        """The count of keypoints and the values of each, if the file states them."""
+        shape = self._whole_numbers("kpt_shape")
+        if "kpt_shape" in self and (len(shape) != 2 or shape[1] not in (2, 3) or not shape[0]):
+            raise self.error("kpt_shape", "kpt_shape is the count of keypoints, and then 2 or 3 values for each")
+        return shape
+
+    def mirror_order(self, count: int) -> Sequence[int]:
+        """For each keypoint, the one that a flip makes it: by flip_idx, or else by their names. It may be unknown."""
+        order = self._whole_numbers("flip_idx")
+        if order and sorted(order) != list(range(count)):
+            raise self.error("flip_idx", f"flip_idx must name each of the keypoints 0 to {count - 1} once")
+        names = [word for word in self.words("kpt_names") if not word.isdecimal()][:count]
+        return order or (mirror_order_by_name(names) if len(names) == count else [])
 
     def set_keys(self) -> list[str]:
         """Those of `train` and `valid` that the file has. With neither it gives `train`, to be reported as missing."""

@@ -1,5 +1,6 @@
 """YOLOv5's data.yaml, read through the interface of a .data file."""
 
+import re
 from pathlib import Path
 
 from darknet.common.errors import DarknetError
@@ -51,6 +52,9 @@ class DataYaml(DataFile):
         root = f"under path: {self.text('path')}, " if "path" in self else ""
         where = f"{root}beside this file or in the working folder{moved_hint(text, self.folders)}"
         raise self.error(key, f"{self._spelled(key)}: {text} not found {where}")
+
+    def words(self, key: str) -> list[str]:
+        return re.findall(r"-?\w+", str(self._values[key].value)) if key in self else []
 
     def sources(self, key: str) -> list[Path]:
         value = self._values[key].value if key in self else None

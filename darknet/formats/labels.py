@@ -1,4 +1,7 @@
-"""Label files: one `class cx cy w h` row per box, in fractions of the picture."""
+"""Label files: a row for each object, in fractions of the picture.
+
+A row is a class and then `cx cy w h`; that box and `x y [visibility]` for each keypoint; or the corners of an outline.
+"""
 
 import math
 import re
@@ -7,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +18,7 @@ from numpy.typing import NDArray
 from darknet.common.errors import DarknetError, locate, warn_once_for
 from darknet.common.limits import MAX_CLASSES
 from darknet.common.objects import Objects
+from darknet.common.polygons import Task, corners_of, stacked
 from darknet.formats.files import read_lines
 from darknet.formats.paths import folded, in_any_case, is_file, is_hidden, namesakes
 from darknet.formats.picture_list import PICTURE_SUFFIXES
@@ -24,6 +29,7 @@ _LEAST_SIDE = 1e-9
 _FIRST_ROW = re.compile(rb"[^\w#]*\d+(\.0*)?([ \t,;]+-?\d*[.,]?\d+(e[-+]?\d+)?){4}", re.IGNORECASE)
 ORPHANS = "left out label files that have no picture that can be read"
 _FILES_JUDGED, _TELLING_ROWS = 100, 3
+_POLYGONS = "took the bounding boxes of polygon label rows; `train -fit -task masks`, or `rotated`, learns their shapes"
 _PIXELS = 1.5  # a value above this is not a fraction
 
 
@@ -108,36 +114,68 @@ def _are_keypoints(rows: NDArray[np.float64]) -> bool:
     return bool(is_inside[:, 1:].all(1).mean() > 0.8 and is_inside[:, 0].mean() < 0.5)
 
 
-def _keypoint_row_lengths(files: Sequence[Path]) -> set[int]:
-    """The counts of values, after the class, of the rows that hold keypoints. It judges by some of the files."""
+def _long_rows(files: Sequence[Path]) -> dict[int, list[list[float]]]:
+    """Of some of the files, the values after the class of the rows that are more than a box, by their count."""
     by_length: defaultdict[int, list[list[float]]] = defaultdict(list)
     for path in files[:: len(files) // _FILES_JUDGED + 1]:
         with suppress(DarknetError, ValueError):  # which the reader reports
             for values in (_numbers(text)[1:] for _, text in _rows_of(path)):
                 by_length[len(values)].append(values)
-    longer = {length: rows for length, rows in by_length.items() if length > 5}
+    return {length: rows for length, rows in by_length.items() if length > 5}
+
+
+def _usual_keypoint_shape(files: Sequence[Path]) -> tuple[int, int]:
+    lengths = _keypoint_row_lengths(files)
+    kinds = (rows for length, rows in _long_rows(files).items() if length in lengths)
+    rows = np.array(max(kinds, key=len, default=[[0] * 4]))[:, 4:]
+    values = 3 if rows.shape[1] % 3 == 0 and (rows.shape[1] % 2 or np.isin(rows[:, 2::3], (0, 1, 2)).all()) else 2
+    return rows.shape[1] // values, values
+
+
+def _keypoint_row_lengths(files: Sequence[Path]) -> set[int]:
+    """The counts of values, after the class, of the rows that hold keypoints."""
+    longer = _long_rows(files)
     least = sum(map(len, longer.values())) / 4  # polygons differ in length, and a few may look like keypoints by chance
     with np.errstate(all="ignore"):
         return {length for length, rows in longer.items() if len(rows) >= least and _are_keypoints(np.array(rows))}
 
 
+def points_in(files: Sequence[Path], has_keypoints: bool) -> Task:
+    """What these label files hold: "keypoints", outlines for "masks", or only "boxes"."""
+    if not _long_rows(files):
+        return "boxes"
+    return "keypoints" if has_keypoints or _keypoint_row_lengths(files) else "masks"
+
+
 class LabelReader:
     """Reads many label files, and reports each kind of fault once."""
 
-    def __init__(self, classes: int | None, files: Sequence[Path] = (), has_keypoints: bool = False) -> None:
-        """`files` are those that will be read. They show whether long rows are polygons, unless `has_keypoints`."""
+    def __init__(
+        self, classes: int | None, files: Sequence[Path] = (), keypoint_shape: Sequence[int] = (), task: Task = "boxes"
+    ) -> None:
+        """`files` are those that will be read. They show whether long rows are polygons or keypoints.
+
+        `keypoint_shape` settles that, with their count and the values of each. Only the task's own points are kept.
+        """
         self.classes = classes
         self.rows = self.skipped_rows = 0
-        self._keypoint_lengths = range(6, sys.maxsize) if has_keypoints else _keypoint_row_lengths(files)
+        self._task = task
+        self._keypoint_lengths = (
+            range(6, sys.maxsize) if keypoint_shape or task == "keypoints" else _keypoint_row_lengths(files)
+        )
+        self.keypoint_shape = keypoint_shape or (_usual_keypoint_shape(files) if task == "keypoints" else ())
         self.faults: defaultdict[str, list[str]] = defaultdict(list)
 
     def read(self, path: Path, class_numbers: Sequence[int | None] | None = None) -> Objects:
         """`class_numbers` has the set's number for each of the file's own."""
-        boxes, seen = [], set[tuple[float, ...]]()
+        boxes, points, seen = [], list[NDArray[Any]](), set[tuple[float, ...]]()
         for number, text in _rows_of(path):
             box, fault = self._row(text, class_numbers)
+            if box and self._task != "boxes":
+                own, fault = self._points(_numbers(text)[1:])
+                box, points = (None, points) if own is None else (box, [*points, own])
             if box:
-                if tuple(box) in seen and not fault:
+                if tuple(box) in seen and not fault and self._task == "boxes":
                     fault = "kept boxes that repeat an earlier row; delete them"
                 seen.add(tuple(box))
                 boxes.append(box)
@@ -145,7 +183,33 @@ class LabelReader:
             if fault:
                 self.faults[fault].append(locate(text[:70], path, number))
         self.rows += len(boxes)
-        return Objects.from_rows(boxes)
+        return self.objects(boxes, points)
+
+    def objects(self, boxes: Sequence[Sequence[float]] = (), points: Sequence[NDArray[Any]] = ()) -> Objects:
+        """From rows' boxes and points. Without any, it is what a picture has that has no label file."""
+        objects = Objects.from_rows(boxes).changed(task=self._task)
+        if self._task == "keypoints":
+            keypoints = np.array(points, np.float32).reshape(len(points), self.keypoint_shape[0], 3)
+            return objects.changed(points=keypoints[..., :2], visibility=keypoints[..., 2])
+        return objects if self._task == "boxes" else objects.changed(points=stacked(points))
+
+    def _points(self, values: list[float]) -> tuple[NDArray[Any] | None, str | None]:
+        """The task's points in a row whose box is sound, and a fault."""
+        if self._task == "keypoints":
+            count, each = self.keypoint_shape
+            if len(values) not in (4, 4 + count * each) or not all(map(math.isfinite, values)):
+                return None, f"skipped label rows that have other than {count} keypoints of {each} values"
+            keypoints = np.reshape(values[4:] or [-1] * count * each, (count, each))
+            if (is_labelled := keypoints[:, 2] > 0 if each == 3 else (keypoints >= 0).all(1)).any() and keypoints[
+                is_labelled, :2
+            ].max() > _PIXELS:
+                return None, "skipped label rows in pixels; divide them by the picture's width and height"
+            return np.column_stack([keypoints[:, :2], is_labelled]), None
+        if len(values) > 5 and len(values) not in self._keypoint_lengths:
+            return np.reshape(values, (-1, 2)), None
+        if self._task == "masks":
+            return None, "skipped label rows that have no outline, which masks need"
+        return corners_of(np.array([values[:2]]), np.array([values[2:4]]), np.zeros(1))[0], None
 
     def _row(self, text: str, class_numbers: Sequence[int | None] | None) -> tuple[list[float] | None, str | None]:
         unreadable = "skipped label rows that are not `class cx cy w h`"
@@ -153,7 +217,7 @@ class LabelReader:
             label, *values = _numbers(text)
         except ValueError:
             return None, unreadable
-        if len(values) in self._keypoint_lengths:
+        if has_keypoints := len(values) in self._keypoint_lengths:
             values = values[:4]
         if len(values) < 4 or (len(values) > 5 and len(values) % 2) or not all(map(math.isfinite, [label, *values])):
             return None, unreadable
@@ -166,8 +230,10 @@ class LabelReader:
             return None, f"skipped label rows whose class is not {known}"
 
         fault = "ignored a sixth column in label rows" if len(values) == 5 else None
+        if has_keypoints:
+            fault = "took only the boxes of label rows that have keypoints; `train -fit -task keypoints` learns those"
         if len(values) > 5:
-            xs, ys, fault = values[0::2], values[1::2], "took the bounding boxes of polygon label rows"
+            xs, ys, fault = values[0::2], values[1::2], _POLYGONS
             values = [(min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2, max(xs) - min(xs), max(ys) - min(ys)]
         x, y, w, h = values[:4]
         if max(x, y, w, h) > _PIXELS:

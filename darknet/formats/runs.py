@@ -54,10 +54,11 @@ def kept_sets_apart(weights: Path) -> bool:
 def model_of_run(folder: PathLike) -> tuple[Path, Path] | None:
     """The cfg of a run's folder, and its best weights, or else its final or last ones. None for any other path."""
     folder = Path(folder)
-    if not (is_file(folder / "settings.json") and (cfgs := sorted(folder.glob("*.cfg")))):
+    if not is_file(folder / "settings.json"):
         return None
-    name = _settings(folder).get("cfg_name")
-    cfg = next((path for path in cfgs if path.name == name), cfgs[0])
+    cfgs = [folder / Path(str(_settings(folder).get("cfg_name"))).name, *sorted(folder.glob("*.cfg"))]
+    if not (cfg := next(filter(is_file, cfgs), None)):
+        return None
     for tag in ("best", "final", "last"):
         if (weights := folder / f"{weights_base(cfg)}_{tag}.weights").is_file():
             return cfg, weights

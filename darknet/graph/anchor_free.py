@@ -7,7 +7,7 @@ import numpy as np
 
 from darknet.common.shape import Shape, Size
 from darknet.graph.arrays import NUMPY, Array, Arrays, Dim
-from darknet.graph.decoding import Decode
+from darknet.graph.decoding import DecodeCells
 from darknet.graph.operations import require, require_map
 from darknet.graph.values import Floats, Indices
 
@@ -15,7 +15,7 @@ MAX_BINS = 1024
 
 
 @dataclass(frozen=True, eq=False)
-class DecodeDistances(Decode):
+class DecodeDistances(DecodeCells):
     """A cell's entry is `bins` values for each of left, top, right and bottom, and then the classes' logits.
 
     With several bins, they are the logits of a distance of 0, 1, 2 ... cells. One bin is the distance itself.
@@ -59,7 +59,9 @@ class DecodeDistances(Decode):
     def deciding_channels(self, x: Shape) -> range:
         return range(4 * self.bins, x.c)
 
-    def likely_rows(self, x: Floats, input_size: Size, thresh: float, cells: Indices | None = None) -> Floats:
+    def likely_entries(
+        self, x: Floats, input_size: Size, thresh: float, cells: Indices | None
+    ) -> tuple[Floats, Indices]:
         """Only the cells whose best class passes are decoded."""
         channels, h, w = x.shape
         entries = x.transpose(1, 2, 0).reshape(-1, channels)
@@ -68,8 +70,10 @@ class DecodeDistances(Decode):
             (chosen,) = (NUMPY.sigmoid(logits.max(1)) > thresh).nonzero()
             cells = chosen if cells is None else cells[chosen]
         if not len(cells):
-            return np.empty((0, 5 + self.classes), x.dtype)
-        return self._rows(NUMPY, entries.take(cells, 0)[None], _cells(h, w).take(cells, 0), NUMPY.pair(w, h, x))[0]
+            return np.empty((0, 5 + self.classes), x.dtype), cells
+        return self._rows(NUMPY, entries.take(cells, 0)[None], _cells(h, w).take(cells, 0), NUMPY.pair(w, h, x))[
+            0
+        ], cells
 
 
 @lru_cache(256)

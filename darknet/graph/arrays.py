@@ -5,7 +5,7 @@ an array of any of them has the arithmetic operators and slicing.
 """
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,6 +64,9 @@ class Arrays(Protocol):
     def exp(self, x: Array) -> Array: ...
 
     def sigmoid(self, x: Array) -> Array: ...
+
+    def apply(self, function: Literal["sin", "cos", "arctan", "sqrt"], x: Array) -> Array:
+        """One of the functions that only rotated boxes need."""
 
     def softmax(self, x: Array, axis: int) -> Array: ...
 
@@ -128,6 +131,9 @@ class NumpyArrays:
 
     def sigmoid(self, x: Array) -> Array:
         return 1 / (1 + np.exp(-x))
+
+    def apply(self, function: str, x: Array) -> Array:
+        return getattr(np, function)(x)
 
     def softmax(self, x: Array, axis: int) -> Array:
         powers = np.exp(x - self.max(x, axis))

@@ -88,6 +88,25 @@ class CentreCrop(Composite):
 
 
 @dataclass(frozen=True, eq=False)
+class PixelShuffle(Composite):
+    """Each pixel becomes a block. Its channels run by the block's row, its column, and the result's channel."""
+
+    factor: int
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        (x,), k = inputs, self.factor
+        require_map(x)
+        require_sides(k)
+        require(x.c % k**2 == 0, f"needs channels that are a multiple of {k**2}, but has {x.c}")
+        return Shape(x.c // k**2, x.h * k, x.w * k)
+
+    def compute(self, xp: Arrays, inputs: Sequence[Array], shapes: Sequence[Shape]) -> Array:
+        (h, w), k = xp.sides(inputs[0], shapes[0]), self.factor
+        blocks = xp.reshape(xp.permute(inputs[0], 0, 2, 3, 1), h, w, k, -1)
+        return xp.permute(xp.reshape(xp.permute(blocks, 0, 1, 3, 2, 4), h * k, w * k, -1), 0, 3, 1, 2)
+
+
+@dataclass(frozen=True, eq=False)
 class Reorg(Composite):
     """Turns blocks of pixels into channels, or with `reverse` channels into blocks.
 

@@ -93,11 +93,33 @@ class Decode(Operation):
 
 
 @dataclass(frozen=True, eq=False)
-class DecodeAnchors(Decode):
+class DecodeCells(Decode):
+    """Each cell of a map predicts some entries of its own, so that only the likely ones need decoding."""
+
+    @property
+    def entries_per_cell(self) -> int:
+        return 1
+
+    def likely_entries(
+        self, x: Floats, input_size: Size, thresh: float, cells: Indices | None
+    ) -> tuple[Floats, Indices]:
+        """The rows of `likely_rows`, and their entries' numbers, which run by row, column and anchor."""
+        raise NotImplementedError
+
+    def likely_rows(self, x: Floats, input_size: Size, thresh: float, cells: Indices | None = None) -> Floats:
+        return self.likely_entries(x, input_size, thresh, cells)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class DecodeAnchors(DecodeCells):
     """Each cell of a grid predicts one entry for each anchor."""
 
     anchors: Floats  # (anchors, 2): widths and heights
     has_objectness_gate = True
+
+    @property
+    def entries_per_cell(self) -> int:
+        return len(self.anchors)
 
     @property
     def box_values(self) -> int:
@@ -152,19 +174,21 @@ class DecodeAnchors(Decode):
     def deciding_channels(self, x: Shape) -> range | None:
         return range(self.box_values, x.c, x.c // len(self.anchors))
 
-    def likely_rows(self, x: Floats, input_size: Size, thresh: float, cells: Indices | None = None) -> Floats:
-        """Only the entries whose objectness passes are decoded. They run by row, column and anchor."""
+    def likely_entries(
+        self, x: Floats, input_size: Size, thresh: float, cells: Indices | None
+    ) -> tuple[Floats, Indices]:
+        """Only the entries whose objectness passes are decoded."""
         (channels, h, w), count = x.shape, len(self.anchors)
         if cells is not None and not len(cells):
-            return np.empty((0, 5 + self.classes), x.dtype)
+            return np.empty((0, 5 + self.classes), x.dtype), cells
         entries = x.transpose(1, 2, 0).reshape(-1, channels // count)
         known = np.arange(len(entries)) if cells is None else (cells[:, None] * count + np.arange(count)).ravel()
         chosen = known[self.objectness(NUMPY, entries[:, self.box_values][known]) > thresh]
         if not len(chosen):
-            return np.empty((0, 5 + self.classes), x.dtype)
+            return np.empty((0, 5 + self.classes), x.dtype), chosen
         cell, anchor, grid = _places_of_entries(self, (w, h), input_size)
         places = Places(cell.take(chosen, 0), anchor.take(chosen, 0), grid)
-        return self.rows(NUMPY, self.squash(NUMPY, entries.take(chosen, 0)), places)
+        return self.rows(NUMPY, self.squash(NUMPY, entries.take(chosen, 0)), places), chosen
 
 
 @lru_cache(256)

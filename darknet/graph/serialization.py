@@ -20,6 +20,7 @@ from darknet.graph.attention import Attention
 from darknet.graph.class_tree import ClassTree
 from darknet.graph.ir import Graph, Node
 from darknet.graph.operations import Operation, require
+from darknet.graph.task_decoding import DecodeTask, Prototypes
 from darknet.graph.values import Floats, Indices, Int8s
 
 # All that a file may name. A LayerCall is not among them: nothing in a file is executed.
@@ -34,12 +35,13 @@ STORABLE: dict[str, type] = {
         *(composites.Resample, composites.Sign, composites.Softmax, composites.ChannelShares, composites.ChannelMax),
         *(composites.L2Normalize, composites.LocalResponseNorm, composites.LocalConv),
         *(decoding.DecodeYolo, decoding.DecodeGaussian, decoding.DecodeRegion, decoding.DecodeGrid),
-        *(DecodeDistances, Attention),
+        *(DecodeDistances, Attention, DecodeTask, Prototypes, composites.PixelShuffle),
         *(decoding.HeadOutput, stages.Resize, stages.Nms, stages.Probabilities, ClassTree),
     )
 }
 _DTYPES: dict[Any, type] = {Floats: np.float32, Indices: np.int64, Int8s: np.int8}
-_OPTIONAL = {stages.Resize: ("value_range", "tile", "stride"), stages.Nms: ("top_k", "thresh")}  # older files lack them
+# The fields that older files lack.
+_OPTIONAL = {stages.Resize: ("value_range", "tile", "stride"), stages.Nms: ("top_k", "thresh", "task")}
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 StoreArray = Callable[[NDArray[Any]], Any]  # gives the JSON value that stands for an array

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from darknet.common.limits import MAX_SIDE, MIN_TILE
+from darknet.common.polygons import Task
 from darknet.common.shape import Shape, Size
 from darknet.common.value_range import is_value_range
 from darknet.graph.arrays import NUMPY, absolute_probabilities
@@ -117,6 +118,11 @@ class Resize(Operation):
         corner, share = self._place(picture)
         return np.concatenate([(boxes[:, :2] - corner) / share, boxes[:, 2:] / share], 1)
 
+    def points_in_picture(self, points: Floats, picture: Size) -> Floats:
+        """The same for (..., 2) points."""
+        corner, share = self._place(picture)
+        return (points - corner) / share
+
     def boxes_in_input(self, boxes: Floats, picture: Size) -> Floats:
         """The inverse of `boxes_in_picture`."""
         corner, share = self._place(picture)
@@ -134,17 +140,23 @@ class Nms(Operation):
     The lowest score is no part of the graph: it is given at each run.
     """
 
-    overlap: Literal["iou", "diou"] = "iou"
+    overlap: Literal["iou", "diou", "probiou"] = "iou"  # with the last, even a box that is suppressed suppresses others
     beta: float = 1.0  # the exponent of DIoU's distance term
     best_class: bool = False  # a box keeps only its best class
     clip: bool = False  # boxes are clipped to the picture
     top_k: int = 0  # unless 0, the network gives one box for each object: the best so many stay, and none is suppressed
     thresh: float = 0.45  # the overlap above which the weaker box goes, unless a run gives another
+    task: Task = "boxes"
     input_counts = range(1, 2**16)
 
     def output_type(self, *inputs: ValueType) -> ValueType:
         classes = [rows.classes for rows in inputs if isinstance(rows, Rows)]
         require(len(classes) == len(inputs), "takes decoded rows")
+        kinds = {(rows.task, rows.task_values) for rows in inputs if isinstance(rows, Rows)}
+        require([task for task, _ in kinds] == [self.task], "takes rows of one task, and of one length")
+        prototypes = sum(isinstance(rows, Rows) and not rows.count for rows in inputs)
+        require(prototypes == (self.task == "masks") < len(inputs), "takes prototypes with masks, and only then")
+        require(self.overlap != "probiou" or self.task == "rotated", "measures ProbIoU only on rotated boxes")
         require(self.beta >= 0 and self.top_k >= 0, "has a negative exponent or count")
         require(0 <= self.thresh <= 1, "has a threshold outside 0 to 1")
         return Answer(max(classes))

@@ -27,10 +27,15 @@ class Picture:
 
 @dataclass(frozen=True)
 class Rows:
-    """A detection layer's predictions. A row is cx, cy, w, h as fractions of the input, objectness, and the classes."""
+    """A detection layer's predictions. A row is cx, cy, w, h as fractions of the input, objectness, and the classes.
+
+    The values of another task than boxes follow.
+    """
 
     count: int
     classes: int
+    task: str = "boxes"
+    task_values: int = 0
 
 
 @dataclass(frozen=True)

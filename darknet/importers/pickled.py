@@ -43,7 +43,7 @@ _PLAIN = re.compile(
 # Ultralytics moves its classes from release to release, and pickles its settings and its loss with the model. In its
 # files, whatever these packages hold gets a stand-in, and the importer then names the blocks that it does not know.
 _ULTRALYTICS = re.compile(
-    r"(ultralytics|omegaconf|torch\.nn\.modules)\.[\w.]+|typing\.Any|types\.SimpleNamespace"
+    r"(ultralytics|omegaconf|torch\.nn\.modules|torchvision\.transforms)\.[\w.]+|typing\.Any|types\.SimpleNamespace"
     r"|(builtins|__builtin__)\.(getattr|dict|list|tuple|int|long|float|bool|str|unicode)"
 )
 _DEEPEST = 16

@@ -5,11 +5,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from darknet.common.errors import DarknetError
-from darknet.importers.cfg_builder import Layer, Net, Options
+from darknet.common.keypoints import COCO_KEYPOINTS, COCO_MIRROR_ORDER
+from darknet.importers.cfg_builder import Layer, Net, Options, Value
 from darknet.importers.yolov5_layout import FITTING, TRAINING
 
 _NMS_THRESH = 0.7
 _TOP_K = 300
+TASK_OF_HEAD = {
+    f"{kind}{generation}": task
+    for kind, task in (("Segment", "masks"), ("Pose", "keypoints"), ("OBB", "rotated"))
+    for generation in ("", "26")
+}
 
 
 @dataclass
@@ -34,9 +40,10 @@ class Layout:
 
     def __init__(self, modules: Sequence[Block], header: list[str], side: int, channels: int, eps: float) -> None:
         size: Options = {"width": side, "height": side, "channels": channels}
-        self._net = Net(
-            header, {**size, **FITTING, "bn_eps": eps, "bn_momentum": 0.03, **TRAINING, "close_mosaic": 0.1}
-        )
+        settings: Options = {**size, **FITTING, "bn_eps": eps, "bn_momentum": 0.03, **TRAINING, "close_mosaic": 0.1}
+        if modules[-1].kind == "Classify":
+            settings = {**size, "interpolation": "opencv", "bn_eps": eps, "bn_momentum": 0.1}
+        self._net = Net(header, settings)
         self.convolutions: dict[int, Block] = {}  # by layer
         outputs: list[Layer] = []
         for number, module in enumerate(modules):
@@ -46,6 +53,9 @@ class Layout:
                 self._net.route(*inputs)
             elif module.kind == "Detect":
                 self._detect(module, inputs)
+            elif module.kind in TASK_OF_HEAD:
+                self._detect(module, inputs)
+                self._task_branch(module, inputs)
             else:
                 self._add(module, *inputs)
             outputs.append(self._net.last)
@@ -76,7 +86,13 @@ class Layout:
             x = self._add(part, x)
 
     def upsample(self, block: Block, _: Layer) -> None:
-        self._net.add("upsample", stride=block.facts["factor"])
+        self._net.add("upsample", stride=block.facts["factor"], **{"shuffle": 1} if "shuffle" in block.facts else {})
+
+    def classify(self, block: Block, x: Layer) -> None:
+        self._add(block["conv"], x)
+        self._net.add("avgpool")
+        self.convolutions[self._net.add("connected", **block["linear"].facts)] = block["linear"]
+        self._net.add("softmax")
 
     def bottleneck(self, block: Block, x: Layer) -> None:
         self._add(block["cv2"], self._add(block["cv1"], x))
@@ -141,7 +157,37 @@ class Layout:
             # With both branches, only the one-to-many branch trains the layers before the head.
             branches["layers"] = self._branch(one_boxes, one_classes, inputs, is_detached="one_to_many" in branches)
         selection: Options = {"top_k": _TOP_K} if one_boxes else {"best_class": 1, "nms_thresh": _NMS_THRESH}
-        self._net.add("anchor_free", **branches, **block.facts, **selection, clip_boxes=1)
+        sizes = {key: block.facts[key] for key in ("classes", "bins")}
+        self._net.add("anchor_free", **branches, **sizes, **selection, clip_boxes=1)
+
+    def _prototypes(self, block: Block, inputs: Sequence[Layer]) -> Layer:
+        """YOLO26's first add the coarser levels to the finest."""
+        x = inputs[0]
+        for level, refine in enumerate(block.parts.get("feat_refine", ()), 1):
+            self._add(refine, inputs[level])
+            self._net.add("upsample", stride=2**level)
+            x = self._net.shortcut(x)
+        for part in ("feat_fuse", "cv1", "upsample", "cv2", "cv3"):
+            x = self._add(block[part], x) if part in block.parts else x
+        return x
+
+    def _task_branch(self, block: Block, inputs: Sequence[Layer]) -> None:
+        task, is_26 = TASK_OF_HEAD[block.kind], block.kind.endswith("26")
+        self._net.block(task)
+        prefix, levels = "one2one_" if "one2one_cv4" in block.parts else "", []
+        for level, (branch, x) in enumerate(zip(block[f"{prefix}cv4"], inputs, strict=True)):
+            x, last = self._add(branch, x), block.parts.get(f"{prefix}cv4_kpts")
+            levels.append(self._add(last[str(level)], x) if last else x)
+        keys: dict[str, Value] = {}
+        if task == "masks":
+            keys["prototypes"] = self._prototypes(block["proto"], inputs)
+        elif task == "keypoints":
+            count, values = block.facts["keypoint_shape"]
+            keys = {"visibility": values - 2, "centred": int(is_26)}
+            keys |= {"mirror": COCO_MIRROR_ORDER} if count == COCO_KEYPOINTS and block.facts["classes"] == 1 else {}
+        else:
+            keys = {"radians": int(is_26), "overlap": "probiou"}
+        self._net.add(task, layers=tuple(levels), **keys)
 
 
 _BLOCKS: dict[str, Callable[[Layout, Block, Layer], None]] = {
@@ -152,6 +198,7 @@ _BLOCKS: dict[str, Callable[[Layout, Block, Layer], None]] = {
     "Attention": Layout.attention,
     "Bottleneck": Layout.bottleneck,
     "C2": Layout.c2,
+    "Classify": Layout.classify,
     "C2PSA": Layout.c2psa,
     "PSABlock": Layout.psa_block,
     "SPPF": Layout.sppf,

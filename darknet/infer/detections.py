@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from darknet.common.boxes import area, intersection
 from darknet.common.errors import DarknetError, import_dependency
 from darknet.common.limits import MAX_LINE_WIDTH
 from darknet.common.objects import Objects
+from darknet.common.polygons import Points, angles_of, areas, convex_ious, gaussian_ious
 from darknet.common.shape import Size
 from darknet.common.table import Row, Table
 from darknet.graph.values import Floats, Indices
-from darknet.media.drawing import blur_boxes, draw_boxes
+from darknet.infer.masks import LocalMask, PlacedPrototypes, as_objects, cut_out, filled, in_pixels
+from darknet.media.drawing import blur_boxes, draw_boxes, levelled, masked
 from darknet.media.pictures import Pixels, crops_of, size_of_picture
 from darknet.media.sources import PictureSource, as_pixels
 
@@ -29,6 +32,7 @@ class Detections(Objects, Table):
     """One entry per box and class, best first. As in Darknet, boxes may reach outside the picture.
 
     `xywh` has each one's centre, width and height as fractions of the picture, and `xyxy` its edges in pixels.
+    A model that has the task also gives `masks`, `keypoints` or `corners`.
     """
 
     confidence: Floats
@@ -39,8 +43,11 @@ class Detections(Objects, Table):
     path: Path | None = None  # the picture's file
     seconds: float | None = None  # from the start of a video
     untracked: Objects | None = None  # the frame's other objects, which have no track yet
+    mask_pieces: NDArray[Any] | None = None  # see masks.py
+    coefficients: Floats | None = None  # until NMS is done, these and the prototypes stand for the masks
+    prototypes: PlacedPrototypes | None = None
 
-    per_object = (*Objects.per_object, "confidence", "box_id", "tracker_id")
+    per_object = (*Objects.per_object, "confidence", "box_id", "tracker_id", "mask_pieces", "coefficients")
 
     @property
     def xyxy(self) -> Floats:
@@ -53,11 +60,59 @@ class Detections(Objects, Table):
         known = len(self.names)
         return np.array([self.names[own] if own < known else str(own) for own in self.class_id.tolist()], str)
 
+    @property
+    def keypoints(self) -> Floats | None:
+        """(n, keypoints, 3): x and y in the picture's pixels, and the visibility from 0 to 1."""
+        if self.points is None or self.visibility is None:
+            return None
+        return np.dstack([self.points * self.size, self.visibility]).astype(np.float32)
+
+    @property
+    def corners(self) -> Floats | None:
+        """(n, 4, 2): a rotated box's, in the picture's pixels. `xyxy` then has their bounds."""
+        return None if self.points is None or self.task != "rotated" else (self.points * self.size).astype(np.float32)
+
+    @property
+    def masks(self) -> NDArray[np.bool_] | None:
+        """(n, height, width), made anew at each call. For many objects in a large picture, use `local_masks`."""
+        if self.task != "masks":
+            return None
+        masks = np.zeros((len(self), *self.size[::-1]), np.bool_)
+        for whole, own in zip(masks, self.local_masks(), strict=True):
+            own.paste_into(whole)
+        return masks
+
+    def local_masks(self) -> Iterator[LocalMask]:
+        """Yields each entry's mask inside its box alone: `left`, `top` and boolean `pixels`."""
+        if (pieces := self.with_own_masks().mask_pieces) is not None:
+            yield from (in_pixels(own, self.size) for own in pieces)
+        elif self.points is not None and self.task != "keypoints":
+            yield from (filled(outline, self.size) for outline in self.points * self.size)
+
+    def with_own_masks(self) -> Detections:
+        """With each mask cut out of the prototypes, which are large, and are let go."""
+        if self.prototypes is None or self.coefficients is None:
+            return self
+        pieces = cut_out(self.prototypes, self.coefficients, self.edges)
+        return self.changed(mask_pieces=pieces, coefficients=None, prototypes=None)
+
+    def transformed(self, scale: ArrayLike = 1, shift: ArrayLike = 0) -> Detections:
+        """Each x and y becomes `scale` times itself, plus `shift`."""
+        moved = Objects.transformed(self.with_own_masks(), scale, shift)
+        if moved.mask_pieces is None:
+            return moved
+        factor, offset = (np.tile(np.multiply(own, (1, 1)), 2) for own in (scale, shift))
+        pieces = [[one._replace(edges=one.edges * factor + offset) for one in own] for own in moved.mask_pieces]
+        return moved.changed(mask_pieces=as_objects(pieces))
+
+    def _with_points_inside(self, points: Points, low: NDArray[Any], high: NDArray[Any]) -> Detections:
+        return self.changed(points=points.clip(low, high))
+
     def __eq__(self, other: object) -> bool:
         """The same boxes, scores, classes and tracks in the same order, in a picture of the same size."""
         if not isinstance(other, Detections):
             return NotImplemented
-        fields = ("size", "xywh", "confidence", "class_id", "tracker_id")
+        fields = ("size", "xywh", "confidence", "class_id", "tracker_id", "points", "visibility")
         return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in fields)
 
     def __repr__(self) -> str:
@@ -66,23 +121,38 @@ class Detections(Objects, Table):
         return f"<Detections in {self.size[0]}x{self.size[1]} pixels: {', '.join(shown) or 'none'}>"
 
     def to_dicts(self) -> list[Row]:
-        """A flat row of plain values for each entry, as `json.dumps` and `pandas.DataFrame` take. Edges are pixels."""
+        """A row of plain values for each entry, as `json.dumps` and `pandas.DataFrame` take. Lengths are pixels."""
         columns = self.class_id.tolist(), self.class_name.tolist(), self.confidence.tolist(), *self.xyxy.T.tolist()
-        rows = [dict(zip(COLUMNS, row, strict=True)) for row in zip(*columns, strict=True)]
+        pairs = zip(zip(*columns, strict=True), self.task_values(), strict=True)
+        rows = [dict(zip(COLUMNS, row, strict=True)) | further for row, further in pairs]
         if self.path is not None:
             rows = [{"file": str(self.path)} | row for row in rows]
         if self.tracker_id is None:
             return rows
         return [row | {"track_id": track} for row, track in zip(rows, self.tracker_id.tolist(), strict=True)]
 
+    def task_values(self) -> list[Row]:
+        """For each entry, what its task adds to `to_dicts`. An angle is the longer side's, in degrees clockwise."""
+        values: Iterable[tuple[Any, ...]] = [()] * len(self)
+        if self.task == "masks":
+            values = [(int(own.pixels.sum()), own.outline().tolist()) for own in self.local_masks()]
+        elif (keypoints := self.keypoints) is not None:
+            values = [(own,) for own in keypoints.astype(float).round(3).tolist()]
+        elif (corners := self.corners) is not None:
+            columns = areas(corners), np.degrees(angles_of(corners)), corners
+            values = zip(*(own.astype(float).round(2).tolist() for own in columns), strict=True)
+        return [dict(zip(TASK_COLUMNS[self.task], own, strict=True)) for own in values]
+
     def to_supervision(self) -> Any:
         """As the `supervision` package's Detections, for its annotators, zones and trackers."""
+        further = {"xyxyxyxy": self.corners, "keypoints": self.keypoints}
         return import_dependency("supervision").Detections(
             xyxy=self.xyxy,
             confidence=self.confidence.copy(),
             class_id=self.class_id.astype(int),
             tracker_id=None if self.tracker_id is None else self.tracker_id.astype(int),
-            data={"class_name": self.class_name},
+            mask=self.masks,
+            data={"class_name": self.class_name} | {key: own for key, own in further.items() if own is not None},
         )
 
     def _on(self, source: PictureSource) -> tuple[Pixels, Floats]:
@@ -91,8 +161,17 @@ class Detections(Objects, Table):
         return pixels, replace(self, size=size_of_picture(pixels)).xyxy
 
     def crops(self, source: PictureSource) -> list[Pixels]:
-        """A BGR copy of each entry's part of the picture, at least one pixel large."""
-        return [crop.copy() for crop in crops_of(*self._on(source))]
+        """A BGR copy of each entry's part of the picture, at least one pixel large.
+
+        What lies outside a mask is black, and a rotated box is turned level.
+        """
+        pixels, edges = self._on(source)
+        found = self.changed(size=size_of_picture(pixels))
+        if (corners := found.corners) is not None:
+            return [levelled(pixels, own) for own in corners]
+        if self.task != "masks":
+            return [crop.copy() for crop in crops_of(pixels, edges)]
+        return [masked(pixels, *own) for own in found.local_masks()]
 
     def plot(
         self,
@@ -116,25 +195,54 @@ class Detections(Objects, Table):
             return blur_boxes(pixels, np.concatenate([edges, others]))
         pairs = zip(self.class_name.tolist(), self.confidence.tolist(), strict=True)
         texts = [f"{name} {score:.0%}" if scores else name for name, score in pairs]
-        boxes = []
+        boxes, drawn = [], []
         for entries in by_box(self):
-            best = entries[0]
+            drawn.append(best := entries[0])
             label = ", ".join(texts[index] for index in entries) + (f" [{notes[best]}]" if notes else "")
             colour = int(self.class_id[best])
             if self.tracker_id is not None:
                 colour = int(self.tracker_id[best])
                 label = f"#{colour} {label}"
             boxes.append((edges[best], colour, label if labels else ""))
-        return draw_boxes(pixels, boxes, line_width)
+        found = self[np.array(drawn, np.int64)].changed(size=size_of_picture(pixels))
+        masks = found.local_masks() if self.task == "masks" else ()
+        return draw_boxes(pixels, boxes, line_width, masks, found.corners, found.keypoints)
 
 
 COLUMNS = ("class_id", "class_name", "confidence", "left", "top", "right", "bottom")  # of `to_dicts`
+TASK_COLUMNS = {
+    "boxes": (),
+    "masks": ("area", "outline"),
+    "keypoints": ("keypoints",),
+    "rotated": ("area", "angle", "corners"),
+}
 
 
 def as_detections(labels: Objects, size: Size, names: Sequence[str] = ()) -> Detections:
     """Labelled objects as certain ones, in a picture of this size."""
     count = len(labels)
     return Detections(**vars(labels), confidence=np.ones(count, "f"), box_id=np.arange(count), size=size, names=names)
+
+
+def suppress_rotated(found: Detections, thresh: float, by_gaussians: bool) -> Indices:
+    """NMS on true overlap, or on ProbIoU. Returns the indices of those that stay, best first."""
+    order = np.argsort(-found.confidence, kind="stable")
+    corners, edges, labels = cast("Floats", found.corners)[order], found.xyxy[order], found.class_id[order]
+    is_kept, sizes = np.ones(len(order), np.bool_), areas(corners)
+    for label in np.unique(labels) if thresh else ():
+        waiting = np.flatnonzero(labels == label)
+        for place, best in enumerate(waiting.tolist()):
+            if not (is_kept[best] or by_gaussians):
+                continue
+            others = waiting[place + 1 :][is_kept[waiting[place + 1 :]]]
+            most = area(intersection(edges[best], edges[others]))  # that they can share
+            others = others[most > (0 if by_gaussians else thresh * np.maximum(sizes[best], sizes[others]))]
+            if len(others):
+                overlaps = (gaussian_ious if by_gaussians else convex_ious)(
+                    corners[[best] * len(others)], corners[others]
+                )
+                is_kept[others[overlaps > thresh]] = False
+    return order[is_kept]
 
 
 def by_box(found: Detections) -> list[list[int]]:

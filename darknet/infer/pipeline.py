@@ -5,6 +5,7 @@ pictures -> inputs -> rows -> candidates -> results
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,15 @@ import numpy as np
 from darknet.backends import host
 from darknet.backends.protocol import HeadRows, Thresholds
 from darknet.common.boxes import tile_edges
+from darknet.common.errors import DarknetError
+from darknet.common.polygons import corners_of
 from darknet.common.shape import Size
 from darknet.graph.arrays import Array
 from darknet.graph.stages import Nms
+from darknet.graph.task_decoding import Prototypes
 from darknet.graph.values import BOX, Floats
-from darknet.infer.detections import Detections, best_of_each_box
+from darknet.infer.detections import Detections, best_of_each_box, suppress_rotated
+from darknet.infer.masks import PlacedPrototypes
 from darknet.infer.model import Model
 from darknet.infer.tiling import merge_tiles
 from darknet.infer.tta import augmented_rows
@@ -47,6 +52,10 @@ class DetectionPipeline:
         self.nms = model.result
         self.classes = model.classes
         self.augment = augment
+        if augment and self.nms.task != "boxes":
+            raise DarknetError(
+                f"test-time augmentation merges only boxes, and this model has the task {self.nms.task}", model.path
+            )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DetectionPipeline, (self._model, self.augment)
@@ -72,7 +81,8 @@ class DetectionPipeline:
         self, heads: Sequence[HeadRows], size: Size, thresh: float, scoring: Scoring, best_class: bool = False
     ) -> Detections:
         """From one picture's rows, each box's classes above the threshold, or its best. Infinite boxes are dropped."""
-        heads = [head for head in heads if len(head.rows)] or heads[:1]
+        prototypes = next((head.rows for head in heads if isinstance(head.decoder, Prototypes)), None)
+        heads = [head for head in heads if len(head.rows) and head.rows is not prototypes] or heads[:1]
         with np.errstate(all="ignore"):
             parts = [scoring(head) for head in heads]
             if len(parts) == 1:
@@ -95,8 +105,25 @@ class DetectionPipeline:
                 box_id=box_id,
                 size=size,
             )
+            if self.nms.task != "boxes":
+                values = np.concatenate([head.rows[:, 5 + self.classes :] for head in heads])[box_id]
+                found, boxes = self._with_task(found, boxes, values, prototypes), np.hstack([boxes, values])
         is_finite = np.isfinite(boxes)
         return found if is_finite.all() else found[np.flatnonzero(is_finite.all(1))]
+
+    def _with_task(self, found: Detections, boxes: Floats, values: Floats, prototypes: Floats | None) -> Detections:
+        """`boxes` and `values` are the first and the last part of each one's row."""
+        found = found.changed(task=self.nms.task)
+        in_picture = partial(self.resize.points_in_picture, picture=found.size)
+        if prototypes is not None:
+            edges = in_picture(np.array([[0, 0], [1, 1]], np.float32)).ravel()
+            return found.changed(coefficients=values, prototypes=PlacedPrototypes(prototypes, edges))
+        if found.task == "keypoints":
+            keypoints = values.reshape(len(values), values.shape[1] // 3, 3)
+            return found.changed(points=in_picture(keypoints[..., :2]), visibility=keypoints[..., 2])
+        size = np.array(self.resize.input_size(found.size), np.float32)
+        corners = corners_of(boxes[:, :2] * size, boxes[:, 2:] * size, values[:, 0]) / size
+        return found.with_points(in_picture(corners.astype(np.float32)))
 
     def candidates_in(
         self, pixels: Pixels, thresh: float, overlap: float, scoring: Scoring | None = None
@@ -141,18 +168,20 @@ class DetectionPipeline:
         boxes = found.xywh * np.array(found.size * 2, np.float32) if in_pixels else found.xywh
         has_several_views = self.augment or self.resize.is_tiled(found.size)  # each of which gives an object a box
         op = replace(self.nms, top_k=0) if has_several_views else self.nms
+        if op.task == "rotated" and not op.top_k:
+            return found[suppress_rotated(found, overlap, op.overlap == "probiou")]
         return self._clipped(found[host.suppress(boxes, found.confidence, found.class_id, overlap, op)])
 
     def results(self, found: Detections, overlap: float) -> Detections:
         """From candidates to what the user sees. The metrics call `suppress`, which keeps a box's every class."""
-        return self.suppress(best_of_each_box(found) if self.nms.best_class else found, overlap)
+        return self.suppress(best_of_each_box(found) if self.nms.best_class else found, overlap).with_own_masks()
 
     def _clipped(self, found: Detections) -> Detections:
         return found.clipped(0, 0, 1, 1) if self.nms.clip else found
 
     def _finish(self, heads: Sequence[HeadRows], size: Size, thresholds: Thresholds) -> Detections:
         found = self.candidates(heads, size, thresholds.score, usual_scoring(thresholds.hierarchy), self.nms.best_class)
-        return self.suppress(found, thresholds.overlap)
+        return self.suppress(found, thresholds.overlap).with_own_masks()
 
     def detect(self, pictures: Sequence[Pixels], thresholds: Thresholds) -> list[Detections]:
         """All the stages, for a batch. A GPU does the last two by itself where it can."""

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet.common.boxes import OVERLAP, Edges, Pairs, area, intersection, iou, overlapping_pairs, partners
+from darknet.common.polygons import convex_ious, smallest_rectangles
 from darknet.common.shape import Size
 from darknet.graph.values import Indices
 from darknet.infer.detections import Detections
@@ -20,6 +21,7 @@ from darknet.infer.detections import Detections
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
 _MARGIN = 0.02  # of a tile's side: a box this near to an edge touches it
 _AGREEING_IOU = 0.5
+_LEAST_ROTATED_IOU = 0.1  # rotated boxes that share less are two objects, whatever their bounds
 _INSIDE = 0.7  # the share of a box that, lying in a joined one, makes it a part of that
 # Every view is one more chance of a second, weaker box on a large object, so those go sooner than NMS would drop them.
 _WEAK = 0.6  # of the joined box's score
@@ -71,6 +73,8 @@ def _pieces_of(found: Detections, view_id: int, view: Edges, tiles: Edges, margi
     is_cut = _is_cut_by(view, edges, tuple(tiles[-1, 2:]), margin)
     views = np.broadcast_to(view.astype(np.float32), edges.shape)
     view_ids, box_ids = np.full(len(found), view_id), found.box_id * (len(tiles) + 1) + view_id
+    if found.task != "boxes":
+        found = found.transformed(found.size / tiles[-1, 2:], view[:2] / tiles[-1, 2:])
     return _Pieces(replace(found, box_id=box_ids), edges, views, view_ids, is_cut)
 
 
@@ -93,6 +97,17 @@ def _group_of(pieces: _Pieces, seed: int, neighbours: Sequence[Indices], is_free
                 group.append(other)
                 views.add(pieces.view_id[other])
     return np.sort(group)
+
+
+def _join_shapes(found: Detections, seed: int, parts: Indices, aspect: NDArray[Any]) -> None:
+    """In place, gives the seed the union of these parts' masks or rotated boxes, or their most visible keypoints."""
+    if found.mask_pieces is not None:
+        found.mask_pieces[seed] = [piece for own in found.mask_pieces[parts] for piece in own]
+    elif found.points is not None and found.visibility is not None:
+        best = parts[found.visibility[parts].argmax(0)], np.arange(found.point_count)
+        found.points[seed], found.visibility[seed] = found.points[best], found.visibility[best]
+    elif found.points is not None:
+        found.points[seed] = smallest_rectangles(found.points[parts].reshape(1, -1, 2) * aspect)[0] / aspect
 
 
 def _join(pieces: _Pieces, is_large: NDArray[np.bool_], overlap: float) -> dict[int, set[int]]:
@@ -126,10 +141,15 @@ def _join(pieces: _Pieces, is_large: NDArray[np.bool_], overlap: float) -> dict[
             (pieces.view_id[near, None] == pieces.view_id[group]).any(1) | (len(group) == 1)
         ) & ~pieces.is_cut[near]
         is_duplicate = is_weak & (iou(visible, joined) > (overlap or 1) - _SOONER * ~is_second_object)
+        if (corners := pieces.found.corners) is not None:
+            near_enough = convex_ious(corners[[seed] * len(near)], corners[near]) > _LEAST_ROTATED_IOU
+            is_inside, is_duplicate = is_inside & near_enough, is_duplicate & near_enough
         is_free[near[(is_inside & ~is_second_object) | is_duplicate]] = False
 
         if (joined != pieces.edges[seed]).any():
             pieces.edges[seed], pieces.found.box_id[seed] = joined, -1 - seed
+        if pieces.found.task != "boxes":
+            _join_shapes(pieces.found, seed, whole[:1] if len(whole) else credible, np.array(pieces.found.size))
         kept[seed] = set(pieces.view_id[group].tolist())
     return kept
 
@@ -138,6 +158,8 @@ def _second_views(pieces: _Pieces, is_kept: NDArray[np.bool_]) -> list[int]:
     """The boxes that repeat a better one from another view. A box accounts for at most one box of each view."""
     first, second = _neighbours(pieces, is_kept)
     overlaps = iou(pieces.edges[first], pieces.edges[second])
+    if (corners := pieces.found.corners) is not None:  # neighbours that lie diagonally have much the same bounds
+        overlaps = convex_ious(corners[first], corners[second])
     order = np.argsort(-overlaps, kind="stable")
     is_match = (first < second) & (overlaps > _AGREEING_IOU) & (pieces.view_id[first] != pieces.view_id[second])
     order = order[is_match[order]]
@@ -159,7 +181,7 @@ def _all_pieces(in_tiles: Sequence[Detections], tiles: Edges, in_whole: Detectio
     views = zip([*in_tiles, in_whole], [*tiles, np.array([0, 0, *in_whole.size])], strict=True)
     parts = [_pieces_of(found, index, view, tiles, margin) for index, (found, view) in enumerate(views)]
     found, *columns = zip(*(vars(part).values() for part in parts), strict=True)
-    pieces = _Pieces(Detections.joined(*found), *map(np.concatenate, columns))
+    pieces = _Pieces(Detections.joined(*found).changed(size=in_whole.size), *map(np.concatenate, columns))
     pieces = pieces[~(pieces.is_cut & _is_whole_in_a_tile(pieces.edges, tiles, margin))]
     return pieces[np.argsort(-pieces.found.confidence, kind="stable")]
 

@@ -2,12 +2,14 @@
 
 import base64
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.common.keypoints import COCO_KEYPOINTS, COCO_SKELETON
+from darknet.common.polygons import angles_of
 from darknet.common.shape import Size
 from darknet.media.pictures import Pixels, size_of_picture
 from darknet.media.text import draw_text, render_text
@@ -17,6 +19,7 @@ SHEET_SIDE = 640  # about the largest of a picture on a sheet
 _OUTLINE_COLOUR = 0, 255, 255
 _BLUR_PATCHES = 4  # along a box's side
 _MOST_ASPECT = 8
+_MASK_OPACITY, _LEAST_VISIBILITY = 0.4, 0.5
 _MOST_LABELS = 1000
 _COVERABLE_AREA = 4  # a label may cover part of an object that has this many times its area
 Edges = Sequence[int]  # left, top, right and bottom, in pixels
@@ -55,19 +58,72 @@ def _draw_labels(canvas: Pixels, edges: NDArray[np.int64], boxes: Sequence[Label
             taken = np.concatenate([taken, [place]])
 
 
-def draw_boxes(pixels: Pixels, boxes: Sequence[LabelledBox], line_width: int | None = None) -> Pixels:
-    """A copy of the picture with the boxes drawn, the first on top. Lines and text scale with the picture and boxes."""
+def _draw_mask(canvas: Pixels, left: int, top: int, mask: NDArray[np.bool_], colour: tuple[int, ...]) -> None:
+    if mask.size:
+        part = canvas[top : top + len(mask), left : left + mask.shape[1]]
+        part[mask] = part[mask] * (1 - _MASK_OPACITY) + np.multiply(colour, _MASK_OPACITY)
+        outlines, _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=(left, top))
+        cv2.drawContours(canvas, outlines, -1, colour)
+
+
+def _draw_keypoints(canvas: Pixels, keypoints: NDArray[np.floating], colour: tuple[int, ...], line: int) -> None:
+    """Each keypoint has a colour of its own. COCO's 17 get their skeleton."""
+    places, is_seen = keypoints[:, :2].round().astype(int).tolist(), keypoints[:, 2] >= _LEAST_VISIBILITY
+    for one, other in COCO_SKELETON if len(places) == COCO_KEYPOINTS else ():
+        if is_seen[one] and is_seen[other]:
+            cv2.line(canvas, places[one], places[other], colour, line, cv2.LINE_AA)
+    for index in np.flatnonzero(is_seen).tolist():
+        cv2.circle(canvas, places[index], line + 1, _colour(index + 1), -1, cv2.LINE_AA)
+
+
+def draw_boxes(
+    pixels: Pixels,
+    boxes: Sequence[LabelledBox],
+    line_width: int | None = None,
+    masks: Iterable[tuple[int, int, NDArray[np.bool_]]] = (),
+    corners: NDArray[np.floating] | None = None,
+    keypoints: NDArray[np.floating] | None = None,
+) -> Pixels:
+    """A copy of the picture with the boxes drawn, the first on top. Lines and text scale with the picture and boxes.
+
+    Each box may have a mask with its left and top, corners that take its place, or keypoints.
+    """
     canvas, (width, height) = pixels[:, :, :3].copy(), size_of_picture(pixels)
     if not boxes:
         return canvas
     edges = np.clip([box[0] for box in boxes], 0, [width - 1, height - 1] * 2).round().astype(np.int64)
     typical_side = float(np.median((edges[:, 2:] - edges[:, :2]).clip(0).prod(1)) ** 0.5)
     line = line_width or max(round(min(max(width, height) / 400, typical_side / 16)), 1)
-    for (left, top, right, bottom), (_, class_id, _) in reversed(list(zip(edges.tolist(), boxes, strict=True))):
-        cv2.rectangle(canvas, (left, top), (right, bottom), _colour(class_id), line)
+    colours = [_colour(class_id) for _, class_id, _ in boxes]
+    for mask, colour in zip(masks, colours, strict=False):
+        _draw_mask(canvas, *mask, colour)
+    for index, (left, top, right, bottom) in reversed(list(enumerate(edges.tolist()))):
+        if corners is None:
+            cv2.rectangle(canvas, (left, top), (right, bottom), colours[index], line)
+        else:
+            cv2.polylines(canvas, [corners[index].round().astype(np.int32)], True, colours[index], line, cv2.LINE_AA)
+        if keypoints is not None:
+            _draw_keypoints(canvas, keypoints[index], colours[index], line)
     scale = max(min(max(width, height) / 1500, typical_side / 100), 0.35)
     _draw_labels(canvas, edges, boxes[:_MOST_LABELS], round(scale * 20) / 20)
     return canvas
+
+
+def levelled(pixels: Pixels, corners: NDArray[np.floating]) -> Pixels:
+    """A rotated box's part of the picture, with its longer side level."""
+    sides = sorted(
+        np.linalg.norm(corners[1:3] - corners[:2], axis=1).round().clip(1).astype(int).tolist(), reverse=True
+    )
+    (angle,), centre = angles_of(corners[None]), corners.mean(0) - 0.5
+    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    sampling = np.column_stack([turn, centre - turn @ (np.array(sides) - 1) / 2])
+    return cv2.warpAffine(pixels, sampling, sides, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+
+
+def masked(pixels: Pixels, left: int, top: int, mask: NDArray[np.bool_]) -> Pixels:
+    """The mask's part of the picture, black outside it, and at least one pixel large."""
+    part = pixels[top : top + len(mask), left : left + mask.shape[1]]
+    return part * mask[..., None] if mask.size else np.zeros_like(pixels[:1, :1])
 
 
 def blur_boxes(pixels: Pixels, edges: NDArray[np.floating]) -> Pixels:

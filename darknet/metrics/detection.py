@@ -9,11 +9,12 @@ import numpy as np
 from darknet.common.boxes import partners
 from darknet.common.errors import warn
 from darknet.common.objects import Objects
+from darknet.common.polygons import Task
 from darknet.common.shape import Size
 from darknet.common.sharding import ALONE, Shard
 from darknet.common.table import Row, Table
 from darknet.data.box_set import ValidationSet
-from darknet.formats.coco import Annotation
+from darknet.formats.coco import Annotation, annotations_of, has_shape
 from darknet.infer.detections import Detections, best_of_each_box
 from darknet.infer.pipeline import DetectionPipeline
 from darknet.media.pictures import Pixels, size_of_picture
@@ -51,13 +52,18 @@ class Scores(Table):
 
     @property
     def ap50(self) -> float | None:
-        """COCO's AP at an IoU of 0.5."""
+        """COCO's AP at an IoU of 0.5: that of the masks, keypoints or rotated boxes, if the model has such a task."""
         return self._coco_mean("AP50")
 
     @property
     def ap(self) -> float | None:
         """COCO's AP, over the IoUs from 0.5 to 0.95."""
         return self._coco_mean("AP50:95")
+
+    @property
+    def keypoint_error(self) -> float | None:
+        """The mean distance in pixels of the found objects' keypoints from their labels."""
+        return self.coco.keypoint_error if self.coco else None
 
     @property
     def precision(self) -> float:
@@ -74,7 +80,10 @@ class Scores(Table):
 
     def summary(self) -> Row:
         """The figures over all classes, by name."""
-        return {name: getattr(self, name) for name in ("map", "ap50", "ap", "precision", "recall", "best_thresh")}
+        further = () if self.keypoint_error is None else ("keypoint_error",)
+        return {
+            name: getattr(self, name) for name in ("map", "ap50", "ap", "precision", "recall", "best_thresh", *further)
+        }
 
     def to_dicts(self) -> list[Row]:
         report = self.darknet
@@ -112,19 +121,23 @@ def _number(value: float) -> float | None:
     return None if np.isnan(value) else float(value)
 
 
-def _annotations(boxes: Objects, size: Size, crowd: bool = False) -> list[Annotation]:
-    sides = boxes.sides.astype(float) * size
-    rows = np.concatenate([boxes.centres.astype(float) * size - sides / 2, sides], 1).tolist()
-    labels = boxes.class_id.tolist()
-    return [Annotation(label, tuple(box), box[2] * box[3], crowd) for box, label in zip(rows, labels, strict=True)]
+def _scored_task(truth: ValidationSet, task: Task) -> Task:
+    """The model's task, if the truth has its points."""
+    if truth.annotated:
+        is_known = any(has_shape(own, task) for image in truth.annotated for own in image.annotations)
+    else:
+        is_known = truth.samples[0].objects.task == task
+    if not is_known and task != "boxes":
+        warn(f"the labels have nothing for the task {task}, so only the boxes are scored")
+    return task if is_known else "boxes"
 
 
 def _coco_truths(truth: ValidationSet, index: int, size: Size) -> Sequence[Annotation]:
     if truth.annotated:
         return truth.annotated[index].annotations
-    annotations = _annotations(truth.samples[index].objects, size)
+    annotations = annotations_of(truth.samples[index].objects, size)
     if index in truth.difficult:
-        annotations += _annotations(truth.difficult[index], size, crowd=True)
+        annotations += annotations_of(truth.difficult[index], size, crowd=True)
     return annotations
 
 
@@ -148,9 +161,9 @@ def _confusions(found: Detections, truths: Objects, iou_thresh: float, backgroun
     yield from ((label, background) for label in labels[free].tolist())
 
 
-def _coco_tally(classes: int, truth: ValidationSet, caps_detections: bool) -> CocoTally | None:
+def _coco_tally(classes: int, truth: ValidationSet, caps_detections: bool, task: Task) -> CocoTally | None:
     try:
-        return CocoTally(classes, str(truth.coco_path or "the label files"), caps_detections)
+        return CocoTally(classes, str(truth.coco_path or "the label files"), caps_detections, task)
     except ImportError:
         warn("COCO's figures are left out; they need: pip install faster-coco-eval")
         return None
@@ -181,7 +194,7 @@ def evaluate(
     """
     classes = len(truth.names)
     tally = Tally(classes, iou_thresh)
-    coco = _coco_tally(classes, truth, caps_detections)
+    coco = _coco_tally(classes, truth, caps_detections, _scored_task(truth, pipeline.nms.task))
     confusion: Counter[tuple[int, int]] = Counter()
     predictions = {}
     in_tiles, darknets, cocos = (_TILE_NMS, _MAP_NMS, VALID_NMS) if nms is None else (nms,) * 3
@@ -197,7 +210,7 @@ def evaluate(
     for index, (size, found, for_coco) in processed(detect, pictures, "mAP", pipeline.resize, shard):
         boxes = truth.samples[index].objects
         tally.add(found, boxes, truth.difficult.get(index))
-        predictions[index] = found[found.confidence > thresh]
+        predictions[index] = found[found.confidence > thresh].with_own_masks()
         confusion.update(_confusions(predictions[index], boxes, iou_thresh, background=classes))
         if coco and for_coco is not None:
             coco.add(for_coco, _coco_truths(truth, index, size))

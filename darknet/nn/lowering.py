@@ -31,6 +31,8 @@ def lower_network(net: Network, shape: Shape, host_copies: HostCopies | None = N
             rows += [node for head in heads if head is layer for node in head.lower_rows(g, *inputs)]
         except ShapeError as error:
             raise layer.cfg_error(str(error)) from None
+    if branch := net.task_branch:
+        rows = [g.emit(*pair) for pair in zip(branch.decoders, branch.decoder_inputs(nodes, g.concat), strict=True)]
     return optimise(g.finish(rows or [nodes[net.output_layer.index]]))
 
 
@@ -100,4 +102,7 @@ def probabilities_of(net: Network) -> Probabilities:
 
 def result_of(net: Network) -> Result:
     """The last operation of the model's graph. As in Darknet, the last detection layer's NMS counts for all."""
-    return net.head_layers[-1].nms if net.head_layers else probabilities_of(net)
+    if not net.head_layers:
+        return probabilities_of(net)
+    nms = net.head_layers[-1].nms
+    return net.task_branch.nms_from(nms) if net.task_branch else nms

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, cast
 
@@ -15,13 +15,16 @@ from torch import Tensor, nn
 from darknet.common.dialect import DIALECTS, Dialect
 from darknet.common.errors import DarknetError, PathLike, ShapeError, warn
 from darknet.common.limits import MAX_VALUES
+from darknet.common.polygons import Task
 from darknet.common.shape import Shape, Size, input_size
 from darknet.formats.cfg import SectionList, cfg_from_text
 from darknet.formats.net_options import NetOptions
 from darknet.formats.weights import Header, read_header
 from darknet.graph.decoding import join_rows
+from darknet.graph.task_decoding import rows_of_all
 from darknet.nn import backprop, weights_io
 from darknet.nn.heads.base import Head
+from darknet.nn.heads.task_branch import TaskBranch
 from darknet.nn.layers.affine import Affine
 from darknet.nn.layers.base import Layer
 from darknet.nn.layers.cost import Cost
@@ -104,6 +107,9 @@ class Network(nn.Module):
         self._time_steps = options.time_steps
         self._shapes = {options.shape: infer_shapes(layers, options.shape)}
         self._head_indices = [layer.index for layer in layers if isinstance(layer, Head)]
+        self._branch_index = next((layer.index for layer in layers if isinstance(layer, TaskBranch)), None)
+        if self._branch_index is not None and self._branch_index < self._head_indices[-1]:
+            raise layers[self._branch_index].cfg_error("must follow all of the detection layers")
         self._last = max((layer.index for layer in layers if not isinstance(layer, Cost)), default=0)
         self.accelerator = backprop.Accelerator()
         for layer in layers[: backprop.frozen_layers(layers, options)]:
@@ -151,9 +157,24 @@ class Network(nn.Module):
         return [cast("Head", self.layers[index]) for index in self._head_indices]
 
     @property
-    def decoded_layers(self) -> list[int]:
-        """The indices of the layers whose outputs the detection layers turn into boxes."""
-        return [source for head in self.head_layers for source in head.decoded_sources]
+    def task_branch(self) -> TaskBranch | None:
+        """The layer that gives a detector masks, keypoints or rotated boxes."""
+        return None if self._branch_index is None else cast("TaskBranch", self.layers[self._branch_index])
+
+    @property
+    def task(self) -> Task:
+        """What a detector gives for each object: "boxes", "masks", "keypoints" or "rotated"."""
+        return self.task_branch.task if self.task_branch else "boxes"
+
+    def decoder_inputs(self, x: Tensor) -> list[Tensor]:
+        """Runs a batch, and returns the maps that the detection layers turn into rows."""
+        sources = [source for head in self.head_layers for source in head.decoded_sources]
+        if not (branch := self.task_branch):
+            return self.outputs_of(x, sources) if sources else []
+        sources += branch.sources
+        return branch.decoder_inputs(
+            dict(zip(sources, self.outputs_of(x, sources), strict=True)), partial(torch.cat, dim=1)
+        )
 
     @property
     def output_layer(self) -> Layer:
@@ -205,15 +226,18 @@ class Network(nn.Module):
         For a detector in eval mode it is the decoded rows instead, (batch, rows, 5 + classes): cx, cy, w and h as
         fractions, objectness, classes. They run by detection layer, anchor, row and column. In training mode it is
         the last detection layer's output alone, from which the others get no gradient; train with `loss`.
+        A mask's coefficients, the keypoints or the angle follow the classes.
         """
         with _quiet_tracer() if torch.jit.is_tracing() else nullcontext():
             x = self.as_batch(x)
             if self._head_indices and not self.training:
-                return self.decode_heads(self.outputs_of(x, self.decoded_layers), input_size(x.shape))
+                return self.decode_heads(self.decoder_inputs(x), input_size(x.shape))
             return self.as_result(self.outputs_of(x, [self._last])[0])
 
     def decode_heads(self, maps: Sequence[Tensor], size: Size) -> Tensor:
-        """The rows of `forward`, from the outputs of `decoded_layers` and the input's width and height."""
+        """The rows of `forward`, from the maps of `decoder_inputs` and the input's width and height."""
+        if self.task_branch:
+            return rows_of_all(TORCH, self.task_branch.decoders, maps, size)
         heads, parts, start = self.head_layers, [], 0
         for head in heads:
             end = start + len(head.decoded_sources)

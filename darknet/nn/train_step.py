@@ -14,6 +14,7 @@ from darknet.nn import backprop
 from darknet.nn.backprop import Accelerator
 from darknet.nn.half_precision import forward_under_autocast, half_type
 from darknet.nn.heads.base import Head
+from darknet.nn.heads.task_branch import TaskBranch
 from darknet.nn.layers.affine import Affine
 from darknet.nn.layers.base import Layer
 from darknet.nn.layers.loss_layer import Target
@@ -148,7 +149,7 @@ class Stepper:
                 else:
                     backprop.backward_fused(outputs)
             cost = cost + own
-            for head in (layer for layer in layers if isinstance(layer, Head)):
+            for head in (layer for layer in layers if isinstance(layer, Head | TaskBranch)):
                 for name, value in zip(head.loss_part_names, head.loss_parts, strict=False):
                     parts[name] = value + parts.get(name, 0)
         return cost

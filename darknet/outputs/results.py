@@ -1,10 +1,14 @@
 """One picture's or frame's results, as Darknet's lines, as JSON and as rows."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from darknet.formats.labels import label_decimals, label_row
 from darknet.formats.picture_list import Listed
 from darknet.infer.classifier import Classifier
 from darknet.infer.detections import Detections, by_box
@@ -21,6 +25,27 @@ def second_opinions(classifier: Classifier, pixels: Pixels, found: Detections) -
         (best, classifier.names[best], float(own[best]))
         for own, best in zip(chances, chances.argmax(1).tolist(), strict=True)
     ]
+
+
+def label_rows(found: Detections) -> str:
+    """The text of a label file, in the form of the task."""
+    found, decimals = found[np.array([own[0] for own in by_box(found)], np.int64)], label_decimals(found.size)
+    values: Any = found.xywh
+    if found.task == "masks":
+        values = [own.outline() / found.size for own in found.local_masks()]
+    elif found.points is not None and found.visibility is not None:
+        keypoints = np.dstack([found.points, 2 * (found.visibility >= 0.5)])
+        values = [np.append(box, own) for box, own in zip(found.xywh, keypoints, strict=True)]
+    elif found.points is not None:
+        values = found.points
+    pairs = zip(found.class_id.tolist(), values, strict=True)
+    return "".join(label_row(label, own.ravel(), decimals) for label, own in pairs if own.size)
+
+
+def _as_cell(value: object) -> object:
+    if isinstance(value, list):
+        return json.dumps(value, separators=(",", ":"))
+    return round(value, 4) if isinstance(value, float) else value
 
 
 @dataclass(frozen=True)
@@ -62,6 +87,8 @@ class Result:
             }
             for box, label, score in rows
         ]
+        for entry, values in zip(objects, found.task_values(), strict=True):
+            entry |= values
         if found.tracker_id is not None:
             for entry, track in zip(objects, found.tracker_id.tolist(), strict=False):
                 entry["track_id"] = track
@@ -70,8 +97,7 @@ class Result:
         return objects
 
     def table_rows(self, **first_cells: object) -> list[list[object]]:
-        rows = ((first_cells | row).values() for row in self.found.to_dicts())
-        return [[round(value, 4) if isinstance(value, float) else value for value in row] for row in rows]
+        return [list(map(_as_cell, (first_cells | row).values())) for row in self.found.to_dicts()]
 
 
 @dataclass(frozen=True, kw_only=True)

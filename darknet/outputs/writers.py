@@ -11,15 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from darknet.common.errors import DarknetError, warn_of_each
+from darknet.common.polygons import Task
 from darknet.formats.csv_table import csv_text
-from darknet.formats.labels import find_labels, label_decimals, label_paths, label_row
+from darknet.formats.labels import find_labels, label_paths
 from darknet.formats.output_file import OutputFile, write_text
 from darknet.formats.paths import DistinctStems, file_stems
 from darknet.formats.picture_list import Listed
 from darknet.formats.replacing import DRAWING, check_output
-from darknet.infer.detections import COLUMNS, by_box
+from darknet.infer.detections import COLUMNS, TASK_COLUMNS
 from darknet.media.pictures import Pixels, write_picture
-from darknet.outputs.results import PictureResult
+from darknet.outputs.results import PictureResult, label_rows
 
 CSV_COLUMNS = ("file", *COLUMNS)
 DEFAULT_FOLDER = Path("predictions")
@@ -83,11 +84,11 @@ def json_writer(path: Path) -> TextWriter:
     return TextWriter(partial(OutputFile, path), text_of, "[\n", ",\n", "\n]\n")
 
 
-def csv_writer(path: Path) -> TextWriter:
+def csv_writer(path: Path, task: Task = "boxes") -> TextWriter:
     def text_of(result: PictureResult) -> str:
         return csv_text(result.table_rows(file=result.picture.name))
 
-    return TextWriter(partial(OutputFile, path), text_of, csv_text([CSV_COLUMNS]))
+    return TextWriter(partial(OutputFile, path), text_of, csv_text([(*CSV_COLUMNS, *TASK_COLUMNS[task])]))
 
 
 class LabelWriter(Writer):
@@ -108,8 +109,7 @@ class LabelWriter(Writer):
         if existing and not self._overwrite:
             self._kept.append(f"{existing}: kept this label file; pass -overwrite to replace it")
             return
-        best, decimals = [entries[0] for entries in by_box(found)], label_decimals(found.size)
-        write_text(path, "".join(label_row(found.class_id[i], found.xywh[i], decimals) for i in best))
+        write_text(path, label_rows(found))
 
     def close(self, is_whole: bool) -> None:
         warn_of_each("label files are kept", self._kept)

@@ -2,7 +2,8 @@
 
 An anchor head's last convolution is lazy, once a copy of its objectness filters has picked the cells. An anchor-free
 head's whole box branch is lazy: each convolution runs at the cells whose results the next one's windows cover.
-kernels/sparse.h runs them, and falls back on the dense call where the cells are many.
+So is the branch for masks, keypoints or angles. kernels/sparse.h runs them, and falls back on the dense call where
+the cells are many.
 """
 
 from collections import Counter
@@ -17,6 +18,7 @@ from darknet.graph.decoding import Decode
 from darknet.graph.ir import Graph, Node
 from darknet.graph.operations import Concat, Conv, Int8Conv, Operation, Quantize
 from darknet.graph.passes import graph_of
+from darknet.graph.task_decoding import DecodeTask
 from darknet.graph.values import Floats, Indices
 
 _MARGIN = 0.02  # in half precision, the copy of the objectness filters rounds otherwise than the original
@@ -101,6 +103,12 @@ def _only_filters(node: Node, filters: range, layer: int) -> Node:
 
 def _lazy_head(node: Node, decoder: Decode, head: int, readers: Counter[Node]) -> tuple[Node, Node] | None:
     """A new node for the decoder's input, and its Candidates. None if nothing of it can be lazy."""
+    if isinstance(decoder, DecodeTask) and isinstance(node.op, Concat) and len(node.inputs) == 2 and readers[node] == 1:
+        own, branch = node.inputs
+        if own.shape != decoder.head_shape(node.shape) or not (lazy := _lazy_head(own, decoder.head, head, readers)):
+            return None
+        branch = _sparse_branch(branch, lazy[1], readers) if readers[branch] == 1 and _can_be_sparse(branch) else branch
+        return Node(node.op, (lazy[0], branch), node.layer), lazy[1]
     if readers[node] > 1 or (deciding := decoder.deciding_channels(node.shape)) is None:
         return None
 

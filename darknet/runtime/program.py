@@ -10,7 +10,7 @@ from darknet.common.errors import DarknetError
 from darknet.graph import operations as ops
 from darknet.graph.arrays import NUMPY
 from darknet.graph.attention import Attention
-from darknet.graph.composites import Composite, Flatten
+from darknet.graph.composites import Composite, Flatten, PixelShuffle
 from darknet.graph.ir import Graph, Node
 from darknet.graph.passes import convolve_before_upsampling
 from darknet.graph.quantization import moves_bytes
@@ -42,7 +42,7 @@ _MAX_POOLS = {1: Kind.MAX_POOL, 2: Kind.MAX_POOL_BFLOAT16, 4: Kind.MAX_POOL_BYTE
 
 def _runs_in_python(node: Node) -> bool:
     is_plain_copy = isinstance(node.op, Flatten) and node.inputs[0].shape.h * node.inputs[0].shape.w <= 1
-    has_kernel = is_plain_copy or isinstance(node.op, Attention)
+    has_kernel = is_plain_copy or isinstance(node.op, Attention | PixelShuffle)
     return isinstance(node.op, Composite | AddWindows | ops.LayerCall) and not has_kernel
 
 
@@ -243,6 +243,8 @@ class Program:
                 call.kind = Kind.MEAN
             case ops.Upsample():
                 call.kind, call.size = Kind.UPSAMPLE, op.factor
+            case PixelShuffle():
+                call.kind, call.size = Kind.PIXEL_SHUFFLE, op.factor
             case _:
                 raise TypeError(f"{node} has no kernel")
         yield call

@@ -234,7 +234,9 @@ class Check(Table):
         return classes or own, names
 
     def _labelled(self, data: DataFile, key: str, classes: int | None) -> list[Labelled]:
-        samples, found = read_labels(self._readable(data.pictures(key)), classes, data)
+        samples, found = read_labels(
+            self._readable(data.pictures(key)), classes, data, self._net.task if self._net else "boxes"
+        )
         for finding in found:
             self._merge_finding(finding._replace(summary=f"{key}: {finding.summary}") if finding.fatal else finding)
         return samples

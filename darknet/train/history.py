@@ -51,7 +51,7 @@ class History:
     def __init__(self, run: Run) -> None:
         self._run, self._folder = run, run.folder
         folder, step = run.folder, run.progress.settled
-        parts = dict.fromkeys(name for head in run.net.head_layers for name in head.loss_part_names)
+        parts = dict.fromkeys(name for layer in run.net.layers for name in getattr(layer, "loss_part_names", ()))
         self._columns = ["step", "epoch", "train/loss", "lr", *(f"metrics/{name}" for name in run.task.metric_names)]
         self._columns += [f"train/{name}_loss" for name in parts]
         self._steps_per_row = max(min(math.ceil(run.steps_per_epoch), _MAX_STEPS_PER_ROW), run.last_step // _MAX_ROWS)

@@ -3,10 +3,12 @@
 import secrets
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import torch
 
 from darknet.common.errors import DarknetError, warn, with_cases
+from darknet.common.polygons import Task as DetectorTask
 from darknet.formats.catalogue import catalogue, fetch
 from darknet.formats.cfg import SectionList, pin_files, read_cfg
 from darknet.formats.class_names import is_renumbered
@@ -29,6 +31,7 @@ from darknet.train.tasks.detection import DetectionTask
 from darknet.train.tasks.language import LanguageTask
 
 TASKS = {task.kind: task for task in (DetectionTask, ClassificationTask, LanguageTask)}
+TASKS |= dict.fromkeys(get_args(DetectorTask), DetectionTask)
 
 
 def net_section(sections: SectionList) -> dict[str, str]:
@@ -121,8 +124,11 @@ def prepare_run(settings: Settings, processes: int = 1) -> Run:
     if settings.scratch and settings.weights:
         raise DarknetError("scratch means random weights, so give no others", settings.weights)
     source, official = read_cfg(settings.cfg), catalogue().get(stock_name(Path(settings.cfg)) or "")
+    if settings.task and settings.task not in TASKS:
+        raise DarknetError(f"task is one of {', '.join(TASKS)}, not {settings.task}")
     task = TASKS[settings.task or _kind_of(source)](settings)
     sections = with_classes(source, task.class_count()) if settings.fit or settings.single_cls else source
+    sections = task.with_own_layers(sections)
     source_net = net_section(source)
     cfg = CfgEditor(sections, parse_network_cfg(sections, settings.dialect))
     settings.say(unusual_dialect_line(cfg.net))
@@ -133,13 +139,15 @@ def prepare_run(settings: Settings, processes: int = 1) -> Run:
     start = None
     if settings.weights and (sections is not source or _renumbers_classes(cfg.net, settings.weights, task)):
         start = load_pretrained(source, cfg.net.dialect, Path(settings.weights))
+        if start.net.task_branch and start.net.task != cfg.net.task:  # whose layers are not those of the new task
+            start = start._replace(filled=min(start.filled, start.net.head_layers[-1].index + 1))
     if cfg.options.freeze and not settings.weights:  # a fitted cfg's, which was meant for its pretrained weights
         cfg.set({"freeze": 0})
     apply_settings(cfg, settings, task, processes, start)
     pin_files(sections)
     seed = _seed(settings, cfg.options)
     device = settings.device or cfg.options.device
-    settings = replace(settings, task=task.kind, dialect=cfg.net.dialect, seed=seed, device=device)
+    settings = replace(settings, task=settings.task or task.kind, dialect=cfg.net.dialect, seed=seed, device=device)
     torch.manual_seed(seed)
     net = parse_network_cfg(sections, settings.dialect)
     check_trainable(net)

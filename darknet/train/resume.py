@@ -42,6 +42,11 @@ def _may_be_the_one(damaged: Path, wanted: Settings) -> bool:
     return bool(same_name) and same_cfg and (damaged / CHECKPOINT).exists()
 
 
+def _is_of_task(run: Settings, task: str | None) -> bool:
+    """A run for masks, say, is a detector's too."""
+    return task in (None, run.task, TASKS[str(run.task)].kind)
+
+
 def find_run(settings: Settings) -> tuple[Path, RunRecord] | None:
     """Finds the run that -resume names, or else the project's latest run with this name, data and cfg."""
     if isinstance(settings.resume, str):
@@ -59,7 +64,7 @@ def find_run(settings: Settings) -> tuple[Path, RunRecord] | None:
         own = record.settings
         same_cfg = wanted.cfg in (None, own.cfg, str((folder / record.cfg_name).resolve()))
         same_name = wanted.name in (None, own.name, folder.name)
-        if same_cfg and same_name and wanted.data in (None, own.data) and wanted.task in (None, own.task):
+        if same_cfg and same_name and wanted.data in (None, own.data) and _is_of_task(own, wanted.task):
             return folder, record
     if not settings.cfg:
         raise DarknetError("there is no run here to resume; name its folder, or its -project", project)
@@ -69,6 +74,8 @@ def find_run(settings: Settings) -> tuple[Path, RunRecord] | None:
 def merged(record: RunRecord, asked: Settings, folder: Path) -> Settings:
     """The run's stored settings, updated with `asked`. Raises DarknetError if a fixed setting would change."""
     given, old = asked.with_absolute_paths().given(), record.settings
+    if _is_of_task(old, asked.task):
+        given.pop("task", None)
     for name, was in vars(old).items():
         if RULES[name].role == "fixed" and given.get(name, was) != was:
             raise DarknetError(f"this run has {name}={was}, which cannot change; {_START_ANEW}", folder)

@@ -32,7 +32,9 @@ class Settings:
     data: str | None = _setting(None, is_path=True)
     cfg: str | None = _setting(None, is_path=True)
     weights: str | None = _setting(None, is_path=True)
-    task: str | None = _setting(None, "detector, classifier or rnn; by default the cfg decides", role="fixed")
+    task: str | None = _setting(
+        None, "with -fit: boxes, masks, keypoints or rotated; by default the cfg decides", role="fixed"
+    )
     dialect: str | None = _setting(None, role="fixed")
     keys: dict[str, str] = field(default_factory=dict)  # of [net]
     hyp: str | None = _setting(None, "YAML with cfg keys, or YOLOv5's hyperparameters", is_path=True, role="fixed")

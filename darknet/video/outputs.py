@@ -23,7 +23,7 @@ from darknet.formats.replacing import (
     results,
     starts_with,
 )
-from darknet.infer.detections import COLUMNS, Detections
+from darknet.infer.detections import COLUMNS, TASK_COLUMNS, Detections
 from darknet.infer.tracking import has_ended
 from darknet.media.pictures import Pixels, write_picture
 from darknet.media.video import VideoSource
@@ -42,7 +42,7 @@ _KINDS = {
     "json_array": _JSON,
     "json_lines": _JSON,
     # A live source's rows have a clock in the third column.
-    "table": OutputKind("table", starts_with(_HEADER), starts_with(rf"{_HEADER}\s*($|[^,]*,[^,]*,,)")),
+    "table": OutputKind("table", starts_with(_HEADER), starts_with(rf"{_HEADER}[,\w]*\s*($|[^,]*,[^,]*,,)")),
     # MOT's own truth and detections have the same columns, but other decimals.
     "mot": results("tracks", r"\d+,\d+,(-?\d+\.\d\d,){4}\d\.\d{4},-1,-1,-1\n"),
 }
@@ -170,6 +170,9 @@ class DemoFiles(Writer):
         return OutputFile(path, grows=self._source.live or kind != "json_array", keeps_earlier=self._make_room(path))
 
     def add(self, result: FrameResult) -> None:
+        for text in self._texts if not self._has_frames else ():
+            if text.text_of is _table_text:
+                text.start = csv_text([(*CSV_COLUMNS, *TASK_COLUMNS[result.found.task])])
         self._has_frames = True
         for text in self._texts:
             text.add(result)

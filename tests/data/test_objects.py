@@ -7,14 +7,14 @@ from darknet.common.objects import NO_OBJECTS, Objects
 TWO = Objects.from_rows([[0.25, 0.5, 0.5, 0.5, 0], [0.75, 0.5, 0.25, 1, 2]])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Weighed(Objects):
     weight: np.ndarray
     per_object = (*Objects.per_object, "weight")
 
 
 def test_a_further_field_rides_along():
-    objects = Weighed(TWO.xywh, TWO.class_id, np.array([7, 8]))
+    objects = Weighed(TWO.xywh, TWO.class_id, weight=np.array([7, 8]))
     moved = objects[::-1].joined(objects[0]).transformed(2, 1).clipped(0, 0, 9, 9).renumbered([5, None, 4])
     assert (moved.weight.tolist(), moved.class_id.tolist()) == ([8, 7, 7], [4, 5, 5])
     assert objects.renumbered([None, None, 0]).weight.tolist() == [8]

@@ -34,6 +34,15 @@ def test_a_stored_detector_still_runs(name):
     assert found.class_id.tolist() == expected[:, 5].tolist()
 
 
+@pytest.mark.parametrize("suffix", [".dkengine", ".onnx"])
+@pytest.mark.parametrize("task", ["masks", "keypoints", "rotated"])
+def test_a_stored_detector_with_a_task_still_runs(task, suffix):
+    name = f"{'export-3' if suffix == '.onnx' else 'engine-2'}-{task}{suffix}"
+    found, expected = darknet.Detector(SAMPLES / name).detect(PICTURE, 0.05)[:5], np.load(SAMPLES / f"{task}.npy")
+    own = {"masks": found.masks, "keypoints": found.keypoints, "rotated": found.corners}[task]
+    assert (own != expected).sum() <= 2 if task == "masks" else own == pytest.approx(expected, abs=0.01)
+
+
 @pytest.mark.parametrize(("precision", "tolerance"), [("half", 0.005), ("int8", 0.02)])
 def test_a_stored_narrow_classifier_still_runs(precision, tolerance):
     predicted = darknet.Classifier(SAMPLES / f"engine-1-{precision}.dkengine").predict(PICTURE)

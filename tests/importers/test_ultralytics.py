@@ -80,11 +80,11 @@ def test_assignment_and_loss_terms(name, prefix):
     entries = torch.cat([own.flatten(2).transpose(1, 2) for own in maps], 1)
     cells = cells_of([(own.shape[3], own.shape[2]) for own in maps], size, entries)
     truths = Truths(truth[..., :4] * torch.tensor(size * 2), truth[..., 4].long(), truth[..., 0] > 0)
-    owner, target = assign(head.decoder, entries, cells, truths, bool(prefix))
+    owner, target = assignment = assign(head.decoder, entries, cells, truths, bool(prefix))
     first_rows = torch.tensor([[0], [int((values["labels"][:, 0] == 0).sum())]])
     assert torch.equal(torch.where(target > 0, owner + first_rows, -1), values[f"{prefix}assigned"].long())
     close(target, values[f"{prefix}target_score"])
-    terms = loss_terms(head.decoder, entries, cells, truths, bool(prefix))
+    terms = loss_terms(head.decoder, entries, cells, truths, assignment)
     close(terms * torch.tensor([7.5, 0.5, 1.5]), values[f"{prefix}loss_box_cls_dfl"])
 
 
@@ -130,7 +130,3 @@ def test_the_detections_with_full_padding(name):
         assert found.class_name.tolist() == [own["name"] for own in expected]
         assert found.confidence.tolist() == pytest.approx([own["score"] for own in expected], abs=0.002)
         assert found.xyxy == pytest.approx(np.array([own["xyxy"] for own in expected]), abs=1.5)
-
-
-def test_another_task_is_refused_by_name(cli):
-    assert "SegmentationModel, for segmentation" in cli("import", RECORDS / "yolov8-seg-small.pt", fails=True).err

@@ -80,6 +80,9 @@ class OnnxArrays:
     def sigmoid(self, x: Value) -> Value:
         return x.sigmoid()
 
+    def apply(self, function: str, x: Value) -> Value:
+        return x.op(function.replace("arc", "a").title())
+
     def softmax(self, x: Value, axis: int) -> Value:
         return x.op("Softmax", axis=axis)
 

@@ -19,6 +19,7 @@ from darknet.common.errors import DarknetError, ShapeError
 from darknet.formats.files import reading
 from darknet.formats.onnx_metadata import ExportOptions, Metadata, lacks_metadata, read_metadata
 from darknet.graph.stages import Nms, Resize
+from darknet.graph.task_decoding import Prototypes
 from darknet.graph.values import BOX, Floats, Pixels
 from darknet.media.pictures import size_of_picture, with_channels_for
 from darknet.runtime.library import active_kernels
@@ -67,17 +68,21 @@ def _fits_metadata(session: Any, form: ExportOptions, stages: Stages) -> bool:
     if form.raw:
         return len(shapes) == len(stages.decoders) and all(len(shape) in (2, 4) for shape in shapes)
     if stages.decoders:
-        return [shape[2:] for shape in shapes] == [[5 + stages.classes]]
+        further = getattr(stages.decoders[0], "decoded_values", 0)
+        prototypes = [[further]] if isinstance(stages.decoders[-1], Prototypes) else []
+        return [shapes[0][2:], *(shape[1:2] for shape in shapes[1:])] == [[5 + stages.classes + further], *prototypes]
     sides = shapes[0][1:]
     return len(shapes) == 1 and (not all(isinstance(side, int) for side in sides) or math.prod(sides) == stages.classes)
 
 
 class _DecodedOutputs(Outputs):
-    """The outputs of a model that decodes its own boxes. `maps` has one array of rows for each picture."""
+    """The outputs of a model that decodes its own boxes. For each picture, `maps` has its rows and any prototypes."""
 
     def rows(self, thresh: float) -> list[list[HeadRows]]:
-        (op,) = self.decoders
-        return [[HeadRows(op, op.gated(rows, thresh))] for rows in self.maps]
+        return [
+            [HeadRows(op, op.gated(rows, thresh)) for op, rows in zip(self.decoders, own, strict=True)]
+            for own in self.maps
+        ]
 
 
 class OnnxBackend:
@@ -140,14 +145,15 @@ class OnnxBackend:
         self._states = dict(zip(self._states, results[count:], strict=True))
         return [result[0] for result in results[:count]]
 
-    def _rows(self, given: NDArray[Any]) -> Floats:
-        rows = self._run(given)[0]
+    def _rows(self, given: NDArray[Any]) -> list[Floats]:
+        rows, *prototypes = self._run(given)
         if self.form.preprocess:
             rows[:, BOX] = self.stages.resize.boxes_in_input(rows[:, BOX], size_of_picture(given))
-        return rows
+        return [rows, *prototypes]
 
     def forward(self, batch: Sequence[Pixels] | Floats, thresh: float | None = None) -> Outputs:
         decoders, size = self.stages.decoders, self.stages.resize.size
         if self.form.raw or not decoders:
             return Outputs([np.stack(maps) for maps in zip(*map(self._run, batch), strict=True)], decoders, size)
-        return _DecodedOutputs([self._rows(given) for given in batch], decoders[-1:], size)
+        last = decoders[-2:] if isinstance(decoders[-1], Prototypes) else decoders[-1:]
+        return _DecodedOutputs([self._rows(given) for given in batch], last, size)

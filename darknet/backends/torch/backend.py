@@ -61,8 +61,8 @@ class TorchOutputs(Outputs):
     def select_on_device(
         self, picture: int, nms: Nms, thresholds: Thresholds, share: tuple[float, float]
     ) -> Selected | None:
-        """Decodes and runs NMS on the device. Returns None for a crowded picture or a class tree, left to the host."""
-        if any(isinstance(op, DecodeRegion) and op.tree for op in self.decoders):
+        """Decodes and runs NMS on the device. A crowded picture, a class tree and other tasks are left to the host."""
+        if nms.task != "boxes" or any(isinstance(op, DecodeRegion) and op.tree for op in self.decoders):
             return None
         maps = [x[picture : picture + 1] for x in self.maps]
 

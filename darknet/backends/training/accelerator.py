@@ -78,7 +78,7 @@ def _route(layer: Route, inputs: Sequence[Tensor], joins: Joins) -> Tensor | Non
 
 def _upsample(layer: Upsample, x: Tensor, joins: Joins) -> Tensor | None:
     (n, c, h, w), factor = x.shape, layer.opt.stride
-    if factor < 0 or layer.opt.scale != 1:
+    if factor < 0 or layer.opt.scale != 1 or layer.opt.shuffle:
         return None
     out = joins.output_for(layer, n, c, h * factor, w * factor)
     return None if out is None else upsample_into(out, x, factor)

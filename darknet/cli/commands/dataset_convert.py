@@ -9,6 +9,7 @@ from pathlib import Path
 
 from darknet.cli.arguments import FRACTION, WHOLE, Args, Parser
 from darknet.common.errors import DarknetError
+from darknet.common.limits import TASKS
 from darknet.formats.output_file import write_text
 from darknet.formats.replacing import IRREPLACEABLE, check_output
 
@@ -22,6 +23,7 @@ def add_arguments(parser: Parser) -> None:
     parser.flag("names", "the classes, in the order that they should have", Path, metavar="FILE")
     parser.flag("split", "the share of the pictures that goes to validation", FRACTION, 0.2)
     parser.flag("seed", "of that split", WHOLE, 0, metavar="N")
+    parser.flag("task", "what to keep of each object; rotated boxes come from outlines", str, "boxes", choices=TASKS)
     parser.overwrite_flag("labels and lists that are there")
 
 
@@ -38,7 +40,7 @@ def run(args: Args) -> None:
         is_coco = source.is_file() and source.suffix.lower() == ".json"
         read = datasets.read_coco_set if is_coco else datasets.read_voc_set
         items, names = read(source, args.images, read_names(args.names) if args.names else None)
-        counts = datasets.write_darknet_set(items, names, out, args.split, args.seed, args.overwrite)
+        counts = datasets.write_darknet_set(items, names, out, args.split, args.seed, args.overwrite, args.task)
         sets = ", ".join(f"{n} {key}" for key, n in counts.items())
         print(f"Wrote {out / 'obj.data'}: {len(names)} classes, {sets} pictures")
         return
@@ -48,5 +50,5 @@ def run(args: Args) -> None:
     for path in targets.values():
         check_output(path, IRREPLACEABLE, data.named_files(), args.overwrite)
     for key, path in targets.items():
-        write_text(path, datasets.as_coco(data, key))
+        write_text(path, datasets.as_coco(data, key, args.task))
         print(f"Wrote {path}, from the {key} set")

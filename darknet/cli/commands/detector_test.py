@@ -8,7 +8,6 @@ the pictures, and the first writes all results.
 
 import sys
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +18,7 @@ from darknet.common.terminal import one_line
 from darknet.formats.replacing import check_result_files
 
 if TYPE_CHECKING:
+    from darknet.detector import Detector
     from darknet.media.picture_stream import PictureStream
 
 
@@ -48,7 +48,7 @@ def run(args: Args) -> int:
         return _detect_all(args, files, shard)
 
 
-def _writers(args: Args, stream: "PictureStream", names: Sequence[str]) -> dict[str, Any]:
+def _writers(args: Args, stream: "PictureStream", detector: "Detector") -> dict[str, Any]:
     from darknet.outputs import writers
 
     folder = args.save_dir or writers.DEFAULT_FOLDER
@@ -57,8 +57,8 @@ def _writers(args: Args, stream: "PictureStream", names: Sequence[str]) -> dict[
     wanted = {
         "labels": args.save_labels and writers.LabelWriter(args.overwrite),
         "json": args.out and writers.json_writer(args.out),
-        "csv": args.csv and writers.csv_writer(args.csv),
-        "crops": args.save_crops and writers.CropFolder(folder / "crops", names),
+        "csv": args.csv and writers.csv_writer(args.csv, detector.task),
+        "crops": args.save_crops and writers.CropFolder(folder / "crops", detector.names),
         "gallery": not args.dont_save and writers.Gallery(*pictures, args.overwrite, drawing_style(args)),
     }
     return {name: writer for name, writer in wanted.items() if writer}
@@ -111,7 +111,7 @@ def _detect_all(args: Args, files: Files, shard: Shard) -> int:
     if shard.rank > 0:
         list(answers)  # which sends them to the first process
         return 0
-    writers, totals, done, is_whole = _writers(args, stream, detector.names), Totals(), 0, False
+    writers, totals, done, is_whole = _writers(args, stream, detector), Totals(), 0, False
     try:
         for done, (picture, (found, opinions, milliseconds), pixels) in enumerate(answers, 1):
             shown = of_classes(found, wanted)

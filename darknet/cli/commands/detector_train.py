@@ -7,13 +7,21 @@ darknet_cli detector train -resume
 
 from darknet.cli.arguments import Args, Parser
 from darknet.cli.commands.detector_map import add_metric_flags
-from darknet.cli.training import add_letter_box_flag, add_settings, add_training_flags, settings_of, train
+from darknet.cli.training import (
+    add_letter_box_flag,
+    add_settings,
+    add_task_flag,
+    add_training_flags,
+    settings_of,
+    train,
+)
 
 
 def add_arguments(parser: Parser) -> None:
     parser.files("DATA CFG [WEIGHTS]")
     add_settings(parser, "map=validate mAP_epochs=map_epochs show_imgs")
     add_metric_flags(parser)
+    add_task_flag(parser)
     add_letter_box_flag(parser)
     add_training_flags(parser)
 

@@ -13,15 +13,15 @@ from darknet.graph.anchor_free import MAX_BINS, DecodeDistances
 from darknet.graph.ir import Node
 from darknet.graph.stages import Nms
 from darknet.nn.graph_builder import GraphBuilder
-from darknet.nn.heads.anchor_free_loss import cells_of, loss_terms
+from darknet.nn.heads.anchor_free_loss import assign, cells_of, loss_terms
 from darknet.nn.heads.base import Head, HeadOptions
 from darknet.nn.layers.base import Context, Layer
 from darknet.nn.layers.convolutional import Convolutional
-from darknet.nn.layers.loss_layer import Loss, Target
+from darknet.nn.layers.loss_layer import Loss, Target, one_after_another
 from darknet.nn.layers.registry import register_layer
 from darknet.nn.layers.route import Route
 from darknet.nn.losses.assignment import split_truth
-from darknet.nn.losses.task_aligned import Truths
+from darknet.nn.losses.task_aligned import Assignment, Truths
 from darknet.nn.ops.arrays import TORCH, pair
 
 _FIRST_SHARE, _LAST_SHARE = 0.8, 0.1  # of the one-to-many branch in the loss, over a run
@@ -120,8 +120,7 @@ class AnchorFree(Head):
         return Shape(sum(x.size for x in inputs))
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        """Every cell's entry, one after another."""
-        return torch.cat([x.permute(0, 2, 3, 1).flatten(1) for x in inputs], 1)
+        return one_after_another(inputs)
 
     def rows_from(self, inputs: Sequence[Tensor], size: Size) -> Tensor:
         return torch.cat([self.decoder.all_rows(TORCH, x, Shape(*x.shape[1:]), size) for x in inputs], 1)
@@ -137,22 +136,28 @@ class AnchorFree(Head):
         many = _FIRST_SHARE + (_LAST_SHARE - _FIRST_SHARE) * done
         return [1 - many, many]
 
-    def loss(self, y: Tensor, target: Target) -> Loss:
-        """The deltas of the inputs, and the cost. As upstream, both are multiplied by the batch size."""
+    def differentiable_cost(
+        self, y: Tensor, target: Target, rotated: tuple[Tensor, Truths] | None = None
+    ) -> tuple[Tensor, Assignment]:
+        """The cost under autograd, and the first branch's assignment. As upstream, it is multiplied by the batch size.
+
+        `rotated` has that branch's (batch, cells, 1) angles, and the rotated truths.
+        """
         opt, rows, shapes = self.opt, len(y), self.input_shapes
         cells = cells_of([(x.w, x.h) for x in shapes[: len(opt.layers)]], target.size, y)
         boxes, label, is_real = split_truth(target.truth, rows, opt.classes)
-        truths = Truths(boxes * pair(target.size, y).repeat(2), label, is_real)
-        with torch.enable_grad():
-            entries = y.reshape(rows, -1, shapes[0].c).requires_grad_()
-            terms = y.new_zeros(len(self.gains))
-            branches = zip(entries.split(len(cells.places), 1), self._shares(target.seen - rows), strict=True)
-            for index, (branch, share) in enumerate(branches):
-                own = loss_terms(self.decoder, branch, cells, truths, bool(opt.top_k) and index == 0)
-                terms = terms + rows * share * own
-            weighted = [gain * term for gain, term in zip(self.gains.values(), terms, strict=True)]
-            cost = torch.stack(weighted).sum()
-            (delta,) = torch.autograd.grad(-cost, entries)
+        upright = Truths(boxes * pair(target.size, y).repeat(2), label, is_real)
+        terms, assignments = y.new_zeros(len(self.gains)), []
+        branches = y.reshape(rows, -1, shapes[0].c).split(len(cells.places), 1)
+        for index, (branch, share) in enumerate(zip(branches, self._shares(target.seen - rows), strict=True)):
+            angles, truths = rotated if rotated and index == 0 else (None, upright)
+            assignments.append(assign(self.decoder, branch, cells, truths, bool(opt.top_k) and index == 0, angles))
+            terms = terms + rows * share * loss_terms(self.decoder, branch, cells, truths, assignments[-1], angles)
+        weighted = [gain * term for gain, term in zip(self.gains.values(), terms, strict=True)]
         self.loss_parts = [term.detach() for term in weighted]
-        parts = zip(delta.split([x.h * x.w for x in shapes], 1), shapes, strict=True)
-        return tuple(part.unflatten(1, (x.h, x.w)).permute(0, 3, 1, 2) for part, x in parts), cost.detach()
+        return torch.stack(weighted).sum(), assignments[0]
+
+    def loss(self, y: Tensor, target: Target) -> Loss:
+        with torch.enable_grad():
+            cost, _ = self.differentiable_cost(y := y.detach().requires_grad_(), target)
+            return self.as_inputs(torch.autograd.grad(-cost, y)[0]), cost.detach()

@@ -24,11 +24,17 @@ class Target:
     scale: float = 1.0  # on the deltas
 
 
+def one_after_another(maps: Sequence[Tensor]) -> Tensor:
+    """(batch, values): every cell of each map in turn. It is the output of a loss layer that has several inputs."""
+    return torch.cat([x.permute(0, 2, 3, 1).flatten(1) for x in maps], 1)
+
+
 class LossLayer(Layer):
     """A layer with a loss. Darknet's losses give a delta directly, and it is not the gradient of their cost."""
 
     input_shapes: Sequence[Shape] = ()  # of the mini-batch whose loss is being measured
     own_deltas: tuple[Tensor, ...] = ()  # one for each input, from the latest loss, until `backward` takes them
+    measures_heads: ClassVar[bool] = False  # its `losses_with` also gives the heads' losses
     passes_deltas_on: ClassVar[bool] = True  # its output is laid out as its input
 
     @property
@@ -44,6 +50,16 @@ class LossLayer(Layer):
     def joint_loss(cls, layers: Sequence["LossLayer"], outputs: Sequence[Tensor], target: Target) -> list[Loss]:
         """The loss of each of a network's layers of this class. A loss that spans all the heads overrides this."""
         return [layer.loss(y, target) for layer, y in zip(layers, outputs, strict=True)]
+
+    def as_inputs(self, y: Tensor) -> tuple[Tensor, ...]:
+        """The inverse of `one_after_another`, for this layer's inputs."""
+        parts = zip(y.split([x.size for x in self.input_shapes], 1), self.input_shapes, strict=True)
+        return tuple(part.unflatten(1, (x.h, x.w, x.c)).permute(0, 3, 1, 2) for part, x in parts)
+
+    def losses_with(self, outputs: Mapping["LossLayer", Tensor], target: Target) -> dict["LossLayer", Loss]:
+        """The losses that this layer measures, given the outputs of all that still wait: those of its own class."""
+        layers = [layer for layer in outputs if type(layer) is type(self)]
+        return dict(zip(layers, self.joint_loss(layers, [outputs[layer] for layer in layers], target), strict=True))
 
     def take_own_deltas(self) -> tuple[Tensor, ...]:
         """The deltas of the latest loss, shaped as the inputs. They are zeros if no loss was measured."""
@@ -66,16 +82,15 @@ class LossLayer(Layer):
 
 def measure_losses(outputs: Mapping[LossLayer, Tensor], target: Target) -> dict[LossLayer, Tensor]:
     """Computes the losses, and returns each layer's cost. Each layer keeps its deltas for `backward`."""
-    costs = {}
-    for kind in dict.fromkeys(type(layer) for layer in outputs):
-        layers = [layer for layer in outputs if type(layer) is kind]
-        own = [outputs[layer].detach().to(target.truth.dtype) for layer in layers]
-        with torch.autocast(own[0].device.type, enabled=False):
-            losses = kind.joint_loss(layers, own, target)
-        for layer, (delta, cost) in zip(layers, losses, strict=True):
+    waiting, costs = {layer: y.detach().to(target.truth.dtype) for layer, y in outputs.items()}, {}
+    while waiting:
+        with torch.autocast(target.truth.device.type, enabled=False):
+            losses = max(waiting, key=lambda layer: layer.measures_heads).losses_with(waiting, target)
+        for layer, (delta, cost) in losses.items():
             deltas = delta if isinstance(delta, tuple) else (delta,)
             layer.own_deltas = deltas if target.scale == 1 else tuple(one * target.scale for one in deltas)
             costs[layer] = cost
+            del waiting[layer]
     return costs
 
 

@@ -113,3 +113,20 @@ def iou_loss_delta(kind: str, box: Tensor, truth: Tensor) -> Tensor:
         size = size + (8 / math.pi**2 * alpha * angle)[..., None] * torch.stack([box[..., 3], -box[..., 2]], -1)
     pull = torch.cat([centre, size], -1)
     return torch.where(apart, pull, delta + pull)
+
+
+def _covariance(boxes: Tensor, floor: float) -> tuple[Tensor, Tensor, Tensor]:
+    along, across = (boxes[..., 2:4].square() / 12 + floor).unbind(-1)
+    cos, sin = boxes[..., 4].cos(), boxes[..., 4].sin()
+    return along * cos**2 + across * sin**2, along * sin**2 + across * cos**2, (along - across) * cos * sin
+
+
+def gaussian_iou(a: Tensor, b: Tensor, floor: float = 0) -> Tensor:
+    """ProbIoU of (..., 5) rotated boxes, by the Gaussians that have their covariances, with `floor` added to those."""
+    first, second = _covariance(a, floor), _covariance(b, floor)
+    xx, yy, xy = (one + other for one, other in zip(first, second, strict=True))
+    (dx, dy), determinant = (a[..., :2] - b[..., :2]).unbind(-1), xx * yy - xy**2
+    apart = (yy * dx**2 - 2 * xy * dx * dy + xx * dy**2) / (determinant + 1e-7)
+    own = [(x * y - both**2).clamp_min(1e-20) for x, y, both in (first, second)]
+    distance = apart / 4 + (determinant / (4 * own[0].sqrt() * own[1].sqrt() + 1e-7) + 1e-7).log() / 2
+    return 1 - (1 - (-distance.clamp(1e-7, 100)).exp() + 1e-7).sqrt()

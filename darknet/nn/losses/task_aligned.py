@@ -5,14 +5,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from darknet.nn.losses.iou import complete_iou
+from darknet.graph.task_decoding import turned
+from darknet.nn.losses.iou import complete_iou, gaussian_iou
+from darknet.nn.ops.arrays import TORCH
 
 _SCORE_POWER, _OVERLAP_POWER, _EPS = 0.5, 6, 1e-9
 _MOST_PAIRS = 2**22  # of truths and cells that are held at a time
 
 
 class Truths(NamedTuple):
-    boxes: Tensor  # (batch, truths, 4): cx, cy, w, h in pixels
+    boxes: Tensor  # (batch, truths, 4): cx, cy, w, h in pixels; a fifth value is a rotated box's angle
     label: Tensor
     is_real: Tensor
 
@@ -26,19 +28,23 @@ class Assignment(NamedTuple):
 
 def _is_inside(truths: Truths, centres: Tensor, least_side: Tensor) -> Tensor:
     """Whether each cell's centre is in each truth: (batch, truths, cells). Small truths are widened to hold one."""
-    reach = torch.maximum(truths.boxes[..., 2:], least_side) / 2 - _EPS
+    reach = torch.maximum(truths.boxes[..., 2:4], least_side) / 2 - _EPS
+    if truths.boxes.shape[-1] == 5:
+        offsets = turned(TORCH, centres - truths.boxes[..., None, :2], -truths.boxes[..., None, 4:])
+        return (offsets.abs() <= reach[..., None, :]).all(-1) & truths.is_real[..., None]
     x, y = ((centres[:, axis] - truths.boxes[..., axis, None]).abs() < reach[..., axis, None] for axis in (0, 1))
     return x & y & truths.is_real[..., None]
 
 
 def _overlaps_and_metrics(boxes: Tensor, scores: Tensor, truths: Truths, is_inside: Tensor) -> tuple[Tensor, Tensor]:
     """The CIoU and the alignment metric of each pair: both (batch, truths, cells), and 0 outside the truth."""
+    overlap_of = gaussian_iou if boxes.shape[-1] == 5 else complete_iou
     if not is_inside.is_cpu:  # on a GPU, picking out the pairs would force a synchronisation
-        overlaps = complete_iou(truths.boxes[:, :, None], boxes[:, None]).clamp_min(0).where(is_inside, 0)
+        overlaps = overlap_of(truths.boxes[:, :, None], boxes[:, None]).clamp_min(0).where(is_inside, 0)
         own_scores = scores.transpose(1, 2).gather(1, truths.label[..., None].expand_as(overlaps))
         return overlaps, own_scores**_SCORE_POWER * overlaps**_OVERLAP_POWER
     pairs = picture, truth, cell = is_inside.nonzero(as_tuple=True)
-    overlap = complete_iou(truths.boxes[picture, truth], boxes[picture, cell]).clamp_min(0)
+    overlap = overlap_of(truths.boxes[picture, truth], boxes[picture, cell]).clamp_min(0)
     overlaps, metrics = boxes.new_zeros(2, *is_inside.shape)
     overlaps[pairs] = overlap
     metrics[pairs] = scores[picture, cell, truths.label[picture, truth]] ** _SCORE_POWER * overlap**_OVERLAP_POWER

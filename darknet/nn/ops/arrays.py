@@ -98,6 +98,9 @@ class TorchArrays:
     def sigmoid(self, x: Tensor) -> Tensor:
         return x.sigmoid()
 
+    def apply(self, function: str, x: Tensor) -> Tensor:
+        return getattr(torch, function)(x)
+
     def softmax(self, x: Tensor, axis: int) -> Tensor:
         return x.softmax(axis)
 

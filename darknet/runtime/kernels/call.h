@@ -18,6 +18,7 @@ enum Kind {
     AVERAGE_POOL,
     MEAN,
     UPSAMPLE,
+    PIXEL_SHUFFLE,
     INTERLEAVE,
     RESIZE,
     RESIZE_AS_OPENCV,

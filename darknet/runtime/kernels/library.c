@@ -36,6 +36,7 @@ static void run_rows(Job *job, i64 first, i64 end) {
         case MAX_POOL: pool(MAX_POOL, job, n, oy); break;
         case AVERAGE_POOL: pool(AVERAGE_POOL, job, n, oy); break;
         case MEAN: mean(job, n); break;
+        case PIXEL_SHUFFLE:
         case UPSAMPLE: upsample(job, n, oy); break;
         case INTERLEAVE: interleave(job, n, oy); break;
         case BEST_CHANNEL: best_channel(job, n, oy); break;

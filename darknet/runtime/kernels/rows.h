@@ -89,10 +89,12 @@ static void upsample(const Job *job, i64 n, i64 oy) {
     const KernelCall *call = job->call;
     const float *from = job->x + row_start(&call->x, n, oy / call->size) * call->x.pitch;
     const i64 channels = call->y.c, pitch = call->y.pitch;
+    const i64 step = call->kind == PIXEL_SHUFFLE ? channels : 0; /* from one pixel of a block to the next */
     float *to = job->y + row_start(&call->y, n, oy) * pitch;
+    from += oy % call->size * call->size * step;
     for (i64 ix = 0; ix < call->x.w; ix++, from += call->x.pitch)
         for (i64 copy = 0; copy < call->size; copy++, to += pitch)
-            for (i64 c = 0; c < channels; c += LANES) store_some(to + c, load(from + c), channels - c);
+            for (i64 c = 0; c < channels; c += LANES) store_some(to + c, load(from + copy * step + c), channels - c);
 }
 
 INLINE void interleave_planes(i64 planes, i64 pitch, float *restrict to, const float *restrict from, i64 area,

@@ -13,6 +13,7 @@ from darknet.common.errors import DarknetError, warn
 from darknet.data.findings import Finding
 from darknet.data.loader import Batch
 from darknet.data.sampler import Sampler
+from darknet.formats.cfg import SectionList
 from darknet.formats.data_file import DataFile
 from darknet.formats.net_options import NetOptions
 from darknet.nn.network import Network
@@ -85,6 +86,10 @@ class Task:
     def class_count(self) -> int:
         """The number of classes in the data, for fitting a network to it."""
         raise DarknetError(f"fit and single_cls are for detectors and classifiers, not for an {self.kind}")
+
+    def with_own_layers(self, sections: SectionList) -> SectionList:
+        """The cfg with the layers that the settings and the data call for."""
+        return sections
 
     def read(self, net: Network, separates_sets: bool) -> None:
         """Reads the training data, and sets `epoch_size` and `names`.

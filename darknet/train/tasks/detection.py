@@ -3,11 +3,13 @@
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import cast, get_args
 
 import numpy as np
 
 from darknet.common.errors import DarknetError
 from darknet.common.objects import Objects
+from darknet.common.polygons import Task as DetectorTask
 from darknet.common.shape import Shape, Size
 from darknet.data import findings
 from darknet.data.affine_augment import AFFINE_KEYS
@@ -26,6 +28,7 @@ from darknet.data.findings import Finding
 from darknet.data.loader import Batch
 from darknet.data.sampler import Sampler
 from darknet.data.tile_sampler import window_centres
+from darknet.formats.cfg import SectionList
 from darknet.formats.data_file import DataFile
 from darknet.formats.data_folder import open_data
 from darknet.formats.net_options import NetOptions
@@ -43,6 +46,7 @@ from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 from darknet.toolbox.anchors import poor_anchors, refit_anchors
 from darknet.toolbox.refit import class_sections
+from darknet.toolbox.task_branches import with_task
 from darknet.toolbox.transfer import Pretrained
 from darknet.train import charts, recipe
 from darknet.train.overrides import CfgEditor
@@ -80,6 +84,29 @@ class DetectionTask(Task):
             return count
         return classes_used(read_box_set(self.data, "train", None))
 
+    def with_own_layers(self, sections: SectionList) -> SectionList:
+        settings = self.settings
+        if settings.task in (None, self.kind) and not any(
+            section.type in get_args(DetectorTask) for section in sections
+        ):
+            return sections
+        net = parse_network_cfg(sections, settings.dialect)
+        task = cast("DetectorTask", net.task if settings.task in (None, self.kind) else settings.task)
+        if not settings.fit:
+            if task != net.task:
+                raise DarknetError(
+                    f"this cfg has the task {net.task}; add -fit to give it the layers for {task}", net.path
+                )
+            return sections
+        detector_classes(net)
+        count = read_box_set(self.data, "train", None, task)[0].objects.point_count if task == "keypoints" else 0
+        sections = with_task(sections, net, task, count, self.data.mirror_order(count) if count else ())
+        if count and sections.back and "mirror" not in sections.back.options:
+            settings.say(
+                "The data has no flip_idx, which says how a mirror swaps the keypoints, so nothing is flipped."
+            )
+        return sections
+
     def read(self, net: Network, separates_sets: bool) -> None:
         super().read(net, separates_sets)
         if separates_sets:
@@ -89,11 +116,13 @@ class DetectionTask(Task):
         class_map = getattr(net.head_layers[-1], "class_map", None)
         if self.settings.single_cls:
             self.names = [MERGED_NAME]
-            self._samples = [Labelled(s.picture, merged(s.objects)) for s in read_box_set(self.data, "train", None)]
+            self._samples = [
+                Labelled(s.picture, merged(s.objects)) for s in read_box_set(self.data, "train", None, net.task)
+            ]
         else:
             self.data.check_classes(classes, net.path)
             self.names = class_names(self.data.names() or (() if self.settings.fit else None), classes, net)
-            self._samples = read_box_set(self.data, "train", classes if class_map is None else len(class_map))
+            self._samples = read_box_set(self.data, "train", classes if class_map is None else len(class_map), net.task)
         self.epoch_size = self.epoch_size_with(net.options)
         self._most_boxes = max(len(sample.objects) for sample in self._samples)
 
@@ -110,6 +139,8 @@ class DetectionTask(Task):
 
     def adapt_cfg_to_data(self, cfg: CfgEditor, epoch_size: int, pretrained: Pretrained | None) -> str | None:
         cfg.remove("random")
+        if cfg.net.task == "rotated" and not cfg.net.dialect_rules.letterboxes:  # stretching would skew the boxes
+            cfg.set({"letter_box": 1})
         if cfg.options.letter_box and cfg.options.interpolation == "opencv" and "rect" not in cfg.original_keys:
             cfg.set({"rect": 1})  # as an import of YOLOv5 or later has it
         epochs = cfg.options.max_batches * cfg.options.update_batch / epoch_size
@@ -148,7 +179,7 @@ class DetectionTask(Task):
         width, height = self._box_rows.largest_size
         self.largest = Shape(options.channels, height, width)
         if self.validates(net):
-            self._valid = read_validation_set(self.data, self.names, self.settings.single_cls)
+            self._valid = read_validation_set(self.data, self.names, self.settings.single_cls, task=net.task)
         if options.augment != "yolov5":
             warn_of_unused(net, "without augment=yolov5", AFFINE_KEYS)
         warn_of_unused(net, "in training a detector, as in Darknet", _CLASSIFIER_KEYS)
@@ -175,7 +206,8 @@ class DetectionTask(Task):
     def batch(self, iteration: int, share: tuple[int, int] = (0, 1)) -> Batch:
         made = [self._row(number, iteration) for number in self._rows(iteration, share)]
         most = max(1, *(len(row.objects) for row in made))
-        return np.stack([row.pixels for row in made]), np.stack([row.objects.to_rows(most) for row in made])
+        points = max(row.objects.point_count for row in made)
+        return np.stack([row.pixels for row in made]), np.stack([row.objects.to_rows(most, points) for row in made])
 
     def _with_truths(self, pixels: Pixels, boxes: Objects) -> Pixels:
         return as_detections(boxes, size_of_picture(pixels), self.names).plot(pixels, scores=False)
