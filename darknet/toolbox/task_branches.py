@@ -100,6 +100,8 @@ def with_task(sections: SectionList, net: Network, task: Task, keypoints: int, m
         finest = max(features, key=lambda index: net.layers[index].out_shape.w)
         new.add(task, layers=maps, **{"prototypes": new.prototypes(net, finest)} if task == "masks" else {})
         own = cast("Section", sections.back)
+        if task == "rotated":  # an import's lax threshold suits level boxes, whose neighbours overlap far more
+            layers[heads[-1].index].options.pop("nms_thresh", None)
     own.options = {key: str(value) for key, value in _FINE_TUNING[task].items()} | own.options
     own.options |= {"mirror": ",".join(map(str, mirror))} if mirror else {}
     return sections

@@ -80,7 +80,7 @@ def test_augmentation_moves_the_points_with_the_picture(build, task, keys):
 
 @each_task
 @pytest.mark.parametrize("head", DETECTORS)
-@pytest.mark.sweep("yolo-rotated", "anchor_free-masks", "yolo-keypoints")
+@pytest.mark.sweep("yolo-keypoints")
 def test_any_detector_learns_any_task(cli, head, task):
     draw_set(task, 64)
     Path("m.cfg").write_text(cfg_text(DETECTORS[head]))
