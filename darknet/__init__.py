@@ -5,9 +5,10 @@
 
 Start with these:
 
-    Detector             finds objects in pictures and videos, and gives Detections; also evaluates and exports
+    Detector             finds objects in pictures and videos, and gives Detections; also evaluates, labels, exports
     Counter, VideoWriter count tracked objects, and write a video
     check                finds the faults of a data set
+    convert_dataset      converts and merges data sets
     Classifier           gives a picture's class probabilities
     Trainer              trains as the `train` commands do
     parse_network_cfg    builds a Network, which is a torch.nn.Module
@@ -31,6 +32,7 @@ from darknet.compat import CLASSIC
 if TYPE_CHECKING:  # `_NAMES` again, for editors
     from darknet.backends.engine import Engine as Engine
     from darknet.common.shape import Shape as Shape
+    from darknet.data.conversion import convert_dataset as convert_dataset
     from darknet.data.detection_dataset import DetectionDataset as DetectionDataset
     from darknet.detector import Detector as Detector
     from darknet.export.c_darknet import for_c_darknet as for_c_darknet
@@ -69,6 +71,7 @@ __version__ = "0.1.0"
 _NAMES = {
     "backends.engine": "Engine",
     "common.shape": "Shape",
+    "data.conversion": "convert_dataset",
     "data.detection_dataset": "DetectionDataset",
     "detector": "Detector",
     "export.c_darknet": "for_c_darknet",

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 from darknet.backends.protocol import Thresholds
 from darknet.common.devices import Device
 from darknet.common.errors import DarknetError, PathLike
-from darknet.common.limits import USUAL_OVERLAP, USUAL_SCORE, UsualThreshold
+from darknet.common.limits import USUAL_OVERLAP, USUAL_SCORE, UsualThreshold, require_fractions
 from darknet.common.polygons import Task
 from darknet.common.shape import Size
 from darknet.common.sharding import ALONE, Shard
 from darknet.formats.picture_list import expand_source
-from darknet.formats.runs import ONNX_SUFFIX, kept_sets_apart, model_suffix
+from darknet.formats.runs import ONNX_SUFFIX, kept_sets_apart, model_suffix, splitter_of
 from darknet.infer.calibration import Int8Source
-from darknet.infer.class_choice import Classes, class_numbers, classes_in_text, of_classes
+from darknet.infer.class_choice import Classes, chosen_classes, class_numbers, of_classes
 from darknet.infer.detections import Detections
 from darknet.infer.load_model import load_model
 from darknet.infer.model import Names, Predictor, names_for_data
@@ -29,15 +30,10 @@ from darknet.media.pictures import Pixels
 from darknet.media.sources import PictureSource, as_pixels
 
 if TYPE_CHECKING:
+    from darknet.data.labelling import Labelling
     from darknet.formats.data_file import DataFile
     from darknet.metrics.detection import Scores
     from darknet.nn.network import Network
-
-
-def _require_fractions(**values: float) -> None:
-    for name, value in values.items():
-        if not (hasattr(value, "__float__") and 0 <= value <= 1):
-            raise DarknetError(f"{name} is a fraction from 0 to 1, such as 0.25, not {value!r}")
 
 
 def _path_of(source: PictureSource) -> Path | None:
@@ -100,7 +96,7 @@ class Detector(Predictor):
         return self.pipeline.nms.task
 
     def _thresholds(self, thresh: float, nms: float, hier_thresh: float = 0.5) -> Thresholds:
-        _require_fractions(thresh=thresh, nms=nms, hier_thresh=hier_thresh)
+        require_fractions(thresh=thresh, nms=nms, hier_thresh=hier_thresh)
         score, overlap = (None if isinstance(value, UsualThreshold) else value for value in (thresh, nms))
         return self.pipeline.thresholds(score, overlap, hier_thresh)
 
@@ -209,7 +205,7 @@ class Detector(Predictor):
             raise DarknetError(
                 f"data is the path of a folder, a .data file or a data.yaml, not {type(source).__name__}"
             )
-        data, model = open_data(source), self.model
+        data, model = open_data(source, splitter_of(self.model.weights)), self.model
         if model.weights and kept_sets_apart(model.weights):
             data.hold_out_valid()
         is_named_by_user = self._was_given_names or self.names != self._first_names
@@ -226,6 +222,8 @@ class Detector(Predictor):
         points: int = 0,
         classes: Classes = None,
         single_cls: bool = False,
+        precision: float | None = None,
+        recall: float | None = None,
         report: PathLike | None = None,
         shard: Shard = ALONE,
     ) -> Scores:
@@ -238,22 +236,49 @@ class Detector(Predictor):
         The others are `detector map`'s flags; `shard` is its share of the pictures under torchrun.
         """
         from darknet.data.box_set import read_validation_set
+        from darknet.metrics.average_precision import Aim
         from darknet.metrics.detection import evaluate
         from darknet.metrics.report_page import require_report_folder, write_report
 
-        _require_fractions(thresh=thresh, iou_thresh=iou_thresh, nms=nms or 0)
+        require_fractions(
+            thresh=thresh, iou_thresh=iou_thresh, nms=nms or 0, precision=precision or 0, recall=recall or 0
+        )
         if report is not None:
             require_report_folder(Path(report))
         truth = read_validation_set(*self._scored_data(data, keeps_names=single_cls), single_cls, split, self.task)
-        numbers = (
-            classes_in_text(classes, truth.names) if isinstance(classes, str) else class_numbers(classes, truth.names)
-        )
+        numbers = chosen_classes(classes, truth.names)
         truth = truth if numbers is None else truth.only(sorted(set(numbers)), self.model.classes)
         scores = evaluate(self.pipeline, truth, thresh, iou_thresh, points, shard, nms=nms)
+        scores = replace(scores, aim=Aim(precision, recall))
         if report is not None and shard.rank == 0:
             title = f"{Path(self.model.weights or self.model.path).name} on {Path(data).absolute().name}"
             write_report(Path(report), title, scores, truth, self.model.resize)
         return scores
+
+    def label(
+        self,
+        pictures: PathLike | Sequence[PathLike],
+        out: PathLike,
+        format: str = "yolo",
+        *,
+        count: int | None = None,
+        thresh: float = USUAL_SCORE,
+        nms: float = USUAL_OVERLAP,
+        classes: Classes = None,
+    ) -> Labelling:
+        """Labels new pictures for a person to correct, and copies them into a folder that their tool opens.
+
+            ranking = detector.label("photos/", "to-correct/", "labelme", count=30)
+
+        `format` is yolo, coco, labelme, cvat or labelstudio. `count` takes only so many of the pictures: those whose
+        correction would teach the most. Pictures that have labels, or are in `out` already, are passed over.
+        """
+        from darknet.data.labelling import label_pictures
+
+        wanted = chosen_classes(classes, self.names)
+        return label_pictures(
+            self.pipeline, self.names, pictures, Path(out), format, count, self._thresholds(thresh, nms), wanted
+        )
 
     def write_results(self, data: PathLike, name: str | None = None) -> Path:
         """Writes the validation pictures' objects for the COCO or the VOC evaluator, as `detector valid` does.
@@ -281,14 +306,17 @@ class Detector(Predictor):
 
             detector.export("fast.dkengine", int8="obj.data")
 
-        The options are those of `export_engine` or `export_onnx`, and `size`. Returns the path.
+        The options are those of `export_engine` or `export_onnx`, `size`, and `thresholds`, which has a lowest score
+        by class name, as `Scores.thresholds` gives them. Returns the path.
         """
         if (net := self.model.network()) is None:
             raise DarknetError("this is an export already; export from its cfg and weights", self.model.path)
-        from darknet.export.model_file import export_model, with_keys
+        from darknet.export.model_file import export_model, with_keys, with_thresholds
 
         resize = self.model.with_input_size(options.pop("size", None)).resize
         keys = {"width": resize.size[0], "height": resize.size[1], "tile": resize.tile}
+        if (by_name := options.pop("thresholds", None)) is not None:
+            net = with_thresholds(net, self.names, by_name)
         if changed := {key: value for key, value in keys.items() if getattr(net.options, key) != value}:
             net = with_keys(net, **changed)
         export_model(net, path, overwrite, **{"names": self.names, "letter_box": self._letter_box} | options)

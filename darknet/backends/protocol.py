@@ -31,6 +31,7 @@ class Thresholds(NamedTuple):
     score: float
     overlap: float  # of NMS; 0 keeps all boxes, as in Darknet
     hierarchy: float = 0.5
+    by_class: tuple[float, ...] = ()  # each class's own lowest score, of which `score` is the least
 
 
 class Selected(NamedTuple):

@@ -136,10 +136,14 @@ class Parser(argparse.ArgumentParser):
 
     def threshold_flags(self, usual_score: float = 0.25) -> None:
         """Adds the flags that `thresholds_of` reads."""
-        self.flag("thresh", f"the lowest score that counts (default {usual_score})", FRACTION)
+        self.flag("thresh", f"the lowest score that counts (default: the model's own, or {usual_score})", FRACTION)
         self.flag("nms", "the overlap above which the weaker box goes (default: the model's own, or 0.45)", FRACTION)
         self.flag("hier", "how sure a step down a class tree must be", FRACTION, 0.5)
         self.set_defaults(usual_score=usual_score)
+
+    def aim_flags(self) -> None:
+        for name in ("precision", "recall"):
+            self.flag(name, f"find each class's threshold that reaches this {name}", FRACTION, metavar="X")
 
     def drawing_flags(self) -> None:
         self.flag("classes", "only these, by name or number", str, metavar="A,B")

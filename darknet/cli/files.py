@@ -14,7 +14,7 @@ from darknet.formats.picture_list import LIST_SUFFIXES, PICTURE_SUFFIXES
 from darknet.formats.runs import ENGINE_SUFFIX, is_checkpoint, model_of_run, model_suffix
 from darknet.formats.stock import stock_name
 
-_BY_SUFFIX = dict.fromkeys(DATA_SUFFIXES, "data")
+_BY_SUFFIX = dict.fromkeys((*DATA_SUFFIXES, ".json", ".xml"), "data")
 _BY_SUFFIX |= {".cfg": "cfg", ".weights": "weights", ".backup": "weights"}
 _WHAT = {"data": "a .data file", "cfg": "a .cfg file or a stock network's name", "weights": "a .weights file"}
 

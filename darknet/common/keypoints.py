@@ -22,3 +22,12 @@ def mirror_order_by_name(names: Sequence[str]) -> list[int]:
     mirrored = [_SIDE.sub(lambda side: "left" if side[0] == "right" else "right", name) for name in names]
     is_known = mirrored != names and sorted(mirrored) == sorted(set(names))
     return [names.index(name) for name in mirrored] if is_known else []
+
+
+def keypoint_names_for(count: int, mirror_order: Sequence[int] = ()) -> list[str]:
+    """For keypoints that have no names: ones from which `mirror_order_by_name` gives the order back."""
+    partners = enumerate(mirror_order or range(count))
+    return [
+        f"{'point' if own == other else 'left' if own < other else 'right'}_{min(own, other)}"
+        for own, other in partners
+    ]

@@ -1,5 +1,7 @@
 """The largest inputs that are taken, far above real files so that mistakes end soon; and usual thresholds."""
 
+from darknet.common.errors import DarknetError
+
 MAX_SETTINGS_BYTES = 4 << 20  # a cfg, a .data file or a YAML file
 MAX_TEXT_BYTES = 64 << 20  # names, a tree, or one picture's labels
 MAX_LIST_BYTES = 8 << 30  # a list of pictures, or a COCO JSON
@@ -29,3 +31,10 @@ USUAL_SCORE, USUAL_OVERLAP = UsualThreshold(0.25), UsualThreshold(0.45)
 
 
 TASKS = ("boxes", "masks", "keypoints", "rotated")  # what a detector may give for each object
+LABEL_FORMATS = ("yolo", "coco", "labelme", "cvat", "labelstudio")
+
+
+def require_fractions(**values: float) -> None:
+    for name, value in values.items():
+        if not (hasattr(value, "__float__") and 0 <= value <= 1):
+            raise DarknetError(f"{name} is a fraction from 0 to 1, such as 0.25, not {value!r}")

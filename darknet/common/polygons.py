@@ -34,6 +34,14 @@ def bridged(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
     return np.concatenate([*(np.concatenate([own, own[:1]]) for own in parts), *(own[:1] for own in parts[-2::-1])])
 
 
+def outline_of_mask(mask: NDArray[Any]) -> NDArray[Any]:
+    """Through the centres of its border's pixels. It has no points if the mask is empty, or only a line."""
+    import cv2
+
+    found, _ = cv2.findContours(np.ascontiguousarray(mask, np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    return bridged([own[:, 0] + 0.5 for own in found if len(own) > 2] or [np.zeros((0, 2))])
+
+
 def bounds(points: Points) -> Edges:
     return np.concatenate([points.min(1), points.max(1)], 1)
 

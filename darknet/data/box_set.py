@@ -16,10 +16,10 @@ from darknet.common.limits import is_much_lost
 from darknet.common.objects import Objects
 from darknet.common.polygons import Task
 from darknet.common.shape import Size
+from darknet.data.tool_labels import LEFT_OUT, ToolLabelReader
 from darknet.formats.class_names import are_numbers, first_moved, one_name_per_class, positions_in, read_names
 from darknet.formats.coco import Annotated, CocoFile
 from darknet.formats.data_file import DataFile
-from darknet.formats.data_folder import holds_objects
 from darknet.formats.labels import (
     ORPHANS,
     LabelReader,
@@ -29,9 +29,12 @@ from darknet.formats.labels import (
     label_paths,
     orphan_labels,
     points_in,
+    row_lengths,
 )
+from darknet.formats.model_labels import UNCHANGED, unchanged_files
 from darknet.formats.paths import is_file
 from darknet.formats.picture_list import UNREAD_SUFFIXES, Listed, read_picture_list, require_present
+from darknet.formats.tool_set import ToolSet, holds_objects
 from darknet.graph.stages import Resize
 from darknet.infer.detections import Detections
 from darknet.media.orientation import stored_form
@@ -108,10 +111,36 @@ def _conflicting_parts(label_folders: set[Path]) -> Iterator[Finding]:
             return
 
 
+def _read_tool_labels(
+    pictures: list[Listed], classes: int | None, data: ToolSet, task: Task
+) -> tuple[list[Labelled], list[Finding]]:
+    reader = ToolLabelReader(data, task)
+    samples = [Labelled(picture, reader.read(picture.path)) for picture in pictures]
+    findings = [Finding(summary, cases) for summary, cases in reader.faults.items()]
+    if strays := [
+        f"{data.items[own.path].origin}: {label}" for own in pictures for label in data.items[own.path].strays
+    ]:
+        findings.append(Finding(f"{LEFT_OUT} that have no area, and are no object's keypoints", strays))
+    if task == "boxes" and data.task != "boxes" and data.coco_task != "":
+        advice = f"`train -fit -task {data.task}` learns their shapes"
+        findings.append(Finding(f"took only the boxes of labels that have more; {advice}", [str(data.path)]))
+    if not data.allows(task):
+        findings.append(Finding(f"these labels have nothing for the task {task}", fatal=True))
+    elif pictures and not any(len(sample.objects) for sample in samples):
+        causes = "".join(f"; {summary}, such as {cases[0]}" for summary, cases, _ in findings)
+        findings.append(Finding(f"the labels of these pictures hold no usable box{causes}", fatal=True))
+    elif classes is not None and classes_used(samples) > classes:
+        counts = f"it has {len(data.names())} classes, and the network {classes}"
+        findings.append(Finding(f"{counts}; train with -fit", fatal=True))
+    return samples, findings
+
+
 def read_labels(
     pictures: list[Listed], classes: int | None, data: DataFile | None, task: Task = "boxes"
 ) -> tuple[list[Labelled], list[Finding]]:
     """Each picture with its boxes, and what is wrong with the labels. A picture without a label file has no boxes."""
+    if isinstance(data, ToolSet):
+        return _read_tool_labels(pictures, classes, data, task)
     found = {picture: own for picture in pictures if (own := label_files(picture.path))}
     reader = LabelReader(classes, [own[0] for own in found.values()], data.keypoint_shape if data else (), task)
     samples, findings = [], []
@@ -151,6 +180,9 @@ def read_labels(
             f"{picture.place}: no {' or '.join(map(str, label_paths(picture.path)))}" for picture in unlabelled
         ],
         ORPHANS: orphans,
+        UNCHANGED: list(
+            map(str, unchanged_files((own[0] for own in found.values()), (own.path.parent for own in found)))
+        ),
     }
     return samples, findings + [Finding(summary, cases) for summary, cases in (doubts | reader.faults).items() if cases]
 
@@ -167,12 +199,26 @@ def with_labels(
     return samples
 
 
+def _some_label_files(pictures: Sequence[Listed]) -> list[Path]:
+    return [own for picture in pictures[:: len(pictures) // _PICTURES_JUDGED + 1] if (own := find_labels(picture.path))]
+
+
 def labels_allow(pictures: Sequence[Listed], data: DataFile, task: Task) -> bool:
     """Whether these pictures' labels seem to have the task's points."""
-    files = [
-        own for picture in pictures[:: len(pictures) // _PICTURES_JUDGED + 1] if (own := find_labels(picture.path))
-    ]
-    return task in ("boxes", "rotated") or task == points_in(files, bool(data.keypoint_shape))
+    if isinstance(data, ToolSet):
+        return data.allows(task)
+    return task in ("boxes", "rotated") or task == points_in(_some_label_files(pictures), bool(data.keypoint_shape))
+
+
+def task_of_labels(data: DataFile) -> Task:
+    """The task that keeps every object of a set, with as much of its shape as that allows."""
+    if isinstance(data, ToolSet):
+        return data.task
+    files = [own for key in data.set_keys() for picture in data.pictures(key) if (own := find_labels(picture.path))]
+    if (task := points_in(files, bool(data.keypoint_shape))) != "masks":
+        return task
+    lengths = row_lengths(files)
+    return "rotated" if 8 in lengths and lengths <= {4, 8} else "boxes" if lengths & {4, 5} else "masks"
 
 
 def read_box_set(data: DataFile, key: str, classes: int | None, task: Task = "boxes") -> list[Labelled]:
@@ -251,6 +297,20 @@ class ValidationSet:
             [None if number is None else new.get(number) for number in self.class_numbers or range(model_classes)],
         )
 
+    def as_one_class(self, model_classes: int) -> "ValidationSet":
+        """With all classes merged, the model's too."""
+        return ValidationSet(
+            [Labelled(sample.picture, merged(sample.objects)) for sample in self.samples],
+            [MERGED_NAME],
+            {index: merged(boxes) for index, boxes in self.difficult.items()},
+            self.annotated
+            and [
+                one._replace(annotations=[own._replace(label=0) for own in one.annotations]) for one in self.annotated
+            ],
+            self.coco_path,
+            [0] * model_classes,
+        )
+
     def renumbered(self, found: Detections) -> Detections:
         """A model's detections in the set's classes, without those of classes that the set lacks."""
         return found if self.class_numbers is None else found.renumbered(self.class_numbers)
@@ -290,9 +350,7 @@ def read_validation_set(
 
     A COCO JSON is the truth for COCO's figures, and for Darknet's too where there are no label files.
     """
-    names, numbers = (
-        ([MERGED_NAME], list[int | None]([0] * len(names))) if single_class else classes_in_set(data, names)
-    )
+    model_classes, (names, numbers) = len(names), (names, None) if single_class else classes_in_set(data, names)
     if split not in ("train", "valid"):
         raise DarknetError(f"split is train or valid, not {split!r}")
     key, classes = data.validation_key() if split == "valid" else split, None if single_class else len(names)
@@ -310,7 +368,8 @@ def read_validation_set(
         samples = with_labels(pictures, classes, data.source_of(key), data, task)
         by_line = _read_difficult(data, classes) if split == "valid" else {}
         difficult = {index: by_line[picture.line] for index, picture in enumerate(pictures) if picture.line in by_line}
-    if single_class:
-        samples = [Labelled(sample.picture, merged(sample.objects)) for sample in samples]
-        difficult = {index: merged(boxes) for index, boxes in difficult.items()}
-    return ValidationSet(samples, names, difficult, annotated, path, numbers)
+    if isinstance(data, ToolSet):
+        marked = enumerate(map(ToolLabelReader(data, "boxes").read_difficult, (own.path for own in pictures)))
+        difficult = {index: boxes for index, boxes in marked if len(boxes)}
+    valid = ValidationSet(samples, names, difficult, annotated, path, numbers)
+    return valid.as_one_class(model_classes) if single_class else valid

@@ -12,7 +12,7 @@ from darknet.formats.data_file import DataFile
 from darknet.formats.data_folder import VALID_FOLDERS, holds_boxes, json_labels
 from darknet.formats.paths import files_under, subfolders
 from darknet.formats.picture_list import Listed, read_picture_list
-from darknet.formats.splits import hold_out, separated
+from darknet.formats.splits import Splitter, hold_out, separated, stable_fifth
 
 _NO_CLASSES = {"train", *VALID_FOLDERS, "images", "labels", "annotations", "obj_train_data"}  # a detector's folders
 
@@ -92,8 +92,8 @@ class _Labeller:
 class ClassSet:
     """A classifier's data: a .data file, a folder of class folders, or a folder with `train` and `valid` of those."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, splitter: Splitter = stable_fifth) -> None:
+        self.path, self._splitter = path, splitter
         self.data = None if path.is_dir() else DataFile(path)
         self._folders: dict[str, Path] = {}
         if self.data is None:
@@ -135,9 +135,9 @@ class ClassSet:
         if "valid" in self.set_keys():
             valid = self.samples("valid", classes)
         else:
-            chosen = hold_out([sample.picture for sample in train], self.path)
+            chosen = hold_out([sample.picture for sample in train], self.path, self._splitter)
             train, valid = ([one for one in train if (one.picture in chosen) == side] for side in (False, True))
-        sets = separated([one.picture for one in train], [one.picture for one in valid], self.path)
+        sets = separated([one.picture for one in train], [one.picture for one in valid], self.path, self._splitter)
         trained, validated = map(set, sets)
         return [one for one in train if one.picture in trained], [one for one in valid if one.picture in validated]
 

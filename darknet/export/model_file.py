@@ -1,12 +1,15 @@
 """An export in whichever format its name asks for."""
 
 import inspect
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from darknet.common.errors import DarknetError, PathLike, suggestion
+from darknet.common.errors import DarknetError, PathLike, suggestion, warn_once_for
+from darknet.common.limits import USUAL_SCORE, require_fractions
 from darknet.export.engine_file import export_engine
 from darknet.export.onnx_file import export_onnx
+from darknet.formats.class_names import positions_in
 from darknet.formats.replacing import EXPORT, check_output
 from darknet.formats.runs import ENGINE_SUFFIX, ONNX_SUFFIX, model_suffix
 from darknet.nn.network import Network
@@ -24,6 +27,22 @@ def with_keys(net: Network, **keys: object) -> Network:
     copy.load_state_dict(net.state_dict())
     copy.names = net.names
     return copy
+
+
+def with_thresholds(net: Network, names: Sequence[str], by_name: Mapping[str, float | None]) -> Network:
+    """A copy of a detector with a lowest score for each class. One that is not given any gets the usual one."""
+    if not isinstance(by_name, Mapping):
+        raise DarknetError("thresholds is a dictionary from class names to scores, as `Scores.thresholds` gives")
+    values = [float(USUAL_SCORE)] * len(names)
+    for (name, value), number in zip(by_name.items(), positions_in(list(map(str, by_name)), names), strict=True):
+        if value is not None:
+            require_fractions(threshold=value)
+            if number is None:
+                raise DarknetError(f"the model has no class {name}{suggestion(str(name), names)}")
+            values[number] = float(value)
+    unreached = [name for name, value in by_name.items() if value is None]
+    warn_once_for(f"no threshold was found for these classes, so they keep {USUAL_SCORE:g}", unreached)
+    return with_keys(net, class_thresh=",".join(map(str, values)))
 
 
 def export_model(net: Network, path: PathLike, overwrite: bool = False, **options: Any) -> dict[str, float]:

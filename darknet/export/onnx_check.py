@@ -19,7 +19,7 @@ from darknet.export.onnx_model import Assembled
 from darknet.formats.onnx_metadata import ExportOptions, Selection
 from darknet.graph.stages import Resize
 from darknet.graph.values import BOX
-from darknet.infer.detections import best_of_each_box
+from darknet.infer.detections import above, best_of_each_box
 from darknet.infer.load_network import pipeline_of
 from darknet.infer.pipeline import DetectionPipeline, usual_scoring
 from darknet.media.pictures import Pixels, size_of_picture, with_channels_for
@@ -39,7 +39,7 @@ def _selection_difference(
     found = pipeline.candidates([head], size, s.thresh, usual_scoring())
     found = best_of_each_box(found) if pipeline.nms.best_class else found[np.argsort(-found.confidence, kind="stable")]
     ties = len(found) - len(np.unique(found.confidence))  # whose order is free
-    found = pipeline.suppress(found[:MOST_CANDIDATES], s.nms)[: s.most]
+    found = above(pipeline.suppress(found[:MOST_CANDIDATES], s.nms), pipeline.nms.class_thresh or s.thresh)[: s.most]
     count = int(got["count"])
     near = np.isclose(found.xyxy[:, None], got["boxes"][:count], rtol=1e-3, atol=0.01).all(2)
     same = near & (found.class_id[:, None] == got["classes"][:count])

@@ -84,7 +84,7 @@ def export_onnx(
         preprocess=preprocess,
         half=half,
         int8=is_given(int8),
-        selection=Selection(thresh, iou, max_boxes) if nms else None,
+        selection=Selection(min(net.options.class_thresh, default=thresh), iou, max_boxes) if nms else None,
     )
     _check_form(net, form)
     net = inference_copy(net)

@@ -19,11 +19,12 @@ from darknet.formats.onnx_metadata import ExportOptions
 from darknet.graph.decoding import Decode, join_rows
 from darknet.graph.ir import Graph, Node
 from darknet.graph.model_graph import split_off_decoders
-from darknet.graph.stages import Resize
+from darknet.graph.stages import Nms, Resize
 from darknet.graph.values import Rows
 from darknet.nn.heads.base import AnchorHead, Head
 from darknet.nn.heads.detection import Detection
 from darknet.nn.layers.recurrent import Recurrent
+from darknet.nn.lowering import result_of
 from darknet.nn.network import Network
 
 Dims = list[int | str]  # a text names a free one
@@ -80,6 +81,7 @@ def described(net: Network, resize: Resize) -> dict[str, object]:
         facts["anchors"] = [_anchors_px(head, size) for head in net.head_layers if isinstance(head, AnchorHead)]
         facts["heads"] = [_head_facts(head, name) for head, name in zip(heads, _raw_names(net), strict=True)]
         facts |= {"task": net.task} if net.task_branch else {}
+        facts |= {"thresholds": net.options.class_thresh} if net.options.class_thresh else {}
     if not shape.flat:
         facts["preprocessing"] = {
             "size": size,
@@ -136,7 +138,7 @@ class _Assembly:
             count = sum(node.type.count for node in graph.outputs if isinstance(node.type, Rows))
             length = 5 + classes + cast("Rows", graph.outputs[0].type).task_values
             return {"output": (rows, [self._batch, "rows" if self._form.free_size else count, length])}
-        nms, most = self._net.head_layers[-1].nms, selection.most
+        nms, most = cast("Nms", result_of(self._net)), selection.most
         chosen = write_nms(rows, nms, decoders[-1].has_objectness_gate, classes, self._w.floats(unit), selection)
         dims: dict[str, Dims] = {"count": [], "boxes": [most, 4], "scores": [most], "classes": [most]}
         return {name: (y, [self._batch, *dims[name]]) for name, y in chosen.items()}

@@ -10,12 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet.common.errors import DarknetError, warn_once_for
-from darknet.common.limits import MAX_LIST_BYTES
 from darknet.common.objects import Objects
-from darknet.common.polygons import Task, bridged
+from darknet.common.polygons import Task, areas, bridged, outline_of_mask, unpadded
 from darknet.common.shape import Size
 from darknet.formats.class_names import are_numbers, is_respelt, positions_in
-from darknet.formats.files import read_lines
+from darknet.formats.documents import read_json
 from darknet.formats.picture_list import Listed
 
 COCO_IDS = [i for i in range(1, 91) if i not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
@@ -63,17 +62,13 @@ def polygons_of(truth: Annotation) -> list[Any]:
 
 def outline_of(truth: Annotation) -> NDArray[Any]:
     """(points, 2), in pixels. Bridges join the parts of its polygons, or of its RLE."""
-    parts = [np.reshape(own, (-1, 2)) for own in polygons_of(truth)]
     if isinstance(encoded := truth.segmentation, dict):
-        import cv2
         from faster_coco_eval.core import mask as rle
 
-        mask = rle.decode(
-            rle.frPyObjects(encoded, *encoded["size"]) if isinstance(encoded["counts"], list) else encoded
-        )
-        found, _ = cv2.findContours(np.ascontiguousarray(mask), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-        parts = [own[:, 0] + 0.5 for own in found if len(own) > 2] or parts
-    return bridged(parts)
+        packed = rle.frPyObjects(encoded, *encoded["size"]) if isinstance(encoded["counts"], list) else encoded
+        if len(outline := outline_of_mask(rle.decode(packed))):
+            return outline
+    return bridged([np.reshape(own, (-1, 2)) for own in polygons_of(truth)])
 
 
 def _shapes(entry: Any) -> tuple[Any, Any]:
@@ -127,14 +122,10 @@ def _categories(content: Any) -> dict[Any, str]:
 class CocoFile:
     """`names` are the network's classes. None merges all categories into one, and [] takes them as they are."""
 
-    def __init__(self, path: Path, names: Sequence[str] | None) -> None:
-        self.path = path
+    def __init__(self, path: Path, names: Sequence[str] | None, content: Any = None) -> None:
+        """`content` is the file's JSON, if that has been read already."""
+        self.path, content = path, content or read_json(path)
         self._place = "the file"  # what is being read
-        try:
-            content = json.loads("\n".join(read_lines(path, "COCO JSON file", MAX_LIST_BYTES)))
-        except (ValueError, RecursionError) as error:
-            cause, line = getattr(error, "msg", error), getattr(error, "lineno", None)
-            raise DarknetError(f"this is not JSON: {cause}", path, line) from None
         try:
             self._index(content, names)
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -144,6 +135,8 @@ class CocoFile:
     def _index(self, content: Any, names: Sequence[str] | None) -> None:
         if missing := [key for key in ("images", "annotations", "categories") if key not in content]:
             raise KeyError(missing[0])
+        info = content.get("info")
+        self.task = info.get("task") if isinstance(info, dict) else None  # which our own files state
         self._place = "a category"
         categories = _categories(content)
         self.keypoint_names = [
@@ -196,3 +189,37 @@ class CocoFile:
             cause = f"{picture.name} is not among the images of {self.path}, or not once"
             raise DarknetError(cause, picture.source, picture.line)
         return image
+
+
+def _fields(one: Annotation) -> dict[str, object]:
+    box = [round(value, 2) for value in one.box]
+    fields = {"bbox": box, "area": round(one.area if one.keypoints else box[2] * box[3], 2), "iscrowd": 0}
+    if one.segmentation:
+        outline = unpadded(np.reshape(one.segmentation, (-1, 2)))
+        fields |= {
+            "segmentation": [outline.round(2).ravel().tolist()],
+            "area": round(float(areas(outline[None])[0]), 2),
+        }
+    if one.keypoints:
+        keypoints = np.reshape(one.keypoints, (-1, 3))
+        keypoints = keypoints * (keypoints[:, 2:] > 0) * (1, 1, 2)
+        fields |= {"keypoints": keypoints.round(2).ravel().tolist(), "num_keypoints": int((keypoints[:, 2] > 0).sum())}
+    return fields
+
+
+def coco_text(
+    pictures: Sequence[tuple[str, Size, Objects]], names: Sequence[str], keypoint_names: Sequence[str], task: Task
+) -> str:
+    """Each picture comes with its file's name and its size."""
+    ids, images, annotations = usual_category_ids(len(names)), [], list[dict[str, object]]()
+    for number, (name, size, objects) in enumerate(pictures, 1):
+        images.append({"id": number, "file_name": name, "width": size[0], "height": size[1]})
+        for one in annotations_of(objects, size):
+            place = {"id": len(annotations) + 1, "image_id": number, "category_id": ids[one.label]}
+            annotations.append(place | _fields(one))
+    keypoints = {"keypoints": list(keypoint_names), "skeleton": []} if keypoint_names else {}
+    categories = [{"id": number, "name": name, **keypoints} for number, name in zip(ids, names, strict=True)]
+    return (
+        json.dumps({"info": {"task": task}, "images": images, "annotations": annotations, "categories": categories})
+        + "\n"
+    )

@@ -10,11 +10,13 @@ from darknet.common.keypoints import mirror_order_by_name
 from darknet.common.limits import MAX_CLASSES, MAX_SETTINGS_BYTES
 from darknet.formats.class_names import read_names
 from darknet.formats.files import NOT_UTF_8, is_undecoded, read_lines
+from darknet.formats.model_labels import without_unseen
 from darknet.formats.paths import exists, find, moved_hint, unquote
 from darknet.formats.picture_list import Listed, read_picture_list
-from darknet.formats.splits import hold_out, separated
+from darknet.formats.splits import Splitter, hold_out, separated, stable_fifth
 
 _KEYS = "classes train valid test names labels backup results eval difficult annotations map top saveweights savelast"
+_KEYS += " kpt_shape kpt_names flip_idx"
 _QUOTED = re.compile(r"""[^=#;]*=\s*("[^"]*"|'[^']*')(?=\s|$)""")
 _FILE_KEYS = ("train", "valid", "test", "names", "labels", "difficult", "annotations", "map")
 _MOST_HINTS = 10
@@ -32,8 +34,8 @@ class DataFile:
 
     _assignment = "{} ="
 
-    def __init__(self, path: PathLike) -> None:
-        self.path = Path(path)
+    def __init__(self, path: PathLike, splitter: Splitter = stable_fifth) -> None:
+        self.path, self.splitter = Path(path), splitter
         self.folders = [self.path.parent, self.path.absolute().parent.parent]
         self._entries: dict[str, tuple[str, int]] = {}
         self._split: dict[str, list[Listed]] = {}  # sets that differ from what the file lists
@@ -119,7 +121,8 @@ class DataFile:
     def pictures(self, key: str) -> list[Listed]:
         if key in self._split:
             return self._split[key]
-        return [picture for source in self.sources(key) for picture in read_picture_list(source, tuple(self.folders))]
+        lists = (read_picture_list(source, tuple(self.folders)) for source in self.sources(key))
+        return without_unseen([picture for own in lists for picture in own])
 
     def source_of(self, key: str) -> Path:
         """The list or folder to name in a message about a set."""
@@ -151,8 +154,11 @@ class DataFile:
         order = self._whole_numbers("flip_idx")
         if order and sorted(order) != list(range(count)):
             raise self.error("flip_idx", f"flip_idx must name each of the keypoints 0 to {count - 1} once")
-        names = [word for word in self.words("kpt_names") if not word.isdecimal()][:count]
-        return order or (mirror_order_by_name(names) if len(names) == count else [])
+        return order or (mirror_order_by_name(names) if len(names := self.keypoint_names(count)) == count else [])
+
+    def keypoint_names(self, count: int) -> list[str]:
+        """As far as the set has them."""
+        return [word for word in self.words("kpt_names") if not word.isdecimal()][:count]
 
     def set_keys(self) -> list[str]:
         """Those of `train` and `valid` that the file has. With neither it gives `train`, to be reported as missing."""
@@ -184,7 +190,7 @@ class DataFile:
         """If there is no validation set, makes one of a fifth of the pictures. Returns whether there is one now."""
         if "valid" not in self and "valid" not in self._split and "train" in self:
             pictures = self.pictures("train")
-            if chosen := hold_out(pictures, self.path):
+            if chosen := hold_out(pictures, self.path, self.splitter):
                 self._split["train"] = [picture for picture in pictures if picture not in chosen]
                 self._split["valid"] = [picture for picture in pictures if picture in chosen]
         return "valid" in self or "valid" in self._split
@@ -192,7 +198,7 @@ class DataFile:
     def separate_sets(self) -> None:
         """For a run that validates: from now on, no picture is in both sets."""
         valid = self.pictures("valid" if self.hold_out_valid() else "train")
-        self._split["train"], self._split["valid"] = separated(self.pictures("train"), valid, self.path)
+        self._split["train"], self._split["valid"] = separated(self.pictures("train"), valid, self.path, self.splitter)
 
     def check_classes(self, classes: int, cfg: str) -> None:
         if "classes" in self and self.count("classes", 1) != classes:

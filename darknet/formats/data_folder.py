@@ -1,6 +1,5 @@
 """A detector's data set as a tool has left it in a folder, read through the interface of a .data file."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,14 +11,12 @@ from darknet.formats.data_yaml import YAML_SUFFIXES, DataYaml
 from darknet.formats.labels import find_labels, has_box_rows
 from darknet.formats.paths import files_under, is_hidden, subfolders
 from darknet.formats.picture_list import PICTURE_SUFFIXES, find_exported, is_from_cvat
+from darknet.formats.splits import Splitter, stable_fifth
+from darknet.formats.tool_set import TOOL_SUFFIXES, ToolSet, holds_objects
 
 VALID_FOLDERS = ("valid", "val", "validation", "test")  # the first that there is counts
 _NAMES_PATTERNS = ("*.names", "_darknet.labels", "classes.txt", "labels.txt", "label_list.txt")
 _DATA_PATTERNS = ("*.data", *(f"data*{suffix}" for suffix in YAML_SUFFIXES))
-_SIGNS_OF_OBJECTS = re.compile(
-    rb'"(shapes|annotations|regions|objects|bbox|bndbox|boundingBox|rectanglelabels|polygonlabels)"\s*:\s*[\[{]'
-    rb'|"images"\s*:\s*\[\s*\{[^}]*"file_name"|<bndbox>'
-)
 
 
 def _visible(folder: Path, pattern: str) -> list[Path]:
@@ -47,13 +44,6 @@ def _has_label_files(files: Sequence[Path]) -> bool:
     return has_text and any((labels := find_labels(path)) and has_box_rows(labels) for path in pictures)
 
 
-def holds_objects(path: Path) -> bool:
-    """Whether a JSON or XML file has labelled objects in it."""
-    with suppress(OSError), path.open("rb") as file:
-        return bool(_SIGNS_OF_OBJECTS.search(file.read(1 << 16).replace(b"\0", b"")))
-    return False
-
-
 def json_labels(files: Sequence[Path]) -> Path | None:
     """A JSON file of labelled objects, as labelme, COCO, Label Studio, VIA, Supervisely or CreateML write it."""
     return next((path for path in files if path.suffix.lower() == ".json" and holds_objects(path)), None)
@@ -66,13 +56,7 @@ def _foreign_labels(files: Sequence[Path]) -> Path | None:
         is_named_so = any(word in path.name.lower() for word in ("annotations", "instances_"))
         if (path.suffix.lower() == ".xml" and path.stem in stems) or (path.suffix in (".json", ".xml") and is_named_so):
             return path
-    return json_labels(files)
-
-
-def _conversion_advice(labels: Path) -> str:
-    if labels.suffix.lower() == ".xml" or ".coco." in labels.name or b'"categories"' in labels.read_bytes():
-        return f"`darknet_cli dataset convert` makes them of {labels}"
-    return f"{labels} holds the JSON labels of labelme or another tool; export them from there as YOLO, COCO or VOC"
+    return next((path for path in files if path.suffix.lower() in TOOL_SUFFIXES and holds_objects(path)), None)
 
 
 def holds_boxes(folder: Path) -> bool:
@@ -116,16 +100,22 @@ def _names_files(files: Sequence[Path]) -> dict[Path, list[str]]:
     return {path: names for path, names in found.items() if not path.with_suffix(".cfg").exists()} or found
 
 
+def names_files_in(folder: Path) -> dict[Path, list[str]]:
+    """The names of the classes in a folder of labels, by the file that gives them: its own, or the folder's above."""
+    folders = [folder, folder.parent] if folder.name.lower() == "labels" else [folder]
+    return _names_files([path for own in folders for pattern in _NAMES_PATTERNS for path in _visible(own, pattern)])
+
+
 class _CvatData(DataFile):
     def _found(self, key: str, text: str) -> Path:
         return find_exported(text, self.path.parent) or super()._found(key, text)
 
 
-def read_data_file(path: Path) -> DataFile:
+def read_data_file(path: Path, splitter: Splitter = stable_fifth) -> DataFile:
     """Reads a .data file or a data.yaml, by its suffix."""
     if path.suffix.lower() in YAML_SUFFIXES:
-        return DataYaml(path)
-    return _CvatData(path) if is_from_cvat(path.parent) else DataFile(path)
+        return DataYaml(path, splitter)
+    return (_CvatData if is_from_cvat(path.parent) else DataFile)(path, splitter)
 
 
 def _sets_of(data: DataFile) -> dict[str, list[Path]]:
@@ -146,34 +136,27 @@ class DataFolder(DataFile):
     fifth of the pictures is held out for that.
     """
 
-    def __init__(self, path: Path, own: DataFile | None = None) -> None:
-        self._own = own
+    def __init__(self, path: Path, own: DataFile | None, files: Sequence[Path], splitter: Splitter) -> None:
+        self._own, self._files = own, files
         self._sources: dict[str, list[Path]] = {}
         self._joined_names: list[str] = []
         self._names_by_folder: dict[Path, tuple[Path, list[int | None]]] = {}  # the file, and its classes' numbers
-        super().__init__(path)
+        super().__init__(path, splitter)
 
     def _read(self) -> None:
-        root = _unwrapped(self.path)
-        if self._own is None and (file := _own_data_file(root)):
-            self._own = read_data_file(file)
         if self._own:
             self._entries, self.folders, self._sources = self._own.entries(), self._own.folders, _sets_of(self._own)
             self._entries.pop("valid", None)
         else:
-            self._find_sets(root)
+            self._find_sets(_unwrapped(self.path))
         self._entries |= {key: (str(sources[0]), 0) for key, sources in self._sources.items()}
         if "valid" not in self and self.hold_out_valid():
             self._sources["valid"], self._entries["valid"] = self._sources["train"], self._entries["train"]
 
     def _find_sets(self, root: Path) -> None:
-        if not _has_label_files(files := files_under(root)):
-            foreign = _foreign_labels(files)
-            fix = _conversion_advice(foreign) if foreign else "name a .data file"
-            raise DarknetError(f"this folder has no pictures with Darknet's label files; {fix}", self.path)
         self.folders = [root]
         self._sources = _set_folders_of_parts(root)
-        self._join_names(_names_files(files))
+        self._join_names(_names_files(self._files))
 
     def _join_names(self, names_files: dict[Path, list[str]]) -> None:
         self._joined_names = joined_names(names_files.values())
@@ -202,6 +185,9 @@ class DataFolder(DataFile):
     def file(self, key: str) -> Path:
         return self._own.file(key) if self._own else super().file(key)
 
+    def words(self, key: str) -> list[str]:
+        return self._own.words(key) if self._own else []
+
     def names(self) -> Path | list[str] | None:
         return self._own.names() if self._own else self._joined_names or None
 
@@ -209,14 +195,24 @@ class DataFolder(DataFile):
         return self._sources.get(key) or super().sources(key)
 
 
-def open_data(path: PathLike) -> DataFile:
-    """Opens a .data file, a data.yaml or a folder.
+def _open_folder(path: Path, splitter: Splitter, images: Path | None) -> DataFile:
+    if file := _own_data_file(root := _unwrapped(path)):
+        return DataFolder(path, read_data_file(file), (), splitter)
+    if _has_label_files(files := files_under(root)):
+        return DataFolder(path, None, files, splitter)
+    return ToolSet(path, files, splitter, images)
+
+
+def open_data(path: PathLike, splitter: Splitter = stable_fifth, images: Path | None = None) -> DataFile:
+    """Opens a .data file, a data.yaml, a labelling tool's file, or a folder. `images` is as in `ToolSet`.
 
     The .data file in one of CVAT's exports stands for its folder, unless that is Darknet's own data/.
     """
     path = Path(path)
     if path.is_dir():
-        return DataFolder(path)
-    data, folder = read_data_file(path), path.absolute().parent
+        return _open_folder(path, splitter, images)
+    if path.suffix.lower() in TOOL_SUFFIXES:
+        return ToolSet(path, [path], splitter, images)
+    data, folder = read_data_file(path, splitter), path.absolute().parent
     is_unpacked_anywhere = is_from_cvat(folder) and folder.name != "data" and find_exported(data.text("train"), folder)
-    return DataFolder(path, data) if is_unpacked_anywhere else data
+    return DataFolder(path, data, (), splitter) if is_unpacked_anywhere else data

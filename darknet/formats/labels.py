@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 from darknet.common.errors import DarknetError, locate, warn_once_for
 from darknet.common.limits import MAX_CLASSES
 from darknet.common.objects import Objects
-from darknet.common.polygons import Task, corners_of, stacked
+from darknet.common.polygons import Task, corners_of, stacked, unpadded
+from darknet.common.shape import Size
 from darknet.formats.files import read_lines
 from darknet.formats.paths import folded, in_any_case, is_file, is_hidden, namesakes
 from darknet.formats.picture_list import PICTURE_SUFFIXES
@@ -61,8 +62,16 @@ def label_decimals(size: tuple[float, float]) -> int:
     return max(6, math.ceil(math.log10(max(size))) + 2)
 
 
-def label_row(label: int, box: Iterable[float], decimals: int) -> str:
-    return f"{label} {' '.join(f'{value:.{decimals}f}' for value in box)}\n"
+def label_text(objects: Objects, size: Size) -> str:
+    """A label file for a picture of this size, in the form of the objects' task."""
+    values: Any = objects.xywh
+    if objects.points is not None and objects.visibility is not None:
+        keypoints = np.dstack([objects.points, 2 * (objects.visibility >= 0.5)])
+        values = [np.append(box, own) for box, own in zip(objects.xywh, keypoints, strict=True)]
+    elif objects.points is not None:
+        values = list(map(unpadded, objects.points)) if objects.task == "masks" else objects.points
+    decimals, pairs = label_decimals(size), zip(objects.class_id.tolist(), values, strict=True)
+    return "".join(f"{label} {' '.join(f'{value:.{decimals}f}' for value in own.ravel())}\n" for label, own in pairs)
 
 
 def has_box_rows(path: Path) -> bool:
@@ -138,6 +147,15 @@ def _keypoint_row_lengths(files: Sequence[Path]) -> set[int]:
     least = sum(map(len, longer.values())) / 4  # polygons differ in length, and a few may look like keypoints by chance
     with np.errstate(all="ignore"):
         return {length for length, rows in longer.items() if len(rows) >= least and _are_keypoints(np.array(rows))}
+
+
+def row_lengths(files: Sequence[Path]) -> set[int]:
+    """The counts of values, after the class, that the files' rows have."""
+    lengths = set[int]()
+    for path in files:
+        with suppress(DarknetError, ValueError):  # which the reader reports
+            lengths.update(len(_numbers(text)) - 1 for _, text in _rows_of(path))
+    return lengths
 
 
 def points_in(files: Sequence[Path], has_keypoints: bool) -> Task:

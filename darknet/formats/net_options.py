@@ -80,6 +80,9 @@ class NetOptions:
 
     bn_eps: float | None = own(None, "Batch norm's epsilon, under the root; 1e-5 if absent.", least=1e-12)
     bn_momentum: float | None = own(None, "How far a batch moves the rolling statistics.", least=1e-9, most=1)
+    class_thresh: tuple[float, ...] = own(
+        (), "Detecting: each class's lowest score, unless -thresh is given.", least=0, most=1
+    )
     rect: bool = own(False, "Detecting: a letterbox is padded only to a multiple of the stride, which is faster.")
     letter_box_fill: int | None = own(None, "The padding's grey level; 127.5 if absent.", least=0, most=255)
     value_range: str = own(

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from darknet.common.errors import DarknetError, PathLike
 from darknet.formats.paths import is_file
+from darknet.formats.splits import Splitter, exact_fifth, stable_fifth
 
 ENGINE_SUFFIX, ONNX_SUFFIX = ".dkengine", ".onnx"
 
@@ -49,6 +50,14 @@ def _settings(run: Path) -> dict[str, object]:
 def kept_sets_apart(weights: Path) -> bool:
     """Whether the run that made these weights took its validation pictures out of its training set."""
     return (run := run_of_weights(weights)) is not None and _settings(run).get("has_separate_sets") is True
+
+
+def splitter_of(weights: Path | None) -> Splitter:
+    """How the run that made these weights chose pictures to validate on."""
+    record = _settings(run) if weights and (run := run_of_weights(weights)) else {}
+    settings = record.get("settings")
+    is_exact = record.get("version") in (1, 2) or (isinstance(settings, dict) and settings.get("exact_fifth"))
+    return exact_fifth if is_exact else stable_fifth
 
 
 def model_of_run(folder: PathLike) -> tuple[Path, Path] | None:

@@ -91,6 +91,9 @@ def from_json(value: Any, hint: Any, load_array: LoadArray) -> Any:
         return None if value is None else from_json(value, typing.get_args(hint)[0], load_array)
     if hint in _DTYPES:
         return load_array(value, _DTYPES[hint])
+    if hint == tuple[float, ...]:
+        require(isinstance(value, list), "has something else in place of a list of numbers")
+        return tuple(from_json(one, float, load_array) for one in value)
     if hint is Shape or typing.get_origin(hint) is tuple:
         length = 3 if hint is Shape else len(typing.get_args(hint))
         require(isinstance(value, list) and len(value) == length, f"has something else in place of {length} numbers")

@@ -135,10 +135,7 @@ class Resize(Operation):
 
 @dataclass(frozen=True)
 class Nms(Operation):
-    """Thresholds the rows of all detection layers, and suppresses greedily, class by class.
-
-    The lowest score is no part of the graph: it is given at each run.
-    """
+    """Thresholds the rows of all detection layers, and suppresses greedily, class by class."""
 
     overlap: Literal["iou", "diou", "probiou"] = "iou"  # with the last, even a box that is suppressed suppresses others
     beta: float = 1.0  # the exponent of DIoU's distance term
@@ -147,6 +144,7 @@ class Nms(Operation):
     top_k: int = 0  # unless 0, the network gives one box for each object: the best so many stay, and none is suppressed
     thresh: float = 0.45  # the overlap above which the weaker box goes, unless a run gives another
     task: Task = "boxes"
+    class_thresh: tuple[float, ...] = ()  # each class's lowest score, unless a run gives one for all
     input_counts = range(1, 2**16)
 
     def output_type(self, *inputs: ValueType) -> ValueType:
@@ -159,6 +157,8 @@ class Nms(Operation):
         require(self.overlap != "probiou" or self.task == "rotated", "measures ProbIoU only on rotated boxes")
         require(self.beta >= 0 and self.top_k >= 0, "has a negative exponent or count")
         require(0 <= self.thresh <= 1, "has a threshold outside 0 to 1")
+        require(len(self.class_thresh) in (0, max(classes)), "has thresholds for another count of classes")
+        require(all(0 <= own <= 1 for own in self.class_thresh), "has a class's threshold outside 0 to 1")
         return Answer(max(classes))
 
 

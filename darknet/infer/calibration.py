@@ -12,6 +12,7 @@ from darknet.common.errors import DarknetError, PathLike
 from darknet.formats.data_folder import open_data
 from darknet.formats.data_yaml import DATA_SUFFIXES
 from darknet.formats.picture_list import expand_source, require_present
+from darknet.formats.tool_set import TOOL_SUFFIXES
 from darknet.graph.stages import Resize
 from darknet.media.levels import is_blank
 from darknet.media.pictures import Pixels, looks_readable
@@ -29,7 +30,7 @@ def is_given(int8: object) -> bool:
 
 
 def _files_of(source: PathLike) -> list[Path]:
-    if Path(source).suffix.lower() in DATA_SUFFIXES:
+    if Path(source).suffix.lower() in (*DATA_SUFFIXES, *TOOL_SUFFIXES):
         data = open_data(source)
         listed = data.pictures(data.set_keys()[0])
     else:

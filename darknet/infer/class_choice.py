@@ -27,7 +27,7 @@ def class_numbers(classes: Classes, names: Sequence[str]) -> list[int] | None:
         if not matches and text.isdecimal() and len(text) <= _MOST_DIGITS and int(text) < len(names):
             matches = [int(text)]
         if not matches:
-            raise DarknetError(f"the network has no class {text}{suggestion(text, names)}")
+            raise DarknetError(f"there is no class {text}{suggestion(text, names)}")
         numbers += matches
     return numbers
 
@@ -41,6 +41,11 @@ def classes_in_text(text: str, names: Sequence[str]) -> list[int] | None:
     """Names or numbers with commas between them."""
     is_one_name = text.lower() in (name.lower() for name in names)  # which may hold a comma
     return class_numbers([text] if is_one_name else [part.strip() for part in text.split(",") if part.strip()], names)
+
+
+def chosen_classes(classes: Classes, names: Sequence[str]) -> list[int] | None:
+    """From a list, or from a flag's text."""
+    return classes_in_text(classes, names) if isinstance(classes, str) else class_numbers(classes, names)
 
 
 def wanted_classes(text: str | None, names: Sequence[str]) -> list[int] | None:

@@ -15,7 +15,7 @@ from darknet.common.boxes import area, intersection
 from darknet.common.errors import DarknetError, import_dependency
 from darknet.common.limits import MAX_LINE_WIDTH
 from darknet.common.objects import Objects
-from darknet.common.polygons import Points, angles_of, areas, convex_ious, gaussian_ious
+from darknet.common.polygons import Points, angles_of, areas, convex_ious, gaussian_ious, stacked
 from darknet.common.shape import Size
 from darknet.common.table import Row, Table
 from darknet.graph.values import Floats, Indices
@@ -224,6 +224,19 @@ def as_detections(labels: Objects, size: Size, names: Sequence[str] = ()) -> Det
     return Detections(**vars(labels), confidence=np.ones(count, "f"), box_id=np.arange(count), size=size, names=names)
 
 
+def as_labels(found: Detections) -> Objects:
+    """Each box with its best class, as a label file holds it: a mask as its outline."""
+    found = found[np.array([own[0] for own in by_box(found)], np.int64)]
+    labels = Objects(found.xywh, found.class_id, found.task, found.points)
+    if found.task == "masks":
+        outlines = [own.outline() / found.size for own in found.local_masks()]
+        has_area = np.array([len(own) > 2 for own in outlines], np.bool_)
+        return labels[has_area].with_points(stacked([own for own in outlines if len(own) > 2]))
+    if found.visibility is not None:
+        labels = labels.changed(visibility=found.visibility >= 0.5)
+    return labels
+
+
 def suppress_rotated(found: Detections, thresh: float, by_gaussians: bool) -> Indices:
     """NMS on true overlap, or on ProbIoU. Returns the indices of those that stay, best first."""
     order = np.argsort(-found.confidence, kind="stable")
@@ -243,6 +256,15 @@ def suppress_rotated(found: Detections, thresh: float, by_gaussians: bool) -> In
                 )
                 is_kept[others[overlaps > thresh]] = False
     return order[is_kept]
+
+
+def above(found: Detections, thresh: float | Sequence[float]) -> Detections:
+    """Those that score above one threshold, or above their class's."""
+    return found[is_above(found, thresh)]
+
+
+def is_above(found: Detections, thresh: float | Sequence[float]) -> NDArray[np.bool_]:
+    return found.confidence > (np.take(thresh, found.class_id) if isinstance(thresh, Sequence) else thresh)
 
 
 def by_box(found: Detections) -> list[list[int]]:

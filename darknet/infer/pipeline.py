@@ -20,7 +20,7 @@ from darknet.graph.arrays import Array
 from darknet.graph.stages import Nms
 from darknet.graph.task_decoding import Prototypes
 from darknet.graph.values import BOX, Floats
-from darknet.infer.detections import Detections, best_of_each_box, suppress_rotated
+from darknet.infer.detections import Detections, above, best_of_each_box, suppress_rotated
 from darknet.infer.masks import PlacedPrototypes
 from darknet.infer.model import Model
 from darknet.infer.tiling import merge_tiles
@@ -64,8 +64,9 @@ class DetectionPipeline:
         self, score: float | None, overlap: float | None, hierarchy: float, usual_score: float = 0.25
     ) -> Thresholds:
         """With the model's own in place of those that are None."""
-        score = (self._model.own_score or usual_score) if score is None else score
-        return Thresholds(score, self.nms.thresh if overlap is None else overlap, hierarchy)
+        by_class = self.nms.class_thresh if score is None else ()
+        score = min(by_class, default=self._model.own_score or usual_score) if score is None else score
+        return Thresholds(score, self.nms.thresh if overlap is None else overlap, hierarchy, by_class)
 
     def inputs(self, pictures: Sequence[Pixels]) -> Array:
         """The network's input for pictures that have one `input_size`, in the backend's own form."""
@@ -190,8 +191,10 @@ class DetectionPipeline:
             candidates = (
                 self.candidates_in(pixels, thresholds.score, thresholds.overlap, scoring) for pixels in pictures
             )
-            return [self.results(found, thresholds.overlap) for found in candidates]
-        return self._by_input_size(pictures, lambda group: self._detect_in_batch(group, thresholds))
+            results = [self.results(found, thresholds.overlap) for found in candidates]
+        else:
+            results = self._by_input_size(pictures, lambda group: self._detect_in_batch(group, thresholds))
+        return [above(found, thresholds.by_class) for found in results] if thresholds.by_class else results
 
     def _detect_in_batch(self, pictures: Sequence[Pixels], thresholds: Thresholds) -> list[Detections]:
         sizes, inputs = [size_of_picture(pixels) for pixels in pictures], self.inputs(pictures)

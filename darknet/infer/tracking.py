@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from darknet.common.boxes import edges_of, overlapping_pairs
 from darknet.common.objects import Objects
 from darknet.graph.values import Indices
-from darknet.infer.detections import Detections, best_of_each_box
+from darknet.infer.detections import Detections, above, best_of_each_box, is_above
 
 Values = NDArray[np.float64]
 
@@ -188,8 +188,9 @@ class Tracker:
     most, so a car that looks like a truck for a frame keeps its number.
     """
 
-    def __init__(self, thresh: float, frame_rate: float) -> None:
-        self.low_thresh = min(thresh, _LOW_SCORE)  # what to detect with
+    def __init__(self, thresh: float | Sequence[float], frame_rate: float) -> None:
+        """`thresh` may have a value for each class."""
+        self.low_thresh = min(float(np.min(thresh)), _LOW_SCORE)  # what to detect with
         self._thresh, self._frame_rate = thresh, frame_rate
         self._tracks: list[_Track] = []
         self._count = 0
@@ -217,8 +218,8 @@ class Tracker:
         self._time = time
         for track in self._tracks:
             track.predict(min(max(interval * self._frame_rate, 0.1), _LONGEST_STEP))
-        above_thresh, found = found[found.confidence > self._thresh], _one_box_per_object(found)
-        is_strong = found.confidence > self._thresh
+        above_thresh, found = above(found, self._thresh), _one_box_per_object(found)
+        is_strong = is_above(found, self._thresh)
         matches, jumped = self._match(found, is_strong, interval)
 
         kept, tracks = np.flatnonzero(is_strong | (matches >= 0)), []

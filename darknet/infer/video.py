@@ -77,7 +77,7 @@ def track_in_video(
     A frame waits for the next few, which confirm the tracks that begin in it. A live source's frames do not, to keep
     the delay low, unless the caller `counts` and so needs each track from its very start.
     """
-    tracker = Tracker(thresholds.score, float(video.facts.rate))
-    low = thresholds._replace(score=tracker.low_thresh)
+    tracker = Tracker(thresholds.by_class or thresholds.score, float(video.facts.rate))
+    low = thresholds._replace(score=tracker.low_thresh, by_class=())
     with closing(detect_in_video(pipeline, video, low, choose, shared)) as results:
         yield from tracked(results, tracker, _LOOK_AHEAD if counts or not video.live else 0, from_start=counts)

@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from darknet.common.shape import Size
 
-Edges = tuple[float, float, float, float]  # left, top, right and bottom, as fractions
 _ORIENTATION_TAG = 274
 # By the tag's value: whether the axes change places, and then whether each is mirrored.
 _TURNS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1), 8: (1, 0, 1)}
@@ -19,13 +21,11 @@ class StoredForm(NamedTuple):
     def upright_size(self) -> Size:
         return (self.size[1], self.size[0]) if self.orientation >= 5 else self.size
 
-    def upright_edges(self, edges: Edges) -> Edges:
-        """Where a box on the stored pixels lies in the upright picture."""
-        swaps, mirrors_x, mirrors_y = _TURNS.get(self.orientation, (0, 0, 0))
-        xs, ys = (edges[1::2], edges[0::2]) if swaps else (edges[0::2], edges[1::2])
-        left, right = (1 - xs[1], 1 - xs[0]) if mirrors_x else xs
-        top, bottom = (1 - ys[1], 1 - ys[0]) if mirrors_y else ys
-        return left, top, right, bottom
+    def upright_points(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Where points on the stored pixels lie in the upright picture. They are (..., 2) fractions."""
+        swaps, *mirrors = _TURNS.get(self.orientation, (0, 0, 0))
+        points = points[..., ::-1] if swaps else points
+        return np.where(mirrors, 1 - points, points)
 
 
 def stored_form(path: Path) -> StoredForm | None:

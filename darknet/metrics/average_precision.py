@@ -50,6 +50,29 @@ def _by_threshold(scores: Floats, hits: NDArray[np.bool_], truths: int) -> Float
         return np.stack([true / found, true / max(truths, 1), 2 * true / np.maximum(found + truths, 1)])
 
 
+class Aim(NamedTuple):
+    """What a threshold is chosen for. With neither value, it is the highest F1."""
+
+    precision: float | None = None
+    recall: float | None = None
+
+    def __str__(self) -> str:
+        return " and ".join(f"{name} {value:g}" for name, value in self._asdict().items() if value is not None)
+
+
+def threshold_for(by_threshold: Floats, aim: Aim) -> float | None:
+    """Of the thresholds that reach the aim, the one that is best by the other measure. None if none does.
+
+    Of several that are as good, it is the middle one.
+    """
+    precision, recall, f1 = np.nan_to_num(by_threshold)
+    reaches = (precision >= (aim.precision or 0)) & (recall >= (aim.recall or 0)) & (f1 > 0)
+    merit = f1 if (aim.precision is None) == (aim.recall is None) else recall if aim.recall is None else precision
+    merit = np.where(reaches, merit + f1 / 1e6, -1)
+    best = np.flatnonzero(merit == merit.max())
+    return float(THRESHOLDS[best[len(best) // 2]]) if reaches.any() else None
+
+
 class BestThreshold(NamedTuple):
     thresh: float
     precision: float
@@ -93,6 +116,7 @@ class Report:
     points: int
     curves: Floats  # (classes, 101): precision by recall
     by_threshold: Floats  # (3, THRESHOLDS): precision (NaN where nothing is found), recall and F1, over all classes
+    by_class: Floats  # (classes, 3, THRESHOLDS): the same for each
 
     @property
     def best_threshold(self) -> BestThreshold:
@@ -161,7 +185,7 @@ class Tally:
         rows, classes = np.concatenate(self._parts), len(self._truths)
         label, score, overlap = rows[np.lexsort((-rows[:, 1], rows[:, 0]))].T
         hits, sure = overlap > 0, score > thresh
-        by_class = np.split(hits, np.searchsorted(label, np.arange(1, classes)))
+        by_class, scores = (np.split(own, np.searchsorted(label, np.arange(1, classes))) for own in (hits, score))
         rankings = list(zip(by_class, self._truths.tolist(), strict=True))
         return Report(
             ap=np.array([average_precision(own, truths, points) for own, truths in rankings]),
@@ -175,6 +199,7 @@ class Tally:
             points=points,
             curves=np.array([precisions(own, truths, 101) for own, truths in rankings]),
             by_threshold=_by_threshold(score, hits, int(self._truths.sum())),
+            by_class=np.array([_by_threshold(own, *ranking) for own, ranking in zip(scores, rankings, strict=True)]),
         )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from darknet.common.boxes import partners
 from darknet.common.errors import warn
+from darknet.common.limits import require_fractions
 from darknet.common.objects import Objects
 from darknet.common.polygons import Task
 from darknet.common.shape import Size
@@ -18,11 +19,12 @@ from darknet.formats.coco import Annotation, annotations_of, has_shape
 from darknet.infer.detections import Detections, best_of_each_box
 from darknet.infer.pipeline import DetectionPipeline
 from darknet.media.pictures import Pixels, size_of_picture
-from darknet.metrics.average_precision import Report, Tally
+from darknet.metrics.average_precision import Aim, Report, Tally, threshold_for
 from darknet.metrics.coco import CocoReport, CocoTally
 from darknet.metrics.evaluation import processed
 from darknet.metrics.submission import VALID_FLOOR, VALID_NMS
 
+NO_AIM = Aim()
 _MAP_FLOOR, _MAP_NMS = 0.005, 0.45
 _TILE_NMS = 0.5  # within a tile; between Darknet's threshold and COCO's, which share one pass
 
@@ -36,6 +38,7 @@ class Scores(Table):
     confusion: Counter[tuple[int, int]]  # by true class and predicted class; the background follows the last
     predictions: dict[int, Detections]  # those above the threshold, by the sample's index
     names: list[str]
+    aim: Aim = NO_AIM  # that the user has named
 
     def _coco_mean(self, figure: str) -> float | None:
         return _number(self.coco.means[figure]) if self.coco else None
@@ -78,6 +81,24 @@ class Scores(Table):
         """The score threshold with the highest F1."""
         return self.darknet.best_threshold.thresh
 
+    def thresholds(self, precision: float | None = None, recall: float | None = None) -> dict[str, float | None]:
+        """Each class's threshold: for its highest F1, or to reach this precision or recall. `export` takes them.
+
+        It is None for a class that has no labels, or that no threshold brings there.
+        """
+        require_fractions(precision=precision or 0, recall=recall or 0)
+        curves = zip(self.names, self.darknet.by_class, strict=True)
+        return {name: threshold_for(own, Aim(precision, recall)) for name, own in curves}
+
+    def threshold_rows(self) -> list[Row]:
+        """For each class that has labels, its threshold for the aim or else its best, and what that gives."""
+        rows = []
+        for name, labels, curves in zip(self.names, self.darknet.truths, self.darknet.by_class, strict=True):
+            thresh = threshold_for(curves, self.aim)
+            precision, recall, _ = (None,) * 3 if thresh is None else curves[:, round(100 * thresh) - 1].tolist()
+            rows += [{"name": name, "thresh": thresh, "precision": precision, "recall": recall}] * bool(labels)
+        return rows
+
     def summary(self) -> Row:
         """The figures over all classes, by name."""
         further = () if self.keypoint_error is None else ("keypoint_error",)
@@ -101,6 +122,8 @@ class Scores(Table):
                 "darknet_ap": float(report.ap[index]),
                 "ap50": _number(self.coco.by_class[index, 1]) if self.coco else None,
                 "ap": _number(self.coco.by_class[index, 0]) if self.coco else None,
+                "best_thresh": threshold_for(report.by_class[index], NO_AIM),
+                **({"aimed_thresh": threshold_for(report.by_class[index], self.aim)} if self.aim != NO_AIM else {}),
             }
             for index, (name, labels, correct, false) in enumerate(counts)
         ]

@@ -18,8 +18,8 @@ from darknet.graph.stages import Resize
 from darknet.infer.detections import Detections
 from darknet.media.drawing import as_data_url
 from darknet.media.pictures import Pixels, read_ahead
-from darknet.metrics.average_precision import CONFIDENT, THRESHOLDS, Outcome, outcomes
-from darknet.metrics.detection import Scores
+from darknet.metrics.average_precision import CONFIDENT, THRESHOLDS, Outcome, outcomes, threshold_for
+from darknet.metrics.detection import NO_AIM, Scores
 
 PAGE, TABLE = "report.html", "pictures.csv"
 _COLUMNS = ("file", "labels", "correct", "missed", "false_alarms", "likely_missing_labels")
@@ -95,6 +95,7 @@ def _class_rows(result: Scores, names: Sequence[str]) -> list[dict[str, Any]]:
             "correct": int(report.true[index]),
             "false": int(report.false[index]),
             "ap": float(report.ap[index]),
+            "best": threshold_for(report.by_class[index], NO_AIM),
             "coco": float(result.coco.by_class[index, 0]) if result.coco else None,
         }
         for index in np.flatnonzero(report.truths + report.false).tolist()
@@ -149,6 +150,8 @@ def write_report(folder: Path, title: str, result: Scores, truth: ValidationSet,
         picture_count=len(ranked),
         classes=_class_rows(result, names),
         thresholds=THRESHOLDS,
+        threshold_rows=result.threshold_rows(),
+        aim=str(result.aim),
         matrix=_matrix(result.confusion, names),
         worst=_worst_pictures(ranked, names, resize),
         with_mistakes=sum(own.mistakes > 0 for own in ranked),

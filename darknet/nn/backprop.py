@@ -151,7 +151,7 @@ def forward_with_losses(
             y = layer(*(x.detach() for x in inputs)) if by_layer else call_layer(layer, inputs, True, fast_forward)
         if not live[layer.index]:
             y = y.detach()
-        if isinstance(layer, LossLayer):
+        if isinstance(layer, LossLayer) and layer.has_loss:
             waiting[layer] = y
             layer.input_shapes = [Shape(*x.shape[1:]) for x in inputs]
             if loss_inputs is not None:

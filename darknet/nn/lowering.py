@@ -1,6 +1,7 @@
 """From a network to its graph: the layers lower themselves, and the cfg gives the stages at both ends."""
 
 import math
+from dataclasses import replace
 
 import torch
 
@@ -104,5 +105,7 @@ def result_of(net: Network) -> Result:
     """The last operation of the model's graph. As in Darknet, the last detection layer's NMS counts for all."""
     if not net.head_layers:
         return probabilities_of(net)
-    nms = net.head_layers[-1].nms
+    nms = replace(net.head_layers[-1].nms, class_thresh=net.options.class_thresh)
+    if len(nms.class_thresh) not in (0, classes := detector_classes(net)):
+        raise DarknetError(f"class_thresh has {len(nms.class_thresh)} values for {classes} classes", net.path)
     return net.task_branch.nms_from(nms) if net.task_branch else nms

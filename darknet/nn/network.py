@@ -277,7 +277,7 @@ class Network(nn.Module):
 
     def _checked_batch(self, x: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
         x, truth = self.as_batch(x), torch.as_tensor(truth)
-        if not any(isinstance(layer, LossLayer) for layer in self.layers):
+        if not any(isinstance(layer, LossLayer) and layer.has_loss for layer in self.head_layers or self.layers):
             raise DarknetError("there is no loss to train on; end the cfg with [yolo], [softmax] or [cost]", self.path)
         if len(truth) != len(x):
             raise DarknetError(f"the batch has {len(x)} rows but its truth has {len(truth)}")

@@ -6,9 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from darknet.formats.labels import label_decimals, label_row
 from darknet.formats.picture_list import Listed
 from darknet.infer.classifier import Classifier
 from darknet.infer.detections import Detections, by_box
@@ -25,21 +22,6 @@ def second_opinions(classifier: Classifier, pixels: Pixels, found: Detections) -
         (best, classifier.names[best], float(own[best]))
         for own, best in zip(chances, chances.argmax(1).tolist(), strict=True)
     ]
-
-
-def label_rows(found: Detections) -> str:
-    """The text of a label file, in the form of the task."""
-    found, decimals = found[np.array([own[0] for own in by_box(found)], np.int64)], label_decimals(found.size)
-    values: Any = found.xywh
-    if found.task == "masks":
-        values = [own.outline() / found.size for own in found.local_masks()]
-    elif found.points is not None and found.visibility is not None:
-        keypoints = np.dstack([found.points, 2 * (found.visibility >= 0.5)])
-        values = [np.append(box, own) for box, own in zip(found.xywh, keypoints, strict=True)]
-    elif found.points is not None:
-        values = found.points
-    pairs = zip(found.class_id.tolist(), values, strict=True)
-    return "".join(label_row(label, own.ravel(), decimals) for label, own in pairs if own.size)
 
 
 def _as_cell(value: object) -> object:

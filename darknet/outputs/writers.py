@@ -10,17 +10,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from darknet.common.errors import DarknetError, warn_of_each
 from darknet.common.polygons import Task
 from darknet.formats.csv_table import csv_text
-from darknet.formats.labels import find_labels, label_paths
-from darknet.formats.output_file import OutputFile, write_text
+from darknet.formats.output_file import OutputFile
 from darknet.formats.paths import DistinctStems, file_stems
 from darknet.formats.picture_list import Listed
 from darknet.formats.replacing import DRAWING, check_output
 from darknet.infer.detections import COLUMNS, TASK_COLUMNS
 from darknet.media.pictures import Pixels, write_picture
-from darknet.outputs.results import PictureResult, label_rows
+from darknet.outputs.results import PictureResult
 
 CSV_COLUMNS = ("file", *COLUMNS)
 DEFAULT_FOLDER = Path("predictions")
@@ -89,30 +87,6 @@ def csv_writer(path: Path, task: Task = "boxes") -> TextWriter:
         return csv_text(result.table_rows(file=result.picture.name))
 
     return TextWriter(partial(OutputFile, path), text_of, csv_text([(*CSV_COLUMNS, *TASK_COLUMNS[task])]))
-
-
-class LabelWriter(Writer):
-    """Writes the label files of -save_labels. Without `overwrite`, an existing one is kept."""
-
-    def __init__(self, overwrite: bool) -> None:
-        self._kept: list[str] = []
-        self._overwrite = overwrite
-        self._pictures: dict[Path, Path] = {}  # by their label files
-
-    def add(self, result: PictureResult) -> None:
-        picture, found = result.picture, result.labelled
-        existing = find_labels(picture.path)
-        beside, *mirrored = label_paths(picture.path)
-        path = existing or next((path for path in mirrored if path.parent.is_dir()), beside)
-        if not (first := self._pictures.setdefault(path.absolute(), picture.path)).samefile(picture.path):
-            raise DarknetError(f"this would hold the labels of both {first} and {picture.path}; rename one", path)
-        if existing and not self._overwrite:
-            self._kept.append(f"{existing}: kept this label file; pass -overwrite to replace it")
-            return
-        write_text(path, label_rows(found))
-
-    def close(self, is_whole: bool) -> None:
-        warn_of_each("label files are kept", self._kept)
 
 
 class Gallery(Writer):

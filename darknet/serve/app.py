@@ -121,6 +121,7 @@ class DetectionService:
         fields, usual = upload.fields, self._thresholds
         score, overlap = _fraction(fields, thresh_field, usual.score), _fraction(fields, "nms", usual.overlap)
         thresholds = Thresholds(max(score, min(usual.score, _LOWEST_SCORE)), overlap, usual.hierarchy)
+        thresholds = thresholds._replace(by_class=() if fields.get(thresh_field) else usual.by_class)
         classes = self._wanted_classes(fields.get("classes"))
         check_picture(upload.picture, self._limits)
         if self._waiting >= self._limits.waiting:

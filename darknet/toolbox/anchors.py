@@ -54,7 +54,7 @@ def _recall(sizes: Sizes, anchors: Sizes) -> float:
 
 
 def _anchor_heads(net: Network) -> list[AnchorHead]:
-    return [head for head in net.head_layers if isinstance(head, AnchorHead)]
+    return [head for head in net.head_layers if isinstance(head, AnchorHead) and head.has_loss]
 
 
 def _anchor_unit(head: AnchorHead, size: Size) -> Sizes:
@@ -88,6 +88,7 @@ def poor_anchors(net: Network, sizes: Sizes) -> str | None:
 def refit_anchors(net: Network, sections: list[Section], sizes: Sizes) -> str | None:
     """Replace poor anchors in the heads' sections. `sizes` are fractions of the input. Returns a line about it."""
     heads = _anchor_heads(net)
+    sections = [section for head, section in zip(net.head_layers, sections, strict=True) if head.has_loss]
     if len(heads) != len(sections):
         return None
     size = net.input_shape.w, net.input_shape.h

@@ -27,8 +27,13 @@ class Pretrained(NamedTuple):
     def layers(self) -> list[Layer]:
         return list(self.net.layers)[: self.filled]
 
+    @property
+    def is_whole(self) -> bool:
+        """False for a backbone."""
+        return not any(layer.stored() for layer in self.net.layers[self.filled :])
 
-def _classes_by_size(sections: SectionList, dialect: str, weights: Path) -> int | None:
+
+def _classes_by_size(sections: SectionList, dialect: str | None, weights: Path) -> int | None:
     """The count of classes, if any, with which the cfg's weights have the size of this file."""
     one, two = (parse_network_cfg(with_classes(sections, n), dialect).weights_size() for n in (1, 2))
     size = weights.stat().st_size if weights.is_file() else 0
@@ -36,7 +41,7 @@ def _classes_by_size(sections: SectionList, dialect: str, weights: Path) -> int 
     return 1 + more if more >= 0 and rest in (0, 4) else None
 
 
-def load_pretrained(sections: SectionList, dialect: str, weights: Path) -> Pretrained:
+def load_pretrained(sections: SectionList, dialect: str | None, weights: Path) -> Pretrained:
     """The network that a file was saved from, which is the cfg's with any count of classes."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DarknetWarning)  # the fitted cfg gives the same ones

@@ -25,6 +25,7 @@ from darknet.formats.data_folder import DataFolder, holds_boxes, open_data
 from darknet.formats.data_yaml import DataYaml
 from darknet.formats.labels import find_labels
 from darknet.formats.picture_list import Listed
+from darknet.formats.tool_set import ToolSet
 from darknet.graph.stages import Resize
 from darknet.infer.detections import as_detections
 from darknet.media.drawing import SHEET_PICTURES, draw_sheet, shrunk
@@ -44,7 +45,7 @@ _MOST_CLASSES = 10**5  # where only the labels give the count, one wild number m
 
 def _is_for_classifier(data: DataFile) -> bool:
     """Detectors' files have `labels` lines too, so the pictures decide: only a detector's have label files."""
-    if isinstance(data, DataYaml | DataFolder):
+    if isinstance(data, DataYaml | DataFolder | ToolSet):
         return False
     key = data.set_keys()[0]
     try:

@@ -11,7 +11,7 @@ from darknet.common.errors import DarknetError, warn, with_cases
 from darknet.common.polygons import Task as DetectorTask
 from darknet.formats.catalogue import catalogue, fetch
 from darknet.formats.cfg import SectionList, pin_files, read_cfg
-from darknet.formats.class_names import is_renumbered
+from darknet.formats.class_names import are_numbers, is_renumbered, positions_in
 from darknet.formats.net_options import NetOptions
 from darknet.formats.stock import stock_name
 from darknet.infer.load_network import unusual_dialect_line
@@ -19,6 +19,7 @@ from darknet.infer.model import class_names, names_of_weights
 from darknet.nn.lowering import class_count
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
+from darknet.toolbox.added_classes import fill_extended, with_added_classes
 from darknet.toolbox.refit import head_sections, with_classes
 from darknet.toolbox.transfer import Pretrained, copy_what_fits, load_pretrained
 from darknet.train.cfg_edits import apply_settings
@@ -32,6 +33,7 @@ from darknet.train.tasks.language import LanguageTask
 
 TASKS = {task.kind: task for task in (DetectionTask, ClassificationTask, LanguageTask)}
 TASKS |= dict.fromkeys(get_args(DetectorTask), DetectionTask)
+_NAMED = 5  # classes in a message
 
 
 def net_section(sections: SectionList) -> dict[str, str]:
@@ -77,7 +79,7 @@ def _settle_first_step(net: Network, filled_layers: int, settings: Settings) -> 
     """
     end = net.options.max_batches
     is_finished = not settings.clear and net.iteration >= end
-    is_backbone = any(layer.stored() for layer in list(net.layers)[filled_layers:])
+    is_backbone = not Pretrained(net, filled_layers).is_whole
     if settings.clear or is_finished or is_backbone:
         net.seen = 0
     if net.iteration:
@@ -90,6 +92,7 @@ def _load_weights(net: Network, start: Pretrained | None, settings: Settings, ta
     if start is None:
         filled = net.load_weights(str(settings.weights), partial=True)
         settings.say(f"Loading weights from {settings.weights}...Done! Loaded {filled} layers from weights-file ")
+        _say_what_is_forgotten(Pretrained(net, filled), settings, task)
         return _settle_first_step(net, filled, settings)
     if not _transfer_weights(net, start, settings, task):
         return False
@@ -118,27 +121,70 @@ def _seed(settings: Settings, options: NetOptions) -> int:
     return 0 if options.deterministic else secrets.randbits(31)
 
 
+def _with_official_weights(settings: Settings) -> Settings:
+    """With -fit, a stock name starts from its published weights."""
+    official = catalogue().get(stock_name(Path(str(settings.cfg))) or "")
+    if not (official and settings.fit) or settings.weights or settings.scratch:
+        return settings
+    settings.say(f"Starting from the official weights of {official.name}; -scratch starts from random ones.")
+    return replace(settings, weights=str(fetch(official)))
+
+
+def _model_to_extend(source: SectionList, settings: Settings) -> tuple[Pretrained, Settings]:
+    """For -keep_classes: the trained detector, and the settings with its classes' names."""
+    settings = _with_official_weights(settings)
+    start = load_pretrained(source, settings.dialect, Path(settings.weights)) if settings.weights else None
+    if not (start and start.is_whole):
+        raise DarknetError("-keep_classes adds to a trained detector; name its whole weights", settings.weights)
+    if settings.task not in (None, DetectionTask.kind, start.net.task):
+        raise DarknetError(f"-keep_classes keeps the model's task, which is {start.net.task}", source.path)
+    if are_numbers(names := _pretrained_names(start.net, str(settings.weights))):
+        fix = f"write them into {Path(str(settings.weights)).with_suffix('.names')}"
+        raise DarknetError(f"-keep_classes needs the names of the model's classes; {fix}", settings.weights)
+    return start, replace(settings, kept_names=names)
+
+
+def _say_what_is_forgotten(start: Pretrained, settings: Settings, task: Task) -> None:
+    if not (start.is_whole and isinstance(task, DetectionTask)) or settings.single_cls:
+        return
+    known = _pretrained_names(start.net, str(settings.weights))
+    lost = [name for name, now in zip(known, positions_in(known, task.labelled_names), strict=True) if now is None]
+    if lost and not are_numbers(known) and not are_numbers(task.names):
+        listed = ", ".join(lost[:_NAMED]) + (f" and {len(lost) - _NAMED} more" if len(lost) > _NAMED else "")
+        cause = "since the data has no labels of them"
+        settings.say(f"The result will no longer find {listed}, {cause}; -fit -keep_classes keeps them.")
+
+
 def prepare_run(settings: Settings, processes: int = 1) -> Run:
     if not settings.data or not settings.cfg:
         raise DarknetError("training needs data and a cfg, or a run to resume")
     if settings.scratch and settings.weights:
         raise DarknetError("scratch means random weights, so give no others", settings.weights)
-    source, official = read_cfg(settings.cfg), catalogue().get(stock_name(Path(settings.cfg)) or "")
     if settings.task and settings.task not in TASKS:
         raise DarknetError(f"task is one of {', '.join(TASKS)}, not {settings.task}")
-    task = TASKS[settings.task or _kind_of(source)](settings)
-    sections = with_classes(source, task.class_count()) if settings.fit or settings.single_cls else source
-    sections = task.with_own_layers(sections)
+    source, start, extended = read_cfg(settings.cfg), None, None
+    task_type = TASKS[settings.task or _kind_of(source)]
+    if (settings.keep_classes or settings.classes) and task_type is not DetectionTask:
+        raise DarknetError("keep_classes and classes are for detectors", source.path)
+    if settings.keep_classes:
+        start, settings = _model_to_extend(source, settings)
+    task = task_type(settings)
+    if start:
+        extended = with_added_classes(source, start.net, task.class_count())
+        sections, settings = extended.sections, replace(settings, dialect=start.net.dialect)
+    else:
+        sections = with_classes(source, task.class_count()) if settings.fit or settings.single_cls else source
+        sections = task.with_own_layers(sections)
     source_net = net_section(source)
     cfg = CfgEditor(sections, parse_network_cfg(sections, settings.dialect))
     settings.say(unusual_dialect_line(cfg.net))
     task.read(cfg.net, separates_sets=task.validates(cfg.net) or settings.keys.get("patience", "0") != "0")
-    if official and settings.fit and not (settings.weights or settings.scratch):
-        settings.say(f"Starting from the official weights of {official.name}; -scratch starts from random ones.")
-        settings = replace(settings, weights=str(fetch(official)))
-    start = None
-    if settings.weights and (sections is not source or _renumbers_classes(cfg.net, settings.weights, task)):
+    settings = _with_official_weights(settings)
+    if extended:
+        cfg.choose({"freeze": extended.frozen, "freeze_statistics": 1, "first_layer_rate": 1})
+    elif settings.weights and (sections is not source or _renumbers_classes(cfg.net, settings.weights, task)):
         start = load_pretrained(source, cfg.net.dialect, Path(settings.weights))
+        _say_what_is_forgotten(start, settings, task)
         if start.net.task_branch and start.net.task != cfg.net.task:  # whose layers are not those of the new task
             start = start._replace(filled=min(start.filled, start.net.head_layers[-1].index + 1))
     if cfg.options.freeze and not settings.weights:  # a fitted cfg's, which was meant for its pretrained weights
@@ -163,5 +209,10 @@ def prepare_run(settings: Settings, processes: int = 1) -> Run:
         warn(f"the run ends within its warm-up of {net.options.burn_in} steps, before the full rate; {fix}", net.path)
     if not settings.weights:
         settings.say("No weights were given, so training starts from random ones; pretrained ones learn far sooner.")
+    if extended and start and isinstance(task, DetectionTask):
+        fill_extended(start.net, net, extended, task.likeness_to_classes_of(start))
+        kept = f"its {len(settings.kept_names)} classes stay as they are"
+        settings.say(f"Loading weights from {settings.weights}...Done! New heads learn the new classes, and {kept}")
+        return Run(settings, sections, net, task, source_net)
     restarts = _load_weights(net, start, settings, task) if settings.weights else False
     return Run(settings, sections, net, task, source_net, restarts)

@@ -4,12 +4,16 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
 from darknet.common.errors import DarknetError
 from darknet.data.box_set import Labelled
 from darknet.formats.net_options import NetOptions
 from darknet.infer.load_network import pipeline_of
 from darknet.media.pictures import read_listed
 from darknet.nn.layers.base import Layer
+from darknet.nn.lowering import detector_classes
 from darknet.nn.network import Network
 from darknet.toolbox.summary import kernels_of
 from darknet.toolbox.transfer import Pretrained
@@ -78,22 +82,22 @@ def deliberate_limits(
     return limits | {key: 0 for key in ("zoom", "flipud") if _is_zero(original.get(key))}
 
 
-def share_already_found(pretrained: Pretrained, samples: Sequence[Labelled], tile: int) -> float:
-    """The share of the labelled boxes that the pretrained network finds, as objects of any class.
+def share_already_found(pretrained: Pretrained, samples: Sequence[Labelled], tile: int) -> NDArray[np.float64]:
+    """For each of the pretrained network's classes, the share of the labelled boxes that it takes for that class.
 
     It looks at a few of the pictures, in tiles unless `tile` is 0. A backbone finds nothing.
     """
-    if any(layer.stored() for layer in pretrained.net.layers[pretrained.filled :]):
-        return 0
+    found, total = np.zeros(detector_classes(pretrained.net)), 0
+    if not pretrained.is_whole:
+        return found
     pipeline = pipeline_of(pretrained.net, tile=tile)
-    found = total = 0
     for sample in samples[:: len(samples) // _MAX_PICTURES + 1]:
         pixels = read_listed(sample.picture, pipeline.resize)
         if isinstance(pixels, DarknetError):  # the training reports it
             continue
         (boxes,) = pipeline.detect([pixels], pipeline.thresholds(_MIN_SCORE, None, 0.5))
-        best_ious, _ = sample.objects.best_overlaps(boxes)
-        found += int((best_ious > _MIN_IOU).sum())
+        best_ious, nearest = sample.objects.best_overlaps(boxes)
+        np.add.at(found, boxes.class_id[nearest[best_ious > _MIN_IOU]], 1)
         total += len(best_ious)
         if total >= _ENOUGH_BOXES:
             break

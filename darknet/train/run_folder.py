@@ -106,7 +106,8 @@ def read_record(folder: Path) -> RunRecord:
         content = json.loads("\n".join(read_lines(path, "run's settings file")))
         if (version := content.pop("version")) > VERSION:
             raise DarknetError(f"this run has format {version}, from a later release; upgrade darknet-torch", path)
-        return _with_moved_paths(RunRecord(**content | {"settings": Settings(**content["settings"])}), folder.resolve())
+        settings = Settings(**{"exact_fifth": version < 3} | content["settings"])
+        return _with_moved_paths(RunRecord(**content | {"settings": settings}), folder.resolve())
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         fault = "this is damaged, or is not a run's; train on from its _last.weights instead"
         raise DarknetError(fault, path) from None

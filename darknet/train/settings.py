@@ -10,6 +10,7 @@ from darknet.common.errors import DarknetError, suggestion
 from darknet.common.terminal import printable
 from darknet.formats.net_options import NetOptions
 from darknet.formats.options import keys_of
+from darknet.formats.splits import Splitter, exact_fifth, stable_fifth
 
 
 class Rule(NamedTuple):
@@ -40,6 +41,9 @@ class Settings:
     hyp: str | None = _setting(None, "YAML with cfg keys, or YOLOv5's hyperparameters", is_path=True, role="fixed")
     fit: bool = _setting(False, "fit the cfg to the data, copy the weights that fit, and fine-tune", role="fixed")
     scratch: bool = _setting(False, "with -fit and a stock name, start from random weights, not from its official ones")
+    keep_classes: bool = _setting(False, "with -fit, add the data's classes to the model's own", role="fixed")
+    kept_names: list[str] = field(default_factory=list)  # the model's own classes, once `keep_classes` has read them
+    classes: str | list[str | int] | None = _setting(None, "train only on these, by name or number", role="fixed")
     single_cls: bool = _setting(False, "merge all classes into one", role="fixed")
     clear: bool = _setting(False, "start at step 0, whatever step the weights were saved at")
     epochs: int | None = _setting(None, "train for this many passes; burn-in and the schedule shrink to fit", least=1)
@@ -63,6 +67,7 @@ class Settings:
     backup: str | None = _setting(
         None, "a second folder for weights, if the data names none", is_path=True, role="incidental"
     )
+    exact_fifth: bool = False  # a run of settings.json 1 or 2 keeps the split that it began with
     uses_backup: bool = True  # or the weights go to the run's folder, whatever the data says
     resume: bool | str = _setting(False, "go on with the run whose folder is named, or the latest", role="incidental")
     device: str | None = _setting(None, role="incidental")
@@ -76,6 +81,8 @@ class Settings:
                 continue
             if not isinstance(value, int) or value < least:
                 raise DarknetError(f"{name} must be a whole number of {least} or more, not {value!r}")
+        if self.keep_classes and (not self.fit or self.single_cls or self.scratch or "freeze" in self.keys):
+            raise DarknetError("-keep_classes needs -fit, and excludes -single_cls, -scratch and -freeze")
         if self.name is not None and (self.name in ("", ".", "..") or set(self.name) & set("/\\")):
             raise DarknetError(f"name {self.name!r} is not a plain folder name; give the folders above it as project")
 
@@ -102,6 +109,10 @@ class Settings:
     def given(self) -> dict[str, Any]:
         """The settings that differ from their defaults, by name."""
         return {name: value for name, value in vars(self).items() if value != getattr(_DEFAULTS, name)}
+
+    @property
+    def splitter(self) -> Splitter:
+        return exact_fifth if self.exact_fifth else stable_fifth
 
     def paths(self) -> dict[str, Path]:
         return {name: Path(value) for name, value in vars(self).items() if value and RULES[name].is_path}

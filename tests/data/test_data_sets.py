@@ -137,7 +137,7 @@ def voc(project):
     shutil.copytree("d", "set/JPEGImages")
     for index, name in enumerate("abcd"):
         objects = OBJECT.format(["zèbre", "a &amp; b"][index % 2], 0, "24,0") + OBJECT.format(
-            "zèbre", index % 2, 80 - 70 * (index % 2)
+            "zèbre", index % 2, 72 - 62 * (index % 2)
         )
         Path(f"set/Annotations/{name}.xml").write_text(
             VOC.format("stale.png", 96 * (index > 0), objects), "utf-16" if index else "utf-8"
@@ -154,7 +154,7 @@ def test_voc_to_darknet_to_coco_and_back(cli):
     assert Path("one/obj.names").read_text("utf-8") == "a & b\nzèbre\n"
     splits = [
         cli(f"dataset convert set/Annotations -out s{n} -split .25 -seed {seed}")
-        and Path(Path(f"s{n}/valid.txt").read_text()).name
+        and tuple(Path(line).name for line in Path(f"s{n}/valid.txt").read_text().splitlines())
         for n, seed in enumerate((0, 0, 1, 2, 3))
     ]
     assert splits[0] == splits[1]
@@ -162,7 +162,7 @@ def test_voc_to_darknet_to_coco_and_back(cli):
     cli("dataset convert one/obj.data -out coco")
     assert json.loads(Path("coco/train.json").read_text())["annotations"][0]["bbox"] == [24, 16, 48, 32]
     cli("dataset convert coco/train.json -images one/images -out two -split 0")
-    assert len(again := boxes_of("two/obj.data")) == 3
+    assert len(again := boxes_of("two/obj.data")) == len(Path("one/train.txt").read_text().splitlines())
     assert all(np.array_equal(own, boxes_of("one/obj.data")[name]) for name, own in again.items())
 
 
@@ -173,9 +173,13 @@ def test_labels_are_never_replaced_unasked_and_faults_are_named(cli):
     assert "c.txt: this file exists" in cli("dataset convert set/Annotations -out one", fails=True).err
     assert [path.name for path in Path("one").rglob("*")] == ["labels", "c.txt"]
     cli("dataset convert set/Annotations -out one -overwrite")
-    assert "not among the names" in cli("dataset convert set/Annotations -out two -names obj.names", fails=True).err
+    Path("three.names").write_text("x\ny\nz\n")
     assert (
-        "name their folder with -images"
+        "no object is of the classes"
+        in cli("dataset convert set/Annotations -out two -names three.names", fails=True).err
+    )
+    assert (
+        "their folder with -images"
         in cli("dataset convert set/Annotations -out two -images one/labels", fails=True).err
     )
     for text, message in (

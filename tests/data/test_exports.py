@@ -82,12 +82,12 @@ def test_an_export_is_a_data_set_as_it_is_unpacked(cli, layout, data):
     put("m.cfg", cfg_text(DETECTOR))
     checked = cli(f"check {data} m.cfg").out
     is_split_by_us = layout not in (roboflow_darknet, roboflow_yolov5)
-    assert ("green" in checked, "2 of its 10 pictures are held out" in checked) == (True, is_split_by_us)
+    assert ("green" in checked, "of its 10 pictures are held out" in checked) == (True, is_split_by_us)
     train, valid = ({picture.path.name for picture in open_data(data).pictures(key)} for key in ("train", "valid"))
-    assert (len(train), len(valid), train & valid) == (8, 2, set())
+    assert (len(train | valid), 0 < len(valid) < 5, train & valid) == (10, True, set())
     cli(f"detector train {data} m.cfg -map -name run")
     report = cli(f"detector map {data} m.cfg runs/train/run/m_best.weights").out
-    assert ("unique_truth_count = 2 " in report, "name = red" in report) == (True, True)
+    assert (f"unique_truth_count = {len(valid)} " in report, "name = red" in report) == (True, True)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -97,11 +97,11 @@ def test_none_is_taken_for_a_classifiers(cli, layout):
     assert "a detector's data set" in cli("classifier train set c.cfg -fit", fails=True).err
 
 
-def test_boxes_in_another_format_get_the_way_to_convert_them(cli):
+def test_labels_in_an_unknown_format_are_refused_with_the_known_ones(cli):
     for part in ("train", "valid"):
         write_picture(Path(f"set/{part}/a.png"), np.zeros((8, 8, 3), np.uint8))
         put(f"set/{part}/_annotations.coco.json", "{}")
-    assert "dataset convert" in cli("check set", fails=True).out
+    assert "export the labels in one of those formats" in cli("check set", fails=True).out
 
 
 @pytest.mark.usefixtures("quiet")

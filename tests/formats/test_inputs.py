@@ -205,7 +205,7 @@ def test_a_coco_file_whose_ids_change_their_type_loses_no_box():
     Path("a.json").write_text(json.dumps(content))
     with pytest.warns(darknet.DarknetWarning, match=r"\(1\):\n  a.json: annotations\[2\]"):
         (image,) = CocoFile(Path("a.json"), []).images
-    assert image.annotations == [(0, (1, 2, 3, 4), 12, False)] * 2
+    assert image.annotations == [(0, (1, 2, 3, 4), 12, False, None, None)] * 2
     entries[1]["bbox"] = None
     Path("a.json").write_text(json.dumps(content))
     with pytest.raises(darknet.DarknetError, match=r"annotations\[1\] has a value of the wrong form"):

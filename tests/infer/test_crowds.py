@@ -13,8 +13,9 @@ from video_support import with_spots, write_spot_finder
 import darknet
 from darknet.common import boxes
 from darknet.common.boxes import tile_edges
+from darknet.common.objects import Objects
 from darknet.formats import paths
-from darknet.formats.labels import label_decimals, label_row
+from darknet.formats.labels import label_text
 from darknet.graph.stages import Nms
 from darknet.infer.tiling import merge_tiles
 from darknet.infer.tracking import Tracker
@@ -154,5 +155,5 @@ def test_pictures_of_one_name_stay_apart_in_every_output(cli, kind):
 @pytest.mark.parametrize("side", [640, 30_000, 200_000])
 def test_a_label_is_right_to_a_hundredth_of_a_pixel(side):
     box = RNG.random(4)
-    written = np.array(label_row(0, box, label_decimals((side, 100))).split()[1:], float)
+    written = np.array(label_text(Objects(box[None], np.zeros(1, int)), (side, 100)).split()[1:], float)
     assert abs(written - box).max() * side < 0.01

@@ -96,7 +96,8 @@ def test_crop_moves_and_flips_in_training(build):
 def test_every_section_is_in_a_recorded_case():
     with pytest.warns(darknet.DarknetWarning):
         covered = {layer.kind for case in cases("forward") for layer in load_case(case.values[0])[0].layers}
-    assert {entry.names[0] for entry in REGISTRY.values()} - covered == {"contrastive", "attention", "anchor_free"}
+    not_in_c = ("attention", "anchor_free", "masks", "keypoints", "rotated")
+    assert {entry.names[0] for entry in REGISTRY.values()} - covered == {"contrastive", *not_in_c}
 
 
 def test_contrastive_passes_its_input_on(build):

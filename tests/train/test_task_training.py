@@ -73,7 +73,8 @@ def test_augmentation_moves_the_points_with_the_picture(build, task, keys):
                 inside = cv2.fillPoly(
                     np.zeros((64, 64), np.uint8), [(points[:, :2] * 1024 - 8).astype(np.int32)], 1, shift=4
                 )
-                seen.append((picture.max(2)[inside > 0] > 0.5).mean() > 0.6)
+                is_cut = abs(points[:, :2] - 0.5).max() > 0.499  # the edge may leave a triangle, which fills half
+                seen.append((picture.max(2)[inside > 0] > 0.5).mean() > (0.4 if is_cut else 0.6))
     assert len(seen) > 10
     assert np.mean(seen) > 0.9
 

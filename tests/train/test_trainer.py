@@ -85,7 +85,8 @@ def test_mixed_precision_stays_near_float32_and_skips_an_overflow(monkeypatch, d
         torch.tensor([[[0.5, 0.5, 0.4, 0.4, 1]]] * 4),
     )
     start, expected = plain.layers[1].weights.detach().clone(), plain.train_step(x, truth)
-    if device == "cpu":  # where it is off, since it is slower
+    monkeypatch.setattr("darknet.nn.half_precision.is_sensitive", lambda _: False)  # as both of these layers are
+    if device == "cpu":  # which has kernels of its own in place of autocast
         monkeypatch.setattr(
             "darknet.nn.train_step.half_type", lambda *_: torch.bfloat16 if half == "bf16" else torch.float16
         )

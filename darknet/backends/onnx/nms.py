@@ -91,9 +91,11 @@ def write_nms(rows: Value, op: Nms, gated: bool, classes: int, size: Any, s: Sel
     labels = _take(scores, box).op("ArgMax", axis=2, keepdims=0, dtype=np.int64) if single else index - box * classes
     boxes = _take(rows[..., BOX], box)
     kept = best > s.thresh
+    if op.class_thresh:
+        kept = best > w.op("Gather", w.constant(op.class_thresh, np.float32), labels, dtype=np.float32)
     suppresses = s.nms and not op.top_k
     if suppresses and op.overlap == "iou":
-        kept = _kept_by_iou(boxes, best, labels, classes, s)
+        kept = kept & _kept_by_iou(boxes, best, labels, classes, s)
     elif suppresses:
         kept = _kept_by_diou(boxes, kept, labels, op.beta, s)
     final, order = _top(w.op("Where", kept, best, -1, dtype=np.float32).pad([0, 0], [0, s.most], -1), s.most)

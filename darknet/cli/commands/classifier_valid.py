@@ -7,6 +7,7 @@ from pathlib import Path
 
 from darknet.cli.arguments import COUNT, Args, Parser
 from darknet.cli.files import sort_files
+from darknet.formats.runs import splitter_of
 
 
 def add_arguments(parser: Parser) -> None:
@@ -24,7 +25,7 @@ def run(args: Args) -> None:
     from darknet.data.class_set import ClassSet
     from darknet.metrics.evaluation import running_accuracy
 
-    data = ClassSet(files["data"])
+    data = ClassSet(files["data"], splitter_of(files.get("weights")))
     classifier, top = open_classifier(args, files, args.names or ()), args.t or data.top(1)
     own_names = classifier.names if args.names else classifier.model.names  # any beside the cfg may be another set's
     samples = data.samples_for(own_names or list(map(str, range(classifier.model.classes))))

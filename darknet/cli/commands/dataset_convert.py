@@ -1,54 +1,54 @@
-"""A folder of VOC XML, or a COCO JSON, into Darknet's layout; or a .data file or data.yaml into COCO JSON.
+"""Convert a data set, or merge several by their classes' names. A SOURCE is anything that `train` takes: a folder, a
+.data file, a data.yaml, or a file of labelme, CVAT, Label Studio, COCO or VOC.
 
-darknet_cli dataset convert Annotations/ -out mine -split 0.2
-darknet_cli dataset convert instances.json -images val2017/ -out mine
-darknet_cli dataset convert obj.data -out coco
+  darknet_cli dataset convert Annotations/ -out mine
+  darknet_cli dataset convert monday/ instances.json -out cars -classes car,bus -rename auto=car
+  darknet_cli dataset convert obj.data -out to-edit -format labelme
 """
 
+import argparse
 from pathlib import Path
 
 from darknet.cli.arguments import FRACTION, WHOLE, Args, Parser
-from darknet.common.errors import DarknetError
-from darknet.common.limits import TASKS
-from darknet.formats.output_file import write_text
-from darknet.formats.replacing import IRREPLACEABLE, check_output
+from darknet.common.limits import LABEL_FORMATS, TASKS
+from darknet.formats.data_yaml import DATA_SUFFIXES
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _renamings(text: str) -> list[tuple[str, str]]:
+    pairs = [(old.strip(), new.strip()) for old, _, new in (own.partition("=") for own in _names(text))]
+    if not pairs or not all(map(all, pairs)):
+        raise argparse.ArgumentTypeError(f"{text} is not OLD=NEW")
+    return pairs
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("source", type=Path, metavar="SOURCE", help="what to convert")
+    parser.add_argument("sources", nargs="+", type=Path, metavar="SOURCE", help="what to convert")
     parser.flag("out", "the folder to write; or one .json, for the valid set", Path, required=True, metavar="DIR")
-    parser.flag(
-        "images", "the pictures' folder; by default beside the labels, or images/ or JPEGImages/", Path, metavar="DIR"
+    about = (
+        "by default yolo, which is Darknet's layout; a lone .data file or data.yaml with nothing to change gives coco"
     )
-    parser.flag("names", "the classes, in the order that they should have", Path, metavar="FILE")
-    parser.flag("split", "the share of the pictures that goes to validation", FRACTION, 0.2)
+    parser.flag("format", about, str, choices=LABEL_FORMATS)
+    parser.flag("classes", "keep only these, in this order", _names, metavar="A,B")
+    parser.flag("rename", "before -classes; may be repeated", _renamings, action="extend", metavar="OLD=NEW")
+    parser.flag("names", "the classes to keep, one per line, in the order that they should have", Path, metavar="FILE")
+    parser.flag("images", "the folder of a tool's pictures, if they are not near its labels", Path, metavar="DIR")
+    parser.flag(
+        "split", "for a source with no validation set, the share of its pictures that goes there", FRACTION, 0.2
+    )
     parser.flag("seed", "of that split", WHOLE, 0, metavar="N")
-    parser.flag("task", "what to keep of each object; rotated boxes come from outlines", str, "boxes", choices=TASKS)
+    parser.flag("task", "what to keep of each object; by default what all the labels have", str, choices=TASKS)
     parser.overwrite_flag("labels and lists that are there")
 
 
 def run(args: Args) -> None:
-    source, out = args.source, args.out
-    for path in filter(None, (source, args.images)):
-        if not path.exists():
-            raise DarknetError("not found; check the path", path)
-    from darknet.data import conversion as datasets
-    from darknet.formats.class_names import read_names
-    from darknet.formats.data_folder import open_data
+    from darknet.data.conversion import convert_dataset
 
-    if source.is_dir() or source.suffix.lower() in (".xml", ".json"):
-        is_coco = source.is_file() and source.suffix.lower() == ".json"
-        read = datasets.read_coco_set if is_coco else datasets.read_voc_set
-        items, names = read(source, args.images, read_names(args.names) if args.names else None)
-        counts = datasets.write_darknet_set(items, names, out, args.split, args.seed, args.overwrite, args.task)
-        sets = ", ".join(f"{n} {key}" for key, n in counts.items())
-        print(f"Wrote {out / 'obj.data'}: {len(names)} classes, {sets} pictures")
-        return
-    data = open_data(source)
-    keys = data.set_keys()
-    targets = {keys[-1]: out} if out.suffix.lower() == ".json" else {key: out / f"{key}.json" for key in keys}
-    for path in targets.values():
-        check_output(path, IRREPLACEABLE, data.named_files(), args.overwrite)
-    for key, path in targets.items():
-        write_text(path, datasets.as_coco(data, key, args.task))
-        print(f"Wrote {path}, from the {key} set")
+    is_darknets = len(args.sources) == 1 and args.sources[0].suffix.lower() in DATA_SUFFIXES
+    is_for_coco = args.out.suffix.lower() == ".json" or (is_darknets and not (args.classes or args.rename))
+    format = args.format or ("coco" if is_for_coco else "yolo")
+    options = {name: getattr(args, name) for name in ("task", "names", "images", "split", "seed", "overwrite")}
+    print(convert_dataset(args.sources, args.out, args.classes, dict(args.rename or ()), format, **options))

@@ -55,6 +55,7 @@ def add_arguments(parser: Parser) -> None:
     parser.flag(
         "nms", "the overlap above which the weaker box goes (default: Darknet's 0.45, and 0.6 for COCO)", FRACTION
     )
+    parser.aim_flags()
     add_evaluation_arguments(parser)
 
 
@@ -65,7 +66,10 @@ def _scores(args: Args, files: Files, shard: Shard, report: Path | None, **fixed
     if args.int8 and detector.model.came_as_int8:
         fix = "leave -int8 out, or give the cfg and weights to see what INT8 costs"
         raise DarknetError(f"this file is INT8 already, and has no float32 to compare with; {fix}", files["cfg"])
-    options = {name: getattr(args, name) for name in ("thresh", "iou_thresh", "nms", "points", "single_cls")}
+    options = {
+        name: getattr(args, name)
+        for name in ("thresh", "iou_thresh", "nms", "points", "single_cls", "precision", "recall")
+    }
     return detector.evaluate(files["data"], args.split, classes=args.classes, report=report, shard=shard, **options)
 
 
@@ -82,10 +86,21 @@ def _print_comparison(by_model: dict[str, Scores]) -> None:
     from darknet.common.table import print_table
 
     summaries = {name: scores.summary() for name, scores in by_model.items()}
+    further = ["keypoint error>"] * any("keypoint_error" in own for own in summaries.values())
     rows = (
         [name, *("-" if value is None else f"{value:.4f}" for value in own.values())] for name, own in summaries.items()
     )
-    print_table(["model", "mAP>", "COCO AP50>", "COCO AP50:95>", "precision>", "recall>", "best -thresh>"], rows)
+    print_table(
+        ["model", "mAP>", "COCO AP50>", "COCO AP50:95>", "precision>", "recall>", "best -thresh>", *further], rows
+    )
+
+
+def print_thresholds(scores: Scores) -> None:
+    from darknet.common.table import print_table
+
+    rows = (row.values() for row in scores.threshold_rows())
+    cells = ([name, *("-" if own is None else f"{own:.2f}" for own in values)] for name, *values in rows)
+    print_table(["class", "threshold>", "precision>", "recall>"], cells)
 
 
 def run(args: Args) -> None:
@@ -111,6 +126,9 @@ def run(args: Args) -> None:
         _print_comparison(by_model)
     else:
         print("", *scores.lines(), sep="\n")
+    for name, own in by_model.items() if (args.precision, args.recall) != (None, None) else ():
+        print("", f"Thresholds of {name} for {own.aim}:", sep="\n")
+        print_thresholds(own)
     if args.report:
         print(f"The report is {args.report / PAGE}", file=sys.stderr)
     if exact:

@@ -34,7 +34,7 @@ def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]", 
     parser.flag("names", "the class names, one per line", Path, metavar="FILE")
     parser.flag("save_dir", "the folder for the drawn pictures", Path, metavar="DIR")
     parser.flag("dont_save", "draw no pictures")
-    parser.flag("save_labels", "write a label file for each picture that has none")
+    parser.flag("save_labels", "write a label file for each picture that has none, if anything is found in it")
     parser.overwrite_flag("label files, and pictures in -save_dir that are no drawings of ours")
     parser.model_flag("classify", "a classifier that names each box too")
     parser.detection_flags()
@@ -48,14 +48,15 @@ def run(args: Args) -> int:
         return _detect_all(args, files, shard)
 
 
-def _writers(args: Args, stream: "PictureStream", detector: "Detector") -> dict[str, Any]:
+def _writers(args: Args, stream: "PictureStream", detector: "Detector", has_data_names: bool) -> dict[str, Any]:
     from darknet.outputs import writers
+    from darknet.outputs.label_writer import LabelWriter
 
     folder = args.save_dir or writers.DEFAULT_FOLDER
     writes_latest = not args.save_dir and (stream.single or not stream.listed)  # as predictions.jpg
     pictures = folder if args.save_dir or not stream.single else None, writes_latest, stream.listed
     wanted = {
-        "labels": args.save_labels and writers.LabelWriter(args.overwrite),
+        "labels": args.save_labels and LabelWriter(args.overwrite, None if has_data_names else detector.names),
         "json": args.out and writers.json_writer(args.out),
         "csv": args.csv and writers.csv_writer(args.csv, detector.task),
         "crops": args.save_crops and writers.CropFolder(folder / "crops", detector.names),
@@ -74,6 +75,8 @@ def _print_places(args: Args, writers: dict[str, Any]) -> None:
         print(line, file=sys.stderr)
     if (crops := writers.get("crops")) and crops.count:
         print(f"The {crops.count} crops are in {crops.folder}", file=sys.stderr)
+    if labels := writers.get("labels"):
+        print(f"Wrote {labels.written} label files, which are model-made; look them over", file=sys.stderr)
     if paths := [str(path) for path in (args.out, args.csv) if path]:
         print("The results are in", " and ".join(paths), file=sys.stderr)
 
@@ -103,7 +106,7 @@ def _detect_all(args: Args, files: Files, shard: Shard) -> int:
     def detect(pixels: Any) -> tuple[Any, ...]:
         """All classes' objects, the classifier's opinions on the wanted ones, and the milliseconds."""
         start = time.perf_counter()
-        found = detector.detect(pixels, thresholds.score, nms=thresholds.overlap, hier_thresh=thresholds.hierarchy)
+        found = detector.pipeline.detect([pixels], thresholds)[0].changed(names=detector.names)
         milliseconds = 1000 * (time.perf_counter() - start)
         return found, second_opinions(classifier, pixels, of_classes(found, wanted)) if classifier else [], milliseconds
 
@@ -111,7 +114,8 @@ def _detect_all(args: Args, files: Files, shard: Shard) -> int:
     if shard.rank > 0:
         list(answers)  # which sends them to the first process
         return 0
-    writers, totals, done, is_whole = _writers(args, stream, detector), Totals(), 0, False
+    writers = _writers(args, stream, detector, has_data_names=bool(args.save_labels and data and data.listed_names()))
+    totals, done, is_whole = Totals(), 0, False
     try:
         for done, (picture, (found, opinions, milliseconds), pixels) in enumerate(answers, 1):
             shown = of_classes(found, wanted)

@@ -19,7 +19,7 @@ from darknet.cli.training import (
 
 def add_arguments(parser: Parser) -> None:
     parser.files("DATA CFG [WEIGHTS]")
-    add_settings(parser, "map=validate mAP_epochs=map_epochs show_imgs")
+    add_settings(parser, "map=validate mAP_epochs=map_epochs show_imgs classes keep_classes")
     add_metric_flags(parser)
     add_task_flag(parser)
     add_letter_box_flag(parser)

@@ -4,16 +4,19 @@ DATA gives the names. -int8 calibrates on its pictures, or on the SOURCEs.
 
   darknet_cli export my.cfg my.weights -out my.dkengine
   darknet_cli export obj.data my.cfg my.weights -out fast.dkengine -int8
+  darknet_cli export obj.data my.cfg my.weights -out sure.dkengine -precision 0.95
   darknet_cli export my.cfg my.weights -out my.onnx -dynamic
   darknet_cli export obj.data my.cfg my.weights -out small.onnx -preprocess -nms -int8
   darknet_cli export v5.cfg v5.weights -format darknet -out v5-c
 """
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from darknet.cli.arguments import COUNT, FRACTION, Args, Parser
+from darknet.cli.commands.detector_map import print_thresholds
 from darknet.cli.files import Files, sort_files
 from darknet.cli.rewriting import open_for_rewriting, write_model
 from darknet.common.errors import DarknetError
@@ -50,6 +53,10 @@ def add_arguments(parser: Parser) -> None:
         USUAL_OVERLAP,
     )
     parser.flag("max_boxes", "for -nms: the length of its outputs", COUNT, 300, metavar="N")
+    parser.flag(
+        "thresholds", "store each class's best threshold on DATA's validation pictures, for use without -thresh"
+    )
+    parser.aim_flags()
     parser.size_flag()
     parser.flag("names", "the class names, one per line", Path, metavar="FILE")
     parser.dialect_flag()
@@ -72,8 +79,9 @@ def _target(args: Args, cfg: Path, suffix: str) -> Path:
 
 
 def run(args: Args) -> None:
+    args.thresholds |= (args.precision, args.recall) != (None, None)
     if args.format == "darknet":
-        _refuse(args, [*_SWITCHES, "size"], "-format darknet")
+        _refuse(args, [*_SWITCHES, "size", "thresholds"], "-format darknet")
         net, written = open_for_rewriting(args, "darknet")
         from darknet.export.c_darknet import for_c_darknet
 
@@ -86,6 +94,8 @@ def run(args: Args) -> None:
     files = sort_files(args.files, "cfg", "weights data", more=args.int8, imports=True)
     if not args.nms and (args.thresh, args.iou, args.max_boxes) != (0.25, 0.45, 300):
         raise DarknetError("-thresh, -iou and -max_boxes are for an ONNX export with -nms")
+    if args.thresholds and (not files.get("data") or args.thresh != 0.25):
+        raise DarknetError("-thresholds, -precision and -recall need DATA to measure on, and exclude -thresh")
     out = _target(args, files["cfg"], ENGINE_SUFFIX if is_engine else ONNX_SUFFIX)
     if args.int8 and not (files.rest or files.get("data")):
         raise DarknetError("-int8 needs readable pictures to calibrate on; name a .data file, a folder or a list")
@@ -95,7 +105,7 @@ def run(args: Args) -> None:
 def _write(args: Args, files: Files, out: Path, is_engine: bool) -> None:
     from darknet.detector import Detector
     from darknet.export.accuracy import map_changes
-    from darknet.export.model_file import export_model, with_keys
+    from darknet.export.model_file import export_model, with_keys, with_thresholds
     from darknet.export.source import names_from_data
     from darknet.formats.data_folder import open_data
     from darknet.infer.load_network import ready_network
@@ -106,6 +116,14 @@ def _write(args: Args, files: Files, out: Path, is_engine: bool) -> None:
     shared: dict[str, Any] = {"names": args.names or names_from_data(net, data), "letter_box": args.letter_box or None}
     options = {name: getattr(args, name) for name in (() if is_engine else _FOR_ONNX)} | shared
     int8 = files.rest or [str(files["data"])] if args.int8 else None
+    if args.thresholds:
+        detector = Detector(net, **shared)
+        detector.model = replace(detector.model, weights=files.get("weights"))  # whose run says what was held out
+        scores = detector.evaluate(
+            files["data"], nms=detector.pipeline.nms.thresh, precision=args.precision, recall=args.recall
+        )
+        print_thresholds(scores)
+        net = with_thresholds(net, detector.names, {row["name"]: row["thresh"] for row in scores.threshold_rows()})
     differences = export_model(net, out, True, half=args.half, int8=int8, **options)
     figures = ", ".join(f"{stage} {value:.1e}" for stage, value in differences.items())
     print(f"Difference from the source, in {'the engine file' if is_engine else 'ONNX Runtime'}: {figures}")

@@ -13,7 +13,7 @@ from darknet.common.dialect import AB, PJ
 from darknet.common.errors import ShapeError
 from darknet.common.shape import Shape, Size
 from darknet.formats.cfg import Section
-from darknet.formats.options import number_in, option
+from darknet.formats.options import number_in, option, own
 from darknet.formats.tree import read_class_map
 from darknet.graph.decoding import Decode, DecodeAnchors, HeadOutput, Places
 from darknet.graph.ir import Node
@@ -37,6 +37,7 @@ class HeadOptions(LayerOptions):
         least=1,
         defaults={PJ: 90},
     )
+    trains: bool = own(True, "0 gives this head no loss, as `-keep_classes` does with those that it keeps.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +71,10 @@ class Head(LossLayer):
 
     def describe(self) -> str:
         return f"{self.opt.classes} classes"
+
+    @property
+    def has_loss(self) -> bool:
+        return bool(self.opt.trains)
 
     @property
     def gains(self) -> dict[str, float]:

@@ -1,8 +1,8 @@
 """A section that follows a detector's heads, and gives each of their predictions a mask, keypoints or an angle."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -27,6 +27,7 @@ from darknet.nn.losses.assignment import split_truth
 from darknet.nn.losses.task_aligned import Assignment, Truths, assign_cells
 from darknet.nn.ops.arrays import TORCH, pair
 
+Losses = dict[LossLayer, Loss]
 _CLAIMS = 4  # of an anchor head's predictions, for each truth
 # The branch's terms are means, with gains that suit an anchor-free head. Other losses have other scales.
 _BESIDE_YOLOV5, _FOR_EACH_DARKNET_TRUTH = 0.03, 0.3
@@ -74,10 +75,7 @@ class TaskBranch(LossLayer):
         levels = [(head, source) for head in heads for source in head.decoded_sources]
         if not heads or not all(isinstance(head.decoder, DecodeCells) for head in heads):
             raise ctx.error("must follow the network's [yolo], [region] or [anchor_free] layers")
-        if (
-            len({(type(head), head.opt.classes) for head in heads}) > 1
-            or sum(type(head) is AnchorFree for head in heads) > 1
-        ):
+        if len({(type(head), head.opt.classes) for head in heads}) > 1:
             raise ctx.error("needs heads of one kind, with the same classes")
         if any(isinstance(layer, TaskBranch) for layer in ctx.layers):
             raise ctx.error("follows another task's section; a network has one task")
@@ -85,6 +83,7 @@ class TaskBranch(LossLayer):
             raise ctx.error(f"layers= names {len(opt.layers)} maps, but the heads decode {len(levels)}", "layers")
         self.sources = tuple(ctx.resolve("layers", own) for own in opt.layers)
         self.head_sources = [source for _, source in levels]
+        self._head_indices = [head.index for head, _ in levels]
         self._entries = [head.decoder.entries_per_cell for head, _ in levels]  # type: ignore[attr-defined]
         values = max(ctx.layers[self.sources[0]].out_shape.c // self._entries[0], 1)
         self.levels = [DecodeTask(head.opt.classes, head.decoder, self.task, values, **form) for head, _ in levels]
@@ -152,21 +151,25 @@ class TaskBranch(LossLayer):
         points = F.pad(truth[..., 5:], (0, 0, 0, 1))[:, : label.shape[1]].unflatten(2, (-1, 3))
         return Labels(boxes, label, is_real, points)
 
-    def _cells(self, target: Target, like: Tensor) -> Cells:
-        """One for each of the heads' rows."""
-        pairs = zip(self.input_shapes, self._entries, strict=False)
-        cells = cells_of([(x.w, x.h) for x, entries in pairs for _ in range(entries)], target.size, like)
+    def _levels_of(self, heads: Iterable[Head]) -> list[int]:
+        indices = {head.index for head in heads}
+        return [level for level, index in enumerate(self._head_indices) if index in indices]
+
+    def _cells(self, heads: Iterable[Head], target: Target, like: Tensor) -> Cells:
+        """One for each of these heads' rows."""
+        shapes = [self.input_shapes[level] for level in self._levels_of(heads) for _ in range(self._entries[level])]
+        cells = cells_of([(x.w, x.h) for x in shapes], target.size, like)
         return cells._replace(second_stride=cells.strides.amin(0) * 2)
 
     def _beside_anchors(
         self, heads: Mapping[Head, Tensor], labels: Labels, target: Target
-    ) -> tuple[dict[LossLayer, Loss], Assignment, Tensor]:
+    ) -> tuple[Losses, Assignment, Tensor]:
         """The heads' own losses, the predictions that would win each truth, and the factor on the branch's loss."""
         first, labels = next(iter(heads)), self.for_anchors(labels, target)
         own_label = torch.where(labels.is_real, F.pad(target.truth[..., 4], (0, 1))[:, : labels.label.shape[1]], -1)
         boxes = replace(target, truth=torch.cat([labels.boxes, own_label[..., None]], 2))
         rows = torch.cat([head.decode(y, target.size) for head, y in heads.items()], 1)
-        size, cells = pair(target.size, rows).repeat(2), self._cells(target, rows)
+        size, cells = pair(target.size, rows).repeat(2), self._cells(heads, target, rows)
         truths, centres = (
             Truths(labels.boxes * size, labels.label, labels.is_real),
             (cells.places + 0.5) * cells.strides,
@@ -180,34 +183,38 @@ class TaskBranch(LossLayer):
         )
         return first.losses_with(heads, boxes), assignment, scale  # type: ignore[arg-type]
 
-    def losses_with(self, outputs: Mapping[LossLayer, Tensor], target: Target) -> dict[LossLayer, Loss]:
+    def _losses_beside(self, heads: Mapping[Head, Tensor], y: Tensor, target: Target) -> tuple[Losses, Tensor]:
+        """For heads that share an assignment: their losses, and the parts of the branch's under autograd."""
+        (head, of_head), rows, maps = next(iter(heads.items())), len(y), self.as_inputs(y)
+        labels = self._labels(target, rows, head)
+        raw = torch.cat([self.levels[level].raw_values(TORCH, maps[level]) for level in self._levels_of(heads)], 1)
+        if isinstance(head, AnchorFree):  # whose cost may depend on the branch's angles
+            boxes, scale = replace(target, truth=target.truth[..., :5]), y.new_tensor(rows)
+            of_head = of_head.detach().requires_grad_()
+            cost, assignment = head.differentiable_cost(of_head, boxes, self.rotated(raw, labels, target))
+            (-cost).backward(inputs=[y, of_head], retain_graph=True)
+            losses: Losses = {head: (head.as_inputs(cast("Tensor", of_head.grad)), cost.detach())}
+        else:
+            with torch.no_grad():
+                losses, assignment, scale = self._beside_anchors(heads, labels, target)
+        picture, row = assignment.target.nonzero(as_tuple=True)
+        if not len(row):
+            return losses, 0 * y[0, 0].expand(len(self.loss_part_names))
+        cells = self._cells(heads, target, y)
+        truth, score = assignment.truth[picture, row], assignment.target[picture, row]
+        matches = Matches(picture, truth, raw[picture, row], cells.places[row], cells.strides[row], score)
+        return losses, scale * torch.stack(self.terms(matches, labels, maps, target))
+
+    def losses_with(self, outputs: Mapping[LossLayer, Tensor], target: Target) -> Losses:
         heads = {layer: y for layer, y in outputs.items() if isinstance(layer, Head)}
-        (head, of_head), rows = next(iter(heads.items())), len(outputs[self])
-        labels, losses = self._labels(target, rows, head), dict[LossLayer, Loss]()
-        if not isinstance(head, AnchorFree):
-            losses, assignment, scale = self._beside_anchors(heads, labels, target)
+        groups: list[dict[Head, Tensor]] = [{head: y} for head, y in heads.items() if isinstance(head, AnchorFree)] or [
+            heads
+        ]
         with torch.enable_grad():
-            y, of_head, head_cost = (
-                outputs[self].requires_grad_(),
-                of_head.detach().requires_grad_(),
-                of_head.new_zeros(()),
-            )
-            maps = self.as_inputs(y)
-            raw = torch.cat([op.raw_values(TORCH, x) for op, x in zip(self.levels, maps, strict=False)], 1)
-            if isinstance(head, AnchorFree):
-                boxes, scale = replace(target, truth=target.truth[..., :5]), y.new_tensor(rows)
-                head_cost, assignment = head.differentiable_cost(of_head, boxes, self.rotated(raw, labels, target))
-            picture, row = assignment.target.nonzero(as_tuple=True)
-            cells, truth, score = (
-                self._cells(target, y),
-                assignment.truth[picture, row],
-                assignment.target[picture, row],
-            )
-            matches = Matches(picture, truth, raw[picture, row], cells.places[row], cells.strides[row], score)
-            terms = self.terms(matches, labels, maps, target) if len(row) else [0 * y[0, 0]] * len(self.loss_part_names)
-            cost = scale * torch.stack(terms).sum()
-            delta, of_head = torch.autograd.grad(-cost - head_cost, [y, of_head], allow_unused=True)
-        self.loss_parts = [scale * term.detach() for term in terms]
-        if isinstance(head, AnchorFree):
-            losses[head] = head.as_inputs(of_head), head_cost.detach()
-        return losses | {self: (self.as_inputs(delta), cost.detach())}
+            y = outputs[self].detach().requires_grad_()
+            of_heads, parts = zip(*(self._losses_beside(group, y, target) for group in groups), strict=True)
+            terms = torch.stack(parts).sum(0)
+            (-terms.sum()).backward(inputs=[y])
+        self.loss_parts = list(terms.detach())
+        own = self.as_inputs(cast("Tensor", y.grad)), terms.detach().sum()
+        return {layer: loss for losses in of_heads for layer, loss in losses.items()} | {self: own}

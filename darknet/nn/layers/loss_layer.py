@@ -38,6 +38,11 @@ class LossLayer(Layer):
     passes_deltas_on: ClassVar[bool] = True  # its output is laid out as its input
 
     @property
+    def has_loss(self) -> bool:
+        """A cfg may turn a head's loss off."""
+        return True
+
+    @property
     def cost_adds_up(self) -> bool:
         """Whether this cost is added in full. Otherwise it is averaged over the loss layers, as Darknet reports it."""
         return False

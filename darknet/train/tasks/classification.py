@@ -35,7 +35,7 @@ class ClassificationTask(Task):
         super().__init__(settings)
         if settings.single_cls:
             raise DarknetError("single_cls is for detectors; a classifier needs two classes or more")
-        self._set = ClassSet(Path(str(settings.data)))
+        self._set = ClassSet(Path(str(settings.data)), settings.splitter)
         self.data = self._set.data
 
     def class_count(self) -> int:

@@ -17,6 +17,7 @@ from darknet.data.box_rows import BoxRow, BoxRows, most_joined
 from darknet.data.box_set import (
     MERGED_NAME,
     Labelled,
+    ValidationSet,
     classes_used,
     merged,
     picture_sizes,
@@ -29,10 +30,12 @@ from darknet.data.loader import Batch
 from darknet.data.sampler import Sampler
 from darknet.data.tile_sampler import window_centres
 from darknet.formats.cfg import SectionList
+from darknet.formats.class_names import are_numbers, joined_names, one_name_per_class, positions_in
 from darknet.formats.data_file import DataFile
 from darknet.formats.data_folder import open_data
 from darknet.formats.net_options import NetOptions
 from darknet.graph.stages import Resize
+from darknet.infer.class_choice import chosen_classes
 from darknet.infer.detections import as_detections
 from darknet.infer.load_network import pipeline_of
 from darknet.infer.model import class_names
@@ -75,14 +78,35 @@ class DetectionTask(Task):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.data = open_data(str(settings.data))
+        self.data = open_data(str(settings.data), settings.splitter)
+
+    @cached_property
+    def _data_names(self) -> list[str]:
+        count = self.data.class_count() or classes_used(read_box_set(self.data, "train", None))
+        return one_name_per_class(self.data.listed_names(), count)
+
+    @cached_property
+    def _chosen(self) -> list[int]:
+        """The data's classes that are trained on and scored, by their numbers there."""
+        numbers = chosen_classes(self.settings.classes or None, self._data_names)
+        return list(dict.fromkeys(numbers or range(len(self._data_names))))
+
+    @property
+    def _chooses_classes(self) -> bool:
+        """Whether the network's classes are others than the data's."""
+        return bool(self.settings.classes or self.settings.keep_classes)
+
+    def _network_names(self) -> list[str]:
+        kept, chosen = self.settings.kept_names, [self._data_names[number] for number in self._chosen]
+        if kept and are_numbers(self._data_names):
+            raise DarknetError("-keep_classes needs the names of the new classes; give the data some", self.data.path)
+        if (names := joined_names([kept, chosen])) == kept:
+            fault = "the model has all of these classes already, so -keep_classes has none to add; leave it out"
+            raise DarknetError(fault, self.data.path)
+        return names
 
     def class_count(self) -> int:
-        if self.settings.single_cls:
-            return 1
-        if count := self.data.class_count():
-            return count
-        return classes_used(read_box_set(self.data, "train", None))
+        return 1 if self.settings.single_cls else len(self._network_names())
 
     def with_own_layers(self, sections: SectionList) -> SectionList:
         settings = self.settings
@@ -107,6 +131,53 @@ class DetectionTask(Task):
             )
         return sections
 
+    def _read_chosen_classes(self, net: Network) -> None:
+        """Objects of the other classes count as background, and so do those that a kept head finds."""
+        self.names, kept = self._network_names(), len(self.settings.kept_names)
+        if self.class_count() != detector_classes(net):
+            counts = f"has {detector_classes(net)} classes, but {self.class_count()} are chosen"
+            raise DarknetError(f"{counts}; add -fit", net.path)
+        numbers = [
+            number if index in self._chosen and number is not None and number >= kept else None
+            for index, number in enumerate(positions_in(self._data_names, self.names))
+        ]
+        samples = read_box_set(self.data, "train", len(numbers), net.task)
+        self._samples = [Labelled(sample.picture, sample.objects.renumbered(numbers)) for sample in samples]
+        if not any(len(sample.objects) for sample in self._samples):
+            raise DarknetError(f"no training picture has a label of {', '.join(self.names[kept:])}", self.data.path)
+        count = samples[0].objects.point_count
+        if (
+            kept
+            and net.task_branch
+            and net.task == "keypoints"
+            and 3 * count != net.task_branch.levels[0].decoded_values
+        ):
+            raise DarknetError(f"these labels have {count} keypoints, and the model another count", self.data.path)
+
+    @property
+    def labelled_names(self) -> list[str]:
+        """The classes that have labels to train on."""
+        labels = np.unique(np.concatenate([sample.objects.class_id for sample in self._samples]))
+        return [self.names[label] for label in labels if label < len(self.names)]
+
+    def likeness_to_classes_of(self, pretrained: Pretrained) -> list[float]:
+        """How often a detector takes these objects for each of its classes. Those that it misses count for all."""
+        labelled = [sample for sample in self._samples if len(sample.objects)]
+        shares = recipe.share_already_found(pretrained, labelled, self.options.tile)
+        import os
+
+        if os.environ.get("MEAN"):
+            shares = 0 * shares
+        return (shares + (1 - shares.sum()) / len(shares)).tolist()
+
+    def _read_validation_set(self, net: Network) -> ValidationSet:
+        if not self._chooses_classes:
+            return read_validation_set(self.data, self.names, self.settings.single_cls, task=net.task)
+        valid = read_validation_set(self.data, self._data_names, task=net.task).only(self._chosen, 0)
+        if self.settings.single_cls:
+            return valid.as_one_class(1)
+        return replace(valid, class_numbers=positions_in(self.names, valid.names))
+
     def read(self, net: Network, separates_sets: bool) -> None:
         super().read(net, separates_sets)
         if separates_sets:
@@ -114,15 +185,17 @@ class DetectionTask(Task):
         vars(self).pop("_picture_sizes", None)
         classes = detector_classes(net)
         class_map = getattr(net.head_layers[-1], "class_map", None)
-        if self.settings.single_cls:
-            self.names = [MERGED_NAME]
-            self._samples = [
-                Labelled(s.picture, merged(s.objects)) for s in read_box_set(self.data, "train", None, net.task)
-            ]
+        if self._chooses_classes:
+            self._read_chosen_classes(net)
+        elif self.settings.single_cls:
+            self._samples = read_box_set(self.data, "train", None, net.task)
         else:
             self.data.check_classes(classes, net.path)
             self.names = class_names(self.data.names() or (() if self.settings.fit else None), classes, net)
             self._samples = read_box_set(self.data, "train", classes if class_map is None else len(class_map), net.task)
+        if self.settings.single_cls:
+            self.names = [MERGED_NAME]
+            self._samples = [Labelled(sample.picture, merged(sample.objects)) for sample in self._samples]
         self.epoch_size = self.epoch_size_with(net.options)
         self._most_boxes = max(len(sample.objects) for sample in self._samples)
 
@@ -138,10 +211,11 @@ class DetectionTask(Task):
         return sum(len(window_centres(sample, size, resize)) for sample, size in pairs)
 
     def adapt_cfg_to_data(self, cfg: CfgEditor, epoch_size: int, pretrained: Pretrained | None) -> str | None:
-        cfg.remove("random")
+        cfg.remove("random", *() if self.settings.keep_classes else ("trains",))
         if cfg.net.task == "rotated" and not cfg.net.dialect_rules.letterboxes:  # stretching would skew the boxes
             cfg.set({"letter_box": 1})
-        if cfg.options.letter_box and cfg.options.interpolation == "opencv" and "rect" not in cfg.original_keys:
+        is_as_imported = cfg.options.letter_box and cfg.options.interpolation == "opencv"
+        if is_as_imported and "rect" not in cfg.original_keys and not self.settings.keep_classes:
             cfg.set({"rect": 1})  # as an import of YOLOv5 or later has it
         epochs = cfg.options.max_batches * cfg.options.update_batch / epoch_size
         cfg.set({"close_mosaic": recipe.share_without_mosaic(epochs, is_tiled=bool(cfg.options.tile))})
@@ -150,8 +224,8 @@ class DetectionTask(Task):
         cfg.set(recipe.deliberate_limits(cfg.original_keys, cfg.front.options, cfg.heads[-1].options, cfg.options))
         labelled = [sample for sample in self._samples if len(sample.objects)]
         if pretrained:
-            is_familiar = recipe.share_already_found(pretrained, labelled, cfg.options.tile) >= recipe.FAMILIAR_SHARE
-            cfg.set(recipe.FAMILIAR_OBJECTS if is_familiar else recipe.UNFAMILIAR_OBJECTS)
+            found = recipe.share_already_found(pretrained, labelled, cfg.options.tile).sum()
+            cfg.set(recipe.FAMILIAR_OBJECTS if found >= recipe.FAMILIAR_SHARE else recipe.UNFAMILIAR_OBJECTS)
             for section in class_sections(cfg.sections):
                 section.options.setdefault("learning_rate", str(cfg.net.head_layers[-1].class_rate_factor))
         net = parse_network_cfg(cfg.sections, cfg.net.dialect)
@@ -166,6 +240,7 @@ class DetectionTask(Task):
 
     def adapt_cfg(self, cfg: CfgEditor) -> None:
         """We train on every box, whatever `max` says. It is raised so that C Darknet does too, with this cfg."""
+        cfg.remove("class_thresh")  # which were chosen for other weights
         if (most := most_joined(cfg.options) * self._most_boxes) > cfg.net.head_layers[-1].opt.max:
             cfg.set_in_heads("max", str(most))
 
@@ -179,7 +254,7 @@ class DetectionTask(Task):
         width, height = self._box_rows.largest_size
         self.largest = Shape(options.channels, height, width)
         if self.validates(net):
-            self._valid = read_validation_set(self.data, self.names, self.settings.single_cls, task=net.task)
+            self._valid = self._read_validation_set(net)
         if options.augment != "yolov5":
             warn_of_unused(net, "without augment=yolov5", AFFINE_KEYS)
         warn_of_unused(net, "in training a detector, as in Darknet", _CLASSIFIER_KEYS)
@@ -192,7 +267,8 @@ class DetectionTask(Task):
         )
         found = list(findings.small_objects(samples, sizes))
         if getattr(net.head_layers[-1], "class_map", None) is None:
-            found += findings.class_balance(findings.box_counts(samples, len(self.names)), self.names)
+            new = slice(len(self.settings.kept_names), None)
+            found += findings.class_balance(findings.box_counts(samples, len(self.names))[new], self.names[new])
         if not self.settings.fit and (
             line := poor_anchors(net, sizes_in_input(samples, replace(resize, mode="stretch")))
         ):
@@ -209,8 +285,8 @@ class DetectionTask(Task):
         points = max(row.objects.point_count for row in made)
         return np.stack([row.pixels for row in made]), np.stack([row.objects.to_rows(most, points) for row in made])
 
-    def _with_truths(self, pixels: Pixels, boxes: Objects) -> Pixels:
-        return as_detections(boxes, size_of_picture(pixels), self.names).plot(pixels, scores=False)
+    def _with_truths(self, pixels: Pixels, boxes: Objects, names: list[str] | None = None) -> Pixels:
+        return as_detections(boxes, size_of_picture(pixels), names or self.names).plot(pixels, scores=False)
 
     def draw_batch(self, iteration: int, path: Path) -> None:
         rows = [self._row(number, iteration) for number in self._rows(iteration)[:SHEET_PICTURES]]
@@ -245,18 +321,18 @@ class DetectionTask(Task):
         )
 
     def _draw_results(self, result: Scores, folder: Path) -> None:
-        samples, report = self._valid.samples, result.darknet
-        charts.draw_precision_recall(folder / "PR_curve.png", report.curves, report.ap, report.truths, self.names)
-        charts.draw_confusion(folder / "confusion_matrix.png", result.confusion, [*self.names, "background"])
+        samples, names, report = self._valid.samples, self._valid.names, result.darknet
+        charts.draw_precision_recall(folder / "PR_curve.png", report.curves, report.ap, report.truths, names)
+        charts.draw_confusion(folder / "confusion_matrix.png", result.confusion, [*names, "background"])
         write_report(folder, f"The best weights of {folder.name}", result, self._valid, self._resize)
         pictures = [sample.picture for sample in samples]
-        write_coco(folder / "predictions.json", pictures, result.predictions.items(), len(self.names))
+        write_coco(folder / "predictions.json", pictures, result.predictions.items(), len(names))
         labelled, predicted, captions = [], [], []
         for index in list(result.predictions)[:SHEET_PICTURES]:
             pixels = read_listed(pictures[index], self._resize)
             if not isinstance(pixels, DarknetError):
-                labelled.append(self._with_truths(small := shrunk(pixels), samples[index].objects))
-                predicted.append(replace(result.predictions[index], names=self.names).plot(small))
+                labelled.append(self._with_truths(small := shrunk(pixels), samples[index].objects, names))
+                predicted.append(replace(result.predictions[index], names=names).plot(small))
                 captions.append(pictures[index].path.name)
         if labelled:
             write_picture(folder / "val_batch0_labels.jpg", draw_sheet(labelled, captions))
