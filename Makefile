@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/installed
 PEERS := $(VENV)/peers
 KERNELS := $(wildcard darknet/runtime/kernels/*)
 
-.PHONY: install demo test test-all lint format docs bench bench-files wheels windows neon multinode asan rtsp fuzz installs gpu-check clean
+.PHONY: install demo test test-all lint format docs bench bench-files cpp wheels windows neon multinode asan rtsp fuzz installs gpu-check clean
 
 install: $(INSTALLED)
 
@@ -101,6 +101,12 @@ bench-files: $(INSTALLED)
 	$(BENCH).fine_tuning $(DATA)/bccd/bccd.data $(MODELS)/yolo11n.pt -size 320 -batch 16 -epochs 20
 	$(BENCH).fine_tuning $(DATA)/raccoon/raccoon.data $(MODELS)/yolov5n.pt -size 320 -batch 16 -epochs 20
 	$(BENCH).fine_tuning $(DATA)/aerial/aerial.data $(MODELS)/yolov5n.pt -size 320 -tile 640 -epochs 12
+	$(BENCH).labelling $(DATA)/bccd/bccd.data $(MODELS)/yolov5n.pt
+	$(BENCH).labelling $(DATA)/raccoon/raccoon.data $(MODELS)/yolov5n.pt
+
+# The C++ examples, against OpenCV and ONNX Runtime from conda-forge. It needs micromamba and a C++ compiler.
+cpp: $(INSTALLED)
+	$(BIN)/python -m tools.check_cpp $(VENV)/cpp $(FILES)
 
 asan: $(INSTALLED)
 	$(BIN)/python -m tools.check_kernels asan

@@ -66,7 +66,7 @@ if TYPE_CHECKING:  # `_NAMES` again, for editors
     from darknet.train.trainer import Trainer as Trainer
     from darknet.train.trainer import TrainResult as TrainResult
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _NAMES = {
     "backends.engine": "Engine",

@@ -302,12 +302,13 @@ class Detector(Predictor):
         return running_recall(self.pipeline, read_box_set(opened, opened.validation_key(), None))
 
     def export(self, path: PathLike, *, overwrite: bool = False, **options: Any) -> Path:
-        """Writes the detector, with its names, size, tile and resizing, as a .dkengine or an .onnx file.
+        """Writes the detector, with its names, size, tile and resizing, as a .dkengine, .onnx or ncnn .param file.
 
             detector.export("fast.dkengine", int8="obj.data")
 
         The options are those of `export_engine` or `export_onnx`, `size`, and `thresholds`, which has a lowest score
-        by class name, as `Scores.thresholds` gives them. Returns the path.
+        by class name, as `Scores.thresholds` gives them. `format="opencv"` writes ONNX for programs that used
+        OpenCV's Darknet reader. Returns the path.
         """
         if (net := self.model.network()) is None:
             raise DarknetError("this is an export already; export from its cfg and weights", self.model.path)
@@ -319,5 +320,6 @@ class Detector(Predictor):
             net = with_thresholds(net, self.names, by_name)
         if changed := {key: value for key, value in keys.items() if getattr(net.options, key) != value}:
             net = with_keys(net, **changed)
-        export_model(net, path, overwrite, **{"names": self.names, "letter_box": self._letter_box} | options)
+        options = {"names": self.names, "letter_box": self._letter_box} | options
+        export_model(net, path, overwrite, **options)
         return Path(path)

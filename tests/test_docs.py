@@ -10,7 +10,7 @@ from task_support import draw_set
 from video_support import write_video
 
 from darknet.cli import COMMANDS, main
-from darknet.media.pictures import read_picture
+from darknet.media.pictures import read_picture, write_picture
 from tools import cfg_reference
 from tools.check_installs import SMALL_PACKAGES
 
@@ -35,7 +35,17 @@ def test_the_performance_tables_are_the_stored_figures():
 
 @pytest.mark.usefixtures("manuals_files", "registry")
 @pytest.mark.parametrize(
-    "page", ["detect.md", "python.md", "layers.md", "migrating.md", "large-pictures.md", "video.md", "../README.md"]
+    "page",
+    [
+        "detect.md",
+        "python.md",
+        "layers.md",
+        "migrating.md",
+        "large-pictures.md",
+        "video.md",
+        "labelling.md",
+        "../README.md",
+    ],
 )
 def test_the_examples_run(page):
     blocks = python_blocks(page)
@@ -70,7 +80,7 @@ def manuals_files(project, build):
     shutil.copy("m.cfg", "yolov4-tiny")
     shutil.copy("m.weights", "backbone.conv.29")
     shutil.copy("d/a.png", "photo.jpg")
-    for folder in ("photos", "val2017", "flowers/rose", "flowers/iris", "Annotations"):
+    for folder in ("labelled", "raccoons", "val2017", "flowers/rose", "flowers/iris", "Annotations"):
         shutil.copytree("d", folder)
     box = "<bndbox><xmin>9</xmin><ymin>9</ymin><xmax>30</xmax><ymax>30</ymax></bndbox>"
     for name in "abcd":
@@ -83,6 +93,10 @@ def manuals_files(project, build):
     Path("instances.json").write_text(json.dumps(coco))
     for folder in ("survey", "my-export"):
         shutil.copytree("d", folder)
+    Path("labelled/classes.txt").write_text("green\nred\n")
+    Path("raccoons/classes.txt").write_text("raccoon\nfox\n")
+    for path in Path("d").glob("*.png"):
+        write_picture(Path("photos", f"new-{path.name}"), read_picture(path)[::-1])
     Path("my_layers.py").touch()
     draw_set("masks")
     Path("my.names").write_text("person\nred\n")
@@ -115,6 +129,10 @@ def test_the_commands_run(cli, monkeypatch, page):
                 module = {"import": "import_", "detect": "detect", "serve": "serve"}.get(words[0], "_".join(words[:2]))
                 patch.setattr(f"darknet.cli.commands.{module}.run", lambda args: 0)
             cli("", *words)  # which asserts that it succeeds
+        if "labelme" in words and words[1] == "label":  # in place of the person who corrects
+            for path in Path(words[words.index("-out") + 1]).glob("*.png"):
+                shape = {"label": "red", "shape_type": "rectangle", "points": [[9, 9], [30, 30]]}
+                path.with_suffix(".json").write_text(json.dumps({"shapes": [shape]}))
 
 
 def test_every_command_is_in_the_manual():

@@ -43,7 +43,7 @@ COMMANDS = {
     "schedule": "plot the learning rate over a run",
     "profile": "each layer's time and memory, forward and backward",
     "import": "a .pt of YOLOv5, v8, 11 or 26, or a ResNet, as cfg and weights",
-    "export": "a network as an engine file, as ONNX, or for C Darknet",
+    "export": "a network as an engine file, as ONNX, or for OpenCV, ncnn or C Darknet",
     "fuse": "fold batch norm, into a new cfg and weights",
     "prune": "zero small weights, or remove weak channels",
     "weights list": "the official pretrained files",

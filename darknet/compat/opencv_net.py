@@ -1,6 +1,5 @@
 """OpenCV 4's dnn.Net for a Darknet network, on the Engine."""
 
-import contextlib
 import os
 import tempfile
 from collections.abc import Iterator, Sequence, Sized
@@ -16,16 +15,17 @@ from numpy.typing import NDArray
 from darknet.backends import host
 from darknet.backends.engine import Engine
 from darknet.common.errors import DarknetError, warn
-from darknet.formats.cfg import Section, read_cfg
-from darknet.graph.decoding import class_scores
+from darknet.formats.cfg import read_cfg
+from darknet.graph.arrays import NUMPY
 from darknet.graph.stages import Nms
 from darknet.graph.values import BOX, CLASSES
 from darknet.infer.model import Model
 from darknet.infer.pipeline import DetectionPipeline
-from darknet.nn.heads.base import AnchorHead, Head
+from darknet.nn.heads.base import Head
 from darknet.nn.layers.base import Layer
 from darknet.nn.lowering import class_count, resize_of, result_of
 from darknet.nn.network import Network
+from darknet.nn.opencv_rows import opencv_name, opencv_rows, take_limits
 from darknet.parse_network_cfg import parse_network_cfg
 
 Floats = NDArray[np.float32]
@@ -69,37 +69,17 @@ def _is_given(source: Any) -> bool:
     return source is not None and (not isinstance(source, Sized) or len(source) > 0)
 
 
-def _take_limits(section: Section) -> tuple[float, float]:
-    """The keys that only OpenCV reads: the score up to which it writes 0, and its NMS inside the layer."""
-    if section.type == "region":
-        limits = {"thresh": 0.001, "nms_threshold": 0.4}
-    else:
-        limits = {"thresh": 0.2, "nms_threshold": 0.0}
-    if section.type in ("region", "yolo", "gaussian_yolo"):
-        for key in limits:
-            with contextlib.suppress(ValueError):
-                limits[key] = float(section.options.pop(key, limits[key]))
-    return limits["thresh"], limits["nms_threshold"]
-
-
-def _opencv_name(layer: Layer, net: Network) -> str:
-    if layer.kind == "region" and layer is net.head_layers[-1]:
-        return "detection_out"
-    kind = "yolo" if isinstance(layer, Head) else layer.kind.removesuffix("olutional")
-    return f"{kind}_{layer.index}"
-
-
 class Net:
     def __init__(self, cfg: Any, weights: Any = None) -> None:
         with tempfile.TemporaryDirectory() as folder:
             sections = read_cfg(_as_file(cfg, Path(folder, "buffer.cfg")))
-            self._limits = [_take_limits(section) for section in list(sections)[1:]]
+            self._limits = [take_limits(section) for section in list(sections)[1:]]
             self.net: Network = parse_network_cfg(sections).eval()
             if _is_given(weights):
                 self.net.load_weights(_as_file(weights, Path(folder, "buffer.weights")))
         self.net.time_steps = 1
         self._engine = Engine.owning(self.net)
-        self._names = [_opencv_name(layer, self.net) for layer in self.net.layers]
+        self._names = [opencv_name(layer, self.net) for layer in self.net.layers]
         self._outputs = [head.index for head in self.net.head_layers] or [self.net.output_layer.index]
         self._ticks = 0
         self.suppresses = True  # inside [region]
@@ -170,18 +150,13 @@ class Net:
 
     def _rows(self, head: Head, inputs: Sequence[torch.Tensor], size: tuple[int, int]) -> Floats:
         floor, nms = self._limits[head.index]
-        rows = head.rows_from(inputs, size).cpu().numpy()
-        if isinstance(head, AnchorHead):  # by row, column and anchor
-            rows = rows.reshape(len(rows), len(head.mask), -1, rows.shape[2]).swapaxes(1, 2).reshape(rows.shape)
-        scores = class_scores(rows)
-        scores[scores <= floor] = 0
+        rows = opencv_rows(NUMPY, head.rows_from(inputs, size).cpu().numpy(), head, floor)
         if nms > 0 and self.suppresses:
-            for boxes, own in zip(rows[..., BOX], scores, strict=True):
+            for boxes, own in zip(rows[..., BOX], rows[..., CLASSES], strict=True):
                 box, label = own.nonzero()
                 kept = host.suppress(boxes[box], own[box, label], label, nms, Nms())
                 lost = np.setdiff1d(np.arange(len(box)), kept)
                 own[box[lost], label[lost]] = 0
-        rows[..., CLASSES] = scores
         return rows[0] if len(rows) == 1 else rows
 
     def _output(self, layer: Layer, x: torch.Tensor) -> Floats:

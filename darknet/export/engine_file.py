@@ -12,7 +12,7 @@ from darknet.common.errors import DarknetError, PathLike
 from darknet.common.limits import MAX_CLASSES
 from darknet.export import checks
 from darknet.export.checks import Difference, difference
-from darknet.export.source import inference_copy, names_to_store
+from darknet.export.source import inference_copy, names_to_store, require_no_called_layers
 from darknet.formats.output_file import writing
 from darknet.formats.runs import ENGINE_SUFFIX, model_suffix
 from darknet.graph.arrays import NUMPY
@@ -27,8 +27,7 @@ from darknet.infer.load_model import open_engine_file
 from darknet.infer.load_network import model_of
 from darknet.infer.model import Model, Names
 from darknet.infer.pipeline import DetectionPipeline
-from darknet.nn.layers.recurrent import Recurrent
-from darknet.nn.lowering import called_layers, class_count, lower_network, require_pictures, resize_of, result_of
+from darknet.nn.lowering import class_count, lower_network, require_pictures, resize_of, result_of
 from darknet.nn.network import Network
 
 _CANDIDATES, _NMS = 500, 0.45  # of the check
@@ -91,9 +90,7 @@ def export_engine(
         raise DarknetError(f"an engine file gives at most {MAX_CLASSES:,} classes, not {class_count(net):,}", net.path)
     net = inference_copy(net)
     network = lower_network(net, net.input_shape)
-    for layer in called_layers(net, network):
-        cause = "it carries state between calls" if isinstance(layer, Recurrent) else "its class has no `lower`"
-        raise layer.cfg_error(f"cannot be held in an engine file, since {cause}; run it from the cfg and weights")
+    require_no_called_layers(net, network, "an engine file")
     resize, typical = resize_of(net, letter_box), []
     if is_given(int8):
         pictures = calibration_pictures(int8, resize)

@@ -1,6 +1,7 @@
 """An export in whichever format its name asks for."""
 
 import inspect
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,14 +9,16 @@ from typing import Any
 from darknet.common.errors import DarknetError, PathLike, suggestion, warn_once_for
 from darknet.common.limits import USUAL_SCORE, require_fractions
 from darknet.export.engine_file import export_engine
+from darknet.export.ncnn_file import check_ncnn_outputs, export_ncnn
 from darknet.export.onnx_file import export_onnx
+from darknet.export.opencv_file import export_opencv
 from darknet.formats.class_names import positions_in
 from darknet.formats.replacing import EXPORT, check_output
-from darknet.formats.runs import ENGINE_SUFFIX, ONNX_SUFFIX, model_suffix
+from darknet.formats.runs import EXPORT_SUFFIXES
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 
-_WRITERS = {ENGINE_SUFFIX: export_engine, ONNX_SUFFIX: export_onnx}
+_WRITERS: dict[str, Any] = {"engine": export_engine, "onnx": export_onnx, "opencv": export_opencv, "ncnn": export_ncnn}
 
 
 def with_keys(net: Network, **keys: object) -> Network:
@@ -45,13 +48,22 @@ def with_thresholds(net: Network, names: Sequence[str], by_name: Mapping[str, fl
     return with_keys(net, class_thresh=",".join(map(str, values)))
 
 
-def export_model(net: Network, path: PathLike, overwrite: bool = False, **options: Any) -> dict[str, float]:
-    """Calls `export_engine` or `export_onnx`. Only `overwrite` replaces a file that is no earlier export."""
-    writer: Any = _WRITERS.get(model_suffix(path) or "")
-    if writer is None:
-        raise DarknetError(f"an export's name ends in {' or '.join(_WRITERS)}", path)
+def export_model(
+    net: Network, path: PathLike, overwrite: bool = False, format: str | None = None, **options: Any
+) -> dict[str, float]:
+    """By default the name's suffix gives the format. Only `overwrite` replaces a file that is no earlier export."""
+    if format not in (None, *EXPORT_SUFFIXES):
+        raise DarknetError(f"format is one of {', '.join(EXPORT_SUFFIXES)}, not {format!r}")
+    suffixes = {name: own for name, own in EXPORT_SUFFIXES.items() if format in (None, name)}
+    suffix = Path(path).suffix.lower() if isinstance(path, str | os.PathLike) else None
+    if not (format := next((name for name, own in suffixes.items() if own == suffix), None)):
+        raise DarknetError(f"an export's name ends in {' or '.join(dict.fromkeys(suffixes.values()))}", path)
+    writer, options = _WRITERS[format], {name: own for name, own in options.items() if own is not None}
     known = list(inspect.signature(writer).parameters)[2:]
     if unknown := next((name for name in options if name not in known), None):
         raise DarknetError(f"this format has no option {unknown}{suggestion(unknown, known)}", path)
-    check_output(Path(path), EXPORT, overwrite=overwrite)
+    if format == "ncnn":
+        check_ncnn_outputs(Path(path), overwrite)
+    else:
+        check_output(Path(path), EXPORT, overwrite=overwrite)
     return writer(net, path, **options)

@@ -40,13 +40,13 @@ def _check_form(net: Network, form: ExportOptions) -> None:
         raise DarknetError("the weights do not fit in one ONNX file, which holds 2 GB", net.path)
 
 
-def _takes_other_sizes(net: Network) -> bool:
+def takes_other_sizes(net: Network) -> bool:
     if net.input_shape.flat:
         return False
     try:
         net.shapes_for(ExportOptions(free_size=True).other_size(net.input_shape))
     except DarknetError:
-        warn("this network takes one size only, so only the batch is free", net.path)
+        warn("this network takes one size only, and so does its export", net.path)
         return False
     return True
 
@@ -88,7 +88,7 @@ def export_onnx(
     )
     _check_form(net, form)
     net = inference_copy(net)
-    form = replace(form, free_size=dynamic and not preprocess and _takes_other_sizes(net))
+    form = replace(form, free_size=dynamic and not preprocess and takes_other_sizes(net))
     resize = resize_of(net, letter_box).with_full_padding()
     if form.int8:
         pictures = calibration_pictures(int8, resize)

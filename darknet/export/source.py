@@ -6,8 +6,10 @@ from pathlib import Path
 from darknet.data.class_set import ClassSet
 from darknet.formats.class_names import is_renumbered
 from darknet.formats.data_file import DataFile
+from darknet.graph.ir import Graph
 from darknet.infer.model import Names, class_names, names_beside, names_with_data
-from darknet.nn.lowering import class_count
+from darknet.nn.layers.recurrent import Recurrent
+from darknet.nn.lowering import called_layers, class_count
 from darknet.nn.network import Network
 
 
@@ -33,3 +35,10 @@ def names_from_data(net: Network, data: DataFile | None) -> Path | list[str] | N
         return names_with_data(data, class_count(net), net) if data.listed_names() else None
     labels = ClassSet(data.path).labels(shown=True)
     return None if is_renumbered(net.names, labels) else labels or None
+
+
+def require_no_called_layers(net: Network, graph: Graph, holder: str) -> None:
+    """Refuses the layers that only torch can run. `holder` is the kind of file, as in "an engine file"."""
+    for layer in called_layers(net, graph):
+        cause = "it carries state between calls" if isinstance(layer, Recurrent) else "its class has no `lower`"
+        raise layer.cfg_error(f"cannot be held in {holder}, since {cause}; run it from the cfg and weights")

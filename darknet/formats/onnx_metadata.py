@@ -12,6 +12,7 @@ from darknet.formats.files import read_lines
 
 VERSION = 3
 OWN_KEY = "darknet_torch"
+OPENCV_KEY = "darknet_torch_for_opencv"  # in its place, in a file with the outputs of OpenCV's Darknet reader
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ def as_metadata(
 
 
 def read_metadata(entries: Mapping[str, str], path: PathLike) -> Metadata:
+    if OPENCV_KEY in entries:
+        raise DarknetError("this export is for OpenCV's dnn module; to run it here, export without -format", path)
     try:
         own: dict[str, Any] = json.loads(entries[OWN_KEY])
         if (version := own["version"]) > VERSION:

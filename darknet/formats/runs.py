@@ -12,6 +12,7 @@ from darknet.formats.paths import is_file
 from darknet.formats.splits import Splitter, exact_fifth, stable_fifth
 
 ENGINE_SUFFIX, ONNX_SUFFIX = ".dkengine", ".onnx"
+EXPORT_SUFFIXES = {"engine": ENGINE_SUFFIX, "onnx": ONNX_SUFFIX, "opencv": ONNX_SUFFIX, "ncnn": ".param"}
 
 
 def model_suffix(path: object) -> str | None:

@@ -244,10 +244,15 @@ def suppress_rotated(found: Detections, thresh: float, by_gaussians: bool) -> In
     is_kept, sizes = np.ones(len(order), np.bool_), areas(corners)
     for label in np.unique(labels) if thresh else ():
         waiting = np.flatnonzero(labels == label)
+        lefts, tops, rights, bottoms = edges[waiting].T.copy()
         for place, best in enumerate(waiting.tolist()):
             if not (is_kept[best] or by_gaussians):
                 continue
-            others = waiting[place + 1 :][is_kept[waiting[place + 1 :]]]
+            left, top, right, bottom = edges[best]
+            near = (lefts[place:] < right) & (rights[place:] > left) & (tops[place:] < bottom) & (bottoms[place:] > top)
+            others = waiting[place + 1 :][near[1:]]
+            if not len(others := others[is_kept[others]]):
+                continue
             most = area(intersection(edges[best], edges[others]))  # that they can share
             others = others[most > (0 if by_gaussians else thresh * np.maximum(sizes[best], sizes[others]))]
             if len(others):

@@ -26,6 +26,7 @@ from darknet.metrics.submission import VALID_FLOOR, VALID_NMS
 
 NO_AIM = Aim()
 _MAP_FLOOR, _MAP_NMS = 0.005, 0.45
+_ROTATED_CANDIDATES, _CANDIDATES_PER_LABEL = 500, 20
 _TILE_NMS = 0.5  # within a tile; between Darknet's threshold and COCO's, which share one pass
 
 
@@ -220,11 +221,14 @@ def evaluate(
     coco = _coco_tally(classes, truth, caps_detections, _scored_task(truth, pipeline.nms.task))
     confusion: Counter[tuple[int, int]] = Counter()
     predictions = {}
+    most_rotated = _ROTATED_CANDIDATES + _CANDIDATES_PER_LABEL * max(len(own.objects) for own in truth.samples)
     in_tiles, darknets, cocos = (_TILE_NMS, _MAP_NMS, VALID_NMS) if nms is None else (nms,) * 3
 
     def detect(pixels: Pixels) -> tuple[Size, Detections, Detections | None]:
         """The picture's size, and the detections by Darknet's rules and by COCO's."""
         candidates = truth.renumbered(pipeline.candidates_in(pixels, VALID_FLOOR if coco else _MAP_FLOOR, in_tiles))
+        if candidates.task == "rotated":  # whose NMS is slow, and a barely trained network passes every cell
+            candidates = candidates[np.argsort(-candidates.confidence, kind="stable")[:most_rotated]]
         found = pipeline.suppress(candidates[candidates.confidence > _MAP_FLOOR], darknets)
         for_coco = pipeline.suppress(candidates, cocos, in_pixels=True) if coco else None
         return size_of_picture(pixels), found, for_coco

@@ -13,7 +13,7 @@ from darknet.nn.heads.anchor_free import AnchorFree
 from darknet.nn.network import Network
 from darknet.toolbox.appending import NEW_RATE, Appender, features_of
 
-_WIDTH, _PROTOTYPES = 64, 32
+_WIDTH, _PROTOTYPES, _BINS = 64, 32, 16
 # On top of the imports' losses, which alone learn slowly from a small set.
 _FINE_TUNING = {"masks": {"margin": 1}, "keypoints": {"distance_gain": 12}, "rotated": {}}
 
@@ -32,6 +32,42 @@ def _add_prototypes(new: Appender, net: Network, features: int) -> int:
         new.conv(filters, 3)
     new.conv(_PROTOTYPES, 3)
     return new.conv(_PROTOTYPES, 1)
+
+
+def finest_stride(net: Network) -> float:
+    """The input's pixels in a cell of the heads' largest map."""
+    return net.input_shape.w / max(
+        net.layers[own].out_shape.w or 1 for head in net.head_layers for own in head.decoded_sources
+    )
+
+
+def with_finer_head(sections: SectionList, net: Network) -> SectionList:
+    """A copy of the cfg in which an [anchor_free] head, with a level of twice the resolution, replaces the anchors.
+
+    An anchor head cannot tell apart objects that are hardly larger than its cells. Its sections become routes, so that
+    all other layers keep their numbers. A network that has no map to make that level from is left as it is.
+    """
+    features = sorted(
+        {own for head in net.head_layers for own in features_of(net, head)},
+        key=lambda own: -net.layers[own].out_shape.w,
+    )
+    _, height, width = net.layers[features[0]].out_shape
+    finer = [layer.index for layer in net.layers[: features[0]] if layer.out_shape[1:] == (2 * height, 2 * width)]
+    if not finer:
+        return sections
+    sections, classes = copy.deepcopy(sections), net.head_layers[-1].opt.classes
+    layers, new = list(sections)[1:], Appender(sections, "leaky")
+    for index in (own for head in net.head_layers for own in (*head.sources, head.index)):
+        layers[index].type, layers[index].options = "route", {"layers": "-1"}
+    new.go_on_from(features[0])
+    new.conv(_WIDTH, 1)
+    new.add("route", layers=[new.add("upsample", stride=2), finer[-1]])
+    levels = [
+        new.add("route", layers=[new.branch(own, _WIDTH, count, depth=1) for count in (4 * _BINS, classes)])
+        for own in (new.conv(2 * _WIDTH, 3), *features)
+    ]
+    new.add("anchor_free", layers=levels, classes=classes, bins=_BINS)
+    return sections
 
 
 def with_task(sections: SectionList, net: Network, task: Task, keypoints: int, mirror: Sequence[int]) -> SectionList:

@@ -107,7 +107,7 @@ def copy_what_fits(source: Pretrained, target: Network, old_names: Sequence[str]
     weighted = [layer for layer in target.layers if layer.stored() and not target.head_layers]
     last_of_classifier = next((layer for layer in weighted[-1:] if len(layer.stored()[0]) == len(names)), None)
     whole = partly = 0
-    for old, new in zip(source.layers, target.layers, strict=False):
+    for old, new in (pair for pair in zip(source.layers, target.layers, strict=False) if pair[0].kind == pair[1].kind):
         pairs = list(zip(old.stored(), new.stored(), strict=True))
         head = heads_by_feeder.get(new.index)
         gives_classes = head or new.index in classes_by_layer

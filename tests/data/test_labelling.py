@@ -140,7 +140,7 @@ def dimmed(pixels):
 def test_stored_thresholds_count_in_every_way_of_detecting_unless_one_is_given(cli, form):
     write_picture(Path("dim.png"), picture := dimmed(with_spots([(5, 5)], [(15, 10)])))
     options = {"nms": True} if form == "nms.onnx" else {}
-    darknet.Detector("spots.cfg", "spots.weights").export(form, thresholds={"green": 0.8, "red": 0.1}, **options)
+    darknet.Detector("spots.cfg", "spots.weights").export(form, thresholds={"green": 0.9, "red": 0.1}, **options)
     detector = darknet.Detector(form)
     write_video("clip.mkv", [picture] * 4, [0, 0.04, 0.08, 0.12])
     results = [detector.detect(picture), *detector.detect_many([picture])]

@@ -53,6 +53,23 @@ def test_a_row_that_lacks_the_tasks_points_is_reported(task, row, fault):
     assert fault in next(iter(reader.faults))
 
 
+def test_small_objects_get_a_finer_head_and_every_other_layer_keeps_its_weights(cli, build):
+    draw_set("rotated")
+    coarse = build(
+        DETECTORS["yolo"].replace(
+            "filters=32 stride=2", "filters=32 stride=2 [maxpool] size=4 stride=4 [conv] filters=8"
+        )
+    )
+    coarse.save_weights("net.weights")
+    assert "finer one" not in cli("detector new data.yaml net.cfg net.weights -task rotated -size 256 -out large").err
+    text = Path("net.cfg").read_text().replace("[maxpool]\nsize=4\nstride=4", "[maxpool]\nsize=2\nstride=2")
+    Path("net.cfg").write_text(text)
+    assert "finer one" in cli("detector new data.yaml net.cfg net.weights -task rotated -size 48 -out small").err
+    fitted = darknet.Detector("small.cfg", "small.weights").model.network()
+    assert ([head.kind for head in fitted.head_layers], fitted.task) == (["anchor_free"], "rotated")
+    assert fitted.layers[6].weights.equal(coarse.layers[6].weights)
+
+
 @each_task
 @pytest.mark.parametrize(
     "keys", ["augment=yolov5 degrees=30 flipud=0.5 mixup_share=0", "mosaic=1 letter_box=1", "tile=48"]

@@ -44,18 +44,20 @@ from darknet.media.pictures import Pixels, as_bgr, read_listed, size_of_picture,
 from darknet.metrics.detection import Scores, evaluate
 from darknet.metrics.report_page import write_report
 from darknet.metrics.submission import write_coco
+from darknet.nn.heads.base import AnchorHead
 from darknet.nn.lowering import detector_classes, resize_of
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
 from darknet.toolbox.anchors import poor_anchors, refit_anchors
 from darknet.toolbox.refit import class_sections
-from darknet.toolbox.task_branches import with_task
+from darknet.toolbox.task_branches import finest_stride, with_finer_head, with_task
 from darknet.toolbox.transfer import Pretrained
 from darknet.train import charts, recipe
 from darknet.train.overrides import CfgEditor
 from darknet.train.settings import Settings
 from darknet.train.tasks.base import TRIAL_SAMPLES, Score, Step, Task, files_caption, step_figures, warn_of_unused
 
+_FEWEST_CELLS = 1.5  # that an object should span
 _MEASURED = 1000  # pictures whose boxes judge the anchors
 _CLASSIFIER_KEYS = "angle aspect cutmix label_smooth_eps min_crop max_crop center"
 
@@ -108,6 +110,16 @@ class DetectionTask(Task):
     def class_count(self) -> int:
         return 1 if self.settings.single_cls else len(self._network_names())
 
+    def _are_small_for_cells(self, samples: list[Labelled], net: Network) -> bool:
+        """Whether most objects are, for a network whose anchor heads lack a level of stride 8."""
+        if not all(isinstance(head, AnchorHead) for head in net.head_layers) or (stride := finest_stride(net)) <= 8:
+            return False
+        resize = resize_of(net).with_size((self.settings.size,) * 2) if self.settings.size else resize_of(net)
+        sizes = sizes_in_input(samples[:: len(samples) // _MEASURED + 1], resize) * resize.size
+        return "tile" not in self.settings.keys and bool(
+            (sizes.prod(1) < (_FEWEST_CELLS * stride) ** 2).sum() > len(sizes) / 2
+        )
+
     def with_own_layers(self, sections: SectionList) -> SectionList:
         settings = self.settings
         if settings.task in (None, self.kind) and not any(
@@ -123,7 +135,12 @@ class DetectionTask(Task):
                 )
             return sections
         detector_classes(net)
-        count = read_box_set(self.data, "train", None, task)[0].objects.point_count if task == "keypoints" else 0
+        samples = read_box_set(self.data, "train", None, task)
+        count = samples[0].objects.point_count if task == "keypoints" else 0
+        is_too_coarse = net.task == "boxes" != task and self._are_small_for_cells(samples, net)
+        if is_too_coarse and (finer := with_finer_head(sections, net)) is not sections:
+            settings.say("Most objects are small for the cells of this network's heads, so it gets a finer one.")
+            sections, net = finer, parse_network_cfg(finer, net.dialect)
         sections = with_task(sections, net, task, count, self.data.mirror_order(count) if count else ())
         if count and sections.back and "mirror" not in sections.back.options:
             settings.say(
