@@ -124,19 +124,20 @@ def _darknet_files(merged: Merged, out: Path) -> Files:
 
 
 def _tool_files(merged: Merged, out: Path, format: str, keeps_paths: bool) -> Files:
-    """Each set has a folder of pictures, and its labels in there or in one file beside it."""
+    """Each set has a folder of pictures, and its labels in there or in one file beside it, as the tool's export has."""
     files = Files(schema_texts(format, merged.schema, out))
     for key, samples in merged.sets.items():
         entries = _entries(samples, None if keeps_paths else DistinctStems())
-        files.copies |= {out / key / own.name: own.source for own in entries}
-        files.texts |= label_texts(format, entries, merged.schema, out / key, out / key)
+        folder, document = (out / key / own for own in (("images", "annotations") if format == "cvat" else ("", "")))
+        files.copies |= {folder / own.name: own.source for own in entries}
+        files.texts |= label_texts(format, entries, merged.schema, folder, document)
     return files
 
 
 def _require_no_other_labels(files: Files, out: Path) -> None:
     """A folder is read as a whole, so what an earlier conversion has left there would come back with it."""
     earlier = (
-        path for key in ("train", "valid", "test") for path in (*out.glob(f"{key}.*"), *out.glob(f"{key}/*.json"))
+        path for key in ("train", "valid", "test") for path in (*out.glob(f"{key}.*"), *out.glob(f"{key}/*.json"), *out.glob(f"{key}/*.xml"))
     )
     if stale := next((path for path in earlier if path.suffix != ".txt" and path not in files.texts), None):
         raise DarknetError("these labels would become part of the result; delete them, or choose another -out", stale)

@@ -13,11 +13,12 @@ from darknet.formats.regions import Drawn, Kind, Region, ellipse, region, stated
 
 _KINDS: dict[str, Kind] = {"rectangle": "box", "polygon": "polygon", "point": "point"}
 _KINDS |= {"oriented_rectangle": "rotated", "rotation": "rotated"}  # the second is X-AnyLabeling's
+_KINDS |= {"line": "other", "linestrip": "other", "points": "other"}
 _WRITTEN = {"box": "rectangle", "point": "point"}  # a rotated box is written as a polygon, which every version opens
 
 
 def _region(shape: Any) -> Region:
-    kind, points = shape.get("shape_type") or "polygon", np.array(shape["points"], float)
+    kind, points = (shape.get("shape_type") or "polygon").strip().lower(), np.array(shape["points"], float)
     if kind == "circle":
         kind, points = "polygon", ellipse(points[0], [np.linalg.norm(points[1] - points[0])] * 2)
     elif kind == "mask":
@@ -25,8 +26,10 @@ def _region(shape: Any) -> Region:
 
         mask = cv2.imdecode(np.frombuffer(base64.b64decode(shape["mask"]) or b"?", np.uint8), cv2.IMREAD_GRAYSCALE)
         kind, points = "polygon", outline_of_mask(np.greater(mask, 0)) + points.min(0).astype(int)  # type: ignore[arg-type]
+    if kind not in _KINDS:
+        raise ValueError
     group = shape.get("group_id")
-    return region(_KINDS.get(kind, "other"), shape["label"], points, None if group is None else str(group))
+    return region(_KINDS[kind], shape["label"], points, None if group is None else str(group))
 
 
 def read_labelme(content: Any, path: Path) -> Drawn:

@@ -37,7 +37,7 @@ class Drawn(NamedTuple):
 def region(kind: Kind, label: object, points: ArrayLike, group: Hashable = None) -> Region:
     """Raises ValueError or TypeError for values of the wrong form."""
     places, name = np.array(points, float).reshape(-1, 2), " ".join(str(label).split())
-    if not (name and np.isfinite(places).all()):
+    if label is None or not (name and np.isfinite(places).all()):
         raise ValueError
     least = {"box": 2, "rotated": 4, "polygon": 3}.get(kind, 1)
     return Region(kind if len(places) >= least else "other", name, places, group)

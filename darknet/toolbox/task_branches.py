@@ -13,7 +13,7 @@ from darknet.nn.heads.anchor_free import AnchorFree
 from darknet.nn.network import Network
 from darknet.toolbox.appending import NEW_RATE, Appender, features_of
 
-_WIDTH, _PROTOTYPES, _BINS = 64, 32, 16
+_WIDTH, _PROTOTYPES = 64, 32
 # On top of the imports' losses, which alone learn slowly from a small set.
 _FINE_TUNING = {"masks": {"margin": 1}, "keypoints": {"distance_gain": 12}, "rotated": {}}
 
@@ -63,10 +63,11 @@ def with_finer_head(sections: SectionList, net: Network) -> SectionList:
     new.conv(_WIDTH, 1)
     new.add("route", layers=[new.add("upsample", stride=2), finer[-1]])
     levels = [
-        new.add("route", layers=[new.branch(own, _WIDTH, count, depth=1) for count in (4 * _BINS, classes)])
+        new.add("route", layers=[new.branch(own, _WIDTH, count, depth=1) for count in (4, classes)])
         for own in (new.conv(2 * _WIDTH, 3), *features)
     ]
-    new.add("anchor_free", layers=levels, classes=classes, bins=_BINS)
+    # One bin lets a distance be negative, so that a cell can give a small box that does not cover its centre.
+    new.add("anchor_free", layers=levels, classes=classes, bins=1)
     return sections
 
 
