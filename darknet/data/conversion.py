@@ -137,7 +137,9 @@ def _tool_files(merged: Merged, out: Path, format: str, keeps_paths: bool) -> Fi
 def _require_no_other_labels(files: Files, out: Path) -> None:
     """A folder is read as a whole, so what an earlier conversion has left there would come back with it."""
     earlier = (
-        path for key in ("train", "valid", "test") for path in (*out.glob(f"{key}.*"), *out.glob(f"{key}/*.json"), *out.glob(f"{key}/*.xml"))
+        path
+        for key in ("train", "valid", "test")
+        for path in (*out.glob(f"{key}.*"), *out.glob(f"{key}/*.json"), *out.glob(f"{key}/*.xml"))
     )
     if stale := next((path for path in earlier if path.suffix != ".txt" and path not in files.texts), None):
         raise DarknetError("these labels would become part of the result; delete them, or choose another -out", stale)

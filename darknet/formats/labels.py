@@ -144,9 +144,10 @@ def _usual_keypoint_shape(files: Sequence[Path]) -> tuple[int, int]:
 def _keypoint_row_lengths(files: Sequence[Path]) -> set[int]:
     """The counts of values, after the class, of the rows that hold keypoints."""
     longer = _long_rows(files)
-    least = sum(map(len, longer.values())) / 4  # polygons differ in length, and a few may look like keypoints by chance
+    total = sum(map(len, longer.values()))  # polygons differ in length, and a few may look like keypoints by chance
     with np.errstate(all="ignore"):
-        return {length for length, rows in longer.items() if len(rows) >= least and _are_keypoints(np.array(rows))}
+        alike = {length for length, rows in longer.items() if 4 * len(rows) >= total and _are_keypoints(np.array(rows))}
+    return alike if 2 * sum(len(longer[length]) for length in alike) > total else set()
 
 
 def row_lengths(files: Sequence[Path]) -> set[int]:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from darknet.common.errors import DarknetError, warn_once_for
 from darknet.formats.documents import read_json
 from darknet.formats.files import read_lines
-from darknet.formats.labels import find_labels
 from darknet.formats.output_file import write_text
 from darknet.formats.paths import is_file
 from darknet.formats.picture_list import Listed
@@ -56,6 +55,8 @@ def unchanged_files(files: Iterable[Path], folders: Iterable[Path]) -> list[Path
 
 def without_unseen(pictures: Sequence[Listed]) -> list[Listed]:
     """Without the pictures in which a model found nothing, until someone gives them a label file."""
+    from darknet.formats.labels import find_labels  # here, so that a command's -h does not wait for NumPy
+
     entries = {folder: read_entries(folder) for folder in {picture.path.parent for picture in pictures}}
     unseen = [own for own in pictures if own.path.name in entries[own.path.parent] and not find_labels(own.path)]
     fix = "label them, or give them an empty label file if they are background"

@@ -41,7 +41,7 @@ STORABLE: dict[str, type] = {
 }
 _DTYPES: dict[Any, type] = {Floats: np.float32, Indices: np.int64, Int8s: np.int8}
 # The fields that older files lack.
-_OPTIONAL = {stages.Resize: ("value_range", "tile", "stride"), stages.Nms: ("top_k", "thresh", "task")}
+_OPTIONAL = {stages.Resize: ("value_range", "tile", "stride"), stages.Nms: ("top_k", "thresh", "task", "class_thresh")}
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 StoreArray = Callable[[NDArray[Any]], Any]  # gives the JSON value that stands for an array

@@ -23,6 +23,7 @@ from darknet.graph.engine_file import StoredEngine, engine_bytes, load_engine
 from darknet.graph.values import Pixels
 
 _USUAL_MEGABYTES = "2000"
+_LARGEST_HASHED = 2**31  # bytes; a larger file is more likely a wrong one, which its reader refuses at once
 
 
 def _room() -> int:
@@ -51,11 +52,11 @@ def cache_is_usable() -> bool:
 
 
 def digest_of(content: PathLike | Pixels) -> str | None:
-    """A hash of a file's or a picture's content. None for what cannot be read twice, such as a pipe."""
+    """A hash of a file's or a picture's content. None for a huge file, or one that cannot be read twice, as a pipe."""
     if isinstance(content, np.ndarray):
         return f"{content.shape} {content.dtype} {hashlib.sha256(content.tobytes()).hexdigest()}"
     with suppress(OSError, ValueError):
-        if stat.S_ISREG(Path(content).stat().st_mode):
+        if stat.S_ISREG((facts := Path(content).stat()).st_mode) and facts.st_size <= _LARGEST_HASHED:
             digest = hashlib.sha256()
             with Path(content).open("rb") as file:
                 while piece := file.read(1 << 20):

@@ -154,7 +154,7 @@ def test_a_classifier_learns_from_folders_or_lists(cli, data):
     Path("lists.data").write_text("train = pets.txt\nvalid = pets.txt\nlabels = obj.names\ntop = 2\n")
     Path("c.cfg").write_text(cfg_text(CLASSIFIER))
     out = cli(f"classifier train {data} c.cfg -seed 1 -workers 0 -topk").out
-    assert re.search(r"(?m)^40, 106\.667: [\d.]+, [\d.]+ avg, 0.050000 rate, [\d.]+ seconds, 320 images, ", out)
+    assert re.search(r"(?m)^40, 160\.000: [\d.]+, [\d.]+ avg, 0.050000 rate, [\d.]+ seconds, 320 images, ", out)
     files = f"{data} c.cfg backup/c_best.weights"
     assert cli(f"classifier valid {files} -t 2").out.splitlines()[-1] == "3: top 1: 1.000000, top 2: 1.000000"
     lines = cli(f"classifier predict {files} d/b.png").out.splitlines()

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support import SHARED, needs_shared
+from support import IS_EXHAUSTIVE, SHARED, needs_shared
 
 import darknet
 from darknet.common.limits import LABEL_FORMATS
@@ -69,7 +69,12 @@ def random_objects(rng, task, count, size):
 
 @pytest.mark.parametrize("task", ["boxes", "masks", "keypoints", "rotated"])
 @pytest.mark.parametrize("format", LABEL_FORMATS)
-@settings(max_examples=4, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(
+    max_examples=20 if IS_EXHAUSTIVE else 2,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 @given(seed=st.integers(0, 2**32), size=st.tuples(st.integers(40, 3000), st.integers(40, 300)))
 def test_each_format_reads_back_to_the_same_objects(format, task, seed, size):
     root, rng = Path(tempfile.mkdtemp(dir=".")), np.random.default_rng(seed)

@@ -14,6 +14,7 @@ from video_support import read_video, write_video
 
 import darknet
 from darknet.formats.output_file import OutputFile, write_text
+from darknet.infer.pipeline import DetectionPipeline
 from darknet.media.pictures import read_picture
 from darknet.media.video import VideoSource
 
@@ -79,7 +80,7 @@ def test_a_users_picture_is_never_drawn_over(cli):
 def test_an_interrupt_leaves_the_last_whole_results(cli, monkeypatch):
     line = "detect m.cfg m.weights d -thresh 0.05 -csv o.csv -out o.json"
     cli(line)
-    whole, detect, calls = [Path(name).read_bytes() for name in ("o.csv", "o.json")], darknet.Detector.detect, []
+    whole, detect, calls = [Path(name).read_bytes() for name in ("o.csv", "o.json")], DetectionPipeline.detect, []
 
     def interrupted(*arguments, **keywords):
         calls.append(1)
@@ -87,7 +88,7 @@ def test_an_interrupt_leaves_the_last_whole_results(cli, monkeypatch):
             raise KeyboardInterrupt
         return detect(*arguments, **keywords)
 
-    monkeypatch.setattr(darknet.Detector, "detect", interrupted)
+    monkeypatch.setattr(DetectionPipeline, "detect", interrupted)
     assert cli(f"{line} -threads 1", fails=True).status == 130
     assert [Path(name).read_bytes() for name in ("o.csv", "o.json")] == whole
     assert 0 < len(json.loads(Path("o.partial.json").read_text())) < 4

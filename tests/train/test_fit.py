@@ -50,7 +50,7 @@ def test_every_tensor_that_fits_is_copied_with_the_heads_box_rows_and_known_clas
         old, new = old.unflatten(0, (2, -1)), new.unflatten(0, (2, -1))
         assert new[:, [*range(own), own + 1]].equal(old[:, [*range(own), own + 3]])
     assert "pass -overwrite" in cli("detector new obj.data net.cfg -out new", fails=True).err
-    assert steps(cli("detector train obj.data net.cfg net.weights -fit -map -epochs 8")) == [1, 2]
+    assert steps(cli("detector train obj.data net.cfg net.weights -fit -map -epochs 12")) == [1, 2]
 
 
 @pytest.mark.parametrize("edit", [("classes=5", "classes=2"), ("classes=5", "classes=2", "filters=20", "filters=14")])

@@ -83,13 +83,14 @@ def test_a_run_never_validates_on_what_it_trains_on(cli, monkeypatch, valid):
     def noting(task, *arguments):
         configure(task, *arguments)
         trained.update(picture.path.read_bytes() for picture in task.data.pictures("train"))
-        assert task.epoch_size == 3
+        assert task.epoch_size == len(trained)
 
     monkeypatch.setattr(DetectionTask, "configure", noting)
     cli(f"{TRAIN} -map")
     cli("detector train -resume -max_batches 8")
-    (row,) = Path("runs/train/exp/pictures.csv").read_text().splitlines()[1:]
-    assert (len(trained), Path(row.split(",")[0]).read_bytes() in trained) == (3, False)
+    rows = Path("runs/train/exp/pictures.csv").read_text().splitlines()[1:]
+    validated = {Path(row.split(",")[0]).read_bytes() for row in rows}
+    assert (len(trained | validated), bool(trained and validated), trained & validated) == (4, True, set())
 
 
 def test_a_run_cannot_start_to_validate_on_what_it_has_trained_on(cli):
@@ -196,7 +197,7 @@ def test_a_damaged_best_file_is_set_aside_and_the_run_saves_its_own(cli, monkeyp
     assert (loaded("out/m_best.weights").iteration, Path("out/m_best.earlier.weights").read_bytes()) == (8, b"damaged")
 
 
-@pytest.mark.parametrize(("flag", "said", "truths"), [("-map", "held out", 1), ("", "of the training pictures", 4)])
+@pytest.mark.parametrize(("flag", "said", "truths"), [("-map", "held out", 2), ("", "of the training pictures", 4)])
 def test_map_holds_out_only_what_the_run_did(cli, flag, said, truths):
     Path("obj.data").write_text("train = list.txt\n")
     cli(f"{TRAIN} {flag}")

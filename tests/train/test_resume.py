@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import ROOT, cfg_text, seeds
+from support import IS_EXHAUSTIVE, ROOT, cfg_text, seeds
 from training_support import COMMAND, TRAIN, Interrupt, loaded, rows, saved, settings, steps
 
 import darknet
@@ -66,7 +66,7 @@ def test_a_resumed_run_equals_an_unbroken_one(cli, keys, step, event):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_kills_at_random_moments_change_no_byte():
-    with_dropout(f"{BUSY.replace('=24', '=200').replace('val_every=5', 'val_every=9')}")
+    with_dropout(f"{BUSY.replace('=24', '=200' if IS_EXHAUSTIVE else '=70').replace('val_every=5', 'val_every=9')}")
     command = [*COMMAND, "detector", "train", "obj.data", "m.cfg", "-map", "-deterministic", "-workers", "1", "-resume"]
     subprocess.run([*command, "-name", "whole"], check=True, capture_output=True)
     rng = random.Random(0)

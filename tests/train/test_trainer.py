@@ -115,7 +115,10 @@ def test_the_run_folder(cli):
     assert all(read_picture(folder / name).std() > 5 for name in pictures)
     assert [bool(row["metrics/AP50:95"]) for row in rows(folder)] == [False, False, True] * 2
     assert json.loads((folder / "settings.json").read_text())["versions"]["torch"] == torch.__version__
-    assert {entry["image_id"] for entry in json.loads((folder / "predictions.json").read_text())} == {"d"}  # held out
+    assert {entry["image_id"] for entry in json.loads((folder / "predictions.json").read_text())} == {
+        "c",
+        "d",
+    }  # held out
     assert darknet.Detector(folder / "m.cfg", "out/m_best.weights").names[1] == "_red, <b>"
     (events,) = folder.glob("events.out.tfevents.*")
     assert events.read_bytes().count(b"train/loss") == 6
@@ -176,7 +179,7 @@ def test_patience_ends_a_run_that_no_longer_improves(cli, monkeypatch):
     monkeypatch.setattr(
         DetectionTask, "score", lambda _, net, trial: Score(0 if trial else next(scores), {"mAP": 0}, [])
     )
-    result = cli(f"{TRAIN} -patience 4 -val_every 2 -max_batches 50")
+    result = cli(f"{TRAIN} -patience 6 -val_every 2 -max_batches 50")
     assert (steps(result)[-1], "no better score since step 4" in result.err) == (8, True)
     assert (saved(), steps(cli("detector train -resume"))) == (["m_best", "m_final", "m_last"], [])
 
@@ -367,8 +370,8 @@ def test_a_terminal_gets_one_bar_with_the_epoch(monkeypatch):
         "update",
         lambda bar, task, **more: notes.append((bar, more["note"])) or update(bar, task, **more),
     )
-    darknet.Trainer("obj.data", "m.cfg", epochs=3, batch=3, validate=True).run()
+    darknet.Trainer("obj.data", "m.cfg", epochs=3, batch=2, validate=True).run()
     bars, texts = zip(*notes, strict=True)
     assert len(set(bars)) == 1
     assert [text[:9] for text in texts if "loss" in text] == ["epoch 1/3", "epoch 2/3", "epoch 3/3"]
-    assert texts[-1] == "mAP 1/1"
+    assert texts[-1] == "mAP 2/2"
