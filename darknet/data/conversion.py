@@ -86,6 +86,11 @@ def _with_split(source: Source, share: float, seed: int, is_alone: bool) -> Sour
     return replace(source, sets={key: own for key, own in sets.items() if own})
 
 
+def _only_valid(source: Source) -> Source:
+    """Its validation set, or else its only one."""
+    return replace(source, sets={"valid": source.sets.get("valid") or next(iter(source.sets.values()))})
+
+
 def _entries(samples: Sequence[Labelled], stems: DistinctStems | None) -> list[Entry]:
     """Without `stems`, the names are the pictures' paths from their common folder."""
     paths = [sample.picture.path.absolute() for sample in samples]
@@ -184,14 +189,12 @@ def convert_dataset(
     opened = [open_data(path, lambda _: set(), Path(images) if images else None) for path in listed]
     task = task or _task_for(opened, format)
     read = [read_source(data, task, left_out) for data in opened]
-    read = read if is_one_file else [_with_split(source, split, seed, len(read) == 1) for source in read]
+    read = [_only_valid(own) if is_one_file else _with_split(own, split, seed, len(read) == 1) for own in read]
     classes = [classes] if isinstance(classes, str) else classes and list(map(str, classes))
     merged = merged_sets(renamed(read, rename or {}, given), classes, given, task, left_out)
 
-    if is_one_file:  # the validation set if there is one, and no pictures
-        key = "valid" if "valid" in merged.sets else next(iter(merged.sets))
-        merged = merged._replace(sets={key: merged.sets[key]})
-        (text,) = label_texts(format, _entries(merged.sets[key], None), merged.schema, folder, folder).values()
+    if is_one_file:  # and no pictures
+        (text,) = label_texts(format, _entries(merged.sets["valid"], None), merged.schema, folder, folder).values()
         files = Files({folder: text})
     elif format == "yolo":
         files = _darknet_files(merged, folder)

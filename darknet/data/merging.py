@@ -15,7 +15,7 @@ from darknet.data.set_writer import Schema
 from darknet.data.tool_labels import LEFT_OUT
 from darknet.formats.class_names import are_numbers, is_respelt, joined_names, one_name_per_class, positions_in
 from darknet.formats.data_file import DataFile
-from darknet.formats.splits import content_identities
+from darknet.formats.splits import content_identities, kept_for_validation, stable_fifth
 from darknet.formats.tool_set import ToolSet
 
 SPLITS = ("train", "valid", "test")
@@ -100,7 +100,7 @@ def _in_keypoint_order(sample: Labelled, own: Sequence[str], wanted: Sequence[st
 
 
 def _without_duplicates(pairs: Sequence[tuple[str, Labelled]], left_out: Counter[str]) -> dict[str, list[Labelled]]:
-    """Copies of a picture become one, with all of their objects. If any is not for training, neither is that."""
+    """Copies of a picture become one, with all their objects. One in two sets goes where training would put it."""
     identity, cases = content_identities({sample.picture.path for _, sample in pairs}), []
     kept: dict[Hashable, tuple[str, Labelled]] = {}
     for key, sample in pairs:
@@ -111,6 +111,10 @@ def _without_duplicates(pairs: Sequence[tuple[str, Labelled]], left_out: Counter
             joined = replace(first, objects=first.objects.joined(sample.objects[is_new]))
             kept[identity[sample.picture.path]] = key if first_key == "train" else first_key, joined
             cases.append(f"{sample.picture.path} is {first.picture.path}")
+    trained = {identity[sample.picture.path] for key, sample in pairs if key == "train"}
+    shared = [sample.picture for own, (key, sample) in kept.items() if key != "train" and own in trained]
+    for picture in set(shared) - kept_for_validation(shared, len(shared), len(trained), stable_fifth):
+        kept[identity[picture.path]] = "train", kept[identity[picture.path]][1]
     warn_once_for("joined copies of the same picture, with the objects of each", cases)
     return {key: own for key in SPLITS if (own := [sample for side, sample in kept.values() if side == key])}
 

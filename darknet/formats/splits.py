@@ -61,6 +61,11 @@ def content_identities(paths: set[Path]) -> dict[Path, Hashable]:
     return identities
 
 
+def kept_for_validation(shared: Sequence[Listed], distinct: int, trained: int, splitter: Splitter) -> set[Listed]:
+    """Of the pictures that both sets have, of which so many are `distinct`, those that training gives up."""
+    return set(shared) if distinct <= _MOST_GIVEN_UP * trained else splitter(shared)
+
+
 def separated(
     train: list[Listed], valid: list[Listed], source: Path, splitter: Splitter
 ) -> tuple[list[Listed], list[Listed]]:
@@ -74,8 +79,8 @@ def separated(
     shared = [picture for picture in valid if identity[picture.path] in trained]
     if valid and not shared:
         return train, valid
-    is_few = len({identity[picture.path] for picture in shared}) <= _MOST_GIVEN_UP * len(trained)
-    taken = {identity[picture.path] for picture in (shared if is_few else splitter(shared))}
+    given_up = kept_for_validation(shared, len({identity[picture.path] for picture in shared}), len(trained), splitter)
+    taken = {identity[picture.path] for picture in given_up}
     trained -= taken
     valid = [picture for picture in valid if identity[picture.path] not in trained]
     kept = [picture for picture in train if identity[picture.path] in trained]

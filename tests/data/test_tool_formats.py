@@ -236,9 +236,13 @@ def test_sets_merge_by_name_and_every_object_is_accounted_for(cli):
 def test_a_picture_that_any_source_validates_on_is_not_trained_on():
     labelled("a/train", ["car"], {1: "0 .5 .5 .2 .2", 2: "0 .3 .3 .2 .2"})
     labelled("a/valid", ["car"], {3: "0 .5 .5 .2 .2"})
-    labelled("b/train", ["car"], {3: "0 .5 .5 .2 .2"})
+    labelled("b/train", ["car"], dict.fromkeys(range(3, 9), "0 .5 .5 .2 .2"))
     labelled("b/valid", ["car"], {1: "0 .5 .5 .2 .2"})
-    assert darknet.convert_dataset(["a", "b"], "out").pictures == {"train": 1, "valid": 2}
+    assert darknet.convert_dataset(["a", "b"], "out").pictures == {"train": 6, "valid": 2}
+    put("same.data", "train = b/train\nvalid = b/train\n")
+    both = darknet.convert_dataset("same.data", "split").pictures
+    assert (both["train"] + both["valid"], both["train"] > both["valid"]) == (6, True)
+    assert darknet.convert_dataset("same.data", "all.json", format="coco").pictures == {"valid": 6}
 
 
 def test_a_conversion_replaces_no_source_and_leaves_no_stale_labels(cli):
