@@ -8,6 +8,7 @@ from darknet.data.box_set import ValidationSet, listed_pictures, read_validation
 from darknet.formats.data_file import DataFile
 from darknet.formats.labels import find_labels
 from darknet.formats.picture_list import expand_source
+from darknet.formats.tool_set import ToolSet
 from darknet.infer.pipeline import DetectionPipeline
 from darknet.media.pictures import looks_readable
 from darknet.metrics.detection import changes, evaluate
@@ -18,6 +19,8 @@ def _truth(sources: Sequence[str], data: DataFile | None, names: list[str], task
     if data and "valid" in data:
         return read_validation_set(data, names, task=task)
     pictures = [one for text in sources for one in expand_source(text) if looks_readable(one.path)]
+    if isinstance(data, ToolSet) and not pictures:
+        return read_validation_set(data, names, split="train", task=task)
     if data and not pictures and "train" in data:
         pictures = listed_pictures(data, "train")
     if not any(find_labels(picture.path) for picture in pictures):

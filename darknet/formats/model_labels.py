@@ -58,6 +58,8 @@ def without_unseen(pictures: Sequence[Listed]) -> list[Listed]:
     from darknet.formats.labels import find_labels  # here, so that a command's -h does not wait for NumPy
 
     entries = {folder: read_entries(folder) for folder in {picture.path.parent for picture in pictures}}
+    if not any(entries.values()):
+        return list(pictures)
     unseen = [own for own in pictures if own.path.name in entries[own.path.parent] and not find_labels(own.path)]
     fix = "label them, or give them an empty label file if they are background"
     warn_once_for(f"left out pictures in which a model found nothing; {fix}", [own.place for own in unseen])

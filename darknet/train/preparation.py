@@ -92,7 +92,10 @@ def _load_weights(net: Network, start: Pretrained | None, settings: Settings, ta
     if start is None:
         filled = net.load_weights(str(settings.weights), partial=True)
         settings.say(f"Loading weights from {settings.weights}...Done! Loaded {filled} layers from weights-file ")
-        _say_what_is_forgotten(Pretrained(net, filled), settings, task)
+        if net.head_layers and names_of_weights(
+            net.path, str(settings.weights), class_count(net)
+        ):  # and not just a guess
+            _say_what_is_forgotten(Pretrained(net, filled), settings, task)
         return _settle_first_step(net, filled, settings)
     if not _transfer_weights(net, start, settings, task):
         return False

@@ -200,6 +200,32 @@ def test_a_faulty_file_is_named(cli, name, content, fault):
     assert not Path("out").exists()
 
 
+def with_one_value_changed(content):
+    for key in content if isinstance(content, dict) else range(len(content)) if isinstance(content, list) else ():
+        for odd in (None, "x", -1, 1e308, [], [[]], {}, {"a": [1]}, *with_one_value_changed(content[key])):
+            changed = content.copy()
+            changed[key] = odd
+            yield changed
+
+
+@pytest.mark.parametrize("task", ["rotated", "keypoints"])
+@pytest.mark.parametrize("format", ["coco", "labelme", "labelstudio"])
+@pytest.mark.sweep(every=4)
+def test_an_odd_value_anywhere_raises_nothing_but_darknet_errors(format, task):
+    picture("set/a.png", size=(20, 10))
+    put("set/a.txt", label_text(random_objects(np.random.default_rng(0), task, 1, (20, 10)), (20, 10)))
+    darknet.convert_dataset("set", "out", format=format, task=task)
+    (path,), refused = Path("out").rglob("*.json"), 0
+    for content in with_one_value_changed(json.loads(path.read_text())):
+        put(path, content)
+        try:
+            with np.errstate(all="ignore"):
+                darknet.convert_dataset(path, "back.json", format="coco", overwrite=True)
+        except darknet.DarknetError:
+            refused += 1
+    assert refused > 10
+
+
 @pytest.mark.parametrize("format", LABEL_FORMATS[1:])
 def test_a_tools_folder_is_checked_trained_on_and_scored_as_it_is(cli, format):
     cli(f"dataset convert d -names obj.names -out set -format {format} -split 0.5")

@@ -23,10 +23,12 @@ def serve(detector):
 
     with ExitStack() as stack:
 
-        def serve(api_key="", waiting=32, names=()):
+        def serve(api_key="", waiting=32, names=(), by_class=()):
             network = stack.enter_context(closing(SharedNetwork(detector.pipeline)))
             limits = Limits(body_bytes=100_000, pixels=1_000_000, waiting=waiting)
-            app = DetectionService(detector, network, Thresholds(0.25, 0.45), None, limits, api_key).app()
+            app = DetectionService(
+                detector, network, Thresholds(0.25, 0.45, by_class=by_class), None, limits, api_key
+            ).app()
             listening = stack.enter_context(listen("127.0.0.1", 0))
             stack.enter_context(serving(app, listening, names, 5))
             return listening.getsockname()[1]

@@ -236,3 +236,9 @@ def test_a_form_that_is_arriving_outlasts_a_flood_of_keyless_ones(serve, monkeyp
             ask(port, "/health")
         clients[0].sendall(body[-30:])
         assert clients[0].recv(12) == b"HTTP/1.1 200"
+
+
+def test_each_classs_own_threshold_counts_unless_a_request_gives_one(serve):
+    port = serve(by_class=(1.0, 0.25))
+    answers = (ask(port, path, PICTURE)[1]["objects"] for path in ("/detect", "/detect?thresh=0.25"))
+    assert [[row["class_id"] for row in rows] for rows in answers] == [[1], [0, 1]]
