@@ -40,9 +40,10 @@ def asan(folder: Path) -> int:
     shutil.copy(ROOT / "pyproject.toml", folder)
     cpu = folder / "darknet/runtime"
     variants = {"base": ["-DAVX512_SHAPES"], "avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512bw", "-mfma"]}
-    for name, flags in variants.items():
-        build = ["gcc", "-O1", "-g1", "-fsanitize=address", "-shared", "-fPIC", *FLAGS, *flags]
-        subprocess.run([*build, cpu / "kernels/library.c", "-o", cpu / f"_kernels_{name}.so"], check=True)
+    build = ["gcc", "-O1", "-g1", "-fsanitize=address", "-shared", "-fPIC", *FLAGS, str(cpu / "kernels/library.c")]
+    compilers = [subprocess.Popen([*build, *own, "-o", cpu / f"_kernels_{name}.so"]) for name, own in variants.items()]
+    if failure := max(abs(compiler.wait()) for compiler in compilers):
+        return failure
     libraries = [subprocess.check_output(["gcc", f"-print-file-name=lib{n}.so"], text=True) for n in ("asan", "stdc++")]
     environment = os.environ | {"LD_PRELOAD": " ".join(map(str.strip, libraries)), "ASAN_OPTIONS": "detect_leaks=0"}
     environment["DARKNET_TESTS"] = "all"

@@ -14,6 +14,7 @@ from darknet.backends.training.accelerator import forward_on_kernels
 from darknet.backends.training.block import run_block
 from darknet.backends.training.block_calls import Block, backward_launch, forward_launch
 from darknet.backends.training.joining import Joins
+from darknet.backends.training.launch import readable
 from darknet.nn import backprop
 from darknet.nn.ops.windows import max_pool
 from darknet.runtime.library import built_variants
@@ -240,3 +241,10 @@ def test_pytorchs_hooks_still_see_a_layer_in_training(build):
     net.layers[1].register_forward_pre_hook(lambda *_: calls.append("conv"))
     net.train_step(torch.rand(4, 3, 32, 32), torch.zeros(4, 1, 5))
     assert calls == ["norm", "conv"]
+
+
+def test_a_tensor_is_read_in_place_only_if_both_halves_of_its_last_pixel_fit_whole_vectors():
+    for kernels in built_variants().values():
+        for vectors, is_in_place in ((3, False), (4, True)):
+            x = torch.zeros(1, 2, 2, vectors * kernels.lanes).permute(0, 3, 1, 2)
+            assert (readable(x, kernels)[0] is x) == is_in_place

@@ -76,7 +76,8 @@ def readable(x: Tensor, kernels: Kernels, without_gaps: bool = False) -> tuple[T
     wanted = (h * w * pitch, 1, w * pitch, pitch)
     even = strides == wanted or all(a == b or size == 1 for a, b, size in zip(strides, wanted, x.shape, strict=True))
     reach = (n * h * w - 1) * pitch + c + SLACK
-    if even and (c % kernels.lanes == 0 or 4 * (x.storage_offset() + reach) <= x.untyped_storage().nbytes()):
+    is_whole_vectors = c % (2 * kernels.lanes) == 0  # in 16 bits, each half of a pixel is read in vectors
+    if even and (is_whole_vectors or 4 * (x.storage_offset() + reach) <= x.untyped_storage().nbytes()):
         return x, (n, c, h, w, pitch)
     return new_maps(n, c, h, w).copy_(x), (n, c, h, w, c)
 
