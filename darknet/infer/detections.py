@@ -15,7 +15,7 @@ from darknet.common.boxes import area, intersection
 from darknet.common.errors import DarknetError, import_dependency
 from darknet.common.limits import MAX_LINE_WIDTH
 from darknet.common.objects import Objects
-from darknet.common.polygons import Points, angles_of, areas, convex_ious, gaussian_ious, stacked
+from darknet.common.polygons import angles_of, areas, convex_ious, gaussian_ious, stacked
 from darknet.common.shape import Size
 from darknet.common.table import Row, Table
 from darknet.graph.values import Floats, Indices
@@ -104,9 +104,6 @@ class Detections(Objects, Table):
         factor, offset = (np.tile(np.multiply(own, (1, 1)), 2) for own in (scale, shift))
         pieces = [[one._replace(edges=one.edges * factor + offset) for one in own] for own in moved.mask_pieces]
         return moved.changed(mask_pieces=as_objects(pieces))
-
-    def _with_points_inside(self, points: Points, low: NDArray[Any], high: NDArray[Any]) -> Detections:
-        return self.changed(points=points.clip(low, high))
 
     def __eq__(self, other: object) -> bool:
         """The same boxes, scores, classes and tracks in the same order, in a picture of the same size."""

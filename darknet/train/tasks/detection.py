@@ -181,10 +181,6 @@ class DetectionTask(Task):
         """How often a detector takes these objects for each of its classes. Those that it misses count for all."""
         labelled = [sample for sample in self._samples if len(sample.objects)]
         shares = recipe.share_already_found(pretrained, labelled, self.options.tile)
-        import os
-
-        if os.environ.get("MEAN"):
-            shares = 0 * shares
         return (shares + (1 - shares.sum()) / len(shares)).tolist()
 
     def _read_validation_set(self, net: Network) -> ValidationSet:
