@@ -11,19 +11,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from darknet.backends.protocol import Thresholds
+from darknet.common.choices import DEFAULT_OVERLAP, DEFAULT_SCORE, DefaultThreshold, Task, require_fractions
 from darknet.common.devices import Device
 from darknet.common.errors import DarknetError, PathLike
-from darknet.common.limits import USUAL_OVERLAP, USUAL_SCORE, UsualThreshold, require_fractions
-from darknet.common.polygons import Task
 from darknet.common.shape import Size
 from darknet.common.sharding import ALONE, Shard
 from darknet.formats.picture_list import expand_source
 from darknet.formats.runs import ONNX_SUFFIX, kept_sets_apart, model_suffix, splitter_of
 from darknet.infer.calibration import Int8Source
-from darknet.infer.class_choice import Classes, chosen_classes, class_numbers, of_classes
+from darknet.infer.class_choice import Classes, chosen_classes, of_classes
 from darknet.infer.detections import Detections
 from darknet.infer.load_model import load_model
-from darknet.infer.model import Names, Predictor, names_for_data
+from darknet.infer.model import Predictor, checked_names_given_data
+from darknet.infer.model_names import Names
 from darknet.infer.pipeline import DetectionPipeline
 from darknet.infer.prefetch import detect_in_many
 from darknet.media.pictures import Pixels
@@ -48,7 +48,8 @@ class Detector(Predictor):
     `cfg` is a file, a stock name, a run's folder or its TrainResult, a YOLO .pt checkpoint, a Network, an engine file,
     or one of our .onnx files, which runs on `backend`.
     Without `weights`, a stock network's official ones are downloaded.
-    `names` is a file or a list. `device` is "cpu" or a GPU's number: by default a cfg takes the first GPU if there is
+    `names` is a file, a list or a dictionary by number.
+    `device` is "cpu" or a GPU's number: by default a cfg takes the first GPU if there is
     one, and an engine file the CPU. `letter_box` overrides how the cfg and its dialect resize a picture.
     `half` is 16-bit arithmetic. `int8` is 8-bit arithmetic on the CPU, calibrated on a folder, a list or a .data file.
     `augment` also looks at the picture smaller and mirrored, at about twice the cost.
@@ -87,8 +88,9 @@ class Detector(Predictor):
         )
         model = model.with_input_size(size).with_tile(tile)
         super().__init__(model, names)
+        is_given = names is not None and (isinstance(names, str | os.PathLike) or len(names) > 0)
         self.pipeline = DetectionPipeline(model, augment)
-        self._letter_box, self._was_given_names, self._first_names = letter_box, bool(names), list(self.names)
+        self._letter_box, self._was_given_names, self._first_names = letter_box, is_given, list(self.names)
 
     @property
     def task(self) -> Task:
@@ -97,27 +99,30 @@ class Detector(Predictor):
 
     def _thresholds(self, thresh: float, nms: float, hier_thresh: float = 0.5) -> Thresholds:
         require_fractions(thresh=thresh, nms=nms, hier_thresh=hier_thresh)
-        score, overlap = (None if isinstance(value, UsualThreshold) else value for value in (thresh, nms))
+        score, overlap = (None if isinstance(value, DefaultThreshold) else value for value in (thresh, nms))
         return self.pipeline.thresholds(score, overlap, hier_thresh)
 
     def _finisher(self, classes: Classes) -> Callable[[Detections], Detections]:
         """A function that gives a result this detector's class names, and keeps only these classes."""
-        numbers = class_numbers(classes, self.names)
+        numbers = chosen_classes(classes, self.names)
         return lambda found: of_classes(found.changed(names=self.names), numbers)
 
     def detect(
         self,
         picture: PictureSource,
-        thresh: float = USUAL_SCORE,
+        thresh: float = DEFAULT_SCORE,
         *,
-        nms: float = USUAL_OVERLAP,
+        nms: float = DEFAULT_OVERLAP,
         hier_thresh: float = 0.5,
         classes: Classes = None,
     ) -> Detections:
         """The objects in a picture: a path, a BGR array, a PIL image, a file's bytes, or a (3, h, w) RGB tensor.
 
+            found = detector.detect("photo.jpg", 0.4, classes=["car"])
+
         `thresh` is the lowest score, and `nms` the overlap above which the weaker box goes. If left out, they are the
         model's own, where it has any. `classes` keeps only those, by name or number.
+        `hier_thresh` is how sure a step down a class tree must be.
         """
         thresholds, finish = self._thresholds(thresh, nms, hier_thresh), self._finisher(classes)
         (found,) = self.pipeline.detect([as_pixels(picture, self.model.resize)], thresholds)
@@ -126,15 +131,19 @@ class Detector(Predictor):
     def detect_many(
         self,
         sources: Iterable[PictureSource] | PathLike,
-        thresh: float = USUAL_SCORE,
+        thresh: float = DEFAULT_SCORE,
         *,
-        nms: float = USUAL_OVERLAP,
+        nms: float = DEFAULT_OVERLAP,
         hier_thresh: float = 0.5,
         classes: Classes = None,
     ) -> Iterator[Detections]:
         """`detect` on each picture, in order, and faster than a loop. One path is a folder, a glob pattern or a list.
 
+            for found in detector.detect_many("photos/"):
+                print(found.path, len(found))
+
         It reads a few pictures ahead, and copies them, so a generator may refill one array.
+        The other arguments are those of `detect`.
         """
         thresholds, finish = self._thresholds(thresh, nms, hier_thresh), self._finisher(classes)
         if isinstance(sources, str | os.PathLike):
@@ -164,24 +173,28 @@ class Detector(Predictor):
     def stream(
         self,
         source: PathLike | int,
-        thresh: float = USUAL_SCORE,
+        thresh: float = DEFAULT_SCORE,
         *,
-        nms: float = USUAL_OVERLAP,
+        nms: float = DEFAULT_OVERLAP,
         retry: float = 30,
         classes: Classes = None,
     ) -> Iterator[tuple[Pixels, Detections]]:
         """The BGR frames of a video file, a camera's number or a URL, each with its objects.
 
+            for frame, found in detector.stream("clip.mp4"):
+                print(found.seconds, found.class_name)
+
         A file gives every frame. A live source gives its latest, and if it is lost is retried for `retry` seconds.
+        `thresh`, `nms` and `classes` are as in `detect`.
         """
         return self._frames(source, self._thresholds(thresh, nms), retry, classes, tracks=False)
 
     def track(
         self,
         source: PathLike | int,
-        thresh: float = USUAL_SCORE,
+        thresh: float = DEFAULT_SCORE,
         *,
-        nms: float = USUAL_OVERLAP,
+        nms: float = DEFAULT_OVERLAP,
         retry: float = 30,
         classes: Classes = None,
     ) -> Iterator[tuple[Pixels, Detections]]:
@@ -209,7 +222,9 @@ class Detector(Predictor):
         if model.weights and kept_sets_apart(model.weights):
             data.hold_out_valid()
         is_named_by_user = self._was_given_names or self.names != self._first_names
-        return data, self.names if is_named_by_user or keeps_names else names_for_data(data, model, renames=False)
+        return data, self.names if is_named_by_user or keeps_names else checked_names_given_data(
+            data, model, renames=False
+        )
 
     def evaluate(
         self,
@@ -233,9 +248,12 @@ class Detector(Predictor):
             print(scores.map50, scores.ap, scores.best_thresh, scores.to_dicts())
 
         `split` is "valid" or "train". `classes` scores only those. `report` is a folder for a page of the mistakes.
-        The others are `detector map`'s flags; `shard` is its share of the pictures under torchrun.
+        Precision and recall count the detections above `thresh` that overlap a label by `iou_thresh`. `points` is
+        the number of recalls in Darknet's mAP, or 0 for the whole area. `nms` replaces the overlap for NMS, and
+        `single_cls` merges all classes. `precision` or `recall` adds each class's threshold that reaches it.
+        `shard` is this process's share of the pictures under torchrun.
         """
-        from darknet.data.box_set import read_validation_set
+        from darknet.data.validation_set import read_validation_set
         from darknet.metrics.average_precision import Aim
         from darknet.metrics.detection import evaluate
         from darknet.metrics.report_page import require_report_folder, write_report
@@ -262,8 +280,9 @@ class Detector(Predictor):
         format: str = "yolo",
         *,
         count: int | None = None,
-        thresh: float = USUAL_SCORE,
-        nms: float = USUAL_OVERLAP,
+        thresh: float = DEFAULT_SCORE,
+        nms: float = DEFAULT_OVERLAP,
+        hier_thresh: float = 0.5,
         classes: Classes = None,
     ) -> Labelling:
         """Labels new pictures for a person to correct, and copies them into a folder that their tool opens.
@@ -272,13 +291,12 @@ class Detector(Predictor):
 
         `format` is yolo, coco, labelme, cvat or labelstudio. `count` takes only so many of the pictures: those whose
         correction would teach the most. Pictures that have labels, or are in `out` already, are passed over.
+        `thresh`, `nms`, `hier_thresh` and `classes` are as in `detect`.
         """
         from darknet.data.labelling import label_pictures
 
-        wanted = chosen_classes(classes, self.names)
-        return label_pictures(
-            self.pipeline, self.names, pictures, Path(out), format, count, self._thresholds(thresh, nms), wanted
-        )
+        thresholds, wanted = self._thresholds(thresh, nms, hier_thresh), chosen_classes(classes, self.names)
+        return label_pictures(self.pipeline, self.names, pictures, Path(out), format, count, thresholds, wanted)
 
     def write_results(self, data: PathLike, name: str | None = None) -> Path:
         """Writes the validation pictures' objects for the COCO or the VOC evaluator, as `detector valid` does.
@@ -308,18 +326,23 @@ class Detector(Predictor):
 
         The options are those of `export_engine` or `export_onnx`, `size`, and `thresholds`, which has a lowest score
         by class name, as `Scores.thresholds` gives them. `format="opencv"` writes ONNX for programs that used
-        OpenCV's Darknet reader. Returns the path.
+        OpenCV's Darknet reader. Only `overwrite` replaces a file that is no earlier export. Returns the path.
         """
         if (net := self.model.network()) is None:
             raise DarknetError("this is an export already; export from its cfg and weights", self.model.path)
-        from darknet.export.model_file import export_model, with_keys, with_thresholds
+        from darknet.export.model_file import export_model, with_thresholds
+        from darknet.export.source import with_keys
 
         resize = self.model.with_input_size(options.pop("size", None)).resize
         keys = {"width": resize.size[0], "height": resize.size[1], "tile": resize.tile}
         if (by_name := options.pop("thresholds", None)) is not None:
+            if "thresh" in options:
+                raise DarknetError("thresh is one threshold for all classes; give that or thresholds, not both")
             net = with_thresholds(net, self.names, by_name)
         if changed := {key: value for key, value in keys.items() if getattr(net.options, key) != value}:
             net = with_keys(net, **changed)
-        options = {"names": self.names, "letter_box": self._letter_box} | options
+        # A program on OpenCV resizes the pictures itself.
+        resizing = {} if options.get("format") == "opencv" else {"letter_box": self._letter_box}
+        options = {"names": self.names} | resizing | options
         export_model(net, path, overwrite, **options)
         return Path(path)

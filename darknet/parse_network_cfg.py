@@ -25,6 +25,8 @@ __all__ = ["parse_network_cfg"]
 def parse_network_cfg(path: PathLike | SectionList, dialect: str | None = None) -> Network:
     """The network of a cfg file, a stock name or edited sections, with fresh weights and in training mode.
 
+        net = darknet.parse_network_cfg("my.cfg")
+
     `dialect` is "alexeyab" or "pjreddie". Without it the cfg decides, and alexeyab is taken if both would do.
     """
     if dialect is not None and str(dialect).lower() not in DIALECTS and Path(str(dialect)).suffix:

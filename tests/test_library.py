@@ -46,6 +46,95 @@ def test_the_notebook_runs_with_public_names_only():
         )
 
 
+def test_arguments_come_as_other_libraries_give_them(detector):
+    picture = with_spots([(5, 5)], [(15, 10)])
+    for names in ({1: "b", 0: "a"}, {"0": "a", "1": "b"}, np.array(["a", "b"])):
+        assert darknet.Detector(*MODEL.split(), names=names).names == ["a", "b"]
+    with pytest.raises(darknet.DarknetError, match="numbers as its keys"):
+        darknet.Detector(*MODEL.split(), names={"a": 0, "b": 1})
+    found = detector.detect(picture, classes="green, red")
+    assert sorted(found.class_name) == ["green", "red"]
+    with pytest.raises(darknet.DarknetError, match="no class"):
+        detector.detect(picture, classes="")
+    drawn = found.plot(picture, notes=found.class_name, line_width=1.2)
+    assert np.array_equal(drawn, found.plot(picture, notes=found.class_name.tolist(), line_width=1))
+
+
+def test_an_empty_result_keeps_its_columns(detector):
+    found = detector.detect("set/train/0.png")
+    assert list(found[:0].to_dataframe().columns) == list(found.to_dicts()[0])
+
+
+def test_a_video_may_be_closed_inside_its_block():
+    with darknet.VideoWriter("out.mkv", fps=5) as video:
+        video.write(with_spots([(5, 5)]))
+        video.close()
+    with pytest.raises(darknet.DarknetError, match="closed"):
+        video.write(with_spots([(5, 5)]))
+    assert len(read_video("out.mkv")[1]) == 1
+
+
+def test_a_threshold_that_is_given_to_an_export_replaces_the_classes_own(cli, detector):
+    cfg, dim = Path("spots.cfg"), (with_spots([(5, 5)], [(15, 10)]) * 0.72).astype(np.uint8)  # which scores 0.6
+    cfg.write_text(cfg.read_text().replace("[net]", "[net]\nclass_thresh=0.1,0.9"))
+    for flags, count in (("", 1), ("-thresh 0.25", 2), ("-thresh 0.8", 0)):
+        cli(f"export {MODEL} -out m.onnx -nms {flags}")
+        assert len(darknet.Detector("m.onnx").detect(dim)) == count
+    with pytest.raises(darknet.DarknetError, match="not both"):
+        detector.export("m.onnx", nms=True, thresh=0.5, thresholds={"red": 0.3})
+
+
+def test_a_detector_that_was_told_how_to_resize_exports_for_opencv(detector):
+    assert darknet.Detector(*MODEL.split(), letter_box=False).export("m.onnx", format="opencv").is_file()
+
+
+def test_an_int8_export_scores_a_folder_on_its_validation_pictures(cli, detector):
+    result = cli(f"export set {MODEL} -out m.dkengine -int8")
+    assert ("mAP@0.50: 0.7500 before" in result.out, "trained on" in result.err) == (True, False)
+    cli(f"export set {MODEL} -out m.dkengine -int8 -calibrate set/train -precision 0.9")
+    result = cli(f"export {MODEL} set/train -out m.dkengine -int8")
+    assert "pictures that the model may have trained on" in result.err
+
+
+@pytest.mark.parametrize(
+    ("command", "advice"),
+    [
+        (f"export {MODEL} m.onnx", "put -out before"),
+        (f"export {MODEL} -out m.onnx -format ncnn", "written as .param"),
+        (f"export {MODEL} -out m.onnx -calibrate set", "for -int8"),
+        ("info m.param", "only ncnn runs"),
+        (f"detect {MODEL} spots.names", "put -names before"),
+        (f"detector map set {MODEL} runs/lost", "no file or folder"),
+    ],
+)
+def test_an_honest_mistake_gets_its_own_advice(cli, detector, command, advice):
+    assert advice in cli(command, fails=True).err
+
+
+def test_classes_without_names_are_pointed_out_before_training(cli, detector):
+    Path("set/classes.txt").unlink()
+    assert "the classes have no names" in "".join(darknet.check("set").warnings)
+    assert "the classes have no names" in cli(f"detector new set {MODEL}").err
+
+
+def test_flags_that_cannot_count_say_so(cli, detector):
+    detector.export("m.dkengine")
+    assert "-verbose has no effect" in cli("info m.dkengine -verbose").err
+    assert "with -nms" in cli(f"export {MODEL} -format darknet -thresh 0.3", fails=True).err
+    assert "-split has no effect" in cli("dataset convert set -out copy -split 0.5").err
+    assert "does not validate" in cli(f"detector train set {MODEL} -fit -epochs 1 -workers 0 -val_every 1").err
+
+
+def test_a_run_stands_for_its_model_in_training_and_counting(cli, detector):
+    settings = {"fit": True, "epochs": 1, "workers": 0, "quiet": True}
+    first = darknet.Trainer("set", *MODEL.split(), **settings).run()
+    second = darknet.Trainer("set", first, **settings).run()
+    assert Path(json.loads((second.folder / "settings.json").read_text())["settings"]["weights"]).samefile(
+        first.weights
+    )
+    assert cli(f"ops {first.folder}").out == cli(f"ops {first.cfg}").out
+
+
 def test_evaluate(detector):
     scores = detector.evaluate("set", nms=0.45, report="r")
     assert (scores.map50, scores.recall, scores.ap50) == pytest.approx((0.75, 4 / 6, 0.75), abs=0.01)

@@ -53,9 +53,8 @@ class Outputs:
         self, maps: Sequence[Array], decoders: Sequence[Decode], input_size: Size, cells: Sequence[Indices | None] = ()
     ) -> None:
         self.maps = maps
-        self.cells = cells or [None] * len(
-            maps
-        )  # of each lazy head, those that were computed, counted through the batch
+        # For each lazy head, the cells that were computed, counted through the batch.
+        self.cells = cells or [None] * len(maps)
         self.decoders = decoders
         self.input_size = input_size
 

@@ -134,12 +134,12 @@ class Parser(argparse.ArgumentParser):
         self.flag("backend", "what runs an .onnx file; by default CUDA if it is there", str, choices=backends)
         self.picture_flags()
 
-    def threshold_flags(self, usual_score: float = 0.25) -> None:
+    def threshold_flags(self, default_score: float = 0.25) -> None:
         """Adds the flags that `thresholds_of` reads."""
-        self.flag("thresh", f"the lowest score that counts (default: the model's own, or {usual_score})", FRACTION)
+        self.flag("thresh", f"the lowest score that counts (default: the model's own, or {default_score})", FRACTION)
         self.flag("nms", "the overlap above which the weaker box goes (default: the model's own, or 0.45)", FRACTION)
         self.flag("hier", "how sure a step down a class tree must be", FRACTION, 0.5)
-        self.set_defaults(usual_score=usual_score)
+        self.set_defaults(default_score=default_score)
 
     def aim_flags(self) -> None:
         for name in ("precision", "recall"):

@@ -1,20 +1,24 @@
 """Tells a command's .data, .cfg and .weights arguments apart by what they are, so that any order works."""
 
+from __future__ import annotations
+
 import re
 from dataclasses import dataclass
 from glob import has_magic
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from darknet.common.errors import DarknetError, PathLike
 from darknet.common.terminal import shown_name
-from darknet.formats.data_file import DataFile
-from darknet.formats.data_yaml import DATA_SUFFIXES
 from darknet.formats.paths import exists, find, is_file
-from darknet.formats.picture_list import LIST_SUFFIXES, PICTURE_SUFFIXES
+from darknet.formats.picture_list import DATA_SUFFIXES, LIST_SUFFIXES, PICTURE_SUFFIXES, TOOL_SUFFIXES
 from darknet.formats.runs import ENGINE_SUFFIX, is_checkpoint, model_of_run, model_suffix
 from darknet.formats.stock import stock_name
 
-_BY_SUFFIX = dict.fromkeys((*DATA_SUFFIXES, ".json", ".xml"), "data")
+if TYPE_CHECKING:
+    from darknet.formats.data_file import DataFile
+
+_BY_SUFFIX = dict.fromkeys((*DATA_SUFFIXES, *TOOL_SUFFIXES), "data")
 _BY_SUFFIX |= {".cfg": "cfg", ".weights": "weights", ".backup": "weights"}
 _WHAT = {"data": "a .data file", "cfg": "a .cfg file or a stock network's name", "weights": "a .weights file"}
 
@@ -93,7 +97,8 @@ def sort_files(
             model = next(filter(is_whole, words))
             raise DarknetError("this file holds the whole model, so give no cfg, weights or other model with it", model)
         elif role in roles:
-            raise DarknetError(f"both {roles[role]} and {word} are {_WHAT[role]}; give one")
+            fix = "give one, or put -out before the file to write" if model_suffix(word) else "give one"
+            raise DarknetError(f"both {roles[role]} and {word} are {_WHAT[role]}; {fix}")
         elif role not in wanted:
             raise DarknetError(f"this is {_WHAT[role]}, which the command does not take", word)
         else:
@@ -109,7 +114,8 @@ def sort_files(
     if rest and "weights" in wanted and "weights" not in roles and not (exists(find(rest[0])) or has_magic(rest[0])):
         raise DarknetError("file not found; check the path", rest[0])  # perhaps the weights, mistyped
     if rest and not more:
-        raise DarknetError(f"unexpected argument {shown_name(rest[0])}; -h shows the command's arguments")
+        remark = "" if exists(find(rest[0])) else ", which is no file or folder"
+        raise DarknetError(f"unexpected argument {shown_name(rest[0])}{remark}; -h shows the command's arguments")
     return Files(roles, rest)
 
 

@@ -21,7 +21,8 @@ from darknet.detector import Detector
 from darknet.formats.data_file import DataFile
 from darknet.formats.runs import ONNX_SUFFIX, is_checkpoint, model_suffix
 from darknet.infer.classifier import Classifier
-from darknet.infer.model import Model, Names, names_for_data
+from darknet.infer.model import Model, checked_names_given_data
+from darknet.infer.model_names import Names
 
 if TYPE_CHECKING:
     import torch
@@ -105,7 +106,7 @@ def open_noise_engine(args: Args, net: Network) -> Engine:
 
 
 def thresholds_of(args: Args, detector: Detector) -> Thresholds:
-    return detector.pipeline.thresholds(args.thresh, args.nms, args.hier, args.usual_score)
+    return detector.pipeline.thresholds(args.thresh, args.nms, args.hier, args.default_score)
 
 
 def _say_if_half_would_pay(model: Model) -> None:
@@ -160,7 +161,7 @@ def open_detector(args: Args, files: Files, data: DataFile | None = None, **fixe
     detector = Detector(files["cfg"], files.get("weights"), device=_device_for(args, files["cfg"]), **options | fixed)
     _announce(args, detector, files)
     if data and not args.names:
-        detector.names = names_for_data(data, detector.model)
+        detector.names = checked_names_given_data(data, detector.model)
     return detector
 
 

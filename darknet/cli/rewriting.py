@@ -84,7 +84,7 @@ def open_for_rewriting(args: Args, tag: str) -> tuple[Network, dict[str, Path]]:
     files = model_files(name, args.overwrite, list(given.roles.values()))
 
     from darknet.infer.load_network import ready_network
-    from darknet.infer.model import names_beside
+    from darknet.infer.model_names import names_beside
 
     net = ready_network(given["cfg"], given.get("weights"), args.dialect, "cpu")
     net.time_steps = net.options.time_steps

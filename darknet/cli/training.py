@@ -11,8 +11,8 @@ from typing import Any
 from darknet.cli.arguments import COUNT, WHOLE, Args, Parser, ranged
 from darknet.cli.files import sort_files
 from darknet.cli.ports import STREAM_PORT, add_host_flag, open_stream
+from darknet.common.choices import TASKS
 from darknet.common.errors import DarknetError, warn
-from darknet.common.limits import TASKS
 from darknet.train.settings import RULES, Settings
 
 LAUNCHER_MARK = "DARKNET_LAUNCHER"  # in the environment of each process that we launch: the launcher's own id
@@ -74,14 +74,8 @@ def add_fitting_flags(parser: Parser, pictures: bool = True) -> None:
         parser.flag(name, about, str, metavar="X")
     for name, (*_, about) in _SWITCHES.items():
         parser.flag(name, about)
-    parser.flag(
-        "amp",
-        "mixed precision: multiply in 16 bits; 0 keeps float32 with -fit",
-        str,
-        nargs="?",
-        const="1",
-        choices=["0", "1", "fp16", "bf16"],
-    )
+    about = "mixed precision: multiply in 16 bits; 0 keeps float32 with -fit"
+    parser.flag("amp", about, str, nargs="?", const="1", choices=["0", "1", "fp16", "bf16"])
 
 
 def add_task_flag(parser: Parser) -> None:
@@ -128,6 +122,8 @@ def device_setting(args: Args) -> str | None:
 
     if args.gpus and not all(number.strip().isdecimal() for number in args.gpus.split(",")):
         raise DarknetError(f"-gpus {args.gpus} is not a list of GPUs' numbers")
+    if args.gpus and args.device:
+        warn("-gpus has no effect beside -device")
     if args.gpus and not (args.device or "," in args.gpus):  # -gpus with one number acts as -i
         device = asked_device(Args(**vars(args) | {"i": int(args.gpus)}))
     else:

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from darknet.common.boxes import Edges, edges_of, iou, overlapping_pairs
-from darknet.common.polygons import Points, Task, bounds, convex_ious, cut_to, padded, smallest_rectangles
+from darknet.common.choices import Task
+from darknet.common.polygons import Points, bounds, convex_ious, cut_to, padded, smallest_rectangles
 from darknet.common.shape import Size
 
 if TYPE_CHECKING:

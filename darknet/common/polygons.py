@@ -1,14 +1,13 @@
 """The geometry of outlines and rotated boxes. An outline repeats its last point to fill its array."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from darknet.common.boxes import Edges
 
-Task = Literal["boxes", "masks", "keypoints", "rotated"]  # what a detector gives for each object
 Points = NDArray[Any]  # (objects, points, 2): x and y
 _CORNER_SIGNS = np.array([[1, 1], [1, -1], [-1, -1], [-1, 1]], np.float32)
 
@@ -110,7 +109,7 @@ def convex_ious(a: Points, b: Points) -> NDArray[np.float32]:
     return common / (areas(a) + areas(b) - common).clip(1e-12)
 
 
-def gaussian_ious(a: Points, b: Points) -> NDArray[Any]:
+def prob_ious(a: Points, b: Points) -> NDArray[Any]:
     """ProbIoU, of pairs of rectangles' corners: how alike the Gaussians are that have their means and covariances."""
     offsets = [own - own.mean(1, keepdims=True) for own in (a.astype(float), b.astype(float))]
     first, second = (own.transpose(0, 2, 1) @ own / 12 for own in offsets)

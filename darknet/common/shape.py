@@ -1,6 +1,7 @@
 """The shape of one row of a layer's output."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from darknet.common.errors import ShapeError
@@ -44,3 +45,9 @@ def slide(x: Shape, channels: int, span: int, stride: tuple[int, int], padding: 
     if min(x.h, x.w) + padding < span:
         raise ShapeError(f"has a {span} x {span} window, larger than its {x} input; raise width and height")
     return Shape(channels, (x.h + padding - span) // stride[0] + 1, (x.w + padding - span) // stride[1] + 1)
+
+
+def coarsest_stride(grid_widths: Iterable[int], width: int) -> int:
+    """Of maps with these widths, for an input of that one: a power of two, and at least 32. A flat map has none."""
+    cells = min((own for own in grid_widths if own > 1), default=width)
+    return max(32, 2 ** round(math.log2(width / cells)))

@@ -21,9 +21,13 @@ class Table:
         """Flat rows of plain values, as `json.dumps` and `pandas.DataFrame` take."""
         raise NotImplementedError
 
+    def _columns(self) -> list[str] | None:
+        """Where there may be no rows to take them from."""
+        return None
+
     def to_dataframe(self) -> Any:
         """The rows as a pandas DataFrame. It needs pandas."""
-        return import_dependency("pandas").DataFrame(self.to_dicts())
+        return import_dependency("pandas").DataFrame(self.to_dicts(), columns=self._columns())
 
     def _repr_html_(self) -> str:
         rows = self.to_dicts()

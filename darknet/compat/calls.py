@@ -44,7 +44,7 @@ class Handle:
     def __init__(self, net: Network) -> None:
         self.net = net
         self.size = net.input_shape.w, net.input_shape.h
-        model = model_of(net, True, None, False, owns_network=True) if net.head_layers else None
+        model = model_of(net, None, False, owns_network=True) if net.head_layers else None
         self.pipeline = DetectionPipeline(model) if model else None
         self.engine = model.engine if model and model.engine else Engine.owning(net)
         self.tiled_picture: Pixels | None = None  # of the latest call, if the cfg's `tile` cuts it

@@ -25,7 +25,7 @@ from darknet.nn.heads.base import Head
 from darknet.nn.layers.base import Layer
 from darknet.nn.lowering import class_count, resize_of, result_of
 from darknet.nn.network import Network
-from darknet.nn.opencv_rows import opencv_name, opencv_rows, take_limits
+from darknet.nn.opencv_rows import opencv_name, opencv_rows, pop_opencv_thresholds
 from darknet.parse_network_cfg import parse_network_cfg
 
 Floats = NDArray[np.float32]
@@ -73,7 +73,7 @@ class Net:
     def __init__(self, cfg: Any, weights: Any = None) -> None:
         with tempfile.TemporaryDirectory() as folder:
             sections = read_cfg(_as_file(cfg, Path(folder, "buffer.cfg")))
-            self._limits = [take_limits(section) for section in list(sections)[1:]]
+            self._limits = [pop_opencv_thresholds(section) for section in list(sections)[1:]]
             self.net: Network = parse_network_cfg(sections).eval()
             if _is_given(weights):
                 self.net.load_weights(_as_file(weights, Path(folder, "buffer.weights")))

@@ -4,44 +4,38 @@ import itertools
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.common.choices import Task
 from darknet.common.errors import DarknetError, warn_once_for, with_cases
 from darknet.common.limits import is_much_lost
 from darknet.common.objects import Objects
-from darknet.common.polygons import Task
 from darknet.common.shape import Size
 from darknet.data.tool_labels import LEFT_OUT, ToolLabelReader
-from darknet.formats.class_names import are_numbers, first_moved, one_name_per_class, positions_in, read_names
-from darknet.formats.coco import Annotated, CocoFile
+from darknet.formats.class_names import first_moved, read_names
 from darknet.formats.data_file import DataFile
 from darknet.formats.labels import (
     ORPHANS,
     LabelReader,
-    find_labels,
     has_box_rows,
     label_files,
     label_paths,
     orphan_labels,
-    points_in,
-    row_lengths,
 )
 from darknet.formats.model_labels import UNCHANGED, unchanged_files
 from darknet.formats.paths import is_file
-from darknet.formats.picture_list import UNREAD_SUFFIXES, Listed, read_picture_list, require_present
+from darknet.formats.picture_list import UNREAD_SUFFIXES, Listed, require_present
 from darknet.formats.tool_set import ToolSet, holds_objects
 from darknet.graph.stages import Resize
-from darknet.infer.detections import Detections
 from darknet.media.orientation import stored_form
-from darknet.media.pictures import looks_readable, read_listed, read_picture, size_of_picture
+from darknet.media.pictures import looks_readable, read_listed, size_of_picture
 
 MERGED_NAME = "item"  # of all classes as one
-_PICTURES_JUDGED = 200
 
 
 @dataclass(frozen=True)
@@ -121,8 +115,8 @@ def _read_tool_labels(
         f"{data.items[own.path].origin}: {label}" for own in pictures for label in data.items[own.path].strays
     ]:
         findings.append(Finding(f"{LEFT_OUT} that have no area, and are no object's keypoints", strays))
-    if task == "boxes" and data.task != "boxes" and data.coco_task != "":
-        advice = f"`train -fit -task {data.task}` learns their shapes"
+    if task == "boxes" and (richest := data.richest_task()) != "boxes" and data.coco_task != "":
+        advice = f"`train -fit -task {richest}` learns their shapes"
         findings.append(Finding(f"took only the boxes of labels that have more; {advice}", [str(data.path)]))
     if not data.allows(task):
         findings.append(Finding(f"these labels have nothing for the task {task}", fatal=True))
@@ -187,38 +181,21 @@ def read_labels(
     return samples, findings + [Finding(summary, cases) for summary, cases in (doubts | reader.faults).items() if cases]
 
 
-def with_labels(
-    pictures: list[Listed], classes: int | None, source: Path, data: DataFile | None = None, task: Task = "boxes"
-) -> list[Labelled]:
-    """As `read_labels`, but an error is raised, and the other findings become warnings. `source` lists the pictures."""
-    samples, findings = read_labels(pictures, classes, data, task)
+def report_findings(findings: Sequence[Finding], source: Path) -> None:
+    """Raises the first fatal finding, or else warns of each. `source` lists the pictures."""
     if fatal := next((finding for finding in findings if finding.fatal), None):
         raise DarknetError(with_cases(fatal.summary, fatal.cases), source)
     for finding in findings:
         warn_once_for(finding.summary, finding.cases)
+
+
+def with_labels(
+    pictures: list[Listed], classes: int | None, source: Path, data: DataFile | None = None, task: Task = "boxes"
+) -> list[Labelled]:
+    """As `read_labels`, with the findings reported."""
+    samples, findings = read_labels(pictures, classes, data, task)
+    report_findings(findings, source)
     return samples
-
-
-def _some_label_files(pictures: Sequence[Listed]) -> list[Path]:
-    return [own for picture in pictures[:: len(pictures) // _PICTURES_JUDGED + 1] if (own := find_labels(picture.path))]
-
-
-def labels_allow(pictures: Sequence[Listed], data: DataFile, task: Task) -> bool:
-    """Whether these pictures' labels seem to have the task's points."""
-    if isinstance(data, ToolSet):
-        return data.allows(task)
-    return task in ("boxes", "rotated") or task == points_in(_some_label_files(pictures), bool(data.keypoint_shape))
-
-
-def task_of_labels(data: DataFile) -> Task:
-    """The task that keeps every object of a set, with as much of its shape as that allows."""
-    if isinstance(data, ToolSet):
-        return data.task
-    files = [own for key in data.set_keys() for picture in data.pictures(key) if (own := find_labels(picture.path))]
-    if (task := points_in(files, bool(data.keypoint_shape))) != "masks":
-        return task
-    lengths = row_lengths(files)
-    return "rotated" if 8 in lengths and lengths <= {4, 8} else "boxes" if lengths & {4, 5} else "masks"
 
 
 def read_box_set(data: DataFile, key: str, classes: int | None, task: Task = "boxes") -> list[Labelled]:
@@ -253,123 +230,6 @@ def sizes_in_input(samples: Sequence[Labelled], resize: Resize) -> NDArray[np.fl
     return np.concatenate(sizes).clip(max=1)
 
 
-def _read_difficult(data: DataFile, classes: int | None) -> dict[int | None, Objects]:
-    """The boxes to ignore, by the line of their picture in the `valid` list."""
-    if "difficult" not in data:
-        return {}
-    files = {one.line: find_labels(one.path) for one in read_picture_list(data.file("difficult"), tuple(data.folders))}
-    reader = LabelReader(classes, keypoint_shape=data.keypoint_shape)
-    boxes = {line: reader.read(file) for line, file in files.items() if file}
-    reader.report()
-    return boxes
-
-
 def merged(boxes: Objects) -> Objects:
     """The boxes, with every class set to 0."""
     return replace(boxes, class_id=0 * boxes.class_id)
-
-
-@dataclass(frozen=True)
-class ValidationSet:
-    samples: list[Labelled]
-    names: list[str]  # of the classes that are scored
-    difficult: dict[int, Objects] = field(default_factory=dict)  # boxes to ignore, by the sample's index
-    annotated: list[Annotated] | None = None  # each sample's entry in a COCO JSON
-    coco_path: Path | None = None
-    class_numbers: list[int | None] | None = None  # for each of the model's classes, the set's; None if they agree
-
-    def only(self, classes: Sequence[int], model_classes: int) -> "ValidationSet":
-        """The set without its other classes. `model_classes` is the count of the model's own."""
-        new = {old: index for index, old in enumerate(classes)}
-        numbers = [new.get(number) for number in range(len(self.names))]
-
-        def kept_annotations(image: Annotated) -> Annotated:
-            return image._replace(
-                annotations=[own._replace(label=new[own.label]) for own in image.annotations if own.label in new]
-            )
-
-        return ValidationSet(
-            [Labelled(sample.picture, sample.objects.renumbered(numbers)) for sample in self.samples],
-            [self.names[number] for number in classes],
-            {index: boxes.renumbered(numbers) for index, boxes in self.difficult.items()},
-            self.annotated and [kept_annotations(image) for image in self.annotated],
-            self.coco_path,
-            [None if number is None else new.get(number) for number in self.class_numbers or range(model_classes)],
-        )
-
-    def as_one_class(self, model_classes: int) -> "ValidationSet":
-        """With all classes merged, the model's too."""
-        return ValidationSet(
-            [Labelled(sample.picture, merged(sample.objects)) for sample in self.samples],
-            [MERGED_NAME],
-            {index: merged(boxes) for index, boxes in self.difficult.items()},
-            self.annotated
-            and [
-                one._replace(annotations=[own._replace(label=0) for own in one.annotations]) for one in self.annotated
-            ],
-            self.coco_path,
-            [0] * model_classes,
-        )
-
-    def renumbered(self, found: Detections) -> Detections:
-        """A model's detections in the set's classes, without those of classes that the set lacks."""
-        return found if self.class_numbers is None else found.renumbered(self.class_numbers)
-
-
-def _boxes_of(image: Annotated, picture: Listed, crowd: bool) -> Objects:
-    size = image.size or read_picture(picture.path).shape[1::-1]
-    rows = np.array([(*a.box, a.label) for a in image.annotations if a.crowd == crowd]).reshape(-1, 5)
-    return Objects.from_rows(
-        np.column_stack([(rows[:, :2] + rows[:, 2:4] / 2) / size, rows[:, 2:4] / size, rows[:, 4]])
-    )
-
-
-def classes_in_set(data: DataFile, names: list[str]) -> tuple[list[str], list[int | None] | None]:
-    """The set's classes, and the number there of each of a model's `names`; None for the numbers if they agree."""
-    listed = data.listed_names()
-    if not listed and isinstance(file := data.names(), Path) and not are_numbers(names):
-        raise DarknetError("this names file is empty, so the set's classes cannot be matched with the model's", file)
-    has_more = len(names) < len(listed) == data.count("classes", len(listed))  # and not just names to spare
-    is_the_same = names == one_name_per_class(listed, len(names)) and not has_more
-    if are_numbers(listed) or is_the_same or len(names) == len(listed) == 1:
-        return names, None
-    numbers = positions_in(names, listed)
-    if all(number is None for number in numbers):
-        lists = f"the model finds {', '.join(names[:3])}, and this set has {', '.join(listed[:3])}"
-        fix = "if they are the same classes under other names, pass those as -names, in the model's order"
-        raise DarknetError(f"the model and the set have no class name in common: {lists}; {fix}", data.path)
-    unknown = [name for name, number in zip(listed, positions_in(listed, names), strict=True) if number is None]
-    warn_once_for(f"{data.path}: the model has no class of these names, so it finds none of them", unknown)
-    return listed, numbers
-
-
-def read_validation_set(
-    data: DataFile, names: list[str], single_class: bool = False, split: str = "valid", task: Task = "boxes"
-) -> ValidationSet:
-    """Reads the validation pictures and their truths, for a model whose classes have these `names`.
-
-    A COCO JSON is the truth for COCO's figures, and for Darknet's too where there are no label files.
-    """
-    model_classes, (names, numbers) = len(names), (names, None) if single_class else classes_in_set(data, names)
-    if split not in ("train", "valid"):
-        raise DarknetError(f"split is train or valid, not {split!r}")
-    key, classes = data.validation_key() if split == "valid" else split, None if single_class else len(names)
-    pictures, annotated, path = listed_pictures(data, key), None, None
-    if "annotations" in data and key == "valid" and "valid" in data:
-        path = data.file("annotations")
-        coco = CocoFile(path, None if single_class else names)
-        annotated = [coco.of(picture) for picture in pictures]
-    if annotated and not any(label_files(picture.path) for picture in pictures):
-        pairs = list(zip(annotated, pictures, strict=True))
-        samples = [Labelled(picture, _boxes_of(image, picture, crowd=False)) for image, picture in pairs]
-        difficult = {index: _boxes_of(*pair, crowd=True) for index, pair in enumerate(pairs)}
-    else:
-        task = task if labels_allow(pictures, data, task) else "boxes"
-        samples = with_labels(pictures, classes, data.source_of(key), data, task)
-        by_line = _read_difficult(data, classes) if split == "valid" else {}
-        difficult = {index: by_line[picture.line] for index, picture in enumerate(pictures) if picture.line in by_line}
-    if isinstance(data, ToolSet):
-        marked = enumerate(map(ToolLabelReader(data, "boxes").read_difficult, (own.path for own in pictures)))
-        difficult = {index: boxes for index, boxes in marked if len(boxes)}
-    valid = ValidationSet(samples, names, difficult, annotated, path, numbers)
-    return valid.as_one_class(model_classes) if single_class else valid

@@ -6,23 +6,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from darknet.common.choices import TASKS, Task
 from darknet.common.errors import DarknetError, PathLike, warn
 from darknet.common.keypoints import mirror_order_by_name
-from darknet.common.limits import TASKS
-from darknet.common.polygons import Task
 from darknet.common.table import Row, Table
-from darknet.data.box_set import Labelled, picture_sizes, task_of_labels
+from darknet.data.box_set import Labelled, picture_sizes
 from darknet.data.findings import box_counts
 from darknet.data.merging import Merged, Source, merged_sets, read_source, renamed
 from darknet.data.set_writer import Entry, Files, label_texts, plain_stem, require_format, schema_texts
 from darknet.formats.class_names import names_text, read_names
 from darknet.formats.data_file import DataFile, data_line
 from darknet.formats.data_folder import open_data
-from darknet.formats.data_yaml import DATA_SUFFIXES
 from darknet.formats.labels import label_files
 from darknet.formats.paths import DistinctStems, exists
+from darknet.formats.picture_list import DATA_SUFFIXES
 from darknet.formats.splits import stable_fifth
 from darknet.formats.tool_set import ToolSet
+
+_DEFAULT_SPLIT = 0.2
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,7 +60,7 @@ class Conversion(Table, os.PathLike[str]):
 
 def _task_for(sets: Sequence[DataFile], format: str) -> Task:
     """The task that all the sets share. COCO's outlines are an extra to its boxes, which C Darknet could not read."""
-    tasks = [task_of_labels(data) for data in sets]
+    tasks = [data.richest_task() for data in sets]
     for index, data in enumerate(sets):
         if format == "yolo" and tasks[index] != "boxes" and isinstance(data, ToolSet) and data.coco_task == "":
             warn(f"only its boxes are written; -task {tasks[index]} keeps more", data.path)
@@ -73,11 +74,10 @@ def _with_split(source: Source, share: float, seed: int, is_alone: bool) -> Sour
     """A source that does not say which pictures are for validation has them chosen."""
     sets, path = source.sets, source.data.path
     is_named_train = isinstance(source.data, ToolSet) and "train" in path.name.lower()
-    if (
-        len(sets) > 1
-        or path.suffix.lower() in DATA_SUFFIXES
-        or (not is_alone and (is_named_train or "train" not in sets))
-    ):
+    is_one_of_several_sets = not is_alone and (is_named_train or "train" not in sets)
+    if len(sets) > 1 or path.suffix.lower() in DATA_SUFFIXES or is_one_of_several_sets:
+        if share != _DEFAULT_SPLIT:
+            warn("-split has no effect on this source, which states its own sets", path)
         return source
     (samples,) = sets.values()
     chosen = stable_fifth([sample.picture for sample in samples], share, seed)
@@ -160,7 +160,7 @@ def convert_dataset(
     task: Task | None = None,
     names: PathLike | None = None,
     images: PathLike | None = None,
-    split: float = 0.2,
+    split: float = _DEFAULT_SPLIT,
     seed: int = 0,
     overwrite: bool = False,
 ) -> Conversion:
@@ -170,7 +170,9 @@ def convert_dataset(
 
     A source is anything that training takes. `rename` applies first; then only `classes` are kept, in that order, or
     those of the file `names`. `format` is yolo, coco, labelme, cvat or labelstudio. `task` is by default what all the
-    labels have. `images` is the folder of a tool's pictures. A source with no validation set gives that share, `split`.
+    labels have. `images` is the folder of a tool's pictures.
+    A folder or a tool's file with no validation set gives the share `split` to one, as `seed` decides.
+    Nothing in the folder `out` is replaced without `overwrite`.
     """
     listed = [sources] if isinstance(sources, str | os.PathLike) else sources
     if not (

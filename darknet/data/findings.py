@@ -8,6 +8,8 @@ import numpy as np
 from darknet.common.shape import Size
 from darknet.data.box_set import Finding as Finding
 from darknet.data.box_set import Labelled
+from darknet.formats.class_names import are_numbers
+from darknet.formats.data_file import DataFile
 from darknet.formats.picture_list import Listed
 from darknet.graph.stages import Resize
 
@@ -35,6 +37,12 @@ def in_both_sets(
             f"validation pictures are in the training set too, so a run that validates must set some aside; {fix}",
             cases,
         )
+
+
+def unnamed_classes(data: DataFile, names: Sequence[str]) -> Iterator[Finding]:
+    if are_numbers(names) and not data.listed_names():
+        fix = "list them in a classes.txt beside the labels, or in the data file's `names`"
+        yield Finding(f"the classes have no names, so results and new labels will show numbers; {fix}")
 
 
 def class_balance(counts: Sequence[int], names: Sequence[str]) -> Iterator[Finding]:

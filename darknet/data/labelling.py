@@ -30,9 +30,9 @@ from darknet.formats.class_names import joined_names, positions_in, read_names
 from darknet.formats.labels import find_labels, has_box_rows
 from darknet.formats.output_file import require_writable
 from darknet.formats.paths import DistinctStems, is_file
-from darknet.formats.picture_list import PICTURE_SUFFIXES, Listed, expand_source, require_present
+from darknet.formats.picture_list import PICTURE_SUFFIXES, TOOL_SUFFIXES, Listed, expand_source, require_present
 from darknet.formats.splits import content_identities
-from darknet.formats.tool_set import TOOL_SUFFIXES, holds_objects
+from darknet.formats.tool_set import holds_objects
 from darknet.infer.class_choice import of_classes
 from darknet.infer.detections import above, as_labels, best_of_each_box
 from darknet.infer.pipeline import DetectionPipeline

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknet.common.errors import DarknetError, suggestion, warn_once_for, with_cases
+from darknet.common.choices import Task
+from darknet.common.errors import DarknetError, suggestion, warn_once_for
 from darknet.common.keypoints import keypoint_names_for
-from darknet.common.polygons import Task
-from darknet.data.box_set import Labelled, classes_used, listed_pictures, read_labels
+from darknet.data.box_set import Labelled, classes_used, listed_pictures, read_labels, report_findings
 from darknet.data.set_writer import Schema
 from darknet.data.tool_labels import LEFT_OUT
 from darknet.formats.class_names import are_numbers, is_respelt, joined_names, one_name_per_class, positions_in
@@ -39,8 +39,7 @@ def read_source(data: DataFile, task: Task, left_out: Counter[str]) -> Source:
     for key in [key for key in SPLITS if key in data] or ["train"]:
         try:
             sets[key], findings = read_labels(listed_pictures(data, key), classes, data, task)
-            if fatal := next((finding for finding in findings if finding.fatal), None):
-                raise DarknetError(with_cases(fatal.summary, fatal.cases), data.source_of(key))
+            report_findings(findings, data.source_of(key))
         except DarknetError as error:
             if key != "test":
                 raise
@@ -48,7 +47,6 @@ def read_source(data: DataFile, task: Task, left_out: Counter[str]) -> Source:
             warn_once_for("left out the test set", [str(error)])
             continue
         for summary, cases, _ in findings:
-            warn_once_for(summary, cases)
             if summary.startswith(("skipped", LEFT_OUT)):
                 left_out[summary.removeprefix("skipped ").removeprefix("left out ")] += len(cases)
     if isinstance(data, ToolSet):
@@ -76,7 +74,8 @@ def renamed(sources: Sequence[Source], rename: Mapping[str, str], given: Sequenc
         if given and (are_numbers(names) or is_respelt(names, given) or (is_other_list and len(sources) == 1)):
             return one_name_per_class(list(given), len(names))
         if are_numbers(names) and len(sources) > 1:
-            fix = "put a classes.txt beside its labels, or name them as in -rename 0=car"
+            fix = "name them as in -rename 0=car"
+            fix += "" if isinstance(source.data, ToolSet) else ", or put a classes.txt beside its labels"
             raise DarknetError(f"its classes have no names, so they cannot be merged; {fix}", source.data.path)
         return names
 

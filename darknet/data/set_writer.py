@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from darknet.common.choices import LABEL_FORMATS, Task
 from darknet.common.errors import DarknetError
-from darknet.common.limits import LABEL_FORMATS
 from darknet.common.objects import Objects
-from darknet.common.polygons import Task
 from darknet.common.shape import Size
 from darknet.formats.class_names import names_text
 from darknet.formats.coco import coco_text

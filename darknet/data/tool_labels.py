@@ -2,16 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.common.choices import Task
 from darknet.common.objects import Objects
-from darknet.common.polygons import Task, smallest_rectangles, stacked
+from darknet.common.polygons import stacked
 from darknet.common.shape import Size
-from darknet.formats.coco import Annotation, outline_of
+from darknet.formats.coco import Annotation, outline_of, rotated_box_of
 from darknet.formats.tool_set import ToolSet
 from darknet.media.orientation import stored_form
 from darknet.media.pictures import read_picture, size_of_picture
@@ -73,9 +74,7 @@ class ToolLabelReader:
             return objects.changed(points=points.astype(np.float32), visibility=visibility.astype(np.float32))
         if task == "boxes":
             return objects
-        outlines = list(map(outline_of, annotations))
-        if task == "rotated":
-            outlines = [own if len(own) == 4 else smallest_rectangles(own[None])[0] for own in outlines]
+        outlines = map(rotated_box_of if task == "rotated" else outline_of, annotations)
         return objects.changed(points=stacked([upright(own / size) for own in outlines]))
 
     def read(self, picture: Path) -> Objects:
@@ -87,7 +86,10 @@ class ToolLabelReader:
                 usable.append(one)
         return self._objects(usable, self._task, frame)
 
-    def read_difficult(self, picture: Path) -> Objects:
-        """The boxes that are marked difficult or crowd."""
-        marked = [one for one in self._data.items[picture].annotations if one.crowd]
-        return self._objects(marked, "boxes", self._frame(picture))
+    def read_difficult(self, pictures: Sequence[Path]) -> dict[int, Objects]:
+        """The boxes that are marked difficult or crowd, by the index of their picture."""
+        return {
+            index: self._objects(marked, "boxes", self._frame(picture))
+            for index, picture in enumerate(pictures)
+            if (marked := [one for one in self._data.items[picture].annotations if one.crowd])
+        }

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from darknet.common.choices import Task
 from darknet.common.errors import DarknetError, warn
-from darknet.common.polygons import Task
-from darknet.data.box_set import ValidationSet, listed_pictures, read_validation_set, with_labels
+from darknet.data.box_set import listed_pictures, with_labels
+from darknet.data.validation_set import ValidationSet, read_validation_set
 from darknet.formats.data_file import DataFile
 from darknet.formats.labels import find_labels
 from darknet.formats.picture_list import expand_source
@@ -38,6 +39,8 @@ def map_changes(
     """Lines that compare the two detectors' mAP. There are none if there are no labels to score on."""
     try:
         if truth := _truth(calibrated_on, data, names, source.nms.task):
+            if not (data and "valid" in data):
+                warn("no validation set was given, so mAP is compared on pictures that the model may have trained on")
             return changes(evaluate(source, truth), evaluate(exported, truth))
     except DarknetError as error:
         warn(f"{error}; so mAP is not compared")

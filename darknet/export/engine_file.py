@@ -25,7 +25,8 @@ from darknet.infer.calibration import Int8Source, calibration_pictures, is_given
 from darknet.infer.classifier import classify
 from darknet.infer.load_model import open_engine_file
 from darknet.infer.load_network import model_of
-from darknet.infer.model import Model, Names
+from darknet.infer.model import Model
+from darknet.infer.model_names import Names
 from darknet.infer.pipeline import DetectionPipeline
 from darknet.nn.lowering import class_count, lower_network, require_pictures, resize_of, result_of
 from darknet.nn.network import Network
@@ -99,6 +100,6 @@ def export_engine(
     with writing(path) as file:
         file.write(engine_bytes(StoredEngine(model, names_to_store(net, names), bool(half))))
         file.flush()
-        source = model_of(net, bool(net.head_layers), letter_box, half=False)
+        source = model_of(net, letter_box, half=False)
         findings = _findings(net, source, open_engine_file(file.name), half, typical)
         return checks.largest_differences(findings, net, checks.advice_for(half, is_given(int8)))

@@ -6,37 +6,26 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from darknet.common.choices import DEFAULT_SCORE, require_fractions
 from darknet.common.errors import DarknetError, PathLike, suggestion, warn_once_for
-from darknet.common.limits import USUAL_SCORE, require_fractions
 from darknet.export.engine_file import export_engine
 from darknet.export.ncnn_file import check_ncnn_outputs, export_ncnn
 from darknet.export.onnx_file import export_onnx
 from darknet.export.opencv_file import export_opencv
+from darknet.export.source import with_keys
 from darknet.formats.class_names import positions_in
 from darknet.formats.replacing import EXPORT, check_output
 from darknet.formats.runs import EXPORT_SUFFIXES
 from darknet.nn.network import Network
-from darknet.parse_network_cfg import parse_network_cfg
 
 _WRITERS: dict[str, Any] = {"engine": export_engine, "onnx": export_onnx, "opencv": export_opencv, "ncnn": export_ncnn}
-
-
-def with_keys(net: Network, **keys: object) -> Network:
-    """A copy of the network with other keys in [net], such as its size."""
-    sections = net.sections()
-    assert sections.front is not None
-    sections.front.options.update({key: str(value) for key, value in keys.items()})
-    copy = parse_network_cfg(sections, net.dialect).eval()
-    copy.load_state_dict(net.state_dict())
-    copy.names = net.names
-    return copy
 
 
 def with_thresholds(net: Network, names: Sequence[str], by_name: Mapping[str, float | None]) -> Network:
     """A copy of a detector with a lowest score for each class. One that is not given any gets the usual one."""
     if not isinstance(by_name, Mapping):
         raise DarknetError("thresholds is a dictionary from class names to scores, as `Scores.thresholds` gives")
-    values = [float(USUAL_SCORE)] * len(names)
+    values = [float(DEFAULT_SCORE)] * len(names)
     for (name, value), number in zip(by_name.items(), positions_in(list(map(str, by_name)), names), strict=True):
         if value is not None:
             require_fractions(threshold=value)
@@ -44,7 +33,7 @@ def with_thresholds(net: Network, names: Sequence[str], by_name: Mapping[str, fl
                 raise DarknetError(f"the model has no class {name}{suggestion(str(name), names)}")
             values[number] = float(value)
     unreached = [name for name, value in by_name.items() if value is None]
-    warn_once_for(f"no threshold was found for these classes, so they keep {USUAL_SCORE:g}", unreached)
+    warn_once_for(f"no threshold was found for these classes, so they keep {DEFAULT_SCORE:g}", unreached)
     return with_keys(net, class_thresh=",".join(map(str, values)))
 
 

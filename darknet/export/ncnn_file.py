@@ -21,7 +21,7 @@ from darknet.formats.output_file import write_text, writing
 from darknet.formats.replacing import OutputKind, check_output, starts_with
 from darknet.graph.stages import Nms
 from darknet.graph.values import Floats
-from darknet.infer.model import Names
+from darknet.infer.model_names import Names
 from darknet.nn.lowering import lower_network, require_pictures, result_of
 from darknet.nn.network import Network
 

@@ -8,13 +8,13 @@ from darknet.backends.engine import calibrated_network
 from darknet.backends.onnx.model_bytes import with_checksum
 from darknet.backends.onnx.session import load_runtime, open_session
 from darknet.backends.onnx.stages import Stages
+from darknet.common.choices import DEFAULT_OVERLAP, DEFAULT_SCORE, DefaultThreshold
 from darknet.common.errors import DarknetError, PathLike, import_extra, warn
-from darknet.common.limits import USUAL_OVERLAP, UsualThreshold
-from darknet.export.source import inference_copy, names_to_store
+from darknet.export.source import inference_copy, names_to_store, with_keys
 from darknet.formats.onnx_metadata import ExportOptions, Selection, as_metadata
 from darknet.formats.output_file import writing
 from darknet.infer.calibration import Int8Source, calibration_pictures, is_given
-from darknet.infer.model import Names
+from darknet.infer.model_names import Names
 from darknet.nn.lowering import class_count, detector_classes, lower_network, require_pictures, resize_of, result_of
 from darknet.nn.network import Network
 
@@ -64,20 +64,27 @@ def export_onnx(
     half: bool = False,
     int8: Int8Source = (),
     letter_box: bool | None = None,
-    thresh: float = 0.25,
-    iou: float = USUAL_OVERLAP,
+    thresh: float = DEFAULT_SCORE,
+    iou: float = DEFAULT_OVERLAP,
     max_boxes: int = 300,
 ) -> dict[str, float]:
-    """Write `net` as ONNX, and return how far each stage is from the source. See docs/deployment.md.
+    """Write `net` as ONNX, and return how far each stage is from the source.
 
-    `int8` takes the pictures to calibrate on, as `Detector`. `thresh`, `iou` and `max_boxes` are those of `nms`.
+        darknet.export_onnx(net, "my.onnx", preprocess=True, nms=True)
+
+    `dynamic` leaves the batch and the input's size open. `raw` gives the heads undecoded. `preprocess` takes BGR bytes
+    of any size. `nms` gives at most `max_boxes` final boxes; `thresh` and `iou` replace the model's own thresholds.
+    `half` computes in float16, and `int8` takes the pictures to calibrate on. `names` and `letter_box` are as in
+    `Detector`.
     """
     onnx = import_extra("onnx", "onnx")
     load_runtime()
     from darknet.export import checks, onnx_check, onnx_model
 
-    if net.head_layers and isinstance(iou, UsualThreshold):
+    if net.head_layers and isinstance(iou, DefaultThreshold):
         iou = net.head_layers[-1].nms.thresh
+    if nms and net.options.class_thresh and not isinstance(thresh, DefaultThreshold):
+        net = with_keys(net, class_thresh=None)
     form = ExportOptions(
         free_batch=dynamic,
         raw=raw,

@@ -18,10 +18,10 @@ from darknet.formats.output_file import writing
 from darknet.graph.arrays import NUMPY
 from darknet.graph.ir import Graph
 from darknet.graph.values import Floats
-from darknet.infer.model import Names
-from darknet.nn.lowering import detector_classes, lower_network, require_pictures
+from darknet.infer.model_names import Names
+from darknet.nn.lowering import lower_network, require_pictures
 from darknet.nn.network import Network
-from darknet.nn.opencv_rows import opencv_name, opencv_rows, take_limits
+from darknet.nn.opencv_rows import opencv_name, opencv_rows, pop_opencv_thresholds
 
 
 def _model_bytes(net: Network, graph: Graph, floors: Sequence[float], free_size: bool, names: list[str]) -> bytes:
@@ -73,14 +73,16 @@ def _findings(net: Network, data: bytes, floors: Sequence[float], shape: Shape) 
 @torch.no_grad()
 def export_opencv(net: Network, path: PathLike, *, names: Names = None) -> dict[str, float]:
     """Runs the file in this machine's OpenCV before it is written, and returns how far that is from the source."""
-    detector_classes(net)
+    if not net.head_layers:
+        raise DarknetError("this format is for detectors; OpenCV reads this network's plain ONNX export", net.path)
     require_pictures(net)
     if net.task_branch:
         raise net.task_branch.cfg_error("has no place in the old reader's rows; export it as plain ONNX")
     net = inference_copy(net)
     graph, layers, shape = lower_network(net, net.input_shape), list(net.sections())[1:], net.input_shape
     require_no_called_layers(net, graph, "a file for OpenCV")
-    floors, stored = [take_limits(layers[head.index])[0] for head in net.head_layers], names_to_store(net, names, True)
+    floors = [pop_opencv_thresholds(layers[head.index])[0] for head in net.head_layers]
+    stored = names_to_store(net, names, guess=True)
     # The old reader took a blob of any size. Not every version of OpenCV can do so with every network.
     for free_size in (True, False) if takes_other_sizes(net) else (False,):
         data = _model_bytes(net, graph, floors, free_size, stored)

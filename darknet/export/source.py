@@ -7,10 +7,11 @@ from darknet.data.class_set import ClassSet
 from darknet.formats.class_names import is_renumbered
 from darknet.formats.data_file import DataFile
 from darknet.graph.ir import Graph
-from darknet.infer.model import Names, class_names, names_beside, names_with_data
+from darknet.infer.model_names import Names, class_names, names_beside, names_given_data
 from darknet.nn.layers.recurrent import Recurrent
 from darknet.nn.lowering import called_layers, class_count
 from darknet.nn.network import Network
+from darknet.parse_network_cfg import parse_network_cfg
 
 
 def inference_copy(net: Network) -> Network:
@@ -20,9 +21,24 @@ def inference_copy(net: Network) -> Network:
     return net
 
 
+def with_keys(net: Network, **keys: object) -> Network:
+    """A copy of the network with other keys in [net], such as its size. None removes a key."""
+    sections = net.sections()
+    assert sections.front is not None
+    for key, value in keys.items():
+        if value is None:
+            sections.front.options.pop(key, None)
+        else:
+            sections.front.options[key] = str(value)
+    copy = parse_network_cfg(sections, net.dialect).eval()
+    copy.load_state_dict(net.state_dict())
+    copy.names = net.names
+    return copy
+
+
 def names_to_store(net: Network, names: Names, guess: bool = False) -> list[str]:
     """The class names that were given or came with the network, or none. `guess` falls back on COCO's or numbers."""
-    if not (guess or names or net.names or names_beside(net.path)):
+    if not (guess or names is not None or net.names or names_beside(net.path)):
         return []
     return [name.encode(errors="replace").decode() for name in class_names(names, class_count(net), net)]
 
@@ -32,7 +48,7 @@ def names_from_data(net: Network, data: DataFile | None) -> Path | list[str] | N
     if not data:
         return None
     if net.head_layers:
-        return names_with_data(data, class_count(net), net) if data.listed_names() else None
+        return names_given_data(data, class_count(net), net) if data.listed_names() else None
     labels = ClassSet(data.path).labels(shown=True)
     return None if is_renumbered(net.names, labels) else labels or None
 

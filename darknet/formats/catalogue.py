@@ -121,6 +121,7 @@ def fetch(entry: CatalogueEntry) -> Path:
 def official_weights(cfg: PathLike) -> Path:
     """The pretrained file of a stock network, downloaded on first use."""
     if (entry := catalogue().get(stock_name(Path(cfg)) or "")) is None:
-        fix = "; `darknet_cli import` makes them from a .pt file" if Path(cfg).name.startswith("yolov5") else ""
+        is_imported = Path(cfg).name.startswith(("yolov5", "yolov8", "yolo11", "yolo26"))
+        fix = "; `darknet_cli import` makes them from a .pt file" if is_imported else ""
         raise DarknetError(f"no weights were given, and this is not a stock network that has official ones{fix}", cfg)
     return fetch(entry)

@@ -16,7 +16,7 @@ from darknet.common.limits import MAX_LAYERS, MAX_SETTINGS_BYTES
 from darknet.formats.files import read_lines
 from darknet.formats.output_file import write_text
 from darknet.formats.paths import find
-from darknet.formats.runs import model_suffix
+from darknet.formats.runs import EXPORT_SUFFIXES, model_suffix
 from darknet.formats.stock import find_cfg
 
 
@@ -201,9 +201,16 @@ def cfg_from_text(text: str, path: str) -> SectionList:
 
 
 def read_cfg(path: PathLike) -> SectionList:
-    """Read a cfg file, or the stock network of that name."""
+    """Read a cfg file, or the stock network of that name.
+
+    sections = darknet.read_cfg("my.cfg")
+    sections.front.options["width"] = "608"
+    sections.write("wide.cfg")
+    """
     if model_suffix(path):
         raise DarknetError("this file holds a whole model, and is no cfg; `Detector` or `Classifier` runs it", path)
+    if Path(path).suffix.lower() == EXPORT_SUFFIXES["ncnn"]:
+        raise DarknetError("this is an export for ncnn, which only ncnn runs; name the cfg and weights", path)
     file = find_cfg(Path(path))
     lines = read_lines(file, "cfg file", MAX_SETTINGS_BYTES)
     headers = [number for number, line in enumerate(lines, 1) if line.lstrip().startswith("[")]

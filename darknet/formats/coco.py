@@ -2,19 +2,20 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.common.choices import Task
 from darknet.common.errors import DarknetError, warn_once_for
 from darknet.common.objects import Objects
-from darknet.common.polygons import Task, areas, bridged, outline_of_mask, unpadded
+from darknet.common.polygons import areas, bridged, outline_of_mask, smallest_rectangles, unpadded
 from darknet.common.shape import Size
 from darknet.formats.class_names import are_numbers, is_respelt, positions_in
-from darknet.formats.documents import read_json
+from darknet.formats.documents import read_json, reading_part, stated_size
 from darknet.formats.picture_list import Listed
 
 COCO_IDS = [i for i in range(1, 91) if i not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
@@ -71,6 +72,12 @@ def outline_of(truth: Annotation) -> NDArray[Any]:
     return bridged([np.reshape(own, (-1, 2)) for own in polygons_of(truth)])
 
 
+def rotated_box_of(truth: Annotation) -> NDArray[Any]:
+    """(4, 2), in pixels: its outline if that has four corners, or else the smallest rectangle around it."""
+    outline = outline_of(truth)
+    return outline if len(outline) == 4 else smallest_rectangles(outline[None])[0]
+
+
 def _shapes(entry: Any) -> tuple[Any, Any]:
     """An annotation's segmentation and keypoints. Raises ValueError, TypeError or KeyError for a wrong form."""
     segmentation, keypoints = entry.get("segmentation") or None, entry.get("keypoints") or None
@@ -125,55 +132,55 @@ class CocoFile:
     def __init__(self, path: Path, names: Sequence[str] | None, content: Any = None) -> None:
         """`content` is the file's JSON, if that has been read already."""
         self.path, content = path, content or read_json(path)
-        self._place = "the file"  # what is being read
-        try:
-            self._index(content, names)
-        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            cause = f"has no {error}" if isinstance(error, KeyError) else "has a value of the wrong form"
-            raise DarknetError(f"{self._place} {cause}; compare it with COCO's format", path) from None
-
-    def _index(self, content: Any, names: Sequence[str] | None) -> None:
-        if missing := [key for key in ("images", "annotations", "categories") if key not in content]:
-            raise KeyError(missing[0])
-        info = content.get("info")
+        with reading_part(path, "the file", "COCO"):
+            images, annotations, _ = (list(content[key]) for key in ("images", "annotations", "categories"))
+            info = content.get("info")
         self.task = info.get("task") if isinstance(info, dict) else None  # which our own files state
-        self._place = "a category"
+        with reading_part(path, "a category", "COCO"):
+            labels = self._read_categories(content, names)
+        self._read_images(images)
+        self._read_annotations(annotations, labels)
+
+    def _read_categories(self, content: Any, names: Sequence[str] | None) -> dict[str, int | None]:
+        """Returns each category's class, by its id. That is None if the network lacks it."""
         categories = _categories(content)
-        self.keypoint_names = [
-            *map(str, max((own.get("keypoints") or () for own in content["categories"]), key=len, default=()))
-        ]
+        keypoints = max((own.get("keypoints") or () for own in content["categories"]), key=len, default=())
+        self.keypoint_names = list(map(str, keypoints))
         first_ids = {name: number for number, name in sorted(categories.items(), reverse=True)}
         self.category_ids = _category_ids(categories, names, self.path) if names else sorted(first_ids.values())
         self.names = list(names or (categories[number] for number in self.category_ids))
         labels = {_key(number): 0 if names is None else index for index, number in enumerate(self.category_ids)}
-        for number, title in categories.items():  # categories of one name are one class
-            if _key(first_ids[title]) in labels:
-                labels.setdefault(_key(number), labels[_key(first_ids[title])])
+        return {  # categories of one name are one class
+            _key(number): labels.get(_key(number), labels.get(_key(first_ids[name])))
+            for number, name in categories.items()
+        }
+
+    def _read_images(self, entries: Sequence[Any]) -> None:
         self._by_ending: dict[tuple[str, ...], list[Annotated]] = {}  # of the path, without its suffix
         self._by_stem: dict[str, list[Annotated]] = {}
-        images = {}
-        for index, image in enumerate(content["images"]):
-            self._place = f"images[{index}]"
-            width, height = (float(image.get(key) or 0) for key in ("width", "height"))
-            size = (width, height) if 0 < width < math.inf and 0 < height < math.inf else None
-            name = Path(str(image.get("file_name", image["id"])).replace("\\", "/"))
-            images[_key(image["id"])] = own = Annotated(image["id"], size, [], name.as_posix())
-            self._by_stem.setdefault(name.stem, []).append(own)
-            self._by_ending.setdefault((*name.parent.parts, name.stem), []).append(own)
-        self.images = list(images.values())
-        self._by_id = images
-        known, orphans = set(map(_key, categories)), []
-        for index, entry in enumerate(content["annotations"]):
-            self._place = f"annotations[{index}]"
-            left, top, w, h = box = tuple(map(float, entry["bbox"]))
-            if not math.isfinite(left + top + w + h):
-                raise ValueError
-            category, image = _key(entry["category_id"]), images.get(_key(entry["image_id"]))
-            if image is None or category not in known:
-                orphans.append(f"{self.path}: {self._place}")
-            elif category in labels:
-                area, crowd = float(entry.get("area", w * h)), bool(int(entry.get("iscrowd") or 0))
-                image.annotations.append(Annotation(labels[category], box, area, crowd, *_shapes(entry)))
+        self._by_id: dict[str, Annotated] = {}
+        for index, entry in enumerate(entries):
+            with reading_part(self.path, f"images[{index}]", "COCO"):
+                size = stated_size(entry.get("width"), entry.get("height"))
+                name = Path(str(entry.get("file_name", entry["id"])).replace("\\", "/"))
+            self._by_id[_key(entry["id"])] = image = Annotated(entry["id"], size, [], name.as_posix())
+            self._by_stem.setdefault(name.stem, []).append(image)
+            self._by_ending.setdefault((*name.parent.parts, name.stem), []).append(image)
+        self.images = list(self._by_id.values())
+
+    def _read_annotations(self, entries: Sequence[Any], labels: Mapping[str, int | None]) -> None:
+        orphans = []
+        for index, entry in enumerate(entries):
+            with reading_part(self.path, place := f"annotations[{index}]", "COCO"):
+                left, top, w, h = box = tuple(map(float, entry["bbox"]))
+                if not math.isfinite(left + top + w + h):
+                    raise ValueError
+                category, image = _key(entry["category_id"]), self._by_id.get(_key(entry["image_id"]))
+                if image is None or category not in labels:
+                    orphans.append(f"{self.path}: {place}")
+                elif (label := labels[category]) is not None:
+                    area, crowd = float(entry.get("area", w * h)), bool(int(entry.get("iscrowd") or 0))
+                    image.annotations.append(Annotation(label, box, area, crowd, *_shapes(entry)))
         warn_once_for("skipped annotations whose image or category is not in their file", orphans)
 
     def of(self, picture: Listed) -> Annotated:
@@ -219,7 +226,5 @@ def coco_text(
             annotations.append(place | _fields(one))
     keypoints = {"keypoints": list(keypoint_names), "skeleton": []} if keypoint_names else {}
     categories = [{"id": number, "name": name, **keypoints} for number, name in zip(ids, names, strict=True)]
-    return (
-        json.dumps({"info": {"task": task}, "images": images, "annotations": annotations, "categories": categories})
-        + "\n"
-    )
+    content = {"info": {"task": task}, "images": images, "annotations": annotations, "categories": categories}
+    return json.dumps(content) + "\n"

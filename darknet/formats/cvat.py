@@ -9,8 +9,8 @@ import numpy as np
 
 from darknet.common.limits import MAX_VALUES
 from darknet.common.polygons import outline_of_mask
-from darknet.formats.documents import reading_part, xml_text
-from darknet.formats.regions import Drawn, Region, as_turned_box, ellipse, region, stated_size, turned_box
+from darknet.formats.documents import reading_part, stated_size, xml_text
+from darknet.formats.regions import Drawn, Region, as_turned_box, ellipse, region, turned_box
 
 _EDGES = ("xtl", "ytl", "xbr", "ybr")
 

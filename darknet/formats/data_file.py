@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from darknet.common.choices import Task
 from darknet.common.errors import DarknetError, PathLike, locate, suggestion, warn, warn_of_each
 from darknet.common.keypoints import mirror_order_by_name
 from darknet.common.limits import MAX_CLASSES, MAX_SETTINGS_BYTES
 from darknet.formats.class_names import read_names
 from darknet.formats.files import NOT_UTF_8, is_undecoded, read_lines
+from darknet.formats.labels import find_labels, points_in, row_lengths
 from darknet.formats.model_labels import without_unseen
 from darknet.formats.paths import exists, find, moved_hint, unquote
 from darknet.formats.picture_list import Listed, read_picture_list
@@ -20,6 +22,7 @@ _KEYS += " kpt_shape kpt_names flip_idx"
 _QUOTED = re.compile(r"""[^=#;]*=\s*("[^"]*"|'[^']*')(?=\s|$)""")
 _FILE_KEYS = ("train", "valid", "test", "names", "labels", "difficult", "annotations", "map")
 _MOST_HINTS = 10
+_PICTURES_JUDGED = 200
 
 
 def _without_comment(line: str) -> str:
@@ -159,6 +162,27 @@ class DataFile:
     def keypoint_names(self, count: int) -> list[str]:
         """As far as the set has them."""
         return [word for word in self.words("kpt_names") if not word.isdecimal()][:count]
+
+    def _label_files(self, key: str, most: int | None = None) -> list[Path]:
+        pictures = self.pictures(key)
+        some = pictures[:: len(pictures) // most + 1] if most else pictures
+        return [own for picture in some if (own := find_labels(picture.path))]
+
+    def allows(self, task: Task, key: str = "train") -> bool:
+        """Whether a set's labels seem to have the task's points."""
+        if task in ("boxes", "rotated"):
+            return True
+        return task == points_in(self._label_files(key, _PICTURES_JUDGED), bool(self.keypoint_shape))
+
+    def richest_task(self) -> Task:
+        """The task that keeps every object, with as much of its shape as that allows."""
+        files = [file for key in self.set_keys() for file in self._label_files(key)]
+        if (task := points_in(files, bool(self.keypoint_shape))) != "masks":
+            return task
+        lengths = row_lengths(files)
+        if 8 in lengths and lengths <= {4, 8}:
+            return "rotated"
+        return "boxes" if lengths & {4, 5} else "masks"
 
     def set_keys(self) -> list[str]:
         """Those of `train` and `valid` that the file has. With neither it gives `train`, to be reported as missing."""

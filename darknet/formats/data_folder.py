@@ -7,12 +7,12 @@ from pathlib import Path
 from darknet.common.errors import DarknetError, PathLike
 from darknet.formats.class_names import joined_names, positions_in, read_names
 from darknet.formats.data_file import DataFile
-from darknet.formats.data_yaml import YAML_SUFFIXES, DataYaml
+from darknet.formats.data_yaml import DataYaml
 from darknet.formats.labels import find_labels, has_box_rows
 from darknet.formats.paths import files_under, is_hidden, subfolders
-from darknet.formats.picture_list import PICTURE_SUFFIXES, find_exported, is_from_cvat
+from darknet.formats.picture_list import PICTURE_SUFFIXES, TOOL_SUFFIXES, YAML_SUFFIXES, find_exported, is_from_cvat
 from darknet.formats.splits import Splitter, stable_fifth
-from darknet.formats.tool_set import TOOL_SUFFIXES, ToolSet, holds_objects
+from darknet.formats.tool_set import ToolSet, holds_objects
 
 VALID_FOLDERS = ("valid", "val", "validation", "test")  # the first that there is counts
 _NAMES_PATTERNS = ("*.names", "_darknet.labels", "classes.txt", "labels.txt", "label_list.txt")

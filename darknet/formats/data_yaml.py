@@ -8,8 +8,6 @@ from darknet.formats.data_file import DataFile
 from darknet.formats.files import read_lines
 from darknet.formats.paths import exists, find, moved_hint
 
-YAML_SUFFIXES = (".yaml", ".yml")
-DATA_SUFFIXES = (".data", ".dataset", *YAML_SUFFIXES)
 _RENAMED = {"val": "valid", "nc": "classes"}
 _MISSPELT = {"name": "names", "class_names": "names", "validation": "valid", "vaild": "valid", "training": "train"}
 

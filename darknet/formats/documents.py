@@ -1,6 +1,7 @@
 """The JSON and XML files of labelling tools, with errors that say where they are wrong."""
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,3 +46,9 @@ def reading_part(path: Path, place: str, tool: str) -> Iterator[None]:
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = f"has no {error}" if isinstance(error, KeyError) else "has a value of the wrong form"
         raise DarknetError(f"{place} {cause}; compare it with {tool}'s format", path) from None
+
+
+def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
+    """A picture's size as a file states it, or None if the file leaves it open."""
+    size = float(width or 0), float(height or 0)
+    return size if all(0 < side < math.inf for side in size) else None

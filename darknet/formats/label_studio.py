@@ -10,9 +10,9 @@ from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
-from darknet.formats.documents import reading_part, xml_text
+from darknet.formats.documents import reading_part, stated_size, xml_text
 from darknet.formats.picture_list import PICTURE_SUFFIXES
-from darknet.formats.regions import Drawn, Region, as_turned_box, ellipse, region, stated_size, turned_box
+from darknet.formats.regions import Drawn, Region, as_turned_box, ellipse, region, turned_box
 
 _LOCAL_FILES = "/data/local-files/?d="
 _TAGS = {"box": "RectangleLabels", "polygon": "PolygonLabels", "point": "KeyPointLabels"}

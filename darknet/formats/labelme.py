@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from darknet.common.polygons import outline_of_mask
-from darknet.formats.documents import reading_part
-from darknet.formats.regions import Drawn, Kind, Region, ellipse, region, stated_size
+from darknet.formats.documents import reading_part, stated_size
+from darknet.formats.regions import Drawn, Kind, Region, ellipse, region
 
 _KINDS: dict[str, Kind] = {"rectangle": "box", "polygon": "polygon", "point": "point"}
 _KINDS |= {"oriented_rectangle": "rotated", "rotation": "rotated"}  # the second is X-AnyLabeling's

@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet.common.choices import Task
 from darknet.common.errors import DarknetError, locate, warn_once_for
 from darknet.common.limits import MAX_CLASSES
 from darknet.common.objects import Objects
-from darknet.common.polygons import Task, corners_of, stacked, unpadded
+from darknet.common.polygons import corners_of, stacked, unpadded
 from darknet.common.shape import Size
 from darknet.formats.files import read_lines
 from darknet.formats.paths import folded, in_any_case, is_file, is_hidden, namesakes
@@ -32,6 +33,8 @@ ORPHANS = "left out label files that have no picture that can be read"
 _FILES_JUDGED, _TELLING_ROWS = 100, 3
 _POLYGONS = "took the bounding boxes of polygon label rows; `train -fit -task masks`, or `rotated`, learns their shapes"
 _PIXELS = 1.5  # a value above this is not a fraction
+_IN_PIXELS = "skipped label rows in pixels; divide them by the picture's width and height"
+_RowsByLength = dict[int, list[list[float]]]
 
 
 def label_paths(picture: Path) -> list[Path]:
@@ -123,7 +126,7 @@ def _are_keypoints(rows: NDArray[np.float64]) -> bool:
     return bool(is_inside[:, 1:].all(1).mean() > 0.8 and is_inside[:, 0].mean() < 0.5)
 
 
-def _long_rows(files: Sequence[Path]) -> dict[int, list[list[float]]]:
+def _long_rows(files: Sequence[Path]) -> _RowsByLength:
     """Of some of the files, the values after the class of the rows that are more than a box, by their count."""
     by_length: defaultdict[int, list[list[float]]] = defaultdict(list)
     for path in files[:: len(files) // _FILES_JUDGED + 1]:
@@ -133,17 +136,16 @@ def _long_rows(files: Sequence[Path]) -> dict[int, list[list[float]]]:
     return {length: rows for length, rows in by_length.items() if length > 5}
 
 
-def _usual_keypoint_shape(files: Sequence[Path]) -> tuple[int, int]:
-    lengths = _keypoint_row_lengths(files)
-    kinds = (rows for length, rows in _long_rows(files).items() if length in lengths)
+def _usual_keypoint_shape(longer: _RowsByLength) -> tuple[int, int]:
+    lengths = _keypoint_row_lengths(longer)
+    kinds = (rows for length, rows in longer.items() if length in lengths)
     rows = np.array(max(kinds, key=len, default=[[0] * 4]))[:, 4:]
     values = 3 if rows.shape[1] % 3 == 0 and (rows.shape[1] % 2 or np.isin(rows[:, 2::3], (0, 1, 2)).all()) else 2
     return rows.shape[1] // values, values
 
 
-def _keypoint_row_lengths(files: Sequence[Path]) -> set[int]:
+def _keypoint_row_lengths(longer: _RowsByLength) -> set[int]:
     """The counts of values, after the class, of the rows that hold keypoints."""
-    longer = _long_rows(files)
     total = sum(map(len, longer.values()))  # polygons differ in length, and a few may look like keypoints by chance
     with np.errstate(all="ignore"):
         alike = {length for length, rows in longer.items() if 4 * len(rows) >= total and _are_keypoints(np.array(rows))}
@@ -161,9 +163,9 @@ def row_lengths(files: Sequence[Path]) -> set[int]:
 
 def points_in(files: Sequence[Path], has_keypoints: bool) -> Task:
     """What these label files hold: "keypoints", outlines for "masks", or only "boxes"."""
-    if not _long_rows(files):
+    if not (longer := _long_rows(files)):
         return "boxes"
-    return "keypoints" if has_keypoints or _keypoint_row_lengths(files) else "masks"
+    return "keypoints" if has_keypoints or _keypoint_row_lengths(longer) else "masks"
 
 
 class LabelReader:
@@ -180,9 +182,11 @@ class LabelReader:
         self.rows = self.skipped_rows = 0
         self._task = task
         self._keypoint_lengths = (
-            range(6, sys.maxsize) if keypoint_shape or task == "keypoints" else _keypoint_row_lengths(files)
+            range(6, sys.maxsize) if keypoint_shape or task == "keypoints" else _keypoint_row_lengths(_long_rows(files))
         )
-        self.keypoint_shape = keypoint_shape or (_usual_keypoint_shape(files) if task == "keypoints" else ())
+        self.keypoint_shape = keypoint_shape or (
+            _usual_keypoint_shape(_long_rows(files)) if task == "keypoints" else ()
+        )
         self.faults: defaultdict[str, list[str]] = defaultdict(list)
 
     def read(self, path: Path, class_numbers: Sequence[int | None] | None = None) -> Objects:
@@ -219,10 +223,9 @@ class LabelReader:
             if len(values) not in (4, 4 + count * each) or not all(map(math.isfinite, values)):
                 return None, f"skipped label rows that have other than {count} keypoints of {each} values"
             keypoints = np.reshape(values[4:] or [-1] * count * each, (count, each))
-            if (is_labelled := keypoints[:, 2] > 0 if each == 3 else (keypoints >= 0).all(1)).any() and keypoints[
-                is_labelled, :2
-            ].max() > _PIXELS:
-                return None, "skipped label rows in pixels; divide them by the picture's width and height"
+            is_labelled = keypoints[:, 2] > 0 if each == 3 else (keypoints >= 0).all(1)
+            if (keypoints[is_labelled, :2] > _PIXELS).any():
+                return None, _IN_PIXELS
             return np.column_stack([keypoints[:, :2], is_labelled]), None
         if len(values) > 5 and len(values) not in self._keypoint_lengths:
             return np.reshape(values, (-1, 2)), None
@@ -256,7 +259,7 @@ class LabelReader:
             values = [(min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2, max(xs) - min(xs), max(ys) - min(ys)]
         x, y, w, h = values[:4]
         if max(x, y, w, h) > _PIXELS:
-            return None, "skipped label rows in pixels; divide them by the picture's width and height"
+            return None, _IN_PIXELS
         edges = [x - w / 2, y - h / 2, x + w / 2, y + h / 2]
         overshoot = max(-min(edges), max(edges) - 1)
         left, top, right, bottom = [min(max(edge, 0), 1) for edge in edges] if overshoot > 0 else edges

@@ -14,6 +14,9 @@ PICTURE_SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .bmp .webp .tif .tiff .
 UNREAD_SUFFIXES = frozenset((".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".psd", ".dcm", ".exr"))
 VIDEO_SUFFIXES = frozenset((".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".wmv"))
 LIST_SUFFIXES = frozenset((".txt", ".list", ".lists", ".lst"))
+YAML_SUFFIXES = (".yaml", ".yml")
+DATA_SUFFIXES = (".data", ".dataset", *YAML_SUFFIXES)
+TOOL_SUFFIXES = (".json", ".xml")  # of labelling tools' files
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -41,11 +41,6 @@ def region(kind: Kind, label: object, points: ArrayLike, group: Hashable = None)
         raise ValueError
     least = {"box": 2, "rotated": 4, "polygon": 3}.get(kind, 1)
     return Region(kind if len(places) >= least else "other", name, places, group)
-
-
-def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
-    size = float(width or 0), float(height or 0)
-    return size if all(0 < side < np.inf for side in size) else None
 
 
 def turned_box(centre: ArrayLike, sides: ArrayLike, degrees: float) -> NDArray[np.float64]:

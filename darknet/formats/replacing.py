@@ -12,11 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from darknet.common.errors import DarknetError
-from darknet.formats.data_yaml import DATA_SUFFIXES
 from darknet.formats.files import reading
 from darknet.formats.output_file import require_writable
 from darknet.formats.paths import DRAWING_MARK, exists, is_drawing, is_file
-from darknet.formats.picture_list import LIST_SUFFIXES, PICTURE_SUFFIXES, VIDEO_SUFFIXES
+from darknet.formats.picture_list import DATA_SUFFIXES, LIST_SUFFIXES, PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from darknet.formats.runs import ENGINE_SUFFIX, ONNX_SUFFIX
 
 FileTest = Callable[[Path], bool]

@@ -73,3 +73,8 @@ def model_of_run(folder: PathLike) -> tuple[Path, Path] | None:
         if (weights := folder / f"{weights_base(cfg)}_{tag}.weights").is_file():
             return cfg, weights
     raise DarknetError("this run's folder holds no weights yet; name its cfg and a weights file", folder)
+
+
+def cfg_of(source: PathLike) -> PathLike:
+    """The cfg of a run's folder. Any other path is taken to be a cfg."""
+    return trained[0] if (trained := model_of_run(source)) else source

@@ -6,9 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from darknet.common.choices import TASKS, Task
 from darknet.common.errors import DarknetError, warn_once_for
-from darknet.common.limits import TASKS
-from darknet.common.polygons import Task
 from darknet.formats.class_names import read_names
 from darknet.formats.coco import Annotation, CocoFile
 from darknet.formats.cvat import read_cvat
@@ -20,12 +19,11 @@ from darknet.formats.labelme import read_labelme
 from darknet.formats.model_labels import FILE_NAME, UNCHANGED, unchanged_files
 from darknet.formats.paths import is_file
 from darknet.formats.picture_finder import PictureFinder
-from darknet.formats.picture_list import Listed
+from darknet.formats.picture_list import TOOL_SUFFIXES, Listed
 from darknet.formats.regions import Drawn, annotations_from
 from darknet.formats.splits import Splitter, stable_fifth
 from darknet.formats.voc import read_voc
 
-TOOL_SUFFIXES = (".json", ".xml")
 TOOLS = "labelme, CVAT, Label Studio, COCO or VOC"
 CLASSES_FILE, KEYPOINTS_FILE = "labels.txt", "keypoints.txt"
 _NO_CLASSES = ("__ignore__", "_background_")  # which labelme's examples put into the list of labels
@@ -81,10 +79,8 @@ def _read_document(path: Path) -> _Document | None:
 
 def _read_documents(files: Sequence[Path]) -> list[_Document]:
     """A file that cannot be read is an error only if it seems to hold labels."""
-    documents, stems = (
-        list[_Document](),
-        {path.with_suffix("") for path in files if path.suffix.lower() not in TOOL_SUFFIXES},
-    )
+    documents: list[_Document] = []
+    stems = {path.with_suffix("") for path in files if path.suffix.lower() not in TOOL_SUFFIXES}
     for path in (path for path in files if path.suffix.lower() in TOOL_SUFFIXES and path.name != FILE_NAME):
         try:
             documents += filter(None, [_read_document(path)])
@@ -223,17 +219,14 @@ class ToolSet(DataFile):
             others = [str(own) for own in self._finder.pictures if own.parent in homes and own not in self.items]
             warn_once_for("left out pictures that have no labels", others)
 
-    def allows(self, task: Task) -> bool:
-        """Whether some of its objects have that task's points."""
+    def allows(self, task: Task, key: str = "train") -> bool:
         field = "keypoints" if task == "keypoints" else "segmentation"
         annotations = (own for item in self.items.values() for own in item.annotations)
         return task in ("boxes", "rotated") or any(getattr(own, field) for own in annotations)
 
-    @property
-    def task(self) -> Task:
-        """The one that leaves out no object and loses no shape."""
-        if (stated := self.coco_task) in TASKS:
-            return stated  # type: ignore[return-value]
+    def richest_task(self) -> Task:
+        if stated := next((task for task in TASKS if task == self.coco_task), None):
+            return stated
         annotations = [own for item in self.items.values() for own in item.annotations if not own.crowd]
         outlines = [own.segmentation for own in annotations if own.segmentation]
         if self.allows("keypoints"):

@@ -5,7 +5,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from darknet.common.errors import DarknetError
-from darknet.formats.regions import Drawn, region, stated_size
+from darknet.formats.documents import stated_size
+from darknet.formats.regions import Drawn, region
 
 
 def _text(parent: ElementTree.Element, key: str) -> str:

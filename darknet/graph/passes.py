@@ -131,13 +131,9 @@ def optimise(graph: Graph) -> Graph:
 
 def _is_bare_pointwise(node: Node) -> bool:
     op = node.op
-    return type(op) is Conv and (op.kernel.shape[2], op.stride, op.padding, op.groups, len(node.inputs)) == (
-        1,
-        (1, 1),
-        0,
-        1,
-        1,
-    )
+    if type(op) is not Conv or len(node.inputs) > 1:
+        return False
+    return op.kernel.shape[2] == 1 and op.stride == (1, 1) and op.padding == 0 and op.groups == 1
 
 
 def convolve_before_upsampling(graph: Graph) -> Graph:

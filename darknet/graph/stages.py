@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
+from darknet.common.choices import Task
 from darknet.common.limits import MAX_SIDE, MIN_TILE
-from darknet.common.polygons import Task
 from darknet.common.shape import Shape, Size
 from darknet.common.value_range import is_value_range
 from darknet.graph.arrays import NUMPY, absolute_probabilities

@@ -70,6 +70,8 @@ def _config(path: Path) -> dict[str, Any]:
 def import_model(source: PathLike) -> Network:
     """A .pt of YOLOv5, YOLOv8, YOLO11 or YOLO26; or a ResNet of timm or torchvision, as a file or a Hugging Face name.
 
+        net = darknet.import_model("yolo11n.pt")
+
     Nothing in the file is run. The network is in eval mode, and has the classes' `names`.
     """
     path = _located(source)

@@ -10,9 +10,7 @@ import numpy as np
 from darknet.backends.int8 import CalibrationPictures
 from darknet.common.errors import DarknetError, PathLike
 from darknet.formats.data_folder import open_data
-from darknet.formats.data_yaml import DATA_SUFFIXES
-from darknet.formats.picture_list import expand_source, require_present
-from darknet.formats.tool_set import TOOL_SUFFIXES
+from darknet.formats.picture_list import DATA_SUFFIXES, TOOL_SUFFIXES, expand_source, require_present
 from darknet.graph.stages import Resize
 from darknet.media.levels import is_blank
 from darknet.media.pictures import Pixels, looks_readable

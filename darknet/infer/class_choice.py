@@ -11,15 +11,24 @@ Classes = Iterable[str | int] | str | int | None
 _MOST_DIGITS = 20  # `int` raises ValueError for a text of thousands
 
 
-def class_numbers(classes: Classes, names: Sequence[str]) -> list[int] | None:
-    """The numbers of the classes that are given by name or number. None, which means all classes, stays None.
+def _listed(classes: Iterable[str | int] | str | int, names: Sequence[str]) -> Iterable[str | int]:
+    if not isinstance(classes, str):
+        return classes if isinstance(classes, Iterable) else [classes]
+    is_one_name = classes.lower() in (name.lower() for name in names)  # which may hold a comma
+    parts = [part.strip() for part in classes.split(",") if part.strip()]
+    return [classes] if is_one_name or not parts else parts
 
+
+def chosen_classes(classes: Classes, names: Sequence[str]) -> list[int] | None:
+    """The numbers of the classes that are given by name or number, in a list or with commas between them.
+
+    None, which means all classes, stays None.
     A name matches in any letter case, unless some class has exactly that spelling.
     """
     if classes is None:
         return None
     numbers = []
-    for wanted in classes if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]:
+    for wanted in _listed(classes, names):
         text, matches = str(wanted), []
         if isinstance(wanted, str):
             matches = [index for index, name in enumerate(names) if name == text]
@@ -37,22 +46,11 @@ def of_classes(found: Detections, numbers: Sequence[int] | None) -> Detections:
     return found if numbers is None else found[np.isin(found.class_id, numbers)]
 
 
-def classes_in_text(text: str, names: Sequence[str]) -> list[int] | None:
-    """Names or numbers with commas between them."""
-    is_one_name = text.lower() in (name.lower() for name in names)  # which may hold a comma
-    return class_numbers([text] if is_one_name else [part.strip() for part in text.split(",") if part.strip()], names)
-
-
-def chosen_classes(classes: Classes, names: Sequence[str]) -> list[int] | None:
-    """From a list, or from a flag's text."""
-    return classes_in_text(classes, names) if isinstance(classes, str) else class_numbers(classes, names)
-
-
 def wanted_classes(text: str | None, names: Sequence[str]) -> list[int] | None:
     """The classes that -classes names or, without it, all but those that Darknet hides."""
     if text is None:
         return [index for index, name in enumerate(names) if not name.startswith("dont_show")]
     try:
-        return classes_in_text(text, names)
+        return chosen_classes(text, names)
     except DarknetError as error:
         raise DarknetError(f"-classes: {error}") from None

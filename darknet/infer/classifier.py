@@ -14,7 +14,8 @@ from darknet.graph.stages import Probabilities, Resize
 from darknet.graph.values import Floats
 from darknet.infer.calibration import Int8Source
 from darknet.infer.load_model import load_model
-from darknet.infer.model import Model, Names, Predictor
+from darknet.infer.model import Model, Predictor
+from darknet.infer.model_names import Names
 from darknet.media.pictures import Pixels, crops_of
 from darknet.media.sources import PictureSource, as_pixels
 
@@ -32,9 +33,11 @@ def classify(model: Model, pictures: Sequence[Pixels], resize: Resize) -> Floats
 
 
 class Classifier(Predictor):
-    """A classification network with Darknet's preprocessing. The arguments are those of `Detector`.
+    """A classification network with Darknet's preprocessing.
 
-    probabilities = darknet.Classifier("my.cfg", "my.weights").predict("photo.jpg")
+        probabilities = darknet.Classifier("my.cfg", "my.weights").predict("photo.jpg")
+
+    `cfg`, `weights`, `names`, `device`, `dialect`, `half` and `int8` are as in `Detector`.
     """
 
     def __init__(
@@ -56,7 +59,12 @@ class Classifier(Predictor):
         return classify(self.model, [as_pixels(picture, self.model.resize)], self.model.resize)[0]
 
     def predict_boxes(self, picture: PictureSource, xyxy: NDArray[np.floating]) -> NDArray[np.float32]:
-        """(boxes, classes): `predict` on a square around each box, as a second stage after a detector."""
+        """(boxes, classes): `predict` on a square around each box, as a second stage after a detector.
+
+            probabilities = classifier.predict_boxes("photo.jpg", found.xyxy)
+
+        `xyxy` has the boxes' edges in pixels.
+        """
         pixels = as_pixels(picture, self.model.resize)
         corners = np.asarray(xyxy, float).reshape(-1, 2, 2)
         centres = corners.mean(1)

@@ -47,7 +47,10 @@ class NetworkFiles(NamedTuple):
     def digests(self, named: Sequence[str] = ()) -> list[str | None]:
         """Of these files, and then of those that the cfg names."""
         own = [self.path] if self.weights is None else [self.path, self.weights]
-        return [digest_of(file) for file in (*own, *(find_for_cfg(self.path, name) for name in named))]
+        return [*map(digest_of, own), *self.named_digests(named)]
+
+    def named_digests(self, named: Sequence[str]) -> list[str | None]:
+        return [digest_of(find_for_cfg(self.path, name)) for name in named]
 
 
 class CompiledNetwork:
@@ -91,7 +94,7 @@ def _compile(files: NetworkFiles, digests: list[str | None], key: str) -> Compil
     with recording_warnings() as warnings:
         sections = None if is_checkpoint(files.path) else read_cfg(files.path)
         named = [own.options[name] for own in sections or () for name in _KEYS_OF_FILES if own.options.get(name)]
-        digests = [*digests, *(digest_of(find_for_cfg(files.path, name)) for name in named)]
+        digests = [*digests, *files.named_digests(named)]
         net = ready_network(sections or files.path, files.weights, files.dialect, "cpu")
         if (graph := graph_to_store(net)) is None:
             return net
@@ -101,8 +104,9 @@ def _compile(files: NetworkFiles, digests: list[str | None], key: str) -> Compil
         "digests": digests,
         "warnings": warnings,
         "path": net.path,
+        "layers": len(net.layers),
+        "dialect_line": unusual_dialect_line(net),
     }
-    notes |= {"layers": len(net.layers), "dialect_line": unusual_dialect_line(net)}
     stored = StoredEngine(graph, [] if sections else net.names, notes=notes)
     if files.digests(named) == digests:  # or else one was written while it was read
         store_entry(key, stored)
@@ -117,11 +121,10 @@ def compiled_network(path: PathLike, weights: PathLike | None, dialect: str | No
     digests = files.digests()
     if (key := key_for(digests, *map(str, files))) is None:  # the paths count, since warnings name them
         return None
-    if stored := load_entry(key):
-        named = [digest_of(find_for_cfg(files.path, name)) for name in stored.notes["named_files"]]
-        if [*digests, *named] == stored.notes["digests"]:
-            _warn_again(stored)
-            return CompiledNetwork(stored, files)
+    stored = load_entry(key)
+    if stored and [*digests, *files.named_digests(stored.notes["named_files"])] == stored.notes["digests"]:
+        _warn_again(stored)
+        return CompiledNetwork(stored, files)
     return _compile(files, digests, key)
 
 

@@ -22,7 +22,7 @@ from darknet.media.drawing import draw_outline
 from darknet.media.pictures import Pixels, size_of_picture
 
 Tally = collections.Counter[str]  # objects by class
-Shape = Sequence[float] | Sequence[Sequence[float]]  # of a line or a zone
+Coordinates = Sequence[float] | Sequence[Sequence[float]]  # of a line or a zone
 Points = NDArray[np.float64]  # (..., 2)
 
 _CORE = 0.2  # the share of a box's sides, around its centre, that must pass a line; so jitter does not count
@@ -106,7 +106,8 @@ class LineCounter:
             if not path.side:
                 path.side = side
             elif side != path.side and abs(now) > margin:
-                self._counts[self._ways[side]].update([name] if path.came_through else [])
+                if path.came_through:
+                    self._counts[self._ways[side]][name] += 1
                 path.side = side
 
     def counts(self) -> dict[str, dict[str, int]]:
@@ -150,7 +151,7 @@ class ZoneCounter:
         return f"{self.name}: in all {_listed(self._total)}; at most {self._most} at once"
 
 
-def _points(values: Shape) -> Points:
+def _points(values: Coordinates) -> Points:
     """From x0, y0, x1, y1 and so on, or from pairs. There are none if the values are anything else."""
     with suppress(TypeError, ValueError):
         if np.isfinite(points := np.array(values, float).reshape(-1, 2)).all() and (points >= 0).all():
@@ -158,13 +159,13 @@ def _points(values: Shape) -> Points:
     return np.zeros((0, 2))
 
 
-def line_points(values: Shape) -> Points:
+def line_points(values: Coordinates) -> Points:
     if len(points := _points(values)) != 2 or (points[0] == points[1]).all():
         raise DarknetError(f"the line {values} is not two different points, as X0,Y0,X1,Y1")
     return points
 
 
-def zone_points(values: Shape) -> Points:
+def zone_points(values: Coordinates) -> Points:
     if len(points := _points(values)) == 2:
         points = points[[[0, 0], [1, 0], [1, 1], [0, 1]], [0, 1]]
     if len(np.unique(points, axis=0)) < 3:
@@ -193,7 +194,7 @@ class Counter(Table):
     frame's pixels or, if no value is above 1, in fractions of the frame.
     """
 
-    def __init__(self, lines: Sequence[Shape] = (), zones: Sequence[Shape] = ()) -> None:
+    def __init__(self, lines: Sequence[Coordinates] = (), zones: Sequence[Coordinates] = ()) -> None:
         self._lines = {f"line {number}": line_points(own) for number, own in enumerate(lines, 1)}
         self._zones = {f"zone {number}": zone_points(own) for number, own in enumerate(zones, 1)}
         self._counters: list[LineCounter | ZoneCounter] = []  # from the first frame on
@@ -216,6 +217,7 @@ class Counter(Table):
         return {counter.name: counter.counts() for counter in self._counters}
 
     def to_dicts(self) -> list[Row]:
+        """A row for each line or zone, direction and class: `name`, `direction`, `class_name` and `count`."""
         return [
             {"name": name, "direction": direction, "class_name": class_name, "count": count}
             for name, by_direction in self.counts().items()

@@ -6,21 +6,20 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from darknet.common.boxes import area, intersection
 from darknet.common.errors import DarknetError, import_dependency
 from darknet.common.limits import MAX_LINE_WIDTH
 from darknet.common.objects import Objects
-from darknet.common.polygons import angles_of, areas, convex_ious, gaussian_ious, stacked
+from darknet.common.polygons import angles_of, areas, stacked
 from darknet.common.shape import Size
 from darknet.common.table import Row, Table
 from darknet.graph.values import Floats, Indices
-from darknet.infer.masks import LocalMask, PlacedPrototypes, as_objects, cut_out, filled, in_pixels
-from darknet.media.drawing import blur_boxes, draw_boxes, levelled, masked
+from darknet.infer.masks import LocalMask, PlacedPrototypes, as_object_array, cut_out, in_pixels, rasterised
+from darknet.media.drawing import blur_boxes, draw_boxes, masked_crop, rotated_crop
 from darknet.media.pictures import Pixels, crops_of, size_of_picture
 from darknet.media.sources import PictureSource, as_pixels
 
@@ -31,7 +30,12 @@ _MOST_SHOWN = 8  # classes in a repr
 class Detections(Objects, Table):
     """One entry per box and class, best first. As in Darknet, boxes may reach outside the picture.
 
-    `xywh` has each one's centre, width and height as fractions of the picture, and `xyxy` its edges in pixels.
+        found = detector.detect("photo.jpg")
+        cars = found[found.class_name == "car"]
+        print(cars.xyxy, cars.confidence, cars.to_dicts())
+
+    `xyxy` has each one's edges in pixels, and `xywh` its centre, width and height as fractions of the picture.
+    `confidence` is the score, `class_id` and `class_name` the class, and `tracker_id` a tracked object's number.
     A model that has the task also gives `masks`, `keypoints` or `corners`.
     """
 
@@ -87,7 +91,7 @@ class Detections(Objects, Table):
         if (pieces := self.with_own_masks().mask_pieces) is not None:
             yield from (in_pixels(own, self.size) for own in pieces)
         elif self.points is not None and self.task != "keypoints":
-            yield from (filled(outline, self.size) for outline in self.points * self.size)
+            yield from (rasterised(outline, self.size) for outline in self.points * self.size)
 
     def with_own_masks(self) -> Detections:
         """With each mask cut out of the prototypes, which are large, and are let go."""
@@ -103,7 +107,24 @@ class Detections(Objects, Table):
             return moved
         factor, offset = (np.tile(np.multiply(own, (1, 1)), 2) for own in (scale, shift))
         pieces = [[one._replace(edges=one.edges * factor + offset) for one in own] for own in moved.mask_pieces]
-        return moved.changed(mask_pieces=as_objects(pieces))
+        return moved.changed(mask_pieces=as_object_array(pieces))
+
+    def clipped(self, left: float, top: float, right: float, bottom: float) -> Detections:
+        """Cut to a rectangle, in fractions of the picture."""
+        cut = Objects.clipped(self.with_own_masks(), left, top, right, bottom)
+        if cut.mask_pieces is None:
+            return cut
+        low, high = (left, top) * 2, (right, bottom) * 2
+        pieces = [[piece.clipped(low, high) for piece in own] for own in cut.mask_pieces]
+        return cut.changed(mask_pieces=as_object_array(pieces))
+
+    def joined(self, *others: Detections) -> Detections:
+        """These entries, and then the others of the same picture. Each part's boxes stay boxes of their own."""
+        parts, first_free = [], 0
+        for part in (self, *others):
+            parts.append(part.changed(box_id=part.box_id + first_free))
+            first_free += int(part.box_id.max(initial=-1)) + 1
+        return Objects.joined(*parts)
 
     def __eq__(self, other: object) -> bool:
         """The same boxes, scores, classes and tracks in the same order, in a picture of the same size."""
@@ -116,6 +137,10 @@ class Detections(Objects, Table):
         counts = [f"{count} {name}" for name, count in Counter(self.class_name.tolist()).most_common()]
         shown = counts if len(counts) <= _MOST_SHOWN else [*counts[:_MOST_SHOWN], "..."]
         return f"<Detections in {self.size[0]}x{self.size[1]} pixels: {', '.join(shown) or 'none'}>"
+
+    def _columns(self) -> list[str]:
+        file, track = [] if self.path is None else ["file"], [] if self.tracker_id is None else ["track_id"]
+        return [*file, *COLUMNS, *TASK_COLUMNS[self.task], *track]
 
     def to_dicts(self) -> list[Row]:
         """A row of plain values for each entry, as `json.dumps` and `pandas.DataFrame` take. Lengths are pixels."""
@@ -152,7 +177,7 @@ class Detections(Objects, Table):
             data={"class_name": self.class_name} | {key: own for key, own in further.items() if own is not None},
         )
 
-    def _on(self, source: PictureSource) -> tuple[Pixels, Floats]:
+    def _pixels_and_edges(self, source: PictureSource) -> tuple[Pixels, Floats]:
         """The picture, which may be a resized copy of the one detected in, and the boxes' edges in it."""
         pixels = as_pixels(source)
         return pixels, replace(self, size=size_of_picture(pixels)).xyxy
@@ -162,13 +187,13 @@ class Detections(Objects, Table):
 
         What lies outside a mask is black, and a rotated box is turned level.
         """
-        pixels, edges = self._on(source)
+        pixels, edges = self._pixels_and_edges(source)
         found = self.changed(size=size_of_picture(pixels))
         if (corners := found.corners) is not None:
-            return [levelled(pixels, own) for own in corners]
+            return [rotated_crop(pixels, own) for own in corners]
         if self.task != "masks":
             return [crop.copy() for crop in crops_of(pixels, edges)]
-        return [masked(pixels, *own) for own in found.local_masks()]
+        return [masked_crop(pixels, *own) for own in found.local_masks()]
 
     def plot(
         self,
@@ -180,13 +205,16 @@ class Detections(Objects, Table):
         notes: Sequence[str] = (),
         blur: bool = False,
     ) -> Pixels:
-        """A BGR copy of the picture with the boxes drawn. `notes` has a remark for each entry's label.
+        """A BGR copy of the picture with the boxes drawn.
 
+            cv2.imwrite("boxes.jpg", found.plot("photo.jpg"))
+
+        `labels` and `scores` choose the text, `line_width` is in pixels, and `notes` has a remark for each entry.
         With `blur`, the objects are blurred instead, and so are those in a video's frame that have no track yet.
         """
         if line_width is not None and not 1 <= line_width <= MAX_LINE_WIDTH:
             raise DarknetError(f"line_width is in pixels, from 1 to {MAX_LINE_WIDTH}, not {line_width}")
-        pixels, edges = self._on(source)
+        pixels, edges = self._pixels_and_edges(source)
         if blur:
             others = edges[:0] if self.untracked is None else self.untracked.edges * (size_of_picture(pixels) * 2)
             return blur_boxes(pixels, np.concatenate([edges, others]))
@@ -195,7 +223,7 @@ class Detections(Objects, Table):
         boxes, drawn = [], []
         for entries in by_box(self):
             drawn.append(best := entries[0])
-            label = ", ".join(texts[index] for index in entries) + (f" [{notes[best]}]" if notes else "")
+            label = ", ".join(texts[index] for index in entries) + (f" [{notes[best]}]" if len(notes) else "")
             colour = int(self.class_id[best])
             if self.tracker_id is not None:
                 colour = int(self.tracker_id[best])
@@ -203,7 +231,7 @@ class Detections(Objects, Table):
             boxes.append((edges[best], colour, label if labels else ""))
         found = self[np.array(drawn, np.int64)].changed(size=size_of_picture(pixels))
         masks = found.local_masks() if self.task == "masks" else ()
-        return draw_boxes(pixels, boxes, line_width, masks, found.corners, found.keypoints)
+        return draw_boxes(pixels, boxes, line_width and round(line_width), masks, found.corners, found.keypoints)
 
 
 COLUMNS = ("class_id", "class_name", "confidence", "left", "top", "right", "bottom")  # of `to_dicts`
@@ -232,32 +260,6 @@ def as_labels(found: Detections) -> Objects:
     if found.visibility is not None:
         labels = labels.changed(visibility=found.visibility >= 0.5)
     return labels
-
-
-def suppress_rotated(found: Detections, thresh: float, by_gaussians: bool) -> Indices:
-    """NMS on true overlap, or on ProbIoU. Returns the indices of those that stay, best first."""
-    order = np.argsort(-found.confidence, kind="stable")
-    corners, edges, labels = cast("Floats", found.corners)[order], found.xyxy[order], found.class_id[order]
-    is_kept, sizes = np.ones(len(order), np.bool_), areas(corners)
-    for label in np.unique(labels) if thresh else ():
-        waiting = np.flatnonzero(labels == label)
-        lefts, tops, rights, bottoms = edges[waiting].T.copy()
-        for place, best in enumerate(waiting.tolist()):
-            if not (is_kept[best] or by_gaussians):
-                continue
-            left, top, right, bottom = edges[best]
-            near = (lefts[place:] < right) & (rights[place:] > left) & (tops[place:] < bottom) & (bottoms[place:] > top)
-            others = waiting[place + 1 :][near[1:]]
-            if not len(others := others[is_kept[others]]):
-                continue
-            most = area(intersection(edges[best], edges[others]))  # that they can share
-            others = others[most > (0 if by_gaussians else thresh * np.maximum(sizes[best], sizes[others]))]
-            if len(others):
-                overlaps = (gaussian_ious if by_gaussians else convex_ious)(
-                    corners[[best] * len(others)], corners[others]
-                )
-                is_kept[others[overlaps > thresh]] = False
-    return order[is_kept]
 
 
 def above(found: Detections, thresh: float | Sequence[float]) -> Detections:

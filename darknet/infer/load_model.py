@@ -26,7 +26,8 @@ from darknet.graph.stages import Nms, Resize
 from darknet.infer.calibration import Int8Source, calibration_pictures, is_given
 from darknet.infer.compiling import CompiledNetwork, calibrated_once, compiled_network
 from darknet.infer.graph_cache import digest_of
-from darknet.infer.model import Model, names_of_weights
+from darknet.infer.model import Model
+from darknet.infer.model_names import names_of_weights
 from darknet.runtime.library import active_kernels
 from darknet.runtime.threads import shorten_openmp_spinning
 
@@ -136,7 +137,6 @@ def _open_network(
     source: PathLike | Network,
     weights: PathLike | None,
     device: Device,
-    as_detector: bool,
     dialect: str | None,
     letter_box: bool | None,
     half: bool | str,
@@ -154,7 +154,7 @@ def _open_network(
     from darknet.infer.load_network import model_of, ready_network
 
     net = ready_network(source, weights, dialect, device) if opened is None else opened
-    return model_of(net, as_detector, letter_box, half, int8, owns_network=net is not source)
+    return model_of(net, letter_box, half, int8, owns_network=net is not source)
 
 
 def _open_export(
@@ -196,7 +196,7 @@ def load_model(
         require_int8_options(half, device)
         device = "cpu" if isinstance(source, str | os.PathLike) else device
     if suffix is None:
-        model = _open_network(source, weights, device, bool(as_detector), dialect, letter_box, half, int8)
+        model = _open_network(source, weights, device, dialect, letter_box, half, int8)
         model = replace(model, weights=Path(weights).absolute() if weights else None)
     else:
         path = os.fspath(cast("PathLike", source))

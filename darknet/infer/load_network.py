@@ -15,7 +15,8 @@ from darknet.graph.ir import Graph
 from darknet.graph.model_graph import model_graph
 from darknet.graph.stages import PICTURE_CHANNELS
 from darknet.infer.calibration import Int8Source, calibration_pictures
-from darknet.infer.model import Model, names_of_weights
+from darknet.infer.model import Model
+from darknet.infer.model_names import names_of_weights
 from darknet.infer.pipeline import DetectionPipeline
 from darknet.nn.lowering import (
     called_layers,
@@ -78,14 +79,13 @@ def graph_to_store(net: Network) -> Graph | None:
 
 def model_of(
     net: Network,
-    as_detector: bool,
     letter_box: bool | None,
     half: bool | str,
     int8: Int8Source | None = None,
     owns_network: bool = False,
 ) -> Model:
     """Wraps a network in an `Engine`, with the resizing and the last stage that its cfg calls for."""
-    classes = detector_classes(net) if as_detector else classifier_classes(net)
+    classes = detector_classes(net) if net.head_layers else classifier_classes(net)
     require_pictures(net)
     resize = resize_of(net, letter_box)
     make_engine = Engine.owning if owns_network else Engine
@@ -104,4 +104,5 @@ def model_of(
 
 def pipeline_of(net: Network, letter_box: bool | None = None, tile: int | None = None) -> DetectionPipeline:
     """For a detector whose weights stay as they are while it is used."""
-    return DetectionPipeline(model_of(net, True, letter_box, half=False, owns_network=True).with_tile(tile))
+    detector_classes(net)
+    return DetectionPipeline(model_of(net, letter_box, half=False, owns_network=True).with_tile(tile))

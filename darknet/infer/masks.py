@@ -27,6 +27,9 @@ class MaskPiece(NamedTuple):
     logits: Floats
     edges: Edges  # (2, 4), as fractions of the picture: of the logits, and of the box outside which there is no mask
 
+    def clipped(self, low: Sequence[float], high: Sequence[float]) -> "MaskPiece":
+        return self._replace(edges=np.stack([self.edges[0], self.edges[1].clip(low, high)]))
+
 
 class LocalMask(NamedTuple):
     left: int
@@ -54,7 +57,7 @@ class LocalMask(NamedTuple):
         return np.diff([0, *((column + self.left) * size[1] + row + self.top), size[0] * size[1]]).tolist()
 
 
-def as_objects(masks: Sequence[Sequence[MaskPiece]]) -> NDArray[Any]:
+def as_object_array(masks: Sequence[Sequence[MaskPiece]]) -> NDArray[Any]:
     """An array with an entry for each mask."""
     return np.fromiter(masks, object, len(masks))
 
@@ -68,13 +71,14 @@ def cut_out(prototypes: PlacedPrototypes, coefficients: Floats, boxes: Edges) ->
     cells, maps = np.hstack([low, high]), prototypes.maps.transpose(1, 2, 0)
     edges = np.stack([cells * np.tile(cell, 2) + np.tile(corner, 2), boxes], 1)
     rows = zip(cells.astype(int).tolist(), coefficients, edges, strict=True)
-    return as_objects(
+    return as_object_array(
         [(MaskPiece(maps[y:bottom, x:right] @ own, place),) for (x, y, right, bottom), own, place in rows]
     )
 
 
 def _piece_in_pixels(piece: MaskPiece, size: Size) -> LocalMask:
-    (x, y, far_x, far_y), box = (piece.edges * (size * 2)).tolist()
+    (x, y, far_x, far_y), (x0, y0, x1, y1) = (piece.edges * (size * 2)).tolist()
+    box = min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)  # a mirror swaps the edges
     left, top, right, bottom = (min(max(math.ceil(edge), 0), side) for edge, side in zip(box, size * 2, strict=True))
     if right <= left or bottom <= top:
         return LocalMask(left, top, np.zeros((0, 0), np.bool_))
@@ -97,7 +101,7 @@ def in_pixels(pieces: Sequence[MaskPiece], size: Size) -> LocalMask:
     return LocalMask(left, top, pixels)
 
 
-def filled(outline: NDArray[Any], size: Size) -> LocalMask:
+def rasterised(outline: NDArray[Any], size: Size) -> LocalMask:
     """A labelled outline, in pixels, as a mask."""
     low, high = np.floor(outline.min(0)).clip(0, size).astype(int), np.ceil(outline.max(0)).clip(0, size).astype(int)
     pixels = np.zeros((high - low)[::-1], np.uint8)

@@ -1,10 +1,8 @@
-"""A model that is ready to run, whatever it was loaded from, and the names of its classes."""
+"""A model that is ready to run, whatever it was loaded from."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
@@ -13,30 +11,19 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from darknet.backends.protocol import Backend
-from darknet.common.errors import DarknetError, PathLike
+from darknet.common.errors import DarknetError
 from darknet.common.limits import MAX_SIDE, MIN_TILE
 from darknet.common.shape import Size
-from darknet.formats.class_names import (
-    are_numbers,
-    first_moved,
-    is_respelt,
-    one_name_per_class,
-    positions_in,
-    read_names,
-)
+from darknet.formats.class_names import one_name_per_class
 from darknet.formats.data_file import DataFile
-from darknet.formats.paths import is_file
-from darknet.formats.runs import ONNX_SUFFIX, model_suffix, run_of_weights
-from darknet.formats.stock import shipped
+from darknet.formats.runs import ONNX_SUFFIX, model_suffix
 from darknet.graph.model_graph import Result
 from darknet.graph.stages import Resize
+from darknet.infer.model_names import Names, class_names, names_given_data
 
 if TYPE_CHECKING:
     from darknet.backends.engine import Engine
     from darknet.nn.network import Network
-
-Names = PathLike | Sequence[str] | None
-_COCO_CLASSES = 80
 
 
 @dataclass(frozen=True)
@@ -93,7 +80,8 @@ class Model:
                 self.backend.resize([np.zeros((1, 1, resize.picture_channels), np.uint8)], resize.with_full_padding())
             )
         except DarknetError as error:
-            raise DarknetError(f"{error}; most networks take multiples of 32") from None
+            fix = "most networks take multiples of 32"
+            raise DarknetError(f"cannot run at {sides[0]} x {sides[1]}; {fix}. At that size, {error}") from None
         return replace(self, resize=resize)
 
     def with_tile(self, tile: int | None) -> Model:
@@ -113,81 +101,12 @@ def _reopened(reopen: Callable[[], Model], resize: Resize, weights: Path | None)
     return replace(reopen(), resize=resize, weights=weights)
 
 
-def names_beside(path: str) -> Path | None:
-    """The .names file that goes with a cfg or a model file."""
-    beside = Path(path).with_suffix(".names")
-    return beside if beside.is_file() else None
-
-
-def _are_official(weights: Path) -> bool:
-    from darknet.formats.catalogue import catalogue
-
-    entry = catalogue().get(weights.name.removesuffix(".weights"))
-    return entry is not None and is_file(weights) and entry.size - weights.stat().st_size in (0, 4)
-
-
-def names_of_weights(cfg: PathLike, weights: PathLike, classes: int) -> list[str]:
-    """The weights' own names: NAME.names beside NAME.weights or NAME_best.weights, their run's, or COCO's.
-
-    Names beside another cfg say nothing certain about them, since one cfg may have been trained on many sets.
-    """
-    cfg, weights = Path(cfg), Path(weights)
-    base = re.sub(r"_(\d+|last|best|final|ema)$", "", weights.stem)
-    files = [weights.with_name(f"{own}.names") for own in (weights.stem, base)]
-    if base != weights.stem and (run := run_of_weights(weights)):
-        files += run.glob("*.names")
-    if cfg.with_name("settings.json").is_file():
-        files.append(cfg.with_suffix(".names"))
-    if classes == _COCO_CLASSES and not names_beside(str(cfg)) and _are_official(weights):
-        files.append(shipped("cfg") / "coco.names")
-    for path in files:
-        with suppress(DarknetError):
-            if is_file(path) and len(names := read_names(path)) == classes:
-                return names
-    return []
-
-
-def names_with_data(data: DataFile, classes: int, owner: Model | Network, renames: bool = True) -> list[str]:
-    """The names of a model's classes, where a data set is given with it. A model that knows its own keeps them.
-
-    With `renames`, a list of the same length that moves none of them, such as a translation, takes their place.
-    """
-    listed = data.listed_names()
-    if not listed:
-        return class_names(None, classes, owner)
-    beside = names_beside(owner.path)
-    own = list(owner.names) or (read_names(beside) if beside and model_suffix(owner.path) else [])
-    if not own and beside and (moved := first_moved(read_names(beside), listed)):
-        fix = "pass the names that these weights were trained with as -names"
-        raise DarknetError(f"this and {data.path} give the class {moved} different numbers; {fix}", beside)
-    if not own and classes == _COCO_CLASSES and len(listed) < classes and not (beside or are_numbers(listed)):
-        own = class_names(None, classes, owner)
-        own = own if any(number is not None for number in positions_in(listed, own)) else []
-    is_renamed = (renames or classes == 1) and len(listed) == classes and not first_moved(own, listed)
-    if are_numbers(own) or is_renamed or is_respelt(own, listed):
-        return class_names(data.names(), classes, owner)
-    return one_name_per_class(own, classes)
-
-
-def names_for_data(data: DataFile, model: Model, renames: bool = True) -> list[str]:
-    """As `names_with_data`, with a warning if the data's count of these same classes is another."""
-    names, listed = names_with_data(data, model.classes, model, renames), data.listed_names()
+def checked_names_given_data(data: DataFile, model: Model, renames: bool = True) -> list[str]:
+    """As `names_given_data`, with a warning if the data's count of these same classes is another."""
+    names, listed = names_given_data(data, model.classes, model, renames), data.listed_names()
     if names == one_name_per_class(listed, max(model.classes, len(listed))):
         data.check_classes(model.classes, model.path)
     return names
-
-
-def class_names(names: Names, classes: int, owner: Model | Network) -> list[str]:
-    """The given names or file; else the owner's own, the .names file's beside it, COCO's, or numbers."""
-    if names is None:
-        names = (
-            owner.names
-            or names_beside(owner.path)
-            or (shipped("cfg") / "coco.names" if classes == _COCO_CLASSES else ())
-        )
-    if isinstance(names, Sequence) and not isinstance(names, str):
-        return one_name_per_class([str(name) for name in names], classes, "names" if names else None)
-    return one_name_per_class(read_names(names), classes, names)
 
 
 class Predictor:

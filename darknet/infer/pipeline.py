@@ -20,9 +20,10 @@ from darknet.graph.arrays import Array
 from darknet.graph.stages import Nms
 from darknet.graph.task_decoding import Prototypes
 from darknet.graph.values import BOX, Floats
-from darknet.infer.detections import Detections, above, best_of_each_box, suppress_rotated
+from darknet.infer.detections import Detections, above, best_of_each_box
 from darknet.infer.masks import PlacedPrototypes
 from darknet.infer.model import Model
+from darknet.infer.rotated_nms import suppress_rotated
 from darknet.infer.tiling import merge_tiles
 from darknet.infer.tta import augmented_rows
 from darknet.media.pictures import Pixels, size_of_picture
@@ -61,11 +62,12 @@ class DetectionPipeline:
         return DetectionPipeline, (self._model, self.augment)
 
     def thresholds(
-        self, score: float | None, overlap: float | None, hierarchy: float, usual_score: float = 0.25
+        self, score: float | None, overlap: float | None, hierarchy: float, default_score: float = 0.25
     ) -> Thresholds:
         """With the model's own in place of those that are None."""
         by_class = self.nms.class_thresh if score is None else ()
-        score = min(by_class, default=self._model.own_score or usual_score) if score is None else score
+        own_score = default_score if self._model.own_score is None else self._model.own_score
+        score = min(by_class, default=own_score) if score is None else score
         return Thresholds(score, self.nms.thresh if overlap is None else overlap, hierarchy, by_class)
 
     def inputs(self, pictures: Sequence[Pixels]) -> Array:

@@ -44,10 +44,8 @@ class _Pieces:
 
     def agreeing_with(self, index: int, others: Indices) -> Indices:
         """Those of `others` that match box `index`, compared only in the area that both their views cover."""
-        own, theirs = (
-            intersection(self.edges[index], self.views[others]),
-            intersection(self.edges[others], self.views[index]),
-        )
+        own = intersection(self.edges[index], self.views[others])
+        theirs = intersection(self.edges[others], self.views[index])
         own, theirs = intersection(own, self.views[index]), intersection(theirs, self.views[others])
         return others[iou(own, theirs) > _AGREEING_IOU]
 
@@ -72,10 +70,9 @@ def _pieces_of(found: Detections, view_id: int, view: Edges, tiles: Edges, margi
     edges = found.xyxy + np.tile(view[:2], 2).astype(np.float32)
     is_cut = _is_cut_by(view, edges, tuple(tiles[-1, 2:]), margin)
     views = np.broadcast_to(view.astype(np.float32), edges.shape)
-    view_ids, box_ids = np.full(len(found), view_id), found.box_id * (len(tiles) + 1) + view_id
     if found.task != "boxes":
         found = found.transformed(found.size / tiles[-1, 2:], view[:2] / tiles[-1, 2:])
-    return _Pieces(replace(found, box_id=box_ids), edges, views, view_ids, is_cut)
+    return _Pieces(found, edges, views, np.full(len(found), view_id), is_cut)
 
 
 def _neighbours(pieces: _Pieces, chosen: NDArray[np.bool_]) -> Pairs:
@@ -110,6 +107,22 @@ def _join_shapes(found: Detections, seed: int, parts: Indices, aspect: NDArray[A
         found.points[seed] = smallest_rectangles(found.points[parts].reshape(1, -1, 2) * aspect)[0] / aspect
 
 
+def _absorbed(pieces: _Pieces, near: Indices, seed: int, group: Indices, joined: Edges, overlap: float) -> Indices:
+    """Those of the `near` boxes that are parts or weak repeats of the object that `group` has been `joined` into."""
+    visible = intersection(pieces.edges[near], pieces.views[near])
+    smaller = np.minimum(area(visible), np.maximum(area(joined), area(visible) / 2))
+    is_inside = area(intersection(visible, joined)) > _INSIDE * smaller
+    is_weak = pieces.found.confidence[near] < _WEAK * pieces.found.confidence[seed]
+    # A box that only one view has may be a whole crowd, so it takes no object from a view that holds that whole.
+    shares_a_view = (pieces.view_id[near, None] == pieces.view_id[group]).any(1)
+    is_second_object = (shares_a_view | (len(group) == 1)) & ~pieces.is_cut[near]
+    threshold = (overlap or 1) - np.where(is_second_object, 0, _SOONER)
+    is_absorbed = (is_inside & ~is_second_object) | (is_weak & (iou(visible, joined) > threshold))
+    if (corners := pieces.found.corners) is not None:
+        is_absorbed &= convex_ious(corners[[seed] * len(near)], corners[near]) > _LEAST_ROTATED_IOU
+    return near[is_absorbed]
+
+
 def _join(pieces: _Pieces, is_large: NDArray[np.bool_], overlap: float) -> dict[int, set[int]]:
     """Joins the large boxes of each object. `overlap` is NMS's threshold.
 
@@ -127,29 +140,14 @@ def _join(pieces: _Pieces, is_large: NDArray[np.bool_], overlap: float) -> dict[
         is_free[group] = False
         credible = group[pieces.found.confidence[group] >= _CREDIBLE * pieces.found.confidence[seed]]
         whole = credible[~pieces.is_cut[credible]]
-        parts = pieces.edges[whole[:1] if len(whole) else credible]
-        joined = np.concatenate([parts[:, :2].min(0), parts[:, 2:].max(0)])
-
+        parts = whole[:1] if len(whole) else credible
+        joined = np.concatenate([pieces.edges[parts, :2].min(0), pieces.edges[parts, 2:].max(0)])
         near = np.unique(np.concatenate([neighbours[member] for member in group]))
-        near = near[is_free[near]]
-        visible = intersection(pieces.edges[near], pieces.views[near])
-        smaller = np.minimum(area(visible), np.maximum(area(joined), area(visible) / 2))
-        is_inside = area(intersection(visible, joined)) > _INSIDE * smaller
-        is_weak = pieces.found.confidence[near] < _WEAK * pieces.found.confidence[seed]
-        # A box that only one view has may be a whole crowd, so it takes no object from a view that holds that whole.
-        is_second_object = (
-            (pieces.view_id[near, None] == pieces.view_id[group]).any(1) | (len(group) == 1)
-        ) & ~pieces.is_cut[near]
-        is_duplicate = is_weak & (iou(visible, joined) > (overlap or 1) - _SOONER * ~is_second_object)
-        if (corners := pieces.found.corners) is not None:
-            near_enough = convex_ious(corners[[seed] * len(near)], corners[near]) > _LEAST_ROTATED_IOU
-            is_inside, is_duplicate = is_inside & near_enough, is_duplicate & near_enough
-        is_free[near[(is_inside & ~is_second_object) | is_duplicate]] = False
-
+        is_free[_absorbed(pieces, near[is_free[near]], seed, group, joined, overlap)] = False
         if (joined != pieces.edges[seed]).any():
             pieces.edges[seed], pieces.found.box_id[seed] = joined, -1 - seed
         if pieces.found.task != "boxes":
-            _join_shapes(pieces.found, seed, whole[:1] if len(whole) else credible, np.array(pieces.found.size))
+            _join_shapes(pieces.found, seed, parts, np.array(pieces.found.size))
         kept[seed] = set(pieces.view_id[group].tolist())
     return kept
 

@@ -1,7 +1,5 @@
 """Test-time augmentation: a detector looks at its input at three sizes, the middle one mirrored."""
 
-import math
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,7 +9,7 @@ import numpy as np
 from darknet.backends import host
 from darknet.backends.protocol import Backend, HeadRows, Outputs
 from darknet.common.errors import DarknetError
-from darknet.common.shape import Size, input_size
+from darknet.common.shape import Size, coarsest_stride, input_size
 from darknet.graph.arrays import Array
 from darknet.graph.values import Floats
 
@@ -24,12 +22,6 @@ class TtaView(NamedTuple):
 
 VIEWS = (TtaView(1.0, False, 0), TtaView(0.83, True, None), TtaView(0.67, False, -1))
 _FILL = 0.447
-
-
-def _padding_unit(grid_widths: Sequence[int], width: int) -> int:
-    """The coarsest head's stride as a power of two, and at least 32. A flat head has no stride."""
-    coarsest = min((cells for cells in grid_widths if cells > 1), default=width)
-    return max(32, 2 ** round(math.log2(width / coarsest)))
 
 
 def _shrunk(batch: Floats, size: Size, unit: int) -> Floats:
@@ -64,7 +56,7 @@ def augmented_rows(backend: Backend, inputs: Array, thresh: float) -> list[list[
     plain, batch = backend.forward(inputs), host.as_array(inputs)
     grid_widths = [input_size(x.shape)[0] for x in plain.maps]
     coarsest_first = np.argsort(grid_widths, kind="stable").tolist()
-    unit = _padding_unit(grid_widths, plain.input_size[0])
+    unit = coarsest_stride(grid_widths, plain.input_size[0])
     by_picture: list[list[HeadRows]] = [[] for _ in batch]
     for view in VIEWS:
         is_plain = view.scale == 1 and not view.mirrored

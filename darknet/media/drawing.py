@@ -22,7 +22,7 @@ _MOST_ASPECT = 8
 _MASK_OPACITY, _LEAST_VISIBILITY = 0.4, 0.5
 _MOST_LABELS = 1000
 _COVERABLE_AREA = 4  # a label may cover part of an object that has this many times its area
-Edges = Sequence[int]  # left, top, right and bottom, in pixels
+PixelBox = Sequence[int]  # left, top, right and bottom, in pixels
 LabelledBox = tuple[NDArray[np.floating], int, str]  # its edges, a number for its colour, and a label
 
 
@@ -31,7 +31,7 @@ def _colour(class_id: int) -> tuple[int, ...]:
     return tuple(int(255 * value) for value in colorsys.hsv_to_rgb((0.3 + 0.618034 * class_id) % 1, 0.65, 1))
 
 
-def _free_place(box: Edges, mask: Pixels, obstacles: NDArray[np.int64], size: Size) -> Edges | None:
+def _free_place(box: PixelBox, mask: Pixels, obstacles: NDArray[np.int64], size: Size) -> PixelBox | None:
     """For a label: above its box, or else below, inside or beside it, wherever it covers no obstacle."""
     (left, top, right, bottom), (label_height, label_width) = box, mask.shape[:2]
     corners = [(left, top - label_height), (left, bottom + 1), (left, top), (right + 1, top), (left - label_width, top)]
@@ -109,7 +109,7 @@ def draw_boxes(
     return canvas
 
 
-def levelled(pixels: Pixels, corners: NDArray[np.floating]) -> Pixels:
+def rotated_crop(pixels: Pixels, corners: NDArray[np.floating]) -> Pixels:
     """A rotated box's part of the picture, with its longer side level."""
     sides = sorted(
         np.linalg.norm(corners[1:3] - corners[:2], axis=1).round().clip(1).astype(int).tolist(), reverse=True
@@ -120,7 +120,7 @@ def levelled(pixels: Pixels, corners: NDArray[np.floating]) -> Pixels:
     return cv2.warpAffine(pixels, sampling, sides, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
 
 
-def masked(pixels: Pixels, left: int, top: int, mask: NDArray[np.bool_]) -> Pixels:
+def masked_crop(pixels: Pixels, left: int, top: int, mask: NDArray[np.bool_]) -> Pixels:
     """The mask's part of the picture, black outside it, and at least one pixel large."""
     part = pixels[top : top + len(mask), left : left + mask.shape[1]]
     return part * mask[..., None] if mask.size else np.zeros_like(pixels[:1, :1])

@@ -75,6 +75,8 @@ def _undecodable(path: PathLike) -> DarknetError:
     suffix = Path(path).suffix.lower()
     if suffix in VIDEO_SUFFIXES:
         return DarknetError("this is a video, not a picture; `detector demo` reads videos", path)
+    if suffix == ".names":
+        return DarknetError("this is a file of class names, not a picture; put -names before it", path)
     if suffix in UNREAD_SUFFIXES:
         return DarknetError(f"{suffix} pictures cannot be read; convert it to JPEG or PNG", path)
     return DarknetError("cannot decode this picture: it is damaged, too large, or not a picture", path)

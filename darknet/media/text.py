@@ -67,7 +67,7 @@ def _family_of(letter: str) -> str | None:
 @cache
 def _warn_of_missing_font() -> None:
     fix = "install one for their script (Debian, Ubuntu: apt install fonts-noto), and matplotlib 3.11 or later"
-    warn(f"some names are drawn in Latin letters, for lack of a font; {fix}")
+    warn(f"some names of classes or files are drawn in Latin letters, for lack of a font; {fix}")
 
 
 def legible(text: str) -> tuple[str, list[str]]:

@@ -74,7 +74,7 @@ class VideoFile:
         self._sound_format: tuple[str, str, int] | None = None
         self._resamplers: dict[tuple[str, str, int], Any] = {}
         self._latest_tick, self._next_sample, self._end = -1, 0, 0.0
-        self._has_failed = False
+        self._has_failed = self._is_closed = False
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -144,6 +144,8 @@ class VideoFile:
                     self._container.mux(self._audio.encode(samples))
 
     def write(self, frame: Frame) -> None:
+        if self._is_closed:
+            raise DarknetError("this video is closed, so it takes no more frames", self._path)
         with self._reporting():
             if self._container is None:
                 self._open(size_of_picture(frame.pixels))
@@ -157,7 +159,8 @@ class VideoFile:
 
     def close(self, is_whole: bool = True) -> None:
         """Finishes the file and gives it its name. Unless `is_whole`, it does not replace an earlier video."""
-        if self._container is None:
+        was_open, self._is_closed = self._container is not None and not self._is_closed, True
+        if not was_open:
             return
         try:
             if not self._has_failed:
@@ -174,7 +177,7 @@ class VideoFile:
 
 
 class VideoWriter:
-    """Writes BGR frames to an .mp4, .mkv, .mov, .webm or .avi file.
+    """Writes BGR frames to an .mp4, .m4v, .mkv, .mov, .webm or .avi file.
 
         with darknet.VideoWriter("out.mp4", like="clip.mp4") as video:
             for frame, found in detector.stream("clip.mp4"):
@@ -202,21 +205,21 @@ class VideoWriter:
             if like is None
             else VideoSource(like, keeps_sound=True)
         )
-        self._models = source.read() if isinstance(source, VideoSource) else (frame for frame in list[Frame]())
+        self._source_frames = source.read() if isinstance(source, VideoSource) else (frame for frame in list[Frame]())
         self._file = VideoFile(path, source, not overwrite and is_irreplaceable(path, kind))
         self._time, self._interval = 0.0, float(1 / source.facts.rate)
 
     def write(self, frame: PictureSource) -> None:
         """Adds a frame. One of another size than the first is resized."""
         pixels = as_pixels(frame)
-        model = next(self._models, None) or Frame(pixels, self._time, self._interval)
-        self._file.write(model._replace(pixels=pixels))
-        self._time = model.time + model.duration
+        timed = next(self._source_frames, None) or Frame(pixels, self._time, self._interval)
+        self._file.write(timed._replace(pixels=pixels))
+        self._time = timed.time + timed.duration
 
     def close(self, is_whole: bool = True) -> None:
         """Finishes the file. Unless it `is_whole`, it replaces no earlier one."""
-        with closing(self._models):
-            next(self._models, None)  # at the end of `like`, this reads its last sound
+        with closing(self._source_frames):
+            next(self._source_frames, None)  # at the end of `like`, this reads its last sound
             self._file.close(is_whole)
 
     def __enter__(self) -> "VideoWriter":

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet.common.objects import Objects
-from darknet.data.box_set import ValidationSet
+from darknet.data.validation_set import ValidationSet
 from darknet.formats.picture_list import Listed
 from darknet.infer.detections import Detections, as_detections
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet.common.boxes import connected_groups, iou, overlapping_pairs
-from darknet.common.polygons import Task
+from darknet.common.choices import Task
 from darknet.formats.coco import Annotation
 from darknet.infer.detections import Detections
 from darknet.metrics.similarity import MEASURES, Matrix, is_ignored, keypoint_errors, similarities

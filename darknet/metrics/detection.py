@@ -7,14 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from darknet.common.boxes import partners
+from darknet.common.choices import Task, require_fractions
 from darknet.common.errors import warn
-from darknet.common.limits import require_fractions
 from darknet.common.objects import Objects
-from darknet.common.polygons import Task
 from darknet.common.shape import Size
 from darknet.common.sharding import ALONE, Shard
 from darknet.common.table import Row, Table
-from darknet.data.box_set import ValidationSet
+from darknet.data.validation_set import ValidationSet
 from darknet.formats.coco import Annotation, annotations_of, has_shape
 from darknet.infer.detections import Detections, best_of_each_box
 from darknet.infer.pipeline import DetectionPipeline
@@ -32,7 +31,11 @@ _TILE_NMS = 0.5  # within a tile; between Darknet's threshold and COCO's, which 
 
 @dataclass(frozen=True, repr=False)
 class Scores(Table):
-    """A detector's scores on a data set, as `Detector.evaluate` gives them. `to_dicts` has a row for each class."""
+    """A detector's scores on a data set, as `Detector.evaluate` gives them. `to_dicts` has a row for each class.
+
+    scores = detector.evaluate("obj.data")
+    print(scores.map50, scores.ap50, scores.ap, scores.best_thresh)
+    """
 
     darknet: Report
     coco: CocoReport | None
@@ -71,10 +74,12 @@ class Scores(Table):
 
     @property
     def precision(self) -> float:
+        """The share of the detections above `thresh` that are correct."""
         return self.darknet.precision
 
     @property
     def recall(self) -> float:
+        """The share of the labelled objects that are found above `thresh`."""
         return self.darknet.recall
 
     @property
@@ -84,6 +89,8 @@ class Scores(Table):
 
     def thresholds(self, precision: float | None = None, recall: float | None = None) -> dict[str, float | None]:
         """Each class's threshold: for its highest F1, or to reach this precision or recall. `export` takes them.
+
+            detector.export("sure.dkengine", thresholds=scores.thresholds(precision=0.95))
 
         It is None for a class that has no labels, or that no threshold brings there.
         """
@@ -108,6 +115,7 @@ class Scores(Table):
         }
 
     def to_dicts(self) -> list[Row]:
+        """A row for each class: its labels, hits, misses and false alarms, its APs, and its best threshold."""
         report = self.darknet
         counts = zip(self.names, report.truths.tolist(), report.true.tolist(), report.false.tolist(), strict=True)
         return [

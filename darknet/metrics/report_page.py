@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from darknet.common.errors import DarknetError, import_dependency
-from darknet.data.box_set import ValidationSet
+from darknet.data.validation_set import ValidationSet
 from darknet.formats.csv_table import write_csv
 from darknet.formats.output_file import require_writable, write_text
 from darknet.formats.replacing import check_output, results

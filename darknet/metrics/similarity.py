@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet.common.boxes import iou, overlapping_pairs
+from darknet.common.choices import Task
 from darknet.common.errors import DarknetError
 from darknet.common.keypoints import usual_sigmas
-from darknet.common.polygons import Task, bounds, convex_ious, smallest_rectangles, stacked
-from darknet.formats.coco import Annotation, outline_of, polygons_of
+from darknet.common.polygons import bounds, convex_ious, stacked
+from darknet.formats.coco import Annotation, polygons_of, rotated_box_of
 from darknet.graph.values import Floats
 from darknet.infer.detections import Detections
 
@@ -64,8 +65,7 @@ def _of_keypoints(keypoints: Floats, truth: Annotation) -> Matrix:
 
 
 def _of_rotated(corners: Floats, truths: Sequence[Annotation]) -> Matrix:
-    outlines = map(outline_of, truths)
-    theirs = stacked([own if len(own) == 4 else smallest_rectangles(own[None])[0] for own in outlines])
+    theirs = stacked([rotated_box_of(truth) for truth in truths])
     pairs, matrix = overlapping_pairs(bounds(corners), bounds(theirs)), np.zeros((len(corners), len(truths)))
     matrix[pairs] = convex_ious(corners[pairs[0]], theirs[pairs[1]])
     return matrix

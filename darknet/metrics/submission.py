@@ -10,7 +10,8 @@ import numpy as np
 
 from darknet.backends.protocol import HeadRows
 from darknet.common.terminal import one_line
-from darknet.data.box_set import classes_in_set, listed_pictures
+from darknet.data.box_set import listed_pictures
+from darknet.data.validation_set import classes_in_set
 from darknet.formats.coco import CocoFile, usual_category_ids
 from darknet.formats.data_file import DataFile
 from darknet.formats.output_file import require_writable, write_text, writing

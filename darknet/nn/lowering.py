@@ -1,12 +1,11 @@
 """From a network to its graph: the layers lower themselves, and the cfg gives the stages at both ends."""
 
-import math
 from dataclasses import replace
 
 import torch
 
 from darknet.common.errors import DarknetError, ShapeError
-from darknet.common.shape import Shape
+from darknet.common.shape import Shape, coarsest_stride
 from darknet.graph.ir import Graph, Node
 from darknet.graph.model_graph import Result
 from darknet.graph.operations import LayerCall
@@ -76,8 +75,7 @@ def _resize_mode(net: Network, letter_box: bool | None) -> ResizeMode:
 def _stride(net: Network) -> int:
     """The pixels by which a detector's input may grow or shrink: those of its coarsest cell, and at least 32."""
     shape = net.input_shape
-    cells = min((layer.out_shape.w for layer in net.layers if layer.out_shape.w > 1), default=shape.w)
-    stride = max(32, 2 ** round(math.log2(shape.w / cells)))
+    stride = coarsest_stride((layer.out_shape.w for layer in net.layers), shape.w)
     try:
         net.shapes_for(shape._replace(w=shape.w + stride))
     except DarknetError:

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, cast
 import torch
 from torch import Tensor, nn
 
+from darknet.common.choices import Task
 from darknet.common.dialect import DIALECTS, Dialect
 from darknet.common.errors import DarknetError, PathLike, ShapeError, warn
 from darknet.common.limits import MAX_VALUES
-from darknet.common.polygons import Task
 from darknet.common.shape import Shape, Size, input_size
 from darknet.formats.cfg import SectionList, cfg_from_text
 from darknet.formats.net_options import NetOptions
@@ -307,6 +307,8 @@ class Network(nn.Module):
 
     def train_step(self, x: Tensor, truth: Tensor, *, by_layer: bool = False) -> float:
         """One update from a whole batch, split by `subdivisions`. Returns the loss that Darknet prints.
+
+            loss = net.train_step(x, truth)  # x is (batch, 3, height, width) RGB, from 0 to 1
 
         Box truths are (batch, boxes, 5): cx, cy, w, h, class, ending at the first cx of 0. A batch whose loss is not
         finite leaves the network as it was. `by_layer` steps through every layer's hooks, with the same result.

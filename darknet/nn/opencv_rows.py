@@ -11,7 +11,7 @@ from darknet.nn.layers.base import Layer
 from darknet.nn.network import Network
 
 
-def take_limits(section: Section) -> tuple[float, float]:
+def pop_opencv_thresholds(section: Section) -> tuple[float, float]:
     """The keys that only OpenCV reads: the score up to which it writes 0, and its NMS inside the layer."""
     if section.type == "region":
         limits = {"thresh": 0.001, "nms_threshold": 0.4}

@@ -106,5 +106,6 @@ class Totals:
 
     def __str__(self) -> str:
         counts = (self._detections + Counter(self._tracks.values())).most_common()
-        listed = ", ".join(f"{count} {name}" for name, count in counts) or "none"
+        parts = (f"{count} of class {name}" if name.isdecimal() else f"{count} {name}" for name, count in counts)
+        listed = ", ".join(parts) or "none"
         return f"{'Tracks' if self._tracks else 'Detections'} in all: {listed}"

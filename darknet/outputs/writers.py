@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from darknet.common.polygons import Task
+from darknet.common.choices import Task
 from darknet.formats.csv_table import csv_text
 from darknet.formats.output_file import OutputFile
 from darknet.formats.paths import DistinctStems, file_stems

@@ -32,12 +32,10 @@ def _opencv_taps(source: int, target: int, kept: range, is_across: bool) -> NDAr
 @lru_cache(64)
 def _resize_call(op: Resize, picture: Size, kernels: Kernels) -> tuple[KernelCall, Floats]:
     """The call for a picture of this size, and the array that it points at."""
-    c, (w, h), (input_w, input_h), (left, top) = (
-        op.shape.c,
-        op.resized_size(picture),
-        op.input_size(picture),
-        op.corner(picture),
-    )
+    c = op.shape.c
+    w, h = op.resized_size(picture)
+    input_w, input_h = op.input_size(picture)
+    left, top = op.corner(picture)
     source = View(0, 0, picture[1], picture[0], c, c * picture[0])
     target = View(1, c * (max(top, 0) * input_w + max(left, 0)), min(h, input_h), min(w, input_w), c, c * input_w)
     call = KernelCall(Kind.RESIZE, 1, source, target, View(-1, 0, h, w), block=_ROWS_PER_TASK)

@@ -116,9 +116,8 @@ def _lazy_head(node: Node, decoder: Decode, head: int, readers: Counter[Node]) -
         return Node(Candidates(head, decoder.takes_logits), (Node(BestChannel(), (scores,), node.layer),), node.layer)
 
     if _can_be_sparse(node) and 2 * len(deciding) < node.shape.c:
-        cells = candidates(
-            _only_filters(node, deciding, layer=-2 - head)
-        )  # no layer's, so its weights have their own key
+        # No layer has this number, so the weights get a key of their own.
+        cells = candidates(_only_filters(node, deciding, layer=-2 - head))
         return _sparse(node, node.inputs[0], cells), cells
     if isinstance(node.op, Concat) and len(node.inputs) == 2:
         rest, scores = node.inputs

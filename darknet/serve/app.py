@@ -20,7 +20,7 @@ from darknet.backends.protocol import Thresholds
 from darknet.common.errors import DarknetError
 from darknet.detector import Detector
 from darknet.formats.class_names import COCO_SPELLINGS
-from darknet.infer.class_choice import classes_in_text, of_classes
+from darknet.infer.class_choice import chosen_classes, of_classes
 from darknet.infer.detections import Detections
 from darknet.infer.prefetch import SharedNetwork
 from darknet.media.drawing import as_data_url
@@ -100,7 +100,7 @@ class DetectionService:
 
     def _wanted_classes(self, text: str | None) -> list[int] | None:
         try:
-            return classes_in_text(text, self._detector.names) if text else self._classes
+            return chosen_classes(text, self._detector.names) if text else self._classes
         except DarknetError as error:
             raise HTTPException(400, f"classes: {error}") from None
 

@@ -63,14 +63,12 @@ def _limited(request: Request, most_bytes: int, arrival: _Arrival) -> Request:
     fault = f"the request is too large: the limit is {most_bytes:,} bytes (-max_mb)"
     if int(request.headers.get("content-length", 0)) > most_bytes:
         raise HTTPException(413, fault)
-    received = 0
 
     async def receive() -> Message:
-        nonlocal received
         message = await request.receive()
-        received += len(message.get("body", b""))
-        arrival.received, arrival.heard_at = received, time.monotonic()
-        if received > most_bytes:
+        arrival.received += len(message.get("body", b""))
+        arrival.heard_at = time.monotonic()
+        if arrival.received > most_bytes:
             raise HTTPException(413, fault)
         return message
 

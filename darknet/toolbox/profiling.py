@@ -101,7 +101,10 @@ def profile(
 ) -> list[Timing]:
     """Median times. A network's layers run on their real inputs, as in training; other modules each run on `x`.
 
+        slowest = max(darknet.profile(net), key=lambda row: row.forward_ms)
+
     Copies are measured, on the device of `x`, so nothing that is passed in changes.
+    Each time is the median of `repeats` runs.
     """
     if repeats < 1:
         raise DarknetError(f"repeats must be at least 1, not {repeats}")

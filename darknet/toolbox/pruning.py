@@ -137,6 +137,8 @@ def _by_channel(net: Network, amount: float) -> Network:
 def prune(net: Network, amount: float = 0.3, by: str = "magnitude") -> Network:
     """A pruned copy, at step 0. `amount` is the share that goes from each layer.
 
+        slim = darknet.prune(net, 0.3, by="channel")
+
     By "magnitude" the smallest kernel weights become 0, and training keeps them so. By "channel" the weakest channels
     are removed, together with those that shortcuts, routes and groups tie to them.
     """

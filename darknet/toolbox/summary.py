@@ -46,7 +46,12 @@ def sparsity(net: Network) -> float:
 
 
 def summarise(net: Network) -> list[LayerSummary]:
-    """A row for each layer, at the cfg's size."""
+    """A row for each layer, at the cfg's size.
+
+        flops = sum(row.flops for row in darknet.summarise(net))
+
+    A row has `layer`, `parameters`, `gradients`, `flops` and `statistics()`.
+    """
     shapes = net.shapes_for(net.input_shape)
     live = passes_gradient(net.layers, net.options, net.options.max_batches + 1)
     counted: set[int] = set()

@@ -38,7 +38,10 @@ def swap_red_and_blue(net: Network) -> None:
 
 @torch.no_grad()
 def fuse(net: Network) -> Network:
-    """An equal network whose kernels and biases hold the batch norm. `net` is left as it is."""
+    """An equal network whose kernels and biases hold the batch norm. `net` is left as it is.
+
+    darknet.fuse(net).save_weights("fused.weights")
+    """
     sections = net.sections()
     for section in sections:
         for key in ("batch_normalize", "cbn", "dontloadscales"):

@@ -4,8 +4,8 @@ import copy
 from collections.abc import Sequence
 from typing import cast
 
+from darknet.common.choices import Task
 from darknet.common.errors import DarknetError
-from darknet.common.polygons import Task
 from darknet.formats.cfg import Section, SectionList
 from darknet.graph.decoding import DecodeCells
 from darknet.graph.task_decoding import ANGLE_VECTORS

@@ -60,8 +60,8 @@ def draw_results(target: Path | BinaryIO, rows: Sequence[Mapping[str, float]], l
             axes.set(xlabel="step", xlim=(0, last_step))
             axes.grid(alpha=0.3)
             axes.legend()
-        losses = [row["train/loss"] for row in rows if "train/loss" in row]
-        if losses and 0 < 20 * min(losses) < max(losses):
+        losses = [value for row in rows for name, value in row.items() if name.startswith("train/") and value > 0]
+        if losses and 20 * min(losses) < max(losses):
             figure.axes[0].set_yscale("log")
             figure.axes[0].yaxis.set_major_formatter("{x:g}")
             figure.axes[0].yaxis.set_minor_formatter("")

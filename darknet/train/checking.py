@@ -226,6 +226,7 @@ class Check(Table):
         names: list[str] = []
         with self._collecting_findings():
             classes, names = data.class_count(), data.listed_names()
+            self.findings += findings.unnamed_classes(data, names)
         if self._net is None:
             return classes, names
         own = detector_classes(self._net)

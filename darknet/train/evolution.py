@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from darknet.common.choices import TASKS
 from darknet.common.errors import DarknetError, PathLike, import_extra
 from darknet.formats.output_file import require_writable, write_text
 from darknet.nn.network import Network
@@ -152,7 +153,10 @@ def evolve(
 ) -> Path:
     """Search for a detector's best hyperparameters, and return the hyp file that holds them.
 
-    The settings are a Trainer's. `trials` counts those of earlier calls with the same project and name too.
+        hyp = darknet.evolve("obj.data", "my.cfg", "my.weights", fit=True, epochs=10, trials=30)
+
+    The files and the settings are a Trainer's.
+    `trials` counts those of earlier calls with the same project and name too.
     """
     if trials < 1:
         raise DarknetError(f"trials must be at least 1, not {trials}")
@@ -160,7 +164,7 @@ def evolve(
     folder = Path(asked.project or "runs/evolve", asked.name or "exp")
     own = replace(
         asked,
-        task="detector",
+        task=asked.task if asked.task in TASKS else "detector",
         validate=True,
         clear=True,
         seed=asked.seed or 0,

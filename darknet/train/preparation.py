@@ -3,19 +3,18 @@
 import secrets
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
 
 import torch
 
+from darknet.common import choices
 from darknet.common.errors import DarknetError, warn, with_cases
-from darknet.common.polygons import Task as DetectorTask
 from darknet.formats.catalogue import catalogue, fetch
 from darknet.formats.cfg import SectionList, pin_files, read_cfg
 from darknet.formats.class_names import are_numbers, is_renumbered, positions_in
 from darknet.formats.net_options import NetOptions
 from darknet.formats.stock import stock_name
 from darknet.infer.load_network import unusual_dialect_line
-from darknet.infer.model import class_names, names_of_weights
+from darknet.infer.model_names import class_names, names_of_weights
 from darknet.nn.lowering import class_count
 from darknet.nn.network import Network
 from darknet.parse_network_cfg import parse_network_cfg
@@ -32,7 +31,7 @@ from darknet.train.tasks.detection import DetectionTask
 from darknet.train.tasks.language import LanguageTask
 
 TASKS = {task.kind: task for task in (DetectionTask, ClassificationTask, LanguageTask)}
-TASKS |= dict.fromkeys(get_args(DetectorTask), DetectionTask)
+TASKS |= dict.fromkeys(choices.TASKS, DetectionTask)
 _NAMED = 5  # classes in a message
 
 
@@ -92,9 +91,8 @@ def _load_weights(net: Network, start: Pretrained | None, settings: Settings, ta
     if start is None:
         filled = net.load_weights(str(settings.weights), partial=True)
         settings.say(f"Loading weights from {settings.weights}...Done! Loaded {filled} layers from weights-file ")
-        if net.head_layers and names_of_weights(
-            net.path, str(settings.weights), class_count(net)
-        ):  # and not just a guess
+        has_known_names = net.head_layers and names_of_weights(net.path, str(settings.weights), class_count(net))
+        if has_known_names:
             _say_what_is_forgotten(Pretrained(net, filled), settings, task)
         return _settle_first_step(net, filled, settings)
     if not _transfer_weights(net, start, settings, task):
@@ -158,14 +156,33 @@ def _say_what_is_forgotten(start: Pretrained, settings: Settings, task: Task) ->
         settings.say(f"The result will no longer find {listed}, {cause}; -fit -keep_classes keeps them.")
 
 
-def prepare_run(settings: Settings, processes: int = 1) -> Run:
+def _check_settings(settings: Settings) -> None:
     if not settings.data or not settings.cfg:
         raise DarknetError("training needs data and a cfg, or a run to resume")
     if settings.scratch and settings.weights:
         raise DarknetError("scratch means random weights, so give no others", settings.weights)
     if settings.task and settings.task not in TASKS:
         raise DarknetError(f"task is one of {', '.join(TASKS)}, not {settings.task}")
-    source, start, extended = read_cfg(settings.cfg), None, None
+
+
+def _warn_of_doubts(net: Network, settings: Settings, task: Task) -> None:
+    for summary, cases, _ in task.data_warnings(net):
+        warn(with_cases(summary, cases))
+    if net.options.freeze and not settings.weights:
+        warn(f"freeze={net.options.freeze} keeps random weights, since none were given; pass -freeze 0", net.path)
+    is_tuned = settings.map_epochs or settings.points or settings.iou_thresh != Settings.iou_thresh
+    if (is_tuned or "val_every" in settings.keys) and not task.validates(net):
+        warn("the settings for validation have no effect, since this run does not validate; add -map, -topk or -valid")
+    if net.options.burn_in >= net.options.max_batches:
+        fix = "lower burn_in, or pass -epochs, which scales it"
+        warn(f"the run ends within its warm-up of {net.options.burn_in} steps, before the full rate; {fix}", net.path)
+    if not settings.weights:
+        settings.say("No weights were given, so training starts from random ones; pretrained ones learn far sooner.")
+
+
+def prepare_run(settings: Settings, processes: int = 1) -> Run:
+    _check_settings(settings)
+    source, start, extended = read_cfg(str(settings.cfg)), None, None
     task_type = TASKS[settings.task or _kind_of(source)]
     if (settings.keep_classes or settings.classes) and task_type is not DetectionTask:
         raise DarknetError("keep_classes and classes are for detectors", source.path)
@@ -203,17 +220,9 @@ def prepare_run(settings: Settings, processes: int = 1) -> Run:
     if task.validates(net) and not task.has_separate_sets:  # the hyp file has asked for early stopping
         task.read(net, separates_sets=True)
     task.configure(net, seed)
-    for summary, cases, _ in task.data_warnings(net):
-        warn(with_cases(summary, cases))
-    if net.options.freeze and not settings.weights:
-        warn(f"freeze={net.options.freeze} keeps random weights, since none were given; pass -freeze 0", net.path)
-    if net.options.burn_in >= net.options.max_batches:
-        fix = "lower burn_in, or pass -epochs, which scales it"
-        warn(f"the run ends within its warm-up of {net.options.burn_in} steps, before the full rate; {fix}", net.path)
-    if not settings.weights:
-        settings.say("No weights were given, so training starts from random ones; pretrained ones learn far sooner.")
+    _warn_of_doubts(net, settings, task)
     if extended and start and isinstance(task, DetectionTask):
-        fill_extended(start.net, net, extended, task.likeness_to_classes_of(start))
+        fill_extended(start.net, net, extended, task.likeness_to_pretrained_classes())
         kept = f"its {len(settings.kept_names)} classes stay as they are"
         settings.say(f"Loading weights from {settings.weights}...Done! New heads learn the new classes, and {kept}")
         return Run(settings, sections, net, task, source_net)

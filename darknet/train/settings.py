@@ -81,8 +81,10 @@ class Settings:
                 continue
             if not isinstance(value, int) or value < least:
                 raise DarknetError(f"{name} must be a whole number of {least} or more, not {value!r}")
-        if self.keep_classes and (not self.fit or self.single_cls or self.scratch or "freeze" in self.keys):
-            raise DarknetError("-keep_classes needs -fit, and excludes -single_cls, -scratch and -freeze")
+        if self.keep_classes and (not self.fit or self.single_cls or self.scratch):
+            raise DarknetError("-keep_classes needs -fit, and excludes -single_cls and -scratch")
+        if self.keep_classes and self.keys.keys() & {"freeze", "freeze_statistics"}:
+            raise DarknetError("-keep_classes freezes the whole model, so it excludes -freeze and freeze_statistics")
         if self.name is not None and (self.name in ("", ".", "..") or set(self.name) & set("/\\")):
             raise DarknetError(f"name {self.name!r} is not a plain folder name; give the folders above it as project")
 

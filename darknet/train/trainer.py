@@ -19,6 +19,7 @@ from darknet.common.errors import DarknetError, PathLike
 from darknet.common.plugins import active_plugins
 from darknet.common.progress import progress_bar
 from darknet.common.table import Row, Table
+from darknet.formats.runs import model_of_run
 from darknet.metrics.report_page import PAGE
 from darknet.nn.network import Network
 from darknet.train.devices import own_device, torch_settings
@@ -37,12 +38,16 @@ from darknet.train.weights_files import WeightsFiles, stored_step
 
 @dataclass(frozen=True, repr=False)
 class TrainResult(Table):
-    """What `Trainer.run` returns. `darknet.Detector(result)` is the trained model, and `to_dicts` has the history."""
+    """What `Trainer.run` returns. `darknet.Detector(result)` is the trained model, and `to_dicts` has the history.
+
+    `cfg` is the cfg as it was trained. `weights` are the best, or the final ones if the run did not validate, and
+    `metrics` are the best weights' scores.
+    """
 
     folder: Path
-    cfg: Path  # as trained
-    weights: Path  # the best, if the run validated; else the final ones
-    metrics: dict[str, float]  # of the best
+    cfg: Path
+    weights: Path
+    metrics: dict[str, float]
     steps: int
 
     def __fspath__(self) -> str:
@@ -53,6 +58,7 @@ class TrainResult(Table):
         return f"<TrainResult in {self.folder}: {self.steps} steps{figures}>"
 
     def to_dicts(self) -> list[Row]:
+        """The rows of the run's results.csv: the losses, the learning rate and the scores."""
         rows = read_rows(self.folder, self.steps)
         columns = dict.fromkeys(name for row in rows for name in row)
         return [columns | row for row in rows]
@@ -68,10 +74,10 @@ class Callback:
         """Before the first step; `trainer.net` and `trainer.folder` are ready."""
 
     def on_step(self, trainer: Trainer, step: Step) -> None:
-        """After each update."""
+        """After each update. `step` has `iteration`, `epoch`, `loss`, `average_loss`, `rate` and `hours_left`."""
 
     def on_validation(self, trainer: Trainer, metrics: dict[str, float]) -> None:
-        """After each validation."""
+        """After each validation. A detector's `metrics` are precision, recall, mAP, AP50 and AP50:95."""
 
     def on_save(self, trainer: Trainer, path: Path) -> None:
         """After a weights file is written."""
@@ -92,8 +98,10 @@ class Trainer:
 
         result = darknet.Trainer("obj.data", "my.cfg", "my.weights", fit=True, validate=True, epochs=40).run()
 
-    `data` is a .data file or a data.yaml; for a classifier also a folder, and for a recurrent network the text. The
-    keywords are the commands' flags, and any key of [net]: see docs/python.md.
+    `data` is a folder, a .data file, a data.yaml or a labelling tool's file; for a recurrent network, the text.
+    `cfg` is a file, a stock name, or an earlier run to start from. `callbacks` are `Callback` objects.
+    Most keywords have the names of the commands' flags; `validate` is -map. Any key of [net] is a keyword too, such as
+    `learning_rate`. docs/python.md lists them.
     """
 
     net: Network  # from `on_start` on
@@ -108,6 +116,8 @@ class Trainer:
         callbacks: Iterable[Callback] = (),
         **settings: Any,
     ) -> None:
+        if cfg and not settings.get("resume") and (trained := model_of_run(cfg)):
+            cfg, weights = trained[0], weights or trained[1]
         self._settings = Settings.of(data=data, cfg=cfg, weights=weights, **settings)
         self._callbacks = list(callbacks)
         self._run: Run | None = None

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from darknet.common.choices import Task
 from darknet.common.errors import DarknetError, warn
 from darknet.formats.csv_table import csv_text
 from darknet.formats.output_file import OutputFile, keep_earlier, require_writable, set_aside
@@ -127,13 +128,14 @@ def _table_text(result: FrameResult) -> str:
     return csv_text(result.table_rows(frame=result.number, seconds=seconds, clock=result.clock, track_id=""))
 
 
-# For each kind of text file: a frame's text, and what stands before the first, between two, and after the last.
-_TEXTS: dict[str, tuple[Callable[[FrameResult], str], str, str, str]] = {
-    "json_array": (lambda result: json.dumps(result.json_record()), "[\n", ",\n", "\n]\n"),
-    "json_lines": (lambda result: json.dumps(result.json_record()) + "\n", "", "", ""),
-    "table": (_table_text, csv_text([CSV_COLUMNS]), "", ""),
-    "mot": (lambda result: mot_lines(result.number, result.found), "", "", ""),
-}
+def _text_forms(task: Task) -> dict[str, tuple[Callable[[FrameResult], str], str, str, str]]:
+    """For each kind of text file: a frame's text, and what stands before the first, between two, and after the last."""
+    return {
+        "json_array": (lambda result: json.dumps(result.json_record()), "[\n", ",\n", "\n]\n"),
+        "json_lines": (lambda result: json.dumps(result.json_record()) + "\n", "", "", ""),
+        "table": (_table_text, csv_text([(*CSV_COLUMNS, *TASK_COLUMNS[task])]), "", ""),
+        "mot": (lambda result: mot_lines(result.number, result.found), "", "", ""),
+    }
 
 
 class DemoFiles(Writer):
@@ -143,12 +145,12 @@ class DemoFiles(Writer):
     earlier files are set aside. A video file's results replace earlier ones only once they are whole.
     """
 
-    def __init__(self, targets: DemoTargets, source: VideoSource, overwrite: bool) -> None:
+    def __init__(self, targets: DemoTargets, source: VideoSource, task: Task, overwrite: bool) -> None:
         self._targets, self._source, self._overwrite = targets, source, overwrite
         self._video: VideoFile | None = None
         self._texts = [
             TextWriter(partial(self._open_text, kind), *form, writes_at_once=True)
-            for kind, form in _TEXTS.items()
+            for kind, form in _text_forms(task).items()
             if getattr(targets, kind)
         ]
         self._has_frames = False
@@ -170,9 +172,6 @@ class DemoFiles(Writer):
         return OutputFile(path, grows=self._source.live or kind != "json_array", keeps_earlier=self._make_room(path))
 
     def add(self, result: FrameResult) -> None:
-        for text in self._texts if not self._has_frames else ():
-            if text.text_of is _table_text:
-                text.start = csv_text([(*CSV_COLUMNS, *TASK_COLUMNS[result.found.task])])
         self._has_frames = True
         for text in self._texts:
             text.add(result)

@@ -103,7 +103,8 @@ class DemoSource:
             (stem,) = file_stems(["live" if video.live else video.stem.lstrip(".") or "video"])
             folder = CropFolder(demo.crops_folder, demo.detector.names)
             self._best_views = BestViews(folder, f"{stem}-{self.number}" if self._shared else stem)
-        return [DemoFiles(self._targets, video, demo.overwrite), *filter(None, [self._best_views])]
+        files = DemoFiles(self._targets, video, demo.detector.task, demo.overwrite)
+        return [files, self._best_views] if self._best_views else [files]
 
     def _drawn(self, pixels: Pixels, found: Detections, rate: float) -> Pixels:
         demo = self._demo

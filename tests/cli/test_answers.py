@@ -11,7 +11,8 @@ from browser_support import browser_page, needs_browser
 
 import darknet
 from darknet.common.objects import Objects
-from darknet.data.box_set import Labelled, ValidationSet
+from darknet.data.box_set import Labelled
+from darknet.data.validation_set import ValidationSet
 from darknet.formats.picture_list import Listed
 from darknet.metrics.average_precision import Tally, outcomes
 

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from support import SAMPLES, randomise
 from task_support import DETECTORS, TASKS, draw_set
 from video_support import with_spots, write_spot_finder, write_video
 
 import darknet
-from darknet.common.limits import LABEL_FORMATS
-from darknet.data.box_set import labels_allow, read_box_set
+from darknet.common.choices import LABEL_FORMATS
+from darknet.data.box_set import read_box_set
 from darknet.data.ranking import Evidence, ranked
 from darknet.formats import model_labels
 from darknet.formats.data_folder import open_data
@@ -88,8 +89,22 @@ def test_the_labels_follow_the_models_task(build, task):
     for format in ("yolo", "labelme"):
         ranking = detector.label("images", format, format, thresh=1e-6, count=1)
         converted = darknet.convert_dataset(ranking, f"{format}-set", task=task)
-        assert labels_allow(open_data(ranking).pictures("train"), open_data(ranking), task)
+        assert open_data(ranking).allows(task)
         assert converted.objects == {"train": [ranking.to_dicts()[0]["objects"]]}
+
+
+@pytest.mark.parametrize(("hier", "name"), [(0.5, "cat"), (0.95, "animal")])
+def test_hier_chooses_how_far_down_a_class_tree_the_labels_go(cli, build, hier, name):
+    Path("a.tree").write_text("animal -1\nplant -1\ncat 0\ndog 0\n")
+    Path("tree.names").write_text("animal\nplant\ncat\ndog\n")
+    layers = "[convolutional] filters=9 size=1 activation=linear [region] classes=4 softmax=1 tree=a.tree"
+    net = build(f"[net] width=1 height=1 channels=3 {layers}", "pjreddie")
+    net.layers[0].weights.data.fill_(1e-6)
+    net.layers[0].affine.biases.data.copy_(torch.tensor([1, 1, 1, 1, 4, 0.9, 0.1, 0.8, 0.2]).log())
+    net.sections().write("tree.cfg")
+    net.save_weights("tree.weights")
+    cli(f"detector label tree.cfg tree.weights photos/green.png -out out -dialect pjreddie -hier {hier}")
+    assert classes_by_picture("out") == {"green": [name]}
 
 
 def test_doubt_disagreement_and_rarity_raise_a_picture_and_a_near_copy_sinks():

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from support import IS_EXHAUSTIVE, SHARED, needs_shared
 
 import darknet
-from darknet.common.limits import LABEL_FORMATS
+from darknet.common.choices import LABEL_FORMATS
 from darknet.common.objects import Objects
 from darknet.common.polygons import corners_of, stacked
 from darknet.data.box_set import read_box_set

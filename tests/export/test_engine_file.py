@@ -136,7 +136,7 @@ def test_misuse_is_explained(cli):
     cli("export m.cfg m.weights -format engine")
     for line, message in [
         ("export m.cfg m.weights -format engine", "pass -overwrite"),
-        ("export m.cfg m.weights -out n.dkengine -dynamic", "-dynamic is for ONNX"),
+        ("export m.cfg m.weights -out n.dkengine -dynamic", "-dynamic is for the format onnx"),
         ("detect m.dkengine m.weights d/a.png", "holds the whole model"),
         ("detect m.cfg m.dkengine d/a.png", "holds the whole model"),
         ("detect absent.dkengine d/a.png", "not found"),

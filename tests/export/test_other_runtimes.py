@@ -68,7 +68,7 @@ def test_what_a_format_cannot_hold_is_refused_by_name(cli, build, format):
     export = f"export net.cfg net.weights -format {format} -out m"
     build(DETECTOR.replace("[yolo]", "[crnn] output=7 hidden=4 size=1 pad=0 [yolo]")).save_weights("net.weights")
     assert "[crnn] cannot be held" in cli(export, fails=True).err
-    assert "-nms is for ONNX" in cli(f"{export} -nms", fails=True).err
+    assert "-nms is for the format onnx" in cli(f"{export} -nms", fails=True).err
     assert not list(Path().glob("m.*"))
 
 

@@ -144,7 +144,7 @@ def test_a_live_recording_is_playable_at_any_moment_and_is_kept(name):
 
     def record():
         source = VideoSource("clip.mp4")
-        frames, files = list(source.read()), DemoFiles(targets, source, overwrite=False)
+        frames, files = list(source.read()), DemoFiles(targets, source, "boxes", overwrite=False)
         source.live = True
         for frame in frames:
             files.add(FrameResult(frame.number, nothing, frame.pixels, frame=frame, clock="noon"))

@@ -15,8 +15,9 @@ import darknet
 from darknet.common.objects import Objects
 from darknet.common.polygons import areas, corners_of
 from darknet.formats.labels import LabelReader
-from darknet.infer.detections import TASK_COLUMNS, as_detections, suppress_rotated
+from darknet.infer.detections import TASK_COLUMNS, as_detections
 from darknet.infer.masks import LocalMask, PlacedPrototypes
+from darknet.infer.rotated_nms import suppress_rotated
 from darknet.media.pictures import read_picture
 from darknet.runtime.library import Kind
 from darknet.toolbox.task_branches import with_task
@@ -50,6 +51,16 @@ def assert_same(found, expected, tolerance=1e-3):
         assert (found.masks != expected.masks).mean() < tolerance
     else:
         assert_near(found.points, expected.points, tolerance)
+
+
+@pytest.mark.parametrize("net", [("anchor_free", "masks")], indirect=True)
+def test_masks_are_mirrored_clipped_and_joined_with_their_boxes(net):
+    found = best(darknet.Detector("m.cfg", "m.weights"), 20)
+    masks, mirrored = found.masks, found.transformed((-1, 1), (1, 0))
+    assert masks[..., :48].any() and masks[..., 48:].any()  # noqa: PT018
+    assert (mirrored.masks & masks[..., ::-1]).sum() > 0.85 * masks.sum()  # a box's edge may round the other way
+    assert np.array_equal(found.clipped(0, 0, 0.5, 1).masks, masks & (np.arange(96) < 48))
+    assert len(set(found.joined(mirrored).box_id)) == 2 * len(set(found.box_id))
 
 
 def test_every_backend_and_export_gives_the_same(net, monkeypatch):
@@ -130,7 +141,7 @@ def test_rotated_nms_keeps_diagonal_neighbours_whose_bounds_overlap():
     corners = corners_of(np.array([[50.0, 50], [56, 44], [51, 50]]), np.array([[60.0, 8]] * 3), np.full(3, np.pi / 4))
     objects = Objects.from_rows(np.zeros((3, 5))).changed(task="rotated").with_points(corners / 100)
     found = as_detections(objects, (100, 100))
-    assert suppress_rotated(found, 0.45, by_gaussians=False).tolist() == [0, 1]
+    assert suppress_rotated(found, 0.45, uses_probiou=False).tolist() == [0, 1]
     assert (found.to_dicts()[0]["angle"], found.to_dicts()[0]["area"]) == pytest.approx((45, 480))
     assert found.crops(np.zeros((100, 100, 3), np.uint8))[0].shape == (8, 60, 3)
 

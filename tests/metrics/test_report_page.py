@@ -7,7 +7,7 @@ import pytest
 from browser_support import browser_page, needs_browser
 
 import darknet
-from darknet.data.box_set import read_validation_set
+from darknet.data.validation_set import read_validation_set
 from darknet.formats.data_folder import open_data
 from darknet.media.pictures import write_picture
 from darknet.metrics.detection import evaluate

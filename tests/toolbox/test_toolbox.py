@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from support import DEVICES, SHARED, assert_near, model, needs_shared, randomise
+from task_support import DETECTORS, draw_set
 from torch import nn
 from training_support import TRAIN, as_trained, loaded
 
@@ -185,6 +186,14 @@ def test_a_second_stage_names_each_box_by_its_own_pixels(cli, build):
     objects = json.loads(Path("r.json").read_text())[0]["objects"]
     assert {one["classifier"]["name"] for one in objects} == {"reddish"}
     assert out.count("\t[reddish: ") == len(objects)
+
+
+def test_evolve_searches_for_the_task_that_is_asked_for(cli, build):
+    pytest.importorskip("optuna")
+    draw_set("keypoints")
+    build(DETECTORS["yolo"]).sections().write("bar.cfg")
+    cli("detector evolve data.yaml bar.cfg -fit -task keypoints -classes bar -epochs 1 -trials 1 -workers 0")
+    assert darknet.Detector("runs/evolve/exp/best").task == "keypoints"
 
 
 @pytest.mark.usefixtures("project")

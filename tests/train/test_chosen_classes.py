@@ -85,6 +85,7 @@ def test_classes_are_added_twice_validated_resumed_and_exported(cli):
     [
         ("old.weights -keep_classes", "needs -fit"),
         ("old.weights -fit -keep_classes -freeze 2", "excludes"),
+        ("old.weights -fit -keep_classes -set freeze_statistics=0", "excludes"),
         ("-fit -keep_classes", "name its whole weights"),
         ("old.weights -fit -keep_classes -task masks", "keeps the model's task"),
         ("old.weights -fit -classes gren", "did you mean green"),

@@ -9,7 +9,7 @@ import torch
 from support import DETECTOR, SHARED, cfg_text, model, needs_shared, randomise
 
 import darknet
-from darknet.export.model_file import with_keys
+from darknet.export.source import with_keys
 from darknet.formats.labels import find_labels
 from darknet.infer.load_network import ready_network
 from darknet.media.pictures import read_picture

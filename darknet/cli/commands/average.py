@@ -24,7 +24,7 @@ def run(args: Args) -> None:
     cfg, out = (args.out, args.cfg) if args.out.suffix == ".cfg" else (args.cfg, args.out)
     check_output(out, WEIGHTS, [cfg, *args.weights], args.overwrite)  # with OUT forgotten, a checkpoint stands there
 
-    from darknet.infer.model import names_of_weights
+    from darknet.infer.model_names import names_of_weights
     from darknet.nn.lowering import class_count
     from darknet.parse_network_cfg import parse_network_cfg
     from darknet.toolbox.surgery import load_average

@@ -15,7 +15,9 @@ from darknet.formats.class_names import is_renumbered
 
 def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]") -> None:
     parser.files(usage)
-    parser.flag("t", "how many classes to print; by default the .data file's `top`, or 5", COUNT, metavar="K")
+    parser.flag(
+        "t", "how many classes to print; by default the .data file's `top` or 1, and without one 5", COUNT, metavar="K"
+    )
     parser.flag("names", "the class names, one per line", Path, metavar="FILE")
     parser.picture_flags()
 

@@ -1,4 +1,4 @@
-"""The five likeliest classes of pictures. The names come from -names, else from the .names file beside the cfg.
+"""The five likeliest classes of pictures. The names come from -names, the model, or the .names file beside its cfg.
 
 darknet_cli classify darknet19 photo.jpg -names imagenet.shortnames.list
 """

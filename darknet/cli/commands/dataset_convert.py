@@ -10,8 +10,8 @@ import argparse
 from pathlib import Path
 
 from darknet.cli.arguments import FRACTION, WHOLE, Args, Parser
-from darknet.common.limits import LABEL_FORMATS, TASKS
-from darknet.formats.data_yaml import DATA_SUFFIXES
+from darknet.common.choices import LABEL_FORMATS, TASKS
+from darknet.formats.picture_list import DATA_SUFFIXES
 
 
 def _names(text: str) -> list[str]:
@@ -28,17 +28,13 @@ def _renamings(text: str) -> list[tuple[str, str]]:
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("sources", nargs="+", type=Path, metavar="SOURCE", help="what to convert")
     parser.flag("out", "the folder to write; or one .json, for the valid set", Path, required=True, metavar="DIR")
-    about = (
-        "by default yolo, which is Darknet's layout; a lone .data file or data.yaml with nothing to change gives coco"
-    )
+    about = "by default yolo, Darknet's layout; a lone .data file or data.yaml without -classes or -rename gives coco"
     parser.flag("format", about, str, choices=LABEL_FORMATS)
     parser.flag("classes", "keep only these, in this order", _names, metavar="A,B")
     parser.flag("rename", "before -classes; may be repeated", _renamings, action="extend", metavar="OLD=NEW")
     parser.flag("names", "the classes to keep, one per line, in the order that they should have", Path, metavar="FILE")
     parser.flag("images", "the folder of a tool's pictures, if they are not near its labels", Path, metavar="DIR")
-    parser.flag(
-        "split", "for a source with no validation set, the share of its pictures that goes there", FRACTION, 0.2
-    )
+    parser.flag("split", "the share for validation, in a folder or a tool's file that has no such set", FRACTION, 0.2)
     parser.flag("seed", "of that split", WHOLE, 0, metavar="N")
     parser.flag("task", "what to keep of each object; by default what all the labels have", str, choices=TASKS)
     parser.overwrite_flag("labels and lists that are there")

@@ -1,5 +1,5 @@
-"""Find objects in pictures, as `detector test` does. The class names come from -names, else from the .names file beside
-the cfg, else from COCO. A stock network's official weights are downloaded on first use.
+"""Find objects in pictures, as `detector test` does. The class names come from -names, the model itself, the .names
+file beside the cfg, or else COCO. A stock network's official weights are downloaded on first use.
 
   darknet_cli detect yolov4-tiny photo.jpg
   darknet_cli detect my.cfg my.weights photos/ -names my.names
@@ -12,4 +12,4 @@ run = detector_test.run
 
 
 def add_arguments(parser: Parser) -> None:
-    detector_test.add_arguments(parser, "CFG [WEIGHTS] [SOURCE ...]", usual_score=0.24)  # as in Darknet
+    detector_test.add_arguments(parser, "CFG [WEIGHTS] [SOURCE ...]", default_score=0.24)  # as in Darknet

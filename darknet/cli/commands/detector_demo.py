@@ -37,13 +37,13 @@ def _add_tracking_flags(parser: Parser) -> None:
 
 def add_arguments(parser: Parser) -> None:
     parser.files("[DATA] CFG WEIGHTS [SOURCE ...]")
-    parser.flag("c", "the camera's number", WHOLE, 0, metavar="N")
+    parser.flag("c", "the camera's number, if no SOURCE is given", WHOLE, 0, metavar="N")
     parser.threshold_flags()
     parser.drawing_flags()
     parser.flag("names", "the class names, one per line", Path, metavar="FILE")
     parser.flag("letter_box", "keep the picture's aspect and pad it")
     parser.flag("ext_output", "print each box's position too")
-    parser.flag("out_filename", "write a video: .mp4, .avi, .mkv, .mov or .webm", Path, metavar="FILE")
+    parser.flag("out_filename", "write a video: .mp4, .m4v, .avi, .mkv, .mov or .webm", Path, metavar="FILE")
     parser.flag("jsonl", "write a line of JSON for each frame, as it comes", Path, metavar="FILE")
     parser.flag(
         "json_file_output", "write Darknet's JSON array; or lines, if the name ends in .jsonl", Path, metavar="FILE"

@@ -5,13 +5,21 @@ on where it stopped. It needs the extra [evolve].
 """
 
 from darknet.cli.arguments import COUNT, Args, Parser
-from darknet.cli.training import add_fitting_flags, add_letter_box_flag, add_settings, device_setting, settings_of
+from darknet.cli.training import (
+    add_fitting_flags,
+    add_letter_box_flag,
+    add_settings,
+    add_task_flag,
+    device_setting,
+    settings_of,
+)
 
 
 def add_arguments(parser: Parser) -> None:
     parser.files("DATA CFG [WEIGHTS]")
     parser.flag("trials", "trainings in all, those of earlier calls included", COUNT, 30, metavar="N")
-    add_settings(parser, "fit scratch single_cls project name workers")
+    add_settings(parser, "fit scratch single_cls classes keep_classes project name workers")
+    add_task_flag(parser)
     add_letter_box_flag(parser)
     add_fitting_flags(parser)
     parser.device_flags()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from darknet.cli.arguments import COUNT, Args, Parser
 from darknet.cli.files import sort_files
-from darknet.common.limits import LABEL_FORMATS
+from darknet.common.choices import LABEL_FORMATS
 
 
 def add_arguments(parser: Parser) -> None:
@@ -35,9 +35,8 @@ def run(args: Args) -> None:
 
     detector = open_detector(args, files, open_data(files["data"]) if files.get("data") else None)
     limits = {name: value for name in ("thresh", "nms") if (value := getattr(args, name)) is not None}
-    rows = detector.label(
-        files.rest, args.out, args.format, count=args.count, classes=args.classes, **limits
-    ).to_dicts()
+    choices = {"count": args.count, "classes": args.classes, "hier_thresh": args.hier}
+    rows = detector.label(files.rest, args.out, args.format, **choices, **limits).to_dicts()
     if not rows:
         print("There is no new picture to label.", file=sys.stderr)
         return

@@ -1,5 +1,5 @@
-"""Mean average precision on the .data file's `valid` list, as Darknet and as COCO compute it.
-With -int8 it is measured without that too, and the change is printed. Under torchrun, the processes share the pictures.
+"""Mean average precision on DATA's validation pictures, as Darknet and as COCO compute it.
+With -int8 and one model, the change from float32 is printed too. Under torchrun, the processes share the pictures.
 Several models, or several weights of one cfg, are compared in one table.
 
   darknet_cli detector map obj.data yolo-obj.cfg backup/yolo-obj_best.weights -iou_thresh 0.75

@@ -11,7 +11,7 @@ from darknet.cli.training import add_fitting_flags, add_letter_box_flag, add_set
 def add_arguments(parser: Parser) -> None:
     parser.files("DATA CFG [WEIGHTS]")
     add_output_flags(parser, "the data's and the cfg's")
-    add_settings(parser, "single_cls")
+    add_settings(parser, "single_cls classes")
     add_task_flag(parser)
     add_letter_box_flag(parser)
     add_fitting_flags(parser)

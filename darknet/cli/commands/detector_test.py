@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from darknet.media.picture_stream import PictureStream
 
 
-def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]", usual_score: float = 0.25) -> None:
+def add_arguments(parser: Parser, usage: str = "DATA CFG WEIGHTS [SOURCE ...]", default_score: float = 0.25) -> None:
     parser.files(usage)
-    parser.threshold_flags(usual_score)
+    parser.threshold_flags(default_score)
     parser.flag("letter_box", "keep the picture's aspect and pad it")
     parser.flag("ext_output", "print each box's position too")
     parser.flag("out", "write the results as JSON", Path, metavar="FILE")
@@ -99,7 +99,7 @@ def _detect_all(args: Args, files: Files, shard: Shard) -> int:
     wanted, thresholds = wanted_classes(args.classes, detector.names), thresholds_of(args, detector)
     numbers = None
     if data and args.save_labels:
-        from darknet.data.box_set import classes_in_set  # which would slow every start
+        from darknet.data.validation_set import classes_in_set  # which would slow every start
 
         _, numbers = classes_in_set(data, detector.names)
 

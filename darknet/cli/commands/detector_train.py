@@ -1,4 +1,4 @@
-"""Train a detector. Weights go to the .data file's `backup`; its cfg, charts and checkpoint to runs/train.
+"""Train a detector. Its weights, cfg and charts go to a new folder in runs/train; `backup` gets copies of the weights.
 
 darknet_cli detector train obj.data yolov4-tiny.cfg yolov4-tiny.weights -fit -map -size 320 -epochs 40
 darknet_cli detector train obj.data yolo-obj.cfg yolov4-tiny.conv.29 -map

@@ -1,6 +1,7 @@
 """Write a network as an engine file, which runs without torch; as ONNX, for OpenCV's dnn module (both with the extra
 [onnx]) or for ncnn (with [ncnn]). Each is checked against its source. Or, with `-format darknet`, as a cfg and weights
-that C Darknet computes alike. DATA gives the names. -int8 calibrates on its pictures, or on the SOURCEs.
+that C Darknet computes alike. The other formats take DATA, for its names; -int8 calibrates on its pictures, or on the
+SOURCEs.
 
   darknet_cli export my.cfg my.weights -out my.dkengine
   darknet_cli export obj.data my.cfg my.weights -out fast.dkengine -int8 -precision 0.95
@@ -23,7 +24,6 @@ from darknet.cli.commands.detector_map import print_thresholds
 from darknet.cli.files import Files, sort_files
 from darknet.cli.rewriting import open_for_rewriting, write_model
 from darknet.common.errors import DarknetError
-from darknet.common.limits import USUAL_OVERLAP
 from darknet.formats.class_names import read_names
 from darknet.formats.replacing import EXPORT, IRREPLACEABLE, check_output
 from darknet.formats.runs import EXPORT_SUFFIXES
@@ -47,6 +47,7 @@ _FLAGS_OF = {  # of the switches and those beside them, the ones that each forma
     "ncnn": "half raw letter_box size thresholds",
     "darknet": "",
 }
+_NMS_FLAGS = ("thresh", "iou", "max_boxes")
 _CHECKED_IN = {"engine": "the engine file", "onnx": "ONNX Runtime", "opencv": "OpenCV", "ncnn": "ncnn"}
 
 
@@ -59,18 +60,15 @@ def add_arguments(parser: Parser) -> None:
     parser.overwrite_flag("any file but an earlier export that -out names, which needs no flag")
     for name, about in _SWITCHES.items():
         parser.flag(name, about)
-    parser.flag("thresh", "for -nms: the lowest score that counts", FRACTION, 0.25)
-    parser.flag(
-        "iou",
-        "for -nms: the overlap above which the weaker box goes, unless the model has its own",
-        FRACTION,
-        USUAL_OVERLAP,
-    )
-    parser.flag("max_boxes", "for -nms: the length of its outputs", COUNT, 300, metavar="N")
+    parser.flag("thresh", "for -nms: the lowest score that counts (default: the model's own, or 0.25)", FRACTION)
+    about = "for -nms: the overlap above which the weaker box goes (default: the model's own, or 0.45)"
+    parser.flag("iou", about, FRACTION)
+    parser.flag("max_boxes", "for -nms: the length of its outputs (default 300)", COUNT, metavar="N")
     parser.flag(
         "thresholds", "store each class's best threshold on DATA's validation pictures, for use without -thresh"
     )
     parser.aim_flags()
+    parser.flag("calibrate", "for -int8: the same as a SOURCE", str, metavar="SOURCE")
     parser.size_flag()
     parser.flag("names", "the class names, one per line", Path, metavar="FILE")
     parser.dialect_flag()
@@ -81,9 +79,10 @@ def _format(args: Args) -> str:
     format = args.format or next(by_name, "onnx")
     for flag in _FLAGS_OF["onnx"].split():
         if getattr(args, flag) and flag not in _FLAGS_OF[format].split():
-            raise DarknetError(
-                f"-{flag} is for ONNX, not for {'an engine file' if format == 'engine' else f'-format {format}'}"
-            )
+            takers = " or ".join(name for name, flags in _FLAGS_OF.items() if flag in flags.split())
+            raise DarknetError(f"-{flag} is for the format {takers}, not for {format}")
+    if not args.nms and any(getattr(args, name) is not None for name in _NMS_FLAGS):
+        raise DarknetError("-thresh, -iou and -max_boxes are for an ONNX export with -nms")
     return format
 
 
@@ -93,11 +92,27 @@ def _target(args: Args, cfg: Path, format: str) -> Path:
         out, kind = Path(args.out or "", cfg.name.removesuffix(".cfg").removesuffix(".pt") + suffix), IRREPLACEABLE
     elif re.fullmatch(r"\.[A-Za-z]\w*", args.out.suffix) and args.out.suffix.lower() not in known:
         raise DarknetError(f"this format is not written; end the name in {' or '.join(known)}", args.out)
+    elif args.out.suffix.lower() in {*known} - {suffix}:
+        raise DarknetError(f"the format {format} is written as {suffix}; end the name in that", args.out)
     else:
         out, kind = args.out if args.out.suffix.lower() == suffix else Path(f"{args.out}{suffix}"), EXPORT
     if format != "ncnn" or kind is IRREPLACEABLE:  # ncnn's three files are judged together, as they are written
         check_output(out, kind, overwrite=args.overwrite)
     return out
+
+
+def _files(args: Args) -> Files:
+    """A labelled folder that comes first is DATA. Those that follow the model are to calibrate on."""
+    if args.calibrate and not args.int8:
+        raise DarknetError("-calibrate names the pictures for -int8; add that")
+    files = sort_files(args.files, "cfg", "weights data", more=args.int8, imports=True)
+    roles, rest = files.roles, files.rest
+    if "data" not in roles and rest[:1] == args.files[:1] and Path(rest[0]).is_dir():
+        from darknet.formats.data_folder import holds_boxes
+
+        if holds_boxes(Path(rest[0])):
+            roles, rest = roles | {"data": Path(rest[0])}, rest[1:]
+    return Files(roles, [*rest, *filter(None, [args.calibrate])])
 
 
 def run(args: Args) -> None:
@@ -109,10 +124,8 @@ def run(args: Args) -> None:
         net.names = read_names(args.names) if args.names else net.names
         write_model(written, for_c_darknet(net))
         return
-    files = sort_files(args.files, "cfg", "weights data", more=args.int8, imports=True)
-    if not args.nms and (args.thresh, args.iou, args.max_boxes) != (0.25, 0.45, 300):
-        raise DarknetError("-thresh, -iou and -max_boxes are for an ONNX export with -nms")
-    if args.thresholds and (not files.get("data") or args.thresh != 0.25):
+    files = _files(args)
+    if args.thresholds and (not files.get("data") or args.thresh is not None):
         raise DarknetError("-thresholds, -precision and -recall need DATA to measure on, and exclude -thresh")
     out = _target(args, files["cfg"], format)
     if args.int8 and not (files.rest or files.get("data")):
@@ -135,8 +148,8 @@ def _with_measured_thresholds(args: Args, files: Files, net: Network, shared: di
 def _write(args: Args, files: Files, out: Path, format: str) -> None:
     from darknet.detector import Detector
     from darknet.export.accuracy import map_changes
-    from darknet.export.model_file import export_model, with_keys
-    from darknet.export.source import names_from_data
+    from darknet.export.model_file import export_model
+    from darknet.export.source import names_from_data, with_keys
     from darknet.formats.data_folder import open_data
     from darknet.infer.load_network import ready_network
 
@@ -146,7 +159,7 @@ def _write(args: Args, files: Files, out: Path, format: str) -> None:
     shared: dict[str, Any] = {"names": args.names or names_from_data(net, data), "letter_box": args.letter_box or None}
     net = _with_measured_thresholds(args, files, net, shared) if args.thresholds else net
     options: dict[str, Any] = {name: True for name in _SWITCHES if getattr(args, name)} | shared
-    options |= {name: getattr(args, name) for name in ("thresh", "iou", "max_boxes") if args.nms}
+    options |= {name: getattr(args, name) for name in _NMS_FLAGS}
     options |= {"int8": files.rest or [str(files["data"])]} if args.int8 else {}
     differences = export_model(net, out, args.overwrite, format, **options)
     figures = ", ".join(f"{stage} {value:.1e}" for stage, value in differences.items())

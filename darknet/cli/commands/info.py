@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import darknet
 from darknet.cli.arguments import Args, Parser
 from darknet.cli.files import sort_files
-from darknet.common.errors import DarknetError
+from darknet.common.errors import DarknetError, warn
 from darknet.common.terminal import one_line
 from darknet.formats.replacing import check_chart_output
 from darknet.formats.runs import model_suffix
@@ -72,11 +72,15 @@ def _missing_kernels_note() -> str:
     return f" (the C kernels are not built; {fix})"
 
 
-def _describe_export(path: Path) -> None:
+def _describe_export(args: Args, path: Path) -> None:
+    from darknet.cli.load_model import asked_device
     from darknet.graph.stages import Nms
     from darknet.infer.load_model import load_model
 
-    model = load_model(path, None, "cpu", as_detector=None)
+    for flag in (flag for flag in ("verbose", "int8") if getattr(args, flag)):
+        warn(f"-{flag} has no effect on an export")
+    device = asked_device(args, path)
+    model = load_model(path, None, device, as_detector=None, dialect=args.dialect, half=args.half or False)
     resize, kind = model.resize, "detector" if isinstance(model.result, Nms) else "classifier"
     print(f"A {kind}, in {path.stat().st_size:,} bytes")
     tiles = f", in tiles of {resize.tile}" if resize.tile else ""
@@ -102,7 +106,7 @@ def run(args: Args) -> None:
     if args.plot and (is_export or not cfg):
         args.refuse("-plot needs a cfg to draw")
     if is_export:
-        _describe_export(files["cfg"])
+        _describe_export(args, files["cfg"])
         return
     if args.plot:
         check_chart_output(args.plot, (".svg", ".png", ".pdf", ".dot", ".gv"), args.overwrite)
@@ -121,5 +125,5 @@ def run(args: Args) -> None:
     else:
         print(f"Stock networks: {', '.join(stock_cfgs())}")
     if weights:
-        print(f"Weights: {filled} layers, {net.seen:,} rows seen")
+        print(f"Weights: {filled} layers, {net.seen:,} {'rows' if net.input_shape.flat else 'pictures'} seen")
     print(f"Active path: {open_noise_engine(args, net).backend}{_missing_kernels_note()}")

@@ -4,6 +4,7 @@ darknet_cli ops yolov4-tiny
 """
 
 from darknet.cli.arguments import Args, Parser
+from darknet.formats.runs import cfg_of
 
 
 def add_arguments(parser: Parser) -> None:
@@ -15,6 +16,6 @@ def run(args: Args) -> None:
     from darknet.parse_network_cfg import parse_network_cfg
     from darknet.toolbox.summary import summarise
 
-    rows = summarise(parse_network_cfg(args.cfg, args.dialect))
+    rows = summarise(parse_network_cfg(cfg_of(args.cfg), args.dialect))
     count = sum(row.flops for row in rows if any(True for _ in row.layer.parameters()))
     print(f"Floating Point Operations: {count}\nFloating Point Operations: {count / 1e9:.2f} Bn")

@@ -7,6 +7,7 @@ import sys
 import time
 
 from darknet.cli.arguments import COUNT, Args, Parser
+from darknet.formats.runs import cfg_of
 
 _WARM_UPS = 4
 
@@ -24,7 +25,7 @@ def run(args: Args) -> None:
     from darknet.common.progress import progress_bar
     from darknet.parse_network_cfg import parse_network_cfg
 
-    net = parse_network_cfg(args.cfg, args.dialect).eval()
+    net = parse_network_cfg(cfg_of(args.cfg), args.dialect).eval()
     engine = open_noise_engine(args, net)
     x = torch.rand(1, *net.input_shape.dims, device=net.weights_device)
     print(f"Running on {engine.backend}", file=sys.stderr)

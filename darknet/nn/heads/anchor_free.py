@@ -17,7 +17,7 @@ from darknet.nn.heads.anchor_free_loss import assign, cells_of, loss_terms
 from darknet.nn.heads.base import Head, HeadOptions
 from darknet.nn.layers.base import Context, Layer
 from darknet.nn.layers.convolutional import Convolutional
-from darknet.nn.layers.loss_layer import Loss, Target, one_after_another
+from darknet.nn.layers.loss_layer import Loss, Target, flattened_and_joined
 from darknet.nn.layers.registry import register_layer
 from darknet.nn.layers.route import Route
 from darknet.nn.losses.assignment import split_truth
@@ -120,7 +120,7 @@ class AnchorFree(Head):
         return Shape(sum(x.size for x in inputs))
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        return one_after_another(inputs)
+        return flattened_and_joined(inputs)
 
     def rows_from(self, inputs: Sequence[Tensor], size: Size) -> Tensor:
         return torch.cat([self.decoder.all_rows(TORCH, x, Shape(*x.shape[1:]), size) for x in inputs], 1)

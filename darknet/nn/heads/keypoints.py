@@ -43,15 +43,15 @@ class Keypoints(TaskBranch):
         if opt.mirror and sorted(opt.mirror) != list(range(self.count)):
             raise ctx.error(f"mirror= must name each of the keypoints 0 to {self.count - 1} once", "mirror")
 
-    def terms(self, matches: Matches, labels: Labels, maps: Sequence[Tensor], target: Target) -> list[Tensor]:
+    def loss_terms(self, matches: Matches, labels: Labels, maps: Sequence[Tensor], target: Target) -> list[Tensor]:
         if labels.points.shape[2] != self.count:
             raise DarknetError(f"the truths have {labels.points.shape[2]} keypoints, and the network {self.count}")
         opt, size, own = self.opt, pair(target.size, matches.raw), (matches.picture, matches.truth)
         places, logits = (part[0] for part in self.levels[0].keypoints(TORCH, matches.raw[None], matches.places))
-        is_labelled, area = (labels.points[own][..., 2] > 0).to(places.dtype), (labels.boxes[own][:, 2:] * size).prod(1)
-        squares = (places * matches.strides[:, None] - labels.points[own][..., :2] * size).square().sum(2) / area[
-            :, None
-        ]
+        is_labelled = (labels.points[own][..., 2] > 0).to(places.dtype)
+        area = (labels.boxes[own][:, 2:] * size).prod(1)
+        errors = places * matches.strides[:, None] - labels.points[own][..., :2] * size
+        squares = errors.square().sum(2) / area[:, None]
         misses = 1 - torch.exp(-squares / (8 * places.new_tensor(usual_sigmas(self.count)) ** 2))
         each = opt.keypoint_gain * misses + opt.distance_gain * (squares + 1e-5).sqrt()
         of_places = ((each * is_labelled).sum(1) / is_labelled.sum(1).clamp_min(1)).mean()

@@ -41,7 +41,7 @@ class Masks(TaskBranch):
     def decoders(self) -> list[Decode]:
         return [*self.levels, Prototypes(self.levels[0].classes)]
 
-    def terms(self, matches: Matches, labels: Labels, maps: Sequence[Tensor], target: Target) -> list[Tensor]:
+    def loss_terms(self, matches: Matches, labels: Labels, maps: Sequence[Tensor], target: Target) -> list[Tensor]:
         prototypes = maps[-1]
         owners = owners_of(
             labels.points[..., :2], labels.boxes, labels.is_real, (prototypes.shape[3], prototypes.shape[2])

@@ -65,10 +65,10 @@ class Rotated(TaskBranch):
         boxes = truths.boxes[..., :4] / pair(target.size, truths.boxes).repeat(2)
         return labels._replace(boxes=torch.where(truths.is_real[..., None], boxes, 0.5), is_real=truths.is_real)
 
-    def rotated(self, raw: Tensor, labels: Labels, target: Target) -> tuple[Tensor, Truths]:
+    def rotated_targets(self, raw: Tensor, labels: Labels, target: Target) -> tuple[Tensor, Truths]:
         return self.levels[0].angles(TORCH, raw), _rotated_truths(labels, target)
 
-    def terms(self, matches: Matches, labels: Labels, maps: Sequence[Tensor], target: Target) -> list[Tensor]:
+    def loss_terms(self, matches: Matches, labels: Labels, maps: Sequence[Tensor], target: Target) -> list[Tensor]:
         long, short, angle = _rotated_truths(labels, target).boxes[matches.picture, matches.truth, 2:].unbind(1)
         if self.levels[0].values == 1:  # the boxes' overlap trains the angle too, but says little of a square's
             errors = (2 * (self.levels[0].angles(TORCH, matches.raw)[:, 0] - angle)).sin().square()

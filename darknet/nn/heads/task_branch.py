@@ -22,13 +22,13 @@ from darknet.nn.heads.anchor_free_loss import Cells, cells_of
 from darknet.nn.heads.base import Head
 from darknet.nn.layers.base import Context, LayerOptions
 from darknet.nn.layers.convolutional import Convolutional
-from darknet.nn.layers.loss_layer import Loss, LossLayer, Target, one_after_another
+from darknet.nn.layers.loss_layer import Loss, LossLayer, Target, flattened_and_joined
 from darknet.nn.losses.assignment import split_truth
 from darknet.nn.losses.task_aligned import Assignment, Truths, assign_cells
 from darknet.nn.ops.arrays import TORCH, pair
 
 Losses = dict[LossLayer, Loss]
-_CLAIMS = 4  # of an anchor head's predictions, for each truth
+_TOP_K = 4  # of an anchor head's predictions, for each truth
 # The branch's terms are means, with gains that suit an anchor-free head. Other losses have other scales.
 _BESIDE_YOLOV5, _FOR_EACH_DARKNET_TRUTH = 0.03, 0.3
 
@@ -117,7 +117,7 @@ class TaskBranch(LossLayer):
         return Shape(sum(x.size for x in inputs))
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        return one_after_another(inputs)
+        return flattened_and_joined(inputs)
 
     def decoder_inputs(self, outputs: Mapping[int, Any], join: Any) -> list[Any]:
         """From layers' outputs by index: each head's input joined to the branch's, and then any prototypes."""
@@ -134,12 +134,12 @@ class TaskBranch(LossLayer):
         """The truths that an anchor head's boxes train on."""
         return labels
 
-    def rotated(self, raw: Tensor, labels: Labels, target: Target) -> tuple[Tensor, Truths] | None:
+    def rotated_targets(self, raw: Tensor, labels: Labels, target: Target) -> tuple[Tensor, Truths] | None:
         """For an anchor-free head whose boxes this branch turns: the angles, and the rotated truths."""
         return None
 
-    def terms(self, matches: Matches, labels: Labels, maps: Sequence[Tensor], target: Target) -> list[Tensor]:
-        """The parts of the branch's loss, with their gains. Each is a mean over the matches, of which there is one."""
+    def loss_terms(self, matches: Matches, labels: Labels, maps: Sequence[Tensor], target: Target) -> list[Tensor]:
+        """The parts of the branch's loss, with their gains. Each is a mean over one or more matches."""
         raise NotImplementedError
 
     def _labels(self, target: Target, rows: int, head: Head) -> Labels:
@@ -161,58 +161,58 @@ class TaskBranch(LossLayer):
         cells = cells_of([(x.w, x.h) for x in shapes], target.size, like)
         return cells._replace(second_stride=cells.strides.amin(0) * 2)
 
-    def _beside_anchors(
+    def _anchor_head_losses(
         self, heads: Mapping[Head, Tensor], labels: Labels, target: Target
     ) -> tuple[Losses, Assignment, Tensor]:
         """The heads' own losses, the predictions that would win each truth, and the factor on the branch's loss."""
-        first, labels = next(iter(heads)), self.for_anchors(labels, target)
+        first = next(iter(heads))
+        labels = self.for_anchors(labels, target)
         own_label = torch.where(labels.is_real, F.pad(target.truth[..., 4], (0, 1))[:, : labels.label.shape[1]], -1)
         boxes = replace(target, truth=torch.cat([labels.boxes, own_label[..., None]], 2))
         rows = torch.cat([head.decode(y, target.size) for head, y in heads.items()], 1)
-        size, cells = pair(target.size, rows).repeat(2), self._cells(heads, target, rows)
-        truths, centres = (
-            Truths(labels.boxes * size, labels.label, labels.is_real),
-            (cells.places + 0.5) * cells.strides,
-        )
+        size = pair(target.size, rows).repeat(2)
+        truths = Truths(labels.boxes * size, labels.label, labels.is_real)
+        cells = self._cells(heads, target, rows)
+        centres = (cells.places + 0.5) * cells.strides
         scores = class_scores(rows).clamp_min(1e-6)
-        assignment = assign_cells(rows[..., BOX] * size, scores, centres, truths, cells.second_stride, _CLAIMS, False)
-        scale = (
-            rows.new_tensor(_BESIDE_YOLOV5 * len(rows))
-            if first.cost_adds_up
-            else _FOR_EACH_DARKNET_TRUTH * labels.is_real.sum()
-        )
+        assignment = assign_cells(rows[..., BOX] * size, scores, centres, truths, cells.second_stride, _TOP_K, False)
+        if first.cost_adds_up:
+            scale = rows.new_tensor(_BESIDE_YOLOV5 * len(rows))
+        else:
+            scale = _FOR_EACH_DARKNET_TRUTH * labels.is_real.sum()
         return first.losses_with(heads, boxes), assignment, scale  # type: ignore[arg-type]
 
-    def _losses_beside(self, heads: Mapping[Head, Tensor], y: Tensor, target: Target) -> tuple[Losses, Tensor]:
+    def _group_losses(self, heads: Mapping[Head, Tensor], y: Tensor, target: Target) -> tuple[Losses, Tensor]:
         """For heads that share an assignment: their losses, and the parts of the branch's under autograd."""
-        (head, of_head), rows, maps = next(iter(heads.items())), len(y), self.as_inputs(y)
+        head, of_head = next(iter(heads.items()))
+        rows, maps = len(y), self.as_inputs(y)
         labels = self._labels(target, rows, head)
         raw = torch.cat([self.levels[level].raw_values(TORCH, maps[level]) for level in self._levels_of(heads)], 1)
         if isinstance(head, AnchorFree):  # whose cost may depend on the branch's angles
             boxes, scale = replace(target, truth=target.truth[..., :5]), y.new_tensor(rows)
             of_head = of_head.detach().requires_grad_()
-            cost, assignment = head.differentiable_cost(of_head, boxes, self.rotated(raw, labels, target))
+            cost, assignment = head.differentiable_cost(of_head, boxes, self.rotated_targets(raw, labels, target))
             (-cost).backward(inputs=[y, of_head], retain_graph=True)
             losses: Losses = {head: (head.as_inputs(cast("Tensor", of_head.grad)), cost.detach())}
         else:
             with torch.no_grad():
-                losses, assignment, scale = self._beside_anchors(heads, labels, target)
+                losses, assignment, scale = self._anchor_head_losses(heads, labels, target)
         picture, row = assignment.target.nonzero(as_tuple=True)
         if not len(row):
             return losses, 0 * y[0, 0].expand(len(self.loss_part_names))
         cells = self._cells(heads, target, y)
         truth, score = assignment.truth[picture, row], assignment.target[picture, row]
         matches = Matches(picture, truth, raw[picture, row], cells.places[row], cells.strides[row], score)
-        return losses, scale * torch.stack(self.terms(matches, labels, maps, target))
+        return losses, scale * torch.stack(self.loss_terms(matches, labels, maps, target))
 
     def losses_with(self, outputs: Mapping[LossLayer, Tensor], target: Target) -> Losses:
         heads = {layer: y for layer, y in outputs.items() if isinstance(layer, Head)}
-        groups: list[dict[Head, Tensor]] = [{head: y} for head, y in heads.items() if isinstance(head, AnchorFree)] or [
-            heads
-        ]
+        # Anchor heads share one assignment, and each anchor-free head has its own.
+        groups: list[dict[Head, Tensor]] = [{head: y} for head, y in heads.items() if isinstance(head, AnchorFree)]
+        groups = groups or [heads]
         with torch.enable_grad():
             y = outputs[self].detach().requires_grad_()
-            of_heads, parts = zip(*(self._losses_beside(group, y, target) for group in groups), strict=True)
+            of_heads, parts = zip(*(self._group_losses(group, y, target) for group in groups), strict=True)
             terms = torch.stack(parts).sum(0)
             (-terms.sum()).backward(inputs=[y])
         self.loss_parts = list(terms.detach())

@@ -24,7 +24,7 @@ class Target:
     scale: float = 1.0  # on the deltas
 
 
-def one_after_another(maps: Sequence[Tensor]) -> Tensor:
+def flattened_and_joined(maps: Sequence[Tensor]) -> Tensor:
     """(batch, values): every cell of each map in turn. It is the output of a loss layer that has several inputs."""
     return torch.cat([x.permute(0, 2, 3, 1).flatten(1) for x in maps], 1)
 
@@ -57,7 +57,7 @@ class LossLayer(Layer):
         return [layer.loss(y, target) for layer, y in zip(layers, outputs, strict=True)]
 
     def as_inputs(self, y: Tensor) -> tuple[Tensor, ...]:
-        """The inverse of `one_after_another`, for this layer's inputs."""
+        """The inverse of `flattened_and_joined`, for this layer's inputs."""
         parts = zip(y.split([x.size for x in self.input_shapes], 1), self.input_shapes, strict=True)
         return tuple(part.unflatten(1, (x.h, x.w, x.c)).permute(0, 3, 1, 2) for part, x in parts)
 

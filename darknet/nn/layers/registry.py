@@ -29,7 +29,15 @@ REGISTRY: dict[str, RegisteredLayer] = {}
 
 
 def register_layer(name: str, *aliases: str, only: str | None = None, replace: bool = False) -> Callable[[L], L]:
-    """A class decorator that makes `[name]` build this layer. Taking over a name needs `replace=True`."""
+    """A class decorator that makes `[name]` build this layer. Taking over a name needs `replace=True`.
+
+        @darknet.register_layer("double")
+        class Double(darknet.Layer):
+            def forward(self, x):
+                return 2 * x
+
+    `aliases` are further names for it, and `only` names the one dialect that has it.
+    """
     names = tuple(one.lower() for one in (name, *aliases))
 
     def register(layer: L) -> L:

@@ -3,13 +3,15 @@
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import cast, get_args
+from typing import cast
 
 import numpy as np
+from numpy.typing import NDArray
 
+from darknet.common.choices import TASKS
+from darknet.common.choices import Task as DetectorTask
 from darknet.common.errors import DarknetError
 from darknet.common.objects import Objects
-from darknet.common.polygons import Task as DetectorTask
 from darknet.common.shape import Shape, Size
 from darknet.data import findings
 from darknet.data.affine_augment import AFFINE_KEYS
@@ -17,18 +19,17 @@ from darknet.data.box_rows import BoxRow, BoxRows, most_joined
 from darknet.data.box_set import (
     MERGED_NAME,
     Labelled,
-    ValidationSet,
     classes_used,
     merged,
     picture_sizes,
     read_box_set,
-    read_validation_set,
     sizes_in_input,
 )
 from darknet.data.findings import Finding
 from darknet.data.loader import Batch
 from darknet.data.sampler import Sampler
 from darknet.data.tile_sampler import window_centres
+from darknet.data.validation_set import ValidationSet, read_validation_set
 from darknet.formats.cfg import SectionList
 from darknet.formats.class_names import are_numbers, joined_names, one_name_per_class, positions_in
 from darknet.formats.data_file import DataFile
@@ -38,7 +39,7 @@ from darknet.graph.stages import Resize
 from darknet.infer.class_choice import chosen_classes
 from darknet.infer.detections import as_detections
 from darknet.infer.load_network import pipeline_of
-from darknet.infer.model import class_names
+from darknet.infer.model_names import class_names
 from darknet.media.drawing import SHEET_PICTURES, draw_sheet, shrunk
 from darknet.media.pictures import Pixels, as_bgr, read_listed, size_of_picture, write_picture
 from darknet.metrics.detection import Scores, evaluate
@@ -77,6 +78,7 @@ class DetectionTask(Task):
     recipe = recipe.DETECTOR
     data: DataFile
     sampler: Sampler[Labelled]
+    _share_already_found: NDArray[np.float64]  # by each class of the pretrained detector, once -fit has tried it
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -114,25 +116,24 @@ class DetectionTask(Task):
         """Whether most objects are, for a network whose anchor heads lack a level of stride 8."""
         if not all(isinstance(head, AnchorHead) for head in net.head_layers) or (stride := finest_stride(net)) <= 8:
             return False
+        if "tile" in self.settings.keys:
+            return False
         resize = resize_of(net).with_size((self.settings.size,) * 2) if self.settings.size else resize_of(net)
         sizes = sizes_in_input(samples[:: len(samples) // _MEASURED + 1], resize) * resize.size
-        return "tile" not in self.settings.keys and bool(
-            (sizes.prod(1) < (_FEWEST_CELLS * stride) ** 2).sum() > len(sizes) / 2
-        )
+        is_small = sizes.prod(1) < (_FEWEST_CELLS * stride) ** 2
+        return bool(is_small.sum() > len(sizes) / 2)
 
     def with_own_layers(self, sections: SectionList) -> SectionList:
         settings = self.settings
-        if settings.task in (None, self.kind) and not any(
-            section.type in get_args(DetectorTask) for section in sections
-        ):
+        is_named = settings.task not in (None, self.kind)
+        if not is_named and not any(section.type in TASKS for section in sections):
             return sections
         net = parse_network_cfg(sections, settings.dialect)
-        task = cast("DetectorTask", net.task if settings.task in (None, self.kind) else settings.task)
+        task = cast("DetectorTask", settings.task if is_named else net.task)
         if not settings.fit:
             if task != net.task:
-                raise DarknetError(
-                    f"this cfg has the task {net.task}; add -fit to give it the layers for {task}", net.path
-                )
+                fix = f"add -fit to give it the layers for {task}"
+                raise DarknetError(f"this cfg has the task {net.task}; {fix}", net.path)
             return sections
         detector_classes(net)
         samples = read_box_set(self.data, "train", None, task)
@@ -163,12 +164,8 @@ class DetectionTask(Task):
         if not any(len(sample.objects) for sample in self._samples):
             raise DarknetError(f"no training picture has a label of {', '.join(self.names[kept:])}", self.data.path)
         count = samples[0].objects.point_count
-        if (
-            kept
-            and net.task_branch
-            and net.task == "keypoints"
-            and 3 * count != net.task_branch.levels[0].decoded_values
-        ):
+        branch = net.task_branch if net.task == "keypoints" else None
+        if kept and branch and 3 * count != branch.levels[0].decoded_values:
             raise DarknetError(f"these labels have {count} keypoints, and the model another count", self.data.path)
 
     @property
@@ -177,10 +174,9 @@ class DetectionTask(Task):
         labels = np.unique(np.concatenate([sample.objects.class_id for sample in self._samples]))
         return [self.names[label] for label in labels if label < len(self.names)]
 
-    def likeness_to_classes_of(self, pretrained: Pretrained) -> list[float]:
-        """How often a detector takes these objects for each of its classes. Those that it misses count for all."""
-        labelled = [sample for sample in self._samples if len(sample.objects)]
-        shares = recipe.share_already_found(pretrained, labelled, self.options.tile)
+    def likeness_to_pretrained_classes(self) -> list[float]:
+        """How often the pretrained detector takes these objects for each of its classes. Its misses count for all."""
+        shares = self._share_already_found
         return (shares + (1 - shares.sum()) / len(shares)).tolist()
 
     def _read_validation_set(self, net: Network) -> ValidationSet:
@@ -224,7 +220,9 @@ class DetectionTask(Task):
         return sum(len(window_centres(sample, size, resize)) for sample, size in pairs)
 
     def adapt_cfg_to_data(self, cfg: CfgEditor, epoch_size: int, pretrained: Pretrained | None) -> str | None:
-        cfg.remove("random", *() if self.settings.keep_classes else ("trains",))
+        cfg.remove("random")
+        if not self.settings.keep_classes:
+            cfg.remove("trains")
         if cfg.net.task == "rotated" and not cfg.net.dialect_rules.letterboxes:  # stretching would skew the boxes
             cfg.set({"letter_box": 1})
         is_as_imported = cfg.options.letter_box and cfg.options.interpolation == "opencv"
@@ -237,8 +235,9 @@ class DetectionTask(Task):
         cfg.set(recipe.deliberate_limits(cfg.original_keys, cfg.front.options, cfg.heads[-1].options, cfg.options))
         labelled = [sample for sample in self._samples if len(sample.objects)]
         if pretrained:
-            found = recipe.share_already_found(pretrained, labelled, cfg.options.tile).sum()
-            cfg.set(recipe.FAMILIAR_OBJECTS if found >= recipe.FAMILIAR_SHARE else recipe.UNFAMILIAR_OBJECTS)
+            self._share_already_found = recipe.share_already_found(pretrained, labelled, cfg.options.tile)
+            is_familiar = self._share_already_found.sum() >= recipe.FAMILIAR_SHARE
+            cfg.set(recipe.FAMILIAR_OBJECTS if is_familiar else recipe.UNFAMILIAR_OBJECTS)
             for section in class_sections(cfg.sections):
                 section.options.setdefault("learning_rate", str(cfg.net.head_layers[-1].class_rate_factor))
         net = parse_network_cfg(cfg.sections, cfg.net.dialect)
@@ -278,7 +277,7 @@ class DetectionTask(Task):
         sizes = (
             [resize.scaled_size(size) for size in self._picture_sizes] if resize.tile else [resize.size] * len(samples)
         )
-        found = list(findings.small_objects(samples, sizes))
+        found = [*findings.unnamed_classes(self.data, self.names), *findings.small_objects(samples, sizes)]
         if getattr(net.head_layers[-1], "class_map", None) is None:
             new = slice(len(self.settings.kept_names), None)
             found += findings.class_balance(findings.box_counts(samples, len(self.names))[new], self.names[new])
