@@ -274,3 +274,16 @@ def test_misuse_is_explained(cli, detector):
     }
     for line, cause in lines.items():
         assert cause in cli(line, fails=True).err
+
+
+@pytest.mark.parametrize(
+    ("side", "own_key", "flags", "expected"),
+    [(0.2, "", "", 1), (0.9, "rect=1", "", 0), (0.9, "", "-set rect=1", 1), (0.2, "rect=0", "", 0)],
+)
+def test_fitting_keeps_the_padding_around_large_objects(cli, detector, side, own_key, flags, expected):
+    for path in Path("set/train").glob("*.txt"):
+        path.write_text(f"0 0.5 0.5 {side} {side}\n")
+    cfg = Path("spots.cfg")
+    cfg.write_text(cfg.read_text().replace("[net]", f"[net]\nletter_box=1\ninterpolation=opencv\n{own_key}"))
+    cli(f"detector new set {MODEL} -out fitted {flags}")
+    assert darknet.parse_network_cfg("fitted.cfg").options.rect == expected

@@ -25,6 +25,7 @@ _VALIDATIONS = 5
 _MAX_PICTURES, _ENOUGH_BOXES = 32, 200  # on which a pretrained detector is tried
 _MIN_SCORE, _MIN_IOU = 0.1, 0.5
 _EPOCHS_WITHOUT_MOSAIC = 15
+_LARGE_OBJECT = 0.5  # of the input's side
 _USUAL_COLOUR_CHANGE = {"hue": 0.02, "saturation": 0.3, "exposure": 0.3}  # the least among the stock cfgs
 _RELATIVE_RATE, _NEW_LAYER_RATE = 0.006, 0.004
 
@@ -115,6 +116,15 @@ def share_without_mosaic(epochs: float, is_tiled: bool) -> float:
     which cut objects the data set itself labels. Tiles cut objects too, so they keep mosaic for at least half the run.
     """
     return round(min(max(_EPOCHS_WITHOUT_MOSAIC / epochs, 0.2), 0.5 if is_tiled else 0.75), 2)
+
+
+def needs_padding(sizes: NDArray[np.float64]) -> bool:
+    """Whether boxes of these sizes, as fractions of the input, call for rect=0.
+
+    Objects that fill much of their picture are boxed better with grey around it, even by a network that has trained
+    without. That was 0.02 of AP50:95 on the raccoon set.
+    """
+    return bool(np.median(sizes.max(1)) > _LARGE_OBJECT)
 
 
 def early_layers(net: Network) -> int:

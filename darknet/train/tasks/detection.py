@@ -225,9 +225,6 @@ class DetectionTask(Task):
             cfg.remove("trains")
         if cfg.net.task == "rotated" and not cfg.net.dialect_rules.letterboxes:  # stretching would skew the boxes
             cfg.set({"letter_box": 1})
-        is_as_imported = cfg.options.letter_box and cfg.options.interpolation == "opencv"
-        if is_as_imported and "rect" not in cfg.original_keys and not self.settings.keep_classes:
-            cfg.set({"rect": 1})  # as an import of YOLOv5 or later has it
         epochs = cfg.options.max_batches * cfg.options.update_batch / epoch_size
         cfg.set({"close_mosaic": recipe.share_without_mosaic(epochs, is_tiled=bool(cfg.options.tile))})
         if cfg.options.tile:
@@ -245,10 +242,11 @@ class DetectionTask(Task):
             cfg.remove("freeze")
             if pretrained and epoch_size <= recipe.SMALL_SET and (count := recipe.early_layers(net)):
                 cfg.set({"freeze": count})
-        if "anchors" in cfg.chosen:
-            return None
-        measured = labelled[:: len(labelled) // _MEASURED + 1]
-        return refit_anchors(net, cfg.heads, sizes_in_input(measured, resize_of(net)))
+        sizes = sizes_in_input(labelled[:: len(labelled) // _MEASURED + 1], resize_of(net))
+        is_as_imported = cfg.options.letter_box and cfg.options.interpolation == "opencv"  # from YOLOv5 or later
+        if is_as_imported and cfg.original_keys.get("rect") != "0" and not self.settings.keep_classes:
+            cfg.set({"rect": not recipe.needs_padding(sizes)})
+        return None if "anchors" in cfg.chosen else refit_anchors(net, cfg.heads, sizes)
 
     def adapt_cfg(self, cfg: CfgEditor) -> None:
         """We train on every box, whatever `max` says. It is raised so that C Darknet does too, with this cfg."""
