@@ -336,7 +336,7 @@ class Detector(Predictor):
         resize = self.model.with_input_size(options.pop("size", None)).resize
         keys = {"width": resize.size[0], "height": resize.size[1], "tile": resize.tile}
         if (by_name := options.pop("thresholds", None)) is not None:
-            if "thresh" in options:
+            if options.get("thresh") is not None:
                 raise DarknetError("thresh is one threshold for all classes; give that or thresholds, not both")
             net = with_thresholds(net, self.names, by_name)
         if changed := {key: value for key, value in keys.items() if getattr(net.options, key) != value}:

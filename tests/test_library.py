@@ -52,6 +52,8 @@ def test_arguments_come_as_other_libraries_give_them(detector):
         assert darknet.Detector(*MODEL.split(), names=names).names == ["a", "b"]
     with pytest.raises(darknet.DarknetError, match="numbers as its keys"):
         darknet.Detector(*MODEL.split(), names={"a": 0, "b": 1})
+    with pytest.raises(darknet.DarknetError, match="not set"):
+        darknet.Detector(*MODEL.split(), names={"a", "b"})
     found = detector.detect(picture, classes="green, red")
     assert sorted(found.class_name) == ["green", "red"]
     with pytest.raises(darknet.DarknetError, match="no class"):
@@ -101,7 +103,7 @@ def test_an_int8_export_scores_a_folder_on_its_validation_pictures(cli, detector
     [
         (f"export {MODEL} m.onnx", "put -out before"),
         (f"export {MODEL} -out m.onnx -format ncnn", "written as .param"),
-        (f"export {MODEL} -out m.onnx -calibrate set", "for -int8"),
+        (f"export {MODEL} -format darknet -calibrate set", "for -int8"),
         ("info m.param", "only ncnn runs"),
         (f"detect {MODEL} spots.names", "put -names before"),
         (f"detector map set {MODEL} runs/lost", "no file or folder"),

@@ -37,11 +37,13 @@ def _absorb_eps(norm: Affine, eps: float) -> None:
 
 @torch.no_grad()
 def for_c_darknet(net: Network) -> Network:
-    """A copy of the network whose cfg C Darknet can read. On the same input, the C gives the same boxes.
+    """A copy of the network whose cfg C Darknet can read.
 
-    copy = darknet.for_c_darknet(net)
-    copy.sections().write("c.cfg")
-    copy.save_weights("c.weights")
+        copy = darknet.for_c_darknet(net)
+        copy.sections().write("c.cfg")
+        copy.save_weights("c.weights")
+
+    On the same input, the C gives the same boxes.
     """
     for layer in net.layers:
         if not layer.in_c_darknet:

@@ -203,9 +203,11 @@ def cfg_from_text(text: str, path: str) -> SectionList:
 def read_cfg(path: PathLike) -> SectionList:
     """Read a cfg file, or the stock network of that name.
 
-    sections = darknet.read_cfg("my.cfg")
-    sections.front.options["width"] = "608"
-    sections.write("wide.cfg")
+        sections = darknet.read_cfg("my.cfg")
+        sections.front.options["width"] = "608"
+        sections.write("wide.cfg")
+
+    The result keeps the file's comments and order, and `parse_network_cfg` takes it.
     """
     if model_suffix(path):
         raise DarknetError("this file holds a whole model, and is no cfg; `Detector` or `Classifier` runs it", path)

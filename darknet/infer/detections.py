@@ -202,7 +202,7 @@ class Detections(Objects, Table):
         labels: bool = True,
         scores: bool = True,
         line_width: int | None = None,
-        notes: Sequence[str] = (),
+        notes: Sequence[str] | None = (),
         blur: bool = False,
     ) -> Pixels:
         """A BGR copy of the picture with the boxes drawn.
@@ -223,7 +223,9 @@ class Detections(Objects, Table):
         boxes, drawn = [], []
         for entries in by_box(self):
             drawn.append(best := entries[0])
-            label = ", ".join(texts[index] for index in entries) + (f" [{notes[best]}]" if len(notes) else "")
+            label = ", ".join(texts[index] for index in entries) + (
+                f" [{notes[best]}]" if notes is not None and len(notes) else ""
+            )
             colour = int(self.class_id[best])
             if self.tracker_id is not None:
                 colour = int(self.tracker_id[best])

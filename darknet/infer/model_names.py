@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
+
 from darknet.common.errors import DarknetError, PathLike
 from darknet.formats.class_names import (
     are_numbers,
@@ -108,4 +110,6 @@ def class_names(names: Names, classes: int, owner: NameOwner) -> list[str]:
         if by_number.keys() != set(map(str, range(len(by_number)))):
             raise DarknetError("a dictionary of names has the classes' numbers as its keys, from 0 and without a gap")
         names = [by_number[str(number)] for number in range(len(by_number))]
+    if not isinstance(names, Sequence | np.ndarray):
+        raise DarknetError(f"names is a file, a list or a dictionary by class number, not {type(names).__name__}")
     return one_name_per_class([str(name) for name in names], classes, "names" if len(names) else None)

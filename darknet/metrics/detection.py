@@ -31,10 +31,12 @@ _TILE_NMS = 0.5  # within a tile; between Darknet's threshold and COCO's, which 
 
 @dataclass(frozen=True, repr=False)
 class Scores(Table):
-    """A detector's scores on a data set, as `Detector.evaluate` gives them. `to_dicts` has a row for each class.
+    """A detector's scores on a data set, as `Detector.evaluate` gives them.
 
-    scores = detector.evaluate("obj.data")
-    print(scores.map50, scores.ap50, scores.ap, scores.best_thresh)
+        scores = detector.evaluate("obj.data")
+        print(scores.map50, scores.ap50, scores.ap, scores.best_thresh)
+
+    `map50` is Darknet's mAP, and `ap50` and `ap` are COCO's. `to_dicts` has a row for each class.
     """
 
     darknet: Report

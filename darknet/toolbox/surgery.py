@@ -38,9 +38,13 @@ def swap_red_and_blue(net: Network) -> None:
 
 @torch.no_grad()
 def fuse(net: Network) -> Network:
-    """An equal network whose kernels and biases hold the batch norm. `net` is left as it is.
+    """An equal network whose kernels and biases hold the batch norm.
 
-    darknet.fuse(net).save_weights("fused.weights")
+        fused = darknet.fuse(net)
+        fused.sections().write("fused.cfg")
+        fused.save_weights("fused.weights")
+
+    `net` is left as it is.
     """
     sections = net.sections()
     for section in sections:

@@ -10,6 +10,7 @@ from darknet.common.errors import DarknetError, suggestion
 from darknet.common.terminal import printable
 from darknet.formats.net_options import NetOptions
 from darknet.formats.options import keys_of
+from darknet.formats.runs import model_of_run
 from darknet.formats.splits import Splitter, exact_fifth, stable_fifth
 
 
@@ -90,7 +91,10 @@ class Settings:
 
     @classmethod
     def of(cls, **given: Any) -> "Settings":
-        """Builds settings from keywords. A keyword that is no field is taken as a [net] key; None means not given."""
+        """Builds settings from keywords. A keyword that is no field is taken as a [net] key; None means not given.
+
+        An earlier run's folder may stand for the cfg and the weights.
+        """
         known = keys_of(NetOptions)
         keys = dict(given.pop("keys", {}))
         for name in [*(name for name in given if name not in RULES), *keys]:
@@ -104,6 +108,10 @@ class Settings:
                 values[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
             else:
                 keys[name] = as_cfg_text(value)
+        if "cfg" in values and not values.get("resume") and (trained := model_of_run(values["cfg"])):
+            values["cfg"] = str(trained[0])
+            if not values.get("scratch"):
+                values.setdefault("weights", str(trained[1]))
         if "device" in values:
             values["device"] = as_cfg_text(values["device"])
         return cls(**values)

@@ -19,7 +19,6 @@ from darknet.common.errors import DarknetError, PathLike
 from darknet.common.plugins import active_plugins
 from darknet.common.progress import progress_bar
 from darknet.common.table import Row, Table
-from darknet.formats.runs import model_of_run
 from darknet.metrics.report_page import PAGE
 from darknet.nn.network import Network
 from darknet.train.devices import own_device, torch_settings
@@ -116,8 +115,6 @@ class Trainer:
         callbacks: Iterable[Callback] = (),
         **settings: Any,
     ) -> None:
-        if cfg and not settings.get("resume") and (trained := model_of_run(cfg)):
-            cfg, weights = trained[0], weights or trained[1]
         self._settings = Settings.of(data=data, cfg=cfg, weights=weights, **settings)
         self._callbacks = list(callbacks)
         self._run: Run | None = None

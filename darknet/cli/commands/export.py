@@ -83,6 +83,8 @@ def _format(args: Args) -> str:
             raise DarknetError(f"-{flag} is for the format {takers}, not for {format}")
     if not args.nms and any(getattr(args, name) is not None for name in _NMS_FLAGS):
         raise DarknetError("-thresh, -iou and -max_boxes are for an ONNX export with -nms")
+    if args.calibrate and not args.int8:
+        raise DarknetError("-calibrate names the pictures for -int8; add that")
     return format
 
 
@@ -103,8 +105,6 @@ def _target(args: Args, cfg: Path, format: str) -> Path:
 
 def _files(args: Args) -> Files:
     """A labelled folder that comes first is DATA. Those that follow the model are to calibrate on."""
-    if args.calibrate and not args.int8:
-        raise DarknetError("-calibrate names the pictures for -int8; add that")
     files = sort_files(args.files, "cfg", "weights data", more=args.int8, imports=True)
     roles, rest = files.roles, files.rest
     if "data" not in roles and rest[:1] == args.files[:1] and Path(rest[0]).is_dir():

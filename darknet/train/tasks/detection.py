@@ -246,6 +246,8 @@ class DetectionTask(Task):
         is_as_imported = cfg.options.letter_box and cfg.options.interpolation == "opencv"  # from YOLOv5 or later
         if is_as_imported and cfg.original_keys.get("rect") != "0" and not self.settings.keep_classes:
             cfg.set({"rect": not recipe.needs_padding(sizes)})
+            if cfg.original_keys.get("rect") and not cfg.options.rect:
+                self.settings.say("The objects are large, so rect=0 keeps grey around them; -set rect=1 is faster.")
         return None if "anchors" in cfg.chosen else refit_anchors(net, cfg.heads, sizes)
 
     def adapt_cfg(self, cfg: CfgEditor) -> None:
