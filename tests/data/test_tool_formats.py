@@ -76,6 +76,7 @@ def random_objects(rng, task, count, size):
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 @given(seed=st.integers(0, 2**32), size=st.tuples(st.integers(40, 3000), st.integers(40, 300)))
+@pytest.mark.sweep(every=3)
 def test_each_format_reads_back_to_the_same_objects(format, task, seed, size):
     root, rng = Path(tempfile.mkdtemp(dir=".")), np.random.default_rng(seed)
     for index, (part, stem) in enumerate([("train", "a b"), ("train", "é%20.1"), ("train", "empty"), ("valid", "c")]):
