@@ -23,6 +23,13 @@ def python_blocks(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
 
 
+def correct_labels(folder):
+    """In place of the person who corrects: a barely trained model may have found nothing."""
+    for path in Path(folder).glob("*.png"):
+        shape = {"label": "red", "shape_type": "rectangle", "points": [[9, 9], [30, 30]]}
+        path.with_suffix(".json").write_text(json.dumps({"shapes": [shape]}))
+
+
 def test_the_reference_is_the_generated_one():
     assert cfg_reference.PAGE.read_text("utf-8") == cfg_reference.render(), "run `make docs`"
 
@@ -50,7 +57,8 @@ def test_the_performance_tables_are_the_stored_figures():
 def test_the_examples_run(page):
     blocks = python_blocks(page)
     assert blocks
-    exec("\n".join(blocks), {"__name__": __name__})
+    code = re.sub(r"# Correct the labels in (\S+).*", r"correct_labels('\1')", "\n".join(blocks))
+    exec(code, {"__name__": __name__, "correct_labels": correct_labels})
 
 
 @pytest.mark.usefixtures("manuals_files")
@@ -129,10 +137,8 @@ def test_the_commands_run(cli, monkeypatch, page):
                 module = {"import": "import_", "detect": "detect", "serve": "serve"}.get(words[0], "_".join(words[:2]))
                 patch.setattr(f"darknet.cli.commands.{module}.run", lambda args: 0)
             cli("", *words)  # which asserts that it succeeds
-        if "labelme" in words and words[1] == "label":  # in place of the person who corrects
-            for path in Path(words[words.index("-out") + 1]).glob("*.png"):
-                shape = {"label": "red", "shape_type": "rectangle", "points": [[9, 9], [30, 30]]}
-                path.with_suffix(".json").write_text(json.dumps({"shapes": [shape]}))
+        if "labelme" in words and words[1] == "label":
+            correct_labels(words[words.index("-out") + 1])
 
 
 def test_every_command_is_in_the_manual():
